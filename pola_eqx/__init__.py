@@ -1,0 +1,52 @@
+"""Opponent shaping for any number of agents, on one batched Equinox module."""
+
+from jaxtyping import install_import_hook
+
+# Never uninstalled, so that submodules imported later are checked too.
+install_import_hook("pola_eqx", "beartype.beartype")
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.gru import GRU
+from pola_eqx.agents.mlp import MLP
+from pola_eqx.agents.population import Population
+from pola_eqx.agents.tabular import Tabular
+from pola_eqx.axes import AxisError, Batched
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.evaluation.scores import evaluate
+from pola_eqx.games.base import Game, Transition
+from pola_eqx.games.coin import CoinGame
+from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.lola import LOLA
+from pola_eqx.learners.naive import Naive
+from pola_eqx.learners.pola import POLA
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.settings import Setting, SettingError, as_scalar
+from pola_eqx.training import TrainState, train
+
+__all__ = [
+    "GRU",
+    "LOLA",
+    "MLP",
+    "POLA",
+    "Agent",
+    "AxisError",
+    "Batched",
+    "CoinGame",
+    "ContributionGame",
+    "Game",
+    "Learner",
+    "Naive",
+    "Network",
+    "ObservationSpace",
+    "Population",
+    "Sampled",
+    "Setting",
+    "SettingError",
+    "Tabular",
+    "TrainState",
+    "Transition",
+    "as_scalar",
+    "evaluate",
+    "train",
+]

@@ -1,0 +1,1 @@
+"""Networks, agents and populations."""

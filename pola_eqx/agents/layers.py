@@ -1,0 +1,33 @@
+"""Equinox layers with Flax's initialisation, for which the published rates were chosen."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+# Equinox stores weights as (out, in), the reverse of what JAX's initialisers assume.
+_fan_in_normal = jax.nn.initializers.lecun_normal(in_axis=-1, out_axis=-2)
+
+
+def linear(inputs: int, outputs: int, key: PRNGKeyArray) -> eqx.nn.Linear:
+    """Truncated normal weights of variance 1 / inputs, and zero biases."""
+    return eqx.tree_at(
+        lambda layer: (layer.weight, layer.bias),
+        eqx.filter_eval_shape(eqx.nn.Linear, inputs, outputs, key=key),
+        (_fan_in_normal(key, (outputs, inputs)), jnp.zeros(outputs)),
+    )
+
+
+def gru_cell(inputs: int, hidden: int, key: PRNGKeyArray) -> eqx.nn.GRUCell:
+    """Input weights as in `linear`, an orthogonal recurrent matrix for each gate, zero biases."""
+    input_key, recurrent_key = jax.random.split(key)
+    return eqx.tree_at(
+        lambda cell: (cell.weight_ih, cell.weight_hh, cell.bias, cell.bias_n),
+        eqx.filter_eval_shape(eqx.nn.GRUCell, inputs, hidden, key=key),
+        (
+            _fan_in_normal(input_key, (3 * hidden, inputs)),
+            jax.random.orthogonal(recurrent_key, hidden, (3,)).reshape(3 * hidden, hidden),
+            jnp.zeros(3 * hidden),
+            jnp.zeros(hidden),
+        ),
+    )

@@ -1,0 +1,45 @@
+"""A feed-forward network over the current observation."""
+
+import itertools
+from typing import Annotated, Literal
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from pola_eqx.agents.layers import linear
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.settings import Setting, check_settings
+
+Activation = Literal["relu", "tanh"]
+
+
+class MLP(Network):
+    """`depth` hidden layers of `hidden` units, then a linear head."""
+
+    layers: tuple[eqx.nn.Linear, ...]
+    activation: Activation = eqx.field(static=True)
+
+    def __init__(
+        self,
+        observation_space: ObservationSpace,
+        outputs: int,
+        *,
+        hidden: Annotated[int, Setting("Units in each hidden layer.", minimum=1)] = 64,
+        depth: Annotated[int, Setting("Number of hidden layers.", minimum=0, maximum=64)] = 1,
+        activation: Annotated[Activation, Setting("Follows each hidden layer.")] = "relu",
+        key: PRNGKeyArray,
+    ) -> None:
+        check_settings(MLP, {"hidden": hidden, "depth": depth})
+        sizes = itertools.pairwise([observation_space.size, *[hidden] * depth, outputs])
+        keys = jax.random.split(key, depth + 1)
+        self.layers = tuple(linear(*size, key) for size, key in zip(sizes, keys, strict=True))
+        self.activation = activation
+
+    def __call__(
+        self, memory: None, observation: Float[Array, " feature"]
+    ) -> tuple[None, Float[Array, " output"]]:
+        features = observation
+        for layer in self.layers[:-1]:
+            features = getattr(jax.nn, self.activation)(layer(features))
+        return None, self.layers[-1](features)

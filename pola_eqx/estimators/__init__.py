@@ -1,0 +1,1 @@
+"""What agents earn in a game, differentiably."""

@@ -1,0 +1,108 @@
+"""Playing a batch of episodes."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from pola_eqx.axes import Batched, Index, repeat, seats_from, select
+from pola_eqx.games.base import Game, Transition
+from pola_eqx.network import Network, step_episodes
+
+
+class Lineup(eqx.Module):
+    """The policies in a game, from the side of the `focal` one, which sits at `seat`.
+
+    The `others` follow it in cyclic order. An agent's *role* is its place in that order, so role 0
+    is always the focal agent, and one traced function serves every seat.
+    """
+
+    focal: Network
+    others: Batched[Network, "other"]
+    seat: Index
+
+
+class Play(eqx.Module):
+    """A batch of episodes, with the agent axis in the order of roles.
+
+    Only `logits` carries gradients. `live` is true where the episode had not yet ended; it and
+    `observations` include the state after the last round.
+    """
+
+    logits: Float[Array, "agent round episode action"]
+    actions: Int[Array, "agent round episode"]
+    rewards: Float[Array, "agent round episode"]
+    observations: Float[Array, "agent round+1 episode feature"]
+    live: Bool[Array, "round+1 episode"]
+    metrics: dict[str, Float[Array, "agent round episode"]]
+
+    def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
+        """The mean of `values` over the rounds that were played."""
+        live = self.live[:-1]
+        played = jnp.where(jnp.broadcast_to(live, values.shape), values, 0)
+        return played.sum(axis=(-2, -1)) / live.sum(dtype=float)
+
+
+def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Play:
+    """Sample `episodes` episodes.
+
+    The logits are differentiable in the policies, so a backward pass reuses this pass instead of
+    replaying it. Actions are integers, so no derivative ever enters the game.
+    """
+    seat_of_role = seats_from(lineup.seat, game.agents)
+    role_of_seat = seats_from(-lineup.seat, game.agents)
+
+    def by_role(by_seat: Float[Array, "episode agent *rest"]) -> Float[Array, "agent episode *rest"]:
+        return jnp.swapaxes(by_seat, 0, 1)[seat_of_role]
+
+    def observe(states: PyTree[Array]) -> Float[Array, "agent episode feature"]:
+        return by_role(jax.vmap(game.observe)(states).astype(float))
+
+    def play_round(carry: tuple, randomness: tuple) -> tuple[tuple, tuple]:
+        states, live, focal_memory, others_memory = carry
+        noise, game_keys = randomness
+        seen = observe(states)
+        focal_memory, focal_logits = step_episodes(lineup.focal, focal_memory, seen[0])
+        others_memory, others_logits = eqx.filter_vmap(step_episodes)(
+            lineup.others, others_memory, seen[1:]
+        )
+        logits = jnp.concatenate([focal_logits[None], others_logits])
+        actions = jnp.argmax(logits + noise, axis=-1)
+        result = jax.vmap(_step_unless_ended, in_axes=(None, 0, 0, 1, 0))(
+            game, states, live, actions[role_of_seat], game_keys
+        )
+        rewards, metrics = jax.tree.map(by_role, (result.rewards, result.metrics))
+        carry = result.state, ~result.done, focal_memory, others_memory
+        return carry, ((logits, actions, rewards, seen, metrics), live)
+
+    noise_key, game_key = jax.random.split(key)
+    noise = jax.random.gumbel(noise_key, (game.rounds, game.agents, episodes, game.actions))
+    game_keys = jax.random.split(game_key, (game.rounds + 1, episodes))
+    start = (
+        jax.vmap(game.reset)(game_keys[0]),
+        jnp.ones(episodes, dtype=bool),
+        repeat(lineup.focal.initial_memory(), episodes),
+        eqx.filter_vmap(
+            lambda other: repeat(other.initial_memory(), episodes), axis_size=game.agents - 1
+        )(lineup.others),
+    )
+    (states, last_live, _, _), (record, live) = jax.lax.scan(
+        play_round, start, (noise, game_keys[1:])
+    )
+    logits, actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
+    observations = jnp.concatenate([seen, observe(states)[:, None]], axis=1)
+    live = jnp.concatenate([live, last_live[None]])
+    return Play(logits, actions, rewards, observations, live, metrics)
+
+
+def _step_unless_ended(
+    game: Game,
+    state: PyTree[Array],
+    live: Bool[Array, ""],
+    actions: Int[Array, " {game.agents}"],
+    key: PRNGKeyArray,
+) -> Transition:
+    """An episode that has ended stays as it is and pays nothing."""
+    result = game.step(state, actions, key)
+    nothing = jax.tree.map(jnp.zeros_like, result)
+    return select(live, result, Transition(state, nothing.rewards, True, nothing.metrics))

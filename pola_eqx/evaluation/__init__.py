@@ -1,0 +1,1 @@
+"""Measuring trained agents."""

@@ -1,0 +1,1 @@
+"""The rules of each game, and its scripted strategies."""

@@ -1,0 +1,81 @@
+"""The interface of a game: the rules of one episode, for all its seats."""
+
+import abc
+from typing import Annotated
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.settings import Configured, Setting
+
+
+def _as_flag(value: Bool[ArrayLike, ""]) -> Bool[Array, ""]:
+    return jnp.asarray(value, dtype=bool)
+
+
+class Transition(eqx.Module):
+    """What one round did.
+
+    `done` ends the episode: nothing after it counts. `metrics` are the game's own, with an
+    entry for each seat, and are reported as means per round.
+    """
+
+    state: PyTree[Array]
+    rewards: Float[Array, " agent"]
+    done: Bool[Array, ""] = eqx.field(default=False, converter=_as_flag)
+    metrics: dict[str, Float[Array, " agent"]] = eqx.field(default_factory=dict)
+
+
+class Game(Configured):
+    """A simultaneous-move game. Write it for one episode: the library adds the batch."""
+
+    agents: Annotated[int, Setting("Number of agents.", minimum=2)] = eqx.field(
+        default=2, static=True, kw_only=True
+    )
+    rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
+        eqx.field(default=50, static=True, kw_only=True)
+    )
+
+    @property
+    @abc.abstractmethod
+    def observation_space(self) -> ObservationSpace:
+        """What each agent observes."""
+
+    @property
+    @abc.abstractmethod
+    def actions(self) -> int:
+        """How many actions each agent chooses from."""
+
+    @abc.abstractmethod
+    def reset(self, key: PRNGKeyArray) -> PyTree[Array]:
+        """The state in which an episode starts."""
+
+    @abc.abstractmethod
+    def observe(self, state: PyTree[Array]) -> Float[Array, "agent feature"]:
+        """Each seat's view, showing itself first, so that any agent can take any seat."""
+
+    @abc.abstractmethod
+    def step(
+        self, state: PyTree[Array], actions: Int[Array, " agent"], key: PRNGKeyArray
+    ) -> Transition:
+        """Play one round."""
+
+    def scripted(self) -> dict[str, Network]:
+        """Fixed policies to evaluate against, by name.
+
+        Figures draw the self-play scores of `always_cooperate` and `always_defect` as levels.
+        """
+        return {}
+
+
+def own_view_first(per_seat: Float[Array, "agent feature"]) -> Float[Array, "agent agent feature"]:
+    """For each seat, its own features and then the others' in cyclic order."""
+    seats = jnp.arange(len(per_seat))
+    return per_seat[(seats[:, None] + seats[None, :]) % len(per_seat)]
+
+
+def logits_of(probabilities: Float[Array, " action"]) -> Float[Array, " action"]:
+    """Finite logits, low enough that an action of probability 0 is never drawn."""
+    return jnp.log(jnp.maximum(probabilities, 1e-30))

@@ -1,0 +1,172 @@
+"""The one-coin Coin Game of the POLA paper, for any number of agents."""
+
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
+
+RIGHT, LEFT, DOWN, UP = range(4)
+
+
+class CoinState(eqx.Module):
+    """Cells are numbered in row-major order."""
+
+    cells: Int[Array, " agent"]
+    coin: Int[Array, ""]
+    owner: Int[Array, ""]
+
+
+class CoinGame(Game):
+    """Agents move on a torus and gain by landing on the coin. Its owner pays for each thief.
+
+    A taken coin reappears on a free cell and belongs to the next agent. An observation is a
+    plane for each agent's position and then one for each agent's coin, one's own first in both.
+    """
+
+    grid: Annotated[int, Setting("Side of the grid.", minimum=2)] = eqx.field(
+        default=3, static=True
+    )
+    coin_reward: Annotated[Scalar, Setting("Gained by each agent that lands on the coin.")] = (
+        eqx.field(default=1.0, converter=as_scalar)
+    )
+    theft_penalty: Annotated[Scalar, Setting("Lost by the coin's owner for each thief.")] = (
+        eqx.field(default=2.0, converter=as_scalar)
+    )
+
+    def __check_init__(self) -> None:
+        if self.grid**2 <= self.agents:
+            raise SettingError(
+                "grid", f"{self.grid} x {self.grid} cells are too few for {self.agents} agents and a coin"
+            )
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        n, cells = self.agents, self.grid**2
+        positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
+        coins = [place * cells**n for place in range(n * cells)]
+        return ObservationSpace(2 * n * cells, n * cells ** (n + 1), (*positions, *coins))
+
+    @property
+    def actions(self) -> int:
+        return 4
+
+    def reset(self, key: PRNGKeyArray) -> CoinState:
+        # One draw for everything: each call to the generator adds to the compile time.
+        draws = jax.random.uniform(key, (self.agents + 2,))
+        cells = _below(self.grid**2, draws[2:])
+        return CoinState(cells, self._free_cell(cells, draws[0]), _below(self.agents, draws[1]))
+
+    def observe(self, state: CoinState) -> Float[Array, "{self.agents} feature"]:
+        positions = jax.nn.one_hot(state.cells, self.grid**2, dtype=float)
+        owns = jnp.arange(self.agents) == state.owner
+        coins = jax.nn.one_hot(jnp.where(owns, state.coin, -1), self.grid**2, dtype=float)
+        planes = jnp.concatenate([own_view_first(positions), own_view_first(coins)], axis=1)
+        return planes.reshape(self.agents, -1)
+
+    def step(
+        self, state: CoinState, actions: Int[Array, " {self.agents}"], key: PRNGKeyArray
+    ) -> Transition:
+        rows = state.cells // self.grid + jnp.array([0, 0, 1, -1])[actions]
+        columns = state.cells % self.grid + jnp.array([1, -1, 0, 0])[actions]
+        cells = rows % self.grid * self.grid + columns % self.grid
+
+        landed = cells == state.coin
+        owns = jnp.arange(self.agents) == state.owner
+        taken = landed.any()
+        state = CoinState(
+            cells,
+            jnp.where(taken, self._free_cell(cells, jax.random.uniform(key)), state.coin),
+            jnp.where(taken, (state.owner + 1) % self.agents, state.owner),
+        )
+        metrics = {
+            "own_coins": (landed & owns).astype(float),
+            "stolen_coins": (landed & ~owns).astype(float),
+        }
+        return Transition(state, self.rewards(landed, owns), metrics=metrics)
+
+    def rewards(
+        self, landed: Bool[Array, " agent"], owns: Bool[Array, " agent"]
+    ) -> Float[Array, " agent"]:
+        """The payoffs, given who landed on the coin and who owns it."""
+        thieves = (landed & ~owns).sum(dtype=float)
+        return jnp.where(landed, self.coin_reward, 0) - jnp.where(
+            owns, self.theft_penalty * thieves, 0
+        )
+
+    def scripted(self) -> dict[str, Network]:
+        return {
+            "always_defect": _Collector(self.grid, steals=True),
+            "always_cooperate": _Collector(self.grid, steals=False),
+            "tit_for_tat": _TitForTat(self),
+        }
+
+    def _free_cell(self, cells: Int[Array, " agent"], draw: Scalar) -> Int[Array, ""]:
+        free = (jnp.arange(self.grid**2)[:, None] != cells[None, :]).all(axis=1)
+        return jnp.argmax(jnp.cumsum(free) > _below(free.sum(), draw))
+
+
+def _below(limit: int | Int[Array, ""], draws: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """Uniform draws in [0, 1) as whole numbers below `limit`."""
+    return jnp.minimum((draws * as_scalar(limit)).astype(int), limit - 1)
+
+
+def _read(observation: Float[Array, " feature"], grid: int) -> CoinState:
+    """The state as the observer sees it, with itself as agent 0."""
+    positions, coins = observation.reshape(2, -1, grid**2)
+    return CoinState(positions.argmax(axis=1), coins.sum(0).argmax(), coins.sum(1).argmax())
+
+
+def _move(view: CoinState, grid: int, steals: bool | Bool[Array, ""]) -> Float[Array, "4"]:
+    """A shortest path to the coin, vertical first, or the opposite move to leave it alone."""
+    down = (view.coin // grid - view.cells[0] // grid) % grid
+    right = (view.coin - view.cells[0]) % grid
+    toward = jnp.where(
+        down > 0, jnp.where(2 * down <= grid, DOWN, UP), jnp.where(2 * right <= grid, RIGHT, LEFT)
+    )
+    away = jnp.array([LEFT, RIGHT, UP, DOWN])[toward]
+    action = jnp.where(steals | (view.owner == 0), toward, away)
+    return logits_of(jax.nn.one_hot(action, 4, dtype=float))
+
+
+class _Collector(Network):
+    grid: int = eqx.field(static=True)
+    steals: bool = eqx.field(static=True)
+
+    def __call__(
+        self, memory: None, observation: Float[Array, " feature"]
+    ) -> tuple[None, Float[Array, "4"]]:
+        return None, _move(_read(observation, self.grid), self.grid, self.steals)
+
+
+class _Grudge(eqx.Module):
+    steals: Bool[Array, ""]
+    coin: Int[Array, ""]
+    owner: Int[Array, ""]
+
+
+class _TitForTat(Network):
+    """Steals after a negative reward and stops after a positive one.
+
+    Policies are not shown rewards, so it works its own out from where the coin last lay.
+    """
+
+    game: CoinGame
+
+    def initial_memory(self) -> _Grudge:
+        nowhere = jnp.array(-1, dtype=int)
+        return _Grudge(jnp.array(False), nowhere, nowhere)
+
+    def __call__(
+        self, memory: _Grudge, observation: Float[Array, " feature"]
+    ) -> tuple[_Grudge, Float[Array, "4"]]:
+        view = _read(observation, self.game.grid)
+        owns = jnp.arange(self.game.agents) == memory.owner
+        reward = self.game.rewards(view.cells == memory.coin, owns)[0]
+        steals = jnp.where(reward == 0, memory.steals, reward < 0)
+        return _Grudge(steals, view.coin, view.owner), _move(view, self.game.grid, steals)

@@ -1,0 +1,1 @@
+"""Learning rules, one to a file."""

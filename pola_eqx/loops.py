@@ -1,0 +1,63 @@
+"""`jax.lax` loops over modules that also hold non-array leaves, such as activation functions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Bool
+
+Carry = TypeVar("Carry")
+Output = TypeVar("Output")
+
+
+class _Static(eqx.Module):
+    """Hands non-array leaves out of a loop body as part of the tree's structure."""
+
+    leaves: tuple[Any, ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+
+def _pack(tree: Any) -> tuple[Any, _Static]:
+    arrays, rest = eqx.partition(tree, eqx.is_array)
+    leaves, structure = jax.tree.flatten(rest)
+    return arrays, _Static(tuple(leaves), structure)
+
+
+def _unpack(packed: tuple[Any, _Static]) -> Any:
+    arrays, static = packed
+    return eqx.combine(arrays, jax.tree.unflatten(static.structure, static.leaves))
+
+
+def filter_scan(
+    body: Callable[[Carry, Any], tuple[Carry, Output]],
+    carry: Carry,
+    inputs: Any = None,
+    length: int | None = None,
+) -> tuple[Carry, Output]:
+    """`jax.lax.scan`, keeping non-array leaves static."""
+
+    def packed_body(packed_carry: Any, packed_input: Any) -> tuple[Any, Any]:
+        new_carry, output = body(_unpack(packed_carry), _unpack(packed_input))
+        return _pack(new_carry), _pack(output)
+
+    packed_carry, packed_outputs = jax.lax.scan(packed_body, _pack(carry), _pack(inputs), length)
+    return _unpack(packed_carry), _unpack(packed_outputs)
+
+
+def filter_map(body: Callable[[Any], Output], inputs: Any) -> Output:
+    """`jax.lax.map`, keeping non-array leaves static."""
+    return filter_scan(lambda _, item: (None, body(item)), None, inputs)[1]
+
+
+def filter_while(
+    goes_on: Callable[[Carry], Bool[Array, ""]], body: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """`jax.lax.while_loop`, keeping non-array leaves static."""
+    return _unpack(
+        jax.lax.while_loop(
+            lambda packed: goes_on(_unpack(packed)),
+            lambda packed: _pack(body(_unpack(packed))),
+            _pack(carry),
+        )
+    )

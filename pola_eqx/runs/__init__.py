@@ -1,0 +1,1 @@
+"""All that touches the host: experiment files, run folders, figures and devices."""

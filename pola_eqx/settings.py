@@ -1,0 +1,97 @@
+"""What a constructor argument means and which values it takes, stated once in its annotation.
+
+The constructors, experiment files and `pola-eqx show` all read the same `Setting`.
+"""
+
+import dataclasses
+import functools
+import inspect
+import math
+import typing
+from typing import Annotated, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Real
+
+Scalar = Float[Array, ""]
+
+
+class SettingError(ValueError):
+    """A setting has a value that cannot work. `key` names the setting."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key, self.problem = key, problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Annotates an argument: `Annotated[int, Setting("Episodes in a batch.", minimum=1)]`."""
+
+    meaning: str = ""
+    minimum: int | float = -math.inf
+    maximum: int | float = math.inf
+
+    def check(self, key: str, value: Any) -> None:
+        """Refuse a number that is not finite or not in range. Traced values pass."""
+        if isinstance(value, jax.core.Tracer) or not eqx.is_array_like(value):  # pyright: ignore[reportAttributeAccessIssue]
+            return
+        for number in np.ravel(value).tolist():
+            if isinstance(number, float) and not math.isfinite(number):
+                raise SettingError(key, f"must be finite, got {number}")
+            if number < self.minimum:
+                raise SettingError(key, f"must be at least {self.minimum}, got {number:.7g}")
+            if number > self.maximum:
+                raise SettingError(key, f"must be at most {self.maximum}, got {number:.7g}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    """One argument of a constructor. `default` is `inspect.Parameter.empty` if it has none."""
+
+    annotation: Any
+    default: Any
+    setting: Setting
+
+
+def as_scalar(value: Real[ArrayLike, ""]) -> Scalar:
+    """The converter for rates and payoffs: as an array, a new value does not recompile."""
+    return jnp.asarray(value, dtype=float)
+
+
+@functools.cache
+def arguments_of(cls: type) -> dict[str, Argument]:
+    """The named arguments of a class's constructor."""
+    # A converter replaces the field's annotation in the generated constructor.
+    fields = {field.name: field.type for field in dataclasses.fields(cls)}
+    arguments = {}
+    for name, parameter in inspect.signature(cls.__init__, eval_str=True).parameters.items():
+        if name == "self" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        annotation, setting = parameter.annotation, Setting()
+        for candidate in (fields.get(name), parameter.annotation):
+            if typing.get_origin(candidate) is Annotated:
+                annotation, *notes = typing.get_args(candidate)
+                setting = next((note for note in notes if isinstance(note, Setting)), setting)
+        arguments[name] = Argument(annotation, parameter.default, setting)
+    return arguments
+
+
+def check_settings(cls: type, values: dict[str, Any]) -> None:
+    """Hold `values` to the ranges in the annotations of `cls`."""
+    for name, argument in arguments_of(cls).items():
+        if name in values:
+            argument.setting.check(name, values[name])
+
+
+class Configured(eqx.Module):
+    """A module whose fields are held to their `Setting` when it is made."""
+
+    def __check_init__(self) -> None:
+        check_settings(type(self), vars(self))
