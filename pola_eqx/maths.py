@@ -14,15 +14,11 @@ def magic_box(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def discounted_sums(
-    terms: Float[Array, "round episode"], discount: Scalar, tail: Float[Array, " episode"]
+    terms: Float[Array, "round episode"], discount: Scalar
 ) -> Float[Array, "round episode"]:
-    """S_t = terms_t + discount * S_{t+1}, from S_T = tail."""
-
-    def add(later: Array, term: Array) -> tuple[Array, Array]:
-        total = term + discount * later
-        return total, total
-
-    return jax.lax.scan(add, tail, terms, reverse=True)[1]
+    """S_t = sum_{k>=t} discount^(k-t) terms_k."""
+    rounds = jnp.arange(len(terms), dtype=terms.dtype)
+    return _weighted_sums(jnp.triu(discount ** jnp.abs(rounds[None, :] - rounds[:, None])), terms)
 
 
 def advantages(
@@ -34,7 +30,7 @@ def advantages(
     """A_t = sum_k (γλ)^(k-t) (r_k + γ V_{k+1} - V_k) (Schulman, 2016). No gradient reaches V."""
     values = stop_gradient(values)
     errors = rewards + discount * values[1:] - values[:-1]
-    return discounted_sums(errors, discount * gae_lambda, jnp.zeros_like(values[-1]))
+    return discounted_sums(errors, discount * gae_lambda)
 
 
 def critic_errors(
@@ -43,7 +39,8 @@ def critic_errors(
     discount: Scalar,
 ) -> Float[Array, "round episode"]:
     """sg(R_t) - V_t, where the return R_t is bootstrapped from the last value."""
-    return discounted_sums(rewards, discount, stop_gradient(values[-1])) - values[:-1]
+    returns = discounted_sums(jnp.concatenate([rewards, stop_gradient(values[-1:])]), discount)
+    return returns[:-1] - values[:-1]
 
 
 def dice_loss(
@@ -52,7 +49,7 @@ def dice_loss(
     discount: Scalar,
 ) -> Scalar:
     """-mean_B sum_t γ^t box(c_t) r_t, with c_t the joint log-probability up to round t."""
-    return -_discounted_mean(magic_box(jnp.cumsum(log_probs, axis=0)) * rewards, discount)
+    return -_discounted_mean(magic_box(_running_sums(log_probs)) * rewards, discount)
 
 
 def loaded_dice_loss(
@@ -61,32 +58,41 @@ def loaded_dice_loss(
     discount: Scalar,
 ) -> Scalar:
     """-mean_B sum_t γ^t [box(c_t) - box(c_t - ℓ_t)] A_t (Farquhar, 2019). Its value is 0."""
-    so_far = jnp.cumsum(log_probs, axis=0)
+    so_far = _running_sums(log_probs)
     weights = magic_box(so_far) - magic_box(so_far - log_probs)
     return -_discounted_mean(weights * advantages, discount)
 
 
 def log_prob(
-    logits: Float[Array, "*batch action"], actions: Int[Array, "*batch"]
+    log_policy: Float[Array, "*batch action"], actions: Int[Array, "*batch"]
 ) -> Float[Array, "*batch"]:
-    """log π(action)."""
+    """log π(action), from the log-probabilities of all actions."""
     # A mask, because the derivative of a gather is a scatter, which is slow.
-    chosen = jax.nn.one_hot(actions, logits.shape[-1], dtype=bool)
-    return jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(-1)
+    chosen = jax.nn.one_hot(actions, log_policy.shape[-1], dtype=bool)
+    return jnp.where(chosen, log_policy, 0).sum(-1)
 
 
 def kl_divergence(
-    from_logits: Float[Array, "*batch action"], to_logits: Float[Array, "*batch action"]
+    log_p: Float[Array, "*batch action"], log_q: Float[Array, "*batch action"]
 ) -> Float[Array, "*batch"]:
-    """KL(from || to). Taken from logits, it stays finite when a probability rounds to 0 or 1."""
-    log_from, log_to = jax.nn.log_softmax(from_logits), jax.nn.log_softmax(to_logits)
-    return (jnp.exp(log_from) * (log_from - log_to)).sum(-1)
+    """KL(p || q). Taken from logarithms, it stays finite when a probability rounds to 0 or 1."""
+    return (jnp.exp(log_p) * (log_p - log_q)).sum(-1)
 
 
-def entropy(logits: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
+def entropy(log_policy: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
     """The entropy of the action distribution, in nats."""
-    log_probs = jax.nn.log_softmax(logits)
-    return -(jnp.exp(log_probs) * log_probs).sum(-1)
+    return -(jnp.exp(log_policy) * log_policy).sum(-1)
+
+
+def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:
+    return _weighted_sums(jnp.tri(len(terms), dtype=terms.dtype), terms)
+
+
+def _weighted_sums(
+    weights: Float[Array, "round round"], terms: Float[Array, "round episode"]
+) -> Float[Array, "round episode"]:
+    # One product compiles far faster than the derivatives of a scan or of `cumsum`.
+    return jnp.matmul(weights, terms, precision="highest")
 
 
 def _discounted_mean(terms: Float[Array, "round episode"], discount: Scalar) -> Scalar:

@@ -5,9 +5,13 @@ import dataclasses
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Float, PyTree
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
 
 from pola_eqx.axes import repeat
+
+# Up to this many observations, a one-hot product beats both a gather and an encoder.
+FEW_OBSERVATIONS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,12 +19,19 @@ class ObservationSpace:
     """An agent observes a vector of `size` floats.
 
     A game with finitely many observations can number them, which is what a table needs:
-    `observation @ strides` is then a distinct whole number below `count` for each one.
+    `observation @ strides` is then a distinct whole number below `count` for each one. If they
+    are few, `listing` gives them all in that order, which makes recurrent networks faster.
     """
 
     size: int
     count: int | None = None
     strides: tuple[int, ...] | None = dataclasses.field(default=None, repr=False)
+    listing: tuple[tuple[float, ...], ...] | None = dataclasses.field(default=None, repr=False)
+
+    def number(self, observation: Float[Array, " {self.size}"]) -> Int[Array, ""]:
+        """`observation @ strides`."""
+        # Not a matrix product, which accelerators may round to a few digits.
+        return jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
 
 
 class Network(eqx.Module):
@@ -33,6 +44,10 @@ class Network(eqx.Module):
     def initial_memory(self) -> PyTree[Array]:
         """What it remembers when an episode starts. By default, nothing."""
         return None
+
+    def prepared(self) -> "Network":
+        """An equivalent network, with any work that is the same in every round done ahead."""
+        return self
 
     @abc.abstractmethod
     def __call__(
@@ -53,11 +68,20 @@ def step_episodes(
     )
 
 
+@eqx.filter_jit  # so that the replays of one update share a trace
 def replay(
     network: Network, observations: Float[Array, "round episode feature"]
 ) -> Float[Array, "round episode output"]:
     """The outputs of `network` along recorded episodes."""
+    network = network.prepared()
     memories = repeat(network.initial_memory(), observations.shape[1])
     return jax.lax.scan(
         lambda memories, seen: step_episodes(network, memories, seen), memories, observations
     )[1]
+
+
+def replay_policy(
+    policy: Network, observations: Float[Array, "round episode feature"]
+) -> Float[Array, "round episode action"]:
+    """The log-probability of every action along recorded episodes."""
+    return jax.nn.log_softmax(replay(policy, observations))

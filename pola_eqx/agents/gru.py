@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import gru_cell, linear
-from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.agents.layers import gru_cell, linear, look_up
+from pola_eqx.network import FEW_OBSERVATIONS, Network, ObservationSpace
 from pola_eqx.settings import Setting, check_settings
 
 
@@ -18,6 +18,7 @@ class GRU(Network):
     encoder: tuple[eqx.nn.Linear, ...]
     cell: eqx.nn.GRUCell
     head: eqx.nn.Linear
+    observation_space: ObservationSpace = eqx.field(static=True)
 
     def __init__(
         self,
@@ -36,6 +37,7 @@ class GRU(Network):
         self.encoder = tuple(linear(inputs[i], hidden, key) for i, key in enumerate(encoder_keys))
         self.cell = gru_cell(inputs[encoder_layers], hidden, cell_key)
         self.head = linear(hidden, outputs, head_key)
+        self.observation_space = observation_space
 
     def initial_memory(self) -> Float[Array, " hidden"]:
         return jnp.zeros(self.cell.hidden_size)
@@ -43,8 +45,44 @@ class GRU(Network):
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
+        memory = self.cell(self._encode(observation), memory)
+        return memory, self.head(memory)
+
+    def prepared(self) -> Network:
+        listing = self.observation_space.listing
+        if listing is None or len(listing) > FEW_OBSERVATIONS:
+            return self
+        features = jax.vmap(self._encode)(jnp.array(listing, dtype=float))
+        input_gates = jax.vmap(lambda row: self.cell.weight_ih @ row + self.cell.bias)(features)
+        return _TabulatedGRU(
+            input_gates, self.cell.weight_hh, self.cell.bias_n, self.head, self.observation_space
+        )
+
+    def _encode(self, observation: Float[Array, " feature"]) -> Float[Array, " encoded"]:
         features = observation
         for depth, layer in enumerate(self.encoder):
             features = jax.nn.relu(layer(features)) if depth == 0 else layer(features)
-        memory = self.cell(features, memory)
+        return features
+
+
+class _TabulatedGRU(Network):
+    """A `GRU` that looks up each observation's part of the gates, which halves its arithmetic."""
+
+    input_gates: Float[Array, "row gate"]
+    recurrent_weight: Float[Array, "gate hidden"]
+    new_bias: Float[Array, " hidden"]
+    head: eqx.nn.Linear
+    observation_space: ObservationSpace = eqx.field(static=True)
+
+    def initial_memory(self) -> Float[Array, " hidden"]:
+        return jnp.zeros_like(self.new_bias)
+
+    def __call__(
+        self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
+    ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
+        inputs = look_up(self.input_gates, self.observation_space.number(observation))
+        reset_in, update_in, new_in = jnp.split(inputs, 3)
+        reset_own, update_own, new_own = jnp.split(self.recurrent_weight @ memory, 3)
+        new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))
+        memory = new + jax.nn.sigmoid(update_in + update_own) * (memory - new)
         return memory, self.head(memory)

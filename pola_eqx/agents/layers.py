@@ -1,9 +1,11 @@
-"""Equinox layers with Flax's initialisation, for which the published rates were chosen."""
+"""Parts of networks. Layers have Flax's initialisation, which the published rates assume."""
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.network import FEW_OBSERVATIONS
 
 # Equinox stores weights as (out, in), the reverse of what JAX's initialisers assume.
 _fan_in_normal = jax.nn.initializers.lecun_normal(in_axis=-1, out_axis=-2)
@@ -20,14 +22,27 @@ def linear(inputs: int, outputs: int, key: PRNGKeyArray) -> eqx.nn.Linear:
 
 def gru_cell(inputs: int, hidden: int, key: PRNGKeyArray) -> eqx.nn.GRUCell:
     """Input weights as in `linear`, an orthogonal recurrent matrix for each gate, zero biases."""
-    input_key, recurrent_key = jax.random.split(key)
+    keys = jax.random.split(key, 4)
+
+    # One at a time: two batched QR factorisations at once deadlock XLA on a two-core machine.
+    @jax.custom_batching.sequential_vmap
+    def orthogonal(key: PRNGKeyArray) -> Float[Array, "hidden hidden"]:
+        return jax.random.orthogonal(key, hidden)
+
     return eqx.tree_at(
         lambda cell: (cell.weight_ih, cell.weight_hh, cell.bias, cell.bias_n),
         eqx.filter_eval_shape(eqx.nn.GRUCell, inputs, hidden, key=key),
         (
-            _fan_in_normal(input_key, (3 * hidden, inputs)),
-            jax.random.orthogonal(recurrent_key, hidden, (3,)).reshape(3 * hidden, hidden),
+            _fan_in_normal(keys[0], (3 * hidden, inputs)),
+            jax.lax.map(orthogonal, keys[1:]).reshape(3 * hidden, hidden),
             jnp.zeros(3 * hidden),
             jnp.zeros(hidden),
         ),
     )
+
+
+def look_up(table: Float[Array, "row column"], row: Int[Array, ""]) -> Float[Array, " column"]:
+    """`table[row]`, avoiding for a short table the slow scatter in a gather's derivative."""
+    if len(table) > FEW_OBSERVATIONS:
+        return table[row]
+    return jnp.dot(jax.nn.one_hot(row, len(table), dtype=table.dtype), table, precision="highest")

@@ -10,7 +10,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.network import Network
 from pola_eqx.settings import Configured, Scalar
 
-Logits = Float[Array, "round episode action"]
+LogPolicy = Float[Array, "round episode action"]  # log-probabilities
 Values = Float[Array, "state episode"]  # a state before each round, and one after the last
 
 
@@ -22,10 +22,10 @@ class Estimator(Configured):
         """The experience from which the losses are computed."""
 
     @abc.abstractmethod
-    def policy_loss(self, play: Play, role: Index, logits: Logits, values: Values | None) -> Scalar:
-        """The loss of the agent in `role`, as a function of its own `logits`.
+    def policy_loss(self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None) -> Scalar:
+        """The loss of the agent in `role`, as a function of its own `log_policy`.
 
-        It also depends on the other agents' logits, which are read from `play`.
+        It also depends on the other agents' log_policy, which are read from `play`.
         """
 
     @abc.abstractmethod
@@ -33,5 +33,5 @@ class Estimator(Configured):
         """The loss of the critic of the agent in `role`, and its values."""
 
     @abc.abstractmethod
-    def divergence(self, play: Play, old_logits: Logits, new_logits: Logits) -> Scalar:
+    def divergence(self, play: Play, old: LogPolicy, new: LogPolicy) -> Scalar:
         """How far one agent's policy has moved."""

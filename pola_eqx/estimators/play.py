@@ -25,11 +25,11 @@ class Lineup(eqx.Module):
 class Play(eqx.Module):
     """A batch of episodes, with the agent axis in the order of roles.
 
-    Only `logits` carries gradients. `live` is true where the episode had not yet ended; it and
+    Only `log_policy` carries gradients. `live` is true where the episode had not yet ended; it and
     `observations` include the state after the last round.
     """
 
-    logits: Float[Array, "agent round episode action"]
+    log_policy: Float[Array, "agent round episode action"]
     actions: Int[Array, "agent round episode"]
     rewards: Float[Array, "agent round episode"]
     observations: Float[Array, "agent round+1 episode feature"]
@@ -43,12 +43,16 @@ class Play(eqx.Module):
         return played.sum(axis=(-2, -1)) / live.sum(dtype=float)
 
 
+@eqx.filter_jit  # so that the batches of one update share a trace
 def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Play:
     """Sample `episodes` episodes.
 
-    The logits are differentiable in the policies, so a backward pass reuses this pass instead of
+    `log_policy` is differentiable in the policies, so a backward pass reuses this pass instead of
     replaying it. Actions are integers, so no derivative ever enters the game.
     """
+    focal, others = lineup.focal.prepared(), eqx.filter_vmap(
+        lambda other: other.prepared(), axis_size=game.agents - 1
+    )(lineup.others)
     seat_of_role = seats_from(lineup.seat, game.agents)
     role_of_seat = seats_from(-lineup.seat, game.agents)
 
@@ -62,9 +66,9 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         states, live, focal_memory, others_memory = carry
         noise, game_keys = randomness
         seen = observe(states)
-        focal_memory, focal_logits = step_episodes(lineup.focal, focal_memory, seen[0])
+        focal_memory, focal_logits = step_episodes(focal, focal_memory, seen[0])
         others_memory, others_logits = eqx.filter_vmap(step_episodes)(
-            lineup.others, others_memory, seen[1:]
+            others, others_memory, seen[1:]
         )
         logits = jnp.concatenate([focal_logits[None], others_logits])
         actions = jnp.argmax(logits + noise, axis=-1)
@@ -75,16 +79,14 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         carry = result.state, ~result.done, focal_memory, others_memory
         return carry, ((logits, actions, rewards, seen, metrics), live)
 
-    noise_key, game_key = jax.random.split(key)
-    noise = jax.random.gumbel(noise_key, (game.rounds, game.agents, episodes, game.actions))
-    game_keys = jax.random.split(game_key, (game.rounds + 1, episodes))
+    noise, game_keys = draw_randomness(game, episodes, key)
     start = (
         jax.vmap(game.reset)(game_keys[0]),
         jnp.ones(episodes, dtype=bool),
-        repeat(lineup.focal.initial_memory(), episodes),
+        repeat(focal.initial_memory(), episodes),
         eqx.filter_vmap(
             lambda other: repeat(other.initial_memory(), episodes), axis_size=game.agents - 1
-        )(lineup.others),
+        )(others),
     )
     (states, last_live, _, _), (record, live) = jax.lax.scan(
         play_round, start, (noise, game_keys[1:])
@@ -92,7 +94,19 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     logits, actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
     observations = jnp.concatenate([seen, observe(states)[:, None]], axis=1)
     live = jnp.concatenate([live, last_live[None]])
-    return Play(logits, actions, rewards, observations, live, metrics)
+    return Play(jax.nn.log_softmax(logits), actions, rewards, observations, live, metrics)
+
+
+def draw_randomness(
+    game: Game, episodes: int, key: PRNGKeyArray
+) -> tuple[Float[Array, "round agent episode action"], Batched[Array, "round+1 episode"]]:
+    """Gumbel noise for each role's actions, and the game's keys for its start and each round."""
+    # Folded rather than split, so that a game without chance compiles only the one draw.
+    game_key = jax.random.fold_in(key, 2**31 - 1)
+    return (
+        jax.random.gumbel(key, (game.rounds, game.agents, episodes, game.actions)),
+        jax.random.split(game_key, (game.rounds + 1, episodes)),
+    )
 
 
 def _step_unless_ended(

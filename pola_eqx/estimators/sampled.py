@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from pola_eqx import maths
 from pola_eqx.axes import Index
-from pola_eqx.estimators.base import Estimator, Logits, Values
+from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play, play_episodes
 from pola_eqx.games.base import Game
 from pola_eqx.network import Network, replay
@@ -34,10 +34,10 @@ class Sampled(Estimator):
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Play:
         return play_episodes(game, lineup, self.batch, key)
 
-    def policy_loss(self, play: Play, role: Index, logits: Logits, values: Values | None) -> Scalar:
+    def policy_loss(self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None) -> Scalar:
         # The total less one's own, so that all the agents' losses together cost O(agents).
-        played = maths.log_prob(play.logits, play.actions)
-        joint = played.sum(0) - played[role] + maths.log_prob(logits, play.actions[role])
+        played = maths.log_prob(play.log_policy, play.actions)
+        joint = played.sum(0) - played[role] + maths.log_prob(log_policy, play.actions[role])
         if values is None:
             return maths.dice_loss(joint, play.rewards[role], self.discount)
         advantages = maths.advantages(play.rewards[role], values, self.discount, self.gae_lambda)
@@ -49,6 +49,6 @@ class Sampled(Estimator):
         errors = maths.critic_errors(play.rewards[role], values, self.discount)
         return (errors**2).sum(0).mean(), values
 
-    def divergence(self, play: Play, old_logits: Logits, new_logits: Logits) -> Scalar:
-        pair = (new_logits, old_logits) if self.reverse_kl else (old_logits, new_logits)
+    def divergence(self, play: Play, old: LogPolicy, new: LogPolicy) -> Scalar:
+        pair = (new, old) if self.reverse_kl else (old, new)
         return play.per_round(maths.kl_divergence(*pair))

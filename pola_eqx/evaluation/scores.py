@@ -39,7 +39,7 @@ def evaluate(
     scores = {name: play.per_round(values) for name, values in play.metrics.items()} | {
         "self_play": play.per_round(play.rewards),
         "return": play.rewards.sum(1).mean(1),
-        "entropy": play.per_round(maths.entropy(play.logits)),
+        "entropy": play.per_round(maths.entropy(play.log_policy)),
     }
     for name, strategy in game.scripted().items():
         scores[f"vs_{name}"] = _against(game, policies, strategy, episodes, key)

@@ -1,5 +1,6 @@
 """The contribution game, which for two agents is the iterated prisoner's dilemma."""
 
+import itertools
 from typing import Annotated, Literal
 
 import equinox as eqx
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
 
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
-from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.network import FEW_OBSERVATIONS, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
 DEFECT, COOPERATE, START = range(3)
 FACTOR_PER_AGENT = 0.665
+_ONE_HOT = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 
 Observation = Literal["full", "own_and_share", "share"]
 
@@ -40,13 +42,20 @@ class ContributionGame(Game):
     def observation_space(self) -> ObservationSpace:
         n = self.agents
         if self.observation == "share":
-            return ObservationSpace(2, n + 2, (n, n + 1))
+            listing = [(k / n, 0.0) for k in range(n + 1)] + [(0.0, 1.0)]
+            return ObservationSpace(2, n + 2, (n, n + 1), tuple(listing))
         if self.observation == "own_and_share":
-            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1))
+            listing = [(*own, k / (n - 1)) for own in _ONE_HOT[:START] for k in range(n)]
+            listing.append((*_ONE_HOT[START], 0.0))
+            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), tuple(listing))
         # Actions count in binary, one's own first, and the start comes last: DD, DC, CD, CC, start.
         strides = [stride for k in range(n) for stride in (0, 2 ** (n - 1 - k), 0)]
         strides[START] = 2**n
-        return ObservationSpace(3 * n, 2**n + 1, tuple(strides))
+        if 2**n + 1 > FEW_OBSERVATIONS:
+            return ObservationSpace(3 * n, 2**n + 1, tuple(strides))
+        listing = [sum(last, ()) for last in itertools.product(_ONE_HOT[:START], repeat=n)]
+        listing.append(_ONE_HOT[START] * n)
+        return ObservationSpace(3 * n, 2**n + 1, tuple(strides), tuple(listing))
 
     @property
     def actions(self) -> int:

@@ -21,7 +21,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.look_ahead import LookAhead, critic_gradients, descend, penalised_loss
 from pola_eqx.loops import filter_scan
-from pola_eqx.network import Network, replay
+from pola_eqx.network import Network, replay_policy
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
 
@@ -125,7 +125,7 @@ class GradientLearner(Learner):
                     self.estimator, agent.critic, play, 0
                 )
             return penalised_loss(
-                play.logits[0], self.estimator, play, 0, values, frozen.focal, plan.beta
+                play.log_policy[0], self.estimator, play, 0, values, frozen.focal, plan.beta
             ), (for_critic, play, metrics)
 
         for_policy, (for_critic, play, metrics) = eqx.filter_grad(loss, has_aux=True)(agent.policy)
@@ -136,13 +136,13 @@ class GradientLearner(Learner):
         """How far the agent moved in the update, and its co-players in the last look-ahead."""
         seen = play.observations[:, :-1]
 
-        def moved(old: Network, seen: Array, new_logits: Array) -> Scalar:
-            return self.estimator.divergence(play, replay(old, seen), new_logits)
+        def moved(old: Network, seen: Array, new: Array) -> Scalar:
+            return self.estimator.divergence(play, replay_policy(old, seen), new)
 
         inner = as_scalar(0)
         if self.plan().look_ahead is not None:
-            inner = eqx.filter_vmap(moved)(frozen.others, seen[1:], play.logits[1:]).mean()
-        return {"inner_kl": inner, "outer_kl": moved(frozen.focal, seen[0], replay(policy, seen[0]))}
+            inner = eqx.filter_vmap(moved)(frozen.others, seen[1:], play.log_policy[1:]).mean()
+        return {"inner_kl": inner, "outer_kl": moved(frozen.focal, seen[0], replay_policy(policy, seen[0]))}
 
     def _transform(self) -> optax.GradientTransformation:
         return optax.scale_by_adam() if self.optimizer == "adam" else optax.identity()

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.axes import Batched
-from pola_eqx.estimators.base import Estimator, Logits, Values
+from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
 from pola_eqx.loops import filter_scan
-from pola_eqx.network import Network, replay
+from pola_eqx.network import Network, replay_policy
 from pola_eqx.settings import Scalar
 
 Weights = TypeVar("Weights")
@@ -44,15 +44,15 @@ class LookAhead(eqx.Module):
 
             def play_with(policies: Network) -> tuple[Float[Array, "other ..."], Play]:
                 play = estimator.play(game, Lineup(lineup.focal, policies, lineup.seat), key)
-                return play.logits[1:], play
+                return play.log_policy[1:], play
 
-            # Each co-player's loss is differentiated only as far as its own logits. One backward
+            # Each co-player's loss is differentiated only as far as its own log_policy. One backward
             # pass through the networks then serves them all.
-            logits, pull_back, play = eqx.filter_vjp(play_with, policies, has_aux=True)
-            logit_gradients, critics = eqx.filter_vmap(
+            log_policy, pull_back, play = eqx.filter_vjp(play_with, policies, has_aux=True)
+            cotangents, critics = eqx.filter_vmap(
                 lambda *co_player: self._learn(estimator, play, *co_player)
-            )(jnp.arange(1, game.agents), logits, anchors, critics)
-            (gradients,) = pull_back(logit_gradients)
+            )(jnp.arange(1, game.agents), log_policy, anchors, critics)
+            (gradients,) = pull_back(cotangents)
             return descend(policies, gradients, self.rate), critics
 
         # The first step starts at the anchor, where the penalty is flat, from weights that do not
@@ -70,22 +70,22 @@ class LookAhead(eqx.Module):
         estimator: Estimator,
         play: Play,
         role: Int[Array, ""],
-        logits: Logits,
+        log_policy: LogPolicy,
         anchor: Network | None,
         critic: Network | None,
-    ) -> tuple[Logits, Network | None]:
-        """One co-player's gradient with respect to its logits, and its next critic."""
+    ) -> tuple[LogPolicy, Network | None]:
+        """One co-player's gradient with respect to its log_policy, and its next critic."""
         values = None
         if critic is not None and self.critic_rate is None:
             _, values = estimator.critic_loss(critic, play, role)
         elif critic is not None:
             _, values, gradients = critic_gradients(estimator, critic, play, role)
             critic = descend(critic, gradients, self.critic_rate)
-        return jax.grad(penalised_loss)(logits, estimator, play, role, values, anchor, self.beta), critic
+        return jax.grad(penalised_loss)(log_policy, estimator, play, role, values, anchor, self.beta), critic
 
 
 def penalised_loss(
-    logits: Logits,
+    log_policy: LogPolicy,
     estimator: Estimator,
     play: Play,
     role: int | Int[Array, ""],
@@ -94,11 +94,11 @@ def penalised_loss(
     beta: Scalar | None,
 ) -> Scalar:
     """L + β D(anchor, policy): the objective of the inner and of the outer step."""
-    loss = estimator.policy_loss(play, role, logits, values)
+    loss = estimator.policy_loss(play, role, log_policy, values)
     if anchor is None or beta is None:
         return loss
-    anchor_logits = replay(anchor, play.observations[role, :-1])
-    return loss + beta * estimator.divergence(play, anchor_logits, logits)
+    anchor_log_policy = replay_policy(anchor, play.observations[role, :-1])
+    return loss + beta * estimator.divergence(play, anchor_log_policy, log_policy)
 
 
 def critic_gradients(

@@ -1,0 +1,84 @@
+"""How the cost of one POLA update grows with the agents, batched and as a list."""
+
+import argparse
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+CODES = {"batched": "pola_eqx", "list": "list of agents, static agent number"}
+PANELS = {
+    "compile_seconds": "Trace and compile (s)",
+    "trace_seconds": "Trace alone (s)",
+    "equations": "Program size (equations)",
+    "step_seconds": "Outer step of all agents (s)",
+    "peak_megabytes": "Peak memory (MB)",
+}
+
+
+def measure(code: str, agents: int, limit: float) -> dict | None:
+    """One point from a new process, or `None` if it passed the time limit."""
+    command = [sys.executable, "-m", "benchmarks.measure", "small", f"--agents={agents}", f"--code={code}"]
+    try:
+        output = subprocess.check_output(command, timeout=limit, cwd=Path(__file__).parents[1])
+    except subprocess.TimeoutExpired:
+        return None
+    return {"code": code, "agents": agents} | json.loads(output)
+
+
+def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) -> None:
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    first, *rest = PANELS
+    panels = figure.subplot_mosaic([[first, *rest[:2]], [first, *rest[2:]]], width_ratios=[2, 1, 1])
+    counts = sorted({row["agents"] for row in rows})
+    for column, axes in panels.items():
+        for index, (code, label) in enumerate(CODES.items()):
+            points = [(row["agents"], row[column]) for row in rows if row["code"] == code]
+            axes.plot([x for x, _ in points], [y for _, y in points], f"o-C{index}", label=label)
+            if column == first and code in stopped:
+                axes.plot(stopped[code], limit, f"^C{index}", label=f"stopped at {limit:g} s")
+        axes.set(title=PANELS[column], xlabel="agents", xscale="log", yscale="log")
+        axes.set_xticks(counts, [str(count) for count in counts])
+        axes.xaxis.set_minor_locator(LogLocator(subs=[]))
+        axes.yaxis.set_major_locator(LogLocator(subs=[1] if column == "step_seconds" else [1, 2, 5]))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.grid(alpha=0.3)
+    panels[first].set_ylim(bottom=1)
+    panels[first].legend(loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
+    parser.add_argument("--limit", type=float, default=180, help="seconds allowed for one point")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench"))
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    rows, stopped = [], {}
+    for code in CODES:
+        for agents in options.agents:
+            print(f"{code}, {agents} agents: ", end="", flush=True)
+            if (row := measure(code, agents, options.limit)) is None:
+                print(f"stopped at {options.limit:g} s; skipping the larger ones")
+                stopped[code] = agents
+                break
+            print(", ".join(f"{column} {row[column]:.5g}" for column in PANELS), flush=True)
+            rows.append(row)
+
+    with (options.out / "scaling.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, ["code", "agents", *PANELS])
+        writer.writeheader()
+        writer.writerows(rows)
+    draw(rows, stopped, options.limit, options.out / "scaling.png")
+    print(f"Wrote scaling.csv and scaling.png in {options.out}")
+
+
+if __name__ == "__main__":
+    main()
