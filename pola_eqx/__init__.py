@@ -11,6 +11,7 @@ from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError, Batched
+from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
@@ -21,6 +22,8 @@ from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
 from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.loading import load_population
 from pola_eqx.settings import Setting, SettingError, as_scalar
 from pola_eqx.training import TrainState, train
 
@@ -28,6 +31,9 @@ __all__ = [
     "GRU",
     "LOLA",
     "MLP",
+    "Lineup",
+    "RunError",
+    "load_population",
     "POLA",
     "Agent",
     "AxisError",

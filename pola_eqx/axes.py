@@ -1,7 +1,7 @@
 """The agent axis: how to annotate it, and how to stack, take and put along it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, no_type_check
 
 import equinox as eqx
@@ -100,6 +100,16 @@ def repeat(module: Tree, count: int) -> Tree:
         lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)) if eqx.is_array(leaf) else leaf,
         module,
     )
+
+
+def map_agents(function: Callable[..., Tree], *batched: Any) -> Tree:
+    """`eqx.filter_vmap(function)(*batched)`.
+
+    A single agent runs unbatched, so that it shares the compiled kernels of the focal agent.
+    """
+    if agent_count(batched) == 1:
+        return repeat(function(*take(batched, 0)), 1)
+    return eqx.filter_vmap(function)(*batched)
 
 
 def select(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> Tree:

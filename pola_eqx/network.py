@@ -6,12 +6,12 @@ import dataclasses
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.axes import repeat
 
-# Up to this many observations, a one-hot product beats both a gather and an encoder.
-FEW_OBSERVATIONS = 64
+# Past this many observations, a table is of no use, and a game need not number them.
+MOST_NUMBERED = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ObservationSpace:
 
     A game with finitely many observations can number them, which is what a table needs:
     `observation @ strides` is then a distinct whole number below `count` for each one. If they
-    are few, `listing` gives them all in that order, which makes recurrent networks faster.
+    are a few dozen at most, `listing` may give them all in that order, which makes networks faster.
     """
 
     size: int
@@ -28,10 +28,17 @@ class ObservationSpace:
     strides: tuple[int, ...] | None = dataclasses.field(default=None, repr=False)
     listing: tuple[tuple[float, ...], ...] | None = dataclasses.field(default=None, repr=False)
 
-    def number(self, observation: Float[Array, " {self.size}"]) -> Int[Array, ""]:
-        """`observation @ strides`."""
+    def look_up(
+        self, table: Float[Array, "{self.count} column"], observation: Float[Array, " {self.size}"]
+    ) -> Float[Array, " column"]:
+        """The row of `table` that has the observation's number."""
         # Not a matrix product, which accelerators may round to a few digits.
-        return jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
+        row = jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
+        if self.listing is None:
+            return table[row]
+        # For a short table this beats a gather, whose derivative is a slow scatter.
+        one_hot = jax.nn.one_hot(row, len(table), dtype=table.dtype)
+        return jnp.dot(one_hot, table, precision="highest")
 
 
 class Network(eqx.Module):

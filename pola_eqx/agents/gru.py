@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import gru_cell, linear, look_up
-from pola_eqx.network import FEW_OBSERVATIONS, Network, ObservationSpace
+from pola_eqx.agents.layers import gru_cell, linear
+from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Setting, check_settings
 
 
@@ -50,7 +50,7 @@ class GRU(Network):
 
     def prepared(self) -> Network:
         listing = self.observation_space.listing
-        if listing is None or len(listing) > FEW_OBSERVATIONS:
+        if listing is None:
             return self
         features = jax.vmap(self._encode)(jnp.array(listing, dtype=float))
         input_gates = jax.vmap(lambda row: self.cell.weight_ih @ row + self.cell.bias)(features)
@@ -80,7 +80,7 @@ class _TabulatedGRU(Network):
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
-        inputs = look_up(self.input_gates, self.observation_space.number(observation))
+        inputs = self.observation_space.look_up(self.input_gates, observation)
         reset_in, update_in, new_in = jnp.split(inputs, 3)
         reset_own, update_own, new_own = jnp.split(self.recurrent_weight @ memory, 3)
         new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))

@@ -1,11 +1,9 @@
-"""Parts of networks. Layers have Flax's initialisation, which the published rates assume."""
+"""Equinox layers with Flax's initialisation, for which the published rates were chosen."""
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-
-from pola_eqx.network import FEW_OBSERVATIONS
+from jaxtyping import Array, Float, PRNGKeyArray
 
 # Equinox stores weights as (out, in), the reverse of what JAX's initialisers assume.
 _fan_in_normal = jax.nn.initializers.lecun_normal(in_axis=-1, out_axis=-2)
@@ -39,10 +37,3 @@ def gru_cell(inputs: int, hidden: int, key: PRNGKeyArray) -> eqx.nn.GRUCell:
             jnp.zeros(hidden),
         ),
     )
-
-
-def look_up(table: Float[Array, "row column"], row: Int[Array, ""]) -> Float[Array, " column"]:
-    """`table[row]`, avoiding for a short table the slow scatter in a gather's derivative."""
-    if len(table) > FEW_OBSERVATIONS:
-        return table[row]
-    return jnp.dot(jax.nn.one_hot(row, len(table), dtype=table.dtype), table, precision="highest")

@@ -6,11 +6,9 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import look_up
-from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Setting, SettingError, check_settings
 
-MOST_ROWS = 2**17
 
 
 class Tabular(Network):
@@ -29,18 +27,18 @@ class Tabular(Network):
     ) -> None:
         check_settings(Tabular, {"scale": scale})
         rows = observation_space.count
-        if rows is None or observation_space.strides is None:
-            raise SettingError("kind", "a table needs a game that numbers its observations")
-        if rows > MOST_ROWS:
+        if rows is not None and rows > MOST_NUMBERED:
             raise SettingError(
                 "kind",
-                f"this game has more observations than the {MOST_ROWS:,} that a table holds: "
+                f"this game has more observations than the {MOST_NUMBERED:,} that a table holds: "
                 "use a smaller observation, 'mlp' or 'gru'",
             )
+        if rows is None or observation_space.strides is None:
+            raise SettingError("kind", "a table needs a game that numbers its observations")
         self.table = scale * jax.random.normal(key, (rows, outputs))
         self.observation_space = observation_space
 
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, " output"]]:
-        return None, look_up(self.table, self.observation_space.number(observation))
+        return None, self.observation_space.look_up(self.table, observation)

@@ -1,13 +1,20 @@
 """Playing a batch of episodes."""
 
+from collections.abc import Callable
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.axes import Batched, Index, repeat, seats_from, select
-from pola_eqx.games.base import Game, Transition
+from pola_eqx.axes import AxisError, Batched, Index, repeat, seats_from, select, take
+from pola_eqx.games.base import Game, Transition, check_shapes
 from pola_eqx.network import Network, step_episodes
+
+
+# Under a device mesh with an axis of this name, each device plays a share of the episodes.
+EPISODE_AXIS = "episode"
 
 
 class Lineup(eqx.Module):
@@ -50,9 +57,15 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     `log_policy` is differentiable in the policies, so a backward pass reuses this pass instead of
     replaying it. Actions are integers, so no derivative ever enters the game.
     """
-    focal, others = lineup.focal.prepared(), eqx.filter_vmap(
-        lambda other: other.prepared(), axis_size=game.agents - 1
-    )(lineup.others)
+    check_shapes(game)
+    # A single co-player runs unbatched, so that it shares the focal agent's compiled kernels.
+    alone = game.agents == 2
+
+    def each_other(function: Callable[..., Any]) -> Callable[..., Any]:
+        return function if alone else eqx.filter_vmap(function, axis_size=game.agents - 1)
+
+    focal = lineup.focal.prepared()
+    others = each_other(lambda other: other.prepared())(take(lineup.others, 0) if alone else lineup.others)
     seat_of_role = seats_from(lineup.seat, game.agents)
     role_of_seat = seats_from(-lineup.seat, game.agents)
 
@@ -67,10 +80,14 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         noise, game_keys = randomness
         seen = observe(states)
         focal_memory, focal_logits = step_episodes(focal, focal_memory, seen[0])
-        others_memory, others_logits = eqx.filter_vmap(step_episodes)(
-            others, others_memory, seen[1:]
+        others_memory, others_logits = each_other(step_episodes)(
+            others, others_memory, seen[1] if alone else seen[1:]
         )
-        logits = jnp.concatenate([focal_logits[None], others_logits])
+        logits = jnp.concatenate([focal_logits[None], others_logits.reshape(-1, *focal_logits.shape)])
+        if logits.shape[-1] != game.actions:
+            raise AxisError(
+                f"the policy returns {logits.shape[-1]} logits for {game.actions} actions"
+            )
         actions = jnp.argmax(logits + noise, axis=-1)
         result = jax.vmap(_step_unless_ended, in_axes=(None, 0, 0, 1, 0))(
             game, states, live, actions[role_of_seat], game_keys
@@ -84,9 +101,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         jax.vmap(game.reset)(game_keys[0]),
         jnp.ones(episodes, dtype=bool),
         repeat(focal.initial_memory(), episodes),
-        eqx.filter_vmap(
-            lambda other: repeat(other.initial_memory(), episodes), axis_size=game.agents - 1
-        )(others),
+        each_other(lambda other: repeat(other.initial_memory(), episodes))(others),
     )
     (states, last_live, _, _), (record, live) = jax.lax.scan(
         play_round, start, (noise, game_keys[1:])
@@ -103,10 +118,10 @@ def draw_randomness(
     """Gumbel noise for each role's actions, and the game's keys for its start and each round."""
     # Folded rather than split, so that a game without chance compiles only the one draw.
     game_key = jax.random.fold_in(key, 2**31 - 1)
-    return (
-        jax.random.gumbel(key, (game.rounds, game.agents, episodes, game.actions)),
-        jax.random.split(game_key, (game.rounds + 1, episodes)),
-    )
+    noise = jax.random.gumbel(key, (game.rounds, game.agents, episodes, game.actions))
+    if EPISODE_AXIS in jax.sharding.get_abstract_mesh().axis_names:
+        noise = jax.lax.with_sharding_constraint(noise, jax.P(None, None, EPISODE_AXIS))
+    return noise, jax.random.split(game_key, (game.rounds + 1, episodes))
 
 
 def _step_unless_ended(

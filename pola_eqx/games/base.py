@@ -4,11 +4,16 @@ import abc
 from typing import Annotated
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from pola_eqx.axes import AxisError
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Configured, Setting
+
+
+MOST_AGENTS = 4096
 
 
 def _as_flag(value: Bool[ArrayLike, ""]) -> Bool[Array, ""]:
@@ -31,7 +36,7 @@ class Transition(eqx.Module):
 class Game(Configured):
     """A simultaneous-move game. Write it for one episode: the library adds the batch."""
 
-    agents: Annotated[int, Setting("Number of agents.", minimum=2)] = eqx.field(
+    agents: Annotated[int, Setting("Number of agents.", 2, MOST_AGENTS)] = eqx.field(
         default=2, static=True, kw_only=True
     )
     rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
@@ -68,6 +73,24 @@ class Game(Configured):
         Figures draw the self-play scores of `always_cooperate` and `always_defect` as levels.
         """
         return {}
+
+
+def check_shapes(game: Game) -> None:
+    """Refuse a game whose arrays lack a seat, which JAX's indexing would silently paper over."""
+
+    def one_round() -> dict[str, Array]:
+        key = jax.random.key(0)
+        state = game.reset(key)
+        result = game.step(state, jnp.zeros(game.agents, dtype=int), key)
+        return result.metrics | {"observations": game.observe(state), "rewards": result.rewards}
+
+    for name, array in jax.eval_shape(one_round).items():
+        features = (game.observation_space.size,) if name == "observations" else ()
+        if array.shape != (game.agents, *features):
+            raise AxisError(
+                f"{type(game).__name__} returns {name} of shape {array.shape}, but "
+                f"{game.agents} agents need {(game.agents, *features)}"
+            )
 
 
 def own_view_first(per_seat: Float[Array, "agent feature"]) -> Float[Array, "agent agent feature"]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
-from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 
 RIGHT, LEFT, DOWN, UP = range(4)
@@ -29,7 +29,7 @@ class CoinGame(Game):
     plane for each agent's position and then one for each agent's coin, one's own first in both.
     """
 
-    grid: Annotated[int, Setting("Side of the grid.", minimum=2)] = eqx.field(
+    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(
         default=3, static=True
     )
     coin_reward: Annotated[Scalar, Setting("Gained by each agent that lands on the coin.")] = (
@@ -48,9 +48,12 @@ class CoinGame(Game):
     @property
     def observation_space(self) -> ObservationSpace:
         n, cells = self.agents, self.grid**2
+        size, count = 2 * n * cells, n * cells ** (n + 1)
+        if count > MOST_NUMBERED:
+            return ObservationSpace(size, count)
         positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
         coins = [place * cells**n for place in range(n * cells)]
-        return ObservationSpace(2 * n * cells, n * cells ** (n + 1), (*positions, *coins))
+        return ObservationSpace(size, count, (*positions, *coins))
 
     @property
     def actions(self) -> int:

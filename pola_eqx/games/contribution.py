@@ -1,6 +1,5 @@
 """The contribution game, which for two agents is the iterated prisoner's dilemma."""
 
-import itertools
 from typing import Annotated, Literal
 
 import equinox as eqx
@@ -9,12 +8,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
 
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
-from pola_eqx.network import FEW_OBSERVATIONS, Network, ObservationSpace
+from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
 DEFECT, COOPERATE, START = range(3)
 FACTOR_PER_AGENT = 0.665
-_ONE_HOT = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+
+# Every observation of two agents. More agents have too many for a listing to pay.
+_D, _C, _S = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+_FULL = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
+_OWN_AND_SHARE = (*_D, 0.0), (*_D, 1.0), (*_C, 0.0), (*_C, 1.0), (*_S, 0.0)
 
 Observation = Literal["full", "own_and_share", "share"]
 
@@ -38,24 +41,24 @@ class ContributionGame(Game):
         Setting("All last actions; one's own and the others' share of cooperators; or the share."),
     ] = eqx.field(default="full", static=True)
 
+    def __post_init__(self) -> None:
+        # Always an array, so that setting it does not recompile.
+        if self.factor is None:
+            self.factor = as_scalar(FACTOR_PER_AGENT * self.agents)
+
     @property
     def observation_space(self) -> ObservationSpace:
         n = self.agents
         if self.observation == "share":
-            listing = [(k / n, 0.0) for k in range(n + 1)] + [(0.0, 1.0)]
-            return ObservationSpace(2, n + 2, (n, n + 1), tuple(listing))
+            return ObservationSpace(2, n + 2, (n, n + 1))
         if self.observation == "own_and_share":
-            listing = [(*own, k / (n - 1)) for own in _ONE_HOT[:START] for k in range(n)]
-            listing.append((*_ONE_HOT[START], 0.0))
-            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), tuple(listing))
+            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), _OWN_AND_SHARE if n == 2 else None)
+        if 2**n + 1 > MOST_NUMBERED:
+            return ObservationSpace(3 * n, 2**n + 1)
         # Actions count in binary, one's own first, and the start comes last: DD, DC, CD, CC, start.
         strides = [stride for k in range(n) for stride in (0, 2 ** (n - 1 - k), 0)]
         strides[START] = 2**n
-        if 2**n + 1 > FEW_OBSERVATIONS:
-            return ObservationSpace(3 * n, 2**n + 1, tuple(strides))
-        listing = [sum(last, ()) for last in itertools.product(_ONE_HOT[:START], repeat=n)]
-        listing.append(_ONE_HOT[START] * n)
-        return ObservationSpace(3 * n, 2**n + 1, tuple(strides), tuple(listing))
+        return ObservationSpace(3 * n, 2**n + 1, tuple(strides), _FULL if n == 2 else None)
 
     @property
     def actions(self) -> int:
@@ -81,8 +84,7 @@ class ContributionGame(Game):
         key: PRNGKeyArray,
     ) -> Transition:
         paid = actions.astype(float)
-        factor = FACTOR_PER_AGENT * self.agents if self.factor is None else self.factor
-        return Transition(actions, factor * paid.mean() - paid, metrics={"cooperation": paid})
+        return Transition(actions, paid.mean() * self.factor - paid, metrics={"cooperation": paid})
 
     def scripted(self) -> dict[str, Network]:
         return {

@@ -13,7 +13,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched
+from pola_eqx.axes import Batched, map_agents
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
@@ -141,7 +141,7 @@ class GradientLearner(Learner):
 
         inner = as_scalar(0)
         if self.plan().look_ahead is not None:
-            inner = eqx.filter_vmap(moved)(frozen.others, seen[1:], play.log_policy[1:]).mean()
+            inner = map_agents(moved, frozen.others, seen[1:], play.log_policy[1:]).mean()
         return {"inner_kl": inner, "outer_kl": moved(frozen.focal, seen[0], replay_policy(policy, seen[0]))}
 
     def _transform(self) -> optax.GradientTransformation:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.axes import Batched
+from pola_eqx.axes import Batched, map_agents
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
@@ -49,9 +49,9 @@ class LookAhead(eqx.Module):
             # Each co-player's loss is differentiated only as far as its own log_policy. One backward
             # pass through the networks then serves them all.
             log_policy, pull_back, play = eqx.filter_vjp(play_with, policies, has_aux=True)
-            cotangents, critics = eqx.filter_vmap(
-                lambda *co_player: self._learn(estimator, play, *co_player)
-            )(jnp.arange(1, game.agents), log_policy, anchors, critics)
+            cotangents, critics = map_agents(
+                lambda *co_player: self._learn(estimator, play, *co_player),
+                jnp.arange(1, game.agents), log_policy, anchors, critics)
             (gradients,) = pull_back(cotangents)
             return descend(policies, gradients, self.rate), critics
 

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# NAME and ARGS reach the command through the environment, so neither make nor the shell expands them.
+unexport NAME ARGS
+export POLA_NAME := $(value NAME)
+export POLA_ARGS := $(value ARGS)
+WITH_ARGS := $(BIN)/python -c 'import os, shlex, sys; \
+	os.execv(sys.argv[1], sys.argv[1:] + shlex.split(os.environ["POLA_ARGS"]))'
+
+.PHONY: help experiment test check bench
+
+help:
+	@echo 'make experiment NAME=ipd [ARGS="seeds=2"]  train an experiment; without NAME, list them'
+	@echo 'make test [ARGS="-k coin"]                 run the tests'
+	@echo 'make check                                 run ruff, pyright and import-linter'
+	@echo 'make bench [ARGS="--limit 60"]             measure the cost of 2 to 64 agents'
+
+experiment: $(VENV)/installed
+	@exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"
+
+test: $(VENV)/installed-dev
+	@exec $(WITH_ARGS) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+check: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed
+	@PYTHONPATH=experiments exec $(WITH_ARGS) $(BIN)/python -m benchmarks.scaling
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+		sys.exit("Python 3.11 or later is needed: try make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/pip
+	@echo 'Installing into $(VENV) ...'
+	@$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+	@echo 'Installing the development tools into $(VENV) ...'
+	@$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $(VENV)/installed $@

@@ -1,0 +1,136 @@
+"""Checkpoints: the state of every seed as named arrays in a safetensors file."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from pola_eqx.runs.atomic import replacing
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.experiment import Experiment
+from pola_eqx.runs.named import HostArrays, named_shapes
+
+FORMAT_VERSION = 1
+
+# Keys that may change between a checkpoint and its resumption without changing a result.
+FREE_KEYS = ("updates", "description", "output.", "devices.", "success.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """Every array leads with a seed axis. `seconds` is the time spent so far, by activity."""
+
+    update: int
+    arrays: HostArrays
+    seconds: dict[str, float]
+
+
+class _DamagedError(Exception):
+    pass
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> None:
+    """Write `checkpoint`, keeping the one before it to fall back on."""
+    # safetensors silently misreads an array that is not in C order.
+    arrays = {name: np.ascontiguousarray(array) for name, array in checkpoint.arrays.items()}
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        "update": str(checkpoint.update),
+        "seconds": json.dumps(checkpoint.seconds),
+        "settings": json.dumps(_binding_settings(experiment)),
+    }
+    metadata["sha256"] = _digest(arrays, metadata)
+    folder.mkdir(exist_ok=True)
+    path = folder / f"update-{checkpoint.update:010d}.safetensors"
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(arrays, metadata))
+    # Any later file is a damaged one that this run fell back from.
+    keep = [other for other in _newest_first(folder) if other <= path][:2]
+    for other in set(_newest_first(folder)) - set(keep):
+        other.unlink()
+
+
+def latest_checkpoint(
+    folder: Path, experiment: Experiment, warn: Callable[[str], object]
+) -> Checkpoint | None:
+    """The newest checkpoint that is whole, if there is one."""
+    for path in _newest_first(folder):
+        try:
+            arrays, metadata = _read(path)
+        except _DamagedError as error:
+            warn(f"{path} is damaged ({error}); falling back to the state before it.")
+            continue
+        _check_matches(path, arrays, json.loads(metadata["settings"]), experiment)
+        return Checkpoint(int(metadata["update"]), arrays, json.loads(metadata["seconds"]))
+    return None
+
+
+def check_version(path: Path, version: Any) -> None:
+    """Refuse a file that a later release wrote."""
+    if str(version) != str(FORMAT_VERSION):
+        raise RunError(
+            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}: "
+            "upgrade pola_eqx"
+        )
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("update-*.safetensors"), reverse=True)
+
+
+def _read(path: Path) -> tuple[HostArrays, dict[str, str]]:
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            if "format_version" not in metadata:
+                raise _DamagedError("it has no format version")
+            check_version(path, metadata["format_version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError:
+        raise _DamagedError("it is cut short, or is no safetensors file") from None
+    if metadata.pop("sha256", None) != _digest(arrays, metadata):
+        raise _DamagedError("its checksum is wrong")
+    return arrays, metadata
+
+
+def _digest(arrays: HostArrays, metadata: dict[str, str]) -> str:
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def _binding_settings(experiment: Experiment) -> dict[str, Any]:
+    settings = {k: v for k, v in experiment.settings.items() if not k.startswith(FREE_KEYS)}
+    unset = experiment.resolved.arguments.keys() - experiment.resolved.settings.keys()
+    return settings | {key: None for key in sorted(unset) if not key.startswith(FREE_KEYS)}
+
+
+def _check_matches(
+    path: Path, arrays: HostArrays, saved: dict[str, Any], experiment: Experiment
+) -> None:
+    # Only the saved keys are compared: a later release may have more.
+    current = _binding_settings(experiment)
+    for key, value in saved.items():
+        if current.get(key) != value:
+            raise RunError(
+                f"{key}: {path.name} was trained with {value!r}, but the run's experiment.toml "
+                f"now says {current.get(key)!r}"
+            )
+    needed = {
+        name: f"{shape.dtype}{[len(experiment.seeds), *shape.shape]}"
+        for name, shape in named_shapes(experiment.blank).items()
+    }
+    found = {name: f"{array.dtype}{list(array.shape)}" for name, array in arrays.items()}
+    for name in sorted(needed | found):
+        if needed.get(name) != found.get(name):
+            raise RunError(
+                f"{path} has {found.get(name, 'nothing')} for {name}, "
+                f"where the experiment needs {needed.get(name, 'nothing')}"
+            )

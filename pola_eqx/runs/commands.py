@@ -1,0 +1,114 @@
+"""Starting, resuming and sweeping: which folders are claimed, and what is trained in them."""
+
+import contextlib
+import datetime
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jax
+
+from pola_eqx.runs.atomic import read_json
+from pola_eqx.runs.checkpoint import FREE_KEYS
+from pola_eqx.runs.console import say
+from pola_eqx.runs.devices import highest_on_any_host, leads
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.experiment import load_experiment
+from pola_eqx.runs.folder import EXPERIMENT, LOCK, RECORD, SUMMARY, Run, locked, read_record, require_unused
+from pola_eqx.runs.layers import parse_overrides
+from pola_eqx.runs.report import report
+from pola_eqx.runs.runner import train_runs
+from pola_eqx.runs.slurm import make_executor, submit
+from pola_eqx.runs.stopping import StoppedError
+from pola_eqx.runs.summary import is_finished, show_results
+from pola_eqx.runs.sweep import SWEEP, Sweep, run_folders
+
+RUNS = Path("runs")
+
+
+def start(name: str, overrides: Sequence[str], out: Path | None) -> None:
+    """Train an experiment in a new folder."""
+    experiment = load_experiment(name, overrides)
+    if out is None and jax.process_count() > 1:
+        raise RunError("a run on several hosts needs --out")
+    run = Run(out or fresh_folder(Path(name).stem), experiment)
+    with contextlib.ExitStack() as stack:
+        if leads():
+            if not (run.folder / LOCK).exists():  # leave no lock file among a stranger's files
+                require_unused(run.folder)
+            stack.enter_context(locked(run.folder))
+            require_unused(run.folder)
+            run.create()
+        try:
+            _train(run.folder, [run])
+        except Exception:
+            # A run that was refused before it began should not block its corrected command.
+            if leads() and not read_record(run.folder)["starts"]:
+                (run.folder / RECORD).unlink()
+                (run.folder / EXPERIMENT).unlink()
+            raise
+
+
+def resume(folder: Path, overrides: Sequence[str]) -> None:
+    """Continue a run or a sweep, or extend it to more updates."""
+    for key in parse_overrides(overrides).settings:
+        if not key.startswith(FREE_KEYS) or key.startswith("success."):
+            raise RunError(f"{key}: cannot change on resuming; updates, output.* and devices.* can")
+    folders = list(run_folders(folder).values())
+    for each in folders:
+        read_record(each)
+    with _claimed({folder, *folders}):
+        _train(folder, [Run.open(each, overrides) for each in folders])
+
+
+def sweep(
+    name: str, arguments: Sequence[str], out: Path | None, cluster: str | None, options: Sequence[str]
+) -> None:
+    """Train a grid here, or submit it to `cluster`. The same command again continues it."""
+    grid = Sweep.plan(name, arguments)
+    folder = out or RUNS / f"{Path(name).stem}-sweep-{grid.identity}"
+    executor = make_executor(folder, cluster, options) if cluster else None
+    with _claimed({folder}):
+        if leads():
+            grid.create(folder)
+    highest_on_any_host(0)  # the other hosts wait here for the folders
+    if executor is None:
+        return resume(folder, ())
+    with _claimed(set(run_folders(folder).values())):
+        runs = [run for run in map(Run.open, run_folders(folder).values()) if not is_finished(run)]
+    jobs = submit(executor, runs)
+    say(f"Submitted {len(jobs)} jobs, which log in {folder / 'jobs'}.")
+    return say(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
+
+
+def fresh_folder(name: str) -> Path:
+    """A new folder under `runs/`, named for now."""
+    stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(RUNS / name for name in names if not (RUNS / name).exists())
+
+
+@contextlib.contextmanager
+def _claimed(folders: set[Path]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for folder in sorted(folders) if leads() else ():
+            stack.enter_context(locked(folder))
+        yield
+
+
+def _train(folder: Path, runs: list[Run]) -> None:
+    say(f"Writing to {folder}")
+    try:
+        train_runs(runs)
+    except StoppedError as stop:
+        say(f"Saved at update {stop.update}. Continue with: pola-eqx resume {shlex.quote(str(folder))}")
+        raise
+    if not leads():
+        return
+    if (folder / SWEEP).exists():
+        report([folder], folder)
+    else:
+        show_results(runs[0])
+    if all(len(read_json(r.folder / SUMMARY)["failures"]) == len(r.experiment.seeds) for r in runs):
+        raise RunError("every seed went non-finite: try lower rates")

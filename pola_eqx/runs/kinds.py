@@ -1,0 +1,69 @@
+"""Finding the class that a table's `kind` names."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Sequence
+
+from jaxtyping import install_import_hook
+
+from pola_eqx.agents.gru import GRU
+from pola_eqx.agents.mlp import MLP
+from pola_eqx.agents.tabular import Tabular
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.games.coin import CoinGame
+from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.lola import LOLA
+from pola_eqx.learners.naive import Naive
+from pola_eqx.learners.pola import POLA
+from pola_eqx.network import Network
+from pola_eqx.runs.errors import nearest
+from pola_eqx.settings import SettingError
+
+_NETWORKS = {"gru": GRU, "mlp": MLP, "tabular": Tabular}
+
+# For each table, its base class and its built-in kinds. The first is the default.
+KINDS: dict[str, tuple[type, dict]] = {
+    "game": (Game, {"contribution": ContributionGame, "coin": CoinGame}),
+    "policy": (Network, _NETWORKS),
+    "critic": (Network, _NETWORKS | {"none": None}),
+    "learner": (Learner, {"pola": POLA, "lola": LOLA, "naive": Naive}),
+    "estimator": (Estimator, {"sampled": Sampled}),
+}
+
+
+def default_kind(table: str) -> str:
+    """The kind of a table that names none."""
+    return next(iter(KINDS[table][1]))
+
+
+def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
+    """A built-in kind, or `package.module:Class` from the installed packages or `folders`."""
+    base, built_in = KINDS[table]
+    key = f"{table}.kind"
+    if kind in built_in:
+        return built_in[kind]
+    module_name, colon, class_name = kind.partition(":")
+    if not (colon and all(map(str.isidentifier, [*module_name.split("."), class_name]))):
+        raise SettingError(
+            key, f"{kind!r} is not built in or 'package.module:Class'; {nearest(kind, built_in)}"
+        )
+
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    importlib.invalidate_caches()
+    try:
+        with install_import_hook(module_name, "beartype.beartype"):
+            module = importlib.import_module(module_name)
+    except (ImportError, SyntaxError) as error:
+        raise SettingError(key, f"cannot import {module_name}: {error}") from None
+
+    found = getattr(module, class_name, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise SettingError(key, f"{module_name} has no subclass of {base.__name__} named {class_name}")
+    if inspect.isabstract(found):
+        missing = ", ".join(sorted(found.__abstractmethods__))  # pyright: ignore[reportAttributeAccessIssue]
+        raise SettingError(key, f"{class_name} does not define {missing}")
+    return found

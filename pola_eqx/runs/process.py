@@ -1,0 +1,46 @@
+"""The global JAX settings of a process that trains. Importing the library changes none."""
+
+import os
+from pathlib import Path
+
+import jax
+import psutil
+
+from pola_eqx.runs.errors import RunError
+
+
+def configure_jax() -> None:
+    """Turn the compilation cache on and make each core a device, unless the user has chosen."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "pola_eqx"))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # Small batches cannot keep two cores busy, but two seeds can.
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+        process = psutil.Process()
+        cores = len(process.cpu_affinity() or ()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", cores or 1)
+
+
+def join_hosts(coordinator: str, processes: int | None, process_id: int | None) -> None:
+    """Join the other processes of a run. With `coordinator` 'auto', the cluster says who they are."""
+    if coordinator == "auto":
+        try:
+            return jax.distributed.initialize()
+        except ValueError:
+            raise RunError("--coordinator auto found no cluster: give HOST:PORT") from None
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise RunError(f"--coordinator: expected HOST:PORT or auto, got {coordinator!r}")
+    if processes is None or process_id is None or not 0 <= process_id < processes:
+        raise RunError("--coordinator needs --processes N and a --process-id from 0 to N - 1")
+    # JAX would otherwise listen on every interface.
+    return jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        coordinator_bind_address=coordinator,
+        cluster_detection_method="deactivate",
+    )

@@ -1,0 +1,81 @@
+"""The compiled programs of a group of runs that differ only in their arrays."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from pola_eqx.runs.devices import Layout
+from pola_eqx.runs.experiment import Experiment, Setup
+from pola_eqx.runs.memory import check_compiled, check_traced
+from pola_eqx.runs.named import HostArrays, from_named, named_shapes, to_named
+from pola_eqx.training import train
+
+Arrays = dict[str, jax.Array]
+
+
+def program_signature(experiment: Experiment) -> Hashable:
+    """Equal for experiments that one program can train together."""
+    setup = experiment.setup
+    leaves, structure = jax.tree.flatten((setup.game, setup.learner, experiment.blank))
+    outline = tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
+    return structure, outline, experiment.evaluation, experiment.devices
+
+
+class Programs:
+    """Updates and scores every seed of `experiments`, in that order, as one batch of members.
+
+    Rates, payoffs and seeds are arguments, never constants, so the compilation cache can serve
+    any run that differs only in them.
+    """
+
+    def __init__(self, experiments: Sequence[Experiment]) -> None:
+        first = experiments[0]
+        setup, blank = first.setup, first.blank
+        members = [
+            {"seed": np.int32(seed)} | jax.device_get(to_named(experiment.setup))
+            for experiment in experiments
+            for seed in experiment.seeds
+        ]
+        self.layout = layout = Layout(len(members), first.devices.split)
+
+        def update(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
+            own = from_named(setup, numbers)
+            new_state, metrics = train(own.game, own.learner, from_named(blank, state), 1)
+            return to_named(new_state), {name: values[0] for name, values in metrics.items()}
+
+        def score(numbers: Arrays, state: Arrays) -> Arrays:
+            return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
+
+        shapes = layout.shapes(members[0]), layout.shapes(named_shapes(blank))
+        traced = [layout.spread(function).trace(*shapes) for function in (update, score)]
+        for program in traced:
+            check_traced(program.jaxpr.jaxpr, layout, first)
+        self._update, self._score = (program.lower().compile() for program in traced)
+        for compiled in (self._update, self._score):
+            check_compiled(compiled, layout, first)
+
+        scores, learned = traced[1].out_info, traced[0].out_info[1]
+        leading = ["self_play", *(name for name in scores if name.startswith("vs_")), "return"]
+        self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
+        self._numbers = layout.put({name: np.stack([m[name] for m in members]) for name in members[0]})
+
+    def update(self, state: Arrays) -> tuple[Arrays, Arrays]:
+        """The state after one update, and the learner's metrics."""
+        return self._update(self._numbers, state)
+
+    def score(self, state: Arrays) -> Arrays:
+        return self._score(self._numbers, state)
+
+
+def initial_arrays(experiment: Experiment) -> HostArrays:
+    """Every seed's state before the first update."""
+    states = [_start(experiment.setup, np.array(seed, dtype=np.int32)) for seed in experiment.seeds]
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+
+@eqx.filter_jit
+def _start(setup: Setup, seed: Any) -> Arrays:
+    return to_named(setup.start(seed))

@@ -1,0 +1,106 @@
+"""How a run ended: `summary.json`, its figure and its table of scores."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from pola_eqx.evaluation.scores import scripted_self_play
+from pola_eqx.runs.atomic import read_json, write_json
+from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
+from pola_eqx.runs.console import say, show_table
+from pola_eqx.runs.experiment import Experiment
+from pola_eqx.runs.figures import draw_run
+from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run
+from pola_eqx.runs.metrics import read_curves
+from pola_eqx.runs.named import HostArrays
+
+
+def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
+    """The seeds that went non-finite, each with the update and the agents."""
+    return [
+        {"seed": seed, "update": int(done) + 1, "agents": np.flatnonzero(failed).tolist()}
+        for seed, done, failed in zip(experiment.seeds, state["update"], state["failed"], strict=True)
+        if failed.any()
+    ]
+
+
+def is_finished(run: Run) -> bool:
+    """Whether the folder has the results of the run's last update."""
+    path = run.folder / SUMMARY
+    return path.exists() and read_json(path)["updates"] == run.experiment.schedule.updates
+
+
+def is_score(name: str) -> bool:
+    """Whether a metric is a reward per round."""
+    return name == "self_play" or name.startswith("vs_")
+
+
+def write_results(run: Run, checkpoint: Checkpoint) -> None:
+    """Write the figure, and then the summary that marks the run as finished."""
+    experiment = run.experiment
+    updates, curves = read_curves(run.folder / METRICS, experiment.seeds, experiment.schedule.agents)
+    reached_end = updates[-1:] == [experiment.schedule.updates]
+    # A seed that failed has no score after the last update.
+    finals = {
+        name: [x if reached_end and math.isfinite(x) else None for x in curve[-1].tolist()]
+        for name, curve in curves.items()
+    }
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "seeds": list(experiment.seeds),
+        "updates": experiment.schedule.updates,
+        **finals,
+        "succeeded": _succeeded(experiment, finals),
+        "failures": failures(experiment, checkpoint.arrays),
+        "levels": _levels(experiment),
+        **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
+    }
+    draw_run(run.folder / FIGURE, experiment.seeds, updates, curves, summary["levels"])
+    write_json(run.folder / SUMMARY, summary)
+
+
+def show_results(run: Run) -> None:
+    """Print a finished run's scores."""
+    summary, bar = read_json(run.folder / SUMMARY), run.experiment.success
+    names = list(filter(is_score, summary))
+    rows = [
+        [str(seed), *(_shown(summary[name][index]) for name in names)]
+        + ([("yes" if summary["succeeded"][index] else "no")] if bar else [])
+        for index, seed in enumerate(summary["seeds"])
+    ]
+    say(f"\nReward per round after {summary['updates']} updates, mean over agents:")
+    show_table(["seed", *names] + (["success"] if bar else []), rows)
+    if levels := summary["levels"]:
+        say(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
+    if bar:
+        conditions = " and ".join(f"{name} >= {least:g}" for name, least in bar.items())
+        say(f"{sum(summary['succeeded'])} of {len(rows)} seeds reached {conditions}.")
+    say(f"Compiling took {summary['compile_seconds']:.1f} s, training {summary['train_seconds']:.1f} s.")
+    say(f"Results are in {run.folder}, with the figure in {FIGURE}.")
+
+
+def _succeeded(experiment: Experiment, finals: dict[str, list[float | None]]) -> list[bool] | None:
+    if not experiment.success:
+        return None
+    return [
+        all(
+            (score := finals[name][index]) is not None and score >= least
+            for name, least in experiment.success.items()
+        )
+        for index in range(len(experiment.seeds))
+    ]
+
+
+def _levels(experiment: Experiment) -> dict[str, float]:
+    game, episodes = experiment.setup.game, experiment.evaluation.episodes
+    return {
+        name: float(scripted_self_play(game, strategy, episodes, jax.random.key(0)))
+        for name, strategy in game.scripted().items()
+        if name in ("always_cooperate", "always_defect")
+    }
+
+
+def _shown(score: float | None) -> str:
+    return "failed" if score is None else f"{score:.3f}"

@@ -1,0 +1,96 @@
+"""A sweep: a folder with a run for each point of a grid."""
+
+import dataclasses
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pola_eqx.runs.atomic import write_json
+from pola_eqx.runs.checkpoint import FORMAT_VERSION
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.experiment import Experiment, load_experiment
+from pola_eqx.runs.folder import RECORD, Run, read_versioned, require_unused
+from pola_eqx.runs.layers import parse_overrides
+
+SWEEP = "sweep.json"
+MOST_POINTS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """The experiment of each point, by a label that lists the point's own settings."""
+
+    points: dict[str, Experiment]
+
+    @classmethod
+    def plan(cls, name: str, arguments: Sequence[str]) -> "Sweep":
+        """The grid of `key=a,b,c` arguments. Every point is checked before any trains."""
+        axes = {key: _split(key, text) for key, text in parse_overrides(arguments).settings.items()}
+        varied = [key for key, values in axes.items() if len(values) > 1]
+        if not varied:
+            raise RunError("a sweep needs a key with several values, such as key=a,b,c")
+        if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
+            raise RunError(f"a sweep may have at most {MOST_POINTS} points, and this has {count}")
+        points = {}
+        for values in itertools.product(*axes.values()):
+            point = {key: f"{key}={value}" for key, value in zip(axes, values, strict=True)}
+            points[" ".join(point[key] for key in varied)] = load_experiment(name, list(point.values()))
+        return cls(points)
+
+    @property
+    def identity(self) -> str:
+        """The same whenever the same sweep is asked for, which is how it finds its folder again."""
+        settings = [(label, point.settings) for label, point in self.points.items()]
+        return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
+
+    def runs(self, folder: Path) -> list[Run]:
+        """The runs as planned, in `folder`."""
+        return [
+            Run(folder / _folder_name(index, label), experiment)
+            for index, (label, experiment) in enumerate(self.points.items())
+        ]
+
+    def create(self, folder: Path) -> None:
+        """Lay the sweep out in `folder`, or complete the same sweep's layout there."""
+        if not (folder / SWEEP).exists():
+            require_unused(folder)
+            labels = list(self.points)
+            write_json(
+                folder / SWEEP,
+                {"format_version": FORMAT_VERSION, "identity": self.identity, "points": labels},
+            )
+        elif read_versioned(folder / SWEEP, {"identity"})["identity"] != self.identity:
+            raise RunError(f"{folder} holds a different sweep: choose another --out")
+        for run in self.runs(folder):
+            if not (run.folder / RECORD).exists():
+                run.create()
+
+
+def run_folders(folder: Path) -> dict[str, Path]:
+    """The points of a sweep by label, or else the one run by its folder's name."""
+    if not (folder / SWEEP).exists():
+        return {folder.resolve().name: folder}
+    labels = read_versioned(folder / SWEEP, {"points"})["points"]
+    return {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
+
+
+def _folder_name(index: int, label: str) -> str:
+    return f"{index:03d}-{re.sub(r'[^A-Za-z0-9_.=+-]', '_', label)[:100]}"
+
+
+def _split(key: str, text: str) -> list[str]:
+    """Split at the commas that are outside brackets and quotes."""
+    values, depth = [""], 0
+    for token in re.findall(r"\"[^\"]*\"|'[^']*'|.", text, re.DOTALL):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and depth == 0:
+            values.append("")
+        else:
+            values[-1] += token
+    values = [value.strip() for value in values]
+    if len(set(values)) < len(values):
+        raise RunError(f"{key}: a value is listed twice")
+    return values
