@@ -131,6 +131,10 @@ def _require_alike(first: Any, second: Any, path: str = "") -> None:
         for name in first.__dataclass_fields__:  # pyright: ignore[reportAttributeAccessIssue]
             _require_alike(getattr(first, name), getattr(second, name), f"{path}.{name}")
         return
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        for index, pair in enumerate(zip(first, second, strict=True)):
+            _require_alike(*pair, path=f"{path}[{index}]")
+        return
     outlines = [
         jax.tree.map(lambda x: f"shape {x.shape}" if eqx.is_array(x) else x, tree)
         for tree in (first, second)

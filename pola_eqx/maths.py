@@ -1,4 +1,7 @@
-"""The formulas of POLA-DiCE (Zhao et al., 2022), as pure functions of arrays."""
+"""The formulas of POLA-DiCE (Zhao et al., 2022), as pure functions of arrays.
+
+The episode axis comes last. With the short action axis there, a CPU is several times slower.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -64,24 +67,27 @@ def loaded_dice_loss(
 
 
 def log_prob(
-    log_policy: Float[Array, "*batch action"], actions: Int[Array, "*batch"]
-) -> Float[Array, "*batch"]:
+    log_policy: Float[Array, "*agent action round episode"],
+    actions: Int[Array, "*agent round episode"],
+) -> Float[Array, "*agent round episode"]:
     """log π(action), from the log-probabilities of all actions."""
     # A mask, because the derivative of a gather is a scatter, which is slow.
-    chosen = jax.nn.one_hot(actions, log_policy.shape[-1], dtype=bool)
-    return jnp.where(chosen, log_policy, 0).sum(-1)
+    chosen = jax.nn.one_hot(actions, log_policy.shape[-3], dtype=bool, axis=-3)
+    return jnp.where(chosen, log_policy, 0).sum(-3)
 
 
 def kl_divergence(
-    log_p: Float[Array, "*batch action"], log_q: Float[Array, "*batch action"]
-) -> Float[Array, "*batch"]:
+    log_p: Float[Array, "action round episode"], log_q: Float[Array, "action round episode"]
+) -> Float[Array, "round episode"]:
     """KL(p || q). Taken from logarithms, it stays finite when a probability rounds to 0 or 1."""
-    return (jnp.exp(log_p) * (log_p - log_q)).sum(-1)
+    return (jnp.exp(log_p) * (log_p - log_q)).sum(0)
 
 
-def entropy(log_policy: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
+def entropy(
+    log_policy: Float[Array, "*agent action round episode"],
+) -> Float[Array, "*agent round episode"]:
     """The entropy of the action distribution, in nats."""
-    return -(jnp.exp(log_policy) * log_policy).sum(-1)
+    return -(jnp.exp(log_policy) * log_policy).sum(-3)
 
 
 def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:

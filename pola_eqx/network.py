@@ -89,6 +89,6 @@ def replay(
 
 def replay_policy(
     policy: Network, observations: Float[Array, "round episode feature"]
-) -> Float[Array, "round episode action"]:
+) -> Float[Array, "action round episode"]:
     """The log-probability of every action along recorded episodes."""
-    return jax.nn.log_softmax(replay(policy, observations))
+    return jax.nn.log_softmax(jnp.moveaxis(replay(policy, observations), -1, 0), axis=0)

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.fit import requires_fit
+from pola_eqx.agents.fit import check_fit, requires_fit
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, select
 from pola_eqx.games.base import Game
@@ -51,6 +51,7 @@ def train(
     difference how a run is split into calls.
     """
     Setting(minimum=1).check("updates", updates)
+    check_fit(game, state.population)
 
     def update(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
         key = jax.random.fold_in(state.key, state.update)

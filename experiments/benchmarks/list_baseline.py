@@ -44,7 +44,7 @@ def sample(
         seen, actions, next_memories = jax.vmap(game.observe)(states), [], []
         for seat, policy in enumerate(policies):
             memory, logits = jax.vmap(policy)(memories[seat], seen[:, seat])
-            actions.append(jnp.argmax(logits + noise[(seat - shaper) % game.agents], axis=-1))
+            actions.append(jnp.argmax(logits + noise[(seat - shaper) % game.agents].T, axis=-1))
             next_memories.append(memory)
         joint = jnp.stack(actions, axis=1)
         result = jax.vmap(game.step)(states, joint, keys)
@@ -129,10 +129,14 @@ def shaping_loss(
             if seat == shaper:
                 continue
             now, anchor = (policies[seat], critics[seat]), agents[seat].policy
-            slope = jax.grad(loss)(now, seat, batch, others[seat], anchor, learner.inner_beta, settings)
+            slope = jax.grad(loss)(
+                now, seat, batch, others[seat], anchor, learner.inner_beta, settings
+            )
             policies[seat] = jax.tree.map(lambda w, g: w - learner.inner_rate * g, now[0], slope[0])
             if learner.inner_critic_learns:
-                critics[seat] = jax.tree.map(lambda w, g: w - learner.critic_rate * g, now[1], slope[1])
+                critics[seat] = jax.tree.map(
+                    lambda w, g: w - learner.critic_rate * g, now[1], slope[1]
+                )
     batch, others = play(game, learner, policies, shaper, keys[-1])
     anchor = agents[shaper].policy
     return loss(networks, shaper, batch, others[shaper], anchor, learner.outer_beta, settings)
@@ -152,7 +156,9 @@ def update_agent(
     def outer_step(carry: tuple, keys: Array) -> tuple[tuple, None]:
         networks, states = carry
         slopes = jax.grad(shaping_loss)(networks, game, learner, agents, shaper, keys)
-        changes, states = zip(*(o.update(slopes[i], states[i]) for i, o in enumerate(optimizers)), strict=True)
+        changes, states = zip(
+            *(o.update(slopes[i], states[i]) for i, o in enumerate(optimizers)), strict=True
+        )
         return (eqx.apply_updates(networks, changes), states), None
 
     networks = agents[shaper].policy, agents[shaper].critic

@@ -44,9 +44,13 @@ def programs(size: str, agents: int, code: str) -> list[tuple[Callable[..., Any]
     learner = POLA(estimator=Sampled(batch=batch), inner_steps=inner_steps, outer_steps=OUTER_STEPS)
     population = eqx.filter_jit(Population.create)(game, policy=network, critic=network, key=key)
     if code == "batched":
-        return [(POLA.step, (learner, game, eqx.filter_jit(learner.init)(game, population, key), key))]
+        return [
+            (POLA.step, (learner, game, eqx.filter_jit(learner.init)(game, population, key), key))
+        ]
     arguments = game, learner, population.unstack()
-    return [(partial(list_baseline.update_agent, shaper=i, key=key), arguments) for i in range(agents)]
+    return [
+        (partial(list_baseline.update_agent, shaper=i, key=key), arguments) for i in range(agents)
+    ]
 
 
 def measure(size: str, agents: int, code: str) -> dict[str, float]:

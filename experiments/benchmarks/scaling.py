@@ -22,7 +22,14 @@ PANELS = {
 
 def measure(code: str, agents: int, limit: float) -> dict | None:
     """One point from a new process, or `None` if it passed the time limit."""
-    command = [sys.executable, "-m", "benchmarks.measure", "small", f"--agents={agents}", f"--code={code}"]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.measure",
+        "small",
+        f"--agents={agents}",
+        f"--code={code}",
+    ]
     try:
         output = subprocess.check_output(command, timeout=limit, cwd=Path(__file__).parents[1])
     except subprocess.TimeoutExpired:
@@ -44,7 +51,9 @@ def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) ->
         axes.set(title=PANELS[column], xlabel="agents", xscale="log", yscale="log")
         axes.set_xticks(counts, [str(count) for count in counts])
         axes.xaxis.set_minor_locator(LogLocator(subs=[]))
-        axes.yaxis.set_major_locator(LogLocator(subs=[1] if column == "step_seconds" else [1, 2, 5]))
+        axes.yaxis.set_major_locator(
+            LogLocator(subs=[1] if column == "step_seconds" else [1, 2, 5])
+        )
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3)

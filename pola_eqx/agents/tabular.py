@@ -10,7 +10,6 @@ from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Setting, SettingError, check_settings
 
 
-
 class Tabular(Network):
     """Looks the current observation up in `table`."""
 
@@ -22,7 +21,9 @@ class Tabular(Network):
         observation_space: ObservationSpace,
         outputs: int,
         *,
-        scale: Annotated[int | float, Setting("Standard deviation of the first entries.", 0)] = 0.07,
+        scale: Annotated[
+            int | float, Setting("Standard deviation of the first entries.", 0)
+        ] = 0.07,
         key: PRNGKeyArray,
     ) -> None:
         check_settings(Tabular, {"scale": scale})

@@ -10,7 +10,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.network import Network
 from pola_eqx.settings import Configured, Scalar
 
-LogPolicy = Float[Array, "round episode action"]  # log-probabilities
+LogPolicy = Float[Array, "action round episode"]  # log-probabilities
 Values = Float[Array, "state episode"]  # a state before each round, and one after the last
 
 
@@ -22,7 +22,9 @@ class Estimator(Configured):
         """The experience from which the losses are computed."""
 
     @abc.abstractmethod
-    def policy_loss(self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None) -> Scalar:
+    def policy_loss(
+        self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None
+    ) -> Scalar:
         """The loss of the agent in `role`, as a function of its own `log_policy`.
 
         It also depends on the other agents' log_policy, which are read from `play`.

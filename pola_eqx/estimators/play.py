@@ -12,7 +12,6 @@ from pola_eqx.axes import AxisError, Batched, Index, repeat, seats_from, select,
 from pola_eqx.games.base import Game, Transition, check_shapes
 from pola_eqx.network import Network, step_episodes
 
-
 # Under a device mesh with an axis of this name, each device plays a share of the episodes.
 EPISODE_AXIS = "episode"
 
@@ -36,7 +35,7 @@ class Play(eqx.Module):
     `observations` include the state after the last round.
     """
 
-    log_policy: Float[Array, "agent round episode action"]
+    log_policy: Float[Array, "agent action round episode"]
     actions: Int[Array, "agent round episode"]
     rewards: Float[Array, "agent round episode"]
     observations: Float[Array, "agent round+1 episode feature"]
@@ -65,11 +64,15 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         return function if alone else eqx.filter_vmap(function, axis_size=game.agents - 1)
 
     focal = lineup.focal.prepared()
-    others = each_other(lambda other: other.prepared())(take(lineup.others, 0) if alone else lineup.others)
+    others = each_other(lambda other: other.prepared())(
+        take(lineup.others, 0) if alone else lineup.others
+    )
     seat_of_role = seats_from(lineup.seat, game.agents)
     role_of_seat = seats_from(-lineup.seat, game.agents)
 
-    def by_role(by_seat: Float[Array, "episode agent *rest"]) -> Float[Array, "agent episode *rest"]:
+    def by_role(
+        by_seat: Float[Array, "episode agent *rest"],
+    ) -> Float[Array, "agent episode *rest"]:
         return jnp.swapaxes(by_seat, 0, 1)[seat_of_role]
 
     def observe(states: PyTree[Array]) -> Float[Array, "agent episode feature"]:
@@ -83,18 +86,21 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         others_memory, others_logits = each_other(step_episodes)(
             others, others_memory, seen[1] if alone else seen[1:]
         )
-        logits = jnp.concatenate([focal_logits[None], others_logits.reshape(-1, *focal_logits.shape)])
+        logits = jnp.concatenate(
+            [focal_logits[None], others_logits.reshape(-1, *focal_logits.shape)]
+        )
         if logits.shape[-1] != game.actions:
             raise AxisError(
                 f"the policy returns {logits.shape[-1]} logits for {game.actions} actions"
             )
-        actions = jnp.argmax(logits + noise, axis=-1)
+        logits = jnp.swapaxes(logits, 1, 2)
+        actions = jnp.argmax(logits + noise, axis=1)
         result = jax.vmap(_step_unless_ended, in_axes=(None, 0, 0, 1, 0))(
             game, states, live, actions[role_of_seat], game_keys
         )
         rewards, metrics = jax.tree.map(by_role, (result.rewards, result.metrics))
         carry = result.state, ~result.done, focal_memory, others_memory
-        return carry, ((logits, actions, rewards, seen, metrics), live)
+        return carry, ((actions, rewards, seen, metrics), logits, live)
 
     noise, game_keys = draw_randomness(game, episodes, key)
     start = (
@@ -103,24 +109,25 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         repeat(focal.initial_memory(), episodes),
         each_other(lambda other: repeat(other.initial_memory(), episodes))(others),
     )
-    (states, last_live, _, _), (record, live) = jax.lax.scan(
+    (states, last_live, _, _), (record, logits, live) = jax.lax.scan(
         play_round, start, (noise, game_keys[1:])
     )
-    logits, actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
+    actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
     observations = jnp.concatenate([seen, observe(states)[:, None]], axis=1)
     live = jnp.concatenate([live, last_live[None]])
-    return Play(jax.nn.log_softmax(logits), actions, rewards, observations, live, metrics)
+    log_policy = jax.nn.log_softmax(jnp.moveaxis(logits, 0, 2), axis=1)
+    return Play(log_policy, actions, rewards, observations, live, metrics)
 
 
 def draw_randomness(
     game: Game, episodes: int, key: PRNGKeyArray
-) -> tuple[Float[Array, "round agent episode action"], Batched[Array, "round+1 episode"]]:
+) -> tuple[Float[Array, "round agent action episode"], Batched[Array, "round+1 episode"]]:
     """Gumbel noise for each role's actions, and the game's keys for its start and each round."""
     # Folded rather than split, so that a game without chance compiles only the one draw.
     game_key = jax.random.fold_in(key, 2**31 - 1)
-    noise = jax.random.gumbel(key, (game.rounds, game.agents, episodes, game.actions))
+    noise = jax.random.gumbel(key, (game.rounds, game.agents, game.actions, episodes))
     if EPISODE_AXIS in jax.sharding.get_abstract_mesh().axis_names:
-        noise = jax.lax.with_sharding_constraint(noise, jax.P(None, None, EPISODE_AXIS))
+        noise = jax.lax.with_sharding_constraint(noise, jax.P(None, None, None, EPISODE_AXIS))
     return noise, jax.random.split(game_key, (game.rounds + 1, episodes))
 
 

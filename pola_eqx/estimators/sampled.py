@@ -16,7 +16,7 @@ from pola_eqx.settings import Scalar, Setting, as_scalar
 
 
 class Sampled(Estimator):
-    """Losses are summed over rounds and the divergence is averaged, as the published rates assume."""
+    """As the published rates assume, losses sum over rounds and the divergence averages."""
 
     batch: Annotated[int, Setting("Episodes in a batch (B).", minimum=1)] = eqx.field(
         default=512, static=True
@@ -34,7 +34,9 @@ class Sampled(Estimator):
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Play:
         return play_episodes(game, lineup, self.batch, key)
 
-    def policy_loss(self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None) -> Scalar:
+    def policy_loss(
+        self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None
+    ) -> Scalar:
         # The total less one's own, so that all the agents' losses together cost O(agents).
         played = maths.log_prob(play.log_policy, play.actions)
         joint = played.sum(0) - played[role] + maths.log_prob(log_policy, play.actions[role])

@@ -12,7 +12,6 @@ from pola_eqx.axes import AxisError
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Configured, Setting
 
-
 MOST_AGENTS = 4096
 
 

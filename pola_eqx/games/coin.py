@@ -29,9 +29,7 @@ class CoinGame(Game):
     plane for each agent's position and then one for each agent's coin, one's own first in both.
     """
 
-    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(
-        default=3, static=True
-    )
+    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(default=3, static=True)
     coin_reward: Annotated[Scalar, Setting("Gained by each agent that lands on the coin.")] = (
         eqx.field(default=1.0, converter=as_scalar)
     )
@@ -42,7 +40,8 @@ class CoinGame(Game):
     def __check_init__(self) -> None:
         if self.grid**2 <= self.agents:
             raise SettingError(
-                "grid", f"{self.grid} x {self.grid} cells are too few for {self.agents} agents and a coin"
+                "grid",
+                f"{self.grid} x {self.grid} cells are too few for {self.agents} agents and a coin",
             )
 
     @property

@@ -52,7 +52,9 @@ class ContributionGame(Game):
         if self.observation == "share":
             return ObservationSpace(2, n + 2, (n, n + 1))
         if self.observation == "own_and_share":
-            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), _OWN_AND_SHARE if n == 2 else None)
+            return ObservationSpace(
+                4, 2 * n + 1, (0, n, 2 * n, n - 1), _OWN_AND_SHARE if n == 2 else None
+            )
         if 2**n + 1 > MOST_NUMBERED:
             return ObservationSpace(3 * n, 2**n + 1)
         # Actions count in binary, one's own first, and the start comes last: DD, DC, CD, CC, start.
@@ -124,6 +126,9 @@ class _TitForTat(Network):
         elif self.observation == "own_and_share":
             start, share = observation[START], observation[-1]
         else:
-            start, share = observation[1], (observation[0] * self.agents - memory) / (self.agents - 1)
+            start, share = (
+                observation[1],
+                (observation[0] * self.agents - memory) / (self.agents - 1),
+            )
         cooperate = jnp.where(start > 0, 1, jnp.clip(share, 0, 1))
         return cooperate, logits_of(jnp.stack([1 - cooperate, cooperate]))

@@ -54,7 +54,9 @@ class Learner(Configured):
         """Update every agent once."""
         turns = jnp.arange(game.agents), jax.random.split(key, game.agents)
         if self.order == "turns":
-            return filter_scan(lambda now, turn: self.step_agent(game, now, *turn), population, turns)
+            return filter_scan(
+                lambda now, turn: self.step_agent(game, now, *turn), population, turns
+            )
         # One agent at a time: no slower than `vmap` on a CPU, and memory stays linear in agents.
         agents, metrics = filter_map(lambda turn: self._updated(game, population, *turn), turns)
         return Population(agents), metrics

@@ -2,13 +2,15 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.fit import requires_fit
@@ -129,7 +131,7 @@ class GradientLearner(Learner):
             ), (for_critic, play, metrics)
 
         for_policy, (for_critic, play, metrics) = eqx.filter_grad(loss, has_aux=True)(agent.policy)
-        metrics["gradient_norm"] = optax.tree.norm(for_policy)
+        metrics["gradient_norm"] = jnp.linalg.norm(_as_vector(for_policy)[0])
         return (for_policy, for_critic), play, metrics
 
     def _divergences(self, frozen: Lineup, policy: Network, play: Play) -> dict[str, Scalar]:
@@ -142,21 +144,38 @@ class GradientLearner(Learner):
         inner = as_scalar(0)
         if self.plan().look_ahead is not None:
             inner = map_agents(moved, frozen.others, seen[1:], play.log_policy[1:]).mean()
-        return {"inner_kl": inner, "outer_kl": moved(frozen.focal, seen[0], replay_policy(policy, seen[0]))}
+        return {
+            "inner_kl": inner,
+            "outer_kl": moved(frozen.focal, seen[0], replay_policy(policy, seen[0])),
+        }
 
     def _transform(self) -> optax.GradientTransformation:
         return optax.scale_by_adam() if self.optimizer == "adam" else optax.identity()
 
     def _with_fresh_optimizer(self, agent: Agent) -> Agent:
         weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
-        return dataclasses.replace(agent, optimizer_state=self._transform().init(weights))
+        return dataclasses.replace(
+            agent, optimizer_state=self._transform().init(_as_vector(weights)[0])
+        )
 
     def _stepped(self, agent: Agent, gradients: PyTree[Array], policy_rate: Scalar) -> Agent:
-        directions, state = self._transform().update(gradients, agent.optimizer_state)
-        for_policy, for_critic = directions  # pyright: ignore[reportGeneralTypeIssues]
+        vector, unflatten = _as_vector(gradients)
+        direction, state = self._transform().update(vector, agent.optimizer_state)
+        for_policy, for_critic = unflatten(direction)
         return dataclasses.replace(
             agent,
             policy=descend(agent.policy, for_policy, policy_rate),
             critic=descend(agent.critic, for_critic, self.critic_rate),
             optimizer_state=state,
         )
+
+
+def _as_vector(tree: PyTree[Array]) -> tuple[Float[Array, " weight"], Callable[..., PyTree[Array]]]:
+    """All the arrays as one vector, which compiles to a few kernels instead of a few for each.
+
+    They are joined in the order of their names, so a saved vector survives reordered fields.
+    """
+    leaves, structure = jax.tree.flatten_with_path(tree)
+    named = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
+    vector, unravel = ravel_pytree(named)
+    return vector, lambda vector: jax.tree.unflatten(structure, map(unravel(vector).get, named))

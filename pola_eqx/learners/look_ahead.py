@@ -46,20 +46,26 @@ class LookAhead(eqx.Module):
                 play = estimator.play(game, Lineup(lineup.focal, policies, lineup.seat), key)
                 return play.log_policy[1:], play
 
-            # Each co-player's loss is differentiated only as far as its own log_policy. One backward
-            # pass through the networks then serves them all.
+            # Each co-player's loss is differentiated only as far as its own log-probabilities.
+            # One backward pass through the networks then serves them all.
             log_policy, pull_back, play = eqx.filter_vjp(play_with, policies, has_aux=True)
             cotangents, critics = map_agents(
                 lambda *co_player: self._learn(estimator, play, *co_player),
-                jnp.arange(1, game.agents), log_policy, anchors, critics)
+                jnp.arange(1, game.agents),
+                log_policy,
+                anchors,
+                critics,
+            )
             (gradients,) = pull_back(cotangents)
             return descend(policies, gradients, self.rate), critics
 
         # The first step starts at the anchor, where the penalty is flat, from weights that do not
         # depend on the shaper. Outside the loop it costs neither a divergence nor a Hessian.
         imagined = step((lineup.others, critics), keys[0], None)
-        if self.steps > 1:
-            anchors = None if self.beta is None else lineup.others
+        anchors = None if self.beta is None else lineup.others
+        if self.steps == 2:  # the published case, which a loop would only slow to compile
+            imagined = step(imagined, keys[1], anchors)
+        elif self.steps > 2:
             imagined, _ = filter_scan(
                 lambda imagined, key: (step(imagined, key, anchors), None), imagined, keys[1:]
             )
@@ -74,14 +80,16 @@ class LookAhead(eqx.Module):
         anchor: Network | None,
         critic: Network | None,
     ) -> tuple[LogPolicy, Network | None]:
-        """One co-player's gradient with respect to its log_policy, and its next critic."""
+        """One co-player's gradient with respect to its log-probabilities, and its next critic."""
         values = None
         if critic is not None and self.critic_rate is None:
             _, values = estimator.critic_loss(critic, play, role)
         elif critic is not None:
             _, values, gradients = critic_gradients(estimator, critic, play, role)
             critic = descend(critic, gradients, self.critic_rate)
-        return jax.grad(penalised_loss)(log_policy, estimator, play, role, values, anchor, self.beta), critic
+        return jax.grad(penalised_loss)(
+            log_policy, estimator, play, role, values, anchor, self.beta
+        ), critic
 
 
 def penalised_loss(

@@ -15,7 +15,16 @@ from pola_eqx.runs.console import say
 from pola_eqx.runs.devices import highest_on_any_host, leads
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import load_experiment
-from pola_eqx.runs.folder import EXPERIMENT, LOCK, RECORD, SUMMARY, Run, locked, read_record, require_unused
+from pola_eqx.runs.folder import (
+    EXPERIMENT,
+    LOCK,
+    RECORD,
+    SUMMARY,
+    Run,
+    locked,
+    read_record,
+    require_unused,
+)
 from pola_eqx.runs.layers import parse_overrides
 from pola_eqx.runs.report import report
 from pola_eqx.runs.runner import train_runs
@@ -63,7 +72,11 @@ def resume(folder: Path, overrides: Sequence[str]) -> None:
 
 
 def sweep(
-    name: str, arguments: Sequence[str], out: Path | None, cluster: str | None, options: Sequence[str]
+    name: str,
+    arguments: Sequence[str],
+    out: Path | None,
+    cluster: str | None,
+    options: Sequence[str],
 ) -> None:
     """Train a grid here, or submit it to `cluster`. The same command again continues it."""
     grid = Sweep.plan(name, arguments)
@@ -102,7 +115,8 @@ def _train(folder: Path, runs: list[Run]) -> None:
     try:
         train_runs(runs)
     except StoppedError as stop:
-        say(f"Saved at update {stop.update}. Continue with: pola-eqx resume {shlex.quote(str(folder))}")
+        command = shlex.join(["pola-eqx", "resume", str(folder)])
+        say(f"Saved at update {stop.update}. Continue with: {command}")
         raise
     if not leads():
         return

@@ -43,10 +43,14 @@ def progress(first: int, total: int) -> Iterator[Callable[[int, str], None]]:
     def report(update: int, note: str) -> None:
         nonlocal printed
         now = time.monotonic()
-        left = datetime.timedelta(seconds=round((now - began) / (update - first) * (total - update)))
+        left = datetime.timedelta(
+            seconds=round((now - began) / (update - first) * (total - update))
+        )
         line = f"update {update}/{total}, {left} left, {note}"
         bar.update(task, completed=update, description=line)
-        if not console.is_interactive and (update == total or now - printed > SECONDS_BETWEEN_LINES):
+        if not console.is_interactive and (
+            update == total or now - printed > SECONDS_BETWEEN_LINES
+        ):
             say(line)
             printed = now
 

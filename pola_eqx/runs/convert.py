@@ -29,7 +29,13 @@ _DIRECT: dict[str, tuple[Any, ...]] = {
     "rev_kl": (False, "estimator.reverse_kl"),
     "print_every": (1, "evaluation.every"),
 }
-_INDIRECT = {"env": "coin", "optim": "adam", "no_baseline": False, "contrib_factor": 1.33, "grid_size": 3}
+_INDIRECT = {
+    "env": "coin",
+    "optim": "adam",
+    "no_baseline": False,
+    "contrib_factor": 1.33,
+    "grid_size": 3,
+}
 
 _UNREAD = "the official script parses it and never reads it"
 _MODELLING = "there is no opponent modelling, so agents here see each other's weights"

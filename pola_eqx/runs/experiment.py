@@ -54,7 +54,9 @@ class Setup(eqx.Module):
         )
         return TrainState.create(self.game, self.learner, population, train_key)
 
-    def score(self, seed: int | Int[Array, ""], state: TrainState) -> dict[str, Float[Array, " agent"]]:
+    def score(
+        self, seed: int | Int[Array, ""], state: TrainState
+    ) -> dict[str, Float[Array, " agent"]]:
         """Scores on episodes that training never sees."""
         key = jax.random.fold_in(jax.random.split(jax.random.key(seed), 3)[2], state.update)
         return evaluate(self.game, state.population, key, episodes=self.episodes)
@@ -105,7 +107,10 @@ def load_experiment(
 def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
     """The modules that `layers` describe. `folders` are searched for a user's own classes."""
     resolved = resolve(layers, folders)
-    schedule, evaluation = Schedule(**resolved.table("")), Evaluation(**resolved.table("evaluation"))
+    schedule, evaluation = (
+        Schedule(**resolved.table("")),
+        Evaluation(**resolved.table("evaluation")),
+    )
     if schedule.seed + schedule.seeds > 2**31:
         raise SettingError("seed", f"the last seed must be below {2**31}")
 
@@ -131,7 +136,9 @@ def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
 
     def start() -> TrainState:
         state = setup.start(0)
-        for name, reason in setup.learner.ignored_settings(take(state.population.agents, 0)).items():
+        for name, reason in setup.learner.ignored_settings(
+            take(state.population.agents, 0)
+        ).items():
             ignored[name if "." in name else f"learner.{name}"] = reason
         return state
 
@@ -156,7 +163,9 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
         if not depths or key not in experiment.resolved.arguments:
             continue
         try:
-            idle_when_given = key in build_experiment(layers[: depths[-1]], experiment.import_folders).ignored
+            idle_when_given = (
+                key in build_experiment(layers[: depths[-1]], experiment.import_folders).ignored
+            )
         except SettingError:  # the layers up to there are not an experiment by themselves
             idle_when_given = True
         if idle_when_given:
@@ -167,7 +176,9 @@ def _check_success(experiment: Experiment) -> None:
     scores = eqx.filter_eval_shape(experiment.setup.score, jnp.zeros((), int), experiment.blank)
     for name in experiment.success:
         if name not in scores:
-            raise SettingError(f"success.{name}", f"there is no such score; {nearest(name, scores)}")
+            raise SettingError(
+                f"success.{name}", f"there is no such score; {nearest(name, scores)}"
+            )
 
 
 @contextlib.contextmanager

@@ -62,7 +62,9 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
 
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise SettingError(key, f"{module_name} has no subclass of {base.__name__} named {class_name}")
+        raise SettingError(
+            key, f"{module_name} has no subclass of {base.__name__} named {class_name}"
+        )
     if inspect.isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))  # pyright: ignore[reportAttributeAccessIssue]
         raise SettingError(key, f"{class_name} does not define {missing}")

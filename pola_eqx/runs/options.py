@@ -47,4 +47,9 @@ class Devices(eqx.Module):
     ] = None
 
 
-OPTIONS: dict[str, type] = {"": Schedule, "evaluation": Evaluation, "output": Output, "devices": Devices}
+OPTIONS: dict[str, type] = {
+    "": Schedule,
+    "evaluation": Evaluation,
+    "output": Output,
+    "devices": Devices,
+}

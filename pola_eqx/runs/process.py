@@ -20,12 +20,16 @@ def configure_jax() -> None:
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
         process = psutil.Process()
-        cores = len(process.cpu_affinity() or ()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+        cores = (
+            len(process.cpu_affinity() or ())
+            if hasattr(process, "cpu_affinity")
+            else os.cpu_count()
+        )
         jax.config.update("jax_num_cpu_devices", cores or 1)
 
 
 def join_hosts(coordinator: str, processes: int | None, process_id: int | None) -> None:
-    """Join the other processes of a run. With `coordinator` 'auto', the cluster says who they are."""
+    """Join the other processes of a run. With 'auto', the cluster says who they are."""
     if coordinator == "auto":
         try:
             return jax.distributed.initialize()

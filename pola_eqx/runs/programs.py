@@ -60,7 +60,9 @@ class Programs:
         scores, learned = traced[1].out_info, traced[0].out_info[1]
         leading = ["self_play", *(name for name in scores if name.startswith("vs_")), "return"]
         self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
-        self._numbers = layout.put({name: np.stack([m[name] for m in members]) for name in members[0]})
+        self._numbers = layout.put(
+            {name: np.stack([m[name] for m in members]) for name in members[0]}
+        )
 
     def update(self, state: Arrays) -> tuple[Arrays, Arrays]:
         """The state after one update, and the learner's metrics."""

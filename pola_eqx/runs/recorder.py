@@ -26,7 +26,9 @@ class Recorder:
         run.record_start(max(saved, 0))
         # Rows past the checkpoint will be made again, and an extended run's old last row was not
         # due. Without them the file equals that of a run that never stopped.
-        trim_metrics(run.folder / METRICS, columns, lambda u: u <= saved and experiment.is_scored(u))
+        trim_metrics(
+            run.folder / METRICS, columns, lambda u: u <= saved and experiment.is_scored(u)
+        )
         self._tensorboard = (
             TensorBoardLog(run.folder, saved + 1) if experiment.output.tensorboard else None
         )
@@ -51,7 +53,9 @@ class Recorder:
                 )
 
     def save(self, update: int, arrays: HostArrays, seconds: dict[str, float]) -> Checkpoint:
-        total = {name: spent + self._earlier_seconds.get(name, 0) for name, spent in seconds.items()}
+        total = {
+            name: spent + self._earlier_seconds.get(name, 0) for name, spent in seconds.items()
+        }
         checkpoint = Checkpoint(update, self._own(arrays), total)
         sync_metrics(self._run.folder / METRICS)
         save_checkpoint(self._run.folder / CHECKPOINTS, checkpoint, self._run.experiment)

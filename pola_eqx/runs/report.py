@@ -31,7 +31,9 @@ def report(folders: Sequence[Path], out: Path) -> None:
         settings = read_settings(folder / EXPERIMENT)
         seeds = range(settings["seed"], settings["seed"] + settings["seeds"])
         started = (folder / METRICS).exists()
-        updates, curves = read_curves(folder / METRICS, seeds, settings["agents"]) if started else ([], {})
+        updates, curves = (
+            read_curves(folder / METRICS, seeds, settings["agents"]) if started else ([], {})
+        )
         if not updates:
             say(f"{folder} has no metrics yet, and is left out.")
             continue

@@ -49,12 +49,16 @@ def train_runs(runs: Sequence[Run], stop_signals: Sequence[int] = STOP_SIGNALS) 
 def _train_group(group: Group, stop_signals: Sequence[int]) -> None:
     experiments = [run.experiment for run, _ in group]
     edges = list(itertools.accumulate((len(e.seeds) for e in experiments), initial=0))
-    say(f"Compiling for {experiments[0].schedule.agents} agents and {_count(edges[-1], 'seed')} ...")
+    say(
+        f"Compiling for {experiments[0].schedule.agents} agents and {_count(edges[-1], 'seed')} ..."
+    )
     began = time.monotonic()
     programs = Programs(experiments)
     starts = [saved.arrays if saved else initial_arrays(run.experiment) for run, saved in group]
     compile_seconds = time.monotonic() - began
-    devices = _count(programs.layout.mesh.size, f"{programs.layout.mesh.devices[0].device_kind} device")
+    devices = _count(
+        programs.layout.mesh.size, f"{programs.layout.mesh.devices[0].device_kind} device"
+    )
     say(f"Compiled in {compile_seconds:.1f} s. Training on {devices}.")
 
     with contextlib.ExitStack() as stack:
@@ -94,7 +98,11 @@ def _loop(
         return ", ".join(f"{name} {scores[name].mean():.3f}" for name in shown)
 
     def save() -> list[Checkpoint]:
-        seconds = {"compile": compile_seconds, "train": time.monotonic() - began, "update": updating}
+        seconds = {
+            "compile": compile_seconds,
+            "train": time.monotonic() - began,
+            "update": updating,
+        }
         arrays = layout.get(state)
         return [recorder.save(update, arrays, seconds) for recorder in recorders]
 

@@ -12,7 +12,6 @@ from pola_eqx.runs.process import configure_jax
 from pola_eqx.runs.runner import train_runs
 from pola_eqx.runs.values import parse_untyped
 
-
 MOST_REQUEUES = 100
 
 
@@ -36,7 +35,9 @@ class Job:
 def make_executor(folder: Path, cluster: str, options: Sequence[str]) -> Any:
     """An executor that logs under `folder`. `options` are submitit's, as `key=value`."""
     submitit = import_extra("submitit", "slurm")
-    parameters = {key: parse_untyped(text) for key, text in parse_overrides(options).settings.items()}
+    parameters = {
+        key: parse_untyped(text) for key, text in parse_overrides(options).settings.items()
+    }
     if "%" in str(folder.resolve()):
         raise RunError(f"Slurm would read the % in {folder.resolve()} as a pattern")
     try:

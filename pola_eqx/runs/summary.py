@@ -21,7 +21,9 @@ def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
     """The seeds that went non-finite, each with the update and the agents."""
     return [
         {"seed": seed, "update": int(done) + 1, "agents": np.flatnonzero(failed).tolist()}
-        for seed, done, failed in zip(experiment.seeds, state["update"], state["failed"], strict=True)
+        for seed, done, failed in zip(
+            experiment.seeds, state["update"], state["failed"], strict=True
+        )
         if failed.any()
     ]
 
@@ -40,7 +42,9 @@ def is_score(name: str) -> bool:
 def write_results(run: Run, checkpoint: Checkpoint) -> None:
     """Write the figure, and then the summary that marks the run as finished."""
     experiment = run.experiment
-    updates, curves = read_curves(run.folder / METRICS, experiment.seeds, experiment.schedule.agents)
+    updates, curves = read_curves(
+        run.folder / METRICS, experiment.seeds, experiment.schedule.agents
+    )
     reached_end = updates[-1:] == [experiment.schedule.updates]
     # A seed that failed has no score after the last update.
     finals = {
@@ -77,7 +81,7 @@ def show_results(run: Run) -> None:
     if bar:
         conditions = " and ".join(f"{name} >= {least:g}" for name, least in bar.items())
         say(f"{sum(summary['succeeded'])} of {len(rows)} seeds reached {conditions}.")
-    say(f"Compiling took {summary['compile_seconds']:.1f} s, training {summary['train_seconds']:.1f} s.")
+    say("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
     say(f"Results are in {run.folder}, with the figure in {FIGURE}.")
 
 

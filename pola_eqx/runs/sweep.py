@@ -37,7 +37,9 @@ class Sweep:
         points = {}
         for values in itertools.product(*axes.values()):
             point = {key: f"{key}={value}" for key, value in zip(axes, values, strict=True)}
-            points[" ".join(point[key] for key in varied)] = load_experiment(name, list(point.values()))
+            points[" ".join(point[key] for key in varied)] = load_experiment(
+                name, list(point.values())
+            )
         return cls(points)
 
     @property

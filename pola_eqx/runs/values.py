@@ -54,7 +54,11 @@ def _expected_type(argument: Argument) -> type | None:
 
 
 def _plain_type(annotation: Any) -> Any:
-    if isinstance(annotation, type) and issubclass(annotation, AbstractArray) and not annotation.dims:
+    if (
+        isinstance(annotation, type)
+        and issubclass(annotation, AbstractArray)
+        and not annotation.dims
+    ):
         return float if "float32" in str(annotation.dtypes) else int
     return annotation
 

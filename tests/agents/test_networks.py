@@ -1,0 +1,64 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import GRU, MLP, ContributionGame, ObservationSpace, SettingError, Tabular
+from tests.helpers import KEY, flat
+
+
+def test_the_gru_starts_as_in_flax():
+    gru = GRU(ObservationSpace(37), 101, hidden=211, key=KEY)
+    for weight, fan_in in (
+        (gru.encoder[0].weight, 37),
+        (gru.cell.weight_ih, 211),
+        (gru.head.weight, 211),
+    ):
+        assert np.var(weight) * fan_in == pytest.approx(1, rel=0.05)
+        assert np.abs(weight).max() * fan_in**0.5 < 2.3  # truncated
+    gates = np.split(np.asarray(gru.cell.weight_hh), 3)
+    for gate in gates:
+        np.testing.assert_allclose(gate @ gate.T, np.eye(211), atol=1e-3)
+    assert not np.allclose(gates[0], gates[1])
+    assert not flat((gru.encoder[0].bias, gru.cell.bias, gru.cell.bias_n, gru.head.bias)).any()
+
+
+@pytest.mark.parametrize("layers", [0, 1, 2])
+def test_the_gru_and_its_tabulated_form_compute_the_papers_network(layers):
+    space = ContributionGame().observation_space
+    gru = GRU(space, 3, hidden=5, encoder_layers=layers, key=KEY)
+    gru = jax.tree.map(
+        lambda x: x + 0.3 * jnp.cos(jnp.arange(x.size, dtype=float)).reshape(x.shape), gru
+    )
+    memory = jnp.linspace(-1, 1, 5)
+    assert not isinstance(gru.prepared(), GRU)
+    for observation in jnp.array(space.listing):
+        features = observation
+        if layers > 0:
+            features = jax.nn.relu(gru.encoder[0](features))
+        if layers > 1:
+            features = gru.encoder[1](features)
+        state = gru.cell(features, memory)
+        for network in (gru, gru.prepared()):
+            np.testing.assert_allclose(
+                flat(network(memory, observation)), flat((state, gru.head(state))), atol=1e-6
+            )
+
+
+def test_the_mlp_applies_its_activation_between_layers():
+    mlp = MLP(ObservationSpace(3), 2, hidden=5, depth=2, activation="tanh", key=KEY)
+    first, second, head = mlp.layers
+    observation = jnp.array([1.0, -2.0, 0.5])
+    assert eqx.tree_equal(
+        mlp(None, observation)[1], head(jnp.tanh(second(jnp.tanh(first(observation)))))
+    )
+
+
+def test_impossible_networks_name_their_cause():
+    with pytest.raises(SettingError, match="more observations than"):
+        Tabular(ContributionGame(agents=64).observation_space, 2, key=KEY)
+    with pytest.raises(SettingError, match="numbers its observations"):
+        Tabular(ObservationSpace(3), 2, key=KEY)
+    with pytest.raises(SettingError, match="hidden: must be at least 1"):
+        GRU(ObservationSpace(3), 2, hidden=0, key=KEY)

@@ -1,0 +1,75 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import AxisError, CoinGame, ContributionGame, Lineup, Sampled
+from pola_eqx.axes import seats_from, take
+from pola_eqx.estimators.play import play_episodes
+from tests.helpers import KEY, SMALL_GRU, Countdown, ShortChanged, population_for
+
+
+def lineup_at(population, seat):
+    policies = take(population.agents.policy, seats_from(seat, len(population)))
+    return Lineup(take(policies, 0), take(policies, slice(1, None)), seat)
+
+
+@pytest.mark.parametrize(
+    "game", [ContributionGame(rounds=7), CoinGame(agents=3, rounds=7)], ids=["ipd", "coin"]
+)
+def test_each_episode_replayed_alone_gives_the_sampled_probabilities(game):
+    population = population_for(game, policy=SMALL_GRU, critic=None)
+    play = play_episodes(game, lineup_at(population, 1), 11, KEY)
+    for role, seat in enumerate(seats_from(1, game.agents)):
+        policy = population[seat].policy
+        for episode in (0, 10):
+            memory = policy.initial_memory()
+            for round_ in range(7):
+                memory, logits = policy(memory, play.observations[role, round_, episode])
+                np.testing.assert_allclose(
+                    play.log_policy[role, :, round_, episode], jax.nn.log_softmax(logits), atol=1e-5
+                )
+
+
+def test_actions_follow_the_probabilities_and_lead_to_the_next_observation():
+    game = ContributionGame(agents=3, rounds=5)
+    play = play_episodes(game, lineup_at(population_for(game), 2), 20_011, KEY)
+    np.testing.assert_allclose(
+        np.mean(play.actions, axis=2), np.exp(play.log_policy[:, 1]).mean(2), atol=0.015
+    )
+    # From the focal agent's side, the blocks of an observation are the roles in order.
+    seen = play.observations[0, 1:].reshape(5, -1, 3, 3).argmax(-1)
+    np.testing.assert_array_equal(np.moveaxis(seen, -1, 0), play.actions)
+
+
+def test_nothing_crosses_the_end_of_an_episode():
+    game = Countdown(rounds=7, length=5, ends_early=True)
+    population, estimator = population_for(game), Sampled(batch=101, discount=0.5)
+    play = estimator.play(game, lineup_at(population, 0), KEY)
+    live = np.array(play.live)
+    assert live[0].all()
+    assert 0 < live[4].sum() < 101
+    assert not live[5:].any()
+    assert not np.array(play.rewards)[:, ~live[:-1]].any()
+    assert play.per_round(play.metrics["ones"]).tolist() == [1, 1]
+
+    loss, values = estimator.critic_loss(population[0].critic, play, 0)
+    rewards, table = np.array(play.rewards[0]), np.array(population[0].critic.table[:5, 0])
+    returns = [sum(0.5 ** (k - t) * rewards[k] for k in range(t, 5)) for t in range(5)]
+    assert loss == pytest.approx(
+        (live[:5] * (returns - table[:, None]) ** 2).sum(0).mean(), rel=1e-5
+    )
+    for baseline in (values, None):
+        slope = jax.grad(lambda own, v=baseline: estimator.policy_loss(play, 0, own, v))(
+            play.log_policy[0]
+        )
+        assert np.array(slope)[:, live[:-1]].any()
+        assert not np.array(slope)[:, ~live[:-1]].any()
+    moved = jnp.where(play.live[None, :-1], play.log_policy[0], jnp.log(0.1))
+    assert estimator.divergence(play, play.log_policy[0], moved) == 0
+
+
+def test_a_game_that_leaves_a_seat_out_is_refused():
+    game = ShortChanged(agents=3)
+    with pytest.raises(AxisError, match=r"rewards of shape \(2,\), but 3 agents need \(3,\)"):
+        play_episodes(game, lineup_at(population_for(game), 0), 5, KEY)

@@ -1,0 +1,77 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import ContributionGame, Lineup
+from pola_eqx.axes import repeat
+from pola_eqx.estimators.play import play_episodes
+from tests.helpers import KEY
+
+OBSERVATIONS = ["full", "own_and_share", "share"]
+
+
+def joint_actions(agents):
+    return np.array(list(itertools.product([0, 1], repeat=agents)))
+
+
+@pytest.mark.parametrize("agents", range(2, 7))
+def test_the_default_game_is_a_dilemma_with_the_specified_payoffs(agents):
+    game, actions = ContributionGame(agents=agents), joint_actions(agents)
+    rewards = np.array(
+        jax.vmap(lambda a: game.step(game.reset(KEY), a, KEY).rewards)(jnp.array(actions))
+    )
+    np.testing.assert_allclose(rewards, 0.665 * actions.sum(1, keepdims=True) - actions, atol=1e-6)
+    defecting, cooperating = np.split(rewards[:, 0], 2)
+    assert (defecting > cooperating).all()
+    assert (rewards[-1] > rewards[0]).all()
+
+
+def test_each_agent_sees_itself_first():
+    def seen(observation):
+        return ContributionGame(agents=3, observation=observation).observe(jnp.array([1, 0, 0]))
+
+    defect, cooperate = [1, 0, 0], [0, 1, 0]
+    assert seen("full")[1].tolist() == defect + defect + cooperate
+    assert seen("own_and_share")[:2].tolist() == [[*cooperate, 0], [*defect, 0.5]]
+    np.testing.assert_allclose(seen("share"), [[1 / 3, 0]] * 3)
+
+
+@pytest.mark.parametrize("observation", OBSERVATIONS)
+@pytest.mark.parametrize("agents", [2, 5])
+def test_every_observation_has_a_number_of_its_own(observation, agents):
+    game = ContributionGame(agents=agents, observation=observation)
+    space, states = game.observation_space, jnp.vstack([joint_actions(agents), game.reset(KEY)])
+    seen = np.unique(np.array(jax.vmap(game.observe)(states)).reshape(-1, space.size), axis=0)
+    numbers = np.round(seen @ space.strides)
+    assert sorted(numbers) == list(range(space.count))
+    if space.listing:
+        np.testing.assert_array_equal(seen[np.argsort(numbers)], space.listing)
+
+
+@pytest.mark.parametrize("observation", OBSERVATIONS)
+@pytest.mark.parametrize("agents", [2, 3])
+def test_scripted_strategies_earn_their_closed_forms_from_every_seat(observation, agents):
+    game = ContributionGame(agents=agents, rounds=7, observation=observation)
+    sucker, tempted, together = 0.665 - 1, 0.665 * (agents - 1), 0.665 * agents - 1
+    expected = {
+        ("always_defect", "always_cooperate"): [tempted] * 7,
+        ("tit_for_tat", "always_defect"): [sucker] + [0] * 6,
+        ("tit_for_tat", "tit_for_tat"): [together] * 7,
+    }
+    scripted = game.scripted()
+    for (focal, others), rewards in expected.items():
+        for seat in jnp.arange(agents):
+            lineup = Lineup(scripted[focal], repeat(scripted[others], agents - 1), seat)
+            play = play_episodes(game, lineup, 5, KEY)
+            np.testing.assert_allclose(play.rewards[0].T, [rewards] * 5, atol=1e-6)
+
+
+@pytest.mark.parametrize("observation", OBSERVATIONS)
+def test_tit_for_tat_cooperates_with_the_share_of_others_who_did(observation):
+    game = ContributionGame(agents=5, observation=observation)
+    strategy = game.scripted()["tit_for_tat"]
+    _, logits = strategy(strategy.initial_memory(), game.observe(jnp.array([1, 1, 0, 0, 0]))[0])
+    assert jax.nn.softmax(logits)[1] == pytest.approx(0.25)

@@ -1,0 +1,104 @@
+"""Small populations and a user's own modules, shared by the tests. Sizes are distinct primes."""
+
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from pola_eqx import (
+    GRU,
+    Game,
+    Learner,
+    Network,
+    ObservationSpace,
+    Population,
+    Tabular,
+    Transition,
+    as_scalar,
+)
+
+KEY = jax.random.key(0)
+TABLE = partial(Tabular, scale=1.0)
+SMALL_GRU = partial(GRU, hidden=5)
+
+
+def population_for(game, learner=None, policy=TABLE, critic=TABLE, seed=0):
+    key = jax.random.key(seed)
+    population = eqx.filter_jit(Population.create)(game, policy=policy, critic=critic, key=key)
+    return population if learner is None else learner.init(game, population, key)
+
+
+@eqx.filter_jit
+def step(learner, game, population, key=KEY):
+    return learner.step(game, population, key)
+
+
+def flat(tree):
+    leaves = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
+    return np.concatenate([np.ravel(leaf) for leaf in leaves])
+
+
+def weights(agents):
+    return flat((agents.policy, agents.critic))
+
+
+class Countdown(Game):
+    """Pays each agent its action, and ends after `length` rounds or when all choose 0."""
+
+    length: int = eqx.field(default=3, static=True)
+    ends_early: bool = eqx.field(default=False, static=True)
+
+    @property
+    def observation_space(self):
+        return ObservationSpace(1, self.length + 1, (1,))
+
+    @property
+    def actions(self):
+        return 3
+
+    def reset(self, key):
+        return jnp.zeros((), dtype=int)
+
+    def observe(self, state):
+        return jnp.full((self.agents, 1), state, dtype=float)
+
+    def step(self, state, actions, key):
+        # Past the end it returns NaN, as a careless game might.
+        rewards = jnp.where(state < self.length, actions.astype(float), jnp.nan)
+        done = (state + 1 == self.length) | (self.ends_early & (actions == 0).all())
+        return Transition(state + 1, rewards, done, {"ones": jnp.ones(self.agents)})
+
+
+class ShortChanged(Countdown):
+    def step(self, state, actions, key):
+        return Transition(state, jnp.zeros(self.agents - 1))
+
+
+class Mixer(Network):
+    """Holds a function, a Python number and a fixed array beside its weights."""
+
+    layers: eqx.nn.MLP
+    temperature: float
+    mixing: Float[Array, "output output"]
+
+    def __init__(self, observation_space, outputs, *, temperature: float = 1.0, key):
+        self.layers = eqx.nn.MLP(observation_space.size, outputs, 5, 1, jax.nn.tanh, key=key)
+        self.temperature = temperature
+        self.mixing = jnp.eye(outputs) + 0.1
+
+    def __call__(self, memory, observation):
+        outputs = self.layers(observation) / self.temperature
+        return None, jax.lax.stop_gradient(self.mixing) @ outputs
+
+
+class Scale(Learner):
+    """Multiplies the policy's weights. It compiles in no time, and can be made to overflow."""
+
+    factor: Float[Array, ""] = eqx.field(default=0.5, converter=as_scalar)
+
+    def improve(self, game, agent, others, seat, key):
+        table = agent.policy.table * self.factor
+        return eqx.tree_at(lambda a: a.policy.table, agent, table), {"size": jnp.abs(table).max()}

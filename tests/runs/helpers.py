@@ -1,0 +1,79 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+TINY = Path(__file__).with_name("tiny.toml")
+ROOT = Path(__file__).parents[2]
+
+
+def launch(*arguments, devices=1, environment=None, **options):
+    """Start `pola-eqx` as a real process, with its output in a pipe."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "pola_eqx", *map(str, arguments)],
+        env=os.environ
+        | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        | (environment or {}),
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def checkpoints(folder):
+    return sorted((folder / "checkpoints").glob("*.safetensors"))
+
+
+def saved_arrays(folder):
+    return safetensors.numpy.load_file(checkpoints(folder)[-1])
+
+
+def rows(folder, name="metrics.csv"):
+    with (folder / name).open() as file:
+        return list(csv.DictReader(file))
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def assert_identical(folder, expected):
+    assert (folder / "metrics.csv").read_bytes() == (expected / "metrics.csv").read_bytes()
+    np.testing.assert_equal(saved_arrays(folder), saved_arrays(expected))
+    assert summary(folder)["self_play"] == summary(expected)["self_play"]
+
+
+def assert_equal_to_rounding(folder, expected):
+    ours, theirs = saved_arrays(folder), saved_arrays(expected)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-4, atol=1e-5, err_msg=name)
+    tables = [
+        [[float(x or "nan") for x in row.values()] for row in rows(f)] for f in (folder, expected)
+    ]
+    np.testing.assert_allclose(*tables, rtol=1e-4, atol=1e-5)

@@ -1,0 +1,77 @@
+"""More devices and more processes give one device's results, and nothing compiles twice."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.runs.helpers import TINY, assert_equal_to_rounding, finish, launch
+
+# Five seeds and seven episodes divide among no number of devices used here.
+SHAPING = TINY, "seeds=5", "learner.kind=lola"
+
+
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one")
+    finish(launch("run", *SHAPING, "--out", folder))
+    return folder
+
+
+@pytest.mark.parametrize(("split", "used"), [("seeds", 3), ("episodes", 4)])
+def test_four_devices(on_one_device, tmp_path, split, used):
+    dump = {"XLA_FLAGS": f"--xla_dump_to={tmp_path / 'dump'} --xla_dump_hlo_module_re=jit_update"}
+    command = "run", *SHAPING, f"devices.split={split}", "--out", tmp_path / "run"
+    assert f"on {used} cpu devices" in finish(launch(*command, devices=4, environment=dump))
+    assert_equal_to_rounding(tmp_path / "run", on_one_device)
+    # Devices that share a batch must add their gradients up, and those with seeds never talk.
+    (program,) = (tmp_path / "dump").glob("*after_optimizations.txt")
+    assert ("all-reduce" in program.read_text()) == (split == "episodes")
+
+
+def test_two_processes_run_and_resume(on_one_device, tmp_path):
+    for command in (
+        ["run", *SHAPING, "updates=3", "--out", tmp_path],
+        ["resume", tmp_path, "updates=6"],
+    ):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        hosts = f"--coordinator=127.0.0.1:{port}", "--processes=2"
+        processes = [launch(*command, *hosts, f"--process-id={i}", devices=2) for i in range(2)]
+        try:
+            outputs = [finish(process) for process in processes]
+        finally:
+            for process in processes:
+                process.kill()
+        assert ["on 4 cpu devices" in output for output in outputs] == [True, False]
+    assert_equal_to_rounding(tmp_path, on_one_device)
+
+
+def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cache_home, tmp_path):
+    def compiled():
+        cache = cache_home / "pola_eqx"
+        return {*cache.glob("jit_update-*"), *cache.glob("jit_score-*")}
+
+    before = compiled()
+    numbers = (
+        "seed=9",
+        "learner.inner_rate=0.3",
+        "game.factor=1.7",
+        "updates=11",
+        "evaluation.every=2",
+    )
+    finish(launch("run", *SHAPING, *numbers, "--out", tmp_path / "numbers"))
+    assert before
+    assert compiled() == before
+    finish(launch("run", *SHAPING, "evaluation.episodes=13", "--out", tmp_path / "size"))
+    assert len(compiled() - before) == 1
+
+
+def test_importing_changes_no_jax_setting_and_starts_no_device():
+    script = (
+        "import jax; before = dict(jax.config.values); import pola_eqx.cli; "
+        "print([name for name in before if before[name] != jax.config.values[name]]); "
+        "jax.config.update('jax_num_cpu_devices', 3); print(len(jax.devices('cpu')))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["[]", "3"]

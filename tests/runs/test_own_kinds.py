@@ -1,0 +1,49 @@
+import sys
+
+import jaxtyping
+import pytest
+
+from pola_eqx import load_population
+from tests.runs.helpers import TINY, rows
+
+MISSHAPEN = """
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from pola_eqx import Network
+
+
+class Policy(Network):
+    def __init__(self, observation_space, outputs, *, key):
+        pass
+
+    def __call__(self, memory: None, observation: Float[Array, "99"]):
+        return None, jnp.zeros(2)
+"""
+
+
+def test_a_users_game_policy_and_learner_run_from_a_file(cli, refused, tmp_path):
+    own = [
+        "game.kind=tests.helpers:Countdown",
+        "game.length=2",
+        "critic.kind=tests.helpers:Mixer",
+        "critic.temperature=2",
+        "learner.kind=tests.helpers:Scale",
+        "learner.factor=0",
+    ]
+    cli("run", TINY, *own, "--out", "own")
+    assert {(row["ones"], row["size"]) for row in rows(tmp_path / "own")} == {
+        ("1.0", ""),
+        ("1.0", "0.0"),
+    }
+    assert load_population("own")[0].critic.temperature == 2
+    assert "game.length: expected a whole number" in refused("run", TINY, own[0], "game.length=x")
+    assert "takes no estimator" in refused("run", TINY, *own, "estimator.batch=3")
+    assert "rewards of shape (1,)" in refused("run", TINY, "game.kind=tests.helpers:ShortChanged")
+
+
+def test_a_users_module_is_shape_checked(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "misshapen.py").write_text(MISSHAPEN)
+    with pytest.raises(jaxtyping.TypeCheckError, match="misshapen"):
+        cli("show", TINY, "policy.kind=misshapen:Policy")

@@ -1,0 +1,94 @@
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from pola_eqx.runs.report import mean_and_interval
+from pola_eqx.runs.slurm import make_executor, submit
+from pola_eqx.runs.sweep import Sweep, run_folders
+from tests.runs.helpers import TINY, assert_equal_to_rounding, checkpoints, rows, summary, wait_for
+
+
+def test_a_grid_compiles_once_for_each_size_and_resumes_where_it_stopped(cli, refused, tmp_path):
+    command = "sweep", TINY, "learner.outer_rate=0.05,0.2", "estimator.batch=7,11", "updates=4"
+    assert cli(*command).out.count("Compiling for 2 agents and 6 seeds") == 2
+    (folder,) = (tmp_path / "runs").iterdir()
+    points = run_folders(folder)
+    cli("run", TINY, "learner.outer_rate=0.2", "updates=4", "--out", "alone")
+    point = points["learner.outer_rate=0.2 estimator.batch=7"]
+    assert_equal_to_rounding(point, tmp_path / "alone")
+    assert [row["run"] for row in rows(folder, "report.csv")] == list(points)
+
+    shutil.rmtree(point / "checkpoints")
+    (point / "summary.json").unlink()
+    again = cli(*command).out
+    assert (again.count("has finished"), again.count("Compiling for 2 agents and 3 seeds")) == (
+        3,
+        1,
+    )
+    assert_equal_to_rounding(point, tmp_path / "alone")
+    assert "a different sweep" in refused("sweep", TINY, "seed=1,2", "--out", folder)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["seed=1"], "needs a key with several values"),
+        (["seed=1,1"], "seed: a value is listed twice"),
+        (["seed=1,x"], "seed: expected a whole number"),
+        (["seed=1,2", "--job", "timeout_min=1"], "--job needs --cluster"),
+        (["seed=1,2", "--cluster=local", "--job", "timeout=1"], "timeout"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_point_starts(refused, tmp_path, arguments, message):
+    assert message in refused("sweep", TINY, *arguments)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_report_has_the_runs_numbers_and_keeps_their_names_as_text(cli, tmp_path):
+    name = "=1+1 [bold] $\\x$"
+    cli("run", TINY, "--out", name)
+    assert name in cli("report", name, "--out", "report").out
+    (row,) = rows(tmp_path / "report", "report.csv")
+    scores = summary(tmp_path / name)["self_play"]
+    assert (row["run"], row["success_rate"]) == (f"'{name}", "1.0")
+    assert float(row["self_play"]) == pytest.approx(np.mean(scores))
+    assert float(row["self_play_ci95"]) == pytest.approx(
+        4.303 * np.std(scores, ddof=1) / 3**0.5, rel=1e-3
+    )
+    curve = [r for r in rows(tmp_path / "report", "curves.csv") if r["metric"] == "self_play"]
+    assert [r["update"] for r in curve] == ["0", "4", "6"]
+    assert (tmp_path / "report/report.png").exists()
+
+
+def test_failed_seeds_are_left_out_of_a_mean():
+    mean, interval, count = mean_and_interval(np.array([[1, 3, np.nan], [2, np.nan, np.nan]]))
+    assert (mean.tolist(), count.tolist()) == ([2, 2], [2, 1])
+    np.testing.assert_allclose(interval, [12.706, np.nan], rtol=1e-4)
+
+
+def test_submitted_points_equal_local_ones(cli, tmp_path):
+    command = "sweep", TINY, "learner.outer_rate=0.05,0.2"
+    assert "Submitted 2 jobs" in cli(*command, "--cluster=local", "--out", "sent").out
+    cli(*command, "--out", "here")
+    for label, folder in run_folders(tmp_path / "sent").items():
+        wait_for((folder / "summary.json").exists)
+        assert_equal_to_rounding(folder, run_folders(tmp_path / "here")[label])
+
+
+def test_a_requeued_job_resumes(cli, tmp_path):
+    settings = ["updates=600", "evaluation.every=100", "output.checkpoint_seconds=0"]
+    sweep = Sweep.plan(str(TINY), ["seed=0,3", *settings])
+    sweep.create(tmp_path)
+    run = sweep.runs(tmp_path)[0]
+    (job,) = submit(make_executor(tmp_path, "local", []), [run])
+    wait_for(lambda: checkpoints(run.folder))
+    job._process.send_signal(signal.SIGUSR2)  # what Slurm sends before it takes the node back
+    wait_for((run.folder / "summary.json").exists)
+
+    first, second = json.loads((run.folder / "run.json").read_text())["starts"]
+    assert first["update"] == 0 < second["update"] < 600
+    cli("run", TINY, *settings[:2], "--out", "alone")
+    assert_equal_to_rounding(run.folder, tmp_path / "alone")
