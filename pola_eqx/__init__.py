@@ -1,5 +1,8 @@
 """Opponent shaping for any number of agents, on one batched Equinox module."""
 
+# Ahead of the hook, under which Python would not find their bytecode and would compile them anew.
+import equinox as _equinox  # noqa: F401
+import optax as _optax  # noqa: F401
 from jaxtyping import install_import_hook
 
 # Never uninstalled, so that submodules imported later are checked too.

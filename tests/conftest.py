@@ -1,10 +1,10 @@
 import jax
 import pytest
+import submitit  # noqa: F401 (its import resets logging, which mid-test would close pytest's capture)
 from hypothesis import settings
 
-# Silent broadcasting and promotion hide mistakes in axes and precision.
+# Silent broadcasting hides mistakes in axes. (Strict dtypes cannot be on: optax needs promotion.)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

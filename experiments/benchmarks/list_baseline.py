@@ -65,7 +65,9 @@ def taken(log_probs: Float[Array, "round episode action"], batch: Batch, seat: i
 
 
 def to_go(terms: Rounds, discount: Scalar, tail: Float[Array, " episode"]) -> Rounds:
-    return jax.lax.scan(lambda s, x: (x + discount * s,) * 2, tail, terms, reverse=True)[1]
+    return jax.lax.scan(
+        lambda s, x: (x + discount * s, x + discount * s), tail, terms, reverse=True
+    )[1]
 
 
 def box(x: Rounds) -> Rounds:

@@ -52,6 +52,7 @@ class GRU(Network):
         listing = self.observation_space.listing
         if listing is None:
             return self
+        assert self.cell.bias_n is not None
         features = jax.vmap(self._encode)(jnp.array(listing, dtype=float))
         input_gates = jax.vmap(lambda row: self.cell.weight_ih @ row + self.cell.bias)(features)
         return _TabulatedGRU(

@@ -85,6 +85,7 @@ class ContributionGame(Game):
         actions: Int[Array, " {self.agents}"],
         key: PRNGKeyArray,
     ) -> Transition:
+        assert self.factor is not None
         paid = actions.astype(float)
         return Transition(actions, paid.mean() * self.factor - paid, metrics={"cooperation": paid})
 

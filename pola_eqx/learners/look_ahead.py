@@ -82,11 +82,11 @@ class LookAhead(eqx.Module):
     ) -> tuple[LogPolicy, Network | None]:
         """One co-player's gradient with respect to its log-probabilities, and its next critic."""
         values = None
-        if critic is not None and self.critic_rate is None:
-            _, values = estimator.critic_loss(critic, play, role)
-        elif critic is not None:
+        if critic is not None and self.critic_rate is not None:
             _, values, gradients = critic_gradients(estimator, critic, play, role)
             critic = descend(critic, gradients, self.critic_rate)
+        elif critic is not None:
+            _, values = estimator.critic_loss(critic, play, role)
         return jax.grad(penalised_loss)(
             log_policy, estimator, play, role, values, anchor, self.beta
         ), critic
@@ -119,6 +119,6 @@ def critic_gradients(
     return loss, values, gradients
 
 
-def descend(weights: Weights, direction: Weights, rate: Scalar | None) -> Weights:
+def descend(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
     """weights - rate * direction."""
     return eqx.apply_updates(weights, jax.tree.map(lambda step: -rate * step, direction))

@@ -28,7 +28,7 @@ from pola_eqx.runs.folder import (
 from pola_eqx.runs.layers import parse_overrides
 from pola_eqx.runs.report import report
 from pola_eqx.runs.runner import train_runs
-from pola_eqx.runs.slurm import make_executor, submit
+from pola_eqx.runs.slurm import check_cluster, submit
 from pola_eqx.runs.stopping import StoppedError
 from pola_eqx.runs.summary import is_finished, show_results
 from pola_eqx.runs.sweep import SWEEP, Sweep, run_folders
@@ -81,16 +81,17 @@ def sweep(
     """Train a grid here, or submit it to `cluster`. The same command again continues it."""
     grid = Sweep.plan(name, arguments)
     folder = out or RUNS / f"{Path(name).stem}-sweep-{grid.identity}"
-    executor = make_executor(folder, cluster, options) if cluster else None
+    if cluster:
+        check_cluster(folder, cluster, options)
     with _claimed({folder}):
         if leads():
             grid.create(folder)
     highest_on_any_host(0)  # the other hosts wait here for the folders
-    if executor is None:
+    if not cluster:
         return resume(folder, ())
     with _claimed(set(run_folders(folder).values())):
         runs = [run for run in map(Run.open, run_folders(folder).values()) if not is_finished(run)]
-    jobs = submit(executor, runs)
+    jobs = submit(runs, folder / "jobs", cluster, options) if runs else []
     say(f"Submitted {len(jobs)} jobs, which log in {folder / 'jobs'}.")
     return say(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
 

@@ -3,12 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from pola_eqx.runs.atomic import replacing
 
@@ -44,6 +42,8 @@ def draw_run(
 
 def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], note: str = "") -> None:
     """Scores against updates, with the levels of mutual cooperation and defection."""
+    from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
+
     names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
     figure = Figure(figsize=(1.5 + 4.5 * len(names), 4.6), layout="constrained")
     handles = {}
@@ -61,7 +61,7 @@ def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], note
         figure.savefig(file, format="png", dpi=110)
 
 
-def _draw_panel(axes: Axes, name: str, lines: Sequence[Line], levels: dict[str, float]) -> dict:
+def _draw_panel(axes: Any, name: str, lines: Sequence[Line], levels: dict[str, float]) -> dict:
     """Returns the legend's handles, by the line's index or the level's label."""
     handles = {}
     for index, line in enumerate(lines):
@@ -80,6 +80,6 @@ def _draw_panel(axes: Axes, name: str, lines: Sequence[Line], levels: dict[str, 
             label, style = _LEVELS[strategy]
             handles[label] = axes.axhline(level, color="black", linestyle=style, linewidth=1)
     axes.set(title=PANELS[name], xlabel="update")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.3)
     return handles

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.stats
 from jaxtyping import Float, Int
 
 from pola_eqx.runs.atomic import read_json, write_text
@@ -67,12 +66,14 @@ def mean_and_interval(
     curve: Float[np.ndarray, "update seed"],
 ) -> tuple[ByUpdate, ByUpdate, Int[np.ndarray, " update"]]:
     """The mean over seeds that have a value, its 95% half-width by Student's t, and their count."""
+    from scipy.special import stdtrit  # slow to import, and only needed for a report
+
     present = np.isfinite(curve)
     count = present.sum(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):  # NaN is right for too few seeds
         mean = np.sum(curve, axis=1, where=present) / count
         variance = np.sum((curve - mean[:, None]) ** 2, axis=1, where=present) / (count - 1)
-        return mean, scipy.stats.t.ppf(0.975, count - 1) * np.sqrt(variance / count), count
+        return mean, stdtrit(count - 1, 0.975) * np.sqrt(variance / count), count
 
 
 def _labelled(folders: Sequence[Path]) -> dict[str, Path]:

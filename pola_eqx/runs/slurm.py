@@ -1,6 +1,7 @@
 """Sending runs to Slurm through submitit, a job for each."""
 
 import dataclasses
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,30 +33,30 @@ class Job:
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
 
 
-def make_executor(folder: Path, cluster: str, options: Sequence[str]) -> Any:
-    """An executor that logs under `folder`. `options` are submitit's, as `key=value`."""
-    submitit = import_extra("submitit", "slurm")
-    parameters = {
-        key: parse_untyped(text) for key, text in parse_overrides(options).settings.items()
-    }
+def check_cluster(folder: Path, cluster: str, options: Sequence[str]) -> None:
+    """Refuse what `submit` would, while nothing has been written yet."""
     if "%" in str(folder.resolve()):
         raise RunError(f"Slurm would read the % in {folder.resolve()} as a pattern")
+    with tempfile.TemporaryDirectory() as scratch:
+        _executor(Path(scratch), cluster, options)
+
+
+def submit(runs: Sequence[Run], logs: Path, cluster: str, options: Sequence[str]) -> list[Any]:
+    """Submit the runs as one array of jobs. `options` are submitit's, as `key=value`."""
+    executor = _executor(logs, cluster, options)
     try:
-        executor = submitit.AutoExecutor(
-            folder.resolve() / "jobs",
-            cluster=cluster,
-            **{f"{cluster}_max_num_timeout": MOST_REQUEUES},
+        return executor.submit_array([Job(run.folder.resolve()) for run in runs])
+    except import_extra("submitit.core.utils", "slurm").FailedJobError as error:
+        raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
+
+
+def _executor(logs: Path, cluster: str, options: Sequence[str]) -> Any:
+    given = {key: parse_untyped(text) for key, text in parse_overrides(options).settings.items()}
+    try:
+        executor = import_extra("submitit", "slurm").AutoExecutor(
+            logs.resolve(), cluster=cluster, **{f"{cluster}_max_num_timeout": MOST_REQUEUES}
         )
-        executor.update_parameters(**{"name": "pola-eqx", "timeout_min": 60} | parameters)
+        executor.update_parameters(**{"name": "pola-eqx", "timeout_min": 60} | given)
     except (RuntimeError, NameError, ValueError, AssertionError) as error:
         raise RunError(f"cannot submit to {cluster}: {str(error).splitlines()[0]}") from None
     return executor
-
-
-def submit(executor: Any, runs: Sequence[Run]) -> list[Any]:
-    """Submit the runs as one array, and return their jobs."""
-    failed_job = import_extra("submitit.core.utils", "slurm").FailedJobError
-    try:
-        return executor.submit_array([Job(run.folder.resolve()) for run in runs])
-    except failed_job as error:
-        raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None

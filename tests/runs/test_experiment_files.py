@@ -65,7 +65,7 @@ def test_a_bad_value_is_refused_by_key_and_leaves_no_folder(refused, tmp_path, o
     [
         (b"", "has no settings"),
         (b"seeds = ", "not valid TOML"),
-        (b"seeds = 1\nseeds = 2", "line 2"),
+        (b"seeds = 1\nseeds = 2\n", "line 2"),
         ("seeds = 1".encode("utf-16"), "not UTF-8"),
         (b'seeds = "2"', "seeds: expected a whole number, got the text '2'"),
         (b'"game.rounds" = 2\n[game]\nrounds = 3', "game.rounds: set twice"),

@@ -3,12 +3,22 @@ import shutil
 import signal
 
 import numpy as np
+import psutil
 import pytest
 
 from pola_eqx.runs.report import mean_and_interval
-from pola_eqx.runs.slurm import make_executor, submit
+from pola_eqx.runs.slurm import submit
 from pola_eqx.runs.sweep import Sweep, run_folders
-from tests.runs.helpers import TINY, assert_equal_to_rounding, checkpoints, rows, summary, wait_for
+from tests.runs.helpers import (
+    TINY,
+    assert_equal_to_rounding,
+    checkpoints,
+    finish,
+    launch,
+    rows,
+    summary,
+    wait_for,
+)
 
 
 def test_a_grid_compiles_once_for_each_size_and_resumes_where_it_stopped(cli, refused, tmp_path):
@@ -71,7 +81,9 @@ def test_failed_seeds_are_left_out_of_a_mean():
 
 def test_submitted_points_equal_local_ones(cli, tmp_path):
     command = "sweep", TINY, "learner.outer_rate=0.05,0.2"
-    assert "Submitted 2 jobs" in cli(*command, "--cluster=local", "--out", "sent").out
+    assert "Submitted 2 jobs" in finish(
+        launch(*command, "--cluster=local", "--out", tmp_path / "sent")
+    )
     cli(*command, "--out", "here")
     for label, folder in run_folders(tmp_path / "sent").items():
         wait_for((folder / "summary.json").exists)
@@ -83,10 +95,12 @@ def test_a_requeued_job_resumes(cli, tmp_path):
     sweep = Sweep.plan(str(TINY), ["seed=0,3", *settings])
     sweep.create(tmp_path)
     run = sweep.runs(tmp_path)[0]
-    (job,) = submit(make_executor(tmp_path, "local", []), [run])
+    (job,) = submit([run], tmp_path / "jobs", "local", [])
     wait_for(lambda: checkpoints(run.folder))
-    job._process.send_signal(signal.SIGUSR2)  # what Slurm sends before it takes the node back
-    wait_for((run.folder / "summary.json").exists)
+    (task,) = psutil.Process(int(job.job_id)).children()
+    task.send_signal(signal.SIGUSR2)  # what Slurm sends before it takes the node back
+    job.result()
+    job._process.wait()
 
     first, second = json.loads((run.folder / "run.json").read_text())["starts"]
     assert first["update"] == 0 < second["update"] < 600
