@@ -52,11 +52,16 @@ class GRU(Network):
         listing = self.observation_space.listing
         if listing is None:
             return self
-        assert self.cell.bias_n is not None
-        features = jax.vmap(self._encode)(jnp.array(listing, dtype=float))
-        input_gates = jax.vmap(lambda row: self.cell.weight_ih @ row + self.cell.bias)(features)
+        cell, features = self.cell, jax.vmap(self._encode)(jnp.array(listing, dtype=float))
+        assert cell.bias_n is not None
+        assert self.head.bias is not None
         return _TabulatedGRU(
-            input_gates, self.cell.weight_hh, self.cell.bias_n, self.head, self.observation_space
+            jax.vmap(lambda row: row @ cell.weight_ih.T + cell.bias)(features),
+            cell.weight_hh.T,
+            cell.bias_n,
+            self.head.weight.T,
+            self.head.bias,
+            self.observation_space,
         )
 
     def _encode(self, observation: Float[Array, " feature"]) -> Float[Array, " encoded"]:
@@ -67,12 +72,16 @@ class GRU(Network):
 
 
 class _TabulatedGRU(Network):
-    """A `GRU` that looks up each observation's part of the gates, which halves its arithmetic."""
+    """A `GRU` that looks up each observation's part of the gates, which halves its arithmetic.
+
+    Weights are stored as (in, out). The other way round, XLA transposes every round's activations.
+    """
 
     input_gates: Float[Array, "row gate"]
-    recurrent_weight: Float[Array, "gate hidden"]
+    recurrent_weight: Float[Array, "hidden gate"]
     new_bias: Float[Array, " hidden"]
-    head: eqx.nn.Linear
+    head_weight: Float[Array, "hidden output"]
+    head_bias: Float[Array, " output"]
     observation_space: ObservationSpace = eqx.field(static=True)
 
     def initial_memory(self) -> Float[Array, " hidden"]:
@@ -83,7 +92,7 @@ class _TabulatedGRU(Network):
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
         inputs = self.observation_space.look_up(self.input_gates, observation)
         reset_in, update_in, new_in = jnp.split(inputs, 3)
-        reset_own, update_own, new_own = jnp.split(self.recurrent_weight @ memory, 3)
+        reset_own, update_own, new_own = jnp.split(memory @ self.recurrent_weight, 3)
         new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))
         memory = new + jax.nn.sigmoid(update_in + update_own) * (memory - new)
-        return memory, self.head(memory)
+        return memory, memory @ self.head_weight + self.head_bias
