@@ -57,16 +57,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     replaying it. Actions are integers, so no derivative ever enters the game.
     """
     check_shapes(game)
-    # A single co-player runs unbatched, so that it shares the focal agent's compiled kernels.
-    alone = game.agents == 2
-
-    def each_other(function: Callable[..., Any]) -> Callable[..., Any]:
-        return function if alone else eqx.filter_vmap(function, axis_size=game.agents - 1)
-
-    focal = lineup.focal.prepared()
-    others = each_other(lambda other: other.prepared())(
-        take(lineup.others, 0) if alone else lineup.others
-    )
+    memories, act = _as_one_policy(game, lineup, episodes)
     seat_of_role = seats_from(lineup.seat, game.agents)
     role_of_seat = seats_from(-lineup.seat, game.agents)
 
@@ -79,42 +70,26 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         return by_role(jax.vmap(game.observe)(states).astype(float))
 
     def play_round(carry: tuple, randomness: tuple) -> tuple[tuple, tuple]:
-        states, live, focal_memory, others_memory = carry
-        noise, game_keys = randomness
+        (states, live, memories), (noise, game_keys) = carry, randomness
         seen = observe(states)
-        focal_memory, focal_logits = step_episodes(focal, focal_memory, seen[0])
-        others_memory, others_logits = each_other(step_episodes)(
-            others, others_memory, seen[1] if alone else seen[1:]
-        )
-        logits = jnp.concatenate(
-            [focal_logits[None], others_logits.reshape(-1, *focal_logits.shape)]
-        )
-        if logits.shape[-1] != game.actions:
-            raise AxisError(
-                f"the policy returns {logits.shape[-1]} logits for {game.actions} actions"
-            )
-        logits = jnp.swapaxes(logits, 1, 2)
+        memories, logits = act(memories, seen)
         actions = jnp.argmax(logits + noise, axis=1)
         result = jax.vmap(_step_unless_ended, in_axes=(None, 0, 0, 1, 0))(
             game, states, live, actions[role_of_seat], game_keys
         )
         rewards, metrics = jax.tree.map(by_role, (result.rewards, result.metrics))
-        carry = result.state, ~result.done, focal_memory, others_memory
-        return carry, ((actions, rewards, seen, metrics), logits, live)
+        live = live if result.done is None else ~result.done
+        carry = result.state, live, memories
+        return carry, ((actions, rewards, seen, metrics), logits, result.done)
 
     noise, game_keys = draw_randomness(game, episodes, key)
-    start = (
-        jax.vmap(game.reset)(game_keys[0]),
-        jnp.ones(episodes, dtype=bool),
-        repeat(focal.initial_memory(), episodes),
-        each_other(lambda other: repeat(other.initial_memory(), episodes))(others),
-    )
-    (states, last_live, _, _), (record, logits, live) = jax.lax.scan(
-        play_round, start, (noise, game_keys[1:])
-    )
+    start = jax.vmap(game.reset)(game_keys[0]), jnp.ones(episodes, dtype=bool), memories
+    (states, *_), (record, logits, done) = jax.lax.scan(play_round, start, (noise, game_keys[1:]))
     actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
     observations = jnp.concatenate([seen, observe(states)[:, None]], axis=1)
-    live = jnp.concatenate([live, last_live[None]])
+    live = jnp.ones((game.rounds + 1, episodes), dtype=bool)
+    if done is not None:
+        live = live.at[1:].set(~done)
     log_policy = jax.nn.log_softmax(jnp.moveaxis(logits, 0, 2), axis=1)
     return Play(log_policy, actions, rewards, observations, live, metrics)
 
@@ -131,6 +106,38 @@ def draw_randomness(
     return noise, jax.random.split(game_key, (game.rounds + 1, episodes))
 
 
+def _as_one_policy(
+    game: Game, lineup: Lineup, episodes: int
+) -> tuple[PyTree[Array], Callable[..., tuple]]:
+    """Everyone's first memories, and a function from memories and observations to the next."""
+    # A single co-player runs unbatched, so that it shares the focal agent's compiled kernels.
+    alone = game.agents == 2
+
+    def each_other(function: Callable[..., Any]) -> Callable[..., Any]:
+        return function if alone else eqx.filter_vmap(function, axis_size=game.agents - 1)
+
+    def prepare(policy: Network) -> tuple[Network, PyTree[Array]]:
+        prepared = policy.prepared()
+        return prepared, repeat(prepared.initial_memory(), episodes)
+
+    focal, focal_start = prepare(lineup.focal)
+    others, others_start = each_other(prepare)(take(lineup.others, 0) if alone else lineup.others)
+
+    def act(
+        memories: tuple, seen: Float[Array, "agent episode feature"]
+    ) -> tuple[tuple, Float[Array, "agent action episode"]]:
+        own_memory, own = step_episodes(focal, memories[0], seen[0])
+        their_memories, theirs = each_other(step_episodes)(
+            others, memories[1], seen[1] if alone else seen[1:]
+        )
+        if own.shape[-1] != game.actions:
+            raise AxisError(f"the policy returns {own.shape[-1]} logits for {game.actions} actions")
+        logits = jnp.concatenate([own[None], theirs[None] if alone else theirs])
+        return (own_memory, their_memories), jnp.swapaxes(logits, 1, 2)
+
+    return (focal_start, others_start), act
+
+
 def _step_unless_ended(
     game: Game,
     state: PyTree[Array],
@@ -140,5 +147,7 @@ def _step_unless_ended(
 ) -> Transition:
     """An episode that has ended stays as it is and pays nothing."""
     result = game.step(state, actions, key)
+    if result.done is None:
+        return result
     nothing = jax.tree.map(jnp.zeros_like, result)
     return select(live, result, Transition(state, nothing.rewards, True, nothing.metrics))

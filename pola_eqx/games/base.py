@@ -15,20 +15,20 @@ from pola_eqx.settings import Configured, Setting
 MOST_AGENTS = 4096
 
 
-def _as_flag(value: Bool[ArrayLike, ""]) -> Bool[Array, ""]:
-    return jnp.asarray(value, dtype=bool)
+def _as_flag(value: Bool[ArrayLike, ""] | None) -> Bool[Array, ""] | None:
+    return None if value is None else jnp.asarray(value, dtype=bool)
 
 
 class Transition(eqx.Module):
     """What one round did.
 
-    `done` ends the episode: nothing after it counts. `metrics` are the game's own, with an
-    entry for each seat, and are reported as means per round.
+    `done` ends the episode, and nothing after it counts; a game that never ends leaves it out.
+    `metrics` are the game's own, with an entry for each seat, and are reported as means per round.
     """
 
     state: PyTree[Array]
     rewards: Float[Array, " agent"]
-    done: Bool[Array, ""] = eqx.field(default=False, converter=_as_flag)
+    done: Bool[Array, ""] | None = eqx.field(default=None, converter=_as_flag)
     metrics: dict[str, Float[Array, " agent"]] = eqx.field(default_factory=dict)
 
 
