@@ -51,7 +51,7 @@ def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], note
         handles |= _draw_panel(axes, name, lines, levels)
     figure.axes[0].set_ylabel(f"reward per round, mean over agents{note}")
     labels = [lines[key].label if isinstance(key, int) else key for key in handles]
-    columns = max(1, 50 * len(names) // (6 + max(map(len, labels), default=0)))
+    columns = max(1, 60 * len(names) // (6 + max(map(len, labels), default=0)))
     legend = figure.legend(
         handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False
     )
@@ -81,5 +81,6 @@ def _draw_panel(axes: Any, name: str, lines: Sequence[Line], levels: dict[str, f
             handles[label] = axes.axhline(level, color="black", linestyle=style, linewidth=1)
     axes.set(title=PANELS[name], xlabel="update")
     axes.locator_params(axis="x", integer=True)
+    axes.autoscale(axis="y")  # or a level can lie on the frame
     axes.grid(alpha=0.3)
     return handles
