@@ -78,6 +78,11 @@ def _list_experiments() -> None:
     show_table(["experiment", "what it shows"], rows, text_columns=2)
 
 
+def _print_toml(text: str) -> None:
+    """TOML is UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+
+
 def _train(command: str, options: argparse.Namespace) -> None:
     if command == "sweep" and options.job and not options.cluster:
         raise RunError("--job needs --cluster")
@@ -106,7 +111,7 @@ def _dispatch(arguments: list[str]) -> None:
     if command == "convert" and rest not in (["-h"], ["--help"]):
         text, notes = convert(rest[1:] if rest[:1] == ["--"] else rest)
         sys.stderr.writelines(f"{note}\n" for note in notes)
-        return print(text, end="")
+        return _print_toml(text)
 
     options = each[command].parse_intermixed_args(rest)
     if getattr(options, "name", None) == "":
@@ -114,7 +119,7 @@ def _dispatch(arguments: list[str]) -> None:
     if command == "list":
         return _list_experiments()
     if command == "show":
-        return print(describe(load_experiment(options.name, options.overrides)), end="")
+        return _print_toml(describe(load_experiment(options.name, options.overrides)))
     if command == "report":
         return report(options.folders, options.out or commands.fresh_folder("report"))
     return _train(command, options)

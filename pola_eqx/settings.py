@@ -7,8 +7,9 @@ import dataclasses
 import functools
 import inspect
 import math
+import operator
 import typing
-from typing import Annotated, Any
+from typing import Annotated, Any, SupportsIndex
 
 import equinox as eqx
 import jax
@@ -63,6 +64,11 @@ class Argument:
 def as_scalar(value: Real[ArrayLike, ""]) -> Scalar:
     """The converter for rates and payoffs: as an array, a new value does not recompile."""
     return jnp.asarray(value, dtype=float)
+
+
+def as_count(value: SupportsIndex) -> int:
+    """The converter for sizes, which may come from NumPy."""
+    return operator.index(value)
 
 
 @functools.cache

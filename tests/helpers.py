@@ -94,6 +94,11 @@ class Mixer(Network):
         return None, jax.lax.stop_gradient(self.mixing) @ outputs
 
 
+class Boaster(Learner):
+    def improve(self, game, agent, others, seat, key):
+        return agent, {"self_play": as_scalar(9)}
+
+
 class Scale(Learner):
     """Multiplies the policy's weights. It compiles in no time, and can be made to overflow."""
 

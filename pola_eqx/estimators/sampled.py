@@ -7,19 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from pola_eqx import maths
-from pola_eqx.axes import Index
+from pola_eqx.axes import AxisError, Index
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play, play_episodes
 from pola_eqx.games.base import Game
 from pola_eqx.network import Network, replay
-from pola_eqx.settings import Scalar, Setting, as_scalar
+from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
 
 
 class Sampled(Estimator):
     """As the published rates assume, losses sum over rounds and the divergence averages."""
 
     batch: Annotated[int, Setting("Episodes in a batch (B).", minimum=1)] = eqx.field(
-        default=512, static=True
+        default=512, converter=as_count, static=True
     )
     discount: Annotated[Scalar, Setting("Discount per round (gamma).", 0, 1)] = eqx.field(
         default=0.96, converter=as_scalar
@@ -46,8 +46,11 @@ class Sampled(Estimator):
         return maths.loaded_dice_loss(joint, advantages, self.discount)
 
     def critic_loss(self, critic: Network, play: Play, role: Index) -> tuple[Scalar, Values]:
+        outputs = replay(critic, play.observations[role])
+        if outputs.shape[-1] != 1:
+            raise AxisError(f"the critic returns {outputs.shape[-1]} values in place of 1")
         # With rewards and values both zero after an episode's end, so is every term of every loss.
-        values = jnp.where(play.live, replay(critic, play.observations[role])[..., 0], 0)
+        values = jnp.where(play.live, outputs[..., 0], 0)
         errors = maths.critic_errors(play.rewards[role], values, self.discount)
         return (errors**2).sum(0).mean(), values
 

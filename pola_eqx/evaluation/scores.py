@@ -12,7 +12,7 @@ from pola_eqx.axes import Batched, repeat, take
 from pola_eqx.estimators.play import Lineup, play_episodes
 from pola_eqx.games.base import Game
 from pola_eqx.network import Network
-from pola_eqx.settings import Scalar, Setting
+from pola_eqx.settings import Scalar, Setting, SettingError
 
 EPISODES = Setting("Episodes behind each score.", minimum=1)
 
@@ -36,14 +36,16 @@ def evaluate(
     policies = population.agents.policy
     lineup = Lineup(take(policies, 0), take(policies, slice(1, None)), 0)
     play = play_episodes(game, lineup, episodes, key)
-    scores = {name: play.per_round(values) for name, values in play.metrics.items()} | {
+    scores = {
         "self_play": play.per_round(play.rewards),
         "return": play.rewards.sum(1).mean(1),
         "entropy": play.per_round(maths.entropy(play.log_policy)),
     }
     for name, strategy in game.scripted().items():
         scores[f"vs_{name}"] = _against(game, policies, strategy, episodes, key)
-    return scores
+    if taken := scores.keys() & play.metrics.keys():
+        raise SettingError("game", f"the metric name {taken.pop()!r} is taken")
+    return scores | {name: play.per_round(values) for name, values in play.metrics.items()}
 
 
 @eqx.filter_jit

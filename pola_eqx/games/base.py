@@ -6,17 +6,21 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from pola_eqx.axes import AxisError
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Configured, Setting
+from pola_eqx.settings import Configured, Setting, as_count
 
 MOST_AGENTS = 4096
 
 
 def _as_flag(value: Bool[ArrayLike, ""] | None) -> Bool[Array, ""] | None:
     return None if value is None else jnp.asarray(value, dtype=bool)
+
+
+def _as_rewards(rewards: Real[Array, " agent"]) -> Float[Array, " agent"]:
+    return rewards.astype(float)
 
 
 class Transition(eqx.Module):
@@ -27,7 +31,7 @@ class Transition(eqx.Module):
     """
 
     state: PyTree[Array]
-    rewards: Float[Array, " agent"]
+    rewards: Float[Array, " agent"] = eqx.field(converter=_as_rewards)
     done: Bool[Array, ""] | None = eqx.field(default=None, converter=_as_flag)
     metrics: dict[str, Float[Array, " agent"]] = eqx.field(default_factory=dict)
 
@@ -36,10 +40,10 @@ class Game(Configured):
     """A simultaneous-move game. Write it for one episode: the library adds the batch."""
 
     agents: Annotated[int, Setting("Number of agents.", 2, MOST_AGENTS)] = eqx.field(
-        default=2, static=True, kw_only=True
+        default=2, converter=as_count, static=True, kw_only=True
     )
     rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
-        eqx.field(default=50, static=True, kw_only=True)
+        eqx.field(default=50, converter=as_count, static=True, kw_only=True)
     )
 
     @property

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
 from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
-from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
+from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 RIGHT, LEFT, DOWN, UP = range(4)
 
@@ -29,7 +29,9 @@ class CoinGame(Game):
     plane for each agent's position and then one for each agent's coin, one's own first in both.
     """
 
-    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(default=3, static=True)
+    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(
+        default=3, converter=as_count, static=True
+    )
     coin_reward: Annotated[Scalar, Setting("Gained by each agent that lands on the coin.")] = (
         eqx.field(default=1.0, converter=as_scalar)
     )

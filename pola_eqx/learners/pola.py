@@ -7,7 +7,7 @@ import equinox as eqx
 from pola_eqx.agents.agent import Agent
 from pola_eqx.learners.gradient import GradientLearner, Plan
 from pola_eqx.learners.look_ahead import LookAhead
-from pola_eqx.settings import Scalar, Setting, as_scalar
+from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
 
 
 class POLA(GradientLearner):
@@ -17,7 +17,7 @@ class POLA(GradientLearner):
     """
 
     inner_steps: Annotated[int, Setting("Imagined steps of the co-players (K).", 0)] = eqx.field(
-        default=2, static=True, kw_only=True
+        default=2, converter=as_count, static=True, kw_only=True
     )
     inner_rate: Annotated[Scalar, Setting("Rate of the imagined co-players (eta).", 0)] = eqx.field(
         default=0.005, converter=as_scalar, kw_only=True
@@ -29,7 +29,7 @@ class POLA(GradientLearner):
         bool, Setting("Step the imagined co-players' critics too, at critic_rate.")
     ] = eqx.field(default=True, static=True, kw_only=True)
     outer_steps: Annotated[int, Setting("Steps of an agent in one update (M).", 1)] = eqx.field(
-        default=200, static=True, kw_only=True
+        default=200, converter=as_count, static=True, kw_only=True
     )
     outer_beta: Annotated[Scalar, Setting("Penalty on the agent's own divergence.", 0)] = eqx.field(
         default=100.0, converter=as_scalar, kw_only=True

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import jax
 
-from pola_eqx.runs.atomic import read_json
 from pola_eqx.runs.checkpoint import FREE_KEYS
 from pola_eqx.runs.console import say
 from pola_eqx.runs.devices import highest_on_any_host, leads
@@ -19,7 +18,6 @@ from pola_eqx.runs.folder import (
     EXPERIMENT,
     LOCK,
     RECORD,
-    SUMMARY,
     Run,
     locked,
     read_record,
@@ -30,7 +28,7 @@ from pola_eqx.runs.report import report
 from pola_eqx.runs.runner import train_runs
 from pola_eqx.runs.slurm import check_cluster, submit
 from pola_eqx.runs.stopping import StoppedError
-from pola_eqx.runs.summary import is_finished, show_results
+from pola_eqx.runs.summary import is_finished, read_summary, show_results
 from pola_eqx.runs.sweep import SWEEP, Sweep, run_folders
 
 RUNS = Path("runs")
@@ -121,9 +119,9 @@ def _train(folder: Path, runs: list[Run]) -> None:
         raise
     if not leads():
         return
+    if all(len(read_summary(r.folder)["failures"]) == len(r.experiment.seeds) for r in runs):
+        raise RunError("every seed went non-finite: try lower rates")
     if (folder / SWEEP).exists():
         report([folder], folder)
     else:
         show_results(runs[0])
-    if all(len(read_json(r.folder / SUMMARY)["failures"]) == len(r.experiment.seeds) for r in runs):
-        raise RunError("every seed went non-finite: try lower rates")

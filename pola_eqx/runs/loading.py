@@ -1,25 +1,31 @@
 """Trained agents from a run folder."""
 
+import operator
 import os
 import warnings
 from pathlib import Path
+from typing import SupportsIndex
 
 from pola_eqx.agents.population import Population
 from pola_eqx.runs.checkpoint import latest_checkpoint
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, Run
 from pola_eqx.runs.named import from_named
+from pola_eqx.runs.sweep import SWEEP
 
 
-def load_population(folder: str | os.PathLike, *, seed: int | None = None) -> Population:
+def load_population(folder: str | os.PathLike, *, seed: SupportsIndex | None = None) -> Population:
     """The population in a run's latest checkpoint, for `seed` or else the run's first."""
+    if (Path(folder) / SWEEP).exists():
+        raise RunError(f"{folder} is a sweep: name the folder of one of its points")
     run = Run.open(Path(folder))
     seeds = run.experiment.seeds
-    if seed is not None and seed not in seeds:
+    seed = seeds[0] if seed is None else operator.index(seed)
+    if seed not in seeds:
         raise RunError(f"{folder} has seeds {seeds[0]} to {seeds[-1]}, and not {seed}")
     checkpoint = latest_checkpoint(run.folder / CHECKPOINTS, run.experiment, warnings.warn)
     if checkpoint is None:
         raise RunError(f"{folder} has no usable checkpoint")
-    index = 0 if seed is None else seeds.index(seed)
+    index = seeds.index(seed)
     arrays = {name: array[index] for name, array in checkpoint.arrays.items()}
     return from_named(run.experiment.blank, arrays).population

@@ -55,14 +55,15 @@ def _check(per_device: int | float, how_exact: str, layout: Layout, experiment: 
         needed, available = per_device, statistics["bytes_limit"]
     else:  # CPU devices share the host's memory
         needed, available = per_device * len(layout.mesh.local_devices), _free_host_bytes()
+    limit = "free"
     if experiment.devices.memory_gb is not None:
-        available = experiment.devices.memory_gb * 1e9
+        available, limit = experiment.devices.memory_gb * 1e9, "allowed by devices.memory_gb"
     if needed > available:
         settings = experiment.settings
         sizes = ", ".join(f"{key}={settings[key]}" for key in _SIZES if settings.get(key, 0) > 1)
         raise RunError(
-            f"this run needs {how_exact} {needed / 1e9:,.3g} GB of memory, and "
-            f"{available / 1e9:,.3g} GB is available (devices.memory_gb).\nLower one of {sizes}"
+            f"this run needs {how_exact} {needed / 1e9:,.3f} GB of memory, and "
+            f"{available / 1e9:,.3f} GB is {limit}.\nLower one of {sizes}"
         )
 
 

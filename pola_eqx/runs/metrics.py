@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -47,34 +48,49 @@ def sync_metrics(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def scored_updates(path: Path) -> set[int]:
+    """The updates that have rows. Reading them all also proves the file sound."""
+    return {int(row["update"]) for row in _rows(path)} if path.exists() else set()
+
+
 def read_curves(
     path: Path, seeds: Sequence[int], agents: int
 ) -> tuple[list[int], dict[str, Float[np.ndarray, "update seed"]]]:
-    """The updates, and each metric's mean over agents. NaN stands where a seed has no value."""
-    rows_by_update: dict[int, dict[int, list[list[float]]]] = {}
+    """The updates, and each metric's mean over agents. NaN stands where a seed lacks a value."""
     names: list[str] = []
+    totals: dict[tuple[int, int], Float[np.ndarray, " column"]] = {}
     for row in _rows(path):
         names = [name for name in row if name not in INDEX]
-        rows = rows_by_update.setdefault(int(row["update"]), {}).setdefault(int(row["seed"]), [])
-        rows.append([float(row[name] or "nan") for name in names])
-        if len(rows) == agents:  # keep only the mean, so that a long run of many agents fits
-            rows_by_update[int(row["update"])][int(row["seed"])] = [np.mean(rows, axis=0).tolist()]
-    means = np.full((len(names), len(rows_by_update), len(seeds)), np.nan)
-    for i, by_seed in enumerate(rows_by_update.values()):
-        for seed, rows in by_seed.items():
-            means[:, i, seeds.index(seed)] = np.mean(rows, axis=0)
-    return list(rows_by_update), dict(zip(names, means, strict=True))
+        place = int(row["update"]), int(row["seed"])
+        if place[1] not in seeds:
+            raise RunError(f"{path} has seed {place[1]}, which the run's experiment.toml has not")
+        # The leading 1 counts the agents.
+        totals[place] = totals.get(place, 0) + np.array([1, *(_number(row[n]) for n in names)])
+    updates = {update: i for i, update in enumerate(sorted({update for update, _ in totals}))}
+    means = np.full((len(names), len(updates), len(seeds)), np.nan)
+    for (update, seed), total in totals.items():
+        if total[0] == agents:
+            means[:, updates[update], seeds.index(seed)] = total[1:] / agents
+    return list(updates), dict(zip(names, means, strict=True))
 
 
 def _rows(path: Path) -> Iterator[dict[str, str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         # A killed process may have left half a line.
         reader = csv.DictReader(line for line in file if line.endswith("\n"))
-        for row in reader:
-            whole = None not in row and None not in row.values()
-            if not (whole and all(row.get(name, "").isdecimal() for name in INDEX)):
-                raise RunError(f"{path} is damaged at line {reader.line_num}")
-            yield row
+        try:
+            for row in reader:
+                for name in INDEX:
+                    int(row[name])
+                for cell in row.values():
+                    _number(cell)
+                yield row
+        except (KeyError, TypeError, ValueError, csv.Error):
+            raise RunError(f"{path} is damaged at line {reader.line_num}") from None
+
+
+def _number(cell: str) -> float:
+    return math.nan if cell == "" else float(cell)
 
 
 def _lines(rows: list[list]) -> bytes:

@@ -8,9 +8,12 @@ import jax
 import numpy as np
 
 from pola_eqx.runs.devices import Layout
+from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment, Setup
 from pola_eqx.runs.memory import check_compiled, check_traced
+from pola_eqx.runs.metrics import INDEX
 from pola_eqx.runs.named import HostArrays, from_named, named_shapes, to_named
+from pola_eqx.runs.summary import SUMMARY_KEYS
 from pola_eqx.training import train
 
 Arrays = dict[str, jax.Array]
@@ -58,6 +61,9 @@ class Programs:
             check_compiled(compiled, layout, first)
 
         scores, learned = traced[1].out_info, traced[0].out_info[1]
+        for name in [*scores, *learned]:
+            if name in (*INDEX, *SUMMARY_KEYS) or (name in scores and name in learned):
+                raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
         leading = ["self_play", *(name for name in scores if name.startswith("vs_")), "return"]
         self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
         self._numbers = layout.put(

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from pola_eqx.runs.atomic import read_json, write_text
+from pola_eqx.runs.atomic import write_text
 from pola_eqx.runs.console import say, show_table
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.figures import PANELS, Line, draw_lines
-from pola_eqx.runs.folder import EXPERIMENT, METRICS, SUMMARY, read_record
+from pola_eqx.runs.folder import EXPERIMENT, METRICS, read_record
 from pola_eqx.runs.layers import read_settings
 from pola_eqx.runs.metrics import read_curves
-from pola_eqx.runs.summary import is_score
+from pola_eqx.runs.options import Schedule
+from pola_eqx.runs.summary import is_score, read_summary
 from pola_eqx.runs.sweep import run_folders
+from pola_eqx.runs.values import interpret
+from pola_eqx.settings import arguments_of
 
 ByUpdate = Float[np.ndarray, " update"]
 
@@ -27,23 +30,23 @@ def report(folders: Sequence[Path], out: Path) -> None:
     lines, finals, points, levels = [], [], [], []
     for label, folder in _labelled(folders).items():
         read_record(folder)
-        settings = read_settings(folder / EXPERIMENT)
-        seeds = range(settings["seed"], settings["seed"] + settings["seeds"])
+        schedule = _schedule(folder)
+        seeds = range(schedule.seed, schedule.seed + schedule.seeds)
         started = (folder / METRICS).exists()
         updates, curves = (
-            read_curves(folder / METRICS, seeds, settings["agents"]) if started else ([], {})
+            read_curves(folder / METRICS, seeds, schedule.agents) if started else ([], {})
         )
         if not updates:
             say(f"{folder} has no metrics yet, and is left out.")
             continue
-        summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+        summary = read_summary(folder)
         if "levels" in summary:
             levels.append(summary["levels"])
 
         estimates = {name: mean_and_interval(curve) for name, curve in curves.items()}
         means, bands = ({name: e[part] for name, e in estimates.items()} for part in (0, 1))
         lines.append(Line(label, updates, means, bands))
-        finals.append(_final_row(lines[-1], settings["updates"], len(seeds), summary))
+        finals.append(_final_row(lines[-1], schedule.updates, len(seeds), summary))
         points += [
             {"run": label, "metric": name, "update": u, "mean": m, "ci95": h, "seeds": n}
             for name, estimate in estimates.items()
@@ -76,6 +79,18 @@ def mean_and_interval(
         return mean, stdtrit(count - 1, 0.975) * np.sqrt(variance / count), count
 
 
+def _schedule(folder: Path) -> Schedule:
+    """Only the top-level keys, so that a report needs none of a user's own classes."""
+    settings = read_settings(folder / EXPERIMENT)
+    return Schedule(
+        **{
+            key: interpret(key, settings[key], argument)
+            for key, argument in arguments_of(Schedule).items()
+            if key in settings
+        }
+    )
+
+
 def _labelled(folders: Sequence[Path]) -> dict[str, Path]:
     """Each run under its short name, or under its path where short names clash."""
     named = {path: name for folder in folders for name, path in run_folders(folder).items()}
@@ -94,6 +109,8 @@ def _final_row(line: Line, planned: int, seeds: int, summary: dict[str, Any]) ->
         "succeeded": sum(succeeded) if succeeded else None,
         "success_rate": sum(succeeded) / seeds if succeeded else None,
     }
+    if row["failed"] == seeds:  # its last scores are from before the failures
+        return row
     for name in filter(is_score, line.values):
         row |= {name: line.values[name][-1], f"{name}_ci95": (line.bands or {})[name][-1]}
     return row

@@ -12,10 +12,11 @@ from pola_eqx.runs.console import progress, say
 from pola_eqx.runs.devices import highest_on_any_host, leads
 from pola_eqx.runs.errors import RunError, import_extra
 from pola_eqx.runs.folder import CHECKPOINTS, METRICS, Run
+from pola_eqx.runs.metrics import scored_updates
 from pola_eqx.runs.named import HostArrays
 from pola_eqx.runs.programs import Programs, initial_arrays, program_signature
 from pola_eqx.runs.recorder import Recorder
-from pola_eqx.runs.stopping import STOP_SIGNALS, StoppedError, catching
+from pola_eqx.runs.stopping import STOP_SIGNALS, StoppedError, catching, leaving_at_once
 from pola_eqx.runs.summary import is_finished, write_results
 
 Group = list[tuple[Run, Checkpoint | None]]
@@ -31,19 +32,36 @@ def train_runs(runs: Sequence[Run], stop_signals: Sequence[int] = STOP_SIGNALS) 
         experiment, updates = run.experiment, run.experiment.schedule.updates
         if experiment.output.tensorboard:
             import_extra("tensorboardX", "tensorboard")
-        checkpoint = latest_checkpoint(run.folder / CHECKPOINTS, experiment, say)
-        done = checkpoint.update if checkpoint else 0
-        if done > updates:
-            raise RunError(f"updates: {run.folder} has already had {done}, more than {updates}")
-        if checkpoint and not (run.folder / METRICS).exists():
-            say(f"{run.folder / METRICS} is missing, so it will lack the rows up to update {done}.")
-        if done == updates and is_finished(run):
+        if is_finished(run):
             say(f"{run.folder} has finished its {updates} updates.")
             continue
+        checkpoint = _resume_point(run)
+        done = checkpoint.update if checkpoint else 0
         key = program_signature(experiment), experiment.output, done, updates
         groups.setdefault(key, []).append((run, checkpoint))
     for group in groups.values():
         _train_group(group, stop_signals)
+
+
+def _resume_point(run: Run) -> Checkpoint | None:
+    """The checkpoint to go on from, refusing if going on would lose results."""
+    experiment, metrics = run.experiment, run.folder / METRICS
+    checkpoint = latest_checkpoint(run.folder / CHECKPOINTS, experiment, say)
+    done, scored = checkpoint.update if checkpoint else 0, scored_updates(metrics)
+    if (had := max([done, *scored])) > experiment.schedule.updates:
+        raise RunError(f"updates: {run.folder} has already had {had}")
+    if checkpoint is None:
+        if had:
+            say(f"{run.folder} has no usable checkpoint, so it trains again from update 0.")
+        return None
+    # Seeds get no rows from their failure on.
+    last_good = int(checkpoint.arrays["update"].max())
+    if missing := set(range(0, last_good + 1, experiment.evaluation.every)) - scored:
+        raise RunError(
+            f"{metrics} lacks the rows of update {min(missing)}: restore it, or delete "
+            f"{CHECKPOINTS}/ to train again from update 0"
+        )
+    return checkpoint
 
 
 def _train_group(group: Group, stop_signals: Sequence[int]) -> None:
@@ -53,8 +71,9 @@ def _train_group(group: Group, stop_signals: Sequence[int]) -> None:
         f"Compiling for {experiments[0].schedule.agents} agents and {_count(edges[-1], 'seed')} ..."
     )
     began = time.monotonic()
-    programs = Programs(experiments)
-    starts = [saved.arrays if saved else initial_arrays(run.experiment) for run, saved in group]
+    with leaving_at_once(stop_signals):
+        programs = Programs(experiments)
+        starts = [saved.arrays if saved else initial_arrays(r.experiment) for r, saved in group]
     compile_seconds = time.monotonic() - began
     devices = _count(
         programs.layout.mesh.size, f"{programs.layout.mesh.devices[0].device_kind} device"
@@ -109,7 +128,8 @@ def _loop(
     if resumed:
         say(f"Resuming from update {update}.")
     with catching(stop_signals) as signals, progress(update, total) as report:
-        if not resumed:
+        # A run that is told to end where it stopped may not have been scored there.
+        if not resumed or (update == total and total not in scored_updates(run.folder / METRICS)):
             note = log({})
         while update < total and not health["failed"].any(axis=1).all():
             update_began = time.monotonic()

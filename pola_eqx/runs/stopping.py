@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to save and leave."""
+"""Turning Ctrl-C, SIGTERM and a hang-up into a request to save and leave."""
 
 import contextlib
 import os
@@ -6,7 +6,8 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_HANG_UP = (signal.SIGHUP,) if hasattr(signal, "SIGHUP") else ()
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *_HANG_UP)
 
 
 class StoppedError(Exception):
@@ -27,11 +28,27 @@ def catching(signals: Sequence[int]) -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
         # Not `print`, whose lock the interrupted code may hold.
-        os.write(2, b"\nStopping after this update. Ctrl-C again leaves without saving.\n")
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            os.write(2, b"\nStopping after this update. Ctrl-C again leaves without saving.\n")
 
-    previous = {number: signal.signal(number, note) for number in signals}
-    try:
+    with _handled_by(note, signals):
         yield received
+
+
+@contextlib.contextmanager
+def leaving_at_once(signals: Sequence[int]) -> Iterator[None]:
+    """For when there is nothing to save. JAX can swallow a `KeyboardInterrupt` while it traces."""
+    with _handled_by(signal.SIG_DFL, signals):
+        yield
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Any, signals: Sequence[int]) -> Iterator[None]:
+    # A hang-up that nohup has set to be ignored must stay so.
+    ignored = [n for n in signals if n in _HANG_UP and signal.getsignal(n) == signal.SIG_IGN]
+    previous = {n: signal.signal(n, handler) for n in signals if n not in ignored}
+    try:
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

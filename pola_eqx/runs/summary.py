@@ -1,20 +1,24 @@
 """How a run ended: `summary.json`, its figure and its table of scores."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from pola_eqx.evaluation.scores import scripted_self_play
-from pola_eqx.runs.atomic import read_json, write_json
+from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
 from pola_eqx.runs.console import say, show_table
+from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment
 from pola_eqx.runs.figures import draw_run
-from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run
+from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run, read_versioned
 from pola_eqx.runs.metrics import read_curves
 from pola_eqx.runs.named import HostArrays
+
+SUMMARY_KEYS = {"format_version", "seeds", "updates", "success", "succeeded", "failures", "levels"}
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
@@ -28,10 +32,19 @@ def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
     ]
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """A run's summary, which is empty until it finishes."""
+    if not (folder / SUMMARY).exists():
+        return {}
+    try:
+        return read_versioned(folder / SUMMARY, SUMMARY_KEYS)
+    except RunError as error:
+        raise RunError(f"{error}. Without that file, `pola-eqx resume` makes it again") from None
+
+
 def is_finished(run: Run) -> bool:
     """Whether the folder has the results of the run's last update."""
-    path = run.folder / SUMMARY
-    return path.exists() and read_json(path)["updates"] == run.experiment.schedule.updates
+    return read_summary(run.folder).get("updates") == run.experiment.schedule.updates
 
 
 def is_score(name: str) -> bool:
@@ -56,6 +69,7 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
         "seeds": list(experiment.seeds),
         "updates": experiment.schedule.updates,
         **finals,
+        "success": experiment.success,
         "succeeded": _succeeded(experiment, finals),
         "failures": failures(experiment, checkpoint.arrays),
         "levels": _levels(experiment),
@@ -67,7 +81,8 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
 
 def show_results(run: Run) -> None:
     """Print a finished run's scores."""
-    summary, bar = read_json(run.folder / SUMMARY), run.experiment.success
+    summary = read_summary(run.folder)
+    bar = summary["success"]
     names = list(filter(is_score, summary))
     rows = [
         [str(seed), *(_shown(summary[name][index]) for name in names)]

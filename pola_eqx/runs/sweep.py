@@ -76,7 +76,9 @@ def run_folders(folder: Path) -> dict[str, Path]:
     if not (folder / SWEEP).exists():
         return {folder.resolve().name: folder}
     labels = read_versioned(folder / SWEEP, {"points"})["points"]
-    return {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
+    points = {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
+    # A point that the user has deleted stays out until the sweep's own command is run again.
+    return {label: path for label, path in points.items() if path.exists()}
 
 
 def _folder_name(index: int, label: str) -> str:

@@ -17,7 +17,7 @@ def joint_actions(agents):
     return np.array(list(itertools.product([0, 1], repeat=agents)))
 
 
-@pytest.mark.parametrize("agents", range(2, 7))
+@pytest.mark.parametrize("agents", np.arange(2, 7))
 def test_the_default_game_is_a_dilemma_with_the_specified_payoffs(agents):
     game, actions = ContributionGame(agents=agents), joint_actions(agents)
     rewards = np.array(

@@ -42,6 +42,10 @@ def test_a_users_game_policy_and_learner_run_from_a_file(cli, refused, tmp_path)
     assert "rewards of shape (1,)" in refused("run", TINY, "game.kind=tests.helpers:ShortChanged")
 
 
+def test_a_users_metric_cannot_replace_a_score(refused):
+    assert "'self_play' is taken" in refused("run", TINY, "learner.kind=tests.helpers:Boaster")
+
+
 def test_a_users_module_is_shape_checked(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "misshapen.py").write_text(MISSHAPEN)

@@ -20,6 +20,10 @@ def stored(tmp_path):
     return Path(shutil.copytree(STORED, tmp_path / "stored"))
 
 
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
 def test_a_run_leaves_its_experiment_metrics_figure_and_summary(cli, tmp_path):
     printed = cli("run", TINY, "seed=5").out
     (folder,) = (tmp_path / "runs").iterdir()
@@ -72,6 +76,16 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_is_used(cli, tmp_pa
     assert_identical(tmp_path / "hurt", tmp_path / "whole")
 
 
+def test_a_stopped_run_can_be_ended_where_it_is(cli, tmp_path):
+    cli("run", TINY, "--out", "run")
+    expected = summary(tmp_path / "run")["self_play"]
+    (tmp_path / "run/summary.json").unlink()
+    lines = (tmp_path / "run/metrics.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "run/metrics.csv").write_text("".join(lines[:-6]))
+    cli("resume", "run")
+    assert summary(tmp_path / "run")["self_play"] == expected
+
+
 def test_a_version_1_folder_opens_and_continues(cli, stored):
     population = load_population(stored, seed=1)
     for name, leaf in (
@@ -87,10 +101,7 @@ def test_a_version_1_folder_opens_and_continues(cli, stored):
 
 
 def test_what_would_change_or_lose_a_run_is_refused(refused, stored, tmp_path):
-    def contents():
-        return {p: p.read_bytes() for p in stored.rglob("*") if p.is_file() and p.name != ".lock"}
-
-    before = contents()
+    before = contents(stored)
     assert "is not empty: continue it with" in refused("run", TINY, "--out", stored)
     assert "learner.outer_rate: cannot change" in refused("resume", stored, "learner.outer_rate=1")
     assert "already had 2" in refused("resume", stored, "updates=1")
@@ -98,7 +109,7 @@ def test_what_would_change_or_lose_a_run_is_refused(refused, stored, tmp_path):
     with locked(stored):
         assert "is busy" in refused("resume", stored)
         assert "is busy" in refused("run", TINY, "--out", stored)
-    assert contents() == before
+    assert contents(stored) == before
     assert not (tmp_path / "typo").exists()
     with pytest.raises(RunError, match="seeds 0 to 1, and not 2"):
         load_population(stored, seed=2)
@@ -106,6 +117,32 @@ def test_what_would_change_or_lose_a_run_is_refused(refused, stored, tmp_path):
     experiment = stored / "experiment.toml"
     experiment.write_text(experiment.read_text().replace("discount = 0.96", "discount = 0.5"))
     assert "estimator.discount: update-0000000002" in refused("resume", stored, "updates=3")
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("metrics.csv", lambda text: text.replace(",", ";"), "damaged at line 2"),
+        ("metrics.csv", lambda text: text.replace(",,", ",NA,"), "damaged at line 2"),
+        ("metrics.csv", lambda text: text[: text.index("\n2,") + 1], "lacks the rows of update 2"),
+        ("summary.json", lambda text: "{}", "makes it again"),
+    ],
+)
+def test_a_damaged_file_is_named_before_anything_is_touched(refused, stored, name, edit, message):
+    (stored / name).write_text(edit((stored / name).read_text()))
+    before = contents(stored)
+    assert message in refused("resume", stored, "updates=3")
+    assert contents(stored) == before
+
+
+def test_results_outlive_their_checkpoints_and_keep_their_own_bar(cli, refused, stored):
+    shutil.rmtree(stored / "checkpoints")
+    with (stored / "experiment.toml").open("a") as file:
+        file.write("[success]\nself_play = 0.9\n")
+    before = contents(stored)
+    assert "already had 2" in refused("resume", stored, "updates=1")
+    assert "0.9" not in cli("resume", stored).out.partition("In self-play")[2].split("Compiling")[0]
+    assert contents(stored) == before
 
 
 def test_a_later_format_is_refused_and_not_taken_for_damage(refused, stored):

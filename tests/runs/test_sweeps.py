@@ -73,6 +73,13 @@ def test_a_report_has_the_runs_numbers_and_keeps_their_names_as_text(cli, tmp_pa
     assert (tmp_path / "report/report.png").exists()
 
 
+def test_a_point_whose_seeds_all_failed_has_no_final_score(cli, tmp_path):
+    cli("sweep", TINY, "learner.outer_rate=0.05,3e38", "--out", "sweep")
+    fine, failed = rows(tmp_path / "sweep", "report.csv")
+    assert float(fine["self_play"]) > 0
+    assert (failed["failed"], failed["self_play"], failed["success_rate"]) == ("3", "", "0.0")
+
+
 def test_failed_seeds_are_left_out_of_a_mean():
     mean, interval, count = mean_and_interval(np.array([[1, 3, np.nan], [2, np.nan, np.nan]]))
     assert (mean.tolist(), count.tolist()) == ([2, 2], [2, 1])
