@@ -18,4 +18,5 @@ def cache_home(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command starts slowly
         yield home

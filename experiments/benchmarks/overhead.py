@@ -25,7 +25,7 @@ def run(*arguments: str) -> tuple[dict, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--updates", type=int, default=80, help="of the longer run")
+    parser.add_argument("--updates", type=int, default=60, help="of the longer run")
     longer = parser.parse_args().updates
     for updates in (longer // 10, longer):
         summary, peak = run("ipd_recurrent", "seeds=1", f"updates={updates}")

@@ -65,7 +65,7 @@ def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
-    parser.add_argument("--limit", type=float, default=180, help="seconds allowed for one point")
+    parser.add_argument("--limit", type=float, default=120, help="seconds allowed for one point")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

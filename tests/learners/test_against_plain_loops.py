@@ -1,10 +1,11 @@
 """The batched, scanned update equals the list-based one, draw for draw."""
 
+import jax
 import numpy as np
 import pytest
 
 from benchmarks import list_baseline
-from pola_eqx import LOLA, POLA, CoinGame, ContributionGame, Naive, Population, Sampled
+from pola_eqx import LOLA, POLA, CoinGame, ContributionGame, Naive, Sampled
 from tests.helpers import KEY, TABLE, population_for, step, weights
 
 RATES = {"outer_rate": 0.1, "critic_rate": 0.05}
@@ -39,9 +40,16 @@ def test_pola_equals_plain_loops(game, agents, inner_steps, options):
     before = population_for(game, learner, critic=critic)
 
     after, _ = step(learner, game, before)
-    plain = Population.stack(list_baseline.update(game, learner, before.unstack(), KEY))
-    assert np.abs(weights(plain.agents) - weights(before.agents)).max() > 0.01
-    np.testing.assert_allclose(weights(after.agents), weights(plain.agents), atol=2e-5)
+    listed = before.unstack()
+    if inner_steps == 0:
+        plain = dict(enumerate(list_baseline.update(game, learner, listed, KEY)))
+    else:  # The plain loops compile anew for each seat, so the cases take turns at the seats.
+        seat = inner_steps % agents
+        key = jax.random.split(KEY, agents)[seat]
+        plain = {seat: list_baseline.update_agent(game, learner, listed, seat, key)}
+    for seat, agent in plain.items():
+        assert np.abs(weights(agent) - weights(before[seat])).max() > 0.01
+        np.testing.assert_allclose(weights(after[seat]), weights(agent), atol=2e-5)
 
 
 @pytest.mark.parametrize(
