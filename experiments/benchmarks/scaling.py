@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 CODES = {"batched": "pola_eqx", "list": "list of agents, static agent number"}
 PANELS = {
@@ -48,17 +47,16 @@ def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) ->
             axes.plot([x for x, _ in points], [y for _, y in points], f"o-C{index}", label=label)
             if column == first and code in stopped:
                 axes.plot(stopped[code], limit, f"^C{index}", label=f"stopped at {limit:g} s")
-        axes.set(title=PANELS[column], xlabel="agents", xscale="log", yscale="log")
+        axes.set(title=PANELS[column], xlabel="agents", xscale="log")
         axes.set_xticks(counts, [str(count) for count in counts])
-        axes.xaxis.set_minor_locator(LogLocator(subs=[]))
-        axes.yaxis.set_major_locator(
-            LogLocator(subs=[1] if column == "step_seconds" else [1, 2, 5])
-        )
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        if column == "step_seconds":
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(bottom=0)
+        axes.minorticks_off()
+        axes.yaxis.set_major_formatter("{x:,g}")
         axes.grid(alpha=0.3)
-    panels[first].set_ylim(bottom=1)
-    panels[first].legend(loc="lower right")
+    panels[first].legend(loc="center right")
     figure.savefig(path, dpi=110)
 
 
