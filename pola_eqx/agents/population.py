@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Protocol, SupportsIndex, runtime_checkable
+from typing import Any, Protocol, SupportsIndex, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -18,7 +18,7 @@ class Seats(Protocol):
     """What a population has to fit. Every `Game` provides it."""
 
     @property
-    def agents(self) -> int: ...
+    def agents(self) -> Any: ...  # an int, but pyright cannot match a field with a converter
     @property
     def observation_space(self) -> ObservationSpace: ...
     @property
