@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Bool
 
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
@@ -48,16 +47,3 @@ def filter_scan(
 def filter_map(body: Callable[[Any], Output], inputs: Any) -> Output:
     """`jax.lax.map`, keeping non-array leaves static."""
     return filter_scan(lambda _, item: (None, body(item)), None, inputs)[1]
-
-
-def filter_while(
-    goes_on: Callable[[Carry], Bool[Array, ""]], body: Callable[[Carry], Carry], carry: Carry
-) -> Carry:
-    """`jax.lax.while_loop`, keeping non-array leaves static."""
-    return _unpack(
-        jax.lax.while_loop(
-            lambda packed: goes_on(_unpack(packed)),
-            lambda packed: _pack(body(_unpack(packed))),
-            _pack(carry),
-        )
-    )

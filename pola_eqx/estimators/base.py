@@ -27,7 +27,7 @@ class Estimator(Configured):
     ) -> Scalar:
         """The loss of the agent in `role`, as a function of its own `log_policy`.
 
-        It also depends on the other agents' log_policy, which are read from `play`.
+        It also depends on the other agents' log-probabilities, which are read from `play`.
         """
 
     @abc.abstractmethod

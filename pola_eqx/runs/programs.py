@@ -13,7 +13,7 @@ from pola_eqx.runs.experiment import Experiment, Setup
 from pola_eqx.runs.memory import check_compiled, check_traced
 from pola_eqx.runs.metrics import INDEX
 from pola_eqx.runs.named import HostArrays, from_named, named_shapes, to_named
-from pola_eqx.runs.summary import SUMMARY_KEYS
+from pola_eqx.runs.summary import SUMMARY_KEYS, is_score
 from pola_eqx.training import train
 
 Arrays = dict[str, jax.Array]
@@ -37,11 +37,10 @@ class Programs:
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         first = experiments[0]
         setup, blank = first.setup, first.blank
-        members = [
-            {"seed": np.int32(seed)} | jax.device_get(to_named(experiment.setup))
-            for experiment in experiments
-            for seed in experiment.seeds
-        ]
+        members = []
+        for experiment in experiments:
+            settings = jax.device_get(to_named(experiment.setup))
+            members += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
         self.layout = layout = Layout(len(members), first.devices.split)
 
         def update(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
@@ -64,7 +63,7 @@ class Programs:
         for name in [*scores, *learned]:
             if name in (*INDEX, *SUMMARY_KEYS) or (name in scores and name in learned):
                 raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
-        leading = ["self_play", *(name for name in scores if name.startswith("vs_")), "return"]
+        leading = ["self_play", *filter(is_score, scores), "return"]
         self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
         self._numbers = layout.put(
             {name: np.stack([m[name] for m in members]) for name in members[0]}
