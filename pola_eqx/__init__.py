@@ -12,18 +12,35 @@ from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.gru import GRU
 from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError, Batched
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
+from pola_eqx.games.check import GameError, check_game
+from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
 from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.games.jaxmarl import JaxMARL
+from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.tandem import Tandem
+from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.lola import LOLA
+from pola_eqx.learners.look_ahead import LookAhead
+from pola_eqx.learners.loqa import LOQA
+from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
+from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
+from pola_eqx.learners.ppo import PPO
+from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.learners.sos import SOS
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import load_population
@@ -33,29 +50,47 @@ from pola_eqx.training import TrainState, train
 __all__ = [
     "GRU",
     "LOLA",
+    "LOQA",
     "MLP",
     "POLA",
+    "PPO",
+    "SOS",
+    "AdvantageAlignment",
     "Agent",
     "AxisError",
     "Batched",
+    "ChickenCoop",
     "CoinGame",
     "ContributionGame",
+    "Exact",
+    "Frozen",
     "Game",
+    "GameError",
+    "JaxMARL",
     "Learner",
     "Lineup",
+    "LookAhead",
+    "MatrixGame",
+    "Modelling",
     "Naive",
     "Network",
     "ObservationSpace",
+    "PerAgent",
     "Population",
+    "Preconditioned",
     "RunError",
     "Sampled",
+    "SelfPlay",
     "Setting",
     "SettingError",
     "Tabular",
+    "Tandem",
     "TrainState",
     "Transition",
     "as_scalar",
+    "check_game",
     "evaluate",
     "load_population",
+    "probe",
     "train",
 ]

@@ -1,7 +1,7 @@
 """The agent axis: how to annotate it, and how to stack, take and put along it."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, no_type_check
 
 import equinox as eqx
@@ -92,6 +92,19 @@ def stack(modules: Sequence[Tree]) -> Tree:
     return jax.tree.map(
         lambda *leaves: jnp.stack(leaves) if eqx.is_array(leaves[0]) else leaves[0], *modules
     )
+
+
+def concatenate(batches: Sequence[Tree]) -> Tree:
+    """Join batched modules of one kind along their leading axis."""
+    return jax.tree.map(
+        lambda *leaves: jnp.concatenate(leaves) if eqx.is_array(leaves[0]) else leaves[0], *batches
+    )
+
+
+def outline(module: Any) -> Hashable:
+    """A module's *kind*: all of it but its arrays' values. One kind compiles once."""
+    leaves, structure = jax.tree.flatten(module)
+    return structure, tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
 
 
 def repeat(module: Tree, count: int) -> Tree:

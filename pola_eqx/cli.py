@@ -8,17 +8,22 @@ from pathlib import Path
 from typing import NoReturn
 
 from pola_eqx.axes import AxisError
+from pola_eqx.evaluation.probes import LAST_ROUNDS
+from pola_eqx.games.check import GameError
 from pola_eqx.runs import commands
 from pola_eqx.runs.console import console, show_table
 from pola_eqx.runs.convert import convert
-from pola_eqx.runs.describe import describe
+from pola_eqx.runs.describe import describe_cases
 from pola_eqx.runs.devices import leads
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import load_experiment
+from pola_eqx.runs.experiment import load_cases
 from pola_eqx.runs.layers import UnknownExperimentError, read_settings, shipped_experiments
+from pola_eqx.runs.league import EPISODES, league
+from pola_eqx.runs.probing import write_probes
 from pola_eqx.runs.process import configure_jax, join_hosts
 from pola_eqx.runs.report import report
 from pola_eqx.runs.stopping import StoppedError
+from pola_eqx.runs.watch import watch
 from pola_eqx.settings import SettingError
 
 
@@ -37,6 +42,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         "resume": "continue a run or a sweep; updates=N extends it",
         "sweep": "train a grid of settings; the same command again continues it",
         "report": "compare runs and sweeps",
+        "league": "play the agents of runs and the scripted ones against each other",
+        "probe": "show how likely a run's agents are to cooperate after chosen histories",
+        "watch": "save an episode of a run's agents as an animation or a picture",
         "convert": "print the experiment for the official script's flags, given after --",
     }
     # Abbreviations would make every new flag a breaking change.
@@ -46,12 +54,23 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     }
     for name in ("show", "run", "sweep"):
         each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
-    each["resume"].add_argument("folder", type=Path, metavar="DIR")
-    each["report"].add_argument("folders", type=Path, nargs="+", metavar="DIR")
+    for name in ("resume", "probe", "watch"):
+        each[name].add_argument("folder", type=Path, metavar="DIR")
+    for name in ("report", "league"):
+        each[name].add_argument("folders", type=Path, nargs="+", metavar="DIR")
+    each["league"].add_argument(
+        "--episodes", type=int, default=EPISODES, metavar="N", help="in each match"
+    )
+    each["probe"].add_argument(
+        "histories", nargs="*", default=[], metavar="HISTORY", help="such as start, CD or 'CC CD'"
+    )
+    each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
+    each["watch"].add_argument("--episode", type=int, default=0, help="another number, another one")
+    each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")
     for name in ("show", "run", "resume", "sweep"):
         form = "key=a,b,c" if name == "sweep" else "key=value"
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
-    for name in ("run", "sweep", "report"):
+    for name in ("run", "sweep", "report", "league", "probe"):
         each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
     for name in ("run", "resume", "sweep"):
         hosts = each[name].add_argument_group("several hosts")
@@ -119,7 +138,18 @@ def _dispatch(arguments: list[str]) -> None:
     if command == "list":
         return _list_experiments()
     if command == "show":
-        return _print_toml(describe(load_experiment(options.name, options.overrides)))
+        return _print_toml(describe_cases(load_cases(options.name, options.overrides)))
+    if command == "watch":
+        configure_jax()
+        return watch(options.folder, options.seed, options.episode, options.out)
+    if command == "probe":
+        out = options.out or commands.fresh_folder("probe")
+        return write_probes(options.folder, options.histories or LAST_ROUNDS, out)
+    if command == "league":
+        configure_jax()
+        return league(
+            options.folders, options.out or commands.fresh_folder("league"), options.episodes
+        )
     if command == "report":
         return report(options.folders, options.out or commands.fresh_folder("report"))
     return _train(command, options)
@@ -129,7 +159,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
-    except (RunError, SettingError, AxisError, OSError) as error:
+    except (RunError, SettingError, AxisError, GameError, OSError) as error:
         if isinstance(error, UnknownExperimentError):
             _list_experiments()
         print(f"error: {error}", file=sys.stderr)

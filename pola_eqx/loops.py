@@ -1,6 +1,6 @@
 """`jax.lax` loops over modules that also hold non-array leaves, such as activation functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -47,3 +47,21 @@ def filter_scan(
 def filter_map(body: Callable[[Any], Output], inputs: Any) -> Output:
     """`jax.lax.map`, keeping non-array leaves static."""
     return filter_scan(lambda _, item: (None, body(item)), None, inputs)[1]
+
+
+def filter_while(
+    go_on: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """`jax.lax.while_loop`, keeping non-array leaves static."""
+    return _unpack(
+        jax.lax.while_loop(
+            lambda packed: go_on(_unpack(packed)),
+            lambda packed: _pack(body(_unpack(packed))),
+            _pack(carry),
+        )
+    )
+
+
+def filter_switch(index: Any, branches: Sequence[Callable[[], Output]]) -> Output:
+    """`jax.lax.switch`, keeping non-array leaves static."""
+    return _unpack(jax.lax.switch(index, [lambda b=branch: _pack(b()) for branch in branches]))

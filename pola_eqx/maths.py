@@ -24,6 +24,15 @@ def discounted_sums(
     return _weighted_sums(jnp.triu(discount ** jnp.abs(rounds[None, :] - rounds[:, None])), terms)
 
 
+def earlier_sums(
+    terms: Float[Array, "round episode"], decay: Scalar
+) -> Float[Array, "round episode"]:
+    """S_t = sum_{k<t} decay^(t-k-1) terms_k."""
+    rounds = jnp.arange(len(terms), dtype=terms.dtype)
+    lags = jnp.maximum(rounds[:, None] - rounds[None, :] - 1, 0)
+    return _weighted_sums(jnp.tril(decay**lags, -1), terms)
+
+
 def advantages(
     rewards: Float[Array, "round episode"],
     values: Float[Array, "round+1 episode"],
@@ -66,14 +75,14 @@ def loaded_dice_loss(
     return -_discounted_mean(weights * advantages, discount)
 
 
-def log_prob(
-    log_policy: Float[Array, "*agent action round episode"],
+def of_taken(
+    by_action: Float[Array, "*agent action round episode"],
     actions: Int[Array, "*agent round episode"],
 ) -> Float[Array, "*agent round episode"]:
-    """log π(action), from the log-probabilities of all actions."""
+    """The entry of the action that was taken, such as its log-probability."""
     # A mask, because the derivative of a gather is a scatter, which is slow.
-    chosen = jax.nn.one_hot(actions, log_policy.shape[-3], dtype=bool, axis=-3)
-    return jnp.where(chosen, log_policy, 0).sum(-3)
+    chosen = jax.nn.one_hot(actions, by_action.shape[-3], dtype=bool, axis=-3)
+    return jnp.where(chosen, by_action, 0).sum(-3)
 
 
 def kl_divergence(
@@ -81,6 +90,16 @@ def kl_divergence(
 ) -> Float[Array, "round episode"]:
     """KL(p || q). Taken from logarithms, it stays finite when a probability rounds to 0 or 1."""
     return (jnp.exp(log_p) * (log_p - log_q)).sum(0)
+
+
+def fine_kl_divergence(
+    log_p: Float[Array, "action round episode"], log_q: Float[Array, "action round episode"]
+) -> Float[Array, "round episode"]:
+    """KL(p || q) in a slower form, in which float32 resolves the 1e-8 of a stopping rule."""
+    # Adding the sum of q - p, which is zero, makes each term second order in the gap.
+    gap, p = log_q - log_p, jnp.exp(log_p)
+    q_less_p = jnp.where(gap < 1, p * jnp.expm1(jnp.minimum(gap, 2)), jnp.exp(log_q) - p)
+    return (q_less_p - p * gap).sum(0)
 
 
 def entropy(

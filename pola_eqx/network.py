@@ -63,6 +63,11 @@ class Network(eqx.Module):
         """The next memory, and this round's outputs."""
 
 
+def remembers(network: Network) -> bool:
+    """Whether a network, or a batch of them, has a memory."""
+    return bool(jax.tree.leaves(eqx.filter_eval_shape(type(network).initial_memory, network)))
+
+
 def step_episodes(
     network: Network, memories: PyTree[Array], observations: Float[Array, "episode feature"]
 ) -> tuple[PyTree[Array], Float[Array, "episode output"]]:

@@ -66,6 +66,11 @@ def as_scalar(value: Real[ArrayLike, ""]) -> Scalar:
     return jnp.asarray(value, dtype=float)
 
 
+def as_optional_scalar(value: Real[ArrayLike, ""] | None) -> Scalar | None:
+    """`as_scalar` for a setting that may be left unset."""
+    return None if value is None else as_scalar(value)
+
+
 def as_count(value: SupportsIndex) -> int:
     """The converter for sizes, which may come from NumPy."""
     return operator.index(value)

@@ -67,5 +67,6 @@ def train(
 
 def _finite(population: Batched[Population, "agent"]) -> Bool[Array, " agent"]:
     leaves = jax.tree.leaves(eqx.filter(population, eqx.is_inexact_array))
+    leaves.append(jnp.zeros(len(population)))  # scripted agents have no weights at all
     weights = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
     return jnp.isfinite(weights).all(axis=1)

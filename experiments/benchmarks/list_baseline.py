@@ -15,7 +15,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx import POLA, Agent, Game, Network, Sampled
-from pola_eqx.estimators.play import draw_randomness
+from pola_eqx.estimators.episodes import draw_randomness
 
 Scalar = Float[Array, ""]
 Rounds = Float[Array, "round episode"]

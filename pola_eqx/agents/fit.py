@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from pola_eqx.agents.population import Population, Seats
+from pola_eqx.agents.agent import Seats
+from pola_eqx.agents.population import Population
 from pola_eqx.axes import AxisError
 
 Parameters = ParamSpec("Parameters")

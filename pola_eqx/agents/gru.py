@@ -45,43 +45,57 @@ class GRU(Network):
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
-        memory = self.cell(self._encode(observation), memory)
-        return memory, self.head(memory)
+        return self.prepared()(memory, observation)
 
     def prepared(self) -> Network:
-        listing = self.observation_space.listing
-        if listing is None:
-            return self
-        cell, features = self.cell, jax.vmap(self._encode)(jnp.array(listing, dtype=float))
+        cell, listing = self.cell, self.observation_space.listing
+        assert cell.bias is not None
         assert cell.bias_n is not None
-        assert self.head.bias is not None
-        return _TabulatedGRU(
-            jax.vmap(lambda row: row @ cell.weight_ih.T + cell.bias)(features),
+        layers = [*map(_Affine.of, self.encoder), _Affine(cell.weight_ih.T, cell.bias)]
+        gates = _InputGates(tuple(layers))
+        return _PreparedGRU(
+            gates if listing is None else jax.vmap(gates)(jnp.array(listing, dtype=float)),
             cell.weight_hh.T,
             cell.bias_n,
-            self.head.weight.T,
-            self.head.bias,
+            _Affine.of(self.head),
             self.observation_space,
         )
 
-    def _encode(self, observation: Float[Array, " feature"]) -> Float[Array, " encoded"]:
+
+class _Affine(eqx.Module):
+    """Stores its weight as (in, out). The other way round, XLA transposes every activation."""
+
+    weight: Float[Array, "input output"]
+    bias: Float[Array, " output"]
+
+    @classmethod
+    def of(cls, layer: eqx.nn.Linear) -> "_Affine":
+        assert layer.bias is not None
+        return cls(layer.weight.T, layer.bias)
+
+    def __call__(self, features: Float[Array, " input"]) -> Float[Array, " output"]:
+        return features @ self.weight + self.bias
+
+
+class _InputGates(eqx.Module):
+    """The encoder, and then the observation's part of the gates."""
+
+    layers: tuple[_Affine, ...]
+
+    def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
         features = observation
-        for depth, layer in enumerate(self.encoder):
-            features = jax.nn.relu(layer(features)) if depth == 0 else layer(features)
+        for depth, layer in enumerate(self.layers):
+            features = layer(jax.nn.relu(features) if depth == 1 else features)
         return features
 
 
-class _TabulatedGRU(Network):
-    """A `GRU` that looks up each observation's part of the gates, which halves its arithmetic.
+class _PreparedGRU(Network):
+    """A `GRU`, laid out for speed. A table of input gates halves its arithmetic."""
 
-    Weights are stored as (in, out). The other way round, XLA transposes every round's activations.
-    """
-
-    input_gates: Float[Array, "row gate"]
+    input_gates: _InputGates | Float[Array, "row gate"]
     recurrent_weight: Float[Array, "hidden gate"]
     new_bias: Float[Array, " hidden"]
-    head_weight: Float[Array, "hidden output"]
-    head_bias: Float[Array, " output"]
+    head: _Affine
     observation_space: ObservationSpace = eqx.field(static=True)
 
     def initial_memory(self) -> Float[Array, " hidden"]:
@@ -90,9 +104,12 @@ class _TabulatedGRU(Network):
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
-        inputs = self.observation_space.look_up(self.input_gates, observation)
+        if isinstance(self.input_gates, _InputGates):
+            inputs = self.input_gates(observation)
+        else:
+            inputs = self.observation_space.look_up(self.input_gates, observation)
         reset_in, update_in, new_in = jnp.split(inputs, 3)
         reset_own, update_own, new_own = jnp.split(memory @ self.recurrent_weight, 3)
         new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))
         memory = new + jax.nn.sigmoid(update_in + update_own) * (memory - new)
-        return memory, memory @ self.head_weight + self.head_bias
+        return memory, self.head(memory)

@@ -1,9 +1,13 @@
-"""Equinox layers with Flax's initialisation, for which the published rates were chosen."""
+"""Parts of networks. Layers start as Flax's do, which the published rates assume."""
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
+
+from pola_eqx.settings import Setting, SettingError
+
+PIN_FIRST_LOGIT = Setting("Fix the first action's logit at 0, as the paper's exact policies do.")
 
 # Equinox stores weights as (out, in), the reverse of what JAX's initialisers assume.
 _fan_in_normal = jax.nn.initializers.lecun_normal(in_axis=-1, out_axis=-2)
@@ -37,3 +41,15 @@ def gru_cell(inputs: int, hidden: int, key: PRNGKeyArray) -> eqx.nn.GRUCell:
             jnp.zeros(hidden),
         ),
     )
+
+
+def free_outputs(outputs: int, pin_first_logit: bool) -> int:
+    """How many of a network's outputs have weights."""
+    if pin_first_logit and outputs == 1:
+        raise SettingError("pin_first_logit", "would leave a critic nothing to learn")
+    return outputs - pin_first_logit
+
+
+def with_pinned(free: Float[Array, " free"], pin_first_logit: bool) -> Float[Array, " output"]:
+    """All the outputs, from those that have weights."""
+    return jnp.pad(free, (1, 0)) if pin_first_logit else free

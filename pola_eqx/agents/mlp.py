@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import linear
+from pola_eqx.agents.layers import PIN_FIRST_LOGIT, free_outputs, linear, with_pinned
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Setting, check_settings
 
@@ -19,6 +19,7 @@ class MLP(Network):
 
     layers: tuple[eqx.nn.Linear, ...]
     activation: Activation = eqx.field(static=True)
+    pin_first_logit: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -28,13 +29,19 @@ class MLP(Network):
         hidden: Annotated[int, Setting("Units in each hidden layer.", minimum=1)] = 64,
         depth: Annotated[int, Setting("Number of hidden layers.", minimum=0, maximum=64)] = 1,
         activation: Annotated[Activation, Setting("Follows each hidden layer.")] = "relu",
+        init: Annotated[
+            Literal["normal", "uniform"], Setting("The first weights: as in Flax, or in PyTorch.")
+        ] = "normal",
+        pin_first_logit: Annotated[bool, PIN_FIRST_LOGIT] = False,
         key: PRNGKeyArray,
     ) -> None:
         check_settings(MLP, {"hidden": hidden, "depth": depth})
+        outputs = free_outputs(outputs, pin_first_logit)
         sizes = itertools.pairwise([observation_space.size, *[hidden] * depth, outputs])
         keys = jax.random.split(key, depth + 1)
-        self.layers = tuple(linear(*size, key) for size, key in zip(sizes, keys, strict=True))
-        self.activation = activation
+        make = linear if init == "normal" else eqx.nn.Linear
+        self.layers = tuple(make(*size, key=key) for size, key in zip(sizes, keys, strict=True))
+        self.activation, self.pin_first_logit = activation, pin_first_logit
 
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
@@ -42,4 +49,4 @@ class MLP(Network):
         features = observation
         for layer in self.layers[:-1]:
             features = getattr(jax.nn, self.activation)(layer(features))
-        return None, self.layers[-1](features)
+        return None, with_pinned(self.layers[-1](features), self.pin_first_logit)

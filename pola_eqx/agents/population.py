@@ -2,27 +2,26 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, SupportsIndex, runtime_checkable
+from typing import SupportsIndex
 
 import equinox as eqx
 import jax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from pola_eqx.agents.agent import Agent, NetworkMaker
-from pola_eqx.axes import Batched, Index, agent_count, put, stack, take
-from pola_eqx.network import ObservationSpace
-
-
-@runtime_checkable
-class Seats(Protocol):
-    """What a population has to fit. Every `Game` provides it."""
-
-    @property
-    def agents(self) -> Any: ...  # an int, but pyright cannot match a field with a converter
-    @property
-    def observation_space(self) -> ObservationSpace: ...
-    @property
-    def actions(self) -> int: ...
+from pola_eqx.agents.agent import Agent, NetworkMaker, Seats
+from pola_eqx.agents.one_of import NoCritic, join_networks
+from pola_eqx.axes import (
+    AxisError,
+    Batched,
+    Index,
+    agent_count,
+    concatenate,
+    put,
+    repeat,
+    stack,
+    take,
+)
+from pola_eqx.network import Network
 
 
 def _with_agent_axis(agents: Agent) -> Agent:
@@ -42,21 +41,42 @@ class Population(eqx.Module):
         *,
         policy: NetworkMaker,
         critic: NetworkMaker | None = None,
+        action_values: bool = False,
+        count: int | None = None,
         key: PRNGKeyArray,
     ) -> "Population":
-        """An agent with its own random weights for each seat of `game`."""
+        """An agent with its own random weights for each seat of `game`, or for `count` of them."""
 
         def create_agent(key: PRNGKeyArray) -> Agent:
             return Agent.create(
-                game.observation_space, game.actions, policy=policy, critic=critic, key=key
+                game, policy=policy, critic=critic, action_values=action_values, key=key
             )
 
-        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, game.agents)))
+        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, count or game.agents)))
 
     @classmethod
     def stack(cls, agents: Sequence[Agent]) -> "Population":
         """A population from a list of agents of one architecture."""
         return cls(stack(agents))
+
+    @classmethod
+    def mix(cls, parts: "Sequence[Agent | Population]") -> "Population":
+        """Agents and populations of any architectures, seated in order, without learner state."""
+        groups = [p.agents if isinstance(p, Population) else repeat(p, 1) for p in parts]
+        sizes = {(group.observation_size, group.actions) for group in groups}
+        if len(sizes) != 1:
+            raise AxisError(f"expected agents for one game, got observations, actions of {sizes}")
+        counts, critic = [len(group.updates) for group in groups], None
+        if any(group.critic is not None for group in groups):
+            critic = join_networks([group.critic or NoCritic() for group in groups], counts)
+        policy = join_networks([group.policy for group in groups], counts)
+        updates = concatenate([group.updates for group in groups])
+        size, actions = sizes.pop()
+
+        def agent(policy: Network, critic: Network | None, updates: Array) -> Agent:
+            return Agent(policy, critic, size, actions, updates=updates)
+
+        return cls(eqx.filter_vmap(agent)(policy, critic, updates))
 
     def unstack(self) -> list[Agent]:
         """The agents as a list, for use outside compiled code."""

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pola_eqx.agents.layers import PIN_FIRST_LOGIT, free_outputs, with_pinned
 from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Setting, SettingError, check_settings
 
@@ -15,6 +16,7 @@ class Tabular(Network):
 
     table: Float[Array, "row output"]
     observation_space: ObservationSpace = eqx.field(static=True)
+    pin_first_logit: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -24,6 +26,7 @@ class Tabular(Network):
         scale: Annotated[
             int | float, Setting("Standard deviation of the first entries.", 0)
         ] = 0.07,
+        pin_first_logit: Annotated[bool, PIN_FIRST_LOGIT] = False,
         key: PRNGKeyArray,
     ) -> None:
         check_settings(Tabular, {"scale": scale})
@@ -36,10 +39,12 @@ class Tabular(Network):
             )
         if rows is None or observation_space.strides is None:
             raise SettingError("kind", "a table needs a game that numbers its observations")
-        self.table = scale * jax.random.normal(key, (rows, outputs))
+        self.table = scale * jax.random.normal(key, (rows, free_outputs(outputs, pin_first_logit)))
+        self.pin_first_logit = pin_first_logit
         self.observation_space = observation_space
 
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, " output"]]:
-        return None, self.observation_space.look_up(self.table, observation)
+        row = self.observation_space.look_up(self.table, observation)
+        return None, with_pinned(row, self.pin_first_logit)

@@ -1,19 +1,12 @@
-"""Playing a batch of episodes."""
+"""Who plays, and the record of their play that losses and scores are computed from."""
 
-from collections.abc import Callable
-from typing import Any
+import abc
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float
 
-from pola_eqx.axes import AxisError, Batched, Index, repeat, seats_from, select, take
-from pola_eqx.games.base import Game, Transition, check_shapes
-from pola_eqx.network import Network, step_episodes
-
-# Under a device mesh with an axis of this name, each device plays a share of the episodes.
-EPISODE_AXIS = "episode"
+from pola_eqx.axes import Batched, Index, take
+from pola_eqx.network import Network
 
 
 class Lineup(eqx.Module):
@@ -27,127 +20,32 @@ class Lineup(eqx.Module):
     others: Batched[Network, "other"]
     seat: Index
 
+    @classmethod
+    def of(cls, policies: Batched[Network, "agent"]) -> "Lineup":
+        """Everyone in their own seats, so that roles are seats."""
+        return cls(take(policies, 0), take(policies, slice(1, None)), 0)
+
 
 class Play(eqx.Module):
-    """A batch of episodes, with the agent axis in the order of roles.
+    """What a lineup did, with the agent axis in the order of roles.
 
-    Only `log_policy` carries gradients. `live` is true where the episode had not yet ended; it and
-    `observations` include the state after the last round.
+    Only `log_policy` is meant to be differentiated.
     """
 
     log_policy: Float[Array, "agent action round episode"]
-    actions: Int[Array, "agent round episode"]
     rewards: Float[Array, "agent round episode"]
-    observations: Float[Array, "agent round+1 episode feature"]
-    live: Bool[Array, "round+1 episode"]
+    observations: Float[Array, "agent observed episode feature"]
     metrics: dict[str, Float[Array, "agent round episode"]]
 
+    @property
+    def seen(self) -> Float[Array, "agent round episode feature"]:
+        """The observations that were acted on."""
+        return self.observations[:, : self.rewards.shape[1]]
+
+    @abc.abstractmethod
     def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
-        """The mean of `values` over the rounds that were played."""
-        live = self.live[:-1]
-        played = jnp.where(jnp.broadcast_to(live, values.shape), values, 0)
-        return played.sum(axis=(-2, -1)) / live.sum(dtype=float)
+        """The mean of `values` over the rounds of play."""
 
-
-@eqx.filter_jit  # so that the batches of one update share a trace
-def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Play:
-    """Sample `episodes` episodes.
-
-    `log_policy` is differentiable in the policies, so a backward pass reuses this pass instead of
-    replaying it. Actions are integers, so no derivative ever enters the game.
-    """
-    check_shapes(game)
-    memories, act = _as_one_policy(game, lineup, episodes)
-    seat_of_role = seats_from(lineup.seat, game.agents)
-    role_of_seat = seats_from(-lineup.seat, game.agents)
-
-    def by_role(
-        by_seat: Float[Array, "episode agent *rest"],
-    ) -> Float[Array, "agent episode *rest"]:
-        return jnp.swapaxes(by_seat, 0, 1)[seat_of_role]
-
-    def observe(states: PyTree[Array]) -> Float[Array, "agent episode feature"]:
-        return by_role(jax.vmap(game.observe)(states).astype(float))
-
-    def play_round(carry: tuple, randomness: tuple) -> tuple[tuple, tuple]:
-        (states, live, memories), (noise, game_keys) = carry, randomness
-        seen = observe(states)
-        memories, logits = act(memories, seen)
-        actions = jnp.argmax(logits + noise, axis=1)
-        result = jax.vmap(_step_unless_ended, in_axes=(None, 0, 0, 1, 0))(
-            game, states, live, actions[role_of_seat], game_keys
-        )
-        rewards, metrics = jax.tree.map(by_role, (result.rewards, result.metrics))
-        live = live if result.done is None else ~result.done
-        carry = result.state, live, memories
-        return carry, ((actions, rewards, seen, metrics), logits, result.done)
-
-    noise, game_keys = draw_randomness(game, episodes, key)
-    start = jax.vmap(game.reset)(game_keys[0]), jnp.ones(episodes, dtype=bool), memories
-    (states, *_), (record, logits, done) = jax.lax.scan(play_round, start, (noise, game_keys[1:]))
-    actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
-    observations = jnp.concatenate([seen, observe(states)[:, None]], axis=1)
-    live = jnp.ones((game.rounds + 1, episodes), dtype=bool)
-    if done is not None:
-        live = live.at[1:].set(~done)
-    log_policy = jax.nn.log_softmax(jnp.moveaxis(logits, 0, 2), axis=1)
-    return Play(log_policy, actions, rewards, observations, live, metrics)
-
-
-def draw_randomness(
-    game: Game, episodes: int, key: PRNGKeyArray
-) -> tuple[Float[Array, "round agent action episode"], Batched[Array, "round+1 episode"]]:
-    """Gumbel noise for each role's actions, and the game's keys for its start and each round."""
-    # Folded rather than split, so that a game without chance compiles only the one draw.
-    game_key = jax.random.fold_in(key, 2**31 - 1)
-    noise = jax.random.gumbel(key, (game.rounds, game.agents, game.actions, episodes))
-    if EPISODE_AXIS in jax.sharding.get_abstract_mesh().axis_names:
-        noise = jax.lax.with_sharding_constraint(noise, jax.P(None, None, None, EPISODE_AXIS))
-    return noise, jax.random.split(game_key, (game.rounds + 1, episodes))
-
-
-def _as_one_policy(
-    game: Game, lineup: Lineup, episodes: int
-) -> tuple[PyTree[Array], Callable[..., tuple]]:
-    """Everyone's first memories, and a function from memories and observations to the next."""
-    # A single co-player runs unbatched, so that it shares the focal agent's compiled kernels.
-    alone = game.agents == 2
-
-    def each_other(function: Callable[..., Any]) -> Callable[..., Any]:
-        return function if alone else eqx.filter_vmap(function, axis_size=game.agents - 1)
-
-    def prepare(policy: Network) -> tuple[Network, PyTree[Array]]:
-        prepared = policy.prepared()
-        return prepared, repeat(prepared.initial_memory(), episodes)
-
-    focal, focal_start = prepare(lineup.focal)
-    others, others_start = each_other(prepare)(take(lineup.others, 0) if alone else lineup.others)
-
-    def act(
-        memories: tuple, seen: Float[Array, "agent episode feature"]
-    ) -> tuple[tuple, Float[Array, "agent action episode"]]:
-        own_memory, own = step_episodes(focal, memories[0], seen[0])
-        their_memories, theirs = each_other(step_episodes)(
-            others, memories[1], seen[1] if alone else seen[1:]
-        )
-        if own.shape[-1] != game.actions:
-            raise AxisError(f"the policy returns {own.shape[-1]} logits for {game.actions} actions")
-        logits = jnp.concatenate([own[None], theirs[None] if alone else theirs])
-        return (own_memory, their_memories), jnp.swapaxes(logits, 1, 2)
-
-    return (focal_start, others_start), act
-
-
-def _step_unless_ended(
-    game: Game,
-    state: PyTree[Array],
-    live: Bool[Array, ""],
-    actions: Int[Array, " {game.agents}"],
-    key: PRNGKeyArray,
-) -> Transition:
-    """An episode that has ended stays as it is and pays nothing."""
-    result = game.step(state, actions, key)
-    if result.done is None:
-        return result
-    nothing = jax.tree.map(jnp.zeros_like, result)
-    return select(live, result, Transition(state, nothing.rewards, True, nothing.metrics))
+    @abc.abstractmethod
+    def returns(self) -> Float[Array, " agent"]:
+        """What each agent earns in an episode."""

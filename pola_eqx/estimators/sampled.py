@@ -4,18 +4,19 @@ from typing import Annotated
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx import maths
 from pola_eqx.axes import AxisError, Index
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
-from pola_eqx.estimators.play import Lineup, Play, play_episodes
+from pola_eqx.estimators.episodes import Episodes, play_episodes
+from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.network import Network, replay
 from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
 
 
-class Sampled(Estimator):
+class Sampled(Estimator[Episodes]):
     """As the published rates assume, losses sum over rounds and the divergence averages."""
 
     batch: Annotated[int, Setting("Episodes in a batch (B).", minimum=1)] = eqx.field(
@@ -31,29 +32,42 @@ class Sampled(Estimator):
         eqx.field(default=False, static=True)
     )
 
-    def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Play:
+    def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         return play_episodes(game, lineup, self.batch, key)
 
     def policy_loss(
-        self, play: Play, role: Index, log_policy: LogPolicy, values: Values | None
+        self, play: Episodes, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
         # The total less one's own, so that all the agents' losses together cost O(agents).
-        played = maths.log_prob(play.log_policy, play.actions)
-        joint = played.sum(0) - played[role] + maths.log_prob(log_policy, play.actions[role])
+        played = maths.of_taken(play.log_policy, play.actions)
+        joint = played.sum(0) - played[role] + maths.of_taken(log_policy, play.actions[role])
         if values is None:
             return maths.dice_loss(joint, play.rewards[role], self.discount)
         advantages = maths.advantages(play.rewards[role], values, self.discount, self.gae_lambda)
         return maths.loaded_dice_loss(joint, advantages, self.discount)
 
-    def critic_loss(self, critic: Network, play: Play, role: Index) -> tuple[Scalar, Values]:
-        outputs = replay(critic, play.observations[role])
-        if outputs.shape[-1] != 1:
-            raise AxisError(f"the critic returns {outputs.shape[-1]} values in place of 1")
-        # With rewards and values both zero after an episode's end, so is every term of every loss.
-        values = jnp.where(play.live, outputs[..., 0], 0)
+    def critic_loss(self, critic: Network, play: Episodes, role: Index) -> tuple[Scalar, Values]:
+        values = critic_outputs(critic, play, role).mean(0)
         errors = maths.critic_errors(play.rewards[role], values, self.discount)
         return (errors**2).sum(0).mean(), values
 
-    def divergence(self, play: Play, old: LogPolicy, new: LogPolicy) -> Scalar:
+    def divergence(self, play: Episodes, old: LogPolicy, new: LogPolicy) -> Scalar:
         pair = (new, old) if self.reverse_kl else (old, new)
         return play.per_round(maths.kl_divergence(*pair))
+
+    def imitation_loss(self, play: Episodes, role: Index, log_policy: LogPolicy) -> Scalar:
+        return -play.per_round(maths.of_taken(log_policy, play.actions[role]))
+
+
+def critic_outputs(
+    critic: Network, play: Episodes, role: Index
+) -> Float[Array, "output state episode"]:
+    """One value for each state, or from a Q-network one for each action.
+
+    A rule that needs states' values takes the mean of a co-player's Q-values as its baseline.
+    """
+    outputs = jnp.moveaxis(replay(critic, play.observations[role]), -1, 0)
+    if len(outputs) not in (1, play.log_policy.shape[1]):
+        raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
+    # With rewards and values both zero after an episode's end, so is every term of every loss.
+    return jnp.where(play.live[None], outputs, 0)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
 from pola_eqx.axes import AxisError
+from pola_eqx.games.chain import Chain
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Configured, Setting, as_count
+from pola_eqx.settings import Configured, Setting, SettingError, as_count
 
 MOST_AGENTS = 4096
 
@@ -76,6 +77,35 @@ class Game(Configured):
         Figures draw the self-play scores of `always_cooperate` and `always_defect` as levels.
         """
         return {}
+
+    def chain(self) -> Chain:
+        """The game as a Markov chain, if it has exact values."""
+        raise SettingError(
+            "estimator.kind", f"{type(self).__name__} has no exact values: use 'sampled'"
+        )
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether all seats play the same game, so that a league may move agents between them."""
+        return True
+
+    def picture(
+        self, observations: Float[Array, "agent feature"]
+    ) -> Float[Array, "height width 3"] | None:
+        """One round in red, green and blue from 0 to 1, if the game can be drawn."""
+        return None
+
+
+class Unconditional(Network):
+    """The strategy that always plays `action`."""
+
+    action: int = eqx.field(static=True)
+    actions: int = eqx.field(static=True)
+
+    def __call__(
+        self, memory: None, observation: Float[Array, " feature"]
+    ) -> tuple[None, Float[Array, " action"]]:
+        return None, logits_of(jax.nn.one_hot(self.action, self.actions, dtype=float))
 
 
 def check_shapes(game: Game) -> None:

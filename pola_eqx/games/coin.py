@@ -110,6 +110,27 @@ class CoinGame(Game):
             "tit_for_tat": _TitForTat(self),
         }
 
+    def picture(
+        self, observations: Float[Array, "agent feature"]
+    ) -> Float[Array, "height width 3"]:
+        """Agents are rings, and the coin is a disc in its owner's colour."""
+        state, seats = _read(observations[0], self.grid), jnp.arange(self.agents)
+        phases = seats[:, None] / self.agents - jnp.array([[0, 1 / 3, 2 / 3]])
+        colours = 0.5 + 0.4 * jnp.cos(2 * jnp.pi * phases)
+
+        # Each pixel's cell, and its distance from that cell's centre.
+        side = max(8, 240 // self.grid)
+        place, within = jnp.divmod(jnp.indices((self.grid * side,) * 2), side)
+        cell, offset = place[0] * self.grid + place[1], (within + 0.5) / side - 0.5
+        radius = jnp.hypot(*offset)
+        # Rings nest, so that agents on one cell can all be seen.
+        seat = jnp.floor((0.45 - radius) / 0.2 * self.agents).astype(int)
+        on_ring = (seat >= 0) & (seat < self.agents) & (state.cells[seat] == cell)
+        on_coin = (radius < 0.18) & (cell == state.coin)
+        board = jnp.where((within == 0).any(0), 0.75, 0.97)[..., None]
+        board = jnp.where(on_coin[..., None], colours[state.owner][None, None], board)
+        return jnp.where(on_ring[..., None], colours[seat], board)
+
     def _free_cell(self, cells: Int[Array, " agent"], draw: Scalar) -> Int[Array, ""]:
         free = (jnp.arange(self.grid**2)[:, None] != cells[None, :]).all(axis=1)
         return jnp.argmax(jnp.cumsum(free) > _below(free.sum(), draw))

@@ -1,12 +1,13 @@
 """The interface of a learning rule: written for one agent, applied to all."""
 
 import abc
-from typing import Annotated, Literal, SupportsIndex
+import dataclasses
+from typing import Annotated, ClassVar, Literal, SupportsIndex
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.fit import requires_fit
@@ -18,7 +19,10 @@ from pola_eqx.settings import Configured, Scalar, Setting
 
 
 class Learner(Configured):
-    """A rule supplies `improve`, and `init` if it keeps state in the agents."""
+    """A rule supplies `improve`, and `initial_state` if it keeps anything between updates."""
+
+    # Whether its agents need critics with a value for each action.
+    action_values: ClassVar[bool] = False
 
     order: Annotated[
         Literal["simultaneous", "turns"],
@@ -30,7 +34,16 @@ class Learner(Configured):
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> Batched[Population, "agent"]:
         """The population with this rule's state in place. Call it once before the first step."""
-        return population
+
+        def with_state(agent: Agent, key: PRNGKeyArray) -> Agent:
+            return dataclasses.replace(agent, learner_state=self.initial_state(game, agent, key))
+
+        keys = jax.random.split(key, game.agents)
+        return Population(eqx.filter_vmap(with_state)(population.agents, keys))
+
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
+        """One agent's `learner_state` before its first update."""
+        return None
 
     @abc.abstractmethod
     def improve(
@@ -52,14 +65,14 @@ class Learner(Configured):
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[Population, "agent"], dict[str, Float[Array, " agent"]]]:
         """Update every agent once."""
-        turns = jnp.arange(game.agents), jax.random.split(key, game.agents)
         if self.order == "turns":
+            turns = jnp.arange(game.agents), jax.random.split(key, game.agents)
             return filter_scan(
                 lambda now, turn: self.step_agent(game, now, *turn), population, turns
             )
-        # One agent at a time: no slower than `vmap` on a CPU, and memory stays linear in agents.
-        agents, metrics = filter_map(lambda turn: self._updated(game, population, *turn), turns)
-        return Population(agents), metrics
+        self._require_state(game, population, key)
+        agents, metrics = self.improve_all(game, population, key)
+        return Population(_counted(agents)), metrics
 
     @requires_fit
     def step_agent(
@@ -71,16 +84,37 @@ class Learner(Configured):
     ) -> tuple[Batched[Population, "agent"], dict[str, Scalar]]:
         """Update only agent `index`, which may be traced."""
         seat = jnp.asarray(population.checked_index(index), dtype=int) % game.agents
-        agent, metrics = self._updated(game, population, seat, key)
-        return population.replace(seat, agent), metrics
+        self._require_state(game, population, key)
+        agent, metrics = self.improve_seat(game, population, seat, key)
+        return population.replace(seat, _counted(agent)), metrics
 
-    def _updated(
+    def improve_all(
+        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
+    ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
+        """Every agent after `improve`. A rule whose agents can share work overrides this."""
+        # One agent at a time: no slower than `vmap` on a CPU, and memory stays linear in agents.
+        turns = jnp.arange(game.agents), jax.random.split(key, game.agents)
+        return filter_map(lambda turn: self.improve_seat(game, population, *turn), turns)
+
+    def improve_seat(
         self,
         game: Game,
         population: Batched[Population, "agent"],
         seat: Int[Array, ""],
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
+        """`improve`, for the agent at `seat`."""
         others = take(population.agents, seats_from(seat, game.agents)[1:])
-        agent, metrics = self.improve(game, population[seat], others, seat, key)
-        return eqx.tree_at(lambda agent: agent.updates, agent, agent.updates + 1), metrics
+        return self.improve(game, population[seat], others, seat, key)
+
+    def _require_state(
+        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
+    ) -> None:
+        agent = population[0]
+        needed = eqx.filter_eval_shape(self.initial_state, game, agent, key)
+        if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):
+            raise ValueError("these agents lack this learner's state: call learner.init first")
+
+
+def _counted(agents: Agent) -> Agent:
+    return eqx.tree_at(lambda agents: agents.updates, agents, agents.updates + 1)

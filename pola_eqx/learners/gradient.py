@@ -1,28 +1,24 @@
-"""The outer loop that naive learning, LOLA and POLA share."""
+"""The outer loop that naive learning, LOLA, POLA and their relatives share."""
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.agents.fit import requires_fit
-from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, map_agents
-from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
-from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
-from pola_eqx.learners.look_ahead import LookAhead, critic_gradients, descend, penalised_loss
-from pola_eqx.loops import filter_scan
+from pola_eqx.learners.anticipation import Anticipation
+from pola_eqx.learners.losses import Outcome, Penalty, focal_loss
+from pola_eqx.learners.optimizer import norm
+from pola_eqx.learners.optimizing import OptimizingLearner
+from pola_eqx.loops import filter_while
 from pola_eqx.network import Network, replay_policy
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
@@ -30,38 +26,36 @@ from pola_eqx.settings import Scalar, Setting, as_scalar
 class Plan(eqx.Module):
     """What an update consists of. The default is one plain step."""
 
-    look_ahead: LookAhead | None = None
+    anticipation: Anticipation | None = None
     steps: int = eqx.field(default=1, static=True)
     beta: Scalar | None = None
     rate_decay: Scalar | float = 0.0
+    tolerance: Scalar | None = None
 
 
-class GradientLearner(Learner):
-    """Steps an agent's policy and critic with an optimiser, as its subclass's `plan` says."""
+class _Progress(eqx.Module):
+    """The last batch leaves the loop, so that the divergences are measured only once."""
 
-    estimator: Estimator = eqx.field(default_factory=Sampled, kw_only=True)
-    outer_rate: Annotated[Scalar, Setting("Rate of an agent's own policy (alpha).", 0)] = eqx.field(
-        default=0.003, converter=as_scalar, kw_only=True
-    )
-    critic_rate: Annotated[Scalar, Setting("Rate of the critics (alpha_v).", 0)] = eqx.field(
-        default=0.0005, converter=as_scalar, kw_only=True
-    )
-    optimizer: Annotated[Literal["adam", "sgd"], Setting("Steps one's own policy and critic.")] = (
-        eqx.field(default="adam", static=True, kw_only=True)
-    )
+    agent: Agent
+    play: Play
+    totals: dict[str, Scalar]
+    steps: Int[Array, ""]
+    settled: Bool[Array, ""]
+
+
+class GradientLearner(OptimizingLearner):
+    """Descends an agent's own loss, as its subclass's `plan` says."""
+
     keep_optimizer_state: Annotated[
         bool, Setting("Carry Adam's moments between updates. The official code restarts them.")
     ] = eqx.field(default=False, static=True, kw_only=True)
 
     @abc.abstractmethod
     def plan(self) -> Plan:
-        """The look-ahead, steps and penalty that make this rule."""
+        """The anticipation, steps and penalty that make this rule."""
 
-    @requires_fit
-    def init(
-        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
-    ) -> Batched[Population, "agent"]:
-        return Population(eqx.filter_vmap(self._with_fresh_optimizer)(population.agents))
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
+        return self.make_optimizer().init(agent)
 
     def improve(
         self,
@@ -71,30 +65,56 @@ class GradientLearner(Learner):
         seat: Int[Array, ""],
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
-        fresh = self._with_fresh_optimizer(agent)
-        if jax.tree.structure(fresh) != jax.tree.structure(agent):
-            raise ValueError("these agents lack this learner's state: call learner.init first")
-        plan, frozen = self.plan(), Lineup(agent.policy, others.policy, seat)
-        batches = 1 if plan.look_ahead is None else 1 + plan.look_ahead.steps
+        return self.follow(self.plan(), game, agent, others, seat, key)
 
-        def outer_step(carry: tuple[Agent, Play], step: tuple) -> tuple[tuple[Agent, Play], dict]:
-            (agent, _), (fraction_done, keys) = carry, step
-            gradients, play, metrics = self._gradients(game, agent, frozen, others.critic, keys)
-            rate = self.outer_rate * (1 - plan.rate_decay * fraction_done)
-            return (self._stepped(agent, gradients, rate), play), metrics
+    def follow(
+        self,
+        plan: Plan,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        """`improve`, by any plan."""
+        if not self.keep_optimizer_state:
+            agent = dataclasses.replace(agent, learner_state=self.initial_state(game, agent, key))
+        frozen = Lineup(agent.policy, others.policy, seat)
+        batches = 1 if plan.anticipation is None else 1 + plan.anticipation.steps
+        keys = jax.random.split(key, (plan.steps, batches))
 
-        # The last batch leaves the loop, so that the divergences are measured only once.
+        def outer_step(so_far: _Progress) -> _Progress:
+            agent, steps = so_far.agent, so_far.steps
+            gradients, outcome = eqx.filter_grad(self._loss, has_aux=True)(
+                agent.policy, plan, game, frozen, agent.critic, others.critic, keys[steps]
+            )
+            optimizer = self.make_optimizer(1 - plan.rate_decay * (as_scalar(steps) / plan.steps))
+            new, state = optimizer.step(
+                agent, (gradients, outcome.critic_gradients), agent.learner_state
+            )
+            metrics = outcome.metrics | {"gradient_norm": norm(gradients)}
+            return _Progress(
+                dataclasses.replace(new, learner_state=state),
+                outcome.play,
+                jax.tree.map(jnp.add, so_far.totals, metrics),
+                steps + 1,
+                self._has_settled(new.policy, outcome.play, plan.tolerance),
+            )
+
         shapes = eqx.filter_eval_shape(self.estimator.play, game, frozen, key)
-        (agent, play), metrics = filter_scan(
-            outer_step,
-            (agent if self.keep_optimizer_state else fresh, jax.tree.map(jnp.zeros_like, shapes)),
-            (
-                jnp.arange(plan.steps, dtype=float) / plan.steps,
-                jax.random.split(key, (plan.steps, batches)),
-            ),
+        names = ["gradient_norm"] + ([] if agent.critic is None else ["critic_loss"])
+        start = _Progress(
+            agent,
+            jax.tree.map(jnp.zeros_like, shapes),
+            dict.fromkeys(names, as_scalar(0)),
+            jnp.zeros((), dtype=int),
+            jnp.array(False),
         )
-        means = {name: values.mean() for name, values in metrics.items()}
-        return agent, means | self._divergences(frozen, agent.policy, play)
+        end = filter_while(lambda p: (p.steps < plan.steps) & ~p.settled, outer_step, start)
+        metrics = {name: total / end.steps for name, total in end.totals.items()}
+        if plan.tolerance is not None:
+            metrics["outer_steps"] = as_scalar(end.steps)
+        return end.agent, metrics | self._divergences(plan, frozen, end.agent.policy, end.play)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = {}
@@ -103,79 +123,52 @@ class GradientLearner(Learner):
             ignored |= dict.fromkeys(needs_critic, "there is no critic")
         if self.optimizer == "sgd":
             ignored["keep_optimizer_state"] = "sgd has no state"
+        if self.plan().beta is None:
+            ignored["estimator.reverse_kl"] = "there is no penalty"
         return ignored
 
-    def _gradients(
+    def _loss(
         self,
+        policy: Network,
+        plan: Plan,
         game: Game,
-        agent: Agent,
         frozen: Lineup,
+        critic: Network | None,
         their_critics: Batched[Network, "other"] | None,
         keys: Batched[Array, "batch"],
-    ) -> tuple[tuple[Network, Network | None], Play, dict[str, Scalar]]:
-        """The total derivative of the agent's loss through the look-ahead, and its critic's."""
-        plan = self.plan()
+    ) -> tuple[Scalar, Outcome]:
+        """The agent's loss among co-players who have learned from `policy`."""
+        estimator, lineup = self.estimator, Lineup(policy, frozen.others, frozen.seat)
+        penalty = None if plan.beta is None else Penalty(frozen.focal, plan.beta)
+        loss = partial(
+            focal_loss, estimator=estimator, game=game, critic=critic, penalty=penalty, key=keys[-1]
+        )
+        if plan.anticipation is None:
+            return loss(lineup)
+        return plan.anticipation(loss, estimator, game, lineup, their_critics, keys[:-1])
 
-        def loss(policy: Network) -> tuple[Scalar, tuple]:
-            lineup = Lineup(policy, frozen.others, frozen.seat)
-            if plan.look_ahead is not None:
-                lineup = plan.look_ahead(self.estimator, game, lineup, their_critics, keys[:-1])
-            play = self.estimator.play(game, lineup, keys[-1])
-            metrics, values, for_critic = {}, None, None
-            if agent.critic is not None:
-                metrics["critic_loss"], values, for_critic = critic_gradients(
-                    self.estimator, agent.critic, play, 0
-                )
-            return penalised_loss(
-                play.log_policy[0], self.estimator, play, 0, values, frozen.focal, plan.beta
-            ), (for_critic, play, metrics)
+    def _has_settled(
+        self, policy: Network, play: Play, tolerance: Scalar | None
+    ) -> Bool[Array, ""]:
+        """Whether the step from `play` to `policy` was small, measured in both directions."""
+        if tolerance is None:
+            return jnp.array(False)
+        old, new = play.log_policy[0], replay_policy(policy, play.seen[0])
+        moved = partial(self.estimator.divergence, play)
+        return jnp.maximum(moved(old, new), moved(new, old)) < tolerance
 
-        for_policy, (for_critic, play, metrics) = eqx.filter_grad(loss, has_aux=True)(agent.policy)
-        metrics["gradient_norm"] = jnp.linalg.norm(_as_vector(for_policy)[0])
-        return (for_policy, for_critic), play, metrics
-
-    def _divergences(self, frozen: Lineup, policy: Network, play: Play) -> dict[str, Scalar]:
+    def _divergences(
+        self, plan: Plan, frozen: Lineup, policy: Network, play: Play
+    ) -> dict[str, Scalar]:
         """How far the agent moved in the update, and its co-players in the last look-ahead."""
-        seen = play.observations[:, :-1]
 
         def moved(old: Network, seen: Array, new: Array) -> Scalar:
             return self.estimator.divergence(play, replay_policy(old, seen), new)
 
-        inner = as_scalar(0)
-        if self.plan().look_ahead is not None:
+        inner, seen = as_scalar(0), play.seen
+        if plan.anticipation is not None:
             inner = map_agents(moved, frozen.others, seen[1:], play.log_policy[1:]).mean()
         return {
             "inner_kl": inner,
             "outer_kl": moved(frozen.focal, seen[0], replay_policy(policy, seen[0])),
         }
-
-    def _transform(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam() if self.optimizer == "adam" else optax.identity()
-
-    def _with_fresh_optimizer(self, agent: Agent) -> Agent:
-        weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
-        return dataclasses.replace(
-            agent, optimizer_state=self._transform().init(_as_vector(weights)[0])
-        )
-
-    def _stepped(self, agent: Agent, gradients: PyTree[Array], policy_rate: Scalar) -> Agent:
-        vector, unflatten = _as_vector(gradients)
-        direction, state = self._transform().update(vector, agent.optimizer_state)
-        for_policy, for_critic = unflatten(direction)
-        return dataclasses.replace(
-            agent,
-            policy=descend(agent.policy, for_policy, policy_rate),
-            critic=descend(agent.critic, for_critic, self.critic_rate),
-            optimizer_state=state,
-        )
-
-
-def _as_vector(tree: PyTree[Array]) -> tuple[Float[Array, " weight"], Callable[..., PyTree[Array]]]:
-    """All the arrays as one vector, which compiles to a few kernels instead of a few for each.
-
-    They are joined in the order of their names, so a saved vector survives reordered fields.
-    """
-    leaves, structure = jax.tree.flatten_with_path(tree)
-    named = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
-    vector, unravel = ravel_pytree(named)
-    return vector, lambda vector: jax.tree.unflatten(structure, map(unravel(vector).get, named))

@@ -1,6 +1,5 @@
 """Naive learning: a policy gradient that takes the co-players as fixed."""
 
-from pola_eqx.agents.agent import Agent
 from pola_eqx.learners.gradient import GradientLearner, Plan
 
 
@@ -9,6 +8,3 @@ class Naive(GradientLearner):
 
     def plan(self) -> Plan:
         return Plan()
-
-    def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        return super().ignored_settings(agent) | {"estimator.reverse_kl": "there is no penalty"}

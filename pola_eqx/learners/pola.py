@@ -5,9 +5,9 @@ from typing import Annotated
 import equinox as eqx
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.learners.anticipation import INNER_RATE, Unrolled
 from pola_eqx.learners.gradient import GradientLearner, Plan
-from pola_eqx.learners.look_ahead import LookAhead
-from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
 
 
 class POLA(GradientLearner):
@@ -19,7 +19,7 @@ class POLA(GradientLearner):
     inner_steps: Annotated[int, Setting("Imagined steps of the co-players (K).", 0)] = eqx.field(
         default=2, converter=as_count, static=True, kw_only=True
     )
-    inner_rate: Annotated[Scalar, Setting("Rate of the imagined co-players (eta).", 0)] = eqx.field(
+    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
         default=0.005, converter=as_scalar, kw_only=True
     )
     inner_beta: Annotated[Scalar, Setting("Penalty on the co-players' divergence.", 0)] = eqx.field(
@@ -37,20 +37,24 @@ class POLA(GradientLearner):
     outer_rate_decay: Annotated[
         Scalar, Setting("Share of outer_rate that is lost, linearly, within each update.", 0, 1)
     ] = eqx.field(default=0.0, converter=as_scalar, kw_only=True)
+    outer_tolerance: Annotated[
+        Scalar | None, Setting("End the outer steps with the first that diverges less.", 0)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
 
     def plan(self) -> Plan:
         critics_learn = self.inner_critic_learns and self.inner_steps > 1
-        look_ahead = LookAhead(
-            self.inner_steps,
+        unrolled = Unrolled(
             self.inner_rate,
+            self.inner_steps,
             self.inner_beta,
             self.critic_rate if critics_learn else None,
         )
         return Plan(
-            look_ahead if self.inner_steps else None,
+            unrolled if self.inner_steps else None,
             self.outer_steps,
             self.outer_beta,
             self.outer_rate_decay,
+            self.outer_tolerance,
         )
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
@@ -61,7 +65,7 @@ class POLA(GradientLearner):
             later_steps = ["inner_beta", "inner_critic_learns"]
             ignored |= dict.fromkeys(later_steps, "it acts from the second inner step on")
         if self.outer_steps < 2:
-            later_steps = ["outer_beta", "outer_rate_decay"]
+            later_steps = ["outer_beta", "outer_rate_decay", "outer_tolerance"]
             ignored |= dict.fromkeys(later_steps, "it acts from the second outer step on")
         if self.inner_steps < 2 and self.outer_steps < 2:
             ignored["estimator.reverse_kl"] = "a single step has no penalty"

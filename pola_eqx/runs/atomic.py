@@ -1,7 +1,10 @@
 """Writing a file so that it is either whole or untouched."""
 
 import contextlib
+import csv
+import io
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +39,20 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
+            return f"'{value}"  # or a spreadsheet would run it as a formula
+        return "" if isinstance(value, float) and math.isnan(value) else value
+
+    text = io.StringIO()
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
+    write_text(path, text.getvalue())
 
 
 def read_json(path: Path) -> Any:

@@ -14,12 +14,12 @@ import safetensors.numpy
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment
-from pola_eqx.runs.named import HostArrays, named_shapes
+from pola_eqx.runs.named import HostArrays
 
 FORMAT_VERSION = 1
 
 # Keys that may change between a checkpoint and its resumption without changing a result.
-FREE_KEYS = ("updates", "description", "output.", "devices.", "success.")
+FREE_KEYS = ("updates", "description", "output.", "devices.", "success.", "report.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _check_matches(
             )
     needed = {
         name: f"{shape.dtype}{[len(experiment.seeds), *shape.shape]}"
-        for name, shape in named_shapes(experiment.blank).items()
+        for name, shape in experiment.shapes.items()
     }
     found = {name: f"{array.dtype}{list(array.shape)}" for name, array in arrays.items()}
     for name in sorted(needed | found):

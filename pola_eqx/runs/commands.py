@@ -9,13 +9,14 @@ from pathlib import Path
 
 import jax
 
+from pola_eqx.games.check import check_game
+from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.runs.checkpoint import FREE_KEYS
 from pola_eqx.runs.console import say
 from pola_eqx.runs.devices import highest_on_any_host, leads
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import load_experiment
+from pola_eqx.runs.experiment import Experiment, load_cases
 from pola_eqx.runs.folder import (
-    EXPERIMENT,
     LOCK,
     RECORD,
     Run,
@@ -23,23 +24,32 @@ from pola_eqx.runs.folder import (
     read_record,
     require_unused,
 )
-from pola_eqx.runs.layers import parse_overrides
+from pola_eqx.runs.layers import EXPERIMENT, parse_overrides
+from pola_eqx.runs.league import league
+from pola_eqx.runs.pecking_order import draw_pecking_orders
+from pola_eqx.runs.probing import write_probes
 from pola_eqx.runs.report import report
 from pola_eqx.runs.runner import train_runs
 from pola_eqx.runs.slurm import check_cluster, submit
 from pola_eqx.runs.stopping import StoppedError
 from pola_eqx.runs.summary import is_finished, read_summary, show_results
-from pola_eqx.runs.sweep import SWEEP, Sweep, run_folders
+from pola_eqx.runs.sweep import SWEEP, Sweep, labelled_folders, run_folders
 
 RUNS = Path("runs")
 
 
 def start(name: str, overrides: Sequence[str], out: Path | None) -> None:
-    """Train an experiment in a new folder."""
-    experiment = load_experiment(name, overrides)
+    """Train an experiment in a new folder. Several cases make that the folder of a sweep."""
+    cases = load_cases(name, overrides)
     if out is None and jax.process_count() > 1:
         raise RunError("a run on several hosts needs --out")
-    run = Run(out or fresh_folder(Path(name).stem), experiment)
+    folder = out or fresh_folder(Path(name).stem)
+    if len(cases) > 1:
+        _lay_out(Sweep(cases), folder)
+        return resume(folder, ())
+    (experiment,) = cases.values()
+    _check_own_game(experiment)
+    run = Run(folder, experiment)
     with contextlib.ExitStack() as stack:
         if leads():
             if not (run.folder / LOCK).exists():  # leave no lock file among a stranger's files
@@ -61,8 +71,10 @@ def resume(folder: Path, overrides: Sequence[str]) -> None:
     """Continue a run or a sweep, or extend it to more updates."""
     for key in parse_overrides(overrides).settings:
         if not key.startswith(FREE_KEYS) or key.startswith("success."):
-            raise RunError(f"{key}: cannot change on resuming; updates, output.* and devices.* can")
-    folders = list(run_folders(folder).values())
+            raise RunError(
+                f"{key}: cannot change on resuming; updates, output.*, devices.* and report.* can"
+            )
+    folders = list(labelled_folders([folder]).values())
     for each in folders:
         read_record(each)
     with _claimed({folder, *folders}):
@@ -81,10 +93,7 @@ def sweep(
     folder = out or RUNS / f"{Path(name).stem}-sweep-{grid.identity}"
     if cluster:
         check_cluster(folder, cluster, options)
-    with _claimed({folder}):
-        if leads():
-            grid.create(folder)
-    highest_on_any_host(0)  # the other hosts wait here for the folders
+    _lay_out(grid, folder)
     if not cluster:
         return resume(folder, ())
     with _claimed(set(run_folders(folder).values())):
@@ -99,6 +108,22 @@ def fresh_folder(name: str) -> Path:
     stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(RUNS / name for name in names if not (RUNS / name).exists())
+
+
+def _lay_out(grid: Sweep, folder: Path) -> None:
+    for experiment in grid.points.values():
+        _check_own_game(experiment)
+    with _claimed({folder}):
+        if leads():
+            grid.create(folder)
+    highest_on_any_host(0)  # the other hosts wait here for the folders
+
+
+def _check_own_game(experiment: Experiment) -> None:
+    """A user's game may have faults that would only show as wrong results."""
+    if ":" in experiment.settings["game.kind"] and "game.rounds" in experiment.settings:
+        with experiment.precision():
+            check_game(experiment.setup.game)
 
 
 @contextlib.contextmanager
@@ -121,7 +146,15 @@ def _train(folder: Path, runs: list[Run]) -> None:
         return
     if all(len(read_summary(r.folder)["failures"]) == len(r.experiment.seeds) for r in runs):
         raise RunError("every seed went non-finite: try lower rates")
+    for run in runs:
+        if isinstance(run.experiment.setup.game, ChickenCoop):
+            draw_pecking_orders(run, run.folder / "dominance.png")
     if (folder / SWEEP).exists():
         report([folder], folder)
     else:
         show_results(runs[0])
+    wanted = runs[0].experiment.report
+    if wanted.probes:
+        write_probes(folder, wanted.probes, folder)
+    if wanted.league:
+        league([folder], folder)

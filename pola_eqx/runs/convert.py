@@ -35,24 +35,24 @@ _INDIRECT = {
     "no_baseline": False,
     "contrib_factor": 1.33,
     "grid_size": 3,
+    "opp_model": False,
+    "opp_model_steps_per_batch": 1,
+    "opp_model_data_batches": 100,
 }
 
 _UNREAD = "the official script parses it and never reads it"
-_MODELLING = "there is no opponent modelling, so agents here see each other's weights"
+_MODEL_RATE = "the official script builds its models with --lr_out and --lr_v instead"
 # Each flag's default, and why it has no equivalent.
 _NO_EQUIVALENT: dict[str, tuple[Any, str]] = {
     "save_dir": (".", "use `pola-eqx run --out DIR`"),
     "load_dir": ("", "its checkpoints cannot be read; runs made here continue with `resume`"),
     "load_prefix": ("", "its checkpoints cannot be read; runs made here continue with `resume`"),
     "checkpoint_every": (50, "checkpoints go by time; see output.checkpoint_seconds"),
-    "inspect_ipd": (False, "load the population and call its policies"),
+    "inspect_ipd": (False, "use `pola-eqx probe` on the run"),
     "init_state_coop": (False, "the first round always shows a start state of its own"),
     "zero_vals": (False, "the nearest is --no_baseline"),
-    "opp_model": (False, _MODELLING),
-    "opp_model_steps_per_batch": (1, _MODELLING),
-    "opp_model_data_batches": (100, _MODELLING),
-    "om_lr_p": (0.005, _MODELLING),
-    "om_lr_v": (0.001, _MODELLING),
+    "om_lr_p": (0.005, _MODEL_RATE),
+    "om_lr_v": (0.001, _MODEL_RATE),
     "diff_coin_reward": (1.0, _UNREAD),
     "diff_coin_cost": (-2.0, _UNREAD),
     "same_coin_reward": (1.0, _UNREAD),
@@ -92,6 +92,18 @@ def convert(arguments: Sequence[str]) -> tuple[str, list[str]]:
     else:
         settings |= {"game.kind": "coin", "game.grid": flags["grid_size"]}
         notes["contrib_factor"] = "it has no effect on the Coin Game"
+    if flags["opp_model"]:
+        settings |= {
+            "opponents.kind": "modelled",
+            "opponents.batches": flags["opp_model_data_batches"],
+            "opponents.steps": flags["opp_model_steps_per_batch"],
+            "opponents.policy_rate": flags["lr_out"],
+            "opponents.critic_rate": flags["lr_v"],
+            "opponents.optimizer": settings["learner.optimizer"],
+        }
+    else:
+        unused = ["opp_model_data_batches", "opp_model_steps_per_batch"]
+        notes |= dict.fromkeys(unused, "it has no effect without --opp_model")
     critic = Layer({"critic.kind": "none"} if flags["no_baseline"] else {})
 
     experiment = build_experiment([Layer(settings), critic], [])

@@ -1,9 +1,20 @@
 """Writing an experiment as a TOML file that explains itself."""
 
+import json
+
 import tomli_w
 
 from pola_eqx.runs.experiment import Experiment
 from pola_eqx.runs.values import choices
+
+
+def describe_cases(cases: dict[str, Experiment]) -> str:
+    """The first case in full, after a list of them all if there are several."""
+    listing = [f"#   {json.dumps(label, ensure_ascii=False)}\n" for label in cases]
+    heading = "# This is the first of these cases. Choose another with case=NAME.\n"
+    return "".join([heading, *listing, "\n"] * (len(cases) > 1)) + describe(
+        next(iter(cases.values()))
+    )
 
 
 def describe(experiment: Experiment) -> str:
@@ -25,6 +36,10 @@ def describe(experiment: Experiment) -> str:
             # As an item of an array, tomli_w writes a table inline.
             inline = tomli_w.dumps({"_": [[settings[key]]]}).partition("=")[2].strip("[], \n")
             entry = f"{name} = {inline}"
+        elif isinstance(settings[key], list) and "{" not in (
+            inline := json.dumps(settings[key], ensure_ascii=False, default=str)
+        ):
+            entry = f"{name} = {inline}"  # tomli_w would give every number its own line
         else:
             entry = tomli_w.dumps({name: settings[key]}).strip()
         lines.append(f"{entry:<30} # {meaning}" if meaning else entry)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
-from pola_eqx.estimators.play import EPISODE_AXIS
+from pola_eqx.estimators.episodes import EPISODE_AXIS
 from pola_eqx.runs.named import HostArrays
 
 MEMBER_AXIS = "member"

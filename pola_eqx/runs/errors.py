@@ -1,9 +1,12 @@
 """Errors that are the user's to fix, which the command line prints without a traceback."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
+
+from pola_eqx.settings import SettingError
 
 
 class RunError(Exception):
@@ -34,3 +37,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise RunError(f"{module} is not installed: install the `{extra}` extra") from None
+
+
+@contextlib.contextmanager
+def keys_under(prefix: str) -> Iterator[None]:
+    """Put `prefix` before the key of any `SettingError`."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(prefix + error.key, error.problem) from None

@@ -2,78 +2,46 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.population import Population
-from pola_eqx.axes import take
-from pola_eqx.evaluation.scores import evaluate
-from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.runs.errors import nearest
+from pola_eqx.evaluation.probes import read_history
+from pola_eqx.runs.assemble import assemble
+from pola_eqx.runs.cases import expand_cases
+from pola_eqx.runs.errors import RunError, keys_under, nearest
+from pola_eqx.runs.groups import group_names, prefix_of
 from pola_eqx.runs.layers import Layer, locate, parse_overrides, read_layers
-from pola_eqx.runs.options import Devices, Evaluation, Output, Schedule
+from pola_eqx.runs.metrics import EVER, FOUND
+from pola_eqx.runs.named import named_shapes
+from pola_eqx.runs.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.runs.resolve import Resolved, resolve
+from pola_eqx.runs.setup import Setup
+from pola_eqx.runs.sources import with_sources
 from pola_eqx.settings import SettingError
-from pola_eqx.training import TrainState
-
-
-class Recipe(eqx.Module):
-    """Makes a table's network. Unlike partials, equal recipes share a compilation."""
-
-    table: str
-    cls: type
-    settings: dict[str, Any]
-
-    def __call__(self, space: ObservationSpace, outputs: int, *, key: PRNGKeyArray) -> Network:
-        with _keys_in(self.table):
-            return self.cls(space, outputs, key=key, **self.settings)
-
-
-class Setup(eqx.Module):
-    """All that a seed's training depends on."""
-
-    game: Game
-    learner: Learner
-    policy: Recipe
-    critic: Recipe | None
-    episodes: int
-
-    def start(self, seed: int | Int[Array, ""]) -> TrainState:
-        """The state before the first update."""
-        weights_key, train_key, _ = jax.random.split(jax.random.key(seed), 3)
-        population = Population.create(
-            self.game, policy=self.policy, critic=self.critic, key=weights_key
-        )
-        return TrainState.create(self.game, self.learner, population, train_key)
-
-    def score(
-        self, seed: int | Int[Array, ""], state: TrainState
-    ) -> dict[str, Float[Array, " agent"]]:
-        """Scores on episodes that training never sees."""
-        key = jax.random.fold_in(jax.random.split(jax.random.key(seed), 3)[2], state.update)
-        return evaluate(self.game, state.population, key, episodes=self.episodes)
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """`blank` has the shapes of one seed's state and no values. `ignored` has a reason per key."""
+    """`blank` is one seed's state without values, and `shapes` the same by name.
+
+    `ignored` has the reason for each key that has no effect.
+    """
 
     resolved: Resolved
     setup: Setup
     blank: Any
+    shapes: dict[str, jax.ShapeDtypeStruct]
     ignored: dict[str, str]
     schedule: Schedule
     evaluation: Evaluation
     output: Output
     devices: Devices
+    report: Report
     success: dict[str, float]
     import_folders: list[str]
 
@@ -90,67 +58,61 @@ class Experiment:
         """Whether `update` has rows of metrics."""
         return update % self.evaluation.every == 0 or update == self.schedule.updates
 
+    def precision(self) -> contextlib.AbstractContextManager:
+        """Whatever traces or runs this experiment's modules does so in this context."""
+        return jax.enable_x64(self.schedule.float64)
+
+
+def load_cases(
+    name: str, overrides: Sequence[str] = (), import_folders: Sequence[str] = ()
+) -> dict[str, Experiment]:
+    """Each case of a shipped experiment or a file, by label, checked without compiling."""
+    layers = [*read_layers(locate(name)), parse_overrides(overrides)]
+    beside_files = [str(layer.path.parent) for layer in reversed(layers) if layer.path]
+    folders = list(dict.fromkeys([*import_folders, str(Path.cwd()), *beside_files]))
+    experiments = {}
+    for label, own_layers in expand_cases(layers).items():
+        with keys_under(f"in the case {label!r}, " if label else ""):
+            own_layers = with_sources(own_layers)
+            experiments[label] = experiment = build_experiment(own_layers, folders)
+            _refuse_ignored(experiment, own_layers)
+            _check_score_names(experiment)
+    return experiments
+
 
 def load_experiment(
     name: str, overrides: Sequence[str] = (), import_folders: Sequence[str] = ()
 ) -> Experiment:
-    """A shipped experiment or a file, with `key=value` overrides, checked without compiling."""
-    layers = [*read_layers(locate(name)), parse_overrides(overrides)]
-    beside_files = [str(layer.path.parent) for layer in reversed(layers) if layer.path]
-    folders = list(dict.fromkeys([*import_folders, str(Path.cwd()), *beside_files]))
-    experiment = build_experiment(layers, folders)
-    _refuse_ignored(experiment, layers)
-    _check_success(experiment)
-    return experiment
+    """The one experiment that `name` and `key=value` overrides describe."""
+    cases = load_cases(name, overrides, import_folders)
+    if len(cases) > 1:
+        raise RunError(
+            f"{name} has {len(cases)} cases: choose one, as in case={next(iter(cases))!r}"
+        )
+    return next(iter(cases.values()))
 
 
 def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
     """The modules that `layers` describe. `folders` are searched for a user's own classes."""
     resolved = resolve(layers, folders)
-    schedule, evaluation = (
-        Schedule(**resolved.table("")),
-        Evaluation(**resolved.table("evaluation")),
-    )
+    schedule = Schedule(**resolved.table(""))
     if schedule.seed + schedule.seeds > 2**31:
         raise SettingError("seed", f"the last seed must be below {2**31}")
-
-    def module(table: str, **supplied: Any) -> Any:
-        cls = resolved.classes[table]
-        assert cls is not None
-        with _keys_in(table):
-            return cls(**resolved.table(table), **supplied)
-
-    def recipe(table: str) -> Any:
-        cls = resolved.classes[table]
-        return cls and Recipe(table, cls, resolved.table(table))
-
-    estimator = {"estimator": module("estimator")} if "estimator" in resolved.classes else {}
-    setup = Setup(
-        module("game", agents=schedule.agents),
-        module("learner", **estimator),
-        recipe("policy"),
-        recipe("critic"),
-        evaluation.episodes,
-    )
-    ignored = {}
-
-    def start() -> TrainState:
-        state = setup.start(0)
-        for name, reason in setup.learner.ignored_settings(
-            take(state.population.agents, 0)
-        ).items():
-            ignored[name if "." in name else f"learner.{name}"] = reason
-        return state
-
+    with jax.enable_x64(schedule.float64):
+        setup, ignored = assemble(resolved)
+        blank = eqx.filter_eval_shape(setup.start, jnp.zeros((), jnp.int32))
+        shapes = named_shapes(blank)
     return Experiment(
         resolved,
         setup,
-        eqx.filter_eval_shape(start),
+        blank,
+        shapes,
         ignored,
         schedule,
-        evaluation,
+        Evaluation(**resolved.table("evaluation")),
         Output(**resolved.table("output")),
         Devices(**resolved.table("devices")),
+        Report(**resolved.table("report")),
         resolved.table("success"),
         folders,
     )
@@ -158,33 +120,35 @@ def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
 
 def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
     """An inherited setting may fall out of use, but one that was idle when given is a mistake."""
+    earlier: dict[int, Experiment | None] = {len(layers): experiment}
     for key, reason in experiment.ignored.items():
         depths = [depth for depth, layer in enumerate(layers, 1) if key in layer.settings]
-        if not depths or key not in experiment.resolved.arguments:
+        if not depths or key not in experiment.resolved.arguments or not _is_idle(key, experiment):
             continue
-        try:
-            idle_when_given = (
-                key in build_experiment(layers[: depths[-1]], experiment.import_folders).ignored
-            )
-        except SettingError:  # the layers up to there are not an experiment by themselves
-            idle_when_given = True
-        if idle_when_given:
+        if (depth := depths[-1]) not in earlier:
+            try:
+                earlier[depth] = build_experiment(layers[:depth], experiment.import_folders)
+            except SettingError:  # the layers up to there are not an experiment by themselves
+                earlier[depth] = None
+        if (then := earlier[depth]) is None or _is_idle(key, then):
             raise SettingError(key, f"would be ignored: {reason}")
 
 
-def _check_success(experiment: Experiment) -> None:
-    scores = eqx.filter_eval_shape(experiment.setup.score, jnp.zeros((), int), experiment.blank)
-    for name in experiment.success:
+def _is_idle(key: str, experiment: Experiment) -> bool:
+    """Whether neither the key's own seats nor a group that inherits it has a use for it."""
+    heirs = [prefix_of(name) + key for name in group_names(experiment.resolved.settings)]
+    return key in experiment.ignored and not experiment.settings.keys() & heirs
+
+
+def _check_score_names(experiment: Experiment) -> None:
+    with experiment.precision():
+        seed = jnp.zeros((), jnp.int32)
+        scores = [*eqx.filter_eval_shape(experiment.setup.score, seed, experiment.blank)]
+    scores += [EVER] if FOUND in scores else []
+    named = [(f"success.{name}", name) for name in experiment.success]
+    for key, name in [*named, *(("report.scores", name) for name in experiment.report.scores)]:
         if name not in scores:
-            raise SettingError(
-                f"success.{name}", f"there is no such score; {nearest(name, scores)}"
-            )
-
-
-@contextlib.contextmanager
-def _keys_in(table: str) -> Iterator[None]:
-    """Give a constructor's complaint the key as the experiment spells it."""
-    try:
-        yield
-    except SettingError as error:
-        raise SettingError(f"{table}.{error.key}", error.problem) from None
+            raise SettingError(key, f"there is no such score; {nearest(name, scores)}")
+    with keys_under("report."):
+        for history in experiment.report.probes:
+            read_history(experiment.setup.game, history)

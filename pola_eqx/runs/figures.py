@@ -13,6 +13,7 @@ from pola_eqx.runs.atomic import replacing
 PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
 _MOST_IN_LEGEND = 20
+_MOST_SEEDS = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,31 +33,45 @@ def draw_run(
     curves: dict[str, Float[np.ndarray, "update seed"]],
     levels: dict[str, float],
 ) -> None:
-    """A line for each seed of one run."""
+    """A line for each of the first seeds of one run."""
     lines = [
         Line(f"seed {seed}", updates, {name: curve[:, index] for name, curve in curves.items()})
-        for index, seed in enumerate(seeds)
+        for index, seed in enumerate(seeds[:_MOST_SEEDS])
     ]
     draw_lines(path, lines, levels)
 
 
 def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], note: str = "") -> None:
     """Scores against updates, with the levels of mutual cooperation and defection."""
-    from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
-
     names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
-    figure = Figure(figsize=(1.5 + 4.5 * len(names), 4.6), layout="constrained")
+    figure = new_figure(1.5 + 4.5 * len(names), 4.6)
     handles = {}
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         handles |= _draw_panel(axes, name, lines, levels)
     figure.axes[0].set_ylabel(f"reward per round, mean over agents{note}")
     labels = [lines[key].label if isinstance(key, int) else key for key in handles]
-    columns = max(1, 60 * len(names) // (6 + max(map(len, labels), default=0)))
+    add_legend(figure, list(handles.values()), labels)
+    save_figure(figure, path)
+
+
+def new_figure(width: int | float, height: int | float) -> Any:
+    """An empty figure of so many inches."""
+    from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
+    """A legend below the panels, whose labels stay plain text."""
+    columns = max(1, 60 * len(figure.axes) // (6 + max(map(len, labels), default=0)))
     legend = figure.legend(
-        handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False
+        handles, labels, loc="outside lower center", ncols=columns, frameon=False
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
+
+
+def save_figure(figure: Any, path: Path) -> None:
     with replacing(path) as file:
         figure.savefig(file, format="png", dpi=110)
 

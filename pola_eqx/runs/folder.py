@@ -13,10 +13,11 @@ from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.describe import describe
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment, load_experiment
+from pola_eqx.runs.layers import EXPERIMENT
 from pola_eqx.runs.provenance import provenance
 
 LOCK = ".lock"
-EXPERIMENT, RECORD, METRICS = "experiment.toml", "run.json", "metrics.csv"
+RECORD, METRICS = "run.json", "metrics.csv"
 SUMMARY, FIGURE, CHECKPOINTS = "summary.json", "learning_curve.png", "checkpoints"
 
 

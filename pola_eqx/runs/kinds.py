@@ -9,30 +9,69 @@ from jaxtyping import install_import_hook
 
 from pola_eqx.agents.gru import GRU
 from pola_eqx.agents.mlp import MLP
+from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
+from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
 from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.games.jaxmarl import JaxMARL
+from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.tandem import Tandem
+from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.lola import LOLA
+from pola_eqx.learners.look_ahead import LookAhead
+from pola_eqx.learners.loqa import LOQA
+from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
+from pola_eqx.learners.ppo import PPO
+from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.learners.sos import SOS
 from pola_eqx.network import Network
 from pola_eqx.runs.errors import nearest
 from pola_eqx.settings import SettingError
 
+_GAMES = {
+    "contribution": ContributionGame,
+    "coin": CoinGame,
+    "matrix": MatrixGame,
+    "tandem": Tandem,
+    "chicken_coop": ChickenCoop,
+    "jaxmarl": JaxMARL,
+}
 _NETWORKS = {"gru": GRU, "mlp": MLP, "tabular": Tabular}
+_POLICIES = _NETWORKS | {"preconditioned": Preconditioned}
+_LEARNERS = {
+    "pola": POLA,
+    "lola": LOLA,
+    "naive": Naive,
+    "look_ahead": LookAhead,
+    "sos": SOS,
+    "ppo": PPO,
+    "loqa": LOQA,
+    "advantage_alignment": AdvantageAlignment,
+    "frozen": Frozen,
+}
 
 # For each table, its base class and its built-in kinds. The first is the default.
 KINDS: dict[str, tuple[type, dict]] = {
-    "game": (Game, {"contribution": ContributionGame, "coin": CoinGame}),
-    "policy": (Network, _NETWORKS),
+    "game": (Game, _GAMES),
+    "policy": (Network, _POLICIES),
     "critic": (Network, _NETWORKS | {"none": None}),
-    "learner": (Learner, {"pola": POLA, "lola": LOLA, "naive": Naive}),
-    "estimator": (Estimator, {"sampled": Sampled}),
+    "learner": (Learner, _LEARNERS),
+    "estimator": (Estimator, {"sampled": Sampled, "exact": Exact}),
+    "opponents": (Learner, {"live": None, "modelled": Modelling, "self": SelfPlay}),
+    "model": (Network, {"policy": None} | _POLICIES),
 }
+# The tables in which a number may be a list with one for each agent, and those that a group has.
+RULE_TABLES = ("learner", "estimator", "opponents")
+AGENT_TABLES = ("policy", "critic", *RULE_TABLES, "model", "weights")
 
 
 def default_kind(table: str) -> str:

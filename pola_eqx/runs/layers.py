@@ -8,9 +8,10 @@ from typing import Any
 
 from pola_eqx.runs.errors import RunError, nearest
 
+EXPERIMENT = "experiment.toml"  # in a run's folder
 MOST_BYTES = 2**18
 MOST_FILES = 16
-MOST_NESTING = 8
+MOST_NESTING = 24
 
 
 class Typed(str):
@@ -23,6 +24,9 @@ class Layer:
 
     settings: dict[str, Any]
     path: Path | None = None
+
+    def without(self, *keys: str) -> "Layer":
+        return Layer({k: v for k, v in self.settings.items() if k not in keys}, self.path)
 
 
 def shipped_experiments() -> dict[str, Path]:
@@ -94,15 +98,29 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise RunError(f"{path}: values may nest at most {MOST_NESTING} deep")
     if not document:
         raise RunError(f"{path}: the file has no settings")
+    return dotted(document, path.name)
 
+
+def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
+    """Tables as dotted keys. A table that is a setting's own value stays whole, as `cases` do."""
     settings = {}
+
+    def add(key: str, value: Any) -> None:
+        parts = key.split(".")
+        within_group = parts[2:] if parts[0] == "group" else parts
+        is_table = key != "cases" and (len(within_group) < 2 or within_group[0] == "weights")
+        if isinstance(value, dict) and is_table:
+            if not value and parts[0] == "group" and len(parts) == 2:
+                value = {"count": 1}  # or the group would vanish
+            for name, item in value.items():
+                add(f"{key}.{name}", item)
+        elif key in settings:
+            raise RunError(f"{key}: set twice in {where}")
+        else:
+            settings[key] = value
+
     for name, value in document.items():
-        inner = value.items() if isinstance(value, dict) else [(None, value)]
-        for key, item in inner:
-            dotted = name if key is None else f"{name}.{key}"
-            if dotted in settings:
-                raise RunError(f"{dotted}: set twice in {path.name}")
-            settings[dotted] = item
+        add(name, value)
     return settings
 
 

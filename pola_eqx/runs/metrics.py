@@ -15,6 +15,7 @@ from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.named import HostArrays
 
 INDEX = ("update", "seed", "agent")
+FOUND, EVER = "found_tft", "found_tft_ever"
 
 
 def trim_metrics(path: Path, columns: Sequence[str], keep: Callable[[int], bool]) -> None:
@@ -54,9 +55,9 @@ def scored_updates(path: Path) -> set[int]:
 
 
 def read_curves(
-    path: Path, seeds: Sequence[int], agents: int
+    path: Path, seeds: Sequence[int], seats: range
 ) -> tuple[list[int], dict[str, Float[np.ndarray, "update seed"]]]:
-    """The updates, and each metric's mean over agents. NaN stands where a seed lacks a value."""
+    """The updates, and each metric's mean over `seats`. NaN stands where a seed lacks a value."""
     names: list[str] = []
     totals: dict[tuple[int, int], Float[np.ndarray, " column"]] = {}
     for row in _rows(path):
@@ -64,14 +65,22 @@ def read_curves(
         place = int(row["update"]), int(row["seed"])
         if place[1] not in seeds:
             raise RunError(f"{path} has seed {place[1]}, which the run's experiment.toml has not")
+        if int(row["agent"]) not in seats:
+            continue
         # The leading 1 counts the agents.
         totals[place] = totals.get(place, 0) + np.array([1, *(_number(row[n]) for n in names)])
     updates = {update: i for i, update in enumerate(sorted({update for update, _ in totals}))}
     means = np.full((len(names), len(updates), len(seeds)), np.nan)
     for (update, seed), total in totals.items():
-        if total[0] == agents:
-            means[:, updates[update], seeds.index(seed)] = total[1:] / agents
-    return list(updates), dict(zip(names, means, strict=True))
+        if total[0] == len(seats):
+            means[:, updates[update], seeds.index(seed)] = total[1:] / len(seats)
+    curves = dict(zip(names, means, strict=True))
+    if FOUND in curves:
+        # The paper's rule: the first policy is not tested, and a later failure takes nothing away.
+        curves[FOUND] = np.nan_to_num(curves[FOUND])
+        trained = np.array(list(updates))[:, None] > 0
+        curves[EVER] = np.maximum.accumulate(curves[FOUND] * trained)
+    return list(updates), curves
 
 
 def _rows(path: Path) -> Iterator[dict[str, str]]:

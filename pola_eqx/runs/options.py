@@ -1,12 +1,12 @@
 """The settings of a run that belong to no game, network or learner."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import equinox as eqx
 
 from pola_eqx.evaluation.scores import EPISODES
 from pola_eqx.games.base import MOST_AGENTS
-from pola_eqx.settings import Setting
+from pola_eqx.settings import Setting, SettingError
 
 
 class Schedule(eqx.Module):
@@ -17,12 +17,13 @@ class Schedule(eqx.Module):
     seed: Annotated[int, Setting("The first seed.", 0)] = 0
     seeds: Annotated[int, Setting("How many seeds to run, counting up from seed.", 1, 2**16)] = 1
     updates: Annotated[int, Setting("Updates of every agent.", 1)] = 100
+    float64: Annotated[bool, Setting("Compute in double precision.")] = False
 
 
 class Evaluation(eqx.Module):
     """The `evaluation` table."""
 
-    episodes: Annotated[int, EPISODES] = 1000
+    episodes: Annotated[int, Setting("Episodes behind each score.", 1)] = EPISODES
     every: Annotated[int, Setting("Updates between rows of metrics. The last has one too.", 1)] = 1
 
 
@@ -47,9 +48,36 @@ class Devices(eqx.Module):
     ] = None
 
 
+class Report(eqx.Module):
+    """The `report` table."""
+
+    scores: Annotated[Any, Setting("A list of scores for the final table and comparison.png.")] = ()
+    probes: Annotated[Any, Setting("A list of histories for probes.png, such as 'CC CD'.")] = ()
+    league: Annotated[bool, Setting("End with a league of the trained agents.")] = False
+
+    def __check_init__(self) -> None:
+        for name in ("scores", "probes"):
+            items = getattr(self, name)
+            if not (isinstance(items, list | tuple) and all(isinstance(x, str) for x in items)):
+                raise SettingError(f"report.{name}", "expected a list of texts in quotes")
+
+
+class GroupOptions(eqx.Module):
+    """The keys of a `group.NAME` table, beside the tables of its agents."""
+
+    count: Annotated[int, Setting("Seats that it takes.", 1, MOST_AGENTS)] = 1
+    scripted: Annotated[str | None, Setting("One of the game's strategies, to play it.")] = None
+    from_run: Annotated[str | None, Setting("A run folder, to start from its agents.")] = None
+    from_seed: Annotated[
+        int | None, Setting("A seed of that run. If unset, seeds pair up in order.", 0)
+    ] = None
+    from_agent: Annotated[int, Setting("The first of the agents to take from it.", 0)] = 0
+
+
 OPTIONS: dict[str, type] = {
     "": Schedule,
     "evaluation": Evaluation,
+    "report": Report,
     "output": Output,
     "devices": Devices,
 }

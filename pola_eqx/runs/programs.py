@@ -1,18 +1,19 @@
-"""The compiled programs of a group of runs that differ only in their arrays."""
+"""The compiled programs of a batch of runs that differ only in their arrays."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
+from pola_eqx.axes import outline
 from pola_eqx.runs.devices import Layout
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment, Setup
+from pola_eqx.runs.experiment import Experiment
 from pola_eqx.runs.memory import check_compiled, check_traced
 from pola_eqx.runs.metrics import INDEX
-from pola_eqx.runs.named import HostArrays, from_named, named_shapes, to_named
+from pola_eqx.runs.named import from_named, to_named
+from pola_eqx.runs.setup import Setup
 from pola_eqx.runs.summary import SUMMARY_KEYS, is_score
 from pola_eqx.training import train
 
@@ -22,9 +23,8 @@ Arrays = dict[str, jax.Array]
 def program_signature(experiment: Experiment) -> Hashable:
     """Equal for experiments that one program can train together."""
     setup = experiment.setup
-    leaves, structure = jax.tree.flatten((setup.game, setup.learner, experiment.blank))
-    outline = tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
-    return structure, outline, experiment.evaluation, experiment.devices
+    modules = setup.game, setup.learner, setup.scorer, experiment.blank
+    return outline(modules), experiment.evaluation, experiment.devices
 
 
 class Programs:
@@ -36,10 +36,10 @@ class Programs:
 
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         first = experiments[0]
-        setup, blank = first.setup, first.blank
+        setup, blank = _without_groups(first.setup), first.blank
         members = []
         for experiment in experiments:
-            settings = jax.device_get(to_named(experiment.setup))
+            settings = jax.device_get(to_named(_without_groups(experiment.setup)))
             members += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
         self.layout = layout = Layout(len(members), first.devices.split)
 
@@ -51,7 +51,7 @@ class Programs:
         def score(numbers: Arrays, state: Arrays) -> Arrays:
             return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
 
-        shapes = layout.shapes(members[0]), layout.shapes(named_shapes(blank))
+        shapes = layout.shapes(members[0]), layout.shapes(first.shapes)
         traced = [layout.spread(function).trace(*shapes) for function in (update, score)]
         for program in traced:
             check_traced(program.jaxpr.jaxpr, layout, first)
@@ -77,12 +77,6 @@ class Programs:
         return self._score(self._numbers, state)
 
 
-def initial_arrays(experiment: Experiment) -> HostArrays:
-    """Every seed's state before the first update."""
-    states = [_start(experiment.setup, np.array(seed, dtype=np.int32)) for seed in experiment.seeds]
-    return {name: np.stack([state[name] for state in states]) for name in states[0]}
-
-
-@eqx.filter_jit
-def _start(setup: Setup, seed: Any) -> Arrays:
-    return to_named(setup.start(seed))
+def _without_groups(setup: Setup) -> Setup:
+    """Groups only make the first state, and may differ among the members of one program."""
+    return dataclasses.replace(setup, groups=())

@@ -12,7 +12,7 @@ from pola_eqx.runs.tensorboard import TensorBoardLog
 
 
 class Recorder:
-    """Records the `members` of a group that belong to `run`, from its `checkpoint` on."""
+    """Records the `members` of a batch of runs that belong to `run`, from its `checkpoint` on."""
 
     def __init__(
         self, run: Run, members: slice, columns: list[str], checkpoint: Checkpoint | None

@@ -1,7 +1,5 @@
 """Comparing runs: curves with confidence bands, success rates and a table."""
 
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,16 +7,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from pola_eqx.runs.atomic import write_text
+from pola_eqx.runs.atomic import write_csv
+from pola_eqx.runs.comparison import draw_comparison
 from pola_eqx.runs.console import say, show_table
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.figures import PANELS, Line, draw_lines
-from pola_eqx.runs.folder import EXPERIMENT, METRICS, read_record
-from pola_eqx.runs.layers import read_settings
-from pola_eqx.runs.metrics import read_curves
-from pola_eqx.runs.options import Schedule
+from pola_eqx.runs.folder import METRICS, read_record
+from pola_eqx.runs.groups import seats_by_group
+from pola_eqx.runs.layers import EXPERIMENT, read_settings
+from pola_eqx.runs.metrics import read_curves, scored_updates
+from pola_eqx.runs.options import Report, Schedule
 from pola_eqx.runs.summary import is_score, read_summary
-from pola_eqx.runs.sweep import run_folders
+from pola_eqx.runs.sweep import labelled_folders
 from pola_eqx.runs.values import interpret
 from pola_eqx.settings import arguments_of
 
@@ -26,43 +26,48 @@ ByUpdate = Float[np.ndarray, " update"]
 
 
 def report(folders: Sequence[Path], out: Path) -> None:
-    """Write `report.png`, `report.csv` and `curves.csv` in `out`, and print the table."""
-    lines, finals, points, levels = [], [], [], []
-    for label, folder in _labelled(folders).items():
+    """Write `report.png`, `report.csv` and `curves.csv` in `out`, and print the table.
+
+    Runs that vary one number also get `comparison.png`.
+    """
+    lines, finals, points, levels, chosen = [], [], [], [], []
+    for label, folder in labelled_folders(folders).items():
         read_record(folder)
-        schedule = _schedule(folder)
-        seeds = range(schedule.seed, schedule.seed + schedule.seeds)
-        started = (folder / METRICS).exists()
-        updates, curves = (
-            read_curves(folder / METRICS, seeds, schedule.agents) if started else ([], {})
-        )
-        if not updates:
+        settings, summary = _settings(folder), read_summary(folder)
+        seeds = range(settings["seed"], settings["seed"] + settings["seeds"])
+        if not scored_updates(folder / METRICS):
             say(f"{folder} has no metrics yet, and is left out.")
             continue
-        summary = read_summary(folder)
-        if "levels" in summary:
-            levels.append(summary["levels"])
+        levels += [summary["levels"]] if summary else []
+        chosen += Report(scores=settings.get("report.scores", ())).scores
 
-        estimates = {name: mean_and_interval(curve) for name, curve in curves.items()}
-        means, bands = ({name: e[part] for name, e in estimates.items()} for part in (0, 1))
-        lines.append(Line(label, updates, means, bands))
-        finals.append(_final_row(lines[-1], schedule.updates, len(seeds), summary))
-        points += [
-            {"run": label, "metric": name, "update": u, "mean": m, "ci95": h, "seeds": n}
-            for name, estimate in estimates.items()
-            for u, m, h, n in zip(updates, *estimate, strict=True)
-            if n
-        ]
+        groups = seats_by_group(settings)
+        for group, seats in groups.items():
+            name = label if len(groups) == 1 else f"{label} / {group}"
+            updates, curves = read_curves(folder / METRICS, seeds, seats)
+            estimates = {metric: mean_and_interval(curve) for metric, curve in curves.items()}
+            means, bands = ({m: e[part] for m, e in estimates.items()} for part in (0, 1))
+            lines.append(Line(name, updates, means, bands))
+            finals.append(_final_row(lines[-1], settings["updates"], len(seeds), summary))
+            points += [
+                {"run": name, "metric": metric, "update": u, "mean": m, "ci95": h, "seeds": n}
+                for metric, estimate in estimates.items()
+                for u, m, h, n in zip(updates, *estimate, strict=True)
+                if n
+            ]
     if not lines:
         raise RunError("none of these runs has any metrics yet")
 
     out.mkdir(parents=True, exist_ok=True)
     shared_levels = levels[0] if levels and all(other == levels[0] for other in levels) else {}
     draw_lines(out / "report.png", lines, shared_levels, "\n(bands: 95% confidence over seeds)")
-    _write_csv(out / "report.csv", finals)
-    _write_csv(out / "curves.csv", points)
-    _show(finals)
-    say(f"Wrote report.png, report.csv and curves.csv in {out}.")
+    write_csv(out / "report.csv", finals)
+    write_csv(out / "curves.csv", points)
+    present = [name for name in PANELS if any(name in line.values for line in lines)]
+    scores = list(dict.fromkeys(chosen)) or present
+    compared = "comparison.png, " * draw_comparison(out / "comparison.png", finals, scores)
+    _show(finals, scores)
+    say(f"Wrote {compared}report.png, report.csv and curves.csv in {out}.")
 
 
 def mean_and_interval(
@@ -79,23 +84,13 @@ def mean_and_interval(
         return mean, stdtrit(count - 1, 0.975) * np.sqrt(variance / count), count
 
 
-def _schedule(folder: Path) -> Schedule:
-    """Only the top-level keys, so that a report needs none of a user's own classes."""
+def _settings(folder: Path) -> dict[str, Any]:
+    """Not through `Run.open`, so that a report needs none of a user's own classes."""
     settings = read_settings(folder / EXPERIMENT)
-    return Schedule(
-        **{
-            key: interpret(key, settings[key], argument)
-            for key, argument in arguments_of(Schedule).items()
-            if key in settings
-        }
-    )
-
-
-def _labelled(folders: Sequence[Path]) -> dict[str, Path]:
-    """Each run under its short name, or under its path where short names clash."""
-    named = {path: name for folder in folders for name, path in run_folders(folder).items()}
-    names = list(named.values())
-    return {name if names.count(name) == 1 else str(path): path for path, name in named.items()}
+    return settings | {
+        key: interpret(key, settings.get(key, argument.default), argument)
+        for key, argument in arguments_of(Schedule).items()
+    }
 
 
 def _final_row(line: Line, planned: int, seeds: int, summary: dict[str, Any]) -> dict[str, Any]:
@@ -111,12 +106,12 @@ def _final_row(line: Line, planned: int, seeds: int, summary: dict[str, Any]) ->
     }
     if row["failed"] == seeds:  # its last scores are from before the failures
         return row
-    for name in filter(is_score, line.values):
+    for name in sorted(line.values, key=lambda name: not is_score(name)):
         row |= {name: line.values[name][-1], f"{name}_ci95": (line.bands or {})[name][-1]}
     return row
 
 
-def _show(finals: list[dict[str, Any]]) -> None:
+def _show(finals: list[dict[str, Any]], scores: list[str]) -> None:
     def score(row: dict[str, Any], name: str) -> str:
         if name not in row:
             return "-"
@@ -128,24 +123,12 @@ def _show(finals: list[dict[str, Any]]) -> None:
             row["run"],
             f"{row['update']}/{row['updates']}",
             f"{row['seeds']}" + (f" ({row['failed']} failed)" if row["failed"] else ""),
-            *(score(row, name) for name in PANELS),
+            *(score(row, name) for name in scores),
             "-" if row["succeeded"] is None else f"{row['succeeded']}/{row['seeds']}",
         ]
         for row in finals
     ]
-    say("\nReward per round at the last update, with 95% confidence over seeds:")
-    show_table(["run", "update", "seeds", *PANELS, "success"], rows)
-
-
-def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
-            return f"'{value}"  # or a spreadsheet would run it as a formula
-        return "" if isinstance(value, float) and np.isnan(value) else value
-
-    text = io.StringIO()
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
-    write_text(path, text.getvalue())
+    say("\nMeans over agents at the last update, with 95% confidence over seeds:")
+    has_bar = any(row["succeeded"] is not None for row in finals)
+    header = ["run", "update", "seeds", *scores] + ["success"] * has_bar
+    show_table(header, [row[: len(header)] for row in rows])

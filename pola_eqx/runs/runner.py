@@ -14,12 +14,13 @@ from pola_eqx.runs.errors import RunError, import_extra
 from pola_eqx.runs.folder import CHECKPOINTS, METRICS, Run
 from pola_eqx.runs.metrics import scored_updates
 from pola_eqx.runs.named import HostArrays
-from pola_eqx.runs.programs import Programs, initial_arrays, program_signature
+from pola_eqx.runs.programs import Programs, program_signature
 from pola_eqx.runs.recorder import Recorder
 from pola_eqx.runs.stopping import STOP_SIGNALS, StoppedError, catching, leaving_at_once
 from pola_eqx.runs.summary import is_finished, write_results
+from pola_eqx.runs.transplant import initial_arrays
 
-Group = list[tuple[Run, Checkpoint | None]]
+Batch = list[tuple[Run, Checkpoint | None]]
 
 
 def train_runs(runs: Sequence[Run], stop_signals: Sequence[int] = STOP_SIGNALS) -> None:
@@ -27,7 +28,7 @@ def train_runs(runs: Sequence[Run], stop_signals: Sequence[int] = STOP_SIGNALS) 
 
     Runs that differ only in their arrays train together, in one program.
     """
-    groups: dict[Hashable, Group] = {}
+    batches: dict[Hashable, Batch] = {}
     for run in runs:
         experiment, updates = run.experiment, run.experiment.schedule.updates
         if experiment.output.tensorboard:
@@ -38,9 +39,10 @@ def train_runs(runs: Sequence[Run], stop_signals: Sequence[int] = STOP_SIGNALS) 
         checkpoint = _resume_point(run)
         done = checkpoint.update if checkpoint else 0
         key = program_signature(experiment), experiment.output, done, updates
-        groups.setdefault(key, []).append((run, checkpoint))
-    for group in groups.values():
-        _train_group(group, stop_signals)
+        batches.setdefault(key, []).append((run, checkpoint))
+    for batch in batches.values():
+        with batch[0][0].experiment.precision():
+            _train_batch(batch, stop_signals)
 
 
 def _resume_point(run: Run) -> Checkpoint | None:
@@ -64,16 +66,16 @@ def _resume_point(run: Run) -> Checkpoint | None:
     return checkpoint
 
 
-def _train_group(group: Group, stop_signals: Sequence[int]) -> None:
-    experiments = [run.experiment for run, _ in group]
+def _train_batch(batch: Batch, stop_signals: Sequence[int]) -> None:
+    experiments = [run.experiment for run, _ in batch]
     edges = list(itertools.accumulate((len(e.seeds) for e in experiments), initial=0))
     say(
         f"Compiling for {experiments[0].schedule.agents} agents and {_count(edges[-1], 'seed')} ..."
     )
     began = time.monotonic()
     with leaving_at_once(stop_signals):
+        starts = [saved.arrays if saved else initial_arrays(r.experiment) for r, saved in batch]
         programs = Programs(experiments)
-        starts = [saved.arrays if saved else initial_arrays(r.experiment) for r, saved in group]
     compile_seconds = time.monotonic() - began
     devices = _count(
         programs.layout.mesh.size, f"{programs.layout.mesh.devices[0].device_kind} device"
@@ -85,12 +87,12 @@ def _train_group(group: Group, stop_signals: Sequence[int]) -> None:
             stack.enter_context(
                 contextlib.closing(Recorder(run, slice(*members), programs.columns, saved))
             )
-            for (run, saved), members in zip(group, itertools.pairwise(edges), strict=True)
+            for (run, saved), members in zip(batch, itertools.pairwise(edges), strict=True)
             if leads()
         ]
         arrays = {name: np.concatenate([start[name] for start in starts]) for name in starts[0]}
-        finals = _loop(group[0], programs, arrays, recorders, compile_seconds, stop_signals)
-    for (run, _), checkpoint in zip(group, finals, strict=False):  # no finals unless it leads
+        finals = _loop(batch[0], programs, arrays, recorders, compile_seconds, stop_signals)
+    for (run, _), checkpoint in zip(batch, finals, strict=False):  # no finals unless it leads
         write_results(run, checkpoint)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from pola_eqx.evaluation.scores import scripted_self_play
 from pola_eqx.runs.atomic import write_json
@@ -15,10 +16,21 @@ from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment
 from pola_eqx.runs.figures import draw_run
 from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run, read_versioned
-from pola_eqx.runs.metrics import read_curves
+from pola_eqx.runs.groups import seats_by_group
+from pola_eqx.runs.metrics import EVER, read_curves
 from pola_eqx.runs.named import HostArrays
 
-SUMMARY_KEYS = {"format_version", "seeds", "updates", "success", "succeeded", "failures", "levels"}
+SUMMARY_KEYS = {
+    "format_version",
+    "seeds",
+    "updates",
+    "success",
+    "succeeded",
+    "failures",
+    "levels",
+    "groups",
+}
+_Finals = dict[str, list[float | None]]
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
@@ -56,19 +68,20 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
     """Write the figure, and then the summary that marks the run as finished."""
     experiment = run.experiment
     updates, curves = read_curves(
-        run.folder / METRICS, experiment.seeds, experiment.schedule.agents
+        run.folder / METRICS, experiment.seeds, range(experiment.schedule.agents)
     )
-    reached_end = updates[-1:] == [experiment.schedule.updates]
-    # A seed that failed has no score after the last update.
-    finals = {
-        name: [x if reached_end and math.isfinite(x) else None for x in curve[-1].tolist()]
-        for name, curve in curves.items()
+    finals, groups = _finals(experiment, updates, curves), seats_by_group(experiment.settings)
+    by_group = {
+        name: _finals(experiment, *read_curves(run.folder / METRICS, experiment.seeds, seats))
+        for name, seats in groups.items()
+        if len(groups) > 1
     }
     summary = {
         "format_version": FORMAT_VERSION,
         "seeds": list(experiment.seeds),
         "updates": experiment.schedule.updates,
         **finals,
+        "groups": by_group,
         "success": experiment.success,
         "succeeded": _succeeded(experiment, finals),
         "failures": failures(experiment, checkpoint.arrays),
@@ -83,14 +96,20 @@ def show_results(run: Run) -> None:
     """Print a finished run's scores."""
     summary = read_summary(run.folder)
     bar = summary["success"]
-    names = list(filter(is_score, summary))
+    names = list(dict.fromkeys([*filter(is_score, summary), *run.experiment.report.scores, *bar]))
     rows = [
         [str(seed), *(_shown(summary[name][index]) for name in names)]
         + ([("yes" if summary["succeeded"][index] else "no")] if bar else [])
         for index, seed in enumerate(summary["seeds"])
     ]
-    say(f"\nReward per round after {summary['updates']} updates, mean over agents:")
+    say(f"\nAfter {summary['updates']} updates, mean over agents. Rewards are per round.")
     show_table(["seed", *names] + (["success"] if bar else []), rows)
+    if summary.get("groups"):
+        means = [
+            [group, *(_shown(_mean(scores[name])) for name in names)]
+            for group, scores in summary["groups"].items()
+        ]
+        show_table(["group, mean over seeds", *names], means)
     if levels := summary["levels"]:
         say(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
     if bar:
@@ -100,7 +119,7 @@ def show_results(run: Run) -> None:
     say(f"Results are in {run.folder}, with the figure in {FIGURE}.")
 
 
-def _succeeded(experiment: Experiment, finals: dict[str, list[float | None]]) -> list[bool] | None:
+def _succeeded(experiment: Experiment, finals: _Finals) -> list[bool] | None:
     if not experiment.success:
         return None
     return [
@@ -113,12 +132,31 @@ def _succeeded(experiment: Experiment, finals: dict[str, list[float | None]]) ->
 
 
 def _levels(experiment: Experiment) -> dict[str, float]:
-    game, episodes = experiment.setup.game, experiment.evaluation.episodes
+    game, scorer = experiment.setup.game, experiment.setup.scorer
     return {
-        name: float(scripted_self_play(game, strategy, episodes, jax.random.key(0)))
+        name: float(scripted_self_play(game, scorer, strategy, jax.random.key(0)))
         for name, strategy in game.scripted().items()
         if name in ("always_cooperate", "always_defect")
     }
+
+
+def _finals(
+    experiment: Experiment, updates: list[int], curves: dict[str, Float[np.ndarray, "update seed"]]
+) -> _Finals:
+    """Each seed's metrics after the last update. A seed that failed has none."""
+    reached_end = updates[-1:] == [experiment.schedule.updates]
+    return {
+        name: [
+            x if (reached_end or name == EVER) and math.isfinite(x) else None
+            for x in curve[-1].tolist()
+        ]
+        for name, curve in curves.items()
+    }
+
+
+def _mean(scores: list[float | None]) -> float | None:
+    present = [score for score in scores if score is not None]
+    return sum(present) / len(present) if present else None
 
 
 def _shown(score: float | None) -> str:

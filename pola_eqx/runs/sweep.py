@@ -11,7 +11,7 @@ from pathlib import Path
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment, load_experiment
+from pola_eqx.runs.experiment import Experiment, load_cases
 from pola_eqx.runs.folder import RECORD, Run, read_versioned, require_unused
 from pola_eqx.runs.layers import parse_overrides
 
@@ -27,19 +27,18 @@ class Sweep:
 
     @classmethod
     def plan(cls, name: str, arguments: Sequence[str]) -> "Sweep":
-        """The grid of `key=a,b,c` arguments. Every point is checked before any trains."""
+        """Every case at every point of the `key=a,b,c` arguments, all checked before any trains."""
         axes = {key: _split(key, text) for key, text in parse_overrides(arguments).settings.items()}
-        varied = [key for key, values in axes.items() if len(values) > 1]
-        if not varied:
-            raise RunError("a sweep needs a key with several values, such as key=a,b,c")
-        if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
-            raise RunError(f"a sweep may have at most {MOST_POINTS} points, and this has {count}")
-        points = {}
+        varied = [key for key, values in axes.items() if len(values) > 1 and key != "case"]
+        count, points = math.prod(map(len, axes.values())), {}
         for values in itertools.product(*axes.values()):
+            if max(count, len(points)) > MOST_POINTS:
+                raise RunError(f"a sweep may have at most {MOST_POINTS} points")
             point = {key: f"{key}={value}" for key, value in zip(axes, values, strict=True)}
-            points[" ".join(point[key] for key in varied)] = load_experiment(
-                name, list(point.values())
-            )
+            for case, experiment in load_cases(name, list(point.values())).items():
+                points[" ".join([case, *(point[key] for key in varied)]).strip()] = experiment
+        if len(points) < 2:
+            raise RunError("a sweep needs a key with several values, such as key=a,b,c")
         return cls(points)
 
     @property
@@ -79,6 +78,15 @@ def run_folders(folder: Path) -> dict[str, Path]:
     points = {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
     # A point that the user has deleted stays out until the sweep's own command is run again.
     return {label: path for label, path in points.items() if path.exists()}
+
+
+def labelled_folders(folders: Sequence[Path]) -> dict[str, Path]:
+    """Each run in `folders` under its short name, or under its path where short names clash."""
+    named = {path: name for folder in folders for name, path in run_folders(folder).items()}
+    if not named:
+        raise RunError(f"{folders[0]} has no runs left")
+    names = list(named.values())
+    return {name if names.count(name) == 1 else str(path): path for path, name in named.items()}
 
 
 def _folder_name(index: int, label: str) -> str:

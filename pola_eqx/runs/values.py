@@ -24,11 +24,21 @@ def choices(argument: Argument) -> tuple[Any, ...]:
     return typing.get_args(argument.annotation) if is_literal else ()
 
 
-def interpret(key: str, value: Any, argument: Argument) -> Any:
-    """`value` as `argument` expects it, or a `SettingError` that names `key`."""
+def is_per_agent(value: Any, argument: Argument) -> bool:
+    """Whether `value` is a list where one agent takes a single number."""
+    return isinstance(value, list) and _expected_type(argument) is float
+
+
+def interpret(key: str, value: Any, argument: Argument, per_agent: bool = False) -> Any:
+    """`value` as `argument` expects it, or a `SettingError` that names `key`.
+
+    With `per_agent`, a list may stand for a number.
+    """
     expected = _expected_type(argument)
     if isinstance(value, Typed):
         value = _parse(value, expected)
+    if per_agent and is_per_agent(value, argument):
+        return [interpret(key, item, argument) for item in value]
     if expected is not None:
         value = _convert(key, value, expected)
     if (options := choices(argument)) and value not in options:

@@ -1,0 +1,73 @@
+"""Agents of different architectures on one agent axis."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from pola_eqx.axes import concatenate, outline, repeat, take
+from pola_eqx.network import Network
+
+
+class OneOf(Network):
+    """Holds a network of every kind in the population, and answers with its own `choice`.
+
+    The others are inert: they get no gradient, and nothing depends on them.
+    """
+
+    options: tuple[Network, ...]
+    choice: Int[Array, "..."]
+
+    @property
+    def chosen(self) -> Network:
+        """One agent's own network, for use outside compiled code."""
+        return self.options[int(self.choice)]
+
+    def initial_memory(self) -> tuple[PyTree[Array], ...]:
+        return tuple(option.initial_memory() for option in self.options)
+
+    def prepared(self) -> Network:
+        return OneOf(tuple(option.prepared() for option in self.options), self.choice)
+
+    def __call__(
+        self, memory: tuple[PyTree[Array], ...], observation: Float[Array, " feature"]
+    ) -> tuple[tuple[PyTree[Array], ...], Float[Array, " output"]]:
+        results = [
+            option(own, observation) for option, own in zip(self.options, memory, strict=True)
+        ]
+        memories, outputs = zip(*results, strict=True)
+        # A critic of states, among critics of actions, gives every action the state's value.
+        return memories, jax.lax.select_n(self.choice, *jnp.broadcast_arrays(*outputs))
+
+
+class NoCritic(Network):
+    """Stands in for a missing critic in a population where others have one."""
+
+    def __call__(
+        self, memory: None, observation: Float[Array, " feature"]
+    ) -> tuple[None, Float[Array, "1"]]:
+        return None, jnp.zeros(1)
+
+
+def join_networks(groups: Sequence[Network], counts: Sequence[int]) -> Network:
+    """One batched network from several, which hold `counts` agents and may differ in kind."""
+    kinds = [outline(take(group, 0)) for group in groups]
+    distinct = list(dict.fromkeys(kinds))
+    if len(distinct) == 1:
+        return concatenate(groups)
+
+    def option(kind: object) -> Network:
+        # Copies of real weights, since zeros could make a network's unused outputs NaN.
+        filler = take(groups[kinds.index(kind)], 0)
+        return concatenate(
+            [
+                group if own == kind else repeat(filler, count)
+                for group, own, count in zip(groups, kinds, counts, strict=True)
+            ]
+        )
+
+    choices = [
+        distinct.index(kind) for kind, n in zip(kinds, counts, strict=True) for _ in range(n)
+    ]
+    return OneOf(tuple(map(option, distinct)), jnp.array(choices, dtype=jnp.int32))

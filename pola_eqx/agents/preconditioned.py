@@ -1,0 +1,49 @@
+"""The table in a skewed basis with which the POLA paper defeats LOLA."""
+
+from typing import Annotated
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from pola_eqx.agents.tabular import Tabular
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.settings import Setting, SettingError, check_settings
+
+
+class Preconditioned(Network):
+    """A table with the first logit pinned, whose `pivot` row is taken twice from every other.
+
+    It can be any policy that a plain table can, but gradients move it differently.
+    """
+
+    weights: Tabular
+    pivot: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        observation_space: ObservationSpace,
+        outputs: int,
+        *,
+        pivot: Annotated[int, Setting("An observation's number: for two agents, 2 is CD.", 0)] = 2,
+        scale: Annotated[int | float, Setting("Standard deviation of the first weights.", 0)] = 0.1,
+        key: PRNGKeyArray,
+    ) -> None:
+        check_settings(Preconditioned, {"pivot": pivot})
+        self.weights = Tabular(
+            observation_space, outputs, scale=scale, pin_first_logit=True, key=key
+        )
+        if pivot >= len(self.weights.table):
+            raise SettingError("pivot", f"must be below {len(self.weights.table)}, got {pivot}")
+        self.pivot = pivot
+
+    def prepared(self) -> Network:
+        table = self.weights.table
+        is_pivot = jnp.arange(len(table))[:, None] == self.pivot
+        skewed = jnp.where(is_pivot, table, table - 2 * table[self.pivot, None])
+        return eqx.tree_at(lambda plain: plain.table, self.weights, skewed)
+
+    def __call__(
+        self, memory: None, observation: Float[Array, " feature"]
+    ) -> tuple[None, Float[Array, " output"]]:
+        return self.prepared()(memory, observation)

@@ -1,0 +1,106 @@
+"""Losses from the exact values of a game that is a Markov chain, over an endless horizon."""
+
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx import maths
+from pola_eqx.axes import Index, map_agents, seats_from
+from pola_eqx.estimators.base import Estimator, LogPolicy, Values
+from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.games.base import Game
+from pola_eqx.games.chain import Chain
+from pola_eqx.network import Network, remembers, replay_policy
+from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
+
+
+class Visits(Play):
+    """One round from every state of `chain`: the states take the place of episodes.
+
+    `visits[s, t]` counts the discounted visits to t from s, and carries no gradient.
+    """
+
+    chain: Chain
+    role_of_seat: Int[Array, " agent"]
+    visits: Float[Array, "episode episode"]
+
+    def per_round(self, values: Float[Array, "*agent 1 state"]) -> Float[Array, "*agent"]:
+        return _product(values[..., 0, :], self.visits[-1]) / self.visits[-1].sum()
+
+    def returns(self) -> Float[Array, " agent"]:
+        return _product(self.rewards[:, 0], self.visits[-1])
+
+
+class Exact(Estimator[Visits]):
+    """The loss is minus the discounted return, and the divergence sums over states.
+
+    Neither is normalised, which the published rates assume. Policies must have no memory.
+    """
+
+    discount: Annotated[Scalar, Setting("Discount per round (gamma).", 0, 0.9999)] = eqx.field(
+        default=0.96, converter=as_scalar
+    )
+
+    def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Visits:
+        if remembers(lineup.focal) or remembers(lineup.others):
+            raise SettingError(
+                "policy.kind", "exact values need policies without memory, such as tabular or mlp"
+            )
+        chain = game.chain()
+        seat_of_role = seats_from(lineup.seat, game.agents)
+        role_of_seat = seats_from(-lineup.seat, game.agents)
+        seen = chain.observations[seat_of_role, None]
+        log_policy = jnp.concatenate(
+            [
+                replay_policy(lineup.focal, seen[0])[None],
+                map_agents(replay_policy, lineup.others, seen[1:]),
+            ]
+        )
+        by_seat = jax.lax.stop_gradient(log_policy[role_of_seat, :, 0])
+        transitions, rewards = chain.step(by_seat)
+        rewards, metrics = jax.tree.map(
+            lambda values: values[seat_of_role, None], (rewards, chain.metrics(by_seat))
+        )
+        discounted = jax.lax.stop_gradient(self.discount * transitions)
+        visits = _inverse(jnp.eye(len(transitions)) - discounted)
+        return Visits(log_policy, rewards, seen, metrics, chain, role_of_seat, visits)
+
+    def policy_loss(
+        self, play: Visits, role: Index, log_policy: LogPolicy, values: Values | None
+    ) -> Scalar:
+        is_own = play.role_of_seat == role
+        by_seat = jnp.where(
+            is_own[:, None, None], log_policy[None, :, 0], play.log_policy[play.role_of_seat, :, 0]
+        )
+        transitions, rewards = play.chain.step(by_seat)
+        # Every role, and every derivative, solves the Bellman equation with one shared inverse.
+        state_values = jax.lax.custom_linear_solve(
+            lambda v: v - self.discount * _product(transitions, v),
+            jnp.where(is_own[:, None], rewards, 0).sum(0),
+            solve=lambda _, b: _product(play.visits, b),
+            transpose_solve=lambda _, b: _product(b, play.visits),
+        )
+        return -state_values[-1]
+
+    def critic_loss(self, critic: Network, play: Visits, role: Index) -> tuple[Scalar, Values]:
+        """Exact values need no critic, so one that is there stays as it is."""
+        return as_scalar(0), jnp.zeros_like(play.rewards[0])
+
+    def divergence(self, play: Visits, old: LogPolicy, new: LogPolicy) -> Scalar:
+        return maths.fine_kl_divergence(old, new).sum()
+
+    def imitation_loss(self, play: Visits, role: Index, log_policy: LogPolicy) -> Scalar:
+        return self.divergence(play, play.log_policy[role], log_policy)
+
+
+def _product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
+    return jnp.matmul(left, right, precision="highest")
+
+
+# One at a time: two batched factorisations at once deadlock XLA on a two-core machine.
+@jax.custom_batching.sequential_vmap
+def _inverse(matrix: Float[Array, "state state"]) -> Float[Array, "state state"]:
+    return jnp.linalg.inv(matrix)

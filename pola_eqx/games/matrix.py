@@ -1,0 +1,73 @@
+"""A repeated game with any table of payoffs."""
+
+import itertools
+from typing import Annotated, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from pola_eqx.games.repeated import RepeatedGame
+from pola_eqx.settings import Setting, SettingError
+
+
+def _by_other_cooperators(defector: list[int], cooperator: list[int]) -> Float[np.ndarray, "..."]:
+    """The table of a symmetric game, from what each action pays as 0, 1, ... others cooperate."""
+    agents = len(defector)
+    payoffs = [
+        [(defector, cooperator)[action][sum(joint) - action] for action in joint]
+        for joint in itertools.product((0, 1), repeat=agents)
+    ]
+    return np.array(payoffs, dtype=float).reshape(*[2] * agents, agents)
+
+
+NAMED = {
+    "prisoners_dilemma": _by_other_cooperators([-2, 0], [-3, -1]),
+    "stag_hunt": _by_other_cooperators([1, 3], [0, 4]),
+    "chicken": _by_other_cooperators([-100, 1], [-1, 0]),
+    "matching_pennies": [[[1, -1], [-1, 1]], [[-1, 1], [1, -1]]],
+    "three_player_dilemma": _by_other_cooperators([1, 3, 5], [0, 2, 4]),
+}
+
+
+def _as_table(payoffs: Any) -> Float[Array, "..."]:
+    if isinstance(payoffs, str):
+        if payoffs not in NAMED:
+            raise SettingError("payoffs", f"give a table, or choose from {', '.join(NAMED)}")
+        payoffs = NAMED[payoffs]
+    try:
+        return jnp.asarray(1 * jnp.asarray(payoffs), dtype=float)
+    except (TypeError, ValueError, OverflowError):
+        raise SettingError("payoffs", "must be numbers, in rows of equal length") from None
+
+
+class MatrixGame(RepeatedGame):
+    """`payoffs[a_0][a_1]...[i]` is what seat i gets when the seats play a_0, a_1, ..."""
+
+    payoffs: Annotated[
+        Float[Array, "..."],
+        Setting(f"Every seat's payoff for each joint action, or one of {', '.join(NAMED)}."),
+    ] = eqx.field(converter=_as_table)
+
+    def __post_init__(self) -> None:
+        shape, n = list(_as_table(self.payoffs).shape), self.agents
+        if not shape or shape[0] < 2 or shape != [shape[0]] * n + [n]:
+            raise SettingError(
+                "payoffs",
+                f"{n} agents need {n} equal axes of at least 2 actions and a last axis of {n} "
+                f"payoffs, but the table's shape is {shape}",
+            )
+
+    @property
+    def actions(self) -> int:
+        return len(self.payoffs)
+
+    @property
+    def symmetric(self) -> bool:
+        table = np.asarray(self.payoffs)
+        return np.array_equal(table, np.roll(np.moveaxis(table, 0, -2), -1, axis=-1))
+
+    def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:
+        place_values = self.actions ** jnp.arange(self.agents)[::-1]
+        return self.payoffs.reshape(-1, self.agents)[(actions * place_values).sum()]

@@ -1,0 +1,47 @@
+"""The tandem game (Letcher et al., 2019), on which LOLA does worse than naive learning."""
+
+from typing import NoReturn
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.games.base import Game
+from pola_eqx.games.chain import Chain
+from pola_eqx.network import ObservationSpace
+from pola_eqx.settings import SettingError
+
+
+class Tandem(Game):
+    """Agent i picks a real number x_i, once, and earns 2 x_i - (sum of all x)².
+
+    The number is the log-odds of its two actions. Nothing is ever drawn from them, so the game
+    has exact values only.
+    """
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        return ObservationSpace(1, 1, (0,))
+
+    @property
+    def actions(self) -> int:
+        return 2
+
+    def reset(self, key: PRNGKeyArray) -> None:
+        return None
+
+    def observe(self, state: None) -> Float[Array, "{self.agents} 1"]:
+        return jnp.ones((self.agents, 1))
+
+    def step(self, state: None, actions: Int[Array, " agent"], key: PRNGKeyArray) -> NoReturn:
+        raise SettingError("estimator.kind", "the tandem game cannot be played out: use 'exact'")
+
+    def chain(self) -> Chain:
+        return _OneChoice(self.observe(None)[:, None])
+
+
+class _OneChoice(Chain):
+    def step(
+        self, log_policy: Float[Array, "agent 2 1"]
+    ) -> tuple[Float[Array, "1 1"], Float[Array, "agent 1"]]:
+        numbers = log_policy[:, 1] - log_policy[:, 0]
+        return jnp.zeros((1, 1)), 2 * numbers - numbers.sum() ** 2

@@ -1,0 +1,86 @@
+"""Self-play on shared weights, against the present self or a buffer of past ones."""
+
+import dataclasses
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.fit import requires_fit
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import Batched, put, repeat, select, take
+from pola_eqx.games.base import Game
+from pola_eqx.learners.wrapper import Wrapper
+from pola_eqx.settings import Scalar, Setting, SettingError, as_count
+
+
+class SelfPlayState(eqx.Module):
+    """A ring of past selves, and how many updates this rule has made."""
+
+    past: Batched[Agent, "past"] | None
+    updates: Int[Array, ""]
+    inner: PyTree
+
+
+class SelfPlay(Wrapper):
+    """Every seat holds agent 0's weights, and they get one update from playing themselves.
+
+    With `past_selves`, each co-player of an update is drawn from the latest that many.
+    """
+
+    past_selves: Annotated[int, Setting("Size of the buffer; 0 plays the present self.", 0)] = (
+        eqx.field(default=0, converter=as_count, static=True, kw_only=True)
+    )
+    save_every: Annotated[int, Setting("Updates between entries in the buffer.", 1)] = eqx.field(
+        default=10, converter=as_count, static=True, kw_only=True
+    )
+
+    def __check_init__(self) -> None:
+        if self.order != "simultaneous":
+            raise SettingError("learner.order", "agents that share weights cannot take turns")
+
+    @requires_fit
+    def init(
+        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
+    ) -> Batched[Population, "agent"]:
+        return Population(repeat(super().init(game, population, key)[0], game.agents))
+
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> SelfPlayState:
+        past = repeat(agent.without_state(), self.past_selves) if self.past_selves else None
+        inner = self.learner.initial_state(game, agent, key)
+        return SelfPlayState(past, jnp.zeros((), dtype=int), inner)
+
+    def improve(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        draw_key, key = jax.random.split(key)
+        state, present = agent.learner_state, agent.without_state()
+        past, selves = state.past, repeat(present, game.agents - 1)
+        if past is not None:
+            entry, since_saved = divmod(state.updates, self.save_every)
+            slot = entry % self.past_selves
+            past = put(past, slot, select(since_saved == 0, present, take(past, slot)))
+            filled = jnp.minimum(entry + 1, self.past_selves)
+            selves = take(past, jax.random.randint(draw_key, (game.agents - 1,), 0, filled))
+        agent, metrics = self.improve_against(game, agent, state.inner, selves, seat, key)
+        state = SelfPlayState(past, state.updates + 1, agent.learner_state)
+        return dataclasses.replace(agent, learner_state=state), metrics
+
+    def improve_all(
+        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
+    ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
+        # The shared weights sit in each seat in turn, in case the seats differ.
+        seat = population.agents.updates[0] % game.agents
+        return repeat(self.improve_seat(game, population, seat, key), game.agents)
+
+    def ignored_settings(self, agent: Agent) -> dict[str, str]:
+        unused = {} if self.past_selves else {"opponents.save_every": "past_selves is 0"}
+        return super().ignored_settings(agent) | unused

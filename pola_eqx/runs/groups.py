@@ -1,0 +1,36 @@
+"""Which seats the `group.NAME` tables of an experiment take."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pola_eqx.settings import SettingError
+
+REST = "others"  # the seats that no group takes, which follow the top-level tables
+
+
+def group_names(keys: Iterable[str]) -> list[str]:
+    """The groups that `keys` mention, in order."""
+    split = [key.split(".") for key in keys]
+    names = dict.fromkeys(parts[1] for parts in split if parts[0] == "group" and len(parts) > 2)
+    for name in names:
+        if name == REST or not (name.isascii() and name.replace("-", "_").isidentifier()):
+            raise SettingError(
+                f"group.{name}", f"a name has letters, digits, _ and -, and is not {REST!r}"
+            )
+    return list(names)
+
+
+def prefix_of(name: str) -> str:
+    """What the keys of a group begin with."""
+    return "" if name == REST else f"group.{name}."
+
+
+def seats_by_group(settings: dict[str, Any]) -> dict[str, range]:
+    """Groups take seats in order from 0. Whatever is left goes under `REST`."""
+    seats, taken, agents = {}, 0, settings["agents"]
+    for name in group_names(settings):
+        key = f"group.{name}.count"
+        seats[name] = range(taken, taken := taken + settings.get(key, 1))
+        if taken > agents:
+            raise SettingError(key, f"the groups need {taken} seats, and there are {agents} agents")
+    return seats | ({REST: range(taken, agents)} if taken < agents else {})

@@ -1,0 +1,76 @@
+"""The first state of each seed, with the weights of any agents that come from other runs."""
+
+import dataclasses
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from pola_eqx.agents.one_of import OneOf
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import outline, stack
+from pola_eqx.games.base import Game
+from pola_eqx.runs.console import say
+from pola_eqx.runs.errors import keys_under
+from pola_eqx.runs.experiment import Experiment
+from pola_eqx.runs.folder import Run
+from pola_eqx.runs.groups import prefix_of, seats_by_group
+from pola_eqx.runs.loading import load_populations
+from pola_eqx.runs.named import HostArrays, to_named
+from pola_eqx.runs.setup import Group
+from pola_eqx.settings import SettingError
+
+
+def initial_arrays(experiment: Experiment) -> HostArrays:
+    """Every seed's state before the first update."""
+    setup, settings = experiment.setup, experiment.settings
+    by_seed = []
+    for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
+        with keys_under(prefix_of(name)):
+            own = experiment.resolved.part(prefix_of(name)).settings
+            by_seed.append(_moved(group, setup.game, own) if "from_run" in own else [group])
+
+    def start(index: int, seed: int) -> HostArrays:
+        groups = tuple(options[index % len(options)] for options in by_seed)
+        state = dataclasses.replace(setup, groups=groups).start(jnp.array(seed, dtype=jnp.int32))
+        return jax.device_get(to_named(state))
+
+    states = [start(*each) for each in enumerate(experiment.seeds)]
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+
+def _moved(group: Group, game: Game, settings: dict) -> list[Group]:
+    """`group` with the weights of each seed that it may come from."""
+    folder, first = Path(settings["from_run"]), settings.get("from_agent", 0)
+    populations = load_populations(Run.open(folder))
+    if "from_seed" in settings:
+        if settings["from_seed"] not in populations:
+            raise SettingError("from_seed", f"{folder} has no seed {settings['from_seed']}")
+        populations = {0: populations[settings["from_seed"]]}
+    sources, seats = list(populations.values()), range(first, first + group.count)
+    if seats[-1] >= len(sources[0]):
+        raise SettingError("count", f"{folder} has no agent {seats[-1]}")
+
+    blank = eqx.filter_eval_shape(lambda: group.create(game, jax.random.key(0))[0])
+    fitting = [
+        part
+        for part in ("policy", "critic")
+        if all(outline(_own(sources[0], s, part)) == outline(getattr(blank, part)) for s in seats)
+    ]
+    if "policy" not in fitting:
+        raise SettingError("from_run", f"the policies in {folder} do not fit this game and group")
+    if "critic" not in fitting and group.critic is not None:
+        say(f"{folder} has no critics of this group's kind, so they start afresh.")
+
+    def weights(source: Population) -> dict[str, Array]:
+        return to_named({part: stack([_own(source, s, part) for s in seats]) for part in fitting})
+
+    return [dataclasses.replace(group, weights=weights(each) | group.weights) for each in sources]
+
+
+def _own(population: Population, seat: int, part: str) -> object:
+    network = getattr(population[seat], part)
+    return network.chosen if isinstance(network, OneOf) else network
