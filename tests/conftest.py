@@ -20,3 +20,9 @@ def cache_home(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command starts slowly
         yield home
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield

@@ -12,6 +12,7 @@ from pola_eqx import (
     GRU,
     Game,
     Learner,
+    Lineup,
     Network,
     ObservationSpace,
     Population,
@@ -22,13 +23,47 @@ from pola_eqx import (
 
 KEY = jax.random.key(0)
 TABLE = partial(Tabular, scale=1.0)
+ONE_LOGIT = partial(Tabular, scale=1.0, pin_first_logit=True)
 SMALL_GRU = partial(GRU, hidden=5)
 
 
 def population_for(game, learner=None, policy=TABLE, critic=TABLE, seed=0):
     key = jax.random.key(seed)
-    population = eqx.filter_jit(Population.create)(game, policy=policy, critic=critic, key=key)
+    return _create(game, learner, policy, critic, key)
+
+
+@eqx.filter_jit
+def _create(game, learner, policy, critic, key):
+    values = learner is not None and getattr(learner, "learner", learner).action_values
+    population = Population.create(
+        game, policy=policy, critic=critic, action_values=values, key=key
+    )
     return population if learner is None else learner.init(game, population, key)
+
+
+def _own_rows(game):
+    """For each seat and joint action in seat order, its row in that seat's own-view table."""
+    n, actions = game.agents, game.actions
+    rows = np.arange(actions**n).reshape([actions] * n)
+    return np.array(
+        [[*rows.transpose(np.roll(np.arange(n), seat)).ravel(), actions**n] for seat in range(n)]
+    )
+
+
+def with_seat_ordered(game, logits):
+    """One-logit tables, from logits whose states list the seats in order."""
+    tables = np.take_along_axis(np.array(logits), np.argsort(_own_rows(game)), axis=1)
+    population = population_for(game, policy=ONE_LOGIT, critic=None)
+    return eqx.tree_at(lambda p: p.agents.policy.table, population, jnp.array(tables[..., None]))
+
+
+def seat_ordered(game, population):
+    return np.take_along_axis(np.array(population.agents.policy.table[..., 0]), _own_rows(game), 1)
+
+
+@eqx.filter_jit
+def exact_values(game, estimator, policies):
+    return estimator.play(game, Lineup.of(policies), KEY).returns()
 
 
 @eqx.filter_jit

@@ -10,27 +10,45 @@ from benchmarks import list_baseline
 from benchmarks.measure import count_equations
 from pola_eqx import (
     LOLA,
+    LOQA,
     MLP,
     POLA,
+    PPO,
+    SOS,
+    AdvantageAlignment,
+    Agent,
+    ChickenCoop,
     CoinGame,
     ContributionGame,
+    Exact,
+    Frozen,
+    Modelling,
     Naive,
+    PerAgent,
     Population,
     Sampled,
+    SelfPlay,
+    Tandem,
     TrainState,
     evaluate,
     train,
 )
 from tests.helpers import KEY, SMALL_GRU, TABLE
 
+SHARE = partial(ContributionGame, observation="share")
 SMALL = {"agents": 3, "rounds": 5, "outer_steps": 2, "inner_steps": 3, "updates": 2}
 LARGE = {"agents": 67, "rounds": 53, "outer_steps": 199, "inner_steps": 7, "updates": 101}
+
+
+def even_coop(agents, rounds):
+    return ChickenCoop(agents=agents + 1, rounds=rounds)
+
 
 OPTIONS = {
     "published": {},
     "coin": {"game": partial(CoinGame, grid=11), "network": partial(MLP, hidden=5)},
     "table, turns": {
-        "game": partial(ContributionGame, observation="share"),
+        "game": SHARE,
         "network": TABLE,
         "order": "turns",
     },
@@ -47,21 +65,40 @@ OPTIONS = {
     },
     "lola": {"rule": LOLA},
     "naive": {"rule": Naive},
+    "opponent models": {"network": TABLE, "wrap": partial(Modelling, policy=TABLE, critic=TABLE)},
+    "exact, stopping rule, models": {
+        "game": SHARE,
+        "network": TABLE,
+        "critic": False,
+        "estimator": Exact(),
+        "outer_tolerance": 1e-8,
+        "wrap": partial(Modelling, policy=TABLE, steps=9, tolerance=1e-7),
+    },
+    "sos, tandem": {"game": Tandem, "network": TABLE, "rule": SOS, "estimator": Exact()},
+    "ppo, chicken coop": {"game": even_coop, "network": TABLE, "rule": PPO, "exploration": 0.1},
+    "advantage alignment": {"rule": AdvantageAlignment, "network": TABLE},
+    "loqa, past selves": {"rule": LOQA, "network": TABLE, "wrap": partial(SelfPlay, past_selves=5)},
 }
 
 
-def equations(sizes, game=ContributionGame, network=SMALL_GRU, critic=True, rule=POLA, **options):
+def equations(sizes, game=None, network=SMALL_GRU, critic=True, rule=POLA, wrap=None, **options):
+    game = game or (SHARE if network is TABLE else ContributionGame)
     game = game(agents=sizes["agents"], rounds=sizes["rounds"])
     steps = {name: sizes[name] for name in ("outer_steps", "inner_steps") if rule is POLA}
     learner = rule(**steps, **options)
+    learner = wrap(learner) if wrap else learner
 
     def run(key):
         population = Population.create(
-            game, policy=network, critic=network if critic else None, key=key
+            game,
+            policy=network,
+            critic=network if critic else None,
+            action_values=rule.action_values,
+            key=key,
         )
         state = TrainState.create(game, learner, population, key)
         state, metrics = train(game, learner, state, sizes["updates"])
-        return metrics, evaluate(game, state.population, key)
+        return metrics, evaluate(game, state.population, key, estimator=options.get("estimator"))
 
     return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
 
@@ -69,6 +106,23 @@ def equations(sizes, game=ContributionGame, network=SMALL_GRU, critic=True, rule
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 def test_the_program_is_the_same_size_for_any_agents_rounds_and_steps(options):
     assert equations(SMALL, **options) == equations(LARGE, **options)
+
+
+def test_a_mixed_population_grows_only_with_its_kinds():
+    def mixed(agents):
+        game = ContributionGame(agents=agents, observation="own_and_share")
+        rates = [Naive(outer_rate=0.01 * seat) for seat in range(agents - 2)]
+        learner = PerAgent([LOLA(), Frozen(), *rates])
+
+        def run(key):
+            shaper = Agent.create(game, policy=partial(MLP, hidden=5), key=key)
+            rest = Population.create(game, policy=TABLE, count=agents - 2, key=key)
+            population = Population.mix([shaper, Agent.scripted(game, "tit_for_tat"), rest])
+            return train(game, learner, TrainState.create(game, learner, population, key), 2)[1]
+
+        return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
+
+    assert mixed(5) == mixed(67)
 
 
 def test_the_count_does_see_a_python_loop_over_agents():

@@ -1,4 +1,4 @@
-"""The learner against numbers from the official code. The file's `schema` explains the cases."""
+"""The learner against numbers from the official code. Each file's `schema` explains the cases."""
 
 import json
 from functools import partial
@@ -10,9 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import GRU, POLA, Agent, CoinGame, ContributionGame, Population, Sampled
+from pola_eqx import (
+    GRU,
+    LOLA,
+    POLA,
+    Agent,
+    CoinGame,
+    ContributionGame,
+    Exact,
+    Naive,
+    Population,
+    Sampled,
+)
+from tests.helpers import KEY, exact_values, seat_ordered, step, with_seat_ordered
 
-CASES = json.loads((Path(__file__).parent / "reference/sampled.json").read_text())["cases"]
+SAMPLED, EXACT = (
+    json.loads((Path(__file__).parent / f"reference/{name}.json").read_text())
+    for name in ("sampled", "exact")
+)
 TOLERANCE = 4
 REPEATS = 8
 
@@ -53,8 +68,7 @@ def build(case):
 
     agents = [
         Agent.create(
-            game.observation_space,
-            game.actions,
+            game,
             policy=partial(network, agent["policy"]),
             critic=partial(network, agent["critic"]),
             key=jax.random.key(0),
@@ -72,11 +86,12 @@ def recorded(entry):
     return np.concatenate([np.ravel(entry[name]) for name in LEAVES])
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["settings"]["game"])
+@pytest.mark.parametrize("case", SAMPLED["cases"], ids=lambda case: case["settings"]["game"])
 def test_update_matches_the_official_code(case):
     game, learner, before = build(case)
-    step = eqx.filter_jit(learner.step)
-    afters = [step(game, before, key)[0] for key in jax.random.split(jax.random.key(1), REPEATS)]
+    afters = [
+        step(learner, game, before, key)[0] for key in jax.random.split(jax.random.key(1), REPEATS)
+    ]
 
     scores = {}
     for index, agent in enumerate(case["agents"]):
@@ -89,3 +104,64 @@ def test_update_matches_the_official_code(case):
             scores[index, part] = float(np.linalg.norm(error) / np.linalg.norm(spread))
     print(scores)
     assert all(score <= TOLERANCE for score in scores.values()), scores
+
+
+def proximal(s):
+    return partial(
+        POLA,
+        inner_steps=1,
+        inner_rate=s["eta"],
+        outer_beta=s["beta_out"],
+        outer_steps=s["max_iters"],
+        outer_tolerance=s["threshold"],
+    )
+
+
+RULES = {
+    "naive_step": lambda s: Naive,
+    "lola_step": lambda s: partial(LOLA, inner_rate=s["eta"]),
+    "lola_taylor_step": lambda s: partial(LOLA, inner_rate=s["eta"], form="taylor"),
+    "inner_prox_step": lambda s: partial(
+        POLA,
+        inner_rate=s["eta"],
+        inner_steps=s["inner_steps"],
+        inner_beta=s["beta_in"],
+        outer_steps=1,
+    ),
+    "outer_pola_converged": proximal,
+    "outer_pola_default_stop": proximal,
+}
+TOLERANCES = EXACT["schema"]["suggested_abs_tolerance"]
+each_exact_case = pytest.mark.parametrize(
+    "case", EXACT["cases"], ids=lambda case: f"N={case['n_players']} f={case['factor']}"
+)
+
+
+def exact_setting(case):
+    game = ContributionGame(agents=case["n_players"], factor=case["factor"])
+    return game, Exact(discount=case["gamma"]), with_seat_ordered(game, case["logits"])
+
+
+@each_exact_case
+def test_exact_values_match_the_official_code(float64, case):
+    game, estimator, population = exact_setting(case)
+    close = partial(np.testing.assert_allclose, rtol=0, atol=TOLERANCES["values_and_single_steps"])
+    joint = jnp.array([["DC".index(letter) for letter in state] for state in case["states"][:-1]])
+    close(jax.vmap(game.rewards)(joint).T, case["rewards"])
+    close(exact_values(game, estimator, population.agents.policy), case["values"])
+    assert {name for name, entry in case.items() if isinstance(entry, dict)} == RULES.keys()
+
+
+@each_exact_case
+@pytest.mark.parametrize("name", RULES)
+def test_exact_update_matches_the_official_code(float64, case, name):
+    (game, estimator, population), expected = exact_setting(case), case[name]
+    learner = RULES[name](expected)(estimator=estimator, optimizer="sgd", outer_rate=expected["lr"])
+    after, metrics = step(learner, game, learner.init(game, population, KEY))
+
+    tolerance = TOLERANCES.get(name, TOLERANCES["values_and_single_steps"])
+    close = partial(np.testing.assert_allclose, rtol=0, atol=tolerance)
+    close(seat_ordered(game, after), expected["new_logits"])
+    close(exact_values(game, estimator, after.agents.policy), expected["new_values"])
+    if expected.get("threshold"):
+        assert metrics["outer_steps"].tolist() == expected["iterations"]

@@ -5,7 +5,7 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx import maths
 from pola_eqx.axes import Index, map_agents, seats_from
@@ -24,7 +24,8 @@ class Visits(Play):
     """
 
     chain: Chain
-    role_of_seat: Int[Array, " agent"]
+    seats: Int[Array, " agent"]
+    total: PyTree[Array]
     visits: Float[Array, "episode episode"]
 
     def per_round(self, values: Float[Array, "*agent 1 state"]) -> Float[Array, "*agent"]:
@@ -50,36 +51,39 @@ class Exact(Estimator[Visits]):
                 "policy.kind", "exact values need policies without memory, such as tabular or mlp"
             )
         chain = game.chain()
-        seat_of_role = seats_from(lineup.seat, game.agents)
-        role_of_seat = seats_from(-lineup.seat, game.agents)
-        seen = chain.observations[seat_of_role, None]
+        seats = seats_from(lineup.seat, game.agents)
+        seen = chain.observations[seats, None]
         log_policy = jnp.concatenate(
             [
                 replay_policy(lineup.focal, seen[0])[None],
                 map_agents(replay_policy, lineup.others, seen[1:]),
             ]
         )
-        by_seat = jax.lax.stop_gradient(log_policy[role_of_seat, :, 0])
-        transitions, rewards = chain.step(by_seat)
+        by_state = log_policy[:, :, 0]
+        total = jax.tree.map(lambda terms: terms.sum(0), jax.vmap(chain.term)(seats, by_state))
+        rewards = jax.vmap(chain.rewards, in_axes=(0, 0, None))(seats, by_state, total)
         rewards, metrics = jax.tree.map(
-            lambda values: values[seat_of_role, None], (rewards, chain.metrics(by_seat))
+            lambda values: values[:, None], (rewards, jax.vmap(chain.metrics)(by_state))
         )
-        discounted = jax.lax.stop_gradient(self.discount * transitions)
-        visits = _inverse(jnp.eye(len(transitions)) - discounted)
-        return Visits(log_policy, rewards, seen, metrics, chain, role_of_seat, visits)
+        discounted = jax.lax.stop_gradient(self.discount * chain.transitions(total))
+        visits = _inverse(jnp.eye(len(discounted)) - discounted)
+        return Visits(log_policy, rewards, seen, metrics, chain, seats, total, visits)
 
     def policy_loss(
         self, play: Visits, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        is_own = play.role_of_seat == role
-        by_seat = jnp.where(
-            is_own[:, None, None], log_policy[None, :, 0], play.log_policy[play.role_of_seat, :, 0]
+        chain, seat, own = play.chain, play.seats[role], log_policy[:, 0]
+        total = jax.tree.map(
+            lambda total, new, old: total + (new - old),
+            play.total,
+            chain.term(seat, own),
+            chain.term(seat, play.log_policy[role, :, 0]),
         )
-        transitions, rewards = play.chain.step(by_seat)
+        transitions = chain.transitions(total)
         # Every role, and every derivative, solves the Bellman equation with one shared inverse.
         state_values = jax.lax.custom_linear_solve(
             lambda v: v - self.discount * _product(transitions, v),
-            jnp.where(is_own[:, None], rewards, 0).sum(0),
+            chain.rewards(seat, own, total),
             solve=lambda _, b: _product(play.visits, b),
             transpose_solve=lambda _, b: _product(b, play.visits),
         )

@@ -3,11 +3,10 @@
 from typing import Annotated
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Complex, Float, Int
 
-from pola_eqx.games.chain import Chain
+from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.repeated import COOPERATE, DEFECT, RepeatedChain, RepeatedGame
 from pola_eqx.settings import Scalar, Setting, as_optional_scalar, as_scalar
 
@@ -44,20 +43,36 @@ class ContributionGame(RepeatedGame):
         return _Cooperators(self.observations_after(with_each_count), self.factor)
 
 
+_Total = tuple[Complex[Array, "state frequency"], Float[Array, " state"]]
+
+
 class _Cooperators(RepeatedChain):
-    """A state for each number of cooperators, which is all that the policies can see."""
+    """A state for each number of cooperators, which is all that the policies can see.
+
+    The number has a Poisson binomial distribution. The total is the logarithm of its Fourier
+    transform, and its mean.
+    """
 
     factor: Scalar
 
-    def step(
-        self, log_policy: Float[Array, "agent action state"]
-    ) -> tuple[Float[Array, "state state"], Float[Array, "agent state"]]:
-        def count_in(counts: Array, agent: Array) -> tuple[Array, None]:
-            one_more = jnp.pad(counts[:-1], ((1, 0), (0, 0)))
-            return counts * agent[DEFECT, None] + one_more * agent[COOPERATE, None], None
+    def term(self, seat: Int[Array, ""], log_policy: StatePolicy) -> _Total:
+        policy, roots = jnp.exp(log_policy), jnp.exp(-1j * self._angles)
+        transform = policy[DEFECT, :, None] + jnp.outer(policy[COOPERATE], roots)
+        return jnp.log(transform), policy[COOPERATE]
 
-        # The Poisson binomial distribution, built up one agent at a time.
-        policy, states = jnp.exp(log_policy), log_policy.shape[-1]
-        counts, _ = jax.lax.scan(count_in, jnp.zeros((states, states)).at[0].set(1), policy)
-        paid = policy[:, COOPERATE]
-        return counts.T, paid.mean(0, keepdims=True) * self.factor - paid
+    def transitions(self, total: _Total) -> Float[Array, "state state"]:
+        # Not `jnp.fft`, whose CPU kernel fails on the layouts that these derivatives give it.
+        counts = jnp.arange(len(self.observations) + 1, dtype=float)
+        inverse = jnp.exp(1j * jnp.outer(self._angles, counts)) / len(self._angles)
+        chances = jnp.matmul(jnp.exp(total[0]), inverse, precision="highest").real
+        return jnp.pad(chances, ((0, 0), (0, 1)))
+
+    def rewards(
+        self, seat: Int[Array, ""], log_policy: StatePolicy, total: _Total
+    ) -> Float[Array, " state"]:
+        return total[1] * self.factor / len(self.observations) - jnp.exp(log_policy[COOPERATE])
+
+    @property
+    def _angles(self) -> Float[Array, " frequency"]:
+        # With an odd number of frequencies, no agent's factor of the transform can be zero.
+        return jnp.linspace(0, 2 * jnp.pi, (len(self.observations) + 1) | 1, endpoint=False)

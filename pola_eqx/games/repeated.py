@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
-from pola_eqx.games.chain import Chain
+from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 
@@ -101,8 +101,8 @@ class RepeatedGame(Game):
         joint = np.array(list(itertools.product(range(self.actions), repeat=self.agents)))
         return _JointActions(
             self.observations_after(jnp.asarray(joint)),
-            jax.nn.one_hot(joint, self.actions, dtype=float),
-            jax.vmap(self.rewards)(jnp.asarray(joint)),
+            jax.nn.one_hot(joint.T, self.actions, dtype=float, axis=1),
+            jax.vmap(self.rewards, out_axes=1)(jnp.asarray(joint)),
         )
 
     def observations_after(
@@ -116,25 +116,27 @@ class RepeatedGame(Game):
 class RepeatedChain(Chain):
     """The chain of a repeated game."""
 
-    def metrics(
-        self, log_policy: Float[Array, "agent action state"]
-    ) -> dict[str, Float[Array, "agent state"]]:
-        two_actions = log_policy.shape[1] == 2
-        return {"cooperation": jnp.exp(log_policy[:, COOPERATE])} if two_actions else {}
+    def metrics(self, log_policy: StatePolicy) -> dict[str, Float[Array, " state"]]:
+        return {"cooperation": jnp.exp(log_policy[COOPERATE])} if len(log_policy) == 2 else {}
 
 
 class _JointActions(RepeatedChain):
-    """A state for each joint action."""
+    """A state for each joint action. The total is that action's log-probability."""
 
-    chosen: Float[Array, "joint agent action"]
-    payoffs: Float[Array, "joint agent"]
+    chosen: Float[Array, "agent action joint"]
+    payoffs: Float[Array, "agent joint"]
 
-    def step(
-        self, log_policy: Float[Array, "agent action state"]
-    ) -> tuple[Float[Array, "state state"], Float[Array, "agent state"]]:
-        joint = jnp.exp(jnp.einsum("kas,jka->sj", log_policy, self.chosen, precision="highest"))
-        rewards = jnp.einsum("sj,jk->ks", joint, self.payoffs, precision="highest")
-        return jnp.pad(joint, ((0, 0), (0, 1))), rewards
+    def term(self, seat: Int[Array, ""], log_policy: StatePolicy) -> Float[Array, "state joint"]:
+        # Not a matrix product: on a CPU, jax 0.10.2 miscompiles the second derivative of their sum.
+        return (log_policy[:, :, None] * self.chosen[seat][:, None]).sum(0)
+
+    def transitions(self, total: Float[Array, "state joint"]) -> Float[Array, "state state"]:
+        return jnp.pad(jnp.exp(total), ((0, 0), (0, 1)))
+
+    def rewards(
+        self, seat: Int[Array, ""], log_policy: StatePolicy, total: Float[Array, "state joint"]
+    ) -> Float[Array, " state"]:
+        return jnp.matmul(jnp.exp(total), self.payoffs[seat], precision="highest")
 
 
 class _TitForTat(Network):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game
-from pola_eqx.games.chain import Chain
+from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.network import ObservationSpace
 from pola_eqx.settings import SettingError
 
@@ -40,8 +40,13 @@ class Tandem(Game):
 
 
 class _OneChoice(Chain):
-    def step(
-        self, log_policy: Float[Array, "agent 2 1"]
-    ) -> tuple[Float[Array, "1 1"], Float[Array, "agent 1"]]:
-        numbers = log_policy[:, 1] - log_policy[:, 0]
-        return jnp.zeros((1, 1)), 2 * numbers - numbers.sum() ** 2
+    def term(self, seat: Int[Array, ""], log_policy: StatePolicy) -> Float[Array, "1"]:
+        return log_policy[1] - log_policy[0]
+
+    def transitions(self, total: Float[Array, "1"]) -> Float[Array, "1 1"]:
+        return jnp.zeros((1, 1))
+
+    def rewards(
+        self, seat: Int[Array, ""], log_policy: StatePolicy, total: Float[Array, "1"]
+    ) -> Float[Array, "1"]:
+        return 2 * self.term(seat, log_policy) - total**2

@@ -1,6 +1,6 @@
 """Learning with Opponent Q-Learning Awareness (Aghajohari et al., 2024)."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -87,7 +87,7 @@ class LOQA(ActorCritic):
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
-        def follow(old: Array, new: Array) -> Array:
+        def follow(old: Any, new: Any) -> Any:
             return new + self.target_decay * (old - new) if eqx.is_inexact_array(new) else new
 
         return jax.tree.map(follow, target, critic)

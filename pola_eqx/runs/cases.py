@@ -4,6 +4,8 @@ from typing import Any
 
 from pola_eqx.runs.errors import RunError, nearest
 from pola_eqx.runs.layers import Layer, dotted
+from pola_eqx.runs.values import interpret
+from pola_eqx.settings import Argument, Setting
 
 MOST_CASES = 1000
 
@@ -13,7 +15,8 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
 
     A case overrides the file that defines it, and is overridden by whatever extends that file.
     """
-    chosen = [layer.settings["case"] for layer in layers if "case" in layer.settings][-1:]
+    named = [layer.settings["case"] for layer in layers if "case" in layer.settings]
+    chosen = [interpret("case", name, Argument(str, None, Setting())) for name in named[-1:]]
     owners = [depth for depth, layer in enumerate(layers, 1) if "cases" in layer.settings]
     plain = [layer.without("case", "cases") for layer in layers]
     if not owners:
@@ -32,8 +35,8 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
         if chosen in ([], [name], [label])
     }
     if not expanded:
-        hint = nearest(str(chosen[0]), cases)
-        raise RunError(f"case: there is no case {str(chosen[0])!r}; {hint}")
+        hint = nearest(chosen[0], cases)
+        raise RunError(f"case: there is no case {chosen[0]!r}; {hint}")
     if len(expanded) > MOST_CASES:
         raise RunError(f"cases: at most {MOST_CASES} are allowed, and these are {len(expanded)}")
     return expanded

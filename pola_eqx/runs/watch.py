@@ -49,7 +49,7 @@ def _animate(
     pictures: Float[np.ndarray, "state height width 3"],
     totals: Float[np.ndarray, "agent state"],
 ) -> None:
-    from PIL import Image  # comes with matplotlib
+    from PIL import Image  # slow to import
 
     figure = new_figure(3.4, 3.8)
     axes = figure.subplots()

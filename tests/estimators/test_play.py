@@ -5,7 +5,7 @@ import pytest
 
 from pola_eqx import AxisError, CoinGame, ContributionGame, Lineup, Sampled
 from pola_eqx.axes import seats_from, take
-from pola_eqx.estimators.play import play_episodes
+from pola_eqx.estimators.episodes import play_episodes
 from tests.helpers import KEY, SMALL_GRU, Countdown, ShortChanged, population_for
 
 

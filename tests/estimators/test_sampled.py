@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import Sampled, maths
-from pola_eqx.estimators.play import Play
+from pola_eqx.estimators.episodes import Episodes
 
 DISCOUNT, ROUNDS, START = 0.9, 3, 4
 EPISODES = jnp.array(list(itertools.product([0, 1], repeat=2 * ROUNDS))).reshape(-1, 2, ROUNDS)
@@ -18,7 +18,7 @@ TABLES = jax.random.normal(jax.random.key(0), (2, 5, 2))
 def only_episode(tables, actions):
     states = jnp.append(jnp.array([START]), 2 * actions[0] + actions[1])
     paid = actions.astype(float)
-    play = Play(
+    play = Episodes(
         log_policy=jax.nn.log_softmax(tables).swapaxes(1, 2)[:, :, states[:-1], None],
         actions=actions[..., None],
         rewards=(0.665 * paid.sum(0, keepdims=True) - paid)[..., None],

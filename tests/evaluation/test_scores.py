@@ -2,7 +2,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx import ContributionGame, evaluate
+from pola_eqx import ContributionGame, Sampled, evaluate
 from tests.helpers import KEY, population_for
 
 
@@ -13,7 +13,7 @@ def test_known_policies_get_their_closed_form_scores():
     logits = jnp.array([[-50.0, 50.0], [50.0, -50.0], [0.0, 0.0]])
     tables = jnp.broadcast_to(logits[:, None], population.agents.policy.table.shape)
     population = eqx.tree_at(lambda p: p.agents.policy.table, population, tables)
-    scores = evaluate(game, population, KEY, episodes=5003)
+    scores = evaluate(game, population, KEY, estimator=Sampled(batch=5003))
 
     paid = np.array([1, 0, 0.5])
     expected = {

@@ -7,7 +7,7 @@ import pytest
 
 from pola_eqx import CoinGame, Lineup, SettingError
 from pola_eqx.axes import repeat
-from pola_eqx.estimators.play import play_episodes
+from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.games.coin import DOWN, LEFT, RIGHT, UP, CoinState
 from tests.helpers import KEY
 

@@ -7,7 +7,7 @@ import pytest
 
 from pola_eqx import ContributionGame, Lineup
 from pola_eqx.axes import repeat
-from pola_eqx.estimators.play import play_episodes
+from pola_eqx.estimators.episodes import play_episodes
 from tests.helpers import KEY
 
 OBSERVATIONS = ["full", "own_and_share", "share"]

@@ -108,7 +108,7 @@ def test_a_restarted_adam_takes_steps_of_the_rate_and_a_kept_one_does_not(keep):
     second, _ = step(learner, game, first, jax.random.key(1))
     change = np.abs(flat(second.agents.policy) - flat(first.agents.policy))
     assert np.allclose(change, 0.01, rtol=0.01) != keep
-    assert second.agents.optimizer_state.count.tolist() == [1 + keep] * 2
+    assert second.agents.learner_state.count.tolist() == [1 + keep] * 2
 
 
 @pytest.mark.parametrize("rule", [Naive, LOLA, POLA])

@@ -43,8 +43,16 @@ def convert(cli, tmp_path):
             {"policy.hidden": 8, "learner.optimizer": "sgd", "critic.kind": "none"},
         ),
         ("--outer_steps=2 --rev", {"estimator.reverse_kl": True, "learner.outer_beta": 0}),
+        (
+            f"--opp_model --opp_model_data_batches 200 {SHARED}",
+            {
+                "opponents.kind": "modelled",
+                "opponents.batches": 200,
+                "opponents.policy_rate": 0.003,
+            },
+        ),
     ],
-    ids=["published", "defaults", "abbreviations", "equals sign"],
+    ids=["published", "defaults", "abbreviations", "equals sign", "opponent models"],
 )
 def test_flags_become_the_equivalent_experiment(convert, flags, expected):
     settings, notes = convert(flags)

@@ -2,15 +2,16 @@ import tomllib
 
 import pytest
 
-from pola_eqx.runs.experiment import load_experiment
+from pola_eqx.runs.describe import describe_cases
+from pola_eqx.runs.experiment import load_cases, load_experiment
 from pola_eqx.runs.layers import shipped_experiments
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
 def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, name):
-    text = cli("show", name).out
-    (tmp_path / "shown.toml").write_text(text)
-    assert load_experiment("shown.toml").settings == load_experiment(name).settings
+    cases = load_cases(name)
+    (tmp_path / "shown.toml").write_text(text := describe_cases(cases))
+    assert load_experiment("shown.toml").settings == next(iter(cases.values())).settings
     assert all("#" in line for line in text.splitlines() if "=" in line)
     assert tomllib.loads(text)["description"][:20] in cli("list").out
 
@@ -74,7 +75,7 @@ def test_a_bad_value_is_refused_by_key_and_leaves_no_folder(refused, tmp_path, o
         (b'extends = ["ipd"]', "extends: expected one name"),
         (b"[game]\nupdates = 3", "game.updates: unknown key; did you mean updates?"),
         (b"[learner]\ninner_steps = 1\ninner_beta = 1", "learner.inner_beta: would be ignored"),
-        pytest.param(b"seeds = " + b"[" * 9999 + b"]" * 9999, "nest at most 8", id="deep"),
+        pytest.param(b"seeds = " + b"[" * 9999 + b"]" * 9999, "nest at most 24", id="deep"),
         pytest.param(b"#" * 300_000, "at most 256 KiB", id="large"),
     ],
 )

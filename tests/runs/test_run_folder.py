@@ -97,7 +97,7 @@ def test_a_version_1_folder_opens_and_continues(cli, stored):
     assert f"{np.mean(summary(stored)['self_play']):.3f}" in cli("report", stored).out
     cli("resume", stored, "updates=3")
     assert rows(stored)[: len(before)] == before
-    assert load_population(stored).agents.optimizer_state.count.tolist() == [6, 6]
+    assert load_population(stored).agents.learner_state.count.tolist() == [6, 6]
 
 
 def test_what_would_change_or_lose_a_run_is_refused(refused, stored, tmp_path):

@@ -1,0 +1,76 @@
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import (
+    ChickenCoop,
+    CoinGame,
+    ContributionGame,
+    GameError,
+    MatrixGame,
+    ObservationSpace,
+    Transition,
+    check_game,
+)
+from pola_eqx.games.base import Unconditional
+from tests.helpers import Countdown, ShortChanged
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        ContributionGame(),
+        ContributionGame(observation="own_and_share"),
+        MatrixGame(payoffs=np.ones((3, 3, 3, 3)), agents=3),
+        CoinGame(agents=3),
+        ChickenCoop(agents=4),
+        Countdown(),  # whose rewards are NaN once it has ended
+    ],
+    ids=lambda game: type(game).__name__,
+)
+def test_sound_games_pass(game):
+    assert check_game(game) is None
+
+
+def broken(**members):
+    return type("Broken", (Countdown,), members)(rounds=3)
+
+
+def space(*arguments):
+    return property(lambda self: ObservationSpace(*arguments))
+
+
+def stepping(state=lambda s: s + 1, rewards=lambda s: jnp.ones(2)):
+    return lambda self, s, actions, key: Transition(state(s), rewards(s))
+
+
+CALLS = itertools.count()
+FAULTS = {
+    "rewards of shape (1,)": ShortChanged,
+    "observations of shape (2, 1)": lambda: broken(observation_space=space(2)),
+    "from 0 to 1, but is 2 for [2.0]": lambda: broken(observation_space=space(1, 2, (1,))),
+    "the same number": lambda: broken(observation_space=space(1, 4, (0,))),
+    "an entry for each of the 1 features": lambda: broken(observation_space=space(1, 4, (1, 1))),
+    "the listing": lambda: broken(observation_space=space(1, 3, (1,), ((0.0,), (2.0,), (1.0,)))),
+    "int32[] from reset but float32[] from step": lambda: broken(step=stepping(lambda s: s + 0.5)),
+    "rewards are not always finite": lambda: broken(
+        step=stepping(rewards=lambda s: jnp.ones(2) / s)
+    ),
+    "draw all chance from `key`": lambda: broken(
+        step=stepping(rewards=lambda s: jnp.full(2, next(CALLS)))
+    ),
+    "use jnp.where": lambda: broken(step=stepping(lambda s: s if s > 1 else s + 1)),
+    "lazy returns logits of shape (2,) for 3": lambda: broken(
+        scripted=lambda self: {"lazy": Unconditional(0, 2)}
+    ),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_each_fault_is_named_in_a_line(message):
+    with pytest.raises(GameError) as raised:
+        check_game(FAULTS[message]())
+    assert message in str(raised.value)
+    assert str(raised.value).count("\n") == 1

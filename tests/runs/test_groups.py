@@ -1,0 +1,105 @@
+"""Mixed populations from experiment files."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from pola_eqx import load_population
+from pola_eqx.runs.experiment import load_experiment
+from tests.runs.helpers import TINY, rows, summary
+
+MIXED = """
+extends = '{tiny}'
+agents = 5
+seeds = 2
+updates = 2
+game.observation = "own_and_share"
+learner.outer_rate = [0.05, 0.05, 0.05, 0, 0.05]
+
+[group.shaper]
+learner.kind = "lola"
+policy = {{ kind = "mlp", hidden = 3 }}
+
+[group.grump]
+scripted = "always_defect"
+
+[group.veteran]
+from_run = "old"
+from_agent = 1
+learner.kind = "frozen"
+"""
+
+
+def test_rules_architectures_scripts_and_old_agents_share_a_game(cli, refused, tmp_path):
+    sizes = ["agents=5", "game.observation=own_and_share", "updates=1", "seeds=2"]
+    cli("run", TINY, *sizes, "policy.pin_first_logit=true", "--out", "old")
+    (tmp_path / "mixed.toml").write_text(MIXED.format(tiny=TINY))
+    assert "veteran" in cli("run", "mixed.toml", "--out", "new").out
+
+    for seed in range(2):
+        old, new = (load_population(folder, seed=seed) for folder in ("old", "new"))
+        np.testing.assert_array_equal(new[2].policy.chosen.table, old[1].policy.table)
+    moved = [float(row["outer_kl"]) for row in rows(tmp_path / "new")[-5:]]
+    assert np.isnan(moved[1:3]).all() and moved[3] == 0 < min(moved[0], moved[4])
+    groups = summary(tmp_path / "new")["groups"]
+    assert list(groups) == ["shaper", "grump", "veteran", "others"]
+    assert groups["grump"]["cooperation"] == [0, 0]
+
+    for change, message in {
+        "group.veteran.from_agent=5": "group.veteran.from_agent: ",
+        "group.veteran.from_seed=7": "has no seed 7",
+        "game.observation=full": "do not fit this game",
+    }.items():
+        assert message in refused("run", "mixed.toml", change)
+
+    # The new run stands by itself.
+    shutil.rmtree(tmp_path / "old")
+    cli("resume", "new", "updates=3")
+    assert "new / shaper" in cli("report", "new").out
+
+
+def test_groups_inherit_the_top_level_and_equal_kinds_merge():
+    overrides = [
+        "agents=9",
+        "group.a.learner.outer_rate=1",
+        "group.b.count=3",
+        "group.b.learner.kind=lola",
+    ]
+    experiment = load_experiment(str(TINY), overrides)
+    assert experiment.settings["group.b.learner.outer_rate"] == 0.05
+    naive, lola = experiment.setup.learner.kinds
+    np.testing.assert_allclose(naive.outer_rate, [1] + [0.05] * 5)
+    assert len(lola.outer_rate) == 3
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("group.a.count=3", "group.a.count: the groups need 3 seats, and there are 2"),
+        ("group.others.count=1", "is not 'others'"),
+        ("group.a=1", "expected a table for each group"),
+        ("group.a.scripted=nice", "group.a.scripted: the game has no strategy 'nice'; choose"),
+        ("group.a.scripted=tit_for_tat group.a.policy.kind=mlp", "have only a count"),
+        ("group.a.game.rounds=3", "group.a.game.rounds: is the same for all agents"),
+        ("group.a.learner.outer_rat=3", "did you mean learner.outer_rate?"),
+        ("group.a.learner.kind=ppo group.a.learner.epochs=1 group.a.learner.clip=1", "clip: would"),
+        ("group.a.critic.kind=none", "group.a.critic.kind: if any agent has a critic"),
+        ("group.a.from_run=nowhere", "is not the folder of a single run"),
+        ("group.a.from_seed=1", "there is no from_run"),
+        ("group.a.learner.order=turns", "all have the same order"),
+        ("learner.outer_rate=[1,2,3]", "learner.outer_rate: expected one number or 2, got 3"),
+        ("learner.outer_rate=[1,-2]", "learner.outer_rate: must be at least 0"),
+        ("weights.policy.tabel=[1]", "did you mean policy.table?"),
+        ("weights.policy.table=[1]", "expected a shape of [5, 2], or [2, 5, 2]"),
+        ("model.kind=mlp", "model.kind: would be ignored: opponents.kind is not 'modelled'"),
+        ("estimator.kind=exact game.rounds=3", "game.rounds: would be ignored: values are exact"),
+        ("estimator.kind=exact policy.kind=gru", "policy.kind: exact values need policies without"),
+        ("game.kind=tandem", "estimator.kind: the tandem game cannot be played out"),
+        ("report.probes=['CX']", "report.probes: expected 'start', or rounds"),
+        ("report.scores=['selfplay']", "report.scores: there is no such score; did you mean"),
+    ],
+)
+def test_mistakes_are_refused_by_key(refused, tmp_path, overrides, message):
+    assert message in refused("run", TINY, *overrides.split())
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,22 @@
+import numpy as np
+from PIL import Image
+
+from tests.runs.helpers import TINY, summary
+
+STILL = ["learner.kind=frozen", "updates=1", "seeds=1"]
+
+
+def test_the_coin_game_is_watched_as_an_animation(cli, refused, tmp_path):
+    cli("run", TINY, *STILL, "game.kind=coin", "agents=3", "policy.kind=mlp", "--out", "coin")
+    cli("watch", "coin", "--out", "film.gif")
+    with Image.open(tmp_path / "film.gif") as film:
+        assert film.n_frames == 6
+        first = np.array(film.convert("RGB"))
+        film.seek(5)
+        assert (np.array(film.convert("RGB")) != first)[100:].any()  # below the title
+    assert "exists" in refused("watch", "coin", "--out", "film.gif")
+
+    cli("run", TINY, *STILL, "game.kind=chicken_coop", "agents=4", "--out", "coop")
+    assert (tmp_path / "coop/dominance.png").exists()
+    assert summary(tmp_path / "coop")["settled"] == [0]
+    assert "different games" in refused("league", "coin", "coop")
