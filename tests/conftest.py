@@ -1,7 +1,16 @@
+import os
+
 import jax
 import pytest
 import submitit  # noqa: F401 (its import resets logging, which mid-test would close pytest's capture)
 from hypothesis import settings
+
+# The tests spend their time compiling, which these flags make up to four times quicker.
+# Setting XLA_FLAGS, even to nothing, tests the code as it is compiled in use.
+QUICK_COMPILING = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILING.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 
 # Silent broadcasting hides mistakes in axes. (Strict dtypes cannot be on: optax needs promotion.)
 jax.config.update("jax_numpy_rank_promotion", "raise")

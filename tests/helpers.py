@@ -71,6 +71,12 @@ def step(learner, game, population, key=KEY):
     return learner.step(game, population, key)
 
 
+# For large batches, which take longer to run unoptimised than to compile properly.
+@eqx.filter_jit(compiler_options={"xla_backend_optimization_level": 2})
+def large_step(learner, game, population, key=KEY):
+    return learner.step(game, population, key)
+
+
 def flat(tree):
     leaves = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
     return np.concatenate([np.ravel(leaf) for leaf in leaves])

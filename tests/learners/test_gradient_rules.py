@@ -10,7 +10,7 @@ import pytest
 from pola_eqx import LOLA, SOS, ContributionGame, Exact, LookAhead, Naive, Tandem, TrainState, train
 from tests.helpers import KEY, ONE_LOGIT, population_for, seat_ordered, step, with_seat_ordered
 
-GAME, ETA = ContributionGame(agents=3), 0.7
+GAME, ETA = ContributionGame(agents=3), 2.7
 JOINT = np.array([[int(bit) for bit in f"{state:03b}"] for state in range(8)])
 
 

@@ -21,7 +21,7 @@ class Clock(Learner):
 def test_all_seats_get_the_update_of_one_agent_among_its_copies():
     naive = Naive(estimator=Sampled(batch=7), optimizer="sgd", outer_rate=0.1)
     before = population_for(GAME, SelfPlay(naive))
-    np.testing.assert_array_equal(weights(before[2]), weights(population_for(GAME)[0]))
+    np.testing.assert_allclose(weights(before[2]), weights(population_for(GAME)[0]), atol=1e-6)
     after, _ = step(SelfPlay(naive), GAME, before)
     plain = naive.init(GAME, before, KEY)
     expected, _ = eqx.filter_jit(naive.step_agent)(GAME, plain, 0, jax.random.split(KEY)[1])

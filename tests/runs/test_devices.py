@@ -1,5 +1,6 @@
 """More devices and more processes give one device's results, and nothing compiles twice."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -21,7 +22,8 @@ def on_one_device(tmp_path_factory):
 
 @pytest.mark.parametrize(("split", "used"), [("seeds", 3), ("episodes", 4)])
 def test_four_devices(on_one_device, tmp_path, split, used):
-    dump = {"XLA_FLAGS": f"--xla_dump_to={tmp_path / 'dump'} --xla_dump_hlo_module_re=jit_update"}
+    flags = f"--xla_dump_to={tmp_path / 'dump'} --xla_dump_hlo_module_re=jit_update"
+    dump = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} {flags}"}
     command = "run", *SHAPING, f"devices.split={split}", "--out", tmp_path / "run"
     assert f"on {used} cpu devices" in finish(launch(*command, devices=4, environment=dump))
     assert_equal_to_rounding(tmp_path / "run", on_one_device)
