@@ -22,7 +22,7 @@ from pola_eqx import (
     Population,
     Sampled,
 )
-from tests.helpers import KEY, exact_values, seat_ordered, step, with_seat_ordered
+from tests.helpers import KEY, exact_values, large_step, seat_ordered, step, with_seat_ordered
 
 SAMPLED, EXACT = (
     json.loads((Path(__file__).parent / f"reference/{name}.json").read_text())
@@ -90,7 +90,8 @@ def recorded(entry):
 def test_update_matches_the_official_code(case):
     game, learner, before = build(case)
     afters = [
-        step(learner, game, before, key)[0] for key in jax.random.split(jax.random.key(1), REPEATS)
+        large_step(learner, game, before, key)[0]
+        for key in jax.random.split(jax.random.key(1), REPEATS)
     ]
 
     scores = {}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pola_eqx.runs.figures import add_legend, new_figure, save_figure
+from pola_eqx.runs.metrics import EVER, FOUND
 
 _LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
 
@@ -30,6 +31,8 @@ def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[s
             means, errors = (
                 [points[x].get(name, np.nan) for x in xs] for name in (score, f"{score}_ci95")
             )
+            if score in (FOUND, EVER):  # shares of the seeds
+                errors = [np.minimum(errors, means), np.minimum(errors, np.subtract(1, means))]
             # Hollow markers of different sizes stay visible where lines coincide.
             style = {"marker": "os^Dv<>"[index % 7], "ms": 12 - index % 7, "mfc": "none"}
             handles[label] = axes.errorbar(xs, means, errors, capsize=2, lw=1.2, **style)

@@ -15,7 +15,7 @@ from pola_eqx.runs.figures import PANELS, Line, draw_lines
 from pola_eqx.runs.folder import METRICS, read_record
 from pola_eqx.runs.groups import seats_by_group
 from pola_eqx.runs.layers import EXPERIMENT, read_settings
-from pola_eqx.runs.metrics import read_curves, scored_updates
+from pola_eqx.runs.metrics import EVER, FOUND, read_curves, scored_updates
 from pola_eqx.runs.options import Report, Schedule
 from pola_eqx.runs.summary import is_score, read_summary
 from pola_eqx.runs.sweep import labelled_folders
@@ -115,6 +115,8 @@ def _show(finals: list[dict[str, Any]], scores: list[str]) -> None:
     def score(row: dict[str, Any], name: str) -> str:
         if name not in row:
             return "-"
+        if name in (FOUND, EVER):
+            return f"{round(row[name] * row['seeds'])}/{row['seeds']}"
         interval = row[f"{name}_ci95"]
         return f"{row[name]:.3f}" + (f" +/- {interval:.3f}" if np.isfinite(interval) else "")
 

@@ -25,7 +25,16 @@ from pola_eqx import (
     maths,
     probe,
 )
-from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, exact_values, flat, population_for, step
+from tests.helpers import (
+    KEY,
+    ONE_LOGIT,
+    SMALL_GRU,
+    exact_values,
+    flat,
+    large_step,
+    population_for,
+    step,
+)
 
 SGD = {"optimizer": "sgd", "outer_rate": 1.0}
 
@@ -73,7 +82,7 @@ def test_64_agents_learn_from_exact_values():
     paid = np.array(jax.nn.softmax(tables)[:, 0, 1])
     values = exact_values(game, Exact(), before.agents.policy)
     np.testing.assert_allclose(values, (0.665 * paid.sum() - paid) / 0.04, rtol=1e-3)
-    assert (step(learner, game, before)[1]["outer_kl"] > 0).all()
+    assert (large_step(learner, game, before)[1]["outer_kl"] > 0).all()
 
 
 @pytest.mark.parametrize(
@@ -157,7 +166,9 @@ def test_the_sampled_shaping_gradient_approaches_the_exact_one(agents):
     before = population_for(game, rule(), critic=None)
 
     def change(learner, repeats=1):
-        afters = [step(learner, game, before, key)[0] for key in jax.random.split(KEY, repeats)]
+        afters = [
+            large_step(learner, game, before, key)[0] for key in jax.random.split(KEY, repeats)
+        ]
         return np.array([flat(after) for after in afters]) - flat(before)
 
     exact, unshaped = (change(rule(estimator=Exact(discount=0.6), inner_rate=r)) for r in (10, 0))

@@ -56,9 +56,9 @@ def test_a_step_follows_its_formula(float64, rule, expected):
 def test_sos_follows_its_formula_in_each_of_its_regimes(float64):
     learner = SOS(estimator=Exact(), optimizer="sgd", outer_rate=1, inner_rate=ETA)
     regimes = set()
-    for seed in range(24):
+    for seed in range(900):
         noise = np.random.default_rng(seed).normal(size=(3, 9))
-        logits = [noise, 3 * noise, noise - 8][seed % 3]
+        logits = [noise, 5 * noise, noise - 8][seed % 3]
         xi, xi0, shaping = directions(logits)
         agreement = np.vdot(shaping, xi0)
         limits = [
@@ -66,6 +66,8 @@ def test_sos_follows_its_formula_in_each_of_its_regimes(float64):
             -0.5 * np.vdot(xi0, xi0) / agreement if agreement < 0 else 1,
             np.vdot(xi, xi) if np.linalg.norm(xi) < 0.1 else 1,
         ]
+        if np.argmin(limits) in regimes:
+            continue
         regimes.add(np.argmin(limits))
         after, _ = step(learner, GAME, learner.init(GAME, with_seat_ordered(GAME, logits), KEY))
         change = logits - seat_ordered(GAME, after)

@@ -17,7 +17,7 @@ from pola_eqx import (
     Sampled,
     SettingError,
 )
-from tests.helpers import KEY, Countdown, Mixer, flat, population_for, step, weights
+from tests.helpers import KEY, Countdown, Mixer, flat, large_step, population_for, step, weights
 
 GAME = ContributionGame(agents=3, rounds=5)
 LEARNER = POLA(
@@ -72,7 +72,7 @@ def test_with_anonymous_observations_the_order_of_the_others_does_not_matter():
     first, second, third = population_for(game, learner)
 
     def change(agents, seed):
-        after, _ = step(learner, game, Population.stack(agents), jax.random.key(seed))
+        after, _ = large_step(learner, game, Population.stack(agents), jax.random.key(seed))
         return flat(after[0].policy) - flat(first.policy)
 
     usual = change([first, second, third], 0)
