@@ -22,6 +22,7 @@ from pola_eqx.axes import (
     take,
 )
 from pola_eqx.network import Network
+from pola_eqx.settings import Setting
 
 
 def _with_agent_axis(agents: Agent) -> Agent:
@@ -46,13 +47,15 @@ class Population(eqx.Module):
         key: PRNGKeyArray,
     ) -> "Population":
         """An agent with its own random weights for each seat of `game`, or for `count` of them."""
+        count = game.agents if count is None else count
+        Setting(minimum=1).check("count", count)
 
         def create_agent(key: PRNGKeyArray) -> Agent:
             return Agent.create(
                 game, policy=policy, critic=critic, action_values=action_values, key=key
             )
 
-        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, count or game.agents)))
+        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, count)))
 
     @classmethod
     def stack(cls, agents: Sequence[Agent]) -> "Population":

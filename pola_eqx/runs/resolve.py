@@ -29,6 +29,8 @@ _CONDITIONAL = {
     "opponents": ("learner", "estimator", "this learner takes no estimator"),
     "model": ("opponents", "policy", "opponents.kind is not 'modelled'"),
 }
+# What is not inherited by an experiment on another game.
+_OF_ONE_GAME = ("success.", "report.probes")
 # Tables whose keys are the user's to choose.
 _OPEN = {
     "success": Argument(
@@ -94,7 +96,7 @@ def _merge(
         # A new kind leaves behind the inherited settings that only the old kind had.
         given = {k: v for k, v in given.items() if k in arguments or k not in earlier}
         if _changes_game(layer, given, arguments):
-            given = {k: v for k, v in given.items() if not k.startswith("success.")}
+            given = {k: v for k, v in given.items() if not k.startswith(_OF_ONE_GAME)}
         given |= layer
 
     for key in given:
@@ -159,7 +161,7 @@ def _under(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:
 def _changes_game(
     layer: dict[str, Any], given: dict[str, Any], arguments: dict[str, Argument]
 ) -> bool:
-    """Whether `layer` makes it another game, for which an inherited bar of success is void."""
+    """Whether `layer` makes it another game, for which inherited bars and probes are void."""
     return any(
         interpret(key, value, argument)
         != (interpret(key, given[key], argument) if key in given else argument.default)
