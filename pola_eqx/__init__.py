@@ -15,6 +15,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError, Batched
+from pola_eqx.diagnosis import assert_does_not_grow, diagnose
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
@@ -88,7 +89,9 @@ __all__ = [
     "TrainState",
     "Transition",
     "as_scalar",
+    "assert_does_not_grow",
     "check_game",
+    "diagnose",
     "evaluate",
     "load_population",
     "probe",

@@ -15,8 +15,9 @@ from pola_eqx.runs.console import console, show_table
 from pola_eqx.runs.convert import convert
 from pola_eqx.runs.describe import describe_cases
 from pola_eqx.runs.devices import leads
+from pola_eqx.runs.doctor import doctor
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import load_cases
+from pola_eqx.runs.experiment import load_cases, load_experiment
 from pola_eqx.runs.layers import UnknownExperimentError, read_settings, shipped_experiments
 from pola_eqx.runs.league import EPISODES, league
 from pola_eqx.runs.probing import write_probes
@@ -45,6 +46,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         "league": "play the agents of runs and the scripted ones against each other",
         "probe": "show how likely a run's agents are to cooperate after chosen histories",
         "watch": "save an episode of a run's agents as an animation or a picture",
+        "doctor": "tell what an experiment costs to compile, and why",
         "convert": "print the experiment for the official script's flags, given after --",
     }
     # Abbreviations would make every new flag a breaking change.
@@ -52,7 +54,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         name: subparsers.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for name, purpose in purposes.items()
     }
-    for name in ("show", "run", "sweep"):
+    for name in ("show", "run", "sweep", "doctor"):
         each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
     for name in ("resume", "probe", "watch"):
         each[name].add_argument("folder", type=Path, metavar="DIR")
@@ -67,7 +69,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
     each["watch"].add_argument("--episode", type=int, default=0, help="another number, another one")
     each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")
-    for name in ("show", "run", "resume", "sweep"):
+    for name in ("show", "run", "resume", "sweep", "doctor"):
         form = "key=a,b,c" if name == "sweep" else "key=value"
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
     for name in ("run", "sweep", "report", "league", "probe"):
@@ -139,6 +141,8 @@ def _dispatch(arguments: list[str]) -> None:
         return _list_experiments()
     if command == "show":
         return _print_toml(describe_cases(load_cases(options.name, options.overrides)))
+    if command == "doctor":
+        return doctor(load_experiment(options.name, options.overrides))
     if command == "watch":
         configure_jax()
         return watch(options.folder, options.seed, options.episode, options.out)

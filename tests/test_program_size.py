@@ -7,7 +7,6 @@ import jax
 import pytest
 
 from benchmarks import list_baseline
-from benchmarks.measure import count_equations
 from pola_eqx import (
     LOLA,
     LOQA,
@@ -33,6 +32,7 @@ from pola_eqx import (
     evaluate,
     train,
 )
+from pola_eqx.program import count_equations
 from tests.helpers import KEY, SMALL_GRU, TABLE
 
 SHARE = partial(ContributionGame, observation="share")

@@ -14,10 +14,10 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from benchmarks import list_baseline
 from pola_eqx import GRU, POLA, CoinGame, ContributionGame, Game, Population, Sampled
+from pola_eqx.program import count_equations
 
 OUTER_STEPS = 2
 
@@ -27,14 +27,6 @@ SIZES: dict[str, tuple[Callable[..., Game], int, int, int]] = {
     "ipd": (ContributionGame, 2000, 64, 2),
     "coin": (CoinGame, 1000, 64, 4),
 }
-
-
-def count_equations(jaxpr: Jaxpr) -> int:
-    """The equations in a program, those of its loops and calls included."""
-    return sum(
-        1 + sum(count_equations(inner) for inner in jaxprs_in_params(equation.params))
-        for equation in jaxpr.eqns
-    )
 
 
 def programs(size: str, agents: int, code: str) -> list[tuple[Callable[..., Any], tuple]]:

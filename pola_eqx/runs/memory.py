@@ -10,6 +10,7 @@ import jax
 import psutil
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from pola_eqx.diagnosis import planned_bytes
 from pola_eqx.runs.devices import Layout
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment
@@ -35,8 +36,7 @@ def check_traced(jaxpr: Jaxpr, layout: Layout, experiment: Experiment) -> None:
 def check_compiled(compiled: Any, layout: Layout, experiment: Experiment) -> None:
     """Refuse a program by the compiler's own plan of its buffers."""
     if (plan := compiled.memory_analysis()) is not None:
-        needed = plan.temp_size_in_bytes + plan.argument_size_in_bytes + plan.output_size_in_bytes
-        _check(needed, "about", layout, experiment)
+        _check(planned_bytes(plan), "about", layout, experiment)
 
 
 def _array_bytes(jaxpr: Jaxpr) -> Iterator[int]:

@@ -1,0 +1,172 @@
+"""Why a program is slow to compile, found without running it."""
+
+import dataclasses
+import linecache
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from pola_eqx.program import count_equations, equations_by_line
+
+# Takes sizes by keyword, and returns a function and then its arguments.
+ProgramMaker = Callable[..., tuple]
+MOST_LINES = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Growth:
+    """A program's equations at two values of one size, and what each source line added."""
+
+    sizes: tuple[int, int]
+    equations: tuple[int, int]
+    lines: dict[tuple[str, int], int]
+
+    @property
+    def grows(self) -> bool:
+        return self.equations[1] > self.equations[0]
+
+    def __str__(self) -> str:
+        (small, large), (before, after) = self.sizes, self.equations
+        if not self.grows:
+            return f"does not grow from {small} to {large}"
+        culprits = [
+            f"\n    +{added:,} {file}:{line}  {linecache.getline(file, line).strip()}"
+            for (file, line), added in list(self.lines.items())[:MOST_LINES]
+        ]
+        return f"GROWS from {before:,} equations at {small} to {after:,} at {large}" + "".join(
+            culprits
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    """Print it to read it. `memory_bytes` is the compiler's plan of its buffers.
+
+    `python_floats` are the places in the arguments where a new number compiles the program anew.
+    """
+
+    equations: int
+    trace_seconds: float
+    compile_seconds: float
+    memory_bytes: int | None
+    growth: dict[str, Growth]
+    python_floats: list[str]
+
+    def __str__(self) -> str:
+        memory = (
+            "" if self.memory_bytes is None else f", and needs {self.memory_bytes / 1e6:,.1f} MB"
+        )
+        lines = [
+            f"The program has {self.equations:,} equations. It traces in "
+            f"{self.trace_seconds:.1f} s, compiles in {self.compile_seconds:.1f} s{memory}.",
+            *(f"  {name}: {growth}" for name, growth in self.growth.items()),
+        ]
+        if self.python_floats:
+            lines.append(
+                "These are Python floats, so each new value compiles anew. Make them arrays:"
+            )
+            lines += [f"  {place}" for place in self.python_floats]
+        return "\n".join(lines)
+
+
+def diagnose(make: ProgramMaker, **sizes: tuple[int, int]) -> Diagnosis:
+    """Measure the program that `make` gives for the first of each pair of `sizes`.
+
+    `make(agents=3)` returns a function and then its arguments. Each size in turn is raised to the
+    second of its pair, to see whether the program grows with it.
+    """
+    return measure(make(**_smallest(sizes)), _growth_by_size(make, sizes))
+
+
+def assert_does_not_grow(make: ProgramMaker, **sizes: tuple[int, int]) -> None:
+    """For tests: fail, naming the source lines, if the program grows with any of `sizes`.
+
+    The arguments are those of `diagnose`, but nothing is compiled.
+    """
+    if not sizes:
+        raise ValueError("name a size to vary, such as agents=(3, 7)")
+    growing = [f"{name}: {g}" for name, g in _growth_by_size(make, sizes).items() if g.grows]
+    if growing:
+        raise AssertionError("\n".join(growing))
+
+
+def measure(program: tuple, growth: dict[str, Growth]) -> Diagnosis:
+    """Trace and compile a function and its arguments, past every cache."""
+    jax.clear_caches()
+    began = time.perf_counter()
+    traced = _trace(program)
+    lowered, traced_at = traced.lower(), time.perf_counter()
+    was_caching = jax.config.values["jax_enable_compilation_cache"]
+    jax.config.update("jax_enable_compilation_cache", False)
+    try:
+        compilation_cache.reset_cache()
+        plan = lowered.compile().memory_analysis()
+    finally:
+        jax.config.update("jax_enable_compilation_cache", was_caching)
+        compilation_cache.reset_cache()
+    return Diagnosis(
+        count_equations(traced.jaxpr.jaxpr),
+        traced_at - began,
+        time.perf_counter() - traced_at,
+        plan and planned_bytes(plan),
+        growth,
+        list(dict.fromkeys(_python_floats(program[1:], "an argument"))),
+    )
+
+
+def growth_between(sizes: tuple[int, int], small: tuple, large: tuple) -> Growth:
+    """How the program `large` exceeds `small`."""
+    before, after = (equations_by_line(_trace(program).jaxpr.jaxpr) for program in (small, large))
+    return Growth(sizes, (before.total(), after.total()), dict((after - before).most_common()))
+
+
+def planned_bytes(plan: Any) -> int:
+    """All the buffers in a compiled program's `memory_analysis`."""
+    return plan.temp_size_in_bytes + plan.argument_size_in_bytes + plan.output_size_in_bytes
+
+
+def _smallest(sizes: dict[str, tuple[int, int]]) -> dict[str, int]:
+    for name, (small, large) in sizes.items():
+        if small >= large:
+            raise ValueError(
+                f"{name}: expected a smaller size and then a larger, got {small, large}"
+            )
+    return {name: pair[0] for name, pair in sizes.items()}
+
+
+def _growth_by_size(make: ProgramMaker, sizes: dict[str, tuple[int, int]]) -> dict[str, Growth]:
+    smallest = _smallest(sizes)
+    return {
+        name: growth_between(pair, make(**smallest), make(**smallest | {name: pair[1]}))
+        for name, pair in sizes.items()
+    }
+
+
+def _trace(program: tuple) -> Any:
+    """As `eqx.filter_jit` would, but shapes may stand for arrays."""
+    arrays, static = eqx.partition(
+        program, lambda leaf: eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+    )
+
+    def call(arrays: tuple) -> Any:
+        function, *arguments = eqx.combine(arrays, static)
+        return eqx.filter(function(*arguments), eqx.is_array)
+
+    return jax.jit(call).trace(arrays)
+
+
+def _python_floats(value: Any, place: str) -> Iterator[str]:
+    if type(value) is float:
+        yield place
+    elif isinstance(value, eqx.Module):
+        for field in dataclasses.fields(value):
+            yield from _python_floats(
+                getattr(value, field.name), f"{type(value).__name__}.{field.name}"
+            )
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _python_floats(item, place)
