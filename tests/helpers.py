@@ -1,5 +1,6 @@
 """Small populations and a user's own modules, shared by the tests. Sizes are distinct primes."""
 
+import dataclasses
 from functools import partial
 
 import equinox as eqx
@@ -148,3 +149,21 @@ class Scale(Learner):
     def improve(self, game, agent, others, seat, key):
         table = agent.policy.table * self.factor
         return eqx.tree_at(lambda a: a.policy.table, agent, table), {"size": jnp.abs(table).max()}
+
+
+class Counter(Learner):
+    """Counts its updates, in an array or, by mistake, in a Python number."""
+
+    in_python: bool = False
+
+    def initial_state(self, game, agent, key):
+        return 0 if self.in_python else jnp.zeros((), dtype=int)
+
+    def improve(self, game, agent, others, seat, key):
+        count = agent.learner_state + 1
+        return dataclasses.replace(agent, learner_state=count), {"count": count}
+
+
+class Branching(Countdown):
+    def step(self, state, actions, key):
+        return Transition(state, actions if actions[0] else -actions)

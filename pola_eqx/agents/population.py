@@ -47,15 +47,15 @@ class Population(eqx.Module):
         key: PRNGKeyArray,
     ) -> "Population":
         """An agent with its own random weights for each seat of `game`, or for `count` of them."""
-        count = game.agents if count is None else count
-        Setting(minimum=1).check("count", count)
+        agents: int = game.agents if count is None else count
+        Setting(minimum=1).check("count", agents)
 
         def create_agent(key: PRNGKeyArray) -> Agent:
             return Agent.create(
                 game, policy=policy, critic=critic, action_values=action_values, key=key
             )
 
-        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, count)))
+        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, agents)))
 
     @classmethod
     def stack(cls, agents: Sequence[Agent]) -> "Population":

@@ -48,7 +48,7 @@ class Exact(Estimator[Visits]):
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Visits:
         if remembers(lineup.focal) or remembers(lineup.others):
             raise SettingError(
-                "policy.kind", "exact values need policies without memory, such as tabular or mlp"
+                "policy.kind", "exact values need policies without memory, scripted ones included"
             )
         chain = game.chain()
         seats = seats_from(lineup.seat, game.agents)

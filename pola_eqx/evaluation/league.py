@@ -1,6 +1,7 @@
 """Cross-play: what agents earn against others that they never trained with."""
 
 import dataclasses
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,10 +18,14 @@ from pola_eqx.network import Network
 
 @dataclasses.dataclass(frozen=True)
 class Entrant:
-    """For each seed, the batched policies of the agents who sat at `seats`."""
+    """For each seed, the batched policies of the agents who sat at `seats`.
+
+    If those are only a part of a run, `whole` is the run.
+    """
 
     teams: list[Network]
     seats: range
+    whole: Any = None  # an Entrant, which beartype cannot name in its own class
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +60,11 @@ def cross_play(game: Game, row: Entrant, column: Entrant, episodes: int) -> Scor
 
 
 def own_seed_play(game: Game, entrant: Entrant, episodes: int) -> Score:
-    """What an entrant's agents earn among those of their own seed."""
+    """What an entrant's agents earn among those that they trained with."""
+    whole = entrant.whole or entrant
     results = np.array(
         [
-            _meet(game, entrant, i, entrant, i, episodes, jax.random.key(i), turns=1)
+            _meet(game, entrant, i, whole, i, episodes, jax.random.key(i), turns=1)
             for i in range(len(entrant.teams))
         ]
     )

@@ -1,12 +1,12 @@
 """The interface of a game: the rules of one episode, for all its seats."""
 
 import abc
-from typing import Annotated
+from typing import Annotated, Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.axes import AxisError
 from pola_eqx.games.chain import Chain
@@ -16,12 +16,24 @@ from pola_eqx.settings import Configured, Setting, SettingError, as_count
 MOST_AGENTS = 4096
 
 
-def _as_flag(value: Bool[ArrayLike, ""] | None) -> Bool[Array, ""] | None:
-    return None if value is None else jnp.asarray(value, dtype=bool)
+def _as_flag(done: Any) -> Bool[Array, ""] | None:
+    if done is not None and (shape := jnp.asarray(done).shape) != ():
+        raise AxisError(f"done must be one flag for the whole episode, got a shape of {shape}")
+    return None if done is None else jnp.asarray(done, dtype=bool)
 
 
-def _as_rewards(rewards: Real[Array, " agent"]) -> Float[Array, " agent"]:
-    return rewards.astype(float)
+def _by_seat(values: Any, name: str = "rewards") -> Float[Array, " agent"]:
+    if (array := jnp.asarray(values, dtype=float)).ndim != 1:
+        raise AxisError(f"{name} must have an entry for each seat, got a shape of {array.shape}")
+    return array
+
+
+def _as_metrics(metrics: dict[str, Any]) -> dict[str, Float[Array, "_"]]:
+    return {name: _by_seat(values, f"the metric {name!r}") for name, values in metrics.items()}
+
+
+def _as_arrays(state: Any) -> PyTree[Array]:
+    return jax.tree.map(jnp.asarray, state)
 
 
 class Transition(eqx.Module):
@@ -31,10 +43,12 @@ class Transition(eqx.Module):
     `metrics` are the game's own, with an entry for each seat, and are reported as means per round.
     """
 
-    state: PyTree[Array]
-    rewards: Float[Array, " agent"] = eqx.field(converter=_as_rewards)
+    state: PyTree[Array] = eqx.field(converter=_as_arrays)
+    rewards: Float[Array, " agent"] = eqx.field(converter=_by_seat)
     done: Bool[Array, ""] | None = eqx.field(default=None, converter=_as_flag)
-    metrics: dict[str, Float[Array, " agent"]] = eqx.field(default_factory=dict)
+    metrics: dict[str, Float[Array, " agent"]] = eqx.field(
+        default_factory=dict, converter=_as_metrics
+    )
 
 
 class Game(Configured):
@@ -115,6 +129,8 @@ def check_shapes(game: Game) -> None:
         key = jax.random.key(0)
         state = game.reset(key)
         result = game.step(state, jnp.zeros(game.agents, dtype=int), key)
+        if not isinstance(result, Transition):
+            raise AxisError(f"step must return a Transition, got a {type(result).__name__}")
         return result.metrics | {"observations": game.observe(state), "rewards": result.rewards}
 
     for name, array in jax.eval_shape(one_round).items():

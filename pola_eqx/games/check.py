@@ -1,16 +1,19 @@
 """Telling the author of a game what is wrong with it."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, TypeCheckError
 
 from pola_eqx.axes import AxisError
 from pola_eqx.games.base import Game, check_shapes
 from pola_eqx.network import ObservationSpace
+from pola_eqx.settings import SettingError
 
 EPISODES = 64
 MOST_ROUNDS = 100
@@ -22,21 +25,35 @@ class GameError(ValueError):
 
 def check_game(game: Game) -> None:
     """Play a few random episodes, and raise a `GameError` with every fault that shows."""
+    check_structure(game)  # whose faults the episodes would only stumble over again
+    _report(game, _faults_in_play(game))
+
+
+def check_structure(game: Game) -> None:
+    """The part of `check_game` that needs no compiling."""
+    # A game that has only exact values says so when it is stepped.
+    with contextlib.suppress(SettingError):
+        _report(game, itertools.chain(_structural_faults(game), _scripted_faults(game)))
+
+
+def _report(game: Game, search: Iterator[str]) -> None:
+    faults = []
     try:
-        # Later checks would only stumble over the same fault again.
-        faults = [*_structural_faults(game)] or [*_faults_in_play(game), *_scripted_faults(game)]
-    except AxisError as error:
-        faults = [str(error)]
+        faults.extend(search)
+    except (AxisError, TypeCheckError) as error:
+        faults.append(_first_line(error))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        faults = [f"it needs a traced value in Python (use jnp.where): {_first_line(error)}"]
+        faults.append(f"it needs a traced value in Python (use jnp.where): {_first_line(error)}")
     if faults:
         raise GameError("\n  - ".join([f"{type(game).__name__} is not a valid game:", *faults]))
 
 
 def _structural_faults(game: Game) -> Iterator[str]:
     space, key = game.observation_space, jax.random.key(0)
+    if not isinstance(space, ObservationSpace):
+        raise AxisError("observation_space must be a @property that returns an ObservationSpace")
     if not (isinstance(game.actions, int) and game.actions >= 2):
-        yield f"actions must be a Python int of at least 2, got {game.actions!r}"
+        raise AxisError("actions must be a @property that returns a Python int of at least 2")
     if space.strides is not None and (space.count is None or len(space.strides) != space.size):
         yield f"strides need a count, and an entry for each of the {space.size} features"
     if space.listing is not None and (space.strides is None or len(space.listing) != space.count):
@@ -61,10 +78,13 @@ def _faults_in_play(game: Game) -> Iterator[str]:
     if not all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
         yield "the same key gave two different episodes: draw all chance from `key`"
     live = first.pop("live")
-    for name, values in first.items():
-        if not np.isfinite(values[live]).all():
+    # The observation after the last round counts, since a critic bootstraps from it.
+    played = {name: values[:, :-1][live[:, :-1]] for name, values in first.items()}
+    played["observations"] = first["observations"][live].astype(float)
+    for name, values in played.items():
+        if not np.isfinite(values).all():
             yield f"{name} are not always finite"
-    seen = first["observations"][live].reshape(-1, game.observation_space.size)
+    seen = played["observations"].reshape(-1, game.observation_space.size)
     if np.isfinite(seen).all():
         yield from _numbering_faults(game.observation_space, np.unique(seen, axis=0))
 
@@ -104,7 +124,7 @@ def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
         record |= {"observations": game.observe(state), "rewards": result.rewards, "live": live}
         return (result.state, live if result.done is None else live & ~result.done), record
 
-    keys = jax.random.split(key, 1 + min(game.rounds, MOST_ROUNDS))
+    keys = jax.random.split(key, 2 + min(game.rounds, MOST_ROUNDS))
     return jax.lax.scan(play_round, (game.reset(keys[0]), jnp.array(True)), keys[1:])[1]
 
 

@@ -5,7 +5,9 @@ import functools
 import importlib
 import io
 import json
+import sys
 from typing import Annotated, Any
+from unittest import mock
 
 import equinox as eqx
 import jax
@@ -116,8 +118,12 @@ class JaxMARL(Game):
 @functools.cache
 def _make(name: str, options: str) -> Any:
     try:
-        # It greets standard output, where `pola-eqx show` prints an experiment.
-        with contextlib.redirect_stdout(io.StringIO()):
+        # It greets standard output, where `pola-eqx show` prints an experiment, and it sets both
+        # streams back to the process's own.
+        with (
+            mock.patch.multiple(sys, stdout=(unread := io.StringIO()), __stdout__=unread),
+            contextlib.redirect_stderr(sys.stderr),
+        ):
             jaxmarl = importlib.import_module("jaxmarl")
     except ImportError:
         raise SettingError(

@@ -33,7 +33,7 @@ class Tandem(Game):
         return jnp.ones((self.agents, 1))
 
     def step(self, state: None, actions: Int[Array, " agent"], key: PRNGKeyArray) -> NoReturn:
-        raise SettingError("estimator.kind", "the tandem game cannot be played out: use 'exact'")
+        raise SettingError("game.kind", "tandem has exact values only, and cannot be played out")
 
     def chain(self) -> Chain:
         return _OneChoice(self.observe(None)[:, None])

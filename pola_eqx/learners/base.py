@@ -15,7 +15,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, seats_from, take
 from pola_eqx.games.base import Game
 from pola_eqx.loops import filter_map, filter_scan
-from pola_eqx.settings import Configured, Scalar, Setting
+from pola_eqx.settings import Configured, Scalar, Setting, SettingError, as_scalar
 
 
 class Learner(Configured):
@@ -105,7 +105,7 @@ class Learner(Configured):
     ) -> tuple[Agent, dict[str, Scalar]]:
         """`improve`, for the agent at `seat`."""
         others = take(population.agents, seats_from(seat, game.agents)[1:])
-        return self.improve(game, population[seat], others, seat, key)
+        return checked_improve(self, game, population[seat], others, seat, key)
 
     def _require_state(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
@@ -114,6 +114,19 @@ class Learner(Configured):
         needed = eqx.filter_eval_shape(self.initial_state, game, agent, key)
         if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):
             raise ValueError("these agents lack this learner's state: call learner.init first")
+
+
+def checked_improve(
+    learner: Learner, game: Game, agent: Agent, *rest: PyTree
+) -> tuple[Agent, dict[str, Scalar]]:
+    """`learner.improve`, with float metrics, refusing a change that compiled code would lose."""
+    new, metrics = learner.improve(game, agent, *rest)
+    before, after = (dict(jax.tree.leaves_with_path(each)) for each in (agent, new))
+    for path, leaf in before.items():
+        if not eqx.is_array(leaf) and (eqx.is_array(now := after.get(path)) or now != leaf):
+            place = f"agent{jax.tree_util.keystr(path)}"
+            raise SettingError("learner", f"it changes {place}, which must therefore be an array")
+    return new, {name: as_scalar(value) for name, value in metrics.items()}
 
 
 def _counted(agents: Agent) -> Agent:

@@ -10,9 +10,12 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent
 from pola_eqx.axes import AxisError, Batched, outline, stack, take
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
+from pola_eqx.learners.base import Learner, checked_improve
 from pola_eqx.loops import filter_switch
 from pola_eqx.settings import Scalar, SettingError, as_scalar
+
+# Jitted, so that asking for a rule's metrics does not trace it a second time.
+_improve = eqx.filter_jit(checked_improve)
 
 
 class PerAgent(Learner):
@@ -73,8 +76,3 @@ class PerAgent(Learner):
             return with_all_metrics
 
         return filter_switch(self.kind_of_seat[seat], [branch(index) for index in kinds])
-
-
-@eqx.filter_jit  # so that asking for a rule's metrics does not trace it a second time
-def _improve(learner: Learner, *arguments: PyTree) -> tuple[Agent, dict[str, Scalar]]:
-    return learner.improve(*arguments)

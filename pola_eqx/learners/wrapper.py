@@ -9,7 +9,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent
 from pola_eqx.axes import Batched
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
+from pola_eqx.learners.base import Learner, checked_improve
 from pola_eqx.settings import Scalar
 
 
@@ -36,4 +36,4 @@ class Wrapper(Learner):
     ) -> tuple[Agent, dict[str, Scalar]]:
         """The wrapped rule's update, from and to its own state."""
         agent = dataclasses.replace(agent, learner_state=inner_state)
-        return self.learner.improve(game, agent, stand_ins, seat, key)
+        return checked_improve(self.learner, game, agent, stand_ins, seat, key)

@@ -15,6 +15,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
+from pola_eqx.games.check import check_structure
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
@@ -33,7 +34,7 @@ class _Part:
 
     group: Group
     learners: list[Learner]
-    estimator: Estimator | None = None
+    estimators: list[Estimator] = dataclasses.field(default_factory=list)
     ignored: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
@@ -41,6 +42,8 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     """The setup, and the reason for each key that has no effect on it."""
     settings = resolved.settings
     game = _module(resolved, "game", agents=settings["agents"])
+    if ":" in settings["game.kind"]:
+        check_structure(game)
     parts, ignored = {}, {}
     for name, seats in seats_by_group(settings).items():
         prefix = prefix_of(name)
@@ -52,9 +55,12 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         ignored |= dict.fromkeys(defaults, "the groups fill every seat")
     _require_critics_alike(parts)
 
-    estimators = [part.estimator for part in parts.values() if part.estimator]
+    estimators = [each for part in parts.values() for each in part.estimators]
     scorer = Sampled(batch=settings["evaluation.episodes"])
-    if estimators and all(isinstance(estimator, Exact) for estimator in estimators):
+    # Exact scores depend on the discount, so all agents must have the same.
+    if estimators and all(
+        isinstance(each, Exact) and eqx.tree_equal(each, estimators[0]) for each in estimators
+    ):
         scorer = estimators[0]
         ignored |= dict.fromkeys(["evaluation.episodes", "game.rounds"], "values are exact")
 
@@ -79,7 +85,7 @@ def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
         ignored = dict.fromkeys(critic_keys, "exact values need no critic")
 
     rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, game.agents)]
-    learner, estimator = rules[0]
+    learner = rules[0][0]
     group = Group(
         len(seats),
         recipes["policy"],
@@ -99,7 +105,7 @@ def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
             ignored[name if "." in name else f"learner.{name}"] = reason
 
     jax.eval_shape(inspect)
-    return _Part(group, [learner for learner, _ in rules], estimator, ignored)
+    return _Part(group, [learner for learner, _ in rules], [e for _, e in rules if e], ignored)
 
 
 @eqx.filter_jit  # so that the points of a sweep share a trace
@@ -172,7 +178,7 @@ def _require_critics_alike(parts: dict[str, _Part]) -> None:
     if not any(part.group.critic for part in parts.values()):
         return
     for name, part in parts.items():
-        if isinstance(part.estimator, Sampled) and part.group.critic is None:
+        if any(isinstance(each, Sampled) for each in part.estimators) and part.group.critic is None:
             raise SettingError(
                 f"{prefix_of(name)}critic.kind",
                 "if any agent has a critic, all that learn need one",

@@ -28,12 +28,20 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
     cases = owner.settings["cases"]
     if not (isinstance(cases, dict) and cases and all(isinstance(c, dict) for c in cases.values())):
         raise RunError("cases: expected a table for each case, such as [cases.NAME]")
-    expanded = {
-        label: [*plain[:depth], *(Layer(each, owner.path) for each in own), *plain[depth:]]
-        for name in cases
-        for label, own in _points(name, _lineage(name, cases)).items()
-        if chosen in ([], [name], [label])
-    }
+    overridden, expanded = {key for layer in plain[depth:] for key in layer.settings}, {}
+    for name in cases:
+        shared, varied = _merged(name, _lineage(name, cases))
+        points = _points(name, varied)
+        points = {label: p for label, p in points.items() if chosen in ([], [name], [label])}
+        if points and (first := next(iter(varied), None)) in overridden:
+            # The labels would name values that no longer hold.
+            if len(points) > 1 and varied.keys() - overridden:
+                example = next(iter(points))
+                raise RunError(f"{first}: the case {name!r} varies it; try case={example!r}")
+            points = {name: next(iter(points.values()))}
+        for label, point in points.items():
+            own = [Layer(each, owner.path) for each in (*shared[:-1], shared[-1] | point)]
+            expanded[label] = [*plain[:depth], *own, *plain[depth:]]
     if not expanded:
         hint = nearest(chosen[0], cases)
         raise RunError(f"case: there is no case {chosen[0]!r}; {hint}")
@@ -54,23 +62,27 @@ def _lineage(name: str, cases: dict[str, dict]) -> list[dict[str, Any]]:
     ]
 
 
-def _points(name: str, lineage: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """The case, or one point for each place in the lists of its `vary` table."""
-    where, own, varied = f"cases.{name}", [], {}
+def _merged(name: str, lineage: list[dict[str, Any]]) -> tuple[list[dict], dict[str, Any]]:
+    """A layer of dotted keys for each case in a lineage, and what they vary between them."""
+    where, layers, varied = f"cases.{name}", [], {}
     for case in lineage:
         if not isinstance(vary := case.pop("vary", {}), dict):
             raise RunError(f"{where}.vary: expected a table of lists")
-        own.append(dotted(case, where))
-        varied = {k: v for k, v in varied.items() if k not in own[-1]} | dotted(vary, where)
+        layers.append(dotted(case, where))
+        varied = {k: v for k, v in varied.items() if k not in layers[-1]} | dotted(vary, where)
+    return layers, varied
+
+
+def _points(name: str, varied: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The case alone, or a point for each place in the lists of its `vary` table."""
     if not varied:
-        return {name: own}
+        return {name: {}}
     lengths = {len(values) if isinstance(values, list) else 0 for values in varied.values()}
     if len(lengths) > 1 or 0 in lengths:
-        raise RunError(f"{where}.vary: expected lists that all have the same length")
+        raise RunError(f"cases.{name}.vary: expected lists that all have the same length")
     first, points = next(iter(varied)), {}
     for values in zip(*varied.values(), strict=True):
-        label = f"{name} {first}={values[0]}"
-        if label in points:
-            raise RunError(f"{where}.vary.{first}: {values[0]} is listed twice")
-        points[label] = [*own[:-1], own[-1] | dict(zip(varied, values, strict=True))]
+        if (label := f"{name} {first}={values[0]}") in points:
+            raise RunError(f"cases.{name}.vary.{first}: {values[0]} is listed twice")
+        points[label] = dict(zip(varied, values, strict=True))
     return points

@@ -25,7 +25,7 @@ from pola_eqx.runs.folder import (
     require_unused,
 )
 from pola_eqx.runs.layers import EXPERIMENT, parse_overrides
-from pola_eqx.runs.league import league
+from pola_eqx.runs.league import league, league_game
 from pola_eqx.runs.pecking_order import draw_pecking_orders
 from pola_eqx.runs.probing import write_probes
 from pola_eqx.runs.report import report
@@ -48,7 +48,7 @@ def start(name: str, overrides: Sequence[str], out: Path | None) -> None:
         _lay_out(Sweep(cases), folder)
         return resume(folder, ())
     (experiment,) = cases.values()
-    _check_own_game(experiment)
+    _check_ahead(cases)
     run = Run(folder, experiment)
     with contextlib.ExitStack() as stack:
         if leads():
@@ -111,19 +111,21 @@ def fresh_folder(name: str) -> Path:
 
 
 def _lay_out(grid: Sweep, folder: Path) -> None:
-    for experiment in grid.points.values():
-        _check_own_game(experiment)
+    _check_ahead(grid.points)
     with _claimed({folder}):
         if leads():
             grid.create(folder)
     highest_on_any_host(0)  # the other hosts wait here for the folders
 
 
-def _check_own_game(experiment: Experiment) -> None:
-    """A user's game may have faults that would only show as wrong results."""
-    if ":" in experiment.settings["game.kind"] and "game.rounds" in experiment.settings:
-        with experiment.precision():
-            check_game(experiment.setup.game)
+def _check_ahead(experiments: dict[str, Experiment]) -> None:
+    """Refuse what would otherwise show only after training, or only as wrong results."""
+    for experiment in experiments.values():
+        if ":" in experiment.settings["game.kind"] and "game.rounds" in experiment.settings:
+            with experiment.precision():
+                check_game(experiment.setup.game)
+    if next(iter(experiments.values())).report.league:
+        league_game(experiments)
 
 
 @contextlib.contextmanager

@@ -11,15 +11,16 @@ import numpy as np
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.axes import repeat, take
 from pola_eqx.evaluation.league import Entrant, Score, cross_play, own_seed_play
-from pola_eqx.games.base import Game
+from pola_eqx.games.base import Game, check_shapes
 from pola_eqx.network import Network
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.console import say, show_table
 from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.experiment import Experiment
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.groups import seats_by_group
 from pola_eqx.runs.heat_map import draw_heat_map
-from pola_eqx.runs.loading import load_game, load_populations
+from pola_eqx.runs.loading import load_game, sound_populations
 from pola_eqx.runs.sweep import labelled_folders
 
 OWN_SEED = "own seed"
@@ -31,10 +32,12 @@ def league(folders: Sequence[Path], out: Path, episodes: int = EPISODES) -> None
     if episodes < 2:
         raise RunError(f"--episodes: must be at least 2, got {episodes}")
     runs = {label: Run.open(folder) for label, folder in labelled_folders(folders).items()}
-    game = _shared_game(list(runs.values()))
+    game = league_game({label: run.experiment for label, run in runs.items()})
     entrants = {}
     for label, run in runs.items():
-        entrants |= _entrants(label, run)
+        entrants |= _entrants(label, run, game)
+    if not entrants:
+        raise RunError("no league can be played: every seed went non-finite")
     for name, strategy in game.scripted().items():
         label = f"{name} (scripted)" if name in entrants else name
         entrants[label] = Entrant([repeat(strategy, game.agents)], range(game.agents))
@@ -47,28 +50,30 @@ def league(folders: Sequence[Path], out: Path, episodes: int = EPISODES) -> None
     _write(table, out)
 
 
-def _shared_game(runs: list[Run]) -> Game:
-    """The first run's game. The others may differ from it in their rounds alone."""
-    game = load_game(runs[0])
-    for run in runs[1:]:
-        if not eqx.tree_equal(game, dataclasses.replace(load_game(run), rounds=game.rounds)):
-            raise RunError(f"{run.folder} and {runs[0].folder} were trained on different games")
+def league_game(experiments: dict[str, Experiment]) -> Game:
+    """The first experiment's game. The others may differ from it in their rounds alone."""
+    (first, game), *rest = ((label, load_game(each)) for label, each in experiments.items())
+    for label, other in rest:
+        if not eqx.tree_equal(game, dataclasses.replace(other, rounds=game.rounds)):
+            raise RunError(f"no league can be played: {first} and {label} have different games")
+    check_shapes(game)
     return game
 
 
-def _entrants(label: str, run: Run) -> dict[str, Entrant]:
-    """The run, or each of its groups."""
+def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
+    """The run, or each of its groups if their agents can fill any seat."""
     groups = seats_by_group(run.experiment.settings)
-    policies = [population.agents.policy for population in load_populations(run).values()]
+    policies = [population.agents.policy for population in sound_populations(run).values()]
+    whole = Entrant(policies, range(game.agents))
+    if len(groups) == 1 or not game.symmetric or not policies:
+        return {label: whole} if policies else {}
 
     def team(everyone: Network, seats: range) -> Network:
         own = take(everyone, slice(seats.start, seats.stop))
         return own.options[int(own.choice[0])] if isinstance(own, OneOf) else own
 
     return {
-        label if len(groups) == 1 else f"{label} / {name}": Entrant(
-            [team(everyone, seats) for everyone in policies], seats
-        )
+        f"{label} / {name}": Entrant([team(each, seats) for each in policies], seats, whole)
         for name, seats in groups.items()
     }
 

@@ -11,16 +11,17 @@ from pola_eqx.evaluation.dominance import dominance, hawk_rates
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.runs.figures import new_figure, save_figure
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import load_game, load_populations
+from pola_eqx.runs.loading import load_game, sound_populations
 
 MOST_SEEDS = 6
 
 
 def draw_pecking_orders(run: Run, path: Path) -> None:
     """A graph for each of the run's first seeds."""
-    game = load_game(run)
+    game = load_game(run.experiment)
     assert isinstance(game, ChickenCoop)
-    populations = load_populations(run, run.experiment.seeds[:MOST_SEEDS])
+    if not (populations := sound_populations(run, MOST_SEEDS)):
+        return
     columns = min(len(populations), 3)
     rows = -(-len(populations) // columns)
     figure = new_figure(max(6, 3.6 * columns), 3.6 * rows + 0.6)

@@ -10,9 +10,10 @@ from jaxtyping import Float
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.console import say, show_table
+from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.heat_map import draw_heat_map
-from pola_eqx.runs.loading import load_game, load_populations
+from pola_eqx.runs.loading import load_game, sound_populations
 from pola_eqx.runs.sweep import labelled_folders
 
 MOST_ROWS = 32
@@ -23,7 +24,9 @@ def write_probes(folder: Path, histories: Sequence[str], out: Path) -> None:
     histories, found, records = tuple(dict.fromkeys(histories)), {}, []
     for label, each in labelled_folders([folder]).items():
         run = Run.open(each)
-        game, populations = load_game(run), load_populations(run)
+        game, populations = load_game(run.experiment), sound_populations(run)
+        if not populations:
+            continue
         answers = [eqx.filter_jit(probe)(game, p, histories) for p in populations.values()]
         found[label] = np.array([[a[history] for history in histories] for a in answers])
         records += [
@@ -32,6 +35,8 @@ def write_probes(folder: Path, histories: Sequence[str], out: Path) -> None:
             for agent, row in enumerate(by_history.T)
         ]
 
+    if not found:
+        raise RunError("there is nothing to probe: every seed went non-finite")
     rows = _condensed(found, records, histories)
     texts = [[f"{value:.3f}" for value in row] for row in rows.values()]
     title = "Probability of cooperating after each history (own action first)"

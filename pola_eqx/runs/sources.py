@@ -29,6 +29,8 @@ def with_sources(layers: list[Layer]) -> list[Layer]:
         if f"{prefix}policy.kind" not in given:
             seat = interpret(f"{prefix}from_agent", given.get(f"{prefix}from_agent", [0])[0], _SEAT)
             networks |= {prefix + k: v for k, v in _networks(folder, seat, prefix).items()}
+    if given.get("critic.kind", [None])[0] == "none":
+        networks = {key: value for key, value in networks.items() if key.split(".")[2] == "policy"}
     if not paths:
         return layers
     # The groups must keep their order, which is that of their first keys.

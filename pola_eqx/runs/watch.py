@@ -24,7 +24,7 @@ def watch(folder: Path, seed: int | None, episode: int, out: Path | None) -> Non
     if not 0 <= episode < 2**31:
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
     population = load_population(folder, seed=seed)
-    game = load_game(Run.open(folder))
+    game = load_game(Run.open(folder).experiment)
     play = play_episodes(game, Lineup.of(population.agents.policy), 1, jax.random.key(episode))
     rounds = int(play.live[:-1].sum())
     pictures = jax.vmap(game.picture, in_axes=1)(play.observations[:, : rounds + 1, 0])

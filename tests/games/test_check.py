@@ -61,6 +61,17 @@ FAULTS = {
     "draw all chance from `key`": lambda: broken(
         step=stepping(rewards=lambda s: jnp.full(2, next(CALLS)))
     ),
+    "rewards must have an entry for each seat": lambda: broken(
+        step=stepping(rewards=lambda s: 1.0)
+    ),
+    "done must be one flag": lambda: broken(
+        step=lambda self, s, actions, key: Transition(s, [0, 1], actions > 0)
+    ),
+    "must return a Transition, got a tuple": lambda: broken(step=lambda self, s, a, key: (s, a)),
+    "observation_space must be a @property": lambda: broken(observation_space=lambda self: None),
+    "observations are not always finite": lambda: broken(
+        step=stepping(), observe=lambda self, s: jnp.full((2, 1), jnp.where(s == 3, jnp.nan, s))
+    ),
     "use jnp.where": lambda: broken(step=stepping(lambda s: s if s > 1 else s + 1)),
     "lazy returns logits of shape (2,) for 3": lambda: broken(
         scripted=lambda self: {"lazy": Unconditional(0, 2)}

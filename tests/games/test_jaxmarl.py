@@ -1,5 +1,6 @@
 """The adapter, on the real package."""
 
+import tomllib
 from functools import partial
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 from pola_eqx import LOLA, MLP, JaxMARL, Lineup, Sampled, SettingError, check_game
 from pola_eqx.estimators.episodes import draw_randomness, play_episodes
 from tests.helpers import KEY, flat, population_for, step
+from tests.runs.helpers import finish, launch
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 NETWORK = partial(MLP, hidden=5)
@@ -61,3 +63,8 @@ def test_a_shaper_learns_in_its_coin_game():
 def test_what_does_not_fit_is_refused(settings, message):
     with pytest.raises(SettingError, match=message):
         JaxMARL(**settings)
+
+
+def test_its_greeting_stays_out_of_a_shown_experiment():
+    shown = finish(launch("show", "quick", "game.kind=jaxmarl", "game.name=coin_game"))
+    assert tomllib.loads(shown)["game"]["name"] == "coin_game"

@@ -62,7 +62,7 @@ def test_cases_train_together_and_end_in_a_comparison_and_a_league(cli, refused,
     assert "is a sweep" in refused("watch", "all")
 
 
-def test_a_case_yields_to_what_extends_its_file_and_can_be_chosen(cli, tmp_path):
+def test_a_case_yields_to_what_extends_its_file_and_can_be_chosen(cli, refused, tmp_path):
     (tmp_path / "cases.toml").write_text(CASES)
     cases = load_cases("cases.toml", ["case=$fast$", "updates=9"])
     keys = "learner.outer_rate", "learner.critic_rate", "updates"
@@ -70,6 +70,10 @@ def test_a_case_yields_to_what_extends_its_file_and_can_be_chosen(cli, tmp_path)
         [0.3, 0.1, 9],
         [0.4, 0.2, 9],
     ]
+    assert list(load_cases("cases.toml", [f"{key}=1" for key in keys])) == ["slow", "$fast$"]
+    assert "the case 'slow' varies it" in refused("run", "cases.toml", "learner.outer_rate=1")
+    assert "different games" in refused("sweep", "cases.toml", "game.factor=1.1,1.2")
+    assert not (tmp_path / "runs").exists()
     assert '"slow learner.outer_rate=0.02"' in cli("show", "cases.toml").out
 
 

@@ -48,7 +48,7 @@ def test_rules_architectures_scripts_and_old_agents_share_a_game(cli, refused, t
 
     for change, message in {
         "group.veteran.from_agent=5": "group.veteran.from_agent: ",
-        "group.veteran.from_seed=7": "has no seed 7",
+        "group.veteran.from_seed=7": "has no sound seed 7",
         "game.observation=full": "do not fit this game",
     }.items():
         assert message in refused("run", "mixed.toml", change)
@@ -95,7 +95,7 @@ def test_groups_inherit_the_top_level_and_equal_kinds_merge():
         ("model.kind=mlp", "model.kind: would be ignored: opponents.kind is not 'modelled'"),
         ("estimator.kind=exact game.rounds=3", "game.rounds: would be ignored: values are exact"),
         ("estimator.kind=exact policy.kind=gru", "policy.kind: exact values need policies without"),
-        ("game.kind=tandem", "estimator.kind: the tandem game cannot be played out"),
+        ("game.kind=tandem", "game.kind: tandem has exact values only"),
         ("report.probes=['CX']", "report.probes: expected 'start', or rounds"),
         ("report.scores=['selfplay']", "report.scores: there is no such score; did you mean"),
     ],
@@ -103,3 +103,27 @@ def test_groups_inherit_the_top_level_and_equal_kinds_merge():
 def test_mistakes_are_refused_by_key(refused, tmp_path, overrides, message):
     assert message in refused("run", TINY, *overrides.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_a_groups_own_seed_is_the_company_it_trained_in(cli, tmp_path):
+    groups = ["group.kind.scripted=always_cooperate", "group.mean.scripted=always_defect"]
+    cli("run", TINY, *groups, "updates=1", "report.league=true", "--out", "pair")
+    table = {
+        (r["entrant"], r["against"]): r["reward"] for r in rows(tmp_path / "pair", "league.csv")
+    }
+    assert float(table["pair / kind", "own seed"]) == pytest.approx(-0.335, abs=1e-5)
+    assert float(table["pair / kind", "pair / kind"]) == pytest.approx(0.33, abs=1e-5)
+
+
+def test_exact_scores_need_one_discount():
+    exact = ["estimator.kind=exact"]
+    assert "evaluation.episodes" not in load_experiment(str(TINY), exact).settings
+    differing = load_experiment(str(TINY), [*exact, "estimator.discount=[0.9,0.1]"])
+    assert differing.setup.scorer.batch == differing.settings["evaluation.episodes"]
+
+
+def test_self_play_does_not_discard_given_weights(refused):
+    tables = [[[first, 0]] * 5 for first in (1, 2)]
+    assert "given ones differ" in refused(
+        "run", TINY, "opponents.kind=self", f"weights.policy.table={tables}"
+    )

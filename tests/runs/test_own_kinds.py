@@ -51,3 +51,16 @@ def test_a_users_module_is_shape_checked(cli, tmp_path, monkeypatch):
     (tmp_path / "misshapen.py").write_text(MISSHAPEN)
     with pytest.raises(jaxtyping.TypeCheckError, match="misshapen"):
         cli("show", TINY, "policy.kind=misshapen:Policy")
+
+
+def test_a_users_learner_keeps_state_in_arrays_only(cli, refused, tmp_path):
+    counter = "learner.kind=tests.helpers:Counter"
+    cli("run", TINY, counter, "--out", "counted")
+    assert rows(tmp_path / "counted")[-1]["count"] == "6.0"
+    assert "learner_state, which must therefore" in refused(
+        "run", TINY, counter, "learner.in_python=true"
+    )
+
+
+def test_a_users_game_is_checked_before_anything_traces_it(refused):
+    assert "use jnp.where" in refused("run", TINY, "game.kind=tests.helpers:Branching")

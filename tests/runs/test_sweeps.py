@@ -78,6 +78,8 @@ def test_a_point_whose_seeds_all_failed_has_no_final_score(cli, tmp_path):
     fine, failed = rows(tmp_path / "sweep", "report.csv")
     assert float(fine["self_play"]) > 0
     assert (failed["failed"], failed["self_play"], failed["success_rate"]) == ("3", "", "0.0")
+    assert "went non-finite, and are left out" in cli("probe", "sweep", "--out", "probed").out
+    assert {row["run"] for row in rows(tmp_path / "probed", "probes.csv")} == {fine["run"]}
 
 
 def test_failed_seeds_are_left_out_of_a_mean():
