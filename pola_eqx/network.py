@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.axes import repeat
+from pola_eqx.sharding import on_shares
 
 # Past this many observations, a table is of no use, and a game need not number them.
 MOST_NUMBERED = 2**17
+_SHORT_TABLE = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +22,7 @@ class ObservationSpace:
 
     A game with finitely many observations can number them, which is what a table needs:
     `observation @ strides` is then a distinct whole number below `count` for each one. If they
-    are a few dozen at most, `listing` may give them all in that order, which makes networks faster.
+    are far fewer than a batch's, `listing` may give them all in that order, to speed networks up.
     """
 
     size: int
@@ -34,7 +36,7 @@ class ObservationSpace:
         """The row of `table` that has the observation's number."""
         # Not a matrix product, which accelerators may round to a few digits.
         row = jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
-        if self.listing is None:
+        if self.listing is None or len(table) > _SHORT_TABLE:
             return table[row]
         # For a short table this beats a gather, whose derivative is a slow scatter.
         one_hot = jax.nn.one_hot(row, len(table), dtype=table.dtype)
@@ -85,6 +87,12 @@ def replay(
     network: Network, observations: Float[Array, "round episode feature"]
 ) -> Float[Array, "round episode output"]:
     """The outputs of `network` along recorded episodes."""
+    return on_shares(_replay, network, (observations,), in_axes=(1,), out_axes=1)
+
+
+def _replay(
+    network: Network, observations: Float[Array, "round episode feature"]
+) -> Float[Array, "round episode output"]:
     network = network.prepared()
     memories = repeat(network.initial_memory(), observations.shape[1])
     return jax.lax.scan(

@@ -76,6 +76,11 @@ def as_count(value: SupportsIndex) -> int:
     return operator.index(value)
 
 
+def as_optional_count(value: SupportsIndex | None) -> int | None:
+    """`as_count` for a size that may be left unset."""
+    return None if value is None else as_count(value)
+
+
 @functools.cache
 def arguments_of(cls: type) -> dict[str, Argument]:
     """The named arguments of a class's constructor."""

@@ -5,6 +5,7 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.agents.layers import gru_cell, linear
@@ -54,7 +55,7 @@ class GRU(Network):
         layers = [*map(_Affine.of, self.encoder), _Affine(cell.weight_ih.T, cell.bias)]
         gates = _InputGates(tuple(layers))
         return _PreparedGRU(
-            gates if listing is None else jax.vmap(gates)(jnp.array(listing, dtype=float)),
+            gates if listing is None else jax.vmap(gates)(jnp.asarray(np.array(listing), float)),
             cell.weight_hh.T,
             cell.bias_n,
             _Affine.of(self.head),

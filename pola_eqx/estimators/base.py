@@ -1,6 +1,7 @@
 """The interface between a learning rule and the game it learns in."""
 
 import abc
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -14,6 +15,7 @@ from pola_eqx.settings import Configured, Scalar
 LogPolicy = Float[Array, "action round episode"]  # log-probabilities
 Values = Float[Array, "state episode"]  # a state before each round, and one after the last
 Record = TypeVar("Record", bound=Play)
+Means = TypeVar("Means")
 
 
 class Estimator(Configured, Generic[Record]):
@@ -22,6 +24,16 @@ class Estimator(Configured, Generic[Record]):
     @abc.abstractmethod
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Record:
         """The experience from which the losses are computed."""
+
+    def part(self) -> "Estimator":
+        """The estimator of as much experience as may be held in memory at once."""
+        return self
+
+    def averaged(
+        self, estimate: Callable[[PRNGKeyArray], tuple[Means, Play]], key: PRNGKeyArray
+    ) -> tuple[Means, Play]:
+        """The mean of what `estimate` makes of each `part` of the experience, and the last part."""
+        return estimate(key)
 
     @abc.abstractmethod
     def policy_loss(

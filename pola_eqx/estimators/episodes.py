@@ -12,9 +12,7 @@ from pola_eqx.axes import AxisError, Batched, repeat, seats_from, select, take
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game, Transition, check_shapes
 from pola_eqx.network import Network, step_episodes
-
-# Under a device mesh with an axis of this name, each device plays a share of the episodes.
-EPISODE_AXIS = "episode"
+from pola_eqx.sharding import on_shares
 
 
 class Episodes(Play):
@@ -44,6 +42,17 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     replaying it. Actions are integers, so no derivative ever enters the game.
     """
     check_shapes(game)
+    randomness = draw_randomness(game, episodes, key)
+    return Episodes(*on_shares(_play, (game, lineup), randomness, (3, 1), (3, 2, 2, 2, 2, 1)))
+
+
+def _play(
+    table: tuple[Game, Lineup],
+    noise: Float[Array, "round agent action episode"],
+    game_keys: Batched[Array, "round+1 episode"],
+) -> tuple:
+    """The fields of `Episodes`."""
+    (game, lineup), episodes = table, noise.shape[-1]
     memories, act = _as_one_policy(game, lineup, episodes)
     seat_of_role = seats_from(lineup.seat, game.agents)
     role_of_seat = seats_from(-lineup.seat, game.agents)
@@ -69,7 +78,6 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
         carry = result.state, live, memories
         return carry, ((actions, rewards, seen, metrics), logits, result.done)
 
-    noise, game_keys = draw_randomness(game, episodes, key)
     start = jax.vmap(game.reset)(game_keys[0]), jnp.ones(episodes, dtype=bool), memories
     (states, *_), (record, logits, done) = jax.lax.scan(play_round, start, (noise, game_keys[1:]))
     actions, rewards, seen, metrics = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), record)
@@ -78,7 +86,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     if done is not None:
         live = live.at[1:].set(~done)
     log_policy = jax.nn.log_softmax(jnp.moveaxis(logits, 0, 2), axis=1)
-    return Episodes(log_policy, rewards, observations, metrics, actions, live)
+    return log_policy, rewards, observations, metrics, actions, live
 
 
 def draw_randomness(
@@ -88,8 +96,6 @@ def draw_randomness(
     # Folded rather than split, so that a game without chance compiles only the one draw.
     game_key = jax.random.fold_in(key, 2**31 - 1)
     noise = jax.random.gumbel(key, (game.rounds, game.agents, game.actions, episodes))
-    if EPISODE_AXIS in jax.sharding.get_abstract_mesh().axis_names:
-        noise = jax.lax.with_sharding_constraint(noise, jax.P(None, None, None, EPISODE_AXIS))
     return noise, jax.random.split(game_key, (game.rounds + 1, episodes))
 
 

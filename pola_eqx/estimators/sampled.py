@@ -1,19 +1,22 @@
 """Losses from sampled episodes: Loaded DiCE with a critic, and plain DiCE without."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Annotated
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx import maths
 from pola_eqx.axes import AxisError, Index
-from pola_eqx.estimators.base import Estimator, LogPolicy, Values
+from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
 from pola_eqx.estimators.episodes import Episodes, play_episodes
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
 from pola_eqx.network import Network, replay
-from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
 
 
 class Sampled(Estimator[Episodes]):
@@ -31,9 +34,34 @@ class Sampled(Estimator[Episodes]):
     reverse_kl: Annotated[bool, Setting("Use KL(new || old) in place of KL(old || new).")] = (
         eqx.field(default=False, static=True)
     )
+    episodes_at_once: Annotated[
+        int | None, Setting("Bounds memory: a larger batch is played in equal parts.", minimum=1)
+    ] = eqx.field(default=None, converter=as_optional_count, static=True)
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         return play_episodes(game, lineup, self.batch, key)
+
+    def part(self) -> "Sampled":
+        most = min(self.episodes_at_once or self.batch, self.batch)
+        size = next(size for size in range(most, 0, -1) if self.batch % size == 0)
+        return dataclasses.replace(self, batch=size)
+
+    def averaged(
+        self, estimate: Callable[[PRNGKeyArray], tuple[Means, Play]], key: PRNGKeyArray
+    ) -> tuple[Means, Play]:
+        parts = self.batch // self.part().batch
+        if parts == 1:
+            return estimate(key)
+        # Each derivative uses up one checkpoint, and a Taylor expansion takes two.
+        recomputed = jax.checkpoint(jax.checkpoint(estimate, prevent_cse=False), prevent_cse=False)
+
+        def add(so_far: tuple[Means, Play], key: PRNGKeyArray) -> tuple[tuple[Means, Play], None]:
+            means, play = recomputed(key)
+            total = jax.tree.map(lambda total, mean: total + mean / parts, so_far[0], means)
+            return (total, jax.lax.stop_gradient(play)), None
+
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(recomputed, key))
+        return jax.lax.scan(add, nothing, jax.random.split(key, parts))[0]
 
     def policy_loss(
         self, play: Episodes, role: Index, log_policy: LogPolicy, values: Values | None

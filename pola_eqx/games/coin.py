@@ -1,5 +1,7 @@
 """The one-coin Coin Game of the POLA paper, for any number of agents."""
 
+import functools
+import itertools
 from typing import Annotated
 
 import equinox as eqx
@@ -12,6 +14,9 @@ from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 RIGHT, LEFT, DOWN, UP = range(4)
+MOST_LISTED = (
+    1458  # the published game's observations; a longer table would cost more than it saves
+)
 
 
 class CoinState(eqx.Module):
@@ -54,7 +59,8 @@ class CoinGame(Game):
             return ObservationSpace(size, count)
         positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
         coins = [place * cells**n for place in range(n * cells)]
-        return ObservationSpace(size, count, (*positions, *coins))
+        listing = _every_observation(n, cells) if count <= MOST_LISTED else None
+        return ObservationSpace(size, count, (*positions, *coins), listing)
 
     @property
     def actions(self) -> int:
@@ -134,6 +140,17 @@ class CoinGame(Game):
     def _free_cell(self, cells: Int[Array, " agent"], draw: Scalar) -> Int[Array, ""]:
         free = (jnp.arange(self.grid**2)[:, None] != cells[None, :]).all(axis=1)
         return jnp.argmax(jnp.cumsum(free) > _below(free.sum(), draw))
+
+
+@functools.cache
+def _every_observation(agents: int, cells: int) -> tuple[tuple[float, ...], ...]:
+    """In the order of their numbers, in which one's own position changes fastest."""
+    places = [range(plane * cells, (plane + 1) * cells) for plane in range(agents)]
+    places.append(range(agents * cells, 2 * agents * cells))  # the coin's, in any of its planes
+    return tuple(
+        tuple(float(feature in lit) for feature in range(2 * agents * cells))
+        for lit in itertools.product(*reversed(places))
+    )
 
 
 def _below(limit: int | Int[Array, ""], draws: Float[Array, "*shape"]) -> Int[Array, "*shape"]:

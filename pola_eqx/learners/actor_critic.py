@@ -142,7 +142,10 @@ class ActorCritic(OptimizingLearner):
         )
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        ignored = {"estimator.reverse_kl": "there is no penalty"}
+        ignored = {
+            "estimator.reverse_kl": "there is no penalty",
+            "estimator.episodes_at_once": "this rule learns from a whole batch",
+        }
         return ignored | ({"clip": "it acts from the second epoch on"} if self.epochs == 1 else {})
 
     def exploring(self, policy: Network) -> Network:

@@ -101,7 +101,7 @@ class GradientLearner(OptimizingLearner):
                 self._has_settled(new.policy, outcome.play, plan.tolerance),
             )
 
-        shapes = eqx.filter_eval_shape(self.estimator.play, game, frozen, key)
+        shapes = eqx.filter_eval_shape(self.estimator.part().play, game, frozen, key)
         names = ["gradient_norm"] + ([] if agent.critic is None else ["critic_loss"])
         start = _Progress(
             agent,

@@ -1,5 +1,6 @@
 """The losses and gradients that several rules are made of."""
 
+from functools import partial
 from typing import TypeVar
 
 import equinox as eqx
@@ -42,11 +43,16 @@ def focal_loss(
     key: PRNGKeyArray,
 ) -> tuple[Scalar, Outcome]:
     """The focal agent's penalised loss on a fresh batch, differentiable in every policy."""
-    play = estimator.play(game, lineup, key)
-    metrics, values, gradients = {}, None, None
-    if critic is not None:
-        metrics["critic_loss"], values, gradients = critic_gradients(estimator, critic, play, 0)
-    loss = _penalised_loss(play.log_policy[0], estimator, play, 0, values, penalty)
+
+    def estimate(key: PRNGKeyArray) -> tuple[tuple, Play]:
+        play = estimator.part().play(game, lineup, key)
+        metrics, values, gradients = {}, None, None
+        if critic is not None:
+            metrics["critic_loss"], values, gradients = critic_gradients(estimator, critic, play, 0)
+        loss = _penalised_loss(play.log_policy[0], estimator, play, 0, values, penalty)
+        return (loss, gradients, metrics), play
+
+    (loss, gradients, metrics), play = estimator.averaged(estimate, key)
     return loss, Outcome(play, gradients, metrics)
 
 
@@ -63,29 +69,39 @@ def co_player_gradients(
 ) -> tuple[Batched[Network, "other"], Batched[Network, "other"] | None]:
     """Each co-player's gradient of its own loss on a fresh batch, and its critic after a step."""
 
-    def play_with(policies: Network) -> tuple[Float[Array, "other ..."], Play]:
-        play = estimator.play(game, Lineup(lineup.focal, policies, lineup.seat), key)
+    def play_with(policies: Network, key: PRNGKeyArray) -> tuple[Float[Array, "other ..."], Play]:
+        play = estimator.part().play(game, Lineup(lineup.focal, policies, lineup.seat), key)
         return play.log_policy[1:], play
 
     def learn(
-        role: Int[Array, ""], log_policy: LogPolicy, anchor: Network | None, critic: Network | None
+        play: Play,
+        role: Int[Array, ""],
+        own: LogPolicy,
+        anchor: Network | None,
+        critic: Network | None,
     ) -> tuple[LogPolicy, Network | None]:
-        values = None
+        values, for_critic = None, None
         if critic is not None and critic_rate is not None:
-            _, values, gradients = critic_gradients(estimator, critic, play, role)
-            critic = descend(critic, gradients, critic_rate)
+            _, values, for_critic = critic_gradients(estimator, critic, play, role)
         elif critic is not None:
             _, values = estimator.critic_loss(critic, play, role)
         penalty = None if anchor is None or beta is None else Penalty(anchor, beta)
-        return jax.grad(_penalised_loss)(log_policy, estimator, play, role, values, penalty), critic
+        return jax.grad(_penalised_loss)(own, estimator, play, role, values, penalty), for_critic
 
-    # Each co-player's loss is differentiated only as far as its own log-probabilities.
-    # One backward pass through the networks then serves them all.
-    log_policy, pull_back, play = eqx.filter_vjp(play_with, lineup.others, has_aux=True)
-    cotangents, critics = map_agents(
-        learn, jnp.arange(1, game.agents), log_policy, anchors, critics
-    )
-    return pull_back(cotangents)[0], critics
+    def estimate(key: PRNGKeyArray) -> tuple[tuple, Play]:
+        # Each co-player's loss is differentiated only as far as its own log-probabilities.
+        # One backward pass through the networks then serves them all.
+        log_policy, pull_back, play = eqx.filter_vjp(
+            partial(play_with, key=key), lineup.others, has_aux=True
+        )
+        roles = jnp.arange(1, game.agents)
+        cotangents, for_critics = map_agents(
+            partial(learn, play), roles, log_policy, anchors, critics
+        )
+        return (pull_back(cotangents)[0], for_critics), play
+
+    (gradients, for_critics), _ = estimator.averaged(estimate, key)
+    return gradients, critics if critic_rate is None else descend(critics, for_critics, critic_rate)
 
 
 def critic_gradients(

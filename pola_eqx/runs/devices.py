@@ -10,8 +10,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
-from pola_eqx.estimators.episodes import EPISODE_AXIS
 from pola_eqx.runs.named import HostArrays
+from pola_eqx.sharding import EPISODE_AXIS
 
 MEMBER_AXIS = "member"
 

@@ -1,5 +1,6 @@
 """The global JAX settings of a process that trains. Importing the library changes none."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from pola_eqx.runs.errors import RunError
 
 def configure_jax() -> None:
     """Turn the compilation cache on and make each core a device, unless the user has chosen."""
+    # Tracing makes many long-lived objects, which the collector would go over again and again.
+    gc.freeze()
+    gc.set_threshold(100_000)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "pola_eqx"))

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from pola_eqx.axes import outline
+from pola_eqx.runs.compiling import compile_quickly
 from pola_eqx.runs.devices import Layout
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment
@@ -55,16 +56,16 @@ class Programs:
         traced = [layout.spread(function).trace(*shapes) for function in (update, score)]
         for program in traced:
             check_traced(program.jaxpr.jaxpr, layout, first)
-        self._update, self._score = (program.lower().compile() for program in traced)
-        for compiled in (self._update, self._score):
-            check_compiled(compiled, layout, first)
-
         scores, learned = traced[1].out_info, traced[0].out_info[1]
         for name in [*scores, *learned]:
             if name in (*INDEX, *SUMMARY_KEYS) or (name in scores and name in learned):
                 raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
         leading = ["self_play", *filter(is_score, scores), "return"]
         self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
+
+        self._update, self._score = map(compile_quickly, traced)
+        for compiled in (self._update, self._score):
+            check_compiled(compiled, layout, first)
         self._numbers = layout.put(
             {name: np.stack([m[name] for m in members]) for name in members[0]}
         )
@@ -72,6 +73,10 @@ class Programs:
     def update(self, state: Arrays) -> tuple[Arrays, Arrays]:
         """The state after one update, and the learner's metrics."""
         return self._update(self._numbers, state)
+
+    def update_text(self) -> str:
+        """The optimised program of `update`, in XLA's notation."""
+        return self._update.as_text() or ""
 
     def score(self, state: Arrays) -> Arrays:
         return self._score(self._numbers, state)

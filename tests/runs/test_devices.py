@@ -32,6 +32,15 @@ def test_four_devices(on_one_device, tmp_path, split, used):
     assert ("all-reduce" in program.read_text()) == (split == "episodes")
 
 
+def test_even_shares_of_a_batch(tmp_path):
+    pola = "learner.kind=pola", "learner.outer_steps=2", "learner.optimizer=sgd"
+    sizes = "seeds=1", "updates=2", "estimator.batch=6", "evaluation.episodes=10"
+    command = "run", TINY, *pola, *sizes, "devices.split=episodes", "--out"
+    for process in [launch(*command, tmp_path / str(count), devices=count) for count in (1, 2)]:
+        finish(process)
+    assert_equal_to_rounding(tmp_path / "2", tmp_path / "1")
+
+
 def test_two_processes_run_and_resume(on_one_device, tmp_path):
     for command in (
         ["run", *SHAPING, "updates=3", "--out", tmp_path],
