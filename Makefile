@@ -15,7 +15,7 @@ help:
 	@echo 'make experiment NAME=ipd [ARGS="seeds=2"]  train an experiment; without NAME, list them'
 	@echo 'make test [ARGS="-k coin"]                 run the tests'
 	@echo 'make check                                 run ruff, pyright and import-linter'
-	@echo 'make bench [ARGS="--limit 60"]             measure the cost of 2 to 64 agents'
+	@echo 'make bench [ARGS="--limit 60"]             measure the cost of 2 to 256 agents'
 
 experiment: $(VENV)/installed
 	@exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"

@@ -1,50 +1,62 @@
-"""Time shortened updates of the `paper_*` experiments, and project how long each would take."""
+"""Time a shortened update of a `paper_*` experiment as a run makes it, and project the whole."""
 
 import argparse
 import time
 
 import jax
 
-from pola_eqx import train
+from benchmarks.arithmetic import peak_flops_per_second, product_flops
+from benchmarks.measure import peak_megabytes
 from pola_eqx.runs.experiment import load_experiment
-from pola_eqx.runs.layers import shipped_experiments
+from pola_eqx.runs.process import configure_jax
+from pola_eqx.runs.programs import Programs
+from pola_eqx.runs.transplant import initial_arrays
 
 OUTER_STEPS, FEW_BATCHES, MORE_BATCHES = 2, 1, 9
 
 
-def update_seconds(name: str, overrides: list[str]) -> float:
-    """One update, after a first that compiles it."""
-    setup = load_experiment(name, overrides).setup
-    state, _ = jax.block_until_ready(train(setup.game, setup.learner, setup.start(0), 1))
-    began = time.perf_counter()
-    state, _ = jax.block_until_ready(train(setup.game, setup.learner, state, 1))
-    if state.failed.any():
+def time_update(name: str, overrides: list[str], calls: int) -> tuple[float, Programs]:
+    """The seconds of the fastest call."""
+    experiment = load_experiment(name, overrides)
+    arrays, programs = initial_arrays(experiment), Programs([experiment])
+    state, seconds = programs.layout.put(arrays), []
+    for _ in range(calls):
+        began = time.perf_counter()
+        state, _ = jax.block_until_ready(programs.update(state))
+        seconds.append(time.perf_counter() - began)
+    if state["failed"].any():
         raise SystemExit(f"{name} went non-finite")
-    return time.perf_counter() - began
+    return min(seconds), programs
 
 
-def project(name: str) -> str:
-    settings = load_experiment(name).settings
+def main(name: str, overrides: list[str], calls: int) -> None:
+    settings = load_experiment(name, overrides).settings
     steps, batches = settings.get("learner.outer_steps", 1), settings.get("opponents.batches", 0)
-    shortened = [f"learner.outer_steps={OUTER_STEPS}"] if steps > 1 else []
+    shortened = overrides + [f"learner.outer_steps={OUTER_STEPS}"] * (steps > 1)
     if batches:
         few, more = (
-            update_seconds(name, [*shortened, f"opponents.batches={count}"])
+            time_update(name, [*shortened, f"opponents.batches={count}"], calls)[0]
             for count in (FEW_BATCHES, MORE_BATCHES)
         )
         batch = (more - few) / (MORE_BATCHES - FEW_BATCHES)
-        shaping = few - FEW_BATCHES * batch
+        step = (few - FEW_BATCHES * batch) / min(steps, OUTER_STEPS)
+        detail = f"{batch:.2f} s a batch of modelling"
     else:
-        batch, shaping = 0.0, update_seconds(name, shortened)
-    step = shaping / min(steps, OUTER_STEPS)
+        seconds, programs = time_update(name, shortened, calls)
+        batch, step = 0, seconds / min(steps, OUTER_STEPS)
+        memory, devices = peak_megabytes(), programs.layout.mesh.size
+        rate = devices * product_flops(programs.update_text(), min(steps, OUTER_STEPS)) / seconds
+        share = rate / peak_flops_per_second()
+        detail = f"{memory:.0f} MB, {rate / 1e9:.0f} GFLOP/s, {share:.0%} of a large product's"
     hours = settings["updates"] * (steps * step + batches * batch) / 3600
-    modelling = f", {batch:.2f} s a batch of modelling" if batches else ""
-    return f"{name}: {step:.2f} s an outer step{modelling}, {hours:.0f} hours in all"
+    print(f"{name}: {step:.2f} s an outer step, {detail}; {hours:.0f} hours in all")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    published = [name for name in shipped_experiments() if name.startswith("paper_")]
-    parser.add_argument("names", nargs="*", default=published)
-    for name in parser.parse_args().names:
-        print(project(name), flush=True)
+    parser.add_argument("name")
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("--calls", type=int, default=3)
+    jax.config.update("jax_enable_compilation_cache", False)
+    configure_jax()
+    main(**vars(parser.parse_args()))

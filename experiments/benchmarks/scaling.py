@@ -1,4 +1,4 @@
-"""How the cost of one POLA update grows with the agents, batched and as a list."""
+"""How the cost of one step grows with the agents, batched and as a list."""
 
 import argparse
 import csv
@@ -9,13 +9,14 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-CODES = {"batched": "pola_eqx", "list": "list of agents, static agent number"}
+from benchmarks.measure import CODES
+
 PANELS = {
     "compile_seconds": "Trace and compile (s)",
-    "trace_seconds": "Trace alone (s)",
     "equations": "Program size (equations)",
-    "step_seconds": "Outer step of all agents (s)",
+    "step_seconds": "Step of all agents (s)",
     "peak_megabytes": "Peak memory (MB)",
+    "buffer_megabytes": "The program's buffers (MB)",
 }
 
 
@@ -25,7 +26,6 @@ def measure(code: str, agents: int, limit: float) -> dict | None:
         sys.executable,
         "-m",
         "benchmarks.measure",
-        "small",
         f"--agents={agents}",
         f"--code={code}",
     ]
@@ -49,7 +49,7 @@ def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) ->
                 axes.plot(stopped[code], limit, f"^C{index}", label=f"stopped at {limit:g} s")
         axes.set(title=PANELS[column], xlabel="agents", xscale="log")
         axes.set_xticks(counts, [str(count) for count in counts])
-        if column == "step_seconds":
+        if column in ("step_seconds", "buffer_megabytes"):
             axes.set_yscale("log")
         else:
             axes.set_ylim(bottom=0)
@@ -62,8 +62,8 @@ def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agents", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
-    parser.add_argument("--limit", type=float, default=120, help="seconds allowed for one point")
+    parser.add_argument("--agents", type=int, nargs="+", default=[2, 4, 16, 64, 256])
+    parser.add_argument("--limit", type=float, default=240, help="seconds allowed for one point")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
