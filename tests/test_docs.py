@@ -1,19 +1,22 @@
 """The manual's Python runs."""
 
 import re
+import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from pola_eqx.runs.experiment import load_cases, load_experiment
+from pola_eqx.runs.experiment import load_cases
+from tests.runs.helpers import ROOT, make_experiment, summary
 
-ROOT = Path(__file__).parents[1]
+
+def blocks(page, language="python"):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def python_in(page):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    (code,) = blocks(page)
     return code
 
 
@@ -25,13 +28,30 @@ def test_the_readme_example_trains_three_agents(capsys):
     assert len(capsys.readouterr().out.splitlines()[0].strip("[]").split()) == 3
 
 
-def test_the_example_game_loads_from_an_experiment(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "matching.py").write_text(python_in("docs/experiments.md"))
-    setup = load_experiment("ipd", ["game.kind=matching:Matching", "game.prize=2"]).setup
-    # Two agents who choose at random match half the time.
-    np.testing.assert_allclose(setup.score(0, setup.start(0))["self_play"], 1, atol=0.05)
+def test_the_own_classes_are_typed_and_learn_under_make(tmp_path):
+    for code in [*blocks("docs/extending.md"), *blocks("docs/extending.md", "toml")]:
+        (tmp_path / code.split()[1]).write_text(code)
+    modules = list(tmp_path.glob("*.py"))
+    assert len(modules) == 3
+    pyright = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable, *modules]
+    subprocess.run(pyright, cwd=ROOT, check=True)
+
+    result = make_experiment(tmp_path / "own.toml", f"--out {tmp_path / 'run'}")
+    assert result.returncode == 0, result.stderr
+    assert min(summary(tmp_path / "run")["self_play"]) > 1.9  # of a prize of 2
+
+
+def test_the_list_and_the_population_make_the_same_update():
+    start, before, after = blocks("docs/from_a_list.md")
+    names = {}
+    exec(start, names)
+    first = names["population"].agents.policy.table
+    exec(before + after, names)
+    tables = names["population"].agents.policy.table
+    np.testing.assert_allclose(
+        [each["policy"].table for each in names["states"]], tables, atol=1e-5
+    )
+    assert np.abs(tables - first).max() > 0.01
 
 
 def test_the_mixed_example_trains_all_but_the_scripted_agent():
@@ -42,8 +62,7 @@ def test_the_mixed_example_trains_all_but_the_scripted_agent():
 
 @pytest.mark.parametrize("page", ["experiments", "populations", "games"])
 def test_the_example_files_load(tmp_path, page):
-    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
-    examples = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+    examples = blocks(f"docs/{page}.md", "toml")
     standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]
     assert standalone
     for example in standalone:

@@ -17,6 +17,7 @@ from pola_eqx.runs.experiment import Experiment
 
 _SIZES = (
     "estimator.batch",
+    "estimator.episodes_at_once",
     "evaluation.episodes",
     "game.rounds",
     "policy.hidden",

@@ -28,6 +28,13 @@ def launch(*arguments, devices=1, environment=None, **options):
     )
 
 
+def make_experiment(name, arguments):
+    """`make experiment`, in the environment that runs the tests."""
+    environment = [f"VENV={Path(sys.prefix)}", f"--assume-old={Path(sys.prefix)}/installed"]
+    command = ["make", *environment, "experiment", f"NAME={name}", f"ARGS={arguments}"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
 def finish(process, status=0):
     try:
         output, _ = process.communicate(timeout=300)

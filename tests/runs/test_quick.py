@@ -1,8 +1,4 @@
-import subprocess
-import sys
-from pathlib import Path
-
-from tests.runs.helpers import ROOT, rows
+from tests.runs.helpers import make_experiment, rows
 
 
 def test_quick_runs_with_64_agents(cli, tmp_path):
@@ -12,17 +8,6 @@ def test_quick_runs_with_64_agents(cli, tmp_path):
 
 def test_make_hands_its_arguments_over_as_text(tmp_path):
     trap = f"$(shell touch {tmp_path}/made)`touch {tmp_path}/ran`"
-    environment = f"VENV={Path(sys.prefix)}"
-    installed = f"--assume-old={Path(sys.prefix)}/installed"
     for name, arguments in ((trap, ""), ("quick", f"'seeds={trap}'")):
-        command = [
-            "make",
-            installed,
-            "experiment",
-            environment,
-            f"NAME={name}",
-            f"ARGS={arguments}",
-        ]
-        result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-        assert "$(shell touch" in result.stderr
+        assert "$(shell touch" in make_experiment(name, arguments).stderr
     assert not list(tmp_path.iterdir())
