@@ -5,8 +5,10 @@ import equinox as _equinox  # noqa: F401
 import optax as _optax  # noqa: F401
 from jaxtyping import install_import_hook
 
+from pola_eqx.checking import CHECKER
+
 # Never uninstalled, so that submodules imported later are checked too.
-install_import_hook("pola_eqx", "beartype.beartype")
+install_import_hook("pola_eqx", CHECKER)
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.gru import GRU

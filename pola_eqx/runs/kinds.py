@@ -11,6 +11,7 @@ from pola_eqx.agents.gru import GRU
 from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
+from pola_eqx.checking import CHECKER
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
@@ -94,7 +95,7 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     sys.path.extend(folder for folder in folders if folder not in sys.path)
     importlib.invalidate_caches()
     try:
-        with install_import_hook(module_name, "beartype.beartype"):
+        with install_import_hook(module_name, CHECKER):
             module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:
         raise SettingError(key, f"cannot import {module_name}: {error}") from None
