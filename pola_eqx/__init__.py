@@ -18,6 +18,7 @@ from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError, Batched
 from pola_eqx.diagnosis import assert_does_not_grow, diagnose
+from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
@@ -47,7 +48,7 @@ from pola_eqx.learners.sos import SOS
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import load_population
-from pola_eqx.settings import Setting, SettingError, as_scalar
+from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 from pola_eqx.training import TrainState, train
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "ChickenCoop",
     "CoinGame",
     "ContributionGame",
+    "Estimator",
     "Exact",
     "Frozen",
     "Game",
@@ -83,6 +85,7 @@ __all__ = [
     "Preconditioned",
     "RunError",
     "Sampled",
+    "Scalar",
     "SelfPlay",
     "Setting",
     "SettingError",

@@ -67,7 +67,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         "histories", nargs="*", default=[], metavar="HISTORY", help="such as start, CD or 'CC CD'"
     )
     each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
-    each["watch"].add_argument("--episode", type=int, default=0, help="another number, another one")
+    each["watch"].add_argument("--episode", type=int, default=0, help="which episode to draw")
     each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")
     for name in ("show", "run", "resume", "sweep", "doctor"):
         form = "key=a,b,c" if name == "sweep" else "key=value"

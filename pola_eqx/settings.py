@@ -85,7 +85,10 @@ def as_optional_count(value: SupportsIndex | None) -> int | None:
 def arguments_of(cls: type) -> dict[str, Argument]:
     """The named arguments of a class's constructor."""
     # A converter replaces the field's annotation in the generated constructor.
-    fields = {field.name: field.type for field in dataclasses.fields(cls)}
+    fields = {}
+    for base in reversed(cls.__mro__):
+        if dataclasses.is_dataclass(base):
+            fields |= inspect.get_annotations(base, eval_str=True)
     arguments = {}
     for name, parameter in inspect.signature(cls.__init__, eval_str=True).parameters.items():
         if name == "self" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

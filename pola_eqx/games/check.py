@@ -54,6 +54,10 @@ def _structural_faults(game: Game) -> Iterator[str]:
         raise AxisError("observation_space must be a @property that returns an ObservationSpace")
     if not (isinstance(game.actions, int) and game.actions >= 2):
         raise AxisError("actions must be a @property that returns a Python int of at least 2")
+    if not isinstance(game.symmetric, bool):
+        raise AxisError("symmetric must be a @property that returns a Python bool")
+    if not callable(game.scripted):
+        raise AxisError("scripted must be a method, not a @property")
     if space.strides is not None and (space.count is None or len(space.strides) != space.size):
         yield f"strides need a count, and an entry for each of the {space.size} features"
     if space.listing is not None and (space.strides is None or len(space.listing) != space.count):

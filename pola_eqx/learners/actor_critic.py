@@ -70,6 +70,9 @@ class ActorCritic(OptimizingLearner):
     def __check_init__(self) -> None:
         if not isinstance(self.estimator, Sampled):
             raise SettingError("estimator.kind", f"{type(self).__name__} needs sampled episodes")
+        if self.estimator.episodes_at_once is not None:
+            problem = f"{type(self).__name__} learns from a whole batch"
+            raise SettingError("estimator.episodes_at_once", problem)
 
     @property
     def sampled(self) -> Sampled:
@@ -142,10 +145,7 @@ class ActorCritic(OptimizingLearner):
         )
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        ignored = {
-            "estimator.reverse_kl": "there is no penalty",
-            "estimator.episodes_at_once": "this rule learns from a whole batch",
-        }
+        ignored = {"estimator.reverse_kl": "there is no penalty"}
         return ignored | ({"clip": "it acts from the second epoch on"} if self.epochs == 1 else {})
 
     def exploring(self, policy: Network) -> Network:

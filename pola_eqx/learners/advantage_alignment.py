@@ -26,7 +26,7 @@ class AdvantageAlignment(ActorCritic):
         Literal["discounted", "mean", "loqa"],
         Setting("The paper's formula, its released N-agent code, or its Coin Game agents."),
     ] = eqx.field(default="discounted", static=True, kw_only=True)
-    shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (beta).", 0)] = eqx.field(
+    shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (w).", 0)] = eqx.field(
         default=1.0, converter=as_scalar, kw_only=True
     )
     shaping_decay: Annotated[

@@ -79,14 +79,14 @@ class Learner(Configured):
         self,
         game: Game,
         population: Batched[Population, "agent"],
-        index: SupportsIndex,
+        seat: SupportsIndex,
         key: PRNGKeyArray,
     ) -> tuple[Batched[Population, "agent"], dict[str, Scalar]]:
-        """Update only agent `index`, which may be traced."""
-        seat = jnp.asarray(population.checked_index(index), dtype=int) % game.agents
+        """Update only the agent at `seat`, which may be traced."""
+        index = jnp.asarray(population.checked_index(seat), dtype=int) % game.agents
         self._require_state(game, population, key)
-        agent, metrics = self.improve_seat(game, population, seat, key)
-        return population.replace(seat, _counted(agent)), metrics
+        agent, metrics = self.improve_seat(game, population, index, key)
+        return population.replace(index, _counted(agent)), metrics
 
     def improve_all(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
@@ -121,6 +121,10 @@ def checked_improve(
 ) -> tuple[Agent, dict[str, Scalar]]:
     """`learner.improve`, with float metrics, refusing a change that compiled code would lose."""
     new, metrics = learner.improve(game, agent, *rest)
+    if (agent.learner_state is None) != (new.learner_state is None):
+        raise SettingError(
+            "learner", "improve must keep the kind of state that initial_state makes"
+        )
     before, after = (dict(jax.tree.leaves_with_path(each)) for each in (agent, new))
     for path, leaf in before.items():
         if not eqx.is_array(leaf) and (eqx.is_array(now := after.get(path)) or now != leaf):

@@ -25,7 +25,7 @@ from pola_eqx.runs.kinds import AGENT_TABLES, RULE_TABLES
 from pola_eqx.runs.resolve import Resolved
 from pola_eqx.runs.setup import Group, Recipe, Setup
 from pola_eqx.runs.values import is_per_agent
-from pola_eqx.settings import SettingError, arguments_of
+from pola_eqx.settings import Scalar, SettingError, arguments_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +137,9 @@ def _rule(
     if "estimator" not in resolved.classes:
         return _module(resolved, "learner"), None
     estimator = _module(resolved, "estimator")
+    wanted = arguments_of(resolved.classes["learner"])["estimator"].annotation
+    if isinstance(wanted, type) and not isinstance(estimator, wanted):
+        raise SettingError("estimator.kind", f"this learner takes only {wanted.__name__}")
     learner = _module(resolved, "learner", estimator=estimator)
     if (wrapper := resolved.classes["opponents"]) is not None:
         networks = {"policy": recipes["model"] or recipes["policy"], "critic": recipes["critic"]}
@@ -149,7 +152,17 @@ def _module(resolved: Resolved, table: str, **supplied: Any) -> Any:
     cls = resolved.classes[table]
     assert cls is not None
     with _keys_in(table):
+        _require_converters(cls)
         return cls(**resolved.table(table), **supplied)
+
+
+def _require_converters(cls: type) -> None:
+    """A file gives Python numbers, which a field that is annotated as an array would refuse."""
+    for field in dataclasses.fields(cls):
+        argument = arguments_of(cls).get(field.name)
+        is_array = argument is not None and argument.annotation is Scalar
+        if is_array and "converter" not in field.metadata:
+            raise SettingError(field.name, "is an array, so its field needs converter=as_scalar")
 
 
 def _recipe(resolved: Resolved, table: str, game: Game) -> Recipe | None:

@@ -94,7 +94,7 @@ def convert(arguments: Sequence[str]) -> tuple[str, list[str]]:
         notes["contrib_factor"] = "it has no effect on the Coin Game"
     if flags["opp_model"]:
         settings |= {
-            "opponents.kind": "modelled",
+            "opponents.kind": "modelling",
             "opponents.batches": flags["opp_model_data_batches"],
             "opponents.steps": flags["opp_model_steps_per_batch"],
             "opponents.policy_rate": flags["lr_out"],

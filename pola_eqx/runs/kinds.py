@@ -67,7 +67,7 @@ KINDS: dict[str, tuple[type, dict]] = {
     "critic": (Network, _NETWORKS | {"none": None}),
     "learner": (Learner, _LEARNERS),
     "estimator": (Estimator, {"sampled": Sampled, "exact": Exact}),
-    "opponents": (Learner, {"live": None, "modelled": Modelling, "self": SelfPlay}),
+    "opponents": (Learner, {"live": None, "modelling": Modelling, "self_play": SelfPlay}),
     "model": (Network, {"policy": None} | _POLICIES),
 }
 # The tables in which a number may be a list with one for each agent, and those that a group has.

@@ -11,6 +11,7 @@ import psutil
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from pola_eqx.diagnosis import planned_bytes
+from pola_eqx.learners.gradient import GradientLearner
 from pola_eqx.runs.devices import Layout
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.experiment import Experiment
@@ -61,7 +62,10 @@ def _check(per_device: int | float, how_exact: str, layout: Layout, experiment: 
         available, limit = experiment.devices.memory_gb * 1e9, "allowed by devices.memory_gb"
     if needed > available:
         settings = experiment.settings
-        sizes = ", ".join(f"{key}={settings[key]}" for key in _SIZES if settings.get(key, 0) > 1)
+        sizes = ", ".join(f"{key}={settings[key]}" for key in _SIZES if settings.get(key, 0) > 2)
+        can_part = isinstance(experiment.setup.learner, GradientLearner)
+        if can_part and "estimator.batch" in settings and "episodes_at_once" not in sizes:
+            sizes += ", or set estimator.episodes_at_once"
         raise RunError(
             f"this run needs {how_exact} {needed / 1e9:,.3f} GB of memory, and "
             f"{available / 1e9:,.3f} GB is {limit}.\nLower one of {sizes}"

@@ -27,7 +27,7 @@ _SUPPLIED = {
 _CONDITIONAL = {
     "estimator": ("learner", "estimator", "this learner takes no estimator"),
     "opponents": ("learner", "estimator", "this learner takes no estimator"),
-    "model": ("opponents", "policy", "opponents.kind is not 'modelled'"),
+    "model": ("opponents", "policy", "opponents.kind is not 'modelling'"),
 }
 # What is not inherited by an experiment on another game.
 _OF_ONE_GAME = ("success.", "report.probes")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
 
-from pola_eqx import LOLA, POLA, ContributionGame, Sampled
+from pola_eqx import LOLA, POLA, PPO, ContributionGame, Sampled, SettingError
 from pola_eqx.estimators.episodes import Episodes, play_episodes
 from tests.helpers import KEY, flat, population_for
 
@@ -70,3 +70,8 @@ def test_no_array_grows_with_the_batch(rule):
 @pytest.mark.parametrize(("batch", "limit", "part"), [(12, 5, 4), (12, 99, 12), (13, 5, 1)])
 def test_parts_are_equal_and_within_the_limit(batch, limit, part):
     assert Sampled(batch=batch, episodes_at_once=limit).part().batch == part
+
+
+def test_rules_that_need_the_whole_batch_refuse_parts():
+    with pytest.raises(SettingError, match="episodes_at_once: PPO"):
+        PPO(estimator=Sampled(episodes_at_once=2))

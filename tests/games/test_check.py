@@ -51,6 +51,8 @@ FAULTS = {
     "rewards of shape (1,)": ShortChanged,
     "observations of shape (2, 1)": lambda: broken(observation_space=space(2)),
     "from 0 to 1, but is 2 for [2.0]": lambda: broken(observation_space=space(1, 2, (1,))),
+    "symmetric must be a @property": lambda: broken(symmetric=lambda self: False),
+    "scripted must be a method": lambda: broken(scripted=property(lambda self: {})),
     "the same number": lambda: broken(observation_space=space(1, 4, (0,))),
     "an entry for each of the 1 features": lambda: broken(observation_space=space(1, 4, (1, 1))),
     "the listing": lambda: broken(observation_space=space(1, 3, (1,), ((0.0,), (2.0,), (1.0,)))),

@@ -46,7 +46,7 @@ def convert(cli, tmp_path):
         (
             f"--opp_model --opp_model_data_batches 200 {SHARED}",
             {
-                "opponents.kind": "modelled",
+                "opponents.kind": "modelling",
                 "opponents.batches": 200,
                 "opponents.policy_rate": 0.003,
             },

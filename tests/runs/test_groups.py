@@ -92,7 +92,7 @@ def test_groups_inherit_the_top_level_and_equal_kinds_merge():
         ("learner.outer_rate=[1,-2]", "learner.outer_rate: must be at least 0"),
         ("weights.policy.tabel=[1]", "did you mean policy.table?"),
         ("weights.policy.table=[1]", "expected a shape of [5, 2], or [2, 5, 2]"),
-        ("model.kind=mlp", "model.kind: would be ignored: opponents.kind is not 'modelled'"),
+        ("model.kind=mlp", "model.kind: would be ignored: opponents.kind is not 'modelling'"),
         ("estimator.kind=exact game.rounds=3", "game.rounds: would be ignored: values are exact"),
         ("estimator.kind=exact policy.kind=gru", "policy.kind: exact values need policies without"),
         ("game.kind=tandem", "game.kind: tandem has exact values only"),
@@ -125,5 +125,5 @@ def test_exact_scores_need_one_discount():
 def test_self_play_does_not_discard_given_weights(refused):
     tables = [[[first, 0]] * 5 for first in (1, 2)]
     assert "given ones differ" in refused(
-        "run", TINY, "opponents.kind=self", f"weights.policy.table={tables}"
+        "run", TINY, "opponents.kind=self_play", f"weights.policy.table={tables}"
     )

@@ -42,6 +42,48 @@ def test_a_users_game_policy_and_learner_run_from_a_file(cli, refused, tmp_path)
     assert "rewards of shape (1,)" in refused("run", TINY, "game.kind=tests.helpers:ShortChanged")
 
 
+OWN_LEARNERS = """
+from __future__ import annotations
+
+import dataclasses
+from typing import Annotated
+
+import equinox as eqx
+
+from pola_eqx import Learner, Sampled, Scalar, Setting, as_scalar
+
+
+class Forgetful(Learner):
+    estimator: Sampled
+    rate: Annotated[Scalar, Setting("", 0)] = eqx.field(default=1.0, converter=as_scalar)
+
+    def improve(self, game, agent, others, seat, key):
+        return dataclasses.replace(agent, learner_state=self.rate), {}
+
+
+class Unconverted(Forgetful):
+    care: Scalar = 1.0
+"""
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("learner.rate=-1", "learner.rate: must be at least 0"),
+        ("estimator.kind=exact", "takes only Sampled"),
+        ("updates=1", "initial_state"),
+        ("learner.kind=own_learners:Unconverted", "learner.care: is an array"),
+    ],
+)
+def test_mistakes_around_a_users_learner(refused, tmp_path, monkeypatch, override, message):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "own_learners.py").write_text(OWN_LEARNERS)
+    (tmp_path / "own.toml").write_text(
+        'learner.kind = "own_learners:Forgetful"\npolicy.kind = "tabular"'
+    )
+    assert message in refused("run", "own.toml", override)
+
+
 def test_a_users_metric_cannot_replace_a_score(refused):
     assert "'self_play' is taken" in refused("run", TINY, "learner.kind=tests.helpers:Boaster")
 

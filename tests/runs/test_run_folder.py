@@ -176,6 +176,7 @@ def test_a_run_too_large_for_memory_is_refused_and_frees_its_folder(refused, tmp
     message = refused("run", TINY, size, "--out", "run")
     assert "GB of memory" in message
     assert "Lower one of estimator.batch=" in message
+    assert "or set estimator.episodes_at_once" in message
     assert {path.name for path in (tmp_path / "run").iterdir()} <= {".lock"}
 
 
