@@ -63,7 +63,8 @@ def draw(rows: list[dict], stopped: dict[str, int], limit: float, path: Path) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, nargs="+", default=[2, 4, 16, 64, 256])
-    parser.add_argument("--limit", type=float, default=240, help="seconds allowed for one point")
+    parser.add_argument("--most-listed", type=int, default=4, help="more agents take minutes")
+    parser.add_argument("--limit", type=float, default=400, help="seconds allowed for one point")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -71,6 +72,8 @@ def main() -> None:
     rows, stopped = [], {}
     for code in CODES:
         for agents in options.agents:
+            if code == "list" and agents > options.most_listed:
+                continue
             print(f"{code}, {agents} agents: ", end="", flush=True)
             if (row := measure(code, agents, options.limit)) is None:
                 print(f"stopped at {options.limit:g} s; skipping the larger ones")
