@@ -10,7 +10,9 @@ import pytest
 from pola_eqx import LOLA, SOS, ContributionGame, Exact, LookAhead, Naive, Tandem, TrainState, train
 from tests.helpers import KEY, ONE_LOGIT, population_for, seat_ordered, step, with_seat_ordered
 
-GAME, ETA = ContributionGame(agents=3), 2.7
+with jax.enable_x64(True):  # or its factor would be rounded to float32
+    GAME = ContributionGame(agents=3)
+ETA = 2.7
 JOINT = np.array([[int(bit) for bit in f"{state:03b}"] for state in range(8)])
 
 
@@ -49,7 +51,7 @@ def test_a_step_follows_its_formula(float64, rule, expected):
     learner = rule(estimator=Exact(), optimizer="sgd", outer_rate=1, inner_rate=ETA)
     after, _ = step(learner, GAME, learner.init(GAME, with_seat_ordered(GAME, logits), KEY))
     np.testing.assert_allclose(
-        logits - seat_ordered(GAME, after), expected(*directions(logits)), atol=1e-10
+        logits - seat_ordered(GAME, after), expected(*directions(logits)), rtol=0, atol=1e-10
     )
 
 
