@@ -13,7 +13,9 @@ class RunError(Exception):
     """An experiment file or a run folder cannot be used. The message says why."""
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+def nearest(
+    name: str, known: Iterable[str], otherwise: str = "`pola-eqx show` lists the keys"
+) -> str:
     """The end of a message about an unknown name: the closest known one, or else all of them."""
     known = list(known)
     # Comparing last parts finds `estimator.batch` from `batch` and from `learner.batch`.
@@ -27,7 +29,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
     if matches:
         return f"did you mean {' or '.join(matches)}?"
     if len(known) > 12:
-        return "`pola-eqx show` lists the keys"
+        return otherwise
     return f"choose from {', '.join(known)}"
 
 

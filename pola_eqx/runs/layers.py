@@ -49,7 +49,8 @@ def locate(name: str, folder: Path = Path()) -> Path:
         return path
     if path.suffix or len(Path(name).parts) > 1:
         raise RunError(f"there is no experiment file {path}")
-    raise UnknownExperimentError(f"there is no experiment {name!r}; {nearest(name, shipped)}")
+    hint = nearest(name, shipped, otherwise="`pola-eqx list` names them")
+    raise UnknownExperimentError(f"there is no experiment {name!r}; {hint}")
 
 
 class UnknownExperimentError(RunError):
