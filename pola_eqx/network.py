@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.axes import repeat
+from pola_eqx.loops import recomputed
 from pola_eqx.sharding import on_shares
 
 # Past this many observations, a table is of no use, and a game need not number them.
@@ -74,12 +75,9 @@ def step_episodes(
     network: Network, memories: PyTree[Array], observations: Float[Array, "episode feature"]
 ) -> tuple[PyTree[Array], Float[Array, "episode output"]]:
     """One round of a batch of episodes."""
-    # Recomputing a round is faster than storing its activations. Each derivative uses up one
-    # checkpoint, and shaping takes two.
+    # Recomputing a round is faster than storing its activations.
     step = jax.vmap(lambda memory, observation: network(memory, observation))
-    return jax.checkpoint(jax.checkpoint(step, prevent_cse=False), prevent_cse=False)(
-        memories, observations
-    )
+    return recomputed(step)(memories, observations)
 
 
 @eqx.filter_jit  # so that the replays of one update share a trace

@@ -15,6 +15,7 @@ from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
 from pola_eqx.estimators.episodes import Episodes, play_episodes
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
+from pola_eqx.loops import recomputed
 from pola_eqx.network import Network, replay
 from pola_eqx.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
 
@@ -52,15 +53,14 @@ class Sampled(Estimator[Episodes]):
         parts = self.batch // self.part().batch
         if parts == 1:
             return estimate(key)
-        # Each derivative uses up one checkpoint, and a Taylor expansion takes two.
-        recomputed = jax.checkpoint(jax.checkpoint(estimate, prevent_cse=False), prevent_cse=False)
+        of_part = recomputed(estimate)
 
         def add(so_far: tuple[Means, Play], key: PRNGKeyArray) -> tuple[tuple[Means, Play], None]:
-            means, play = recomputed(key)
+            means, play = of_part(key)
             total = jax.tree.map(lambda total, mean: total + mean / parts, so_far[0], means)
             return (total, jax.lax.stop_gradient(play)), None
 
-        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(recomputed, key))
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, key))
         return jax.lax.scan(add, nothing, jax.random.split(key, parts))[0]
 
     def policy_loss(

@@ -14,9 +14,8 @@ from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 RIGHT, LEFT, DOWN, UP = range(4)
-MOST_LISTED = (
-    1458  # the published game's observations; a longer table would cost more than it saves
-)
+# The published game's observations. A table's gradient costs its whole length in every round.
+MOST_LISTED = 1458
 
 
 class CoinState(eqx.Module):
