@@ -101,7 +101,7 @@ def concatenate(batches: Sequence[Tree]) -> Tree:
     )
 
 
-def outline(module: Any) -> Hashable:
+def static_signature(module: Any) -> Hashable:
     """A module's *kind*: all of it but its arrays' values. One kind compiles once."""
     leaves, structure = jax.tree.flatten(module)
     return structure, tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
@@ -154,7 +154,9 @@ def _require_alike(first: Any, second: Any, path: str = "") -> None:
     ]
     if not eqx.tree_equal(*outlines):
         one, other = (
-            outline if jax.tree_util.all_leaves([outline]) else type(outline).__name__
-            for outline in outlines
+            static_signature
+            if jax.tree_util.all_leaves([static_signature])
+            else type(static_signature).__name__
+            for static_signature in outlines
         )
         raise AxisError(f"agents in one population must match in {path}: got {one} and {other}")

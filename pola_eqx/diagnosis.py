@@ -10,11 +10,11 @@ import equinox as eqx
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from pola_eqx.program import count_equations, equations_by_line
+from pola_eqx.equations import count_equations, equations_by_line
 
 # Takes sizes by keyword, and returns a function and then its arguments.
 ProgramMaker = Callable[..., tuple]
-MOST_LINES = 5
+MAX_LINES = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Growth:
             return f"does not grow from {small} to {large}"
         culprits = [
             f"\n    +{added:,} {file}:{line}  {linecache.getline(file, line).strip()}"
-            for (file, line), added in list(self.lines.items())[:MOST_LINES]
+            for (file, line), added in list(self.lines.items())[:MAX_LINES]
         ]
         return f"GROWS from {before:,} equations at {small} to {after:,} at {large}" + "".join(
             culprits

@@ -67,7 +67,7 @@ def filter_switch(index: Any, branches: Sequence[Callable[[], Output]]) -> Outpu
     return _unpack(jax.lax.switch(index, [lambda b=branch: _pack(b()) for branch in branches]))
 
 
-def recomputed(body: Callable[..., Output]) -> Callable[..., Output]:
+def remat(body: Callable[..., Output]) -> Callable[..., Output]:
     """A loop's `body`, run again for its derivatives in place of storing what it computed."""
     # Each derivative uses up one checkpoint, and shaping takes two.
     return jax.checkpoint(jax.checkpoint(body, prevent_cse=False), prevent_cse=False)

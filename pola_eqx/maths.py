@@ -75,7 +75,7 @@ def loaded_dice_loss(
     return -_discounted_mean(weights * advantages, discount)
 
 
-def of_taken(
+def at_actions(
     by_action: Float[Array, "*agent action round episode"],
     actions: Int[Array, "*agent round episode"],
 ) -> Float[Array, "*agent round episode"]:
@@ -123,3 +123,6 @@ def _weighted_sums(
 def _discounted_mean(terms: Float[Array, "round episode"], discount: Scalar) -> Scalar:
     discounts = discount ** jnp.arange(len(terms), dtype=terms.dtype)
     return (discounts[:, None] * terms).sum(0).mean()
+
+
+of_taken = at_actions  # its name in the first release

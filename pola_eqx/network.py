@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.axes import repeat
-from pola_eqx.loops import recomputed
-from pola_eqx.sharding import on_shares
+from pola_eqx.loops import remat
+from pola_eqx.sharding import shard_episodes
 
 # Past this many observations, a table is of no use, and a game need not number them.
-MOST_NUMBERED = 2**17
+MAX_NUMBERED = 2**17
 _SHORT_TABLE = 64
 
 
@@ -77,7 +77,7 @@ def step_episodes(
     """One round of a batch of episodes."""
     # Recomputing a round is faster than storing its activations.
     step = jax.vmap(lambda memory, observation: network(memory, observation))
-    return recomputed(step)(memories, observations)
+    return remat(step)(memories, observations)
 
 
 @eqx.filter_jit  # so that the replays of one update share a trace
@@ -85,7 +85,7 @@ def replay(
     network: Network, observations: Float[Array, "round episode feature"]
 ) -> Float[Array, "round episode output"]:
     """The outputs of `network` along recorded episodes."""
-    return on_shares(_replay, network, (observations,), in_axes=(1,), out_axes=1)
+    return shard_episodes(_replay, network, (observations,), in_axes=(1,), out_axes=1)
 
 
 def _replay(

@@ -11,7 +11,7 @@ from jaxtyping import Array
 EPISODE_AXIS = "episode"
 
 
-def on_shares(
+def shard_episodes(
     function: Callable[..., Any],
     common: Any,
     arrays: tuple[Array, ...],

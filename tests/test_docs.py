@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from pola_eqx.runs.experiment import load_cases
+from pola_eqx.config.experiment import load_cases
 from tests.runs.helpers import ROOT, make_experiment, summary
 
 

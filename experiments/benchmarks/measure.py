@@ -17,9 +17,9 @@ import jax
 
 from benchmarks import list_baseline
 from pola_eqx import GRU, POLA, AdvantageAlignment, ContributionGame, Learner, Population, Sampled
+from pola_eqx.compiling import compile_quickly
 from pola_eqx.diagnosis import planned_bytes
-from pola_eqx.program import count_equations
-from pola_eqx.runs.compiling import compile_quickly
+from pola_eqx.equations import count_equations
 
 CODES = {
     "pola": "POLA",

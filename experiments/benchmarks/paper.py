@@ -7,10 +7,10 @@ import jax
 
 from benchmarks.arithmetic import peak_flops_per_second, product_flops
 from benchmarks.measure import peak_megabytes
-from pola_eqx.runs.experiment import load_experiment
-from pola_eqx.runs.process import configure_jax
-from pola_eqx.runs.programs import Programs
-from pola_eqx.runs.transplant import initial_arrays
+from pola_eqx.config.experiment import load_experiment
+from pola_eqx.launch.process import configure_jax
+from pola_eqx.launch.programs import Programs
+from pola_eqx.launch.transplant import initial_arrays
 
 OUTER_STEPS, FEW_BATCHES, MORE_BATCHES = 2, 1, 9
 

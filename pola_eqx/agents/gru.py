@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import gru_cell, linear
+from pola_eqx.agents.initialization import gru_cell, linear
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Setting, check_settings
 

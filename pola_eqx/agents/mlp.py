@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import PIN_FIRST_LOGIT, free_outputs, linear, with_pinned
+from pola_eqx.agents.initialization import PIN_FIRST_LOGIT, free_outputs, linear, with_pinned
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Setting, check_settings
 

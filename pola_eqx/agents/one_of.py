@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pola_eqx.axes import concatenate, outline, repeat, take
+from pola_eqx.axes import concatenate, repeat, static_signature, take
 from pola_eqx.network import Network
 
 
@@ -52,7 +52,7 @@ class NoCritic(Network):
 
 def join_networks(groups: Sequence[Network], counts: Sequence[int]) -> Network:
     """One batched network from several, which hold `counts` agents and may differ in kind."""
-    kinds = [outline(take(group, 0)) for group in groups]
+    kinds = [static_signature(take(group, 0)) for group in groups]
     distinct = list(dict.fromkeys(kinds))
     if len(distinct) == 1:
         return concatenate(groups)

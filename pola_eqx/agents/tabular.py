@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.layers import PIN_FIRST_LOGIT, free_outputs, with_pinned
-from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
+from pola_eqx.agents.initialization import PIN_FIRST_LOGIT, free_outputs, with_pinned
+from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Setting, SettingError, check_settings
 
 
@@ -31,10 +31,10 @@ class Tabular(Network):
     ) -> None:
         check_settings(Tabular, {"scale": scale})
         rows = observation_space.count
-        if rows is not None and rows > MOST_NUMBERED:
+        if rows is not None and rows > MAX_NUMBERED:
             raise SettingError(
                 "kind",
-                f"this game has more observations than the {MOST_NUMBERED:,} that a table holds: "
+                f"this game has more observations than the {MAX_NUMBERED:,} that a table holds: "
                 "use a smaller observation, 'mlp' or 'gru'",
             )
         if rows is None or observation_space.strides is None:

@@ -12,7 +12,7 @@ from pola_eqx.axes import AxisError, Batched, repeat, seats_from, select, take
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game, Transition, check_shapes
 from pola_eqx.network import Network, step_episodes
-from pola_eqx.sharding import on_shares
+from pola_eqx.sharding import shard_episodes
 
 
 class Episodes(Play):
@@ -43,7 +43,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     """
     check_shapes(game)
     randomness = draw_randomness(game, episodes, key)
-    return Episodes(*on_shares(_play, (game, lineup), randomness, (3, 1), (3, 2, 2, 2, 2, 1)))
+    return Episodes(*shard_episodes(_play, (game, lineup), randomness, (3, 1), (3, 2, 2, 2, 2, 1)))
 
 
 def _play(

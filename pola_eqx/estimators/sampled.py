@@ -15,7 +15,7 @@ from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
 from pola_eqx.estimators.episodes import Episodes, play_episodes
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
-from pola_eqx.loops import recomputed
+from pola_eqx.loops import remat
 from pola_eqx.network import Network, replay
 from pola_eqx.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
 
@@ -53,7 +53,7 @@ class Sampled(Estimator[Episodes]):
         parts = self.batch // self.part().batch
         if parts == 1:
             return estimate(key)
-        of_part = recomputed(estimate)
+        of_part = remat(estimate)
 
         def add(so_far: tuple[Means, Play], key: PRNGKeyArray) -> tuple[tuple[Means, Play], None]:
             means, play = of_part(key)
@@ -67,8 +67,8 @@ class Sampled(Estimator[Episodes]):
         self, play: Episodes, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
         # The total less one's own, so that all the agents' losses together cost O(agents).
-        played = maths.of_taken(play.log_policy, play.actions)
-        joint = played.sum(0) - played[role] + maths.of_taken(log_policy, play.actions[role])
+        played = maths.at_actions(play.log_policy, play.actions)
+        joint = played.sum(0) - played[role] + maths.at_actions(log_policy, play.actions[role])
         if values is None:
             return maths.dice_loss(joint, play.rewards[role], self.discount)
         advantages = maths.advantages(play.rewards[role], values, self.discount, self.gae_lambda)
@@ -84,7 +84,7 @@ class Sampled(Estimator[Episodes]):
         return play.per_round(maths.kl_divergence(*pair))
 
     def imitation_loss(self, play: Episodes, role: Index, log_policy: LogPolicy) -> Scalar:
-        return -play.per_round(maths.of_taken(log_policy, play.actions[role]))
+        return -play.per_round(maths.at_actions(log_policy, play.actions[role]))
 
 
 def critic_outputs(

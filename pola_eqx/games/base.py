@@ -13,7 +13,7 @@ from pola_eqx.games.chain import Chain
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Configured, Setting, SettingError, as_count
 
-MOST_AGENTS = 4096
+MAX_AGENTS = 4096
 
 
 def _as_flag(done: Any) -> Bool[Array, ""] | None:
@@ -54,7 +54,7 @@ class Transition(eqx.Module):
 class Game(Configured):
     """A simultaneous-move game. Write it for one episode: the library adds the batch."""
 
-    agents: Annotated[int, Setting("Number of agents.", 2, MOST_AGENTS)] = eqx.field(
+    agents: Annotated[int, Setting("Number of agents.", 2, MAX_AGENTS)] = eqx.field(
         default=2, converter=as_count, static=True, kw_only=True
     )
     rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (

@@ -16,7 +16,7 @@ from pola_eqx.network import ObservationSpace
 from pola_eqx.settings import SettingError
 
 EPISODES = 64
-MOST_ROUNDS = 100
+MAX_ROUNDS = 100
 
 
 class GameError(ValueError):
@@ -128,7 +128,7 @@ def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
         record |= {"observations": game.observe(state), "rewards": result.rewards, "live": live}
         return (result.state, live if result.done is None else live & ~result.done), record
 
-    keys = jax.random.split(key, 2 + min(game.rounds, MOST_ROUNDS))
+    keys = jax.random.split(key, 2 + min(game.rounds, MAX_ROUNDS))
     return jax.lax.scan(play_round, (game.reset(keys[0]), jnp.array(True)), keys[1:])[1]
 
 

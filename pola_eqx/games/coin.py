@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
-from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
+from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 RIGHT, LEFT, DOWN, UP = range(4)
 # The published game's observations. A table's gradient costs its whole length in every round.
-MOST_LISTED = 1458
+MAX_LISTED = 1458
 
 
 class CoinState(eqx.Module):
@@ -54,11 +54,11 @@ class CoinGame(Game):
     def observation_space(self) -> ObservationSpace:
         n, cells = self.agents, self.grid**2
         size, count = 2 * n * cells, n * cells ** (n + 1)
-        if count > MOST_NUMBERED:
+        if count > MAX_NUMBERED:
             return ObservationSpace(size, count)
         positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
         coins = [place * cells**n for place in range(n * cells)]
-        listing = _every_observation(n, cells) if count <= MOST_LISTED else None
+        listing = _every_observation(n, cells) if count <= MAX_LISTED else None
         return ObservationSpace(size, count, (*positions, *coins), listing)
 
     @property

@@ -12,11 +12,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
 from pola_eqx.games.chain import Chain, StatePolicy
-from pola_eqx.network import MOST_NUMBERED, Network, ObservationSpace
+from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 
 DEFECT, COOPERATE, START = range(3)
-MOST_JOINT_ACTIONS = 2**10
+MAX_JOINT_ACTIONS = 2**10
 
 # Every observation of two agents with two actions. More have too many for a listing to pay.
 _D, _C, _S = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
@@ -52,7 +52,7 @@ class RepeatedGame(Game):
                 4, 2 * n + 1, (0, n, 2 * n, n - 1), _OWN_AND_SHARE if n == 2 else None
             )
         size, count = (actions + 1) * n, actions**n + 1
-        if count > MOST_NUMBERED:
+        if count > MAX_NUMBERED:
             return ObservationSpace(size, count)
         # Actions are digits, one's own first, and the start comes last: DD, DC, CD, CC, start.
         strides = [a * actions ** (n - 1 - k) for k in range(n) for a in (*range(actions), 0)]
@@ -91,11 +91,11 @@ class RepeatedGame(Game):
         }
 
     def chain(self) -> Chain:
-        if self.actions**self.agents > MOST_JOINT_ACTIONS:
+        if self.actions**self.agents > MAX_JOINT_ACTIONS:
             raise SettingError(
                 "agents",
                 f"exact values need a state for each of {self.actions}^{self.agents} joint "
-                f"actions, and the limit is {MOST_JOINT_ACTIONS:,}. The contribution game has no "
+                f"actions, and the limit is {MAX_JOINT_ACTIONS:,}. The contribution game has no "
                 "such limit with game.observation=share",
             )
         joint = np.array(list(itertools.product(range(self.actions), repeat=self.agents)))

@@ -162,11 +162,11 @@ class ActorCritic(OptimizingLearner):
     ) -> tuple[Agent, dict[str, Scalar]]:
         """`epochs` steps on PPO's clipped objective, of which the first is a plain gradient."""
         actions = play.actions[role]
-        when_played = maths.of_taken(play.log_policy[role], actions)
+        when_played = maths.at_actions(play.log_policy[role], actions)
 
         def loss(networks: tuple) -> tuple[Scalar, Scalar]:
             log_policy = replay_policy(self.exploring(networks[0]), play.seen[role])
-            ratio = jnp.exp(maths.of_taken(log_policy, actions) - when_played)
+            ratio = jnp.exp(maths.at_actions(log_policy, actions) - when_played)
             gain = ratio * advantages
             if self.epochs > 1:
                 gain = jnp.minimum(gain, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantages)

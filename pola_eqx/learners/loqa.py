@@ -70,12 +70,12 @@ class LOQA(ActorCritic):
 
         taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
         supposed = jnp.where(taken, (surplus + values[:-1])[None], q[:, :-1]) / self.temperature
-        hesitation = 1 - jnp.exp(maths.of_taken(jax.nn.log_softmax(supposed, axis=0), actions))
+        hesitation = 1 - jnp.exp(maths.at_actions(jax.nn.log_softmax(supposed, axis=0), actions))
 
         if agent.learner_state is not None:
             q = _action_values(agent.learner_state.target, play, role)
         # No action follows the last round, so there the policy's mean stands for it.
-        following = [maths.of_taken(q[:, 1:-1], actions[1:]), (policy * q).sum(0)[-1:]]
+        following = [maths.at_actions(q[:, 1:-1], actions[1:]), (policy * q).sum(0)[-1:]]
         targets = rewards + discount * jnp.concatenate(following)
         advantages = maths.advantages(rewards, values, discount, as_scalar(0))
         return _Estimates(self.scaled(advantages, play), surplus, targets, hesitation)
@@ -83,7 +83,7 @@ class LOQA(ActorCritic):
     def critic_losses(
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
-        taken = maths.of_taken(_action_values(critic, play, role)[:, :-1], play.actions[role])
+        taken = maths.at_actions(_action_values(critic, play, role)[:, :-1], play.actions[role])
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:

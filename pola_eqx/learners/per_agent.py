@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import AxisError, Batched, outline, stack, take
+from pola_eqx.axes import AxisError, Batched, stack, static_signature, take
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, checked_improve
 from pola_eqx.loops import filter_switch
@@ -35,7 +35,7 @@ class PerAgent(Learner):
         members: dict[object, list[Learner]] = {}
         places = []
         for learner in learners:
-            kind = outline(learner)
+            kind = static_signature(learner)
             members.setdefault(kind, []).append(learner)
             places.append((list(members).index(kind), len(members[kind]) - 1))
         self.kinds = tuple(map(stack, members.values()))

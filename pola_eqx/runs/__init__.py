@@ -1,1 +1,1 @@
-"""All that touches the host: experiment files, run folders, figures and devices."""
+"""The run folder: writing it and reading it."""

@@ -11,10 +11,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.named import HostArrays
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment
-from pola_eqx.runs.named import HostArrays
 
 FORMAT_VERSION = 1
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import filelock
 
+from pola_eqx.config.describe import describe
+from pola_eqx.config.experiment import Experiment, load_experiment
+from pola_eqx.config.layers import EXPERIMENT
 from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
-from pola_eqx.runs.describe import describe
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment, load_experiment
-from pola_eqx.runs.layers import EXPERIMENT
 from pola_eqx.runs.provenance import provenance
 
 LOCK = ".lock"

@@ -9,13 +9,13 @@ from typing import SupportsIndex
 import jax
 
 from pola_eqx.agents.population import Population
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.console import say
 from pola_eqx.games.base import Game
+from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.checkpoint import Checkpoint, latest_checkpoint
-from pola_eqx.runs.console import say
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment
 from pola_eqx.runs.folder import CHECKPOINTS, Run
-from pola_eqx.runs.named import from_named, to_named
 from pola_eqx.runs.sweep import SWEEP
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from pola_eqx.named import HostArrays
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.named import HostArrays
 
 INDEX = ("update", "seed", "agent")
 FOUND, EVER = "found_tft", "found_tft_ever"

@@ -8,17 +8,17 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from pola_eqx.analysis.figures import draw_run
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.groups import seats_by_group
+from pola_eqx.console import say, show_table
 from pola_eqx.evaluation.scores import scripted_self_play
+from pola_eqx.named import HostArrays
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
-from pola_eqx.runs.console import say, show_table
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment
-from pola_eqx.runs.figures import draw_run
 from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run, read_versioned
-from pola_eqx.runs.groups import seats_by_group
 from pola_eqx.runs.metrics import EVER, read_curves
-from pola_eqx.runs.named import HostArrays
 
 SUMMARY_KEYS = {
     "format_version",

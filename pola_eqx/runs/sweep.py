@@ -8,15 +8,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pola_eqx.config.experiment import Experiment, load_cases
+from pola_eqx.config.layers import parse_overrides
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.experiment import Experiment, load_cases
 from pola_eqx.runs.folder import RECORD, Run, read_versioned, require_unused
-from pola_eqx.runs.layers import parse_overrides
 
 SWEEP = "sweep.json"
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Sweep:
         varied = [key for key, values in axes.items() if len(values) > 1 and key != "case"]
         count, points = math.prod(map(len, axes.values())), {}
         for values in itertools.product(*axes.values()):
-            if max(count, len(points)) > MOST_POINTS:
-                raise RunError(f"a sweep may have at most {MOST_POINTS} points")
+            if max(count, len(points)) > MAX_POINTS:
+                raise RunError(f"a sweep may have at most {MAX_POINTS} points")
             point = {key: f"{key}={value}" for key, value in zip(axes, values, strict=True)}
             for case, experiment in load_cases(name, list(point.values())).items():
                 points[" ".join([case, *(point[key] for key in varied)]).strip()] = experiment

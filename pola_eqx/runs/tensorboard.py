@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pola_eqx.named import HostArrays
 from pola_eqx.runs.errors import import_extra
-from pola_eqx.runs.named import HostArrays
 
 
 class TensorBoardLog:

@@ -26,7 +26,7 @@ def only_episode(tables, actions):
         live=jnp.ones((ROUNDS + 1, 1), dtype=bool),
         metrics={},
     )
-    return play, states, jnp.exp(maths.of_taken(play.log_policy, play.actions).sum())
+    return play, states, jnp.exp(maths.at_actions(play.log_policy, play.actions).sum())
 
 
 def exact_loss(tables, role):

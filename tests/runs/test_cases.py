@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pola_eqx.runs.experiment import load_cases
+from pola_eqx.config.experiment import load_cases
 from pola_eqx.runs.metrics import read_curves
 from pola_eqx.runs.sweep import run_folders
 from tests.runs.helpers import TINY, rows, saved_arrays

@@ -1,6 +1,6 @@
 import pytest
 
-from pola_eqx.runs.experiment import load_experiment
+from pola_eqx.config.experiment import load_experiment
 
 SHARED = "--lr_out 0.003 --lr_v 0.0005 --rollout_len 50 --layers_before_gru 1 --hidden_size 64"
 

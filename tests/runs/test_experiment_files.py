@@ -2,9 +2,9 @@ import tomllib
 
 import pytest
 
-from pola_eqx.runs.describe import describe_cases
-from pola_eqx.runs.experiment import load_cases, load_experiment
-from pola_eqx.runs.layers import shipped_experiments
+from pola_eqx.config.describe import describe_cases
+from pola_eqx.config.experiment import load_cases, load_experiment
+from pola_eqx.config.layers import shipped_experiments
 
 
 @pytest.mark.parametrize("name", shipped_experiments())

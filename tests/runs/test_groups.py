@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import load_population
-from pola_eqx.runs.experiment import load_experiment
+from pola_eqx.config.experiment import load_experiment
 from tests.runs.helpers import TINY, rows, summary
 
 MIXED = """

@@ -6,8 +6,8 @@ import numpy as np
 import psutil
 import pytest
 
-from pola_eqx.runs.report import mean_and_interval
-from pola_eqx.runs.slurm import submit
+from pola_eqx.analysis.report import mean_and_interval
+from pola_eqx.launch.slurm import submit
 from pola_eqx.runs.sweep import Sweep, run_folders
 from tests.runs.helpers import (
     TINY,

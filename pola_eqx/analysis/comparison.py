@@ -1,0 +1,48 @@
+"""Final scores against the one number that a sweep or an experiment's cases vary."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
+from pola_eqx.runs.metrics import EVER, FOUND
+
+_LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
+
+
+def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[str]) -> bool:
+    """Draw it, if every run's label ends in the same numeric key. The rest names its line."""
+    matches = [match for row in finals if (match := _LABEL.fullmatch(row["run"]))]
+    if len(matches) < max(2, len(finals)) or len({match["key"] for match in matches}) > 1:
+        return False
+    lines: dict[str, dict[float, dict]] = {}
+    for match, row in zip(matches, finals, strict=True):
+        lines.setdefault(match["line"] or "", {})[float(match["value"])] = row
+    ticks = sorted({x for points in lines.values() for x in points})
+    is_logarithmic = ticks[0] > 0 and ticks[-1] >= 8 * ticks[0]
+
+    figure, handles = new_figure(1.5 + 4.5 * len(scores), 4.8), {}
+    for axes, score in zip(figure.subplots(1, len(scores), squeeze=False)[0], scores, strict=True):
+        for index, (label, points) in enumerate(lines.items()):
+            xs = sorted(points)
+            means, errors = (
+                [points[x].get(name, np.nan) for x in xs] for name in (score, f"{score}_ci95")
+            )
+            if score in (FOUND, EVER):  # shares of the seeds
+                errors = [np.minimum(errors, means), np.minimum(errors, np.subtract(1, means))]
+            # Hollow markers of different sizes stay visible where lines coincide.
+            style = {"marker": "os^Dv<>"[index % 7], "ms": 12 - index % 7, "mfc": "none"}
+            handles[label] = axes.errorbar(xs, means, errors, capsize=2, lw=1.2, **style)
+        axes.set(title=score, xlabel=matches[0]["key"])
+        axes.set_xscale("log" if is_logarithmic else "linear")
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel("mean over seeds, with 95% confidence")
+    if any(lines):
+        add_legend(figure, list(handles.values()), list(handles))
+    save_figure(figure, path)
+    return True

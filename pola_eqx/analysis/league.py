@@ -1,0 +1,107 @@
+"""A league of the agents in some runs: its table and its heat map."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import equinox as eqx
+import numpy as np
+
+from pola_eqx.agents.one_of import OneOf
+from pola_eqx.analysis.heat_map import draw_heat_map
+from pola_eqx.axes import repeat, take
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.groups import seats_by_group
+from pola_eqx.console import say, show_table
+from pola_eqx.evaluation.league import Entrant, Score, cross_play, own_seed_play
+from pola_eqx.games.base import Game, check_shapes
+from pola_eqx.network import Network
+from pola_eqx.runs.atomic import write_csv
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.folder import Run
+from pola_eqx.runs.loading import load_game, sound_populations
+from pola_eqx.runs.sweep import labelled_folders
+
+OWN_SEED = "own seed"
+EPISODES = 200
+
+
+def league(folders: Sequence[Path], out: Path, episodes: int = EPISODES) -> None:
+    """Write `league.csv` and `league.png` in `out`, and print the table."""
+    if episodes < 2:
+        raise RunError(f"--episodes: must be at least 2, got {episodes}")
+    runs = {label: Run.open(folder) for label, folder in labelled_folders(folders).items()}
+    game = league_game({label: run.experiment for label, run in runs.items()})
+    entrants = {}
+    for label, run in runs.items():
+        entrants |= _entrants(label, run, game)
+    if not entrants:
+        raise RunError("no league can be played: every seed went non-finite")
+    for name, strategy in game.scripted().items():
+        label = f"{name} (scripted)" if name in entrants else name
+        entrants[label] = Entrant([repeat(strategy, game.agents)], range(game.agents))
+
+    table: dict[str, dict[str, Score]] = {}
+    for label, row in entrants.items():
+        say(f"Playing {label} against {len(entrants)} entrants ...")
+        table[label] = {n: cross_play(game, row, each, episodes) for n, each in entrants.items()}
+        table[label][OWN_SEED] = own_seed_play(game, row, episodes)
+    _write(table, out)
+
+
+def league_game(experiments: dict[str, Experiment]) -> Game:
+    """The first experiment's game. The others may differ from it in their rounds alone."""
+    (first, game), *rest = ((label, load_game(each)) for label, each in experiments.items())
+    for label, other in rest:
+        if not eqx.tree_equal(game, dataclasses.replace(other, rounds=game.rounds)):
+            raise RunError(f"no league can be played: {first} and {label} have different games")
+    check_shapes(game)
+    return game
+
+
+def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
+    """The run, or each of its groups if their agents can fill any seat."""
+    groups = seats_by_group(run.experiment.settings)
+    policies = [population.agents.policy for population in sound_populations(run).values()]
+    whole = Entrant(policies, range(game.agents))
+    if len(groups) == 1 or not game.symmetric or not policies:
+        return {label: whole} if policies else {}
+
+    def team(everyone: Network, seats: range) -> Network:
+        own = take(everyone, slice(seats.start, seats.stop))
+        return own.options[int(own.choice[0])] if isinstance(own, OneOf) else own
+
+    return {
+        f"{label} / {name}": Entrant([team(each, seats) for each in policies], seats, whole)
+        for name, seats in groups.items()
+    }
+
+
+def _write(table: dict[str, dict[str, Score]], out: Path) -> None:
+    def shown(score: Score, between: str) -> str:
+        error = f"{between}{score.error:.3f}" if math.isfinite(score.error) else ""
+        return f"{score.mean:.3f}{error}"
+
+    out.mkdir(parents=True, exist_ok=True)
+    write_csv(
+        out / "league.csv",
+        [
+            {"entrant": row, "against": column, "reward": score.mean, "standard_error": score.error}
+            for row, scores in table.items()
+            for column, score in scores.items()
+        ],
+    )
+    columns, title = [*table, OWN_SEED], "Reward per round of the row against the column"
+    draw_heat_map(
+        out / "league.png",
+        np.array([[score.mean for score in scores.values()] for scores in table.values()]),
+        list(table),
+        columns,
+        f"{title},\nacross seeds, with standard errors",
+        [[shown(score, "\n±") for score in scores.values()] for scores in table.values()],
+    )
+    say(f"\n{title}, across seeds, with standard errors:")
+    rows = [[row, *(shown(s, " +/- ") for s in scores.values())] for row, scores in table.items()]
+    show_table(["", *columns], rows)
+    say(f"Wrote league.png and league.csv in {out}.")

@@ -1,0 +1,91 @@
+"""`pola-eqx doctor`: what an experiment costs to compile, and why."""
+
+import dataclasses
+import textwrap
+from typing import Any
+
+from pola_eqx.axes import AxisError
+from pola_eqx.config.experiment import Experiment, build_experiment
+from pola_eqx.config.groups import REST, seats_by_group
+from pola_eqx.config.layers import Layer
+from pola_eqx.console import say
+from pola_eqx.diagnosis import Growth, growth_between, measure
+from pola_eqx.launch.programs import program_signature
+from pola_eqx.runs.checkpoint import FREE_KEYS
+from pola_eqx.settings import SettingError
+from pola_eqx.training import train
+
+# Each starts above the small cases that have a shortcut. Agents are even, as some games need.
+_SIZES = {
+    "agents": (4, 6),
+    "game.rounds": (3, 5),
+    "learner.outer_steps": (2, 3),
+    "learner.inner_steps": (3, 4),
+    "learner.epochs": (2, 3),
+    "opponents.batches": (2, 3),
+    "opponents.steps": (2, 3),
+}
+
+
+def doctor(experiment: Experiment) -> None:
+    """Print the diagnosis of one seed's update."""
+    settings, growth, fixed = experiment.settings, {}, []
+    grouped = sum(len(seats) for name, seats in seats_by_group(settings).items() if name != REST)
+    say("Tracing and compiling one update, without training ...")
+    with experiment.precision():
+        for key in settings:
+            name = key.split(".", 2)[2] if key.startswith("group.") else key
+            if name in _SIZES:
+                extra = grouped + grouped % 2 if key == "agents" else 0
+                try:
+                    growth[key] = _growth(experiment, key, *(extra + size for size in _SIZES[name]))
+                except (SettingError, AxisError) as error:
+                    fixed.append(f"{key} cannot be varied here, since {error}")
+        say(str(measure(_update(experiment), growth)))
+    for note in fixed:
+        say(note)
+
+    recompiling: dict[bool, list[str]] = {False: [], True: []}
+    for key, value in settings.items():
+        if not key.startswith(FREE_KEYS) and not key.endswith(("from_run", "from_agent")):
+            recompiling[_recompiles(experiment, key, value)].append(key)
+    say(_listed("A new value needs no compiling for", ["updates", *recompiling[False]]))
+    say(_listed("A new value compiles anew for", recompiling[True]))
+
+
+def _update(experiment: Experiment) -> tuple:
+    return train, experiment.setup.game, experiment.setup.learner, experiment.blank, 1
+
+
+def _changed(experiment: Experiment, key: str, value: Any) -> Experiment:
+    return build_experiment([Layer(experiment.settings | {key: value})], experiment.import_folders)
+
+
+def _growth(experiment: Experiment, key: str, small: int, large: int) -> Growth:
+    programs = [_update(_changed(experiment, key, size)) for size in (small, large)]
+    return growth_between((small, large), *programs)
+
+
+def _recompiles(experiment: Experiment, key: str, value: Any) -> bool:
+    """Found by trying another value. Choices, and the number of seeds, always do."""
+    if key == "seeds" or isinstance(value, bool | str | dict):
+        return True
+    if isinstance(value, list):  # of numbers, which become an array
+        return False
+    for other in (
+        (value + 1, value - 1) if isinstance(value, int) else (value / 2 + 0.25, value + 1)
+    ):
+        try:
+            if other != value:
+                changed = _changed(experiment, key, other)
+                changed = dataclasses.replace(changed, evaluation=experiment.evaluation)
+                return program_signature(changed) != program_signature(experiment)
+        except (SettingError, AxisError):
+            continue
+    return True
+
+
+def _listed(heading: str, keys: list[str]) -> str:
+    return f"{heading}:\n" + textwrap.fill(
+        ", ".join(keys), 100, initial_indent="  ", subsequent_indent="  "
+    )

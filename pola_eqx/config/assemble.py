@@ -1,0 +1,210 @@
+"""From resolved settings to the modules that they describe."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.config.groups import REST, prefix_of, seats_by_group
+from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES
+from pola_eqx.config.resolve import Resolved
+from pola_eqx.config.setup import Group, Recipe, Setup
+from pola_eqx.config.values import is_per_agent
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.games.check import check_structure
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.frozen import Frozen
+from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.runs.errors import keys_under
+from pola_eqx.settings import Scalar, SettingError, arguments_of
+
+
+@dataclasses.dataclass(frozen=True)
+class _Part:
+    """A group, with one learner for all its seats or one for each."""
+
+    group: Group
+    learners: list[Learner]
+    estimators: list[Estimator] = dataclasses.field(default_factory=list)
+    ignored: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
+    """The setup, and the reason for each key that has no effect on it."""
+    settings = resolved.settings
+    game = _module(resolved, "game", agents=settings["agents"])
+    if ":" in settings["game.kind"]:
+        check_structure(game)
+    parts, ignored = {}, {}
+    for name, seats in seats_by_group(settings).items():
+        prefix = prefix_of(name)
+        with keys_under(prefix):
+            parts[name] = _part(resolved.part(prefix), game, seats)
+        ignored |= {prefix + key: reason for key, reason in parts[name].ignored.items()}
+    if REST not in parts:
+        defaults = [key for key in resolved.arguments if key.partition(".")[0] in AGENT_TABLES]
+        ignored |= dict.fromkeys(defaults, "the groups fill every seat")
+    _require_critics_alike(parts)
+
+    estimators = [each for part in parts.values() for each in part.estimators]
+    scorer = Sampled(batch=settings["evaluation.episodes"])
+    # Exact scores depend on the discount, so all agents must have the same.
+    if estimators and all(
+        isinstance(each, Exact) and eqx.tree_equal(each, estimators[0]) for each in estimators
+    ):
+        scorer = estimators[0]
+        ignored |= dict.fromkeys(["evaluation.episodes", "game.rounds"], "values are exact")
+
+    learners = [learner for part in parts.values() for learner in part.learners]
+    if len(learners) > 1:
+        each = [p.learners * (p.group.count // len(p.learners)) for p in parts.values()]
+        with keys_under("learner."):
+            learners = [PerAgent([learner for own in each for learner in own])]
+    return Setup(game, learners[0], tuple(p.group for p in parts.values()), scorer), ignored
+
+
+def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
+    if (scripted := resolved.settings.get("scripted")) is not None:
+        Agent.scripted(game, scripted)
+        return _Part(Group(len(seats), scripted=scripted), [Frozen()])
+
+    recipes = {table: _recipe(resolved, table, game) for table in ("policy", "critic", "model")}
+    ignored = {}
+    if resolved.classes.get("estimator") is Exact and recipes["critic"]:
+        recipes["critic"] = None
+        critic_keys = [key for key in resolved.arguments if key.startswith("critic.")]
+        ignored = dict.fromkeys(critic_keys, "exact values need no critic")
+
+    rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, game.agents)]
+    learner = rules[0][0]
+    group = Group(
+        len(seats),
+        recipes["policy"],
+        recipes["critic"],
+        getattr(resolved.classes["learner"], "action_values", False),
+        weights={
+            key.removeprefix("weights."): _as_weights(key, value)
+            for key, value in resolved.settings.items()
+            if key.startswith("weights.")
+        },
+    )
+
+    def inspect() -> None:
+        agent = _create(group, game)
+        learner.initial_state(game, agent, jax.random.key(0))
+        for name, reason in learner.ignored_settings(agent).items():
+            ignored[name if "." in name else f"learner.{name}"] = reason
+
+    jax.eval_shape(inspect)
+    return _Part(group, [learner for learner, _ in rules], [e for _, e in rules if e], ignored)
+
+
+@eqx.filter_jit  # so that the points of a sweep share a trace
+def _create(group: Group, game: Game) -> Agent:
+    return group.create(game, jax.random.key(0))[0]
+
+
+def _by_seat(resolved: Resolved, seats: range, agents: int) -> list[Resolved]:
+    """The settings once, or once for each seat if any is a list with a number for each."""
+    lists = {
+        key: value
+        for key, value in resolved.settings.items()
+        if key.partition(".")[0] in RULE_TABLES and is_per_agent(value, resolved.arguments[key])
+    }
+    for key, value in lists.items():
+        if len(value) not in (len(seats), agents):
+            raise SettingError(key, f"expected one number or {len(seats)}, got {len(value)}")
+
+    def at(seat: int) -> Resolved:
+        own = {k: v[seat if len(v) == agents else seat - seats[0]] for k, v in lists.items()}
+        return dataclasses.replace(resolved, settings=resolved.settings | own)
+
+    return [at(seat) for seat in (seats if lists else seats[:1])]
+
+
+def _rule(
+    resolved: Resolved, recipes: dict[str, Recipe | None]
+) -> tuple[Learner, Estimator | None]:
+    if "estimator" not in resolved.classes:
+        return _module(resolved, "learner"), None
+    estimator = _module(resolved, "estimator")
+    wanted = arguments_of(resolved.classes["learner"])["estimator"].annotation
+    if isinstance(wanted, type) and not isinstance(estimator, wanted):
+        raise SettingError("estimator.kind", f"this learner takes only {wanted.__name__}")
+    learner = _module(resolved, "learner", estimator=estimator)
+    if (wrapper := resolved.classes["opponents"]) is not None:
+        networks = {"policy": recipes["model"] or recipes["policy"], "critic": recipes["critic"]}
+        supplied = {name: each for name, each in networks.items() if name in arguments_of(wrapper)}
+        learner = _module(resolved, "opponents", learner=learner, **supplied)
+    return learner, estimator
+
+
+def _module(resolved: Resolved, table: str, **supplied: Any) -> Any:
+    cls = resolved.classes[table]
+    assert cls is not None
+    with _keys_in(table):
+        _require_converters(cls)
+        return cls(**resolved.table(table), **supplied)
+
+
+def _require_converters(cls: type) -> None:
+    """A file gives Python numbers, which a field that is annotated as an array would refuse."""
+    for field in dataclasses.fields(cls):
+        argument = arguments_of(cls).get(field.name)
+        is_array = argument is not None and argument.annotation is Scalar
+        if is_array and "converter" not in field.metadata:
+            raise SettingError(field.name, "is an array, so its field needs converter=as_scalar")
+
+
+def _recipe(resolved: Resolved, table: str, game: Game) -> Recipe | None:
+    if (cls := resolved.classes.get(table)) is None:
+        return None
+    recipe, outputs = Recipe(cls, resolved.table(table)), 1 if table == "critic" else game.actions
+    with _keys_in(table):
+        eqx.filter_eval_shape(_make, recipe, game, outputs)
+    return recipe
+
+
+@eqx.filter_jit
+def _make(recipe: Recipe, game: Game, outputs: int) -> Any:
+    return recipe(game.observation_space, outputs, key=jax.random.key(0))
+
+
+def _as_weights(key: str, value: Any) -> Array:
+    try:
+        return jnp.asarray(1.0 * jnp.asarray(value))
+    except (TypeError, ValueError, OverflowError):
+        raise SettingError(key, "must be numbers, in rows of equal length") from None
+
+
+def _require_critics_alike(parts: dict[str, _Part]) -> None:
+    """In a population with critics, a missing one counts as all zeros, which would bias GAE."""
+    if not any(part.group.critic for part in parts.values()):
+        return
+    for name, part in parts.items():
+        if any(isinstance(each, Sampled) for each in part.estimators) and part.group.critic is None:
+            raise SettingError(
+                f"{prefix_of(name)}critic.kind",
+                "if any agent has a critic, all that learn need one",
+            )
+
+
+@contextlib.contextmanager
+def _keys_in(table: str) -> Iterator[None]:
+    """Give a constructor's complaint the key as the experiment spells it."""
+    try:
+        yield
+    except SettingError as error:
+        is_whole = "." in error.key or error.key == "agents"
+        raise SettingError(
+            error.key if is_whole else f"{table}.{error.key}", error.problem
+        ) from None

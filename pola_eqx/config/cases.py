@@ -1,0 +1,88 @@
+"""The `cases` of an experiment file: variants that run side by side."""
+
+from typing import Any
+
+from pola_eqx.config.layers import Layer, dotted
+from pola_eqx.config.values import interpret
+from pola_eqx.runs.errors import RunError, nearest
+from pola_eqx.settings import Argument, Setting
+
+MAX_CASES = 1000
+
+
+def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
+    """The layers of each case that `case` selects, by label, which without cases is ''.
+
+    A case overrides the file that defines it, and is overridden by whatever extends that file.
+    """
+    named = [layer.settings["case"] for layer in layers if "case" in layer.settings]
+    chosen = [interpret("case", name, Argument(str, None, Setting())) for name in named[-1:]]
+    owners = [depth for depth, layer in enumerate(layers, 1) if "cases" in layer.settings]
+    plain = [layer.without("case", "cases") for layer in layers]
+    if not owners:
+        if chosen:
+            raise RunError("case: this experiment has no cases")
+        return {"": plain}
+
+    depth, owner = owners[-1], layers[owners[-1] - 1]
+    cases = owner.settings["cases"]
+    if not (isinstance(cases, dict) and cases and all(isinstance(c, dict) for c in cases.values())):
+        raise RunError("cases: expected a table for each case, such as [cases.NAME]")
+    overridden, expanded = {key for layer in plain[depth:] for key in layer.settings}, {}
+    for name in cases:
+        shared, varied = _merged(name, _lineage(name, cases))
+        points = _points(name, varied)
+        points = {label: p for label, p in points.items() if chosen in ([], [name], [label])}
+        if points and (first := next(iter(varied), None)) in overridden:
+            # The labels would name values that no longer hold.
+            if len(points) > 1 and varied.keys() - overridden:
+                example = next(iter(points))
+                raise RunError(f"{first}: the case {name!r} varies it; try case={example!r}")
+            points = {name: next(iter(points.values()))}
+        for label, point in points.items():
+            own = [Layer(each, owner.path) for each in (*shared[:-1], shared[-1] | point)]
+            expanded[label] = [*plain[:depth], *own, *plain[depth:]]
+    if not expanded:
+        hint = nearest(chosen[0], cases)
+        raise RunError(f"case: there is no case {chosen[0]!r}; {hint}")
+    if len(expanded) > MAX_CASES:
+        raise RunError(f"cases: at most {MAX_CASES} are allowed, and these are {len(expanded)}")
+    return expanded
+
+
+def _lineage(name: str, cases: dict[str, dict]) -> list[dict[str, Any]]:
+    """A case after those that it extends."""
+    names = [name]
+    while (parent := cases[names[0]].get("extends")) is not None:
+        if not isinstance(parent, str) or parent not in cases or parent in names:
+            raise RunError(f"cases.{names[0]}.extends: expected another case, got {parent!r}")
+        names.insert(0, parent)
+    return [
+        {key: value for key, value in cases[each].items() if key != "extends"} for each in names
+    ]
+
+
+def _merged(name: str, lineage: list[dict[str, Any]]) -> tuple[list[dict], dict[str, Any]]:
+    """A layer of dotted keys for each case in a lineage, and what they vary between them."""
+    where, layers, varied = f"cases.{name}", [], {}
+    for case in lineage:
+        if not isinstance(vary := case.pop("vary", {}), dict):
+            raise RunError(f"{where}.vary: expected a table of lists")
+        layers.append(dotted(case, where))
+        varied = {k: v for k, v in varied.items() if k not in layers[-1]} | dotted(vary, where)
+    return layers, varied
+
+
+def _points(name: str, varied: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The case alone, or a point for each place in the lists of its `vary` table."""
+    if not varied:
+        return {name: {}}
+    lengths = {len(values) if isinstance(values, list) else 0 for values in varied.values()}
+    if len(lengths) > 1 or 0 in lengths:
+        raise RunError(f"cases.{name}.vary: expected lists that all have the same length")
+    first, points = next(iter(varied)), {}
+    for values in zip(*varied.values(), strict=True):
+        if (label := f"{name} {first}={values[0]}") in points:
+            raise RunError(f"cases.{name}.vary.{first}: {values[0]} is listed twice")
+        points[label] = dict(zip(varied, values, strict=True))
+    return points

@@ -1,0 +1,154 @@
+"""An experiment: its settings, and the modules that they describe."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from pola_eqx.config.assemble import assemble
+from pola_eqx.config.cases import expand_cases
+from pola_eqx.config.groups import group_names, prefix_of
+from pola_eqx.config.layers import Layer, locate, parse_overrides, read_layers
+from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
+from pola_eqx.config.resolve import Resolved, resolve
+from pola_eqx.config.setup import Setup
+from pola_eqx.config.sources import with_sources
+from pola_eqx.evaluation.probes import read_history
+from pola_eqx.named import named_shapes
+from pola_eqx.runs.errors import RunError, keys_under, nearest
+from pola_eqx.runs.metrics import EVER, FOUND
+from pola_eqx.settings import SettingError
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """`blank` is one seed's state without values, and `shapes` the same by name.
+
+    `ignored` has the reason for each key that has no effect.
+    """
+
+    resolved: Resolved
+    setup: Setup
+    blank: Any
+    shapes: dict[str, jax.ShapeDtypeStruct]
+    ignored: dict[str, str]
+    schedule: Schedule
+    evaluation: Evaluation
+    output: Output
+    devices: Devices
+    report: Report
+    success: dict[str, float]
+    import_folders: list[str]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting that has an effect, by dotted key."""
+        return {k: v for k, v in self.resolved.settings.items() if k not in self.ignored}
+
+    @property
+    def seeds(self) -> range:
+        return range(self.schedule.seed, self.schedule.seed + self.schedule.seeds)
+
+    def is_scored(self, update: int) -> bool:
+        """Whether `update` has rows of metrics."""
+        return update % self.evaluation.every == 0 or update == self.schedule.updates
+
+    def precision(self) -> contextlib.AbstractContextManager:
+        """Whatever traces or runs this experiment's modules does so in this context."""
+        return jax.enable_x64(self.schedule.float64)
+
+
+def load_cases(
+    name: str, overrides: Sequence[str] = (), import_folders: Sequence[str] = ()
+) -> dict[str, Experiment]:
+    """Each case of a shipped experiment or a file, by label, checked without compiling."""
+    layers = [*read_layers(locate(name)), parse_overrides(overrides)]
+    beside_files = [str(layer.path.parent) for layer in reversed(layers) if layer.path]
+    folders = list(dict.fromkeys([*import_folders, str(Path.cwd()), *beside_files]))
+    experiments = {}
+    for label, own_layers in expand_cases(layers).items():
+        with keys_under(f"in the case {label!r}, " if label else ""):
+            own_layers = with_sources(own_layers)
+            experiments[label] = experiment = build_experiment(own_layers, folders)
+            _refuse_ignored(experiment, own_layers)
+            _check_score_names(experiment)
+    return experiments
+
+
+def load_experiment(
+    name: str, overrides: Sequence[str] = (), import_folders: Sequence[str] = ()
+) -> Experiment:
+    """The one experiment that `name` and `key=value` overrides describe."""
+    cases = load_cases(name, overrides, import_folders)
+    if len(cases) > 1:
+        raise RunError(
+            f"{name} has {len(cases)} cases: choose one, as in case={next(iter(cases))!r}"
+        )
+    return next(iter(cases.values()))
+
+
+def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
+    """The modules that `layers` describe. `folders` are searched for a user's own classes."""
+    resolved = resolve(layers, folders)
+    schedule = Schedule(**resolved.table(""))
+    if schedule.seed + schedule.seeds > 2**31:
+        raise SettingError("seed", f"the last seed must be below {2**31}")
+    with jax.enable_x64(schedule.float64):
+        setup, ignored = assemble(resolved)
+        blank = eqx.filter_eval_shape(setup.start, jnp.zeros((), jnp.int32))
+        shapes = named_shapes(blank)
+    return Experiment(
+        resolved,
+        setup,
+        blank,
+        shapes,
+        ignored,
+        schedule,
+        Evaluation(**resolved.table("evaluation")),
+        Output(**resolved.table("output")),
+        Devices(**resolved.table("devices")),
+        Report(**resolved.table("report")),
+        resolved.table("success"),
+        folders,
+    )
+
+
+def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
+    """An inherited setting may fall out of use, but one that was idle when given is a mistake."""
+    earlier: dict[int, Experiment | None] = {len(layers): experiment}
+    for key, reason in experiment.ignored.items():
+        depths = [depth for depth, layer in enumerate(layers, 1) if key in layer.settings]
+        if not depths or key not in experiment.resolved.arguments or not _is_idle(key, experiment):
+            continue
+        if (depth := depths[-1]) not in earlier:
+            try:
+                earlier[depth] = build_experiment(layers[:depth], experiment.import_folders)
+            except SettingError:  # the layers up to there are not an experiment by themselves
+                earlier[depth] = None
+        if (then := earlier[depth]) is None or _is_idle(key, then):
+            raise SettingError(key, f"would be ignored: {reason}")
+
+
+def _is_idle(key: str, experiment: Experiment) -> bool:
+    """Whether neither the key's own seats nor a group that inherits it has a use for it."""
+    heirs = [prefix_of(name) + key for name in group_names(experiment.resolved.settings)]
+    return key in experiment.ignored and not experiment.settings.keys() & heirs
+
+
+def _check_score_names(experiment: Experiment) -> None:
+    with experiment.precision():
+        seed = jnp.zeros((), jnp.int32)
+        scores = [*eqx.filter_eval_shape(experiment.setup.score, seed, experiment.blank)]
+    scores += [EVER] if FOUND in scores else []
+    named = [(f"success.{name}", name) for name in experiment.success]
+    for key, name in [*named, *(("report.scores", name) for name in experiment.report.scores)]:
+        if name not in scores:
+            raise SettingError(key, f"there is no such score; {nearest(name, scores)}")
+    with keys_under("report."):
+        for history in experiment.report.probes:
+            read_history(experiment.setup.game, history)

@@ -1,0 +1,145 @@
+"""Reading an experiment as layers of dotted keys: its ancestors, its own file, then overrides."""
+
+import dataclasses
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pola_eqx.runs.errors import RunError, nearest
+
+EXPERIMENT = "experiment.toml"  # in a run's folder
+MAX_BYTES = 2**18
+MAX_FILES = 16
+MAX_NESTING = 24
+
+
+class Typed(str):
+    """A value as typed on the command line, which only its setting's type can interpret."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """The settings from one file, or from the command line if `path` is `None`."""
+
+    settings: dict[str, Any]
+    path: Path | None = None
+
+    def without(self, *keys: str) -> "Layer":
+        return Layer({k: v for k, v in self.settings.items() if k not in keys}, self.path)
+
+
+def shipped_experiments() -> dict[str, Path]:
+    """The experiments that come with the library, by name."""
+    package = Path(__file__).parents[1]
+    # A wheel carries them inside the package, and a checkout beside it.
+    folder = package / "experiments"
+    if not folder.is_dir():
+        folder = package.parent / "experiments"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def locate(name: str, folder: Path = Path()) -> Path:
+    """A shipped experiment, or else a file relative to `folder`."""
+    shipped = shipped_experiments()
+    if name in shipped:
+        return shipped[name]
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix or len(Path(name).parts) > 1:
+        raise RunError(f"there is no experiment file {path}")
+    hint = nearest(name, shipped, otherwise="`pola-eqx list` names them")
+    raise UnknownExperimentError(f"there is no experiment {name!r}; {hint}")
+
+
+class UnknownExperimentError(RunError):
+    """A name is neither a shipped experiment nor a file."""
+
+
+def read_layers(path: Path) -> list[Layer]:
+    """The file at `path` and those it extends, the most distant first."""
+    layers: list[Layer] = []
+    while True:
+        path = path.resolve()
+        chain = [layer.path for layer in layers if layer.path is not None]
+        if path in chain:
+            raise RunError(f"extends: a cycle, {' -> '.join(p.name for p in [*chain, path])}")
+        if len(layers) == MAX_FILES:
+            raise RunError(f"extends: a chain of more than {MAX_FILES} files")
+        settings = read_settings(path)
+        parent = settings.pop("extends", None)
+        layers.append(Layer(settings, path))
+        if parent is None:
+            return layers[::-1]
+        if not isinstance(parent, str):
+            raise RunError(f"extends: expected one name or path in {path.name}, got {parent!r}")
+        try:
+            path = locate(parent, path.parent)
+        except RunError as error:
+            raise RunError(f"extends: {error}") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One TOML file, as dotted keys."""
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise RunError(f"{path}: an experiment file may have at most {MAX_BYTES // 1024} KiB")
+    try:
+        text = content.decode("utf-8-sig")
+        document = tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise RunError(f"{path}: the file is not UTF-8; save it with that encoding") from None
+    except ValueError as error:
+        raise RunError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        document = None
+    if document is None or _too_deep(document, MAX_NESTING):
+        raise RunError(f"{path}: values may nest at most {MAX_NESTING} deep")
+    if not document:
+        raise RunError(f"{path}: the file has no settings")
+    return dotted(document, path.name)
+
+
+def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
+    """Tables as dotted keys. A table that is a setting's own value stays whole, as `cases` do."""
+    settings = {}
+
+    def add(key: str, value: Any) -> None:
+        parts = key.split(".")
+        within_group = parts[2:] if parts[0] == "group" else parts
+        is_table = key != "cases" and (len(within_group) < 2 or within_group[0] == "weights")
+        if isinstance(value, dict) and is_table:
+            if not value and parts[0] == "group" and len(parts) == 2:
+                value = {"count": 1}  # or the group would vanish
+            for name, item in value.items():
+                add(f"{key}.{name}", item)
+        elif key in settings:
+            raise RunError(f"{key}: set twice in {where}")
+        else:
+            settings[key] = value
+
+    for name, value in document.items():
+        add(name, value)
+    return settings
+
+
+def parse_overrides(arguments: Sequence[str]) -> Layer:
+    """`key=value` arguments as a layer."""
+    settings = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not (equals and key.strip()):
+            raise RunError(f"expected key=value, got {argument!r}")
+        if key.strip() in settings:
+            raise RunError(f"{key.strip()}: given twice")
+        settings[key.strip()] = Typed(value.strip())
+    return Layer(settings)
+
+
+def _too_deep(value: Any, allowed: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return allowed == 0 or any(_too_deep(item, allowed - 1) for item in items)

@@ -1,0 +1,83 @@
+"""The settings of a run that belong to no game, network or learner."""
+
+from typing import Annotated, Any, Literal
+
+import equinox as eqx
+
+from pola_eqx.evaluation.scores import EPISODES
+from pola_eqx.games.base import MAX_AGENTS
+from pola_eqx.settings import Setting, SettingError
+
+
+class Schedule(eqx.Module):
+    """The top-level keys."""
+
+    description: Annotated[str, Setting("One line, for `pola-eqx list`.")] = ""
+    agents: Annotated[int, Setting("Number of agents.", 2, MAX_AGENTS)] = 2
+    seed: Annotated[int, Setting("The first seed.", 0)] = 0
+    seeds: Annotated[int, Setting("How many seeds to run, counting up from seed.", 1, 2**16)] = 1
+    updates: Annotated[int, Setting("Updates of every agent.", 1)] = 100
+    float64: Annotated[bool, Setting("Compute in double precision.")] = False
+
+
+class Evaluation(eqx.Module):
+    """The `evaluation` table."""
+
+    episodes: Annotated[int, Setting("Episodes behind each score.", 1)] = EPISODES
+    every: Annotated[int, Setting("Updates between rows of metrics. The last has one too.", 1)] = 1
+
+
+class Output(eqx.Module):
+    """The `output` table."""
+
+    checkpoint_seconds: Annotated[
+        float, Setting("Save after the first update that ends this long after the last save.", 0)
+    ] = 60.0
+    tensorboard: Annotated[bool, Setting("Also log for TensorBoard. Needs that extra.")] = False
+
+
+class Devices(eqx.Module):
+    """The `devices` table."""
+
+    split: Annotated[
+        Literal["seeds", "episodes"],
+        Setting("Give each device some of the seeds, or a share of every batch."),
+    ] = "seeds"
+    memory_gb: Annotated[
+        float | None, Setting("Refuse a run that needs more. If unset, what is free.", 0)
+    ] = None
+
+
+class Report(eqx.Module):
+    """The `report` table."""
+
+    scores: Annotated[Any, Setting("A list of scores for the final table and comparison.png.")] = ()
+    probes: Annotated[Any, Setting("A list of histories for probes.png, such as 'CC CD'.")] = ()
+    league: Annotated[bool, Setting("End with a league of the trained agents.")] = False
+
+    def __check_init__(self) -> None:
+        for name in ("scores", "probes"):
+            items = getattr(self, name)
+            if not (isinstance(items, list | tuple) and all(isinstance(x, str) for x in items)):
+                raise SettingError(f"report.{name}", "expected a list of texts in quotes")
+
+
+class GroupOptions(eqx.Module):
+    """The keys of a `group.NAME` table, beside the tables of its agents."""
+
+    count: Annotated[int, Setting("Seats that it takes.", 1, MAX_AGENTS)] = 1
+    scripted: Annotated[str | None, Setting("One of the game's strategies, to play it.")] = None
+    from_run: Annotated[str | None, Setting("A run folder, to start from its agents.")] = None
+    from_seed: Annotated[
+        int | None, Setting("A seed of that run. If unset, seeds pair up in order.", 0)
+    ] = None
+    from_agent: Annotated[int, Setting("The first of the agents to take from it.", 0)] = 0
+
+
+OPTIONS: dict[str, type] = {
+    "": Schedule,
+    "evaluation": Evaluation,
+    "report": Report,
+    "output": Output,
+    "devices": Devices,
+}

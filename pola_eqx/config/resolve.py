@@ -1,0 +1,193 @@
+"""Merging layers of settings into one checked value for every key."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from pola_eqx.config.groups import group_names, prefix_of
+from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, default_kind, find_kind
+from pola_eqx.config.layers import Layer
+from pola_eqx.config.options import OPTIONS, GroupOptions
+from pola_eqx.config.values import interpret
+from pola_eqx.runs.errors import keys_under, nearest
+from pola_eqx.settings import Argument, Setting, SettingError, arguments_of
+
+# Constructor arguments that come from the rest of the experiment, not from their own table.
+_NETWORK = ("observation_space", "outputs", "key")
+_SUPPLIED = {
+    "game": ("agents",),
+    "policy": _NETWORK,
+    "critic": _NETWORK,
+    "model": _NETWORK,
+    "learner": ("estimator",),
+    "opponents": ("learner", "policy", "critic"),
+}
+# Tables that exist only if another table's class has a certain argument, and why else not.
+_CONDITIONAL = {
+    "estimator": ("learner", "estimator", "this learner takes no estimator"),
+    "opponents": ("learner", "estimator", "this learner takes no estimator"),
+    "model": ("opponents", "policy", "opponents.kind is not 'modelling'"),
+}
+# What is not inherited by an experiment on another game.
+_OF_ONE_GAME = ("success.", "report.probes")
+# Tables whose keys are the user's to choose.
+_OPEN = {
+    "success": Argument(
+        float, None, Setting("A seed succeeds if it ends with at least this score.")
+    ),
+    "weights": Argument(list, None, Setting("First weights, for all agents or for each.")),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Resolved:
+    """Every key with its value and its argument, and each table's class."""
+
+    settings: dict[str, Any]
+    arguments: dict[str, Argument]
+    classes: dict[str, type | None]
+
+    def table(self, name: str) -> dict[str, Any]:
+        """One table's values without its kind. The top level is named ''."""
+        split = {key: key.rpartition(".") for key in self.settings}
+        return {
+            field: self.settings[key]
+            for key, (table, _, field) in split.items()
+            if table == name and field != "kind"
+        }
+
+    def part(self, prefix: str) -> "Resolved":
+        """What lies under `prefix`, without it."""
+        return Resolved(*(_under(prefix, each) for each in vars(self).values()))
+
+
+def resolve(layers: Sequence[Layer], folders: Sequence[str]) -> Resolved:
+    """Later layers win, and a group's keys win over the top level's.
+
+    `folders` are searched for a user's own classes.
+    """
+    prefixes = [*map(prefix_of, group_names(key for layer in layers for key in layer.settings))]
+    shared = [
+        {key: value for key, value in layer.settings.items() if not key.startswith((*prefixes,))}
+        for layer in layers
+    ]
+    whole, given = _merge(shared, folders, in_group=False)
+    inherited = {key: value for key, value in given.items() if key.partition(".")[0] in KINDS}
+    inherited = {key: value for key, value in inherited.items() if not key.startswith("game.")}
+    for prefix in prefixes:
+        with keys_under(prefix):
+            own = [_under(prefix, layer.settings) for layer in layers]
+            group, _ = _merge([inherited, *own], folders, in_group=True)
+        for name, entries in vars(group).items():
+            getattr(whole, name).update({prefix + key: value for key, value in entries.items()})
+    return whole
+
+
+def _merge(
+    layers: list[dict[str, Any]], folders: Sequence[str], in_group: bool
+) -> tuple[Resolved, dict[str, Any]]:
+    """The top level or one group, and those of its settings that were given."""
+    given: dict[str, Any] = {}
+    arguments, classes = _arguments(given, folders, in_group)
+    for layer in layers:
+        earlier = arguments
+        arguments, classes = _arguments(given | layer, folders, in_group)
+        # A new kind leaves behind the inherited settings that only the old kind had.
+        given = {k: v for k, v in given.items() if k in arguments or k not in earlier}
+        if _changes_game(layer, given, arguments):
+            given = {k: v for k, v in given.items() if not k.startswith(_OF_ONE_GAME)}
+        given |= layer
+
+    for key in given:
+        if key not in arguments:
+            raise SettingError(key, _why_unknown(key, given, arguments))
+    settings = {}
+    for key, argument in arguments.items():
+        if key in given:
+            per_agent = key.partition(".")[0] in RULE_TABLES
+            settings[key] = interpret(key, given[key], argument, per_agent)
+        elif argument.default is inspect.Parameter.empty:
+            raise SettingError(key, "has no default, so the experiment must set it")
+        elif isinstance(argument.default, bool | int | float | str):
+            settings[key] = argument.default
+    return Resolved(settings, arguments, classes), given
+
+
+def _arguments(
+    given: dict[str, Any], folders: Sequence[str], in_group: bool
+) -> tuple[dict[str, Argument], dict[str, type | None]]:
+    """The keys that exist under the kinds in `given`, and the classes of those kinds."""
+    arguments = dict(arguments_of(GroupOptions if in_group else OPTIONS[""]))
+    if in_group and "scripted" in given:
+        return {key: arguments[key] for key in ("count", "scripted")}, {}
+    if in_group and "from_run" not in given:
+        del arguments["from_seed"], arguments["from_agent"]
+    classes: dict[str, type | None] = {}
+    for table, (_, built_in) in KINDS.items():
+        if (in_group and table not in AGENT_TABLES) or not _exists(table, classes):
+            continue
+        key, meaning = f"{table}.kind", f"{', '.join(built_in)} or package.module:Class."
+        arguments[key] = Argument(str, default_kind(table), Setting(meaning))
+        kind = interpret(key, given.get(key, default_kind(table)), arguments[key])
+        classes[table] = find_kind(table, kind, folders)
+        arguments |= _table_arguments(table, classes[table])
+    for table, cls in OPTIONS.items():
+        arguments |= _table_arguments(table, cls) if table and not in_group else {}
+    for table in ["weights"] if in_group else _OPEN:
+        arguments |= {key: _OPEN[table] for key in given if key.startswith(f"{table}.")}
+    return arguments, classes
+
+
+def _exists(table: str, classes: dict[str, type | None]) -> bool:
+    if table not in _CONDITIONAL:
+        return True
+    owner, argument, _ = _CONDITIONAL[table]
+    return (cls := classes.get(owner)) is not None and argument in arguments_of(cls)
+
+
+def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
+    return {
+        f"{table}.{name}": argument
+        for name, argument in ({} if cls is None else arguments_of(cls)).items()
+        if name not in _SUPPLIED.get(table, ())
+    }
+
+
+def _under(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): v for key, v in entries.items() if key.startswith(prefix)}
+
+
+def _changes_game(
+    layer: dict[str, Any], given: dict[str, Any], arguments: dict[str, Argument]
+) -> bool:
+    """Whether `layer` makes it another game, for which inherited bars and probes are void."""
+    return any(
+        interpret(key, value, argument)
+        != (interpret(key, given[key], argument) if key in given else argument.default)
+        for key, value in layer.items()
+        if key.partition(".")[0] in ("agents", "game") and (argument := arguments.get(key))
+    )
+
+
+def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]) -> str:
+    table, _, name = key.partition(".")
+    if key == "extends":
+        return "can only be set in a file"
+    if table == "group":
+        return "expected a table for each group, such as [group.NAME]"
+    if "scripted" in arguments:  # so this is a group
+        if "scripted" in given:
+            return "would be ignored: scripted agents have only a count"
+        if key in arguments_of(GroupOptions):
+            return "would be ignored: there is no from_run"
+        if table in ("game", *OPTIONS, *arguments_of(OPTIONS[""])):
+            return "is the same for all agents, so it cannot be set in a group"
+    if table in KINDS and not name:
+        return f"is a table; did you mean {table}.kind?"
+    if table in _CONDITIONAL and f"{table}.kind" not in arguments:
+        return f"would be ignored: {_CONDITIONAL[table][2]}"
+    if table in KINDS and any(key in _table_arguments(table, c) for c in KINDS[table][1].values()):
+        kind = given.get(f"{table}.kind", default_kind(table))
+        return f"would be ignored: the {table} '{kind}' has no such setting"
+    return f"unknown key; {nearest(key, [*arguments, 'extends'])}"

@@ -1,0 +1,54 @@
+"""Giving a group that comes `from_run` the architecture that it has in that run."""
+
+from pathlib import Path
+from typing import Any
+
+from pola_eqx.config.groups import group_names, prefix_of, seats_by_group
+from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
+from pola_eqx.config.values import interpret
+from pola_eqx.settings import Argument, Setting, SettingError
+
+_TEXT, _SEAT = Argument(str, None, Setting()), Argument(int, 0, Setting(minimum=0))
+
+
+def with_sources(layers: list[Layer]) -> list[Layer]:
+    """`layers`, with the networks' settings of every `from_run`, and its path made absolute.
+
+    A group that names its policy's kind is left as it is. So a run's own `experiment.toml` opens
+    without the runs that its agents came from.
+    """
+    given = {key: (value, layer) for layer in layers for key, value in layer.settings.items()}
+    networks, paths = {}, {}
+    for prefix in map(prefix_of, group_names(given)):
+        if (key := f"{prefix}from_run") not in given:
+            continue
+        value, layer = given[key]
+        base = layer.path.parent if layer.path else Path()
+        folder = (base / Path(interpret(key, value, _TEXT)).expanduser()).resolve()
+        paths[key] = str(folder)
+        if f"{prefix}policy.kind" not in given:
+            seat = interpret(f"{prefix}from_agent", given.get(f"{prefix}from_agent", [0])[0], _SEAT)
+            networks |= {prefix + k: v for k, v in _networks(folder, seat, prefix).items()}
+    if given.get("critic.kind", [None])[0] == "none":
+        networks = {key: value for key, value in networks.items() if key.split(".")[2] == "policy"}
+    if not paths:
+        return layers
+    # The groups must keep their order, which is that of their first keys.
+    counts = {f"{prefix_of(name)}count": 1 for name in group_names(given)}
+    return [Layer(counts | networks), *layers, Layer(paths)]
+
+
+def _networks(folder: Path, seat: int, prefix: str) -> dict[str, Any]:
+    if not (folder / EXPERIMENT).is_file():
+        raise SettingError(f"{prefix}from_run", f"{folder} is not the folder of a single run")
+    settings = read_settings(folder / EXPERIMENT)
+    for name, seats in seats_by_group(settings).items():
+        own = {
+            k.removeprefix(prefix_of(name)): v
+            for k, v in settings.items()
+            if k.startswith(prefix_of(name))
+        }
+        if seat in seats and "policy.kind" in own:
+            tables = ("policy.",) if own.get("critic.kind") == "none" else ("policy.", "critic.")
+            return {key: value for key, value in own.items() if key.startswith(tables)}
+    raise SettingError(f"{prefix}from_agent", f"{folder} has no trained agent {seat}")

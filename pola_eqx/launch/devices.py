@@ -1,0 +1,92 @@
+"""Spreading members (one seed of one experiment each) over devices and hosts."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding
+
+from pola_eqx.named import HostArrays
+from pola_eqx.sharding import EPISODE_AXIS
+
+MEMBER_AXIS = "member"
+
+
+class Layout:
+    """Where `members` members live. Arrays on the devices are padded to fill them evenly."""
+
+    def __init__(self, members: int, split: str) -> None:
+        devices = jax.devices()
+        self.members, self.by_episode = members, split == "episodes"
+        if self.by_episode:
+            self.slots, axis, spec = members, EPISODE_AXIS, jax.P()
+        else:
+            per_device = math.ceil(members / len(devices))
+            if jax.process_count() == 1:  # with several hosts, each must take part
+                devices = devices[: math.ceil(members / per_device)]
+            self.slots, axis, spec = per_device * len(devices), MEMBER_AXIS, jax.P(MEMBER_AXIS)
+        self.mesh = Mesh(np.array(devices), (axis,))
+        self.sharding = NamedSharding(self.mesh, spec)
+
+    def spread(self, function: Callable[..., Any]) -> Any:
+        """`function` of one member, jitted for all of them."""
+
+        @functools.wraps(function)
+        def each(*arguments: Any) -> Any:
+            # A CPU gains nothing from a wider batch, and one member at a time needs least memory.
+            if self.by_episode or jax.default_backend() == "cpu":
+                return jax.lax.map(lambda member: function(*member), arguments)
+            return jax.vmap(function)(*arguments)
+
+        @functools.wraps(function)
+        def everywhere(*arguments: Any) -> Any:
+            if self.by_episode:
+                with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                    return each(*arguments)
+            spec = self.sharding.spec
+            return jax.shard_map(
+                each, mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False
+            )(*arguments)
+
+        return jax.jit(everywhere, out_shardings=self.sharding)
+
+    def shapes(self, one_member: dict[str, Any]) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shapes on the devices, given one member's."""
+        return {
+            name: jax.ShapeDtypeStruct((self.slots, *x.shape), x.dtype, sharding=self.sharding)
+            for name, x in one_member.items()
+        }
+
+    def put(self, arrays: HostArrays) -> dict[str, jax.Array]:
+        """Place arrays that every host has. Spare slots repeat the first members."""
+        slots = np.arange(self.slots) % self.members
+        return {
+            name: jax.make_array_from_callback(
+                (self.slots, *array.shape[1:]), self.sharding, array[slots].__getitem__
+            )
+            for name, array in arrays.items()
+        }
+
+    def get(self, arrays: dict[str, jax.Array]) -> HostArrays:
+        """Bring arrays to every host, without the spare slots."""
+        # Waiting first keeps a slow host from timing the others out in the exchange.
+        arrays = jax.block_until_ready(arrays)
+        if jax.process_count() > 1:
+            arrays = multihost_utils.process_allgather(arrays, tiled=True)
+        return {name: np.asarray(array)[: self.members] for name, array in arrays.items()}
+
+
+def is_main_process() -> bool:
+    """Whether this is the one process that writes and prints."""
+    return jax.process_index() == 0
+
+
+def highest_on_any_host(*numbers: int) -> list[int]:
+    """Lets hosts take a decision together."""
+    if jax.process_count() == 1:
+        return list(numbers)
+    return np.max(multihost_utils.process_allgather(np.array(numbers)), axis=0).tolist()

@@ -1,0 +1,87 @@
+"""The compiled programs of a batch of runs that differ only in their arrays."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+
+import jax
+import numpy as np
+
+from pola_eqx.axes import static_signature
+from pola_eqx.compiling import compile_quickly
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.setup import Setup
+from pola_eqx.launch.devices import Layout
+from pola_eqx.launch.memory import check_compiled, check_traced
+from pola_eqx.named import from_named, to_named
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.metrics import INDEX
+from pola_eqx.runs.summary import SUMMARY_KEYS, is_score
+from pola_eqx.training import train
+
+Arrays = dict[str, jax.Array]
+
+
+def program_signature(experiment: Experiment) -> Hashable:
+    """Equal for experiments that one program can train together."""
+    setup = experiment.setup
+    modules = setup.game, setup.learner, setup.scorer, experiment.blank
+    return static_signature(modules), experiment.evaluation, experiment.devices
+
+
+class Programs:
+    """Updates and scores every seed of `experiments`, in that order, as one batch of members.
+
+    Rates, payoffs and seeds are arguments, never constants, so the compilation cache can serve
+    any run that differs only in them.
+    """
+
+    def __init__(self, experiments: Sequence[Experiment]) -> None:
+        first = experiments[0]
+        setup, blank = _without_groups(first.setup), first.blank
+        members = []
+        for experiment in experiments:
+            settings = jax.device_get(to_named(_without_groups(experiment.setup)))
+            members += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
+        self.layout = layout = Layout(len(members), first.devices.split)
+
+        def update(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
+            own = from_named(setup, numbers)
+            new_state, metrics = train(own.game, own.learner, from_named(blank, state), 1)
+            return to_named(new_state), {name: values[0] for name, values in metrics.items()}
+
+        def score(numbers: Arrays, state: Arrays) -> Arrays:
+            return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
+
+        shapes = layout.shapes(members[0]), layout.shapes(first.shapes)
+        traced = [layout.spread(function).trace(*shapes) for function in (update, score)]
+        for program in traced:
+            check_traced(program.jaxpr.jaxpr, layout, first)
+        scores, learned = traced[1].out_info, traced[0].out_info[1]
+        for name in [*scores, *learned]:
+            if name in (*INDEX, *SUMMARY_KEYS) or (name in scores and name in learned):
+                raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
+        leading = ["self_play", *filter(is_score, scores), "return"]
+        self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
+
+        self._update, self._score = map(compile_quickly, traced)
+        for compiled in (self._update, self._score):
+            check_compiled(compiled, layout, first)
+        self._numbers = layout.put(
+            {name: np.stack([m[name] for m in members]) for name in members[0]}
+        )
+
+    def update(self, state: Arrays) -> tuple[Arrays, Arrays]:
+        """The state after one update, and the learner's metrics."""
+        return self._update(self._numbers, state)
+
+    def update_text(self) -> str:
+        """The optimised program of `update`, in XLA's notation."""
+        return self._update.as_text() or ""
+
+    def score(self, state: Arrays) -> Arrays:
+        return self._score(self._numbers, state)
+
+
+def _without_groups(setup: Setup) -> Setup:
+    """Groups only make the first state, and may differ among the members of one program."""
+    return dataclasses.replace(setup, groups=())

@@ -1,0 +1,101 @@
+"""The first state of each seed, with the weights of any agents that come from other runs."""
+
+import dataclasses
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from pola_eqx.agents.one_of import OneOf
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import stack, static_signature
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.groups import prefix_of, seats_by_group
+from pola_eqx.config.setup import Group
+from pola_eqx.console import say
+from pola_eqx.games.base import Game
+from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.named import HostArrays, to_named
+from pola_eqx.runs.errors import keys_under
+from pola_eqx.runs.folder import Run
+from pola_eqx.runs.loading import sound_populations
+from pola_eqx.settings import SettingError
+
+
+def initial_arrays(experiment: Experiment) -> HostArrays:
+    """Every seed's state before the first update."""
+    setup, settings = experiment.setup, experiment.settings
+    by_seed = []
+    for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
+        with keys_under(prefix_of(name)):
+            own = experiment.resolved.part(prefix_of(name)).settings
+            by_seed.append(_moved(group, setup.game, own) if "from_run" in own else [group])
+    if isinstance(setup.learner, SelfPlay):
+        _require_equal_agents(by_seed[0][0], setup.game)
+
+    def start(index: int, seed: int) -> HostArrays:
+        groups = tuple(options[index % len(options)] for options in by_seed)
+        state = dataclasses.replace(setup, groups=groups).start(jnp.array(seed, dtype=jnp.int32))
+        return jax.device_get(to_named(state))
+
+    states = [start(*each) for each in enumerate(experiment.seeds)]
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+
+def _moved(group: Group, game: Game, settings: dict) -> list[Group]:
+    """`group` with the weights of each seed that it may come from."""
+    folder, first = Path(settings["from_run"]), settings.get("from_agent", 0)
+    populations = sound_populations(Run.open(folder))
+    if "from_seed" in settings:
+        if settings["from_seed"] not in populations:
+            raise SettingError("from_seed", f"{folder} has no sound seed {settings['from_seed']}")
+        populations = {0: populations[settings["from_seed"]]}
+    if not populations:
+        raise SettingError("from_run", f"every seed of {folder} went non-finite")
+    sources, seats = list(populations.values()), range(first, first + group.count)
+    if seats[-1] >= len(sources[0]):
+        raise SettingError("count", f"{folder} has no agent {seats[-1]}")
+
+    blank = eqx.filter_eval_shape(lambda: group.create(game, jax.random.key(0))[0])
+    fitting = [
+        part
+        for part in ("policy", "critic")
+        if all(
+            static_signature(_own(sources[0], s, part)) == static_signature(getattr(blank, part))
+            for s in seats
+        )
+    ]
+    if "policy" not in fitting:
+        theirs, ours = ((a.observation_size, a.actions) for a in (sources[0][first], blank))
+        why = f"their observations and actions number {theirs}, and the game's {ours}"
+        why = (
+            why
+            if theirs != ours
+            else "the group's policy settings or the game's observations differ"
+        )
+        raise SettingError("from_run", f"the policies in {folder} do not fit this game: {why}")
+    if "critic" not in fitting and group.critic is not None:
+        say(f"{folder} has no critics of this group's kind, so they start afresh.")
+
+    def weights(source: Population) -> dict[str, Array]:
+        return to_named({part: stack([_own(source, s, part) for s in seats]) for part in fitting})
+
+    return [dataclasses.replace(group, weights=weights(each) | group.weights) for each in sources]
+
+
+def _require_equal_agents(group: Group, game: Game) -> None:
+    """Self-play gives everyone the weights of agent 0, which must not lose any that were given."""
+    if group.weights:
+        arrays = to_named(eqx.filter_jit(group.create)(game, jax.random.key(0)).agents)
+        if any((arrays[name] != arrays[name][:1]).any() for name in group.weights):
+            raise SettingError(
+                "opponents.kind", "self-play shares one agent's weights, but the given ones differ"
+            )
+
+
+def _own(population: Population, seat: int, part: str) -> object:
+    network = getattr(population[seat], part)
+    return network.chosen if isinstance(network, OneOf) else network
