@@ -9,15 +9,14 @@ from pathlib import Path
 
 import jax
 
+from pola_eqx.analysis.game_figures import draw_game_figures
 from pola_eqx.analysis.league import league, league_game
-from pola_eqx.analysis.pecking_order import draw_pecking_orders
 from pola_eqx.analysis.probing import write_probes
 from pola_eqx.analysis.report import report
 from pola_eqx.config.experiment import Experiment, load_cases
 from pola_eqx.config.layers import EXPERIMENT, parse_overrides
 from pola_eqx.console import say
 from pola_eqx.games.check import check_game
-from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.launch.devices import highest_on_any_host, is_main_process
 from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.slurm import check_cluster, submit
@@ -149,8 +148,7 @@ def _train(folder: Path, runs: list[Run]) -> None:
     if all(len(read_summary(r.folder)["failures"]) == len(r.experiment.seeds) for r in runs):
         raise RunError("every seed went non-finite: try lower rates")
     for run in runs:
-        if isinstance(run.experiment.setup.game, ChickenCoop):
-            draw_pecking_orders(run, run.folder / "dominance.png")
+        draw_game_figures(run)
     if (folder / SWEEP).exists():
         report([folder], folder)
     else:

@@ -1,6 +1,5 @@
 """The graphs of who dominates whom in Chicken Coop."""
 
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -16,10 +15,11 @@ from pola_eqx.runs.loading import load_game, sound_populations
 MAX_SEEDS = 6
 
 
-def draw_pecking_orders(run: Run, path: Path) -> None:
+def draw_game_figures(run: Run) -> None:
     """A graph for each of the run's first seeds."""
     game = load_game(run.experiment)
-    assert isinstance(game, ChickenCoop)
+    if not isinstance(game, ChickenCoop):
+        return
     if not (populations := sound_populations(run, MAX_SEEDS)):
         return
     columns = min(len(populations), 3)
@@ -33,7 +33,7 @@ def draw_pecking_orders(run: Run, path: Path) -> None:
         "at the top; red arrows go against that order.",
         size=11,
     )
-    save_figure(figure, path)
+    save_figure(figure, run.folder / "dominance.png")
 
 
 def _draw_graph(axes: Any, edges: Bool[np.ndarray, "agent agent"]) -> None:
