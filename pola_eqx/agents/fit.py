@@ -25,7 +25,7 @@ def check_fit(game: Seats, population: object) -> None:
             f"expected only the 'agent' axis, got axes of {population.agents.updates.shape}: "
             "take one seed, or map over them with eqx.filter_vmap"
         )
-    if len(population) != game.agents:
+    if len(population) < game.agents:
         raise AxisError(
             f"the population has {len(population)} agents, but the game is for {game.agents}"
         )
