@@ -5,18 +5,19 @@ import os
 import sys
 
 import jax
-from jax.stages import Compiled, Traced
+from jax.stages import Compiled, Lowered, Traced
 
 # These spare a third of the time, and the programs run as fast without the passes they skip.
 _QUICK_ON_CPU = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
-def compile_quickly(program: Traced) -> Compiled:
+def compile_quickly(program: Traced | Lowered) -> Compiled:
     """`program`, compiled with options that yield to those in `XLA_FLAGS`."""
     options = _QUICK_ON_CPU if jax.default_backend() == "cpu" else {}
     chosen = os.environ.get("XLA_FLAGS", "")
     _release_freed_memory()
-    compiled = program.lower().compile({k: v for k, v in options.items() if k not in chosen})
+    lowered = program.lower() if isinstance(program, Traced) else program
+    compiled = lowered.compile({k: v for k, v in options.items() if k not in chosen})
     _release_freed_memory()
     return compiled
 

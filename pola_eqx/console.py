@@ -17,6 +17,7 @@ console = Console(markup=False, highlight=False, emoji=False)
 
 
 def say(text: str) -> None:
+    """Print a line as it is, without wrapping it."""
     console.print(text, soft_wrap=True)
 
 
@@ -43,9 +44,8 @@ def progress(first: int, total: int) -> Iterator[Callable[[int, str], None]]:
     def report(update: int, note: str) -> None:
         nonlocal printed
         now = time.monotonic()
-        left = datetime.timedelta(
-            seconds=round((now - began) / (update - first) * (total - update))
-        )
+        seconds_an_update = (now - began) / (update - first)
+        left = datetime.timedelta(seconds=round(seconds_an_update * (total - update)))
         line = f"update {update}/{total}, {left} left, {note}"
         bar.update(task, completed=update, description=line)
         if not console.is_interactive and (

@@ -2,18 +2,22 @@
 
 import dataclasses
 import linecache
+import operator
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, SupportsIndex
 
 import equinox as eqx
 import jax
+import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
+from pola_eqx.compiling import compile_quickly
 from pola_eqx.equations import count_equations, equations_by_line
 
 # Takes sizes by keyword, and returns a function and then its arguments.
 ProgramMaker = Callable[..., tuple]
+SizePair = Sequence[SupportsIndex] | np.ndarray
 MAX_LINES = 5
 
 
@@ -37,9 +41,8 @@ class Growth:
             f"\n    +{added:,} {file}:{line}  {linecache.getline(file, line).strip()}"
             for (file, line), added in list(self.lines.items())[:MAX_LINES]
         ]
-        return f"GROWS from {before:,} equations at {small} to {after:,} at {large}" + "".join(
-            culprits
-        )
+        growth = f"GROWS from {before:,} equations at {small} to {after:,} at {large}"
+        return growth + "".join(culprits)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,23 +76,43 @@ class Diagnosis:
         return "\n".join(lines)
 
 
-def diagnose(make: ProgramMaker, **sizes: tuple[int, int]) -> Diagnosis:
-    """Measure the program that `make` gives for the first of each pair of `sizes`.
+def diagnose(make: ProgramMaker, **sizes: SizePair) -> Diagnosis:
+    """Tell what a program costs to compile, and which sizes make it grow, without running it.
 
-    `make(agents=3)` returns a function and then its arguments. Each size in turn is raised to the
-    second of its pair, to see whether the program grows with it.
+    It is compiled as a run's update is, but past every cache. JAX's in-memory caches are cleared.
+
+    Args:
+        make: Takes the sizes by keyword, as in `make(agents=3)`, and returns a tuple of a
+            function and then its arguments.
+        **sizes: A smaller and a larger value for each size, as in `agents=(3, 7)`. The program
+            is measured at the smaller ones. Each size in turn is then raised to its larger one.
+
+    Returns:
+        The program's equations, times and memory, its growth with each size, and the Python
+        floats among its arguments. Print it to read it.
+
+    Raises:
+        ValueError: A size is not two whole numbers, the smaller first.
     """
-    return measure(make(**_smallest(sizes)), _growth_by_size(make, sizes))
+    pairs = _checked_pairs(sizes)
+    return measure(make(**_smallest(pairs)), _growth_by_size(make, pairs))
 
 
-def assert_does_not_grow(make: ProgramMaker, **sizes: tuple[int, int]) -> None:
-    """For tests: fail, naming the source lines, if the program grows with any of `sizes`.
+def assert_does_not_grow(make: ProgramMaker, **sizes: SizePair) -> None:
+    """For tests: fail if a program has more equations at a larger size. Nothing is compiled.
 
-    The arguments are those of `diagnose`, but nothing is compiled.
+    Args:
+        make: Takes the sizes by keyword, and returns a tuple of a function and then its arguments.
+        **sizes: A smaller and a larger value for each size, as in `agents=(3, 7)`.
+
+    Raises:
+        AssertionError: The program grows. The message names the source lines that add equations.
+        ValueError: There is no size, or one is not two whole numbers, the smaller first.
     """
     if not sizes:
         raise ValueError("name a size to vary, such as agents=(3, 7)")
-    growing = [f"{name}: {g}" for name, g in _growth_by_size(make, sizes).items() if g.grows]
+    by_size = _growth_by_size(make, _checked_pairs(sizes))
+    growing = [f"{name}: {growth}" for name, growth in by_size.items() if growth.grows]
     if growing:
         raise AssertionError("\n".join(growing))
 
@@ -104,17 +127,17 @@ def measure(program: tuple, growth: dict[str, Growth]) -> Diagnosis:
     jax.config.update("jax_enable_compilation_cache", False)
     try:
         compilation_cache.reset_cache()
-        plan = lowered.compile().memory_analysis()
+        plan = compile_quickly(lowered).memory_analysis()
     finally:
         jax.config.update("jax_enable_compilation_cache", was_caching)
         compilation_cache.reset_cache()
     return Diagnosis(
-        count_equations(traced.jaxpr.jaxpr),
-        traced_at - began,
-        time.perf_counter() - traced_at,
-        plan and planned_bytes(plan),
-        growth,
-        list(dict.fromkeys(_python_floats(program[1:], "an argument"))),
+        equations=count_equations(traced.jaxpr.jaxpr),
+        trace_seconds=traced_at - began,
+        compile_seconds=time.perf_counter() - traced_at,
+        memory_bytes=None if plan is None else planned_bytes(plan),
+        growth=growth,
+        python_floats=list(dict.fromkeys(_python_floats(program[1:], "an argument"))),
     )
 
 
@@ -129,12 +152,21 @@ def planned_bytes(plan: Any) -> int:
     return plan.temp_size_in_bytes + plan.argument_size_in_bytes + plan.output_size_in_bytes
 
 
-def _smallest(sizes: dict[str, tuple[int, int]]) -> dict[str, int]:
-    for name, (small, large) in sizes.items():
+def _checked_pairs(sizes: dict[str, SizePair]) -> dict[str, tuple[int, int]]:
+    pairs = {}
+    for name, pair in sizes.items():
+        problem = f"{name}: expected a smaller size and then a larger, got {pair}"
+        try:
+            small, large = map(operator.index, pair)
+        except (TypeError, ValueError):
+            raise ValueError(problem) from None
         if small >= large:
-            raise ValueError(
-                f"{name}: expected a smaller size and then a larger, got {small, large}"
-            )
+            raise ValueError(problem)
+        pairs[name] = small, large
+    return pairs
+
+
+def _smallest(sizes: dict[str, tuple[int, int]]) -> dict[str, int]:
     return {name: pair[0] for name, pair in sizes.items()}
 
 

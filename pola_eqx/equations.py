@@ -11,8 +11,10 @@ import jaxtyping
 import optax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
+_JAX = f"{Path(str(jax.__file__)).parent}/"
 _LIBRARIES = (
-    *(f"{Path(str(each.__file__)).parent}/" for each in (jax, eqx, optax, jaxtyping, beartype)),
+    _JAX,
+    *(f"{Path(str(each.__file__)).parent}/" for each in (eqx, optax, jaxtyping, beartype)),
     "<@beartype",
 )
 
@@ -33,10 +35,8 @@ def _lines(jaxpr: Jaxpr, caller: tuple[str, int], own_lines: bool) -> Iterator[t
         yield line
         for inner in jaxprs_in_params(equation.params):
             # JAX traces each of its own functions once, so their equations name the first caller.
-            source = (
-                (inner.debug_info.func_filename or "") if equation.primitive.name == "jit" else ""
-            )
-            is_shared = source.startswith(_LIBRARIES[0])
+            source = inner.debug_info.func_filename or ""
+            is_shared = equation.primitive.name == "jit" and source.startswith(_JAX)
             yield from _lines(inner, line, own_lines and not is_shared)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
-from pola_eqx.runs.metrics import EVER, FOUND
+from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER
 
 _LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
 
@@ -24,14 +24,14 @@ def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[s
     ticks = sorted({x for points in lines.values() for x in points})
     is_logarithmic = ticks[0] > 0 and ticks[-1] >= 8 * ticks[0]
 
-    figure, handles = new_figure(1.5 + 4.5 * len(scores), 4.8), {}
+    figure = new_figure(1.5 + 4.5 * len(scores), 4.8)
+    handles = {}
     for axes, score in zip(figure.subplots(1, len(scores), squeeze=False)[0], scores, strict=True):
         for index, (label, points) in enumerate(lines.items()):
             xs = sorted(points)
-            means, errors = (
-                [points[x].get(name, np.nan) for x in xs] for name in (score, f"{score}_ci95")
-            )
-            if score in (FOUND, EVER):  # shares of the seeds
+            means = [points[x].get(score, np.nan) for x in xs]
+            errors = [points[x].get(f"{score}_ci95", np.nan) for x in xs]
+            if score in (FOUND_TFT, FOUND_TFT_EVER):  # shares of the seeds
                 errors = [np.minimum(errors, means), np.minimum(errors, np.subtract(1, means))]
             # Hollow markers of different sizes stay visible where lines coincide.
             style = {"marker": "os^Dv<>"[index % 7], "ms": 12 - index % 7, "mfc": "none"}

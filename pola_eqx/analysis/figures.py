@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Scores against updates, and what all figures share."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,44 +13,44 @@ from pola_eqx.runs.atomic import replacing
 PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
 _MAX_IN_LEGEND = 20
-_MAX_SEEDS = 50
+_MAX_BOLD_LINES = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Band:
+    """A shaded range along a line."""
+
+    low: Float[np.ndarray, " update"]
+    high: Float[np.ndarray, " update"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """One curve for each panel, and optionally the half-width of a band around it."""
+    """A curve for each panel, and optionally a band. Lines with one label share a colour."""
 
     label: str
     updates: Sequence[int]
     values: dict[str, Float[np.ndarray, " update"]]
-    bands: dict[str, Float[np.ndarray, " update"]] | None = None
+    bands: dict[str, Band] = dataclasses.field(default_factory=dict)
 
 
-def draw_run(
-    path: Path,
-    seeds: Sequence[int],
-    updates: Sequence[int],
-    curves: dict[str, Float[np.ndarray, "update seed"]],
-    levels: dict[str, float],
-) -> None:
-    """A line for each of the first seeds of one run."""
-    lines = [
-        Line(f"seed {seed}", updates, {name: curve[:, index] for name, curve in curves.items()})
-        for index, seed in enumerate(seeds[:_MAX_SEEDS])
-    ]
-    draw_lines(path, lines, levels)
-
-
-def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], note: str = "") -> None:
+def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], meaning: str) -> None:
     """Scores against updates, with the levels of mutual cooperation and defection."""
     names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
     figure = new_figure(1.5 + 4.5 * len(names), 4.6)
-    handles = {}
+    line_handles, level_handles = {}, {}
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        handles |= _draw_panel(axes, name, lines, levels)
-    figure.axes[0].set_ylabel(f"reward per round, mean over agents{note}")
-    labels = [lines[key].label if isinstance(key, int) else key for key in handles]
-    add_legend(figure, list(handles.values()), labels)
+        line_handles |= _draw_curves(axes, name, lines)
+        level_handles |= _draw_levels(axes, name, levels)
+        axes.set(title=PANELS[name], xlabel="update")
+        axes.locator_params(axis="x", integer=True)
+        axes.autoscale(axis="y")  # or a level can lie on the frame
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel(meaning)
+    if len(line_handles) > _MAX_IN_LEGEND:
+        line_handles = {}
+    handles = [*line_handles.values(), *level_handles.values()]
+    add_legend(figure, handles, [*line_handles, *level_handles])
     save_figure(figure, path)
 
 
@@ -76,26 +76,31 @@ def save_figure(figure: Any, path: Path) -> None:
         figure.savefig(file, format="png", dpi=110)
 
 
-def _draw_panel(axes: Any, name: str, lines: Sequence[Line], levels: dict[str, float]) -> dict:
-    """Returns the legend's handles, by the line's index or the level's label."""
+def _draw_curves(axes: Any, name: str, lines: Sequence[Line]) -> dict[str, Any]:
+    """Returns the legend's handles by label."""
+    labels = list(dict.fromkeys(line.label for line in lines))
+    is_crowded = len(lines) > _MAX_BOLD_LINES
+    width, shade = (1.0, 0.1) if is_crowded else (1.5, 0.2)
     handles = {}
-    for index, line in enumerate(lines):
+    for line in lines:
         if name not in line.values:
             continue
-        values, colour = line.values[name], f"C{index}"
-        style = ("-", "-.")[index // 10 % 2]
-        (handle,) = axes.plot(line.updates, values, style, color=colour)
-        if len(lines) <= _MAX_IN_LEGEND:
-            handles[index] = handle
-        if line.bands:
-            low, high = values - line.bands[name], values + line.bands[name]
-            axes.fill_between(line.updates, low, high, color=colour, alpha=0.2, linewidth=0)
+        index = labels.index(line.label)
+        colour = f"C{index}"
+        style = "-" if index % 20 < 10 else "-."  # there are ten colours
+        (handles[line.label],) = axes.plot(
+            line.updates, line.values[name], style, color=colour, linewidth=width
+        )
+        if band := line.bands.get(name):
+            axes.fill_between(line.updates, band.low, band.high, color=colour, alpha=shade, lw=0)
+    return handles
+
+
+def _draw_levels(axes: Any, name: str, levels: dict[str, float]) -> dict[str, Any]:
+    """Returns the legend's handles by label."""
+    handles = {}
     for strategy, level in levels.items():
         if name == "self_play" or strategy == "always_defect":
             label, style = _LEVELS[strategy]
             handles[label] = axes.axhline(level, color="black", linestyle=style, linewidth=1)
-    axes.set(title=PANELS[name], xlabel="update")
-    axes.locator_params(axis="x", integer=True)
-    axes.autoscale(axis="y")  # or a level can lie on the frame
-    axes.grid(alpha=0.3)
     return handles

@@ -20,7 +20,8 @@ def draw_heat_map(
 ) -> None:
     """A coloured cell for each value, with its text in it."""
     margin = 0.085 * max(map(len, rows))
-    height = (0.32, 0.5)["\n" in texts[0][0]] * len(rows) + 0.05 * max(map(len, columns))
+    row_height = 0.5 if "\n" in texts[0][0] else 0.32
+    height = row_height * len(rows) + 0.05 * max(map(len, columns))
     figure = new_figure(max(5.5, margin + 0.8 * len(columns) + 1.5), height + 1.3)
     axes = figure.subplots()
     low, high = limits or (np.nanmin(values), np.nanmax(values))

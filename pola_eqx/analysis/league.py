@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Sequence
 from pathlib import Path
+from typing import SupportsIndex
 
 import equinox as eqx
 import numpy as np
@@ -20,18 +22,19 @@ from pola_eqx.network import Network
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import load_game, sound_populations
+from pola_eqx.runs.loading import load_game, open_trained, sound_populations
 from pola_eqx.runs.sweep import labelled_folders
 
 OWN_SEED = "own seed"
 EPISODES = 200
 
 
-def league(folders: Sequence[Path], out: Path, episodes: int = EPISODES) -> None:
+def league(folders: Sequence[Path], out: Path, episodes: SupportsIndex = EPISODES) -> None:
     """Write `league.csv` and `league.png` in `out`, and print the table."""
+    episodes = operator.index(episodes)
     if episodes < 2:
         raise RunError(f"--episodes: must be at least 2, got {episodes}")
-    runs = {label: Run.open(folder) for label, folder in labelled_folders(folders).items()}
+    runs = {label: open_trained(folder) for label, folder in labelled_folders(folders).items()}
     game = league_game({label: run.experiment for label, run in runs.items()})
     entrants = {}
     for label, run in runs.items():
@@ -52,8 +55,10 @@ def league(folders: Sequence[Path], out: Path, episodes: int = EPISODES) -> None
 
 def league_game(experiments: dict[str, Experiment]) -> Game:
     """The first experiment's game. The others may differ from it in their rounds alone."""
-    (first, game), *rest = ((label, load_game(each)) for label, each in experiments.items())
-    for label, other in rest:
+    games = {label: load_game(experiment) for label, experiment in experiments.items()}
+    first = next(iter(games))
+    game = games.pop(first)
+    for label, other in games.items():
         if not eqx.tree_equal(game, dataclasses.replace(other, rounds=game.rounds)):
             raise RunError(f"no league can be played: {first} and {label} have different games")
     check_shapes(game)
@@ -65,8 +70,10 @@ def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
     groups = seats_by_group(run.experiment.settings)
     policies = [population.agents.policy for population in sound_populations(run).values()]
     whole = Entrant(policies, range(game.agents))
-    if len(groups) == 1 or not game.symmetric or not policies:
-        return {label: whole} if policies else {}
+    if not policies:
+        return {}
+    if len(groups) == 1 or not game.symmetric:
+        return {label: whole}
 
     def team(everyone: Network, seats: range) -> Network:
         own = take(everyone, slice(seats.start, seats.stop))

@@ -1,7 +1,9 @@
 """How likely trained agents are to cooperate after chosen histories: a table and a picture."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -12,36 +14,37 @@ from pola_eqx.console import say, show_table
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import load_game, sound_populations
+from pola_eqx.runs.loading import load_game, open_trained, sound_populations
 from pola_eqx.runs.sweep import labelled_folders
 
 MAX_ROWS = 32
 
 
+@dataclasses.dataclass(frozen=True)
+class _Probed:
+    """How likely the agents of one run are to cooperate. `names` is empty if they have none."""
+
+    run: str
+    seeds: list[int]
+    names: Sequence[str]
+    labels: list[str]
+    cooperation: Float[np.ndarray, "seed agent history"]
+
+
 def write_probes(folder: Path, histories: Sequence[str], out: Path) -> None:
     """Write `probes.csv` and `probes.png` in `out`, for a run or every point of a sweep."""
-    histories, found, records = tuple(dict.fromkeys(histories)), {}, []
-    for label, each in labelled_folders([folder]).items():
-        run = Run.open(each)
-        game, populations = load_game(run.experiment), sound_populations(run)
-        if not populations:
-            continue
-        answers = [eqx.filter_jit(probe)(game, p, histories) for p in populations.values()]
-        found[label] = np.array([[a[history] for history in histories] for a in answers])
-        records += [
-            {"run": label, "seed": seed, "agent": agent} | dict(zip(histories, row, strict=True))
-            for seed, by_history in zip(populations, found[label], strict=True)
-            for agent, row in enumerate(by_history.T)
-        ]
-
-    if not found:
+    histories = tuple(dict.fromkeys(histories))
+    runs = [
+        _probe_run(label, each, histories) for label, each in labelled_folders([folder]).items()
+    ]
+    probed = [run for run in runs if run is not None]
+    if not probed:
         raise RunError("there is nothing to probe: every seed went non-finite")
-    rows = _condensed(found, records, histories)
+    rows = _condensed(probed)
     texts = [[f"{value:.3f}" for value in row] for row in rows.values()]
     title = "Probability of cooperating after each history (own action first)"
     out.mkdir(parents=True, exist_ok=True)
-    write_csv(out / "probes.csv", records)
+    write_csv(out / "probes.csv", _records(probed, histories))
     values = np.array(list(rows.values()))
     draw_heat_map(out / "probes.png", values, list(rows), histories, title, texts, (0.0, 1.0))
     say(f"\n{title}:")
@@ -49,24 +52,49 @@ def write_probes(folder: Path, histories: Sequence[str], out: Path) -> None:
     say(f"Wrote probes.png and probes.csv in {out}.")
 
 
-def _condensed(
-    found: dict[str, Float[np.ndarray, "_ history _"]],
-    records: list[dict],
-    histories: Sequence[str],
-) -> dict[str, Float[np.ndarray, " history"]]:
-    """A row for each agent of each seed, or else means over seeds, or over agents too."""
-    if len(found) == 1 and len(records) <= MAX_ROWS:
-        return {
-            f"seed {record['seed']}, agent {record['agent']}": np.array(
-                [record[h] for h in histories]
+def _probe_run(label: str, folder: Path, histories: tuple[str, ...]) -> _Probed | None:
+    run = open_trained(folder)
+    game, populations = load_game(run.experiment), sound_populations(run)
+    if not populations:
+        return None
+    answers = [eqx.filter_jit(probe)(game, each, histories) for each in populations.values()]
+    by_seed = [np.column_stack([answer[history] for history in histories]) for answer in answers]
+    return _Probed(
+        run=label,
+        seeds=list(populations),
+        names=run.experiment.schedule.names,
+        labels=run.experiment.agent_labels,
+        cooperation=np.stack(by_seed),
+    )
+
+
+def _records(probed: list[_Probed], histories: Sequence[str]) -> list[dict[str, Any]]:
+    has_names = any(each.names for each in probed)
+    records = []
+    for each in probed:
+        for index, agent in np.ndindex(each.cooperation.shape[:2]):
+            record = {"run": each.run, "seed": each.seeds[index], "agent": agent}
+            if has_names:
+                record["name"] = each.names[agent] if each.names else ""
+            records.append(
+                record | dict(zip(histories, each.cooperation[index, agent], strict=True))
             )
-            for record in records
+    return records
+
+
+def _condensed(probed: list[_Probed]) -> dict[str, Float[np.ndarray, " history"]]:
+    """A row for each agent of each seed, or else means over seeds, or over agents too."""
+    first = probed[0]
+    if len(probed) == 1 and len(first.seeds) * len(first.labels) <= MAX_ROWS:
+        return {
+            f"seed {seed}, {label}": first.cooperation[index, agent]
+            for index, seed in enumerate(first.seeds)
+            for agent, label in enumerate(first.labels)
         }
-    by_agent = {
-        f"{label}, agent {agent}": row
-        for label, values in found.items()
-        for agent, row in enumerate(values.mean(0).T)
-    }
-    if len(by_agent) <= MAX_ROWS:
-        return by_agent
-    return {label: values.mean(axis=(0, 2)) for label, values in found.items()}
+    if sum(len(each.labels) for each in probed) <= MAX_ROWS:
+        return {
+            f"{each.run}, {label}": each.cooperation[:, agent].mean(axis=0)
+            for each in probed
+            for agent, label in enumerate(each.labels)
+        }
+    return {each.run: each.cooperation.mean(axis=(0, 1)) for each in probed}

@@ -1,30 +1,38 @@
 """One episode of trained agents, as an animation or a picture."""
 
 import io
+import operator
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
+from typing import SupportsIndex
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from pola_eqx.analysis.figures import new_figure, save_figure
+from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.console import say
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import load_game, load_population
+from pola_eqx.runs.loading import load_game, open_trained
 
 MILLISECONDS_A_ROUND = 350
+MAX_IN_TITLE = 6
+MAX_IN_LEGEND = 10
 
 
-def watch(folder: Path, seed: int | None, episode: int, out: Path | None) -> None:
+def watch(
+    folder: Path, seed: SupportsIndex | None, episode: SupportsIndex, out: Path | None
+) -> None:
     """Save an animation if the game can be drawn, and otherwise each agent's actions and gains."""
+    episode = operator.index(episode)
     if not 0 <= episode < 2**31:
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
-    population = load_population(folder, seed=seed)
-    game = load_game(Run.open(folder).experiment)
+    run = open_trained(folder)
+    population, game = run.population(seed), load_game(run.experiment)
     play = play_episodes(game, Lineup.of(population.agents.policy), 1, jax.random.key(episode))
     rounds = int(play.live[:-1].sum())
     pictures = jax.vmap(game.picture, in_axes=1)(play.observations[:, : rounds + 1, 0])
@@ -38,9 +46,15 @@ def watch(folder: Path, seed: int | None, episode: int, out: Path | None) -> Non
     path.parent.mkdir(parents=True, exist_ok=True)
     totals = np.pad(np.asarray(play.rewards[:, :rounds, 0]).cumsum(1), ((0, 0), (1, 0)))
     if path.suffix.lower() == ".gif":
-        _animate(path, np.asarray(pictures), totals)
+        _animate(path, np.asarray(pictures), totals, run.experiment.schedule.names)
     else:
-        _draw(path, np.asarray(play.actions[:, :rounds, 0]), game.actions, totals)
+        _draw(
+            path,
+            np.asarray(play.actions[:, :rounds, 0]),
+            game.actions,
+            totals,
+            run.experiment.agent_labels,
+        )
     say(f"Wrote {path}.")
 
 
@@ -48,6 +62,7 @@ def _animate(
     path: Path,
     pictures: Float[np.ndarray, "state height width 3"],
     totals: Float[np.ndarray, "agent state"],
+    names: Sequence[str],
 ) -> None:
     from PIL import Image  # slow to import
 
@@ -57,8 +72,13 @@ def _animate(
     image, frames = axes.imshow(pictures[0]), []
     for number, picture in enumerate(pictures):
         image.set_data(picture)
-        earned = ", ".join(f"{total:g}" for total in totals[:6, number])
-        axes.set_title(f"round {number}\nearned: {earned}{', ...' * (len(totals) > 6)}", size=10)
+        earned = [f"{total:g}" for total in totals[:MAX_IN_TITLE, number]]
+        if names:
+            earned = [f"{name} {total}" for name, total in zip(names, earned, strict=False)]
+        if len(totals) > MAX_IN_TITLE:
+            earned.append("...")
+        caption = textwrap.fill(f"earned: {', '.join(earned)}", 40)
+        axes.set_title(f"round {number}\n{caption}", size=10, parse_math=False)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=100)
         frames.append(Image.open(buffer).convert("RGB"))
     with replacing(path) as file:
@@ -71,6 +91,7 @@ def _draw(
     actions: Int[np.ndarray, "agent round"],
     choices: int,
     totals: Float[np.ndarray, "agent round+1"],
+    labels: Sequence[str],
 ) -> None:
     from matplotlib import colormaps
 
@@ -88,9 +109,11 @@ def _draw(
     figure.colorbar(cells, ticks=range(choices), label="action")
     above.set(ylabel="agent", ylim=(agents - 0.5, -0.5))
     above.locator_params(axis="y", integer=True)
-    below.plot(totals.T, label=[f"agent {agent}" for agent in range(agents)])
+    lines = below.plot(totals.T)
     below.set(xlabel="round", ylabel="reward so far")
     below.locator_params(axis="x", integer=True)
-    if agents <= 10:
-        below.legend(frameon=False, ncols=2)
+    if agents <= MAX_IN_LEGEND:
+        above.set_yticks(range(agents), labels, parse_math=False)
+        above.set_ylabel("")
+        add_legend(figure, lines, list(labels))
     save_figure(figure, path)

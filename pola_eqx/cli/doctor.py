@@ -6,7 +6,7 @@ from typing import Any
 
 from pola_eqx.axes import AxisError
 from pola_eqx.config.experiment import Experiment, build_experiment
-from pola_eqx.config.groups import REST, seats_by_group
+from pola_eqx.config.groups import REST, seats_by_group, within_group
 from pola_eqx.config.layers import Layer
 from pola_eqx.console import say
 from pola_eqx.diagnosis import Growth, growth_between, measure
@@ -29,12 +29,13 @@ _SIZES = {
 
 def doctor(experiment: Experiment) -> None:
     """Print the diagnosis of one seed's update."""
-    settings, growth, fixed = experiment.settings, {}, []
+    settings = experiment.settings
+    growth, fixed = {}, []
     grouped = sum(len(seats) for name, seats in seats_by_group(settings).items() if name != REST)
     say("Tracing and compiling one update, without training ...")
     with experiment.precision():
         for key in settings:
-            name = key.split(".", 2)[2] if key.startswith("group.") else key
+            name = within_group(key)
             if name in _SIZES:
                 extra = grouped + grouped % 2 if key == "agents" else 0
                 try:
@@ -45,12 +46,16 @@ def doctor(experiment: Experiment) -> None:
     for note in fixed:
         say(note)
 
-    recompiling: dict[bool, list[str]] = {False: [], True: []}
+    free, recompiling = ["updates"], []
     for key, value in settings.items():
-        if not key.startswith(FREE_KEYS) and not key.endswith(("from_run", "from_agent")):
-            recompiling[_recompiles(experiment, key, value)].append(key)
-    say(_listed("A new value needs no compiling for", ["updates", *recompiling[False]]))
-    say(_listed("A new value compiles anew for", recompiling[True]))
+        if key.startswith(FREE_KEYS) or key.endswith(("from_run", "from_agent")):
+            continue
+        if _recompiles(experiment, key, value):
+            recompiling.append(key)
+        else:
+            free.append(key)
+    say(_listed("A new value needs no compiling for", free))
+    say(_listed("A new value compiles anew for", recompiling))
 
 
 def _update(experiment: Experiment) -> tuple:
@@ -58,7 +63,10 @@ def _update(experiment: Experiment) -> tuple:
 
 
 def _changed(experiment: Experiment, key: str, value: Any) -> Experiment:
-    return build_experiment([Layer(experiment.settings | {key: value})], experiment.import_folders)
+    settings = experiment.settings | {key: value}
+    if key == "agents":
+        settings.pop("names", None)  # there would be too few or too many
+    return build_experiment([Layer(settings)], experiment.import_folders)
 
 
 def _growth(experiment: Experiment, key: str, small: int, large: int) -> Growth:
@@ -72,9 +80,8 @@ def _recompiles(experiment: Experiment, key: str, value: Any) -> bool:
         return True
     if isinstance(value, list):  # of numbers, which become an array
         return False
-    for other in (
-        (value + 1, value - 1) if isinstance(value, int) else (value / 2 + 0.25, value + 1)
-    ):
+    others = (value + 1, value - 1) if isinstance(value, int) else (value / 2 + 0.25, value + 1)
+    for other in others:
         try:
             if other != value:
                 changed = _changed(experiment, key, other)

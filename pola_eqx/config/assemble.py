@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import REST, prefix_of, seats_by_group
-from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES
+from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
 from pola_eqx.config.resolve import Resolved
 from pola_eqx.config.setup import Group, Recipe, Setup
 from pola_eqx.config.values import is_per_agent
@@ -24,25 +25,35 @@ from pola_eqx.games.check import check_structure
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.runs.errors import keys_under
 from pola_eqx.settings import Scalar, SettingError, arguments_of
 
 
 @dataclasses.dataclass(frozen=True)
+class _Rule:
+    """How a seat learns. `estimator` is the one inside `learner`, if it takes one."""
+
+    learner: Learner
+    estimator: Estimator | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class _Part:
-    """A group, with one learner for all its seats or one for each."""
+    """A group, with one rule for all its seats or one for each."""
 
     group: Group
-    learners: list[Learner]
-    estimators: list[Estimator] = dataclasses.field(default_factory=list)
+    rules: list[_Rule]
     ignored: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def estimators(self) -> list[Estimator]:
+        return [rule.estimator for rule in self.rules if rule.estimator is not None]
 
 
 def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     """The setup, and the reason for each key that has no effect on it."""
     settings = resolved.settings
     game = _module(resolved, "game", agents=settings["agents"])
-    if ":" in settings["game.kind"]:
+    if is_own_kind(settings["game.kind"]):
         check_structure(game)
     parts, ignored = {}, {}
     for name, seats in seats_by_group(settings).items():
@@ -64,18 +75,28 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         scorer = estimators[0]
         ignored |= dict.fromkeys(["evaluation.episodes", "game.rounds"], "values are exact")
 
-    learners = [learner for part in parts.values() for learner in part.learners]
-    if len(learners) > 1:
-        each = [p.learners * (p.group.count // len(p.learners)) for p in parts.values()]
-        with keys_under("learner."):
-            learners = [PerAgent([learner for own in each for learner in own])]
-    return Setup(game, learners[0], tuple(p.group for p in parts.values()), scorer), ignored
+    groups = tuple(part.group for part in parts.values())
+    return Setup(game, _learner(list(parts.values())), groups, scorer), ignored
+
+
+def _learner(parts: list[_Part]) -> Learner:
+    """The one learner that serves every seat."""
+    if len(parts) == 1 and len(parts[0].rules) == 1:
+        return parts[0].rules[0].learner
+    by_seat = []
+    for part in parts:
+        if len(part.rules) == 1:
+            by_seat += [part.rules[0].learner] * part.group.count
+        else:
+            by_seat += [rule.learner for rule in part.rules]
+    with keys_under("learner."):
+        return PerAgent(by_seat)
 
 
 def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
     if (scripted := resolved.settings.get("scripted")) is not None:
         Agent.scripted(game, scripted)
-        return _Part(Group(len(seats), scripted=scripted), [Frozen()])
+        return _Part(Group(len(seats), scripted=scripted), [_Rule(Frozen())])
 
     recipes = {table: _recipe(resolved, table, game) for table in ("policy", "critic", "model")}
     ignored = {}
@@ -85,7 +106,7 @@ def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
         ignored = dict.fromkeys(critic_keys, "exact values need no critic")
 
     rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, game.agents)]
-    learner = rules[0][0]
+    learner = rules[0].learner
     group = Group(
         len(seats),
         recipes["policy"],
@@ -105,7 +126,7 @@ def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
             ignored[name if "." in name else f"learner.{name}"] = reason
 
     jax.eval_shape(inspect)
-    return _Part(group, [learner for learner, _ in rules], [e for _, e in rules if e], ignored)
+    return _Part(group, rules, ignored)
 
 
 @eqx.filter_jit  # so that the points of a sweep share a trace
@@ -124,18 +145,23 @@ def _by_seat(resolved: Resolved, seats: range, agents: int) -> list[Resolved]:
         if len(value) not in (len(seats), agents):
             raise SettingError(key, f"expected one number or {len(seats)}, got {len(value)}")
 
+    if not lists:
+        return [resolved]
+
     def at(seat: int) -> Resolved:
-        own = {k: v[seat if len(v) == agents else seat - seats[0]] for k, v in lists.items()}
+        # A list covers either every agent or just this group.
+        own = {
+            key: values[seat] if len(values) == agents else values[seats.index(seat)]
+            for key, values in lists.items()
+        }
         return dataclasses.replace(resolved, settings=resolved.settings | own)
 
-    return [at(seat) for seat in (seats if lists else seats[:1])]
+    return [at(seat) for seat in seats]
 
 
-def _rule(
-    resolved: Resolved, recipes: dict[str, Recipe | None]
-) -> tuple[Learner, Estimator | None]:
+def _rule(resolved: Resolved, recipes: dict[str, Recipe | None]) -> _Rule:
     if "estimator" not in resolved.classes:
-        return _module(resolved, "learner"), None
+        return _Rule(_module(resolved, "learner"))
     estimator = _module(resolved, "estimator")
     wanted = arguments_of(resolved.classes["learner"])["estimator"].annotation
     if isinstance(wanted, type) and not isinstance(estimator, wanted):
@@ -145,7 +171,7 @@ def _rule(
         networks = {"policy": recipes["model"] or recipes["policy"], "critic": recipes["critic"]}
         supplied = {name: each for name, each in networks.items() if name in arguments_of(wrapper)}
         learner = _module(resolved, "opponents", learner=learner, **supplied)
-    return learner, estimator
+    return _Rule(learner, estimator)
 
 
 def _module(resolved: Resolved, table: str, **supplied: Any) -> Any:
@@ -168,7 +194,8 @@ def _require_converters(cls: type) -> None:
 def _recipe(resolved: Resolved, table: str, game: Game) -> Recipe | None:
     if (cls := resolved.classes.get(table)) is None:
         return None
-    recipe, outputs = Recipe(cls, resolved.table(table)), 1 if table == "critic" else game.actions
+    recipe = Recipe(cls, resolved.table(table))
+    outputs = 1 if table == "critic" else game.actions
     with _keys_in(table):
         eqx.filter_eval_shape(_make, recipe, game, outputs)
     return recipe

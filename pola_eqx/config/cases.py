@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from pola_eqx.config.errors import nearest
 from pola_eqx.config.layers import Layer, dotted
 from pola_eqx.config.values import interpret
-from pola_eqx.runs.errors import RunError, nearest
+from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import Argument, Setting
 
 MAX_CASES = 1000
@@ -15,12 +16,11 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
 
     A case overrides the file that defines it, and is overridden by whatever extends that file.
     """
-    named = [layer.settings["case"] for layer in layers if "case" in layer.settings]
-    chosen = [interpret("case", name, Argument(str, None, Setting())) for name in named[-1:]]
+    chosen = _chosen_case(layers)
     owners = [depth for depth, layer in enumerate(layers, 1) if "cases" in layer.settings]
     plain = [layer.without("case", "cases") for layer in layers]
     if not owners:
-        if chosen:
+        if chosen is not None:
             raise RunError("case: this experiment has no cases")
         return {"": plain}
 
@@ -28,26 +28,35 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
     cases = owner.settings["cases"]
     if not (isinstance(cases, dict) and cases and all(isinstance(c, dict) for c in cases.values())):
         raise RunError("cases: expected a table for each case, such as [cases.NAME]")
-    overridden, expanded = {key for layer in plain[depth:] for key in layer.settings}, {}
+    overridden = {key for layer in plain[depth:] for key in layer.settings}
+    expanded = {}
     for name in cases:
         shared, varied = _merged(name, _lineage(name, cases))
         points = _points(name, varied)
-        points = {label: p for label, p in points.items() if chosen in ([], [name], [label])}
-        if points and (first := next(iter(varied), None)) in overridden:
+        if chosen not in (None, name):
+            points = {label: point for label, point in points.items() if label == chosen}
+        naming_key = next(iter(varied), None)
+        if points and naming_key in overridden:
             # The labels would name values that no longer hold.
             if len(points) > 1 and varied.keys() - overridden:
                 example = next(iter(points))
-                raise RunError(f"{first}: the case {name!r} varies it; try case={example!r}")
+                raise RunError(f"{naming_key}: the case {name!r} varies it; try case={example!r}")
             points = {name: next(iter(points.values()))}
         for label, point in points.items():
             own = [Layer(each, owner.path) for each in (*shared[:-1], shared[-1] | point)]
             expanded[label] = [*plain[:depth], *own, *plain[depth:]]
     if not expanded:
-        hint = nearest(chosen[0], cases)
-        raise RunError(f"case: there is no case {chosen[0]!r}; {hint}")
+        raise RunError(f"case: there is no case {chosen!r}; {nearest(str(chosen), cases)}")
     if len(expanded) > MAX_CASES:
         raise RunError(f"cases: at most {MAX_CASES} are allowed, and these are {len(expanded)}")
     return expanded
+
+
+def _chosen_case(layers: list[Layer]) -> str | None:
+    for layer in reversed(layers):
+        if "case" in layer.settings:
+            return interpret("case", layer.settings["case"], Argument(str, None, Setting()))
+    return None
 
 
 def _lineage(name: str, cases: dict[str, dict]) -> list[dict[str, Any]]:
@@ -64,7 +73,8 @@ def _lineage(name: str, cases: dict[str, dict]) -> list[dict[str, Any]]:
 
 def _merged(name: str, lineage: list[dict[str, Any]]) -> tuple[list[dict], dict[str, Any]]:
     """A layer of dotted keys for each case in a lineage, and what they vary between them."""
-    where, layers, varied = f"cases.{name}", [], {}
+    where = f"cases.{name}"
+    layers, varied = [], {}
     for case in lineage:
         if not isinstance(vary := case.pop("vary", {}), dict):
             raise RunError(f"{where}.vary: expected a table of lists")

@@ -12,24 +12,26 @@ import jax.numpy as jnp
 
 from pola_eqx.config.assemble import assemble
 from pola_eqx.config.cases import expand_cases
+from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import group_names, prefix_of
 from pola_eqx.config.layers import Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
+from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score, nearest_score
 from pola_eqx.config.setup import Setup
 from pola_eqx.config.sources import with_sources
 from pola_eqx.evaluation.probes import read_history
 from pola_eqx.named import named_shapes
-from pola_eqx.runs.errors import RunError, keys_under, nearest
-from pola_eqx.runs.metrics import EVER, FOUND
+from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import SettingError
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """`blank` is one seed's state without values, and `shapes` the same by name.
+    """An experiment's checked settings, and the modules made from them.
 
-    `ignored` has the reason for each key that has no effect.
+    `blank` is one seed's `TrainState` with shapes in place of arrays, and `shapes` has the same
+    shapes by name. `ignored` has the reason for each key that has no effect.
     """
 
     resolved: Resolved
@@ -53,6 +55,16 @@ class Experiment:
     @property
     def seeds(self) -> range:
         return range(self.schedule.seed, self.schedule.seed + self.schedule.seeds)
+
+    @property
+    def agent_labels(self) -> list[str]:
+        """What tables and figures call each agent: its name, or else its number."""
+        return list(self.schedule.names) or [f"agent {i}" for i in range(self.schedule.agents)]
+
+    @property
+    def named_scores(self) -> list[str]:
+        """The scores that `success` and `report.scores` ask for."""
+        return [*self.success, *self.report.scores]
 
     def is_scored(self, update: int) -> bool:
         """Whether `update` has rows of metrics."""
@@ -100,22 +112,27 @@ def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
         raise SettingError("seed", f"the last seed must be below {2**31}")
     with jax.enable_x64(schedule.float64):
         setup, ignored = assemble(resolved)
-        blank = eqx.filter_eval_shape(setup.start, jnp.zeros((), jnp.int32))
+        blank = blank_state(setup)
         shapes = named_shapes(blank)
     return Experiment(
-        resolved,
-        setup,
-        blank,
-        shapes,
-        ignored,
-        schedule,
-        Evaluation(**resolved.table("evaluation")),
-        Output(**resolved.table("output")),
-        Devices(**resolved.table("devices")),
-        Report(**resolved.table("report")),
-        resolved.table("success"),
-        folders,
+        resolved=resolved,
+        setup=setup,
+        blank=blank,
+        shapes=shapes,
+        ignored=ignored,
+        schedule=schedule,
+        evaluation=Evaluation(**resolved.table("evaluation")),
+        output=Output(**resolved.table("output")),
+        devices=Devices(**resolved.table("devices")),
+        report=Report(**resolved.table("report")),
+        success=resolved.table("success"),
+        import_folders=folders,
     )
+
+
+def blank_state(setup: Setup) -> Any:
+    """One seed's `TrainState`, with shapes in place of arrays."""
+    return eqx.filter_eval_shape(setup.start, jnp.zeros((), jnp.int32))
 
 
 def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
@@ -144,11 +161,13 @@ def _check_score_names(experiment: Experiment) -> None:
     with experiment.precision():
         seed = jnp.zeros((), jnp.int32)
         scores = [*eqx.filter_eval_shape(experiment.setup.score, seed, experiment.blank)]
-    scores += [EVER] if FOUND in scores else []
+    if FOUND_TFT in scores:
+        scores.append(FOUND_TFT_EVER)
     named = [(f"success.{name}", name) for name in experiment.success]
-    for key, name in [*named, *(("report.scores", name) for name in experiment.report.scores)]:
-        if name not in scores:
-            raise SettingError(key, f"there is no such score; {nearest(name, scores)}")
+    named += [("report.scores", name) for name in experiment.report.scores]
+    for key, name in named:
+        if find_score(name, scores) is None:
+            raise SettingError(key, f"there is no such score; {nearest_score(name, scores)}")
     with keys_under("report."):
         for history in experiment.report.probes:
             read_history(experiment.setup.game, history)

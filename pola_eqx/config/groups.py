@@ -27,10 +27,25 @@ def prefix_of(name: str) -> str:
 
 def seats_by_group(settings: dict[str, Any]) -> dict[str, range]:
     """Groups take seats in order from 0. Whatever is left goes under `REST`."""
-    seats, taken, agents = {}, 0, settings["agents"]
+    agents = settings["agents"]
+    seats, taken = {}, 0
     for name in group_names(settings):
         key = f"group.{name}.count"
-        seats[name] = range(taken, taken := taken + settings.get(key, 1))
+        count = settings.get(key, 1)
+        seats[name] = range(taken, taken + count)
+        taken += count
         if taken > agents:
             raise SettingError(key, f"the groups need {taken} seats, and there are {agents} agents")
-    return seats | ({REST: range(taken, agents)} if taken < agents else {})
+    if taken < agents:
+        seats[REST] = range(taken, agents)
+    return seats
+
+
+def under(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:
+    """The entries whose keys begin with `prefix`, without it."""
+    return {key.removeprefix(prefix): v for key, v in entries.items() if key.startswith(prefix)}
+
+
+def within_group(key: str) -> str:
+    """`key` without its `group.NAME.`, if it has one."""
+    return key.split(".", 2)[-1] if key.startswith("group.") else key

@@ -1,9 +1,11 @@
 """Finding the class that a table's `kind` names."""
 
+import dataclasses
 import importlib
 import inspect
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from jaxtyping import install_import_hook
 
@@ -12,6 +14,7 @@ from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.checking import CHECKER
+from pola_eqx.config.errors import nearest
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
@@ -35,7 +38,6 @@ from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.self_play import SelfPlay
 from pola_eqx.learners.sos import SOS
 from pola_eqx.network import Network
-from pola_eqx.runs.errors import nearest
 from pola_eqx.settings import SettingError
 
 _GAMES = {
@@ -60,15 +62,23 @@ _LEARNERS = {
     "frozen": Frozen,
 }
 
-# For each table, its base class and its built-in kinds. The first is the default.
-KINDS: dict[str, tuple[type, dict]] = {
-    "game": (Game, _GAMES),
-    "policy": (Network, _POLICIES),
-    "critic": (Network, _NETWORKS | {"none": None}),
-    "learner": (Learner, _LEARNERS),
-    "estimator": (Estimator, {"sampled": Sampled, "exact": Exact}),
-    "opponents": (Learner, {"live": None, "modelling": Modelling, "self_play": SelfPlay}),
-    "model": (Network, {"policy": None} | _POLICIES),
+
+@dataclasses.dataclass(frozen=True)
+class Kinds:
+    """A table's `kind` names a subclass of `base`, or one of `built_in`: by default the first."""
+
+    base: type
+    built_in: dict[str, Any]
+
+
+KINDS = {
+    "game": Kinds(Game, _GAMES),
+    "policy": Kinds(Network, _POLICIES),
+    "critic": Kinds(Network, _NETWORKS | {"none": None}),
+    "learner": Kinds(Learner, _LEARNERS),
+    "estimator": Kinds(Estimator, {"sampled": Sampled, "exact": Exact}),
+    "opponents": Kinds(Learner, {"live": None, "modelling": Modelling, "self_play": SelfPlay}),
+    "model": Kinds(Network, {"policy": None} | _POLICIES),
 }
 # The tables in which a number may be a list with one for each agent, and those that a group has.
 RULE_TABLES = ("learner", "estimator", "opponents")
@@ -77,12 +87,17 @@ AGENT_TABLES = ("policy", "critic", *RULE_TABLES, "model", "weights")
 
 def default_kind(table: str) -> str:
     """The kind of a table that names none."""
-    return next(iter(KINDS[table][1]))
+    return next(iter(KINDS[table].built_in))
+
+
+def is_own_kind(kind: str) -> bool:
+    """Whether `kind` names a user's class, as `package.module:Class`."""
+    return ":" in kind
 
 
 def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     """A built-in kind, or `package.module:Class` from the installed packages or `folders`."""
-    base, built_in = KINDS[table]
+    base, built_in = KINDS[table].base, KINDS[table].built_in
     key = f"{table}.kind"
     if kind in built_in:
         return built_in[kind]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.runs.errors import RunError, nearest
+from pola_eqx.config.errors import nearest
+from pola_eqx.runs.errors import RunError
 
 EXPERIMENT = "experiment.toml"  # in a run's folder
 MAX_BYTES = 2**18

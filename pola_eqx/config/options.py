@@ -1,5 +1,7 @@
 """The settings of a run that belong to no game, network or learner."""
 
+import collections
+import unicodedata
 from typing import Annotated, Any, Literal
 
 import equinox as eqx
@@ -14,10 +16,26 @@ class Schedule(eqx.Module):
 
     description: Annotated[str, Setting("One line, for `pola-eqx list`.")] = ""
     agents: Annotated[int, Setting("Number of agents.", 2, MAX_AGENTS)] = 2
+    names: Annotated[Any, Setting("A list with a name for each agent.")] = ()
     seed: Annotated[int, Setting("The first seed.", 0)] = 0
     seeds: Annotated[int, Setting("How many seeds to run, counting up from seed.", 1, 2**16)] = 1
     updates: Annotated[int, Setting("Updates of every agent.", 1)] = 100
     float64: Annotated[bool, Setting("Compute in double precision.")] = False
+
+    def __check_init__(self) -> None:
+        if self.names == ():
+            return
+        if not _is_list_of_texts(self.names):
+            raise SettingError("names", 'expected a list of texts in quotes, such as ["a", "b"]')
+        if len(self.names) != self.agents:
+            raise SettingError(
+                "names", f"expected one for each of {self.agents} agents, got {len(self.names)}"
+            )
+        for name, count in collections.Counter(self.names).items():
+            if count > 1:
+                raise SettingError("names", f"{name!r} is listed twice")
+            if not name.strip() or any(unicodedata.category(each) == "Cc" for each in name):
+                raise SettingError("names", f"expected one line of text, got {name!r}")
 
 
 class Evaluation(eqx.Module):
@@ -57,8 +75,7 @@ class Report(eqx.Module):
 
     def __check_init__(self) -> None:
         for name in ("scores", "probes"):
-            items = getattr(self, name)
-            if not (isinstance(items, list | tuple) and all(isinstance(x, str) for x in items)):
+            if not _is_list_of_texts(getattr(self, name)):
                 raise SettingError(f"report.{name}", "expected a list of texts in quotes")
 
 
@@ -72,6 +89,10 @@ class GroupOptions(eqx.Module):
         int | None, Setting("A seed of that run. If unset, seeds pair up in order.", 0)
     ] = None
     from_agent: Annotated[int, Setting("The first of the agents to take from it.", 0)] = 0
+
+
+def _is_list_of_texts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
 
 
 OPTIONS: dict[str, type] = {

@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from pola_eqx.config.groups import group_names, prefix_of
+from pola_eqx.config.errors import keys_under, nearest
+from pola_eqx.config.groups import group_names, prefix_of, under
 from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, default_kind, find_kind
 from pola_eqx.config.layers import Layer
 from pola_eqx.config.options import OPTIONS, GroupOptions
 from pola_eqx.config.values import interpret
-from pola_eqx.runs.errors import keys_under, nearest
 from pola_eqx.settings import Argument, Setting, SettingError, arguments_of
 
 # Constructor arguments that come from the rest of the experiment, not from their own table.
@@ -23,11 +23,21 @@ _SUPPLIED = {
     "learner": ("estimator",),
     "opponents": ("learner", "policy", "critic"),
 }
-# Tables that exist only if another table's class has a certain argument, and why else not.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Condition:
+    """A table exists only if the class of the table `owner` takes `argument`."""
+
+    owner: str
+    argument: str
+    otherwise: str
+
+
 _CONDITIONAL = {
-    "estimator": ("learner", "estimator", "this learner takes no estimator"),
-    "opponents": ("learner", "estimator", "this learner takes no estimator"),
-    "model": ("opponents", "policy", "opponents.kind is not 'modelling'"),
+    "estimator": _Condition("learner", "estimator", "this learner takes no estimator"),
+    "opponents": _Condition("learner", "estimator", "this learner takes no estimator"),
+    "model": _Condition("opponents", "policy", "opponents.kind is not 'modelling'"),
 }
 # What is not inherited by an experiment on another game.
 _OF_ONE_GAME = ("success.", "report.probes")
@@ -59,7 +69,9 @@ class Resolved:
 
     def part(self, prefix: str) -> "Resolved":
         """What lies under `prefix`, without it."""
-        return Resolved(*(_under(prefix, each) for each in vars(self).values()))
+        return Resolved(
+            under(prefix, self.settings), under(prefix, self.arguments), under(prefix, self.classes)
+        )
 
 
 def resolve(layers: Sequence[Layer], folders: Sequence[str]) -> Resolved:
@@ -67,20 +79,22 @@ def resolve(layers: Sequence[Layer], folders: Sequence[str]) -> Resolved:
 
     `folders` are searched for a user's own classes.
     """
-    prefixes = [*map(prefix_of, group_names(key for layer in layers for key in layer.settings))]
+    keys = [key for layer in layers for key in layer.settings]
+    prefixes = tuple(prefix_of(name) for name in group_names(keys))
     shared = [
-        {key: value for key, value in layer.settings.items() if not key.startswith((*prefixes,))}
+        {key: value for key, value in layer.settings.items() if not key.startswith(prefixes)}
         for layer in layers
     ]
     whole, given = _merge(shared, folders, in_group=False)
-    inherited = {key: value for key, value in given.items() if key.partition(".")[0] in KINDS}
-    inherited = {key: value for key, value in inherited.items() if not key.startswith("game.")}
+    inherited_tables = KINDS.keys() - {"game"}
+    inherited = {k: v for k, v in given.items() if k.partition(".")[0] in inherited_tables}
     for prefix in prefixes:
         with keys_under(prefix):
-            own = [_under(prefix, layer.settings) for layer in layers]
+            own = [under(prefix, layer.settings) for layer in layers]
             group, _ = _merge([inherited, *own], folders, in_group=True)
-        for name, entries in vars(group).items():
-            getattr(whole, name).update({prefix + key: value for key, value in entries.items()})
+        whole.settings.update({prefix + key: v for key, v in group.settings.items()})
+        whole.arguments.update({prefix + key: v for key, v in group.arguments.items()})
+        whole.classes.update({prefix + key: v for key, v in group.classes.items()})
     return whole
 
 
@@ -124,16 +138,17 @@ def _arguments(
     if in_group and "from_run" not in given:
         del arguments["from_seed"], arguments["from_agent"]
     classes: dict[str, type | None] = {}
-    for table, (_, built_in) in KINDS.items():
+    for table, kinds in KINDS.items():
         if (in_group and table not in AGENT_TABLES) or not _exists(table, classes):
             continue
-        key, meaning = f"{table}.kind", f"{', '.join(built_in)} or package.module:Class."
+        key, meaning = f"{table}.kind", f"{', '.join(kinds.built_in)} or package.module:Class."
         arguments[key] = Argument(str, default_kind(table), Setting(meaning))
         kind = interpret(key, given.get(key, default_kind(table)), arguments[key])
         classes[table] = find_kind(table, kind, folders)
         arguments |= _table_arguments(table, classes[table])
     for table, cls in OPTIONS.items():
-        arguments |= _table_arguments(table, cls) if table and not in_group else {}
+        if table and not in_group:
+            arguments |= _table_arguments(table, cls)
     for table in ["weights"] if in_group else _OPEN:
         arguments |= {key: _OPEN[table] for key in given if key.startswith(f"{table}.")}
     return arguments, classes
@@ -142,8 +157,9 @@ def _arguments(
 def _exists(table: str, classes: dict[str, type | None]) -> bool:
     if table not in _CONDITIONAL:
         return True
-    owner, argument, _ = _CONDITIONAL[table]
-    return (cls := classes.get(owner)) is not None and argument in arguments_of(cls)
+    condition = _CONDITIONAL[table]
+    owner = classes.get(condition.owner)
+    return owner is not None and condition.argument in arguments_of(owner)
 
 
 def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
@@ -154,20 +170,18 @@ def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
     }
 
 
-def _under(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:
-    return {key.removeprefix(prefix): v for key, v in entries.items() if key.startswith(prefix)}
-
-
 def _changes_game(
     layer: dict[str, Any], given: dict[str, Any], arguments: dict[str, Argument]
 ) -> bool:
     """Whether `layer` makes it another game, for which inherited bars and probes are void."""
-    return any(
-        interpret(key, value, argument)
-        != (interpret(key, given[key], argument) if key in given else argument.default)
-        for key, value in layer.items()
-        if key.partition(".")[0] in ("agents", "game") and (argument := arguments.get(key))
-    )
+    for key, value in layer.items():
+        if key.partition(".")[0] not in ("agents", "game") or key not in arguments:
+            continue
+        argument = arguments[key]
+        before = interpret(key, given[key], argument) if key in given else argument.default
+        if interpret(key, value, argument) != before:
+            return True
+    return False
 
 
 def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]) -> str:
@@ -186,8 +200,9 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
     if table in KINDS and not name:
         return f"is a table; did you mean {table}.kind?"
     if table in _CONDITIONAL and f"{table}.kind" not in arguments:
-        return f"would be ignored: {_CONDITIONAL[table][2]}"
-    if table in KINDS and any(key in _table_arguments(table, c) for c in KINDS[table][1].values()):
+        return f"would be ignored: {_CONDITIONAL[table].otherwise}"
+    built_in = KINDS[table].built_in.values() if table in KINDS else ()
+    if any(key in _table_arguments(table, cls) for cls in built_in):
         kind = given.get(f"{table}.kind", default_kind(table))
         return f"would be ignored: the {table} '{kind}' has no such setting"
     return f"unknown key; {nearest(key, [*arguments, 'extends'])}"

@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import repeat
+from pola_eqx.config.errors import nearest
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.named import from_named, to_named
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.runs.errors import nearest
 from pola_eqx.settings import SettingError
 from pola_eqx.training import TrainState
 

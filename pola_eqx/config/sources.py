@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.config.groups import group_names, prefix_of, seats_by_group
+from pola_eqx.config.groups import group_names, prefix_of, seats_by_group, under, within_group
 from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
 from pola_eqx.config.values import interpret
 from pola_eqx.settings import Argument, Setting, SettingError
@@ -17,20 +17,21 @@ def with_sources(layers: list[Layer]) -> list[Layer]:
     A group that names its policy's kind is left as it is. So a run's own `experiment.toml` opens
     without the runs that its agents came from.
     """
-    given = {key: (value, layer) for layer in layers for key, value in layer.settings.items()}
+    given = {key: value for layer in layers for key, value in layer.settings.items()}
+    files = {key: layer.path for layer in layers for key in layer.settings}
     networks, paths = {}, {}
     for prefix in map(prefix_of, group_names(given)):
         if (key := f"{prefix}from_run") not in given:
             continue
-        value, layer = given[key]
-        base = layer.path.parent if layer.path else Path()
-        folder = (base / Path(interpret(key, value, _TEXT)).expanduser()).resolve()
+        file = files[key]
+        base = file.parent if file else Path()
+        folder = (base / Path(interpret(key, given[key], _TEXT)).expanduser()).resolve()
         paths[key] = str(folder)
         if f"{prefix}policy.kind" not in given:
-            seat = interpret(f"{prefix}from_agent", given.get(f"{prefix}from_agent", [0])[0], _SEAT)
+            seat = interpret(f"{prefix}from_agent", given.get(f"{prefix}from_agent", 0), _SEAT)
             networks |= {prefix + k: v for k, v in _networks(folder, seat, prefix).items()}
-    if given.get("critic.kind", [None])[0] == "none":
-        networks = {key: value for key, value in networks.items() if key.split(".")[2] == "policy"}
+    if given.get("critic.kind") == "none":
+        networks = {k: v for k, v in networks.items() if within_group(k).startswith("policy.")}
     if not paths:
         return layers
     # The groups must keep their order, which is that of their first keys.
@@ -43,11 +44,7 @@ def _networks(folder: Path, seat: int, prefix: str) -> dict[str, Any]:
         raise SettingError(f"{prefix}from_run", f"{folder} is not the folder of a single run")
     settings = read_settings(folder / EXPERIMENT)
     for name, seats in seats_by_group(settings).items():
-        own = {
-            k.removeprefix(prefix_of(name)): v
-            for k, v in settings.items()
-            if k.startswith(prefix_of(name))
-        }
+        own = under(prefix_of(name), settings)
         if seat in seats and "policy.kind" in own:
             tables = ("policy.",) if own.get("critic.kind") == "none" else ("policy.", "critic.")
             return {key: value for key, value in own.items() if key.startswith(tables)}

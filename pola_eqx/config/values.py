@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import AbstractArray
 
+from pola_eqx.config.errors import nearest
 from pola_eqx.config.layers import Typed
-from pola_eqx.runs.errors import nearest
 from pola_eqx.settings import Argument, Setting, SettingError
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
@@ -60,7 +60,9 @@ def _expected_type(argument: Argument) -> type | None:
     members.discard(type(None))
     if float in members and members <= {bool, int, float}:
         return float
-    return only if len(members) == 1 and (only := members.pop()) in _WORDS else None
+    if len(members) == 1 and members <= _WORDS.keys():
+        return members.pop()
+    return None
 
 
 def _plain_type(annotation: Any) -> Any:

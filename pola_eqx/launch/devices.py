@@ -23,12 +23,14 @@ class Layout:
         devices = jax.devices()
         self.members, self.by_episode = members, split == "episodes"
         if self.by_episode:
-            self.slots, axis, spec = members, EPISODE_AXIS, jax.P()
+            self.slots = members
+            axis, spec = EPISODE_AXIS, jax.P()
         else:
             per_device = math.ceil(members / len(devices))
             if jax.process_count() == 1:  # with several hosts, each must take part
                 devices = devices[: math.ceil(members / per_device)]
-            self.slots, axis, spec = per_device * len(devices), MEMBER_AXIS, jax.P(MEMBER_AXIS)
+            self.slots = per_device * len(devices)
+            axis, spec = MEMBER_AXIS, jax.P(MEMBER_AXIS)
         self.mesh = Mesh(np.array(devices), (axis,))
         self.sharding = NamedSharding(self.mesh, spec)
 
@@ -85,8 +87,13 @@ def is_main_process() -> bool:
     return jax.process_index() == 0
 
 
-def highest_on_any_host(*numbers: int) -> list[int]:
+def highest_on_any_host(number: int) -> int:
     """Lets hosts take a decision together."""
     if jax.process_count() == 1:
-        return list(numbers)
-    return np.max(multihost_utils.process_allgather(np.array(numbers)), axis=0).tolist()
+        return number
+    return int(np.max(multihost_utils.process_allgather(np.array(number))))
+
+
+def wait_for_all_hosts() -> None:
+    """Return once every host has called this."""
+    highest_on_any_host(0)

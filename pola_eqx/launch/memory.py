@@ -2,19 +2,21 @@
 
 import contextlib
 import math
+import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.experiment import Experiment, build_experiment
+from pola_eqx.config.groups import prefix_of, seats_by_group, within_group
+from pola_eqx.config.layers import Layer
 from pola_eqx.diagnosis import planned_bytes
 from pola_eqx.launch.devices import Layout
-from pola_eqx.learners.gradient import GradientLearner
+from pola_eqx.launch.free_memory import free_host_bytes
 from pola_eqx.runs.errors import RunError
+from pola_eqx.settings import SettingError
 
 _SIZES = (
     "estimator.batch",
@@ -27,6 +29,26 @@ _SIZES = (
     "agents",
     "seeds",
 )
+# How XLA, and the C++ library under it, word a failed allocation.
+_OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "out of memory", "bad_alloc", "cannot allocate memory")
+
+
+class TooLargeError(RunError):
+    """A run needs more memory than there is."""
+
+
+@contextlib.contextmanager
+def short_memory_errors(experiment: Experiment | None = None) -> Iterator[None]:
+    """Turn a failed allocation into a `TooLargeError`, with advice if there is an `experiment`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        is_worded_so = any(words.lower() in str(error).lower() for words in _OUT_OF_MEMORY)
+        if not (isinstance(error, MemoryError) or is_worded_so):
+            raise
+        cause = textwrap.shorten(str(error), 160) or type(error).__name__
+        advice = f"\n{_advice(experiment)}" if experiment else ""
+        raise TooLargeError(f"ran out of memory ({cause}).{advice}") from None
 
 
 def check_traced(jaxpr: Jaxpr, layout: Layout, experiment: Experiment) -> None:
@@ -56,28 +78,39 @@ def _check(per_device: int | float, how_exact: str, layout: Layout, experiment: 
     if statistics and "bytes_limit" in statistics:
         needed, available = per_device, statistics["bytes_limit"]
     else:  # CPU devices share the host's memory
-        needed, available = per_device * len(layout.mesh.local_devices), _free_host_bytes()
+        needed, available = per_device * len(layout.mesh.local_devices), free_host_bytes()
     limit = "free"
     if experiment.devices.memory_gb is not None:
         available, limit = experiment.devices.memory_gb * 1e9, "allowed by devices.memory_gb"
     if needed > available:
-        settings = experiment.settings
-        sizes = ", ".join(f"{key}={settings[key]}" for key in _SIZES if settings.get(key, 0) > 2)
-        can_part = isinstance(experiment.setup.learner, GradientLearner)
-        if can_part and "estimator.batch" in settings and "episodes_at_once" not in sizes:
-            sizes += ", or set estimator.episodes_at_once"
-        raise RunError(
+        raise TooLargeError(
             f"this run needs {how_exact} {needed / 1e9:,.3f} GB of memory, and "
-            f"{available / 1e9:,.3f} GB is {limit}.\nLower one of {sizes}"
+            f"{available / 1e9:,.3f} GB is {limit}.\n{_advice(experiment)}"
         )
 
 
-def _free_host_bytes() -> int:
-    """Free memory, within the limits that a container or a Slurm job sets on Linux."""
-    limits = [psutil.virtual_memory().available]
-    with contextlib.suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition("::")[2])
-        for level in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                limits.append(int(Path(f"/sys/fs/cgroup{level}/memory.max").read_text()))
-    return min(limits)
+def _advice(experiment: Experiment) -> str:
+    settings = experiment.settings
+    sizes = [
+        f"{key}={value}"
+        for size in _SIZES
+        for key, value in settings.items()
+        if within_group(key) == size and value > 2
+    ]
+    keys = [f"{prefix_of(name)}estimator.episodes_at_once" for name in seats_by_group(settings)]
+    unset = [key for key in keys if key not in settings and _accepts(experiment, key)]
+    advice = [f"Lower one of {', '.join(sizes)}" if sizes else "Free some memory"]
+    if unset:
+        advice.append(f"set {' and '.join(unset)}")
+    return ", or ".join(advice)
+
+
+def _accepts(experiment: Experiment, key: str) -> bool:
+    """Whether the experiment could be given a count for `key`, and would heed it."""
+    try:
+        changed = build_experiment(
+            [Layer(experiment.settings | {key: 1})], experiment.import_folders
+        )
+    except SettingError:
+        return False
+    return key in changed.settings

@@ -1,5 +1,6 @@
 """The global JAX settings of a process that trains. Importing the library changes none."""
 
+import contextlib
 import gc
 import os
 from pathlib import Path
@@ -8,6 +9,8 @@ import jax
 import psutil
 
 from pola_eqx.runs.errors import RunError
+
+MAX_CACHE_BYTES = 2 * 10**9
 
 
 def configure_jax() -> None:
@@ -18,18 +21,31 @@ def configure_jax() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "pola_eqx"))
+    _limit_cache()
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # Small batches cannot keep two cores busy, but two seeds can.
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
-        process = psutil.Process()
-        cores = (
-            len(process.cpu_affinity() or ())
-            if hasattr(process, "cpu_affinity")
-            else os.cpu_count()
-        )
-        jax.config.update("jax_num_cpu_devices", cores or 1)
+        jax.config.update("jax_num_cpu_devices", _usable_cores())
+
+
+def _limit_cache() -> None:
+    chosen = "JAX_COMPILATION_CACHE_MAX_SIZE" in os.environ
+    if not chosen and jax.config.values["jax_compilation_cache_max_size"] == -1:
+        jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
+    # JAX keeps no time of use for what it caches without a limit, and under a limit one such entry
+    # makes every write fail. An empty time counts as the oldest.
+    with contextlib.suppress(OSError):
+        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
+            entry.with_name(f"{entry.name.removesuffix('-cache')}-atime").touch()
+
+
+def _usable_cores() -> int:
+    process = psutil.Process()
+    if hasattr(process, "cpu_affinity"):
+        return len(process.cpu_affinity() or ()) or 1
+    return os.cpu_count() or 1
 
 
 def join_hosts(coordinator: str, processes: int | None, process_id: int | None) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 from pola_eqx.axes import static_signature
 from pola_eqx.compiling import compile_quickly
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.score_names import is_reward
 from pola_eqx.config.setup import Setup
 from pola_eqx.launch.devices import Layout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.metrics import INDEX
-from pola_eqx.runs.summary import SUMMARY_KEYS, is_score
+from pola_eqx.runs.metrics import INDEX, NAME
+from pola_eqx.runs.summary import SUMMARY_KEYS
 from pola_eqx.training import train
 
 Arrays = dict[str, jax.Array]
@@ -53,17 +54,15 @@ class Programs:
             return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
 
         shapes = layout.shapes(members[0]), layout.shapes(first.shapes)
-        traced = [layout.spread(function).trace(*shapes) for function in (update, score)]
-        for program in traced:
+        traced_update = layout.spread(update).trace(*shapes)
+        traced_score = layout.spread(score).trace(*shapes)
+        for program in (traced_update, traced_score):
             check_traced(program.jaxpr.jaxpr, layout, first)
-        scores, learned = traced[1].out_info, traced[0].out_info[1]
-        for name in [*scores, *learned]:
-            if name in (*INDEX, *SUMMARY_KEYS) or (name in scores and name in learned):
-                raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
-        leading = ["self_play", *filter(is_score, scores), "return"]
-        self.columns: list[str] = list(dict.fromkeys([*leading, *scores, *learned]))
+        _, learned = traced_update.out_info
+        has_names = any(experiment.schedule.names for experiment in experiments)
+        self.columns = _columns(list(traced_score.out_info), list(learned), has_names)
 
-        self._update, self._score = map(compile_quickly, traced)
+        self._update, self._score = compile_quickly(traced_update), compile_quickly(traced_score)
         for compiled in (self._update, self._score):
             check_compiled(compiled, layout, first)
         self._numbers = layout.put(
@@ -79,7 +78,20 @@ class Programs:
         return self._update.as_text() or ""
 
     def score(self, state: Arrays) -> Arrays:
+        """Each agent's scores."""
         return self._score(self._numbers, state)
+
+
+def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str]:
+    """The metrics in the order of `metrics.csv`: rewards, other scores, and the learner's."""
+    reserved = {*INDEX, *SUMMARY_KEYS}
+    if has_names:
+        reserved.add(NAME)
+    for name in [*scores, *learned]:
+        if name in reserved or (name in scores and name in learned):
+            raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
+    leading = ["self_play", *filter(is_reward, scores), "return"]
+    return list(dict.fromkeys([*leading, *scores, *learned]))
 
 
 def _without_groups(setup: Setup) -> Setup:

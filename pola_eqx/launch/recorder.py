@@ -2,63 +2,78 @@
 
 import numpy as np
 
+from pola_eqx.config.score_names import find_score
 from pola_eqx.console import say
+from pola_eqx.launch.start import Start
 from pola_eqx.named import HostArrays
-from pola_eqx.runs.checkpoint import Checkpoint, save_checkpoint
-from pola_eqx.runs.folder import CHECKPOINTS, METRICS, SUMMARY, Run
-from pola_eqx.runs.metrics import append_metrics, sync_metrics, trim_metrics
+from pola_eqx.runs.checkpoint import Checkpoint, binding_settings, save_checkpoint
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.folder import CHECKPOINTS, METRICS, SUMMARY
+from pola_eqx.runs.metrics import (
+    INDEX,
+    NAME,
+    append_metrics,
+    read_header,
+    sync_metrics,
+    trim_metrics,
+)
 from pola_eqx.runs.summary import failures
 from pola_eqx.runs.tensorboard import TensorBoardLog
 
 
 class Recorder:
-    """Records the `members` of a batch of runs that belong to `run`, from its `checkpoint` on."""
+    """Records the `members` of a batch of runs that belong to one run, from its `start` on."""
 
-    def __init__(
-        self, run: Run, members: slice, columns: list[str], checkpoint: Checkpoint | None
-    ) -> None:
-        self._run, self._members, self._columns = run, members, columns
-        self._earlier_seconds = checkpoint.seconds if checkpoint else {}
+    def __init__(self, start: Start, members: slice, columns: list[str]) -> None:
+        self.run = run = start.run
+        self._members, self._header = members, _header(start, columns)
+        self._earlier_seconds = start.checkpoint.seconds if start.checkpoint else {}
         self._reported: list[dict] = []
-        experiment, saved = run.experiment, checkpoint.update if checkpoint else -1
+        saved = start.checkpoint.update if start.checkpoint else -1
+
+        def is_kept(update: int) -> bool:
+            # Rows past the checkpoint will be made again, and an extended run's old last row was
+            # not due. Without them the file equals that of a run that never stopped.
+            return update <= saved and run.experiment.is_scored(update)
+
         (run.folder / SUMMARY).unlink(missing_ok=True)
         run.write_experiment()
-        run.record_start(max(saved, 0))
-        # Rows past the checkpoint will be made again, and an extended run's old last row was not
-        # due. Without them the file equals that of a run that never stopped.
-        trim_metrics(
-            run.folder / METRICS, columns, lambda u: u <= saved and experiment.is_scored(u)
-        )
+        run.record_start(start.provenance | {"changes": start.changes})
+        trim_metrics(run.folder / METRICS, self._header, is_kept)
         self._tensorboard = (
-            TensorBoardLog(run.folder, saved + 1) if experiment.output.tensorboard else None
+            TensorBoardLog(run.folder, saved + 1) if run.experiment.output.tensorboard else None
         )
 
     def log(self, update: int, values: HostArrays, health: HostArrays) -> None:
         """Write the rows of `update`, for the seeds that have not failed."""
         healthy = np.flatnonzero(~health["failed"][self._members].any(axis=1))
-        seeds = [self._run.experiment.seeds[index] for index in healthy]
+        seeds = [self.run.experiment.seeds[index] for index in healthy]
         values = {name: array[healthy] for name, array in self._own(values).items()}
-        append_metrics(self._run.folder / METRICS, self._columns, update, seeds, values)
+        names = self.run.experiment.schedule.names
+        append_metrics(self.run.folder / METRICS, self._header, update, seeds, names, values)
         if self._tensorboard:
             self._tensorboard.append(update, seeds, values)
 
     def report_failures(self, health: HostArrays) -> None:
-        for failure in failures(self._run.experiment, self._own(health)):
+        for failure in failures(self.run.experiment, self._own(health)):
             if failure not in self._reported:
                 self._reported.append(failure)
+                labels = self.run.experiment.agent_labels
+                agents = ", ".join(labels[agent] for agent in failure["agents"])
                 say(
-                    f"Seed {failure['seed']} of {self._run.folder} went non-finite at update "
-                    f"{failure['update']}, in agent {', '.join(map(str, failure['agents']))}. "
-                    "It keeps its last good state."
+                    f"Seed {failure['seed']} of {self.run.folder} went non-finite at update "
+                    f"{failure['update']}, in {agents}. It keeps its last good state."
                 )
 
     def save(self, update: int, arrays: HostArrays, seconds: dict[str, float]) -> Checkpoint:
         total = {
             name: spent + self._earlier_seconds.get(name, 0) for name, spent in seconds.items()
         }
-        checkpoint = Checkpoint(update, self._own(arrays), total)
-        sync_metrics(self._run.folder / METRICS)
-        save_checkpoint(self._run.folder / CHECKPOINTS, checkpoint, self._run.experiment)
+        checkpoint = Checkpoint(
+            update, self._own(arrays), total, binding_settings(self.run.experiment)
+        )
+        sync_metrics(self.run.folder / METRICS)
+        save_checkpoint(self.run.folder / CHECKPOINTS, checkpoint)
         return checkpoint
 
     def close(self) -> None:
@@ -67,3 +82,18 @@ class Recorder:
 
     def _own(self, arrays: HostArrays) -> HostArrays:
         return {name: array[self._members] for name, array in arrays.items()}
+
+
+def _header(start: Start, columns: list[str]) -> list[str]:
+    """The columns of `metrics.csv`. A resumed run keeps its own, so that no row changes."""
+    experiment, path = start.run.experiment, start.run.folder / METRICS
+    if start.checkpoint is None:
+        return [*INDEX, NAME, *columns] if experiment.schedule.names else [*INDEX, *columns]
+    header = read_header(path)
+    left_out = [name for name in columns if name not in header]
+    for name in experiment.named_scores:
+        if find_score(name, left_out) and not find_score(name, header):
+            raise RunError(f"{path} was begun without a column for {name}: only a new run has it")
+    if left_out:
+        say(f"{path} keeps the columns that it began with, and so lacks {', '.join(left_out)}.")
+    return header

@@ -1,13 +1,36 @@
-"""Turning Ctrl-C, SIGTERM and a hang-up into a request to save and leave."""
+"""Turning signals, such as Ctrl-C, into requests to save and leave."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 _HANG_UP = (signal.SIGHUP,) if hasattr(signal, "SIGHUP") else ()
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *_HANG_UP)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signals:
+    """Which signals make a run save after the update under way, and then `stop` or go on.
+
+    With `patience_seconds`, a stop signal's earlier handler gets it after that long, regardless.
+    """
+
+    stop: tuple[int, ...] = ()
+    save: tuple[int, ...] = ()
+    patience_seconds: float | None = None
+
+
+FROM_A_TERMINAL = Signals(stop=(signal.SIGINT, signal.SIGTERM, *_HANG_UP))
+
+
+@dataclasses.dataclass
+class Requests:
+    """What the signals received so far ask for. `stop_signal` is 0 until one asks to stop."""
+
+    stop_signal: int = 0
+    save: bool = False
 
 
 class StoppedError(Exception):
@@ -19,26 +42,44 @@ class StoppedError(Exception):
 
 
 @contextlib.contextmanager
-def catching(signals: Sequence[int]) -> Iterator[list[int]]:
-    """Yields the signals received so far. A second Ctrl-C does not wait."""
-    received: list[int] = []
+def catching(signals: Signals) -> Iterator[Requests]:
+    """Yields the requests, which change as signals arrive. A second Ctrl-C does not wait."""
+    requests, received = Requests(), set()
+    earlier = {number: signal.getsignal(number) for number in signals.stop}
 
-    def note(number: int, _: Any) -> None:
+    def request_stop(number: int, _: Any) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
-        received.append(number)
+        if signals.patience_seconds and not received:
+            signal.setitimer(signal.ITIMER_REAL, signals.patience_seconds)
+        received.add(number)
+        requests.stop_signal = max(received)
+        hint = b" Ctrl-C again leaves without saving." if signal.SIGINT in signals.stop else b""
         # Not `print`, whose lock the interrupted code may hold.
         with contextlib.suppress(OSError):  # the terminal may be gone
-            os.write(2, b"\nStopping after this update. Ctrl-C again leaves without saving.\n")
+            os.write(2, b"\nStopping after this update." + hint + b"\n")
 
-    with _handled_by(note, signals):
-        yield received
+    def request_save(*_: Any) -> None:
+        requests.save = True
+
+    def lose_patience(*_: Any) -> None:
+        signal.signal(requests.stop_signal, earlier[requests.stop_signal])
+        signal.raise_signal(requests.stop_signal)
+
+    with contextlib.ExitStack() as stack:
+        if signals.patience_seconds:
+            stack.enter_context(_handled_by(lose_patience, [signal.SIGALRM]))
+            stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+        stack.enter_context(_handled_by(request_stop, signals.stop))
+        stack.enter_context(_handled_by(request_save, signals.save))
+        yield requests
 
 
 @contextlib.contextmanager
-def leaving_at_once(signals: Sequence[int]) -> Iterator[None]:
+def leaving_at_once(signals: Signals) -> Iterator[None]:
     """For when there is nothing to save. JAX can swallow a `KeyboardInterrupt` while it traces."""
-    with _handled_by(signal.SIG_DFL, signals):
+    # Any other signal keeps its handler, such as the one that requeues a job.
+    with _handled_by(signal.SIG_DFL, [n for n in signals.stop if n in FROM_A_TERMINAL.stop]):
         yield
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import stack, static_signature
+from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import prefix_of, seats_by_group
 from pola_eqx.config.setup import Group
@@ -19,9 +20,7 @@ from pola_eqx.console import say
 from pola_eqx.games.base import Game
 from pola_eqx.learners.self_play import SelfPlay
 from pola_eqx.named import HostArrays, to_named
-from pola_eqx.runs.errors import keys_under
-from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import sound_populations
+from pola_eqx.runs.loading import open_trained, sound_populations
 from pola_eqx.settings import SettingError
 
 
@@ -32,7 +31,9 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
     for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
         with keys_under(prefix_of(name)):
             own = experiment.resolved.part(prefix_of(name)).settings
-            by_seed.append(_moved(group, setup.game, own) if "from_run" in own else [group])
+            by_seed.append(
+                _with_weights_from_run(group, setup.game, own) if "from_run" in own else [group]
+            )
     if isinstance(setup.learner, SelfPlay):
         _require_equal_agents(by_seed[0][0], setup.game)
 
@@ -45,10 +46,10 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
     return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
-def _moved(group: Group, game: Game, settings: dict) -> list[Group]:
+def _with_weights_from_run(group: Group, game: Game, settings: dict) -> list[Group]:
     """`group` with the weights of each seed that it may come from."""
     folder, first = Path(settings["from_run"]), settings.get("from_agent", 0)
-    populations = sound_populations(Run.open(folder))
+    populations = sound_populations(open_trained(folder))
     if "from_seed" in settings:
         if settings["from_seed"] not in populations:
             raise SettingError("from_seed", f"{folder} has no sound seed {settings['from_seed']}")
@@ -64,24 +65,26 @@ def _moved(group: Group, game: Game, settings: dict) -> list[Group]:
         part
         for part in ("policy", "critic")
         if all(
-            static_signature(_own(sources[0], s, part)) == static_signature(getattr(blank, part))
+            static_signature(_network_of(sources[0], s, part))
+            == static_signature(getattr(blank, part))
             for s in seats
         )
     ]
     if "policy" not in fitting:
-        theirs, ours = ((a.observation_size, a.actions) for a in (sources[0][first], blank))
-        why = f"their observations and actions number {theirs}, and the game's {ours}"
-        why = (
-            why
-            if theirs != ours
-            else "the group's policy settings or the game's observations differ"
-        )
+        theirs = sources[0][first].observation_size, sources[0][first].actions
+        ours = blank.observation_size, blank.actions
+        if theirs != ours:
+            why = f"their observations and actions number {theirs}, and the game's {ours}"
+        else:
+            why = "the group's policy settings or the game's observations differ"
         raise SettingError("from_run", f"the policies in {folder} do not fit this game: {why}")
     if "critic" not in fitting and group.critic is not None:
         say(f"{folder} has no critics of this group's kind, so they start afresh.")
 
     def weights(source: Population) -> dict[str, Array]:
-        return to_named({part: stack([_own(source, s, part) for s in seats]) for part in fitting})
+        return to_named(
+            {part: stack([_network_of(source, s, part) for s in seats]) for part in fitting}
+        )
 
     return [dataclasses.replace(group, weights=weights(each) | group.weights) for each in sources]
 
@@ -96,6 +99,6 @@ def _require_equal_agents(group: Group, game: Game) -> None:
             )
 
 
-def _own(population: Population, seat: int, part: str) -> object:
+def _network_of(population: Population, seat: int, part: str) -> object:
     network = getattr(population[seat], part)
     return network.chosen if isinstance(network, OneOf) else network

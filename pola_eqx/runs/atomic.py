@@ -41,10 +41,15 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
+def text_cell(text: str) -> str:
+    """`text` for a CSV file, marked as text where a spreadsheet would run it as a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
+
+
 def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
-            return f"'{value}"  # or a spreadsheet would run it as a formula
+        if isinstance(value, str):
+            return text_cell(value)
         return "" if isinstance(value, float) and math.isnan(value) else value
 
     text = io.StringIO()

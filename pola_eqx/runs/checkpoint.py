@@ -24,18 +24,22 @@ FREE_KEYS = ("updates", "description", "output.", "devices.", "success.", "repor
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """Every array leads with a seed axis. `seconds` is the time spent so far, by activity."""
+    """Every array leads with a seed axis. `seconds` is the time spent so far, by activity.
+
+    `settings` are those that it was trained with, less the `FREE_KEYS`.
+    """
 
     update: int
     arrays: HostArrays
     seconds: dict[str, float]
+    settings: dict[str, Any]
 
 
 class _DamagedError(Exception):
     pass
 
 
-def save_checkpoint(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> None:
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """Write `checkpoint`, keeping the one before it to fall back on."""
     # safetensors silently misreads an array that is not in C order.
     arrays = {name: np.ascontiguousarray(array) for name, array in checkpoint.arrays.items()}
@@ -43,11 +47,11 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint, experiment: Experiment
         "format_version": str(FORMAT_VERSION),
         "update": str(checkpoint.update),
         "seconds": json.dumps(checkpoint.seconds),
-        "settings": json.dumps(_binding_settings(experiment)),
+        "settings": json.dumps(checkpoint.settings),
     }
     metadata["sha256"] = _digest(arrays, metadata)
     folder.mkdir(exist_ok=True)
-    path = folder / f"update-{checkpoint.update:010d}.safetensors"
+    path = _path(folder, checkpoint)
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, metadata))
     # Any later file is a damaged one that this run fell back from.
@@ -59,15 +63,28 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint, experiment: Experiment
 def latest_checkpoint(
     folder: Path, experiment: Experiment, warn: Callable[[str], object]
 ) -> Checkpoint | None:
-    """The newest checkpoint that is whole, if there is one."""
+    """The newest checkpoint that is whole, if there is one. It must be one of `experiment`."""
+    checkpoint = newest_whole_checkpoint(folder, warn)
+    if checkpoint is not None:
+        check_settings(folder, checkpoint, experiment)
+        check_arrays(folder, checkpoint, experiment)
+    return checkpoint
+
+
+def newest_whole_checkpoint(folder: Path, warn: Callable[[str], object]) -> Checkpoint | None:
+    """The newest checkpoint that is not damaged, whichever experiment it is of."""
     for path in _newest_first(folder):
         try:
             arrays, metadata = _read(path)
         except _DamagedError as error:
             warn(f"{path} is damaged ({error}); falling back to the state before it.")
             continue
-        _check_matches(path, arrays, json.loads(metadata["settings"]), experiment)
-        return Checkpoint(int(metadata["update"]), arrays, json.loads(metadata["seconds"]))
+        return Checkpoint(
+            update=int(metadata["update"]),
+            arrays=arrays,
+            seconds=json.loads(metadata["seconds"]),
+            settings=json.loads(metadata["settings"]),
+        )
     return None
 
 
@@ -78,6 +95,10 @@ def check_version(path: Path, version: Any) -> None:
             f"{path} has format version {version}, and this release reads {FORMAT_VERSION}: "
             "upgrade pola_eqx"
         )
+
+
+def _path(folder: Path, checkpoint: Checkpoint) -> Path:
+    return folder / f"update-{checkpoint.update:010d}.safetensors"
 
 
 def _newest_first(folder: Path) -> list[Path]:
@@ -106,23 +127,28 @@ def _digest(arrays: HostArrays, metadata: dict[str, str]) -> str:
     return digest.hexdigest()
 
 
-def _binding_settings(experiment: Experiment) -> dict[str, Any]:
+def binding_settings(experiment: Experiment) -> dict[str, Any]:
+    """The settings that a run must keep once it has begun. One that is unset is `None`."""
     settings = {k: v for k, v in experiment.settings.items() if not k.startswith(FREE_KEYS)}
     unset = experiment.resolved.arguments.keys() - experiment.resolved.settings.keys()
     return settings | {key: None for key in sorted(unset) if not key.startswith(FREE_KEYS)}
 
 
-def _check_matches(
-    path: Path, arrays: HostArrays, saved: dict[str, Any], experiment: Experiment
-) -> None:
+def check_settings(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> None:
+    """Refuse a checkpoint in `folder` that was trained with other settings."""
     # Only the saved keys are compared: a later release may have more.
-    current = _binding_settings(experiment)
-    for key, value in saved.items():
+    current = binding_settings(experiment)
+    for key, value in checkpoint.settings.items():
         if current.get(key) != value:
             raise RunError(
-                f"{key}: {path.name} was trained with {value!r}, but the run's experiment.toml "
-                f"now says {current.get(key)!r}"
+                f"{key}: {_path(folder, checkpoint).name} was trained with {value!r}, but the "
+                f"run's experiment.toml now says {current.get(key)!r}"
             )
+
+
+def check_arrays(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> None:
+    """Refuse a checkpoint in `folder` whose arrays are not those of the experiment's state."""
+    path, arrays = _path(folder, checkpoint), checkpoint.arrays
     needed = {
         name: f"{shape.dtype}{[len(experiment.seeds), *shape.shape]}"
         for name, shape in experiment.shapes.items()

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import datetime
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +12,20 @@ import filelock
 
 from pola_eqx.config.describe import describe
 from pola_eqx.config.experiment import Experiment, load_experiment
+from pola_eqx.config.kinds import is_own_kind
 from pola_eqx.config.layers import EXPERIMENT
 from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.provenance import provenance
 
+RUNS = Path("runs")  # where a run goes unless it is given a folder
 LOCK = ".lock"
-RECORD, METRICS = "run.json", "metrics.csv"
-SUMMARY, FIGURE, CHECKPOINTS = "summary.json", "learning_curve.png", "checkpoints"
+RECORD = "run.json"
+METRICS = "metrics.csv"
+SUMMARY = "summary.json"
+FIGURE = "learning_curve.png"
+CHECKPOINTS = "checkpoints"
+TENSORBOARD = "tensorboard"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,22 +42,56 @@ class Run:
         return cls(folder, load_experiment(str(folder / EXPERIMENT), overrides, folders))
 
     def create(self) -> None:
-        """Write the experiment, and then the record that makes the folder a run."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.write_experiment()
-        kinds = [value for key, value in self.experiment.settings.items() if key.endswith(".kind")]
-        folders = self.experiment.import_folders if any(":" in kind for kind in kinds) else []
-        record = {"format_version": FORMAT_VERSION, "import_folders": folders, "starts": []}
-        write_json(self.folder / RECORD, record)
+        """Make the folder a run."""
+        create_run(self.folder, self.plan())
+
+    def plan(self) -> dict[str, Any]:
+        """All that `create_run` needs, in a form that JSON holds."""
+        settings = self.experiment.settings
+        has_own = any(is_own_kind(settings[key]) for key in settings if key.endswith(".kind"))
+        folders = self.experiment.import_folders if has_own else []
+        return {"import_folders": folders, "experiment": describe(self.experiment)}
 
     def write_experiment(self) -> None:
         write_text(self.folder / EXPERIMENT, describe(self.experiment))
 
-    def record_start(self, update: int) -> None:
-        """Note which code and machine train the run from `update` on."""
+    def record_start(self, start: dict[str, Any]) -> None:
+        """Note which code and machine train the run from here on."""
         record = read_record(self.folder)
-        record["starts"].append(provenance(update))
+        record["starts"].append(start)
+        record.pop("experiment", None)  # it has its own file by now
         write_json(self.folder / RECORD, record)
+
+
+def create_run(folder: Path, plan: dict[str, Any]) -> None:
+    """Lay a run out. The first file holds the whole plan, so a kill after it loses nothing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "starts": [], **plan})
+    complete_layout(folder)
+
+
+def complete_layout(folder: Path) -> None:
+    """Write the run's `experiment.toml`, if its layout has not got that far."""
+    record = read_record(folder)
+    if "experiment" in record and not (folder / EXPERIMENT).exists():
+        write_text(folder / EXPERIMENT, record["experiment"])
+
+
+def discard(folder: Path) -> None:
+    """Remove the files of a run that has no results, so that its folder can be used again."""
+    for name in (METRICS, EXPERIMENT, RECORD):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
+
+
+def fresh_folder(name: str) -> Path:
+    """A new folder under `runs/`, named for now."""
+    stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    folder, number = RUNS / stem, 1
+    while folder.exists():
+        number += 1
+        folder = RUNS / f"{stem}-{number}"
+    return folder
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -1,44 +1,117 @@
-"""`metrics.csv`: a row for each evaluated update, seed and agent."""
+"""`metrics.csv`: a row for each scored update, seed and agent."""
 
+import array
 import csv
+import dataclasses
 import io
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
+from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.named import HostArrays
-from pola_eqx.runs.atomic import replacing
+from pola_eqx.runs.atomic import replacing, text_cell
 from pola_eqx.runs.errors import RunError
 
 INDEX = ("update", "seed", "agent")
-FOUND, EVER = "found_tft", "found_tft_ever"
+NAME = "name"  # follows the index, if the experiment names its agents
 
 
-def trim_metrics(path: Path, columns: Sequence[str], keep: Callable[[int], bool]) -> None:
+@dataclasses.dataclass(frozen=True)
+class Metrics:
+    """A run's metrics by name. NaN stands where a seed or an agent lacks a value."""
+
+    updates: list[int]
+    values: dict[str, Float[np.ndarray, "update seed agent"]]
+
+    def of_seats(self, seats: range) -> "Metrics":
+        """The metrics of these agents alone."""
+        own = slice(seats.start, seats.stop)
+        return Metrics(self.updates, {name: each[..., own] for name, each in self.values.items()})
+
+    def curves(self, scores: Iterable[str] = ()) -> dict[str, Float[np.ndarray, "update seed"]]:
+        """Each metric's mean over agents, and then those of `scores` that this run has."""
+        found = {name: find_score(name, self.values) for name in [*self.values, *scores]}
+        return {
+            name: score.over_agents(self.values[score.metric])
+            for name, score in found.items()
+            if score is not None
+        }
+
+
+def read_metrics(path: Path, seeds: range, agents: int) -> Metrics:
+    """The whole file, which has no updates if it is missing."""
+    columns = _numeric(read_header(path))
+    cells = array.array("d")
+    for row in _rows(path):
+        cells.extend(row.numbers)
+    if not cells:
+        return Metrics([], {})
+    table = dict(zip(columns, np.array(cells).reshape(-1, len(columns)).T, strict=True))
+    update, seed, agent = (table.pop(name).astype(int) for name in INDEX)
+    for name, found, known in (("seed", seed, seeds), ("agent", agent, range(agents))):
+        if strangers := np.setdiff1d(found, known).tolist():
+            raise RunError(
+                f"{path} has {name} {strangers[0]}, which the run's experiment.toml has not"
+            )
+
+    updates, update_index = np.unique(update, return_inverse=True)
+    values = {}
+    for name, column in table.items():
+        values[name] = np.full((len(updates), len(seeds), agents), np.nan)
+        values[name][update_index, seed - seeds.start, agent] = column
+    if FOUND_TFT in values:
+        # The paper's rule: the first policy is not tested, and a later failure takes nothing away.
+        values[FOUND_TFT] = np.nan_to_num(values[FOUND_TFT])
+        after_training = np.where(updates[:, None, None] > 0, values[FOUND_TFT], 0)
+        values[FOUND_TFT_EVER] = np.maximum.accumulate(after_training)
+    return Metrics(updates.tolist(), values)
+
+
+def read_header(path: Path) -> list[str]:
+    """The file's columns, or none if it is missing."""
+    return next(_lines(path), [])
+
+
+def scored_updates(path: Path) -> set[int]:
+    """The updates that have rows. Reading them all also proves the file sound."""
+    return {row.update for row in _rows(path)}
+
+
+def trim_metrics(path: Path, header: Sequence[str], keep: Callable[[int], bool]) -> None:
     """Start the file, or drop the rows of the updates that `keep` rejects."""
     with replacing(path) as new:
-        new.write(_lines([[*INDEX, *columns]]))
-        for row in _rows(path) if path.exists() else ():
-            if keep(int(row["update"])):
-                new.write(_lines([[row.get(name, "") for name in (*INDEX, *columns)]]))
+        new.write(_encoded([header]))
+        for row in _rows(path):
+            if keep(row.update):
+                new.write(_encoded([row.cells]))
 
 
 def append_metrics(
-    path: Path, columns: Sequence[str], update: int, seeds: Sequence[int], values: HostArrays
+    path: Path,
+    header: Sequence[str],
+    update: int,
+    seeds: Sequence[int],
+    names: Sequence[str],
+    values: HostArrays,
 ) -> None:
     """Add one update's rows. `values` are indexed by seed and agent, and may lack columns."""
-    rows = [
-        [update, seed, agent, *(values[c][i, agent] if c in values else "" for c in columns)]
-        for i, seed in enumerate(seeds)
-        for agent in range(values["self_play"].shape[1])
-    ]
+    agents = values["self_play"].shape[1]
+    columns = {name: each.ravel() for name, each in values.items()}
+    columns["update"] = np.full(len(seeds) * agents, update)
+    columns["seed"] = np.repeat(seeds, agents)
+    columns["agent"] = np.tile(np.arange(agents), len(seeds))
+    if names:
+        columns[NAME] = np.tile([text_cell(name) for name in names], len(seeds))
+    empty = [""] * (len(seeds) * agents)
+    rows = zip(*(columns.get(name, empty) for name in header), strict=True)
     try:
         with path.open("ab") as file:
-            file.write(_lines(rows))
+            file.write(_encoded(rows))
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror}") from None
 
@@ -49,60 +122,50 @@ def sync_metrics(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def scored_updates(path: Path) -> set[int]:
-    """The updates that have rows. Reading them all also proves the file sound."""
-    return {int(row["update"]) for row in _rows(path)} if path.exists() else set()
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    """`numbers` are the cells of all columns but the agent's name."""
+
+    update: int
+    cells: list[str]
+    numbers: list[float]
 
 
-def read_curves(
-    path: Path, seeds: Sequence[int], seats: range
-) -> tuple[list[int], dict[str, Float[np.ndarray, "update seed"]]]:
-    """The updates, and each metric's mean over `seats`. NaN stands where a seed lacks a value."""
-    names: list[str] = []
-    totals: dict[tuple[int, int], Float[np.ndarray, " column"]] = {}
-    for row in _rows(path):
-        names = [name for name in row if name not in INDEX]
-        place = int(row["update"]), int(row["seed"])
-        if place[1] not in seeds:
-            raise RunError(f"{path} has seed {place[1]}, which the run's experiment.toml has not")
-        if int(row["agent"]) not in seats:
+def _rows(path: Path) -> Iterator[_Row]:
+    lines = _lines(path)
+    header = next(lines, [])
+    numeric = _numeric(header)
+    for line_number, cells in enumerate(lines, 2):
+        if not cells:
             continue
-        # The leading 1 counts the agents.
-        totals[place] = totals.get(place, 0) + np.array([1, *(_number(row[n]) for n in names)])
-    updates = {update: i for i, update in enumerate(sorted({update for update, _ in totals}))}
-    means = np.full((len(names), len(updates), len(seeds)), np.nan)
-    for (update, seed), total in totals.items():
-        if total[0] == len(seats):
-            means[:, updates[update], seeds.index(seed)] = total[1:] / len(seats)
-    curves = dict(zip(names, means, strict=True))
-    if FOUND in curves:
-        # The paper's rule: the first policy is not tested, and a later failure takes nothing away.
-        curves[FOUND] = np.nan_to_num(curves[FOUND])
-        trained = np.array(list(updates))[:, None] > 0
-        curves[EVER] = np.maximum.accumulate(curves[FOUND] * trained)
-    return list(updates), curves
-
-
-def _rows(path: Path) -> Iterator[dict[str, str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        # A killed process may have left half a line.
-        reader = csv.DictReader(line for line in file if line.endswith("\n"))
         try:
-            for row in reader:
-                for name in INDEX:
-                    int(row[name])
-                for cell in row.values():
-                    _number(cell)
-                yield row
-        except (KeyError, TypeError, ValueError, csv.Error):
+            row = dict(zip(header, cells, strict=True))
+            index = {name: int(row[name]) for name in INDEX}
+            numbers = [float(row[name]) if row[name] else math.nan for name in numeric]
+        except (KeyError, ValueError):
+            raise RunError(f"{path} is damaged at line {line_number}") from None
+        yield _Row(index["update"], cells, numbers)
+
+
+def _numeric(header: list[str]) -> list[str]:
+    # Anywhere else, a column of that name is a metric of the user's.
+    has_names = header[: len(INDEX) + 1] == [*INDEX, NAME]
+    return [name for name in header if not (has_names and name == NAME)]
+
+
+def _lines(path: Path) -> Iterator[list[str]]:
+    if not path.exists():
+        return
+    # A killed process may have left half a line, or even half a character of a name.
+    with path.open(encoding="utf-8-sig", newline="", errors="replace") as file:
+        reader = csv.reader(line for line in file if line.endswith("\n"))
+        try:
+            yield from reader
+        except csv.Error:
             raise RunError(f"{path} is damaged at line {reader.line_num}") from None
 
 
-def _number(cell: str) -> float:
-    return math.nan if cell == "" else float(cell)
-
-
-def _lines(rows: list[list]) -> bytes:
+def _encoded(rows: Iterable[Sequence]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()

@@ -1,6 +1,8 @@
-"""What produced a run: versions, commit, devices and command."""
+"""What produced a run: versions, commit, the user's code, devices and command."""
 
+import collections
 import datetime
+import functools
 import importlib.metadata
 import json
 import platform
@@ -11,11 +13,14 @@ from typing import Any
 
 import jax
 
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.runs.own_code import own_code
+
 _PACKAGES = ("pola_eqx", "jax", "jaxlib", "equinox", "optax", "jaxtyping", "numpy")
 
 
-def provenance(update: int) -> dict[str, Any]:
-    """The record of a process that starts training at `update`."""
+def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
+    """The record of a process that starts training `experiment` at `update`."""
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "update": update,
@@ -25,9 +30,43 @@ def provenance(update: int) -> dict[str, Any]:
         "platform": platform.platform(),
         "devices": [device.device_kind for device in jax.devices()],
         "processes": jax.process_count(),
+        "split": experiment.devices.split,
+        "own_code": own_code(experiment),
     }
 
 
+def changes_between(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A sentence on each difference between two records that can change a run's numbers."""
+    changes = []
+    if "own_code" in earlier:  # the first release did not record it
+        for module, source in now["own_code"].items():
+            if source["sha256"] != earlier["own_code"].get(module, {}).get("sha256"):
+                changes.append(
+                    f"{source['file']} has changed since the run last trained, so the run now "
+                    "mixes two versions of that code."
+                )
+    before, after = _environment(earlier), _environment(now)
+    differences = [
+        f"{name} {before[name]}, now {after[name]}"
+        for name in after
+        if name in before and before[name] != after[name]
+    ]
+    if differences:
+        changes.append(
+            f"the devices or versions differ from the last start's ({'; '.join(differences)}), "
+            "so the numbers may differ from an unbroken run's."
+        )
+    return changes
+
+
+def _environment(record: dict[str, Any]) -> dict[str, Any]:
+    counts = collections.Counter(record["devices"])
+    devices = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    others = {name: record[name] for name in ("processes", "split", "commit") if name in record}
+    return {"devices": devices} | others | record["versions"]
+
+
+@functools.cache
 def _version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
@@ -35,6 +74,7 @@ def _version(package: str) -> str | None:
         return None
 
 
+@functools.cache
 def _commit() -> str | None:
     """The library's commit, from its checkout or from the git URL that pip installed it from."""
     checkout = Path(__file__).parents[2]

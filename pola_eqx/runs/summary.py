@@ -1,4 +1,4 @@
-"""How a run ended: `summary.json`, its figure and its table of scores."""
+"""`summary.json`: how a run ended."""
 
 import math
 from pathlib import Path
@@ -8,19 +8,17 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.analysis.figures import draw_run
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
-from pola_eqx.console import say, show_table
+from pola_eqx.config.score_names import FOUND_TFT_EVER
 from pola_eqx.evaluation.scores import scripted_self_play
 from pola_eqx.named import HostArrays
-from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run, read_versioned
-from pola_eqx.runs.metrics import EVER, read_curves
+from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
+from pola_eqx.runs.metrics import Metrics
 
-SUMMARY_KEYS = {
+_REQUIRED_KEYS = {
     "format_version",
     "seeds",
     "updates",
@@ -30,18 +28,60 @@ SUMMARY_KEYS = {
     "levels",
     "groups",
 }
-_Finals = dict[str, list[float | None]]
+# Scores stand beside these, so no metric may have one of their names.
+SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores"}
+
+
+def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) -> dict[str, Any]:
+    """The summary of a run whose last checkpoint is `checkpoint`."""
+    final = final_metrics(experiment, metrics)
+    scores = _final_scores(experiment, final)
+    groups = seats_by_group(experiment.settings)
+    by_group = {}
+    if len(groups) > 1:
+        for name, seats in groups.items():
+            by_group[name] = _final_scores(experiment, final.of_seats(seats))
+    return {
+        "format_version": FORMAT_VERSION,
+        "seeds": list(experiment.seeds),
+        "updates": experiment.schedule.updates,
+        **scores,
+        "groups": by_group,
+        "success": experiment.success,
+        "succeeded": _succeeded(experiment, scores),
+        "failures": failures(experiment, checkpoint.arrays),
+        "levels": _levels(experiment),
+        **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
+        "agent_names": list(experiment.schedule.names) or None,
+        "agent_scores": {
+            name: [_with_nulls(by_agent) for by_agent in values[-1]]
+            for name, values in final.values.items()
+        },
+    }
+
+
+def final_metrics(experiment: Experiment, metrics: Metrics) -> Metrics:
+    """The metrics of the run's last update alone. A seed that failed before it has none."""
+    last = experiment.schedule.updates
+    values = {}
+    for name, each in metrics.values.items():
+        holds_at_the_end = metrics.updates[-1] == last or name == FOUND_TFT_EVER
+        values[name] = each[-1:] if holds_at_the_end else np.full_like(each[-1:], np.nan)
+    return Metrics([last], values)
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
     """The seeds that went non-finite, each with the update and the agents."""
-    return [
-        {"seed": seed, "update": int(done) + 1, "agents": np.flatnonzero(failed).tolist()}
-        for seed, done, failed in zip(
-            experiment.seeds, state["update"], state["failed"], strict=True
-        )
-        if failed.any()
-    ]
+    found = []
+    for index, seed in enumerate(experiment.seeds):
+        agents = np.flatnonzero(state["failed"][index]).tolist()
+        if not agents:
+            continue
+        failure = {"seed": seed, "update": int(state["update"][index]) + 1, "agents": agents}
+        if names := experiment.schedule.names:
+            failure["names"] = [names[agent] for agent in agents]
+        found.append(failure)
+    return found
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -49,7 +89,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).exists():
         return {}
     try:
-        return read_versioned(folder / SUMMARY, SUMMARY_KEYS)
+        return read_versioned(folder / SUMMARY, _REQUIRED_KEYS)
     except RunError as error:
         raise RunError(f"{error}. Without that file, `pola-eqx resume` makes it again") from None
 
@@ -59,76 +99,19 @@ def is_finished(run: Run) -> bool:
     return read_summary(run.folder).get("updates") == run.experiment.schedule.updates
 
 
-def is_score(name: str) -> bool:
-    """Whether a metric is a reward per round."""
-    return name == "self_play" or name.startswith("vs_")
+def _final_scores(experiment: Experiment, final: Metrics) -> dict[str, list[float | None]]:
+    curves = final.curves(experiment.named_scores)
+    return {name: _with_nulls(curve[-1]) for name, curve in curves.items()}
 
 
-def write_results(run: Run, checkpoint: Checkpoint) -> None:
-    """Write the figure, and then the summary that marks the run as finished."""
-    experiment = run.experiment
-    updates, curves = read_curves(
-        run.folder / METRICS, experiment.seeds, range(experiment.schedule.agents)
-    )
-    finals, groups = _finals(experiment, updates, curves), seats_by_group(experiment.settings)
-    by_group = {
-        name: _finals(experiment, *read_curves(run.folder / METRICS, experiment.seeds, seats))
-        for name, seats in groups.items()
-        if len(groups) > 1
-    }
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "seeds": list(experiment.seeds),
-        "updates": experiment.schedule.updates,
-        **finals,
-        "groups": by_group,
-        "success": experiment.success,
-        "succeeded": _succeeded(experiment, finals),
-        "failures": failures(experiment, checkpoint.arrays),
-        "levels": _levels(experiment),
-        **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
-    }
-    draw_run(run.folder / FIGURE, experiment.seeds, updates, curves, summary["levels"])
-    write_json(run.folder / SUMMARY, summary)
-
-
-def show_results(run: Run) -> None:
-    """Print a finished run's scores."""
-    summary = read_summary(run.folder)
-    bar = summary["success"]
-    names = list(dict.fromkeys([*filter(is_score, summary), *run.experiment.report.scores, *bar]))
-    rows = [
-        [str(seed), *(_shown(summary[name][index]) for name in names)]
-        + ([("yes" if summary["succeeded"][index] else "no")] if bar else [])
-        for index, seed in enumerate(summary["seeds"])
-    ]
-    say(f"\nAfter {summary['updates']} updates, mean over agents. Rewards are per round.")
-    show_table(["seed", *names] + (["success"] if bar else []), rows)
-    if summary.get("groups"):
-        means = [
-            [group, *(_shown(_mean(scores[name])) for name in names)]
-            for group, scores in summary["groups"].items()
-        ]
-        show_table(["group, mean over seeds", *names], means)
-    if levels := summary["levels"]:
-        say(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
-    if bar:
-        conditions = " and ".join(f"{name} >= {least:g}" for name, least in bar.items())
-        say(f"{sum(summary['succeeded'])} of {len(rows)} seeds reached {conditions}.")
-    say("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
-    say(f"Results are in {run.folder}, with the figure in {FIGURE}.")
-
-
-def _succeeded(experiment: Experiment, finals: _Finals) -> list[bool] | None:
+def _succeeded(experiment: Experiment, scores: dict[str, list[float | None]]) -> list[bool] | None:
     if not experiment.success:
         return None
-    return [
-        all(
-            (score := finals[name][index]) is not None and score >= least
-            for name, least in experiment.success.items()
-        )
-        for index in range(len(experiment.seeds))
+    reached = [
+        [score is not None and score >= least for score in scores[name]]
+        for name, least in experiment.success.items()
     ]
+    return np.all(reached, axis=0).tolist()
 
 
 def _levels(experiment: Experiment) -> dict[str, float]:
@@ -140,24 +123,6 @@ def _levels(experiment: Experiment) -> dict[str, float]:
     }
 
 
-def _finals(
-    experiment: Experiment, updates: list[int], curves: dict[str, Float[np.ndarray, "update seed"]]
-) -> _Finals:
-    """Each seed's metrics after the last update. A seed that failed has none."""
-    reached_end = updates[-1:] == [experiment.schedule.updates]
-    return {
-        name: [
-            x if (reached_end or name == EVER) and math.isfinite(x) else None
-            for x in curve[-1].tolist()
-        ]
-        for name, curve in curves.items()
-    }
-
-
-def _mean(scores: list[float | None]) -> float | None:
-    present = [score for score in scores if score is not None]
-    return sum(present) / len(present) if present else None
-
-
-def _shown(score: float | None) -> str:
-    return "failed" if score is None else f"{score:.3f}"
+def _with_nulls(values: Float[np.ndarray, " _"]) -> list[float | None]:
+    """JSON has no NaN."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]

@@ -5,15 +5,24 @@ import hashlib
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pola_eqx.config.experiment import Experiment, load_cases
-from pola_eqx.config.layers import parse_overrides
+from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
+from pola_eqx.config.layers import EXPERIMENT, parse_overrides
+from pola_eqx.console import say
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.folder import RECORD, Run, read_versioned, require_unused
+from pola_eqx.runs.folder import (
+    RECORD,
+    Run,
+    complete_layout,
+    create_run,
+    read_versioned,
+    require_unused,
+)
 
 SWEEP = "sweep.json"
 MAX_POINTS = 1000
@@ -30,7 +39,8 @@ class Sweep:
         """Every case at every point of the `key=a,b,c` arguments, all checked before any trains."""
         axes = {key: _split(key, text) for key, text in parse_overrides(arguments).settings.items()}
         varied = [key for key, values in axes.items() if len(values) > 1 and key != "case"]
-        count, points = math.prod(map(len, axes.values())), {}
+        count = math.prod(map(len, axes.values()))
+        points = {}
         for values in itertools.product(*axes.values()):
             if max(count, len(points)) > MAX_POINTS:
                 raise RunError(f"a sweep may have at most {MAX_POINTS} points")
@@ -56,37 +66,97 @@ class Sweep:
 
     def create(self, folder: Path) -> None:
         """Lay the sweep out in `folder`, or complete the same sweep's layout there."""
+        runs = self.runs(folder)
         if not (folder / SWEEP).exists():
             require_unused(folder)
-            labels = list(self.points)
-            write_json(
-                folder / SWEEP,
-                {"format_version": FORMAT_VERSION, "identity": self.identity, "points": labels},
-            )
-        elif read_versioned(folder / SWEEP, {"identity"})["identity"] != self.identity:
+            # With the plans here, `resume` can make any point that a kill left unmade.
+            record = {
+                "format_version": FORMAT_VERSION,
+                "identity": self.identity,
+                "points": list(self.points),
+                "plans": [run.plan() for run in runs],
+            }
+            write_json(folder / SWEEP, record)
+        elif not self._is_in(folder):
             raise RunError(f"{folder} holds a different sweep: choose another --out")
-        for run in self.runs(folder):
+        for run in runs:
             if not (run.folder / RECORD).exists():
                 run.create()
 
+    def _is_in(self, folder: Path) -> bool:
+        record = read_versioned(folder / SWEEP, {"identity", "points"})
+        if record["identity"] == self.identity:
+            return True
+        # A release with fewer keys gave the same sweep another identity.
+        made = [run for run in self.runs(folder) if (run.folder / EXPERIMENT).exists()]
+        if record["points"] != list(self.points) or ("plans" in record and not made):
+            return False
+        return all(_has_its_settings(run) for run in made)
+
+
+def complete_points(folder: Path) -> None:
+    """Lay out each point that the sweep in `folder` lacks, if its plan was kept."""
+    record = read_versioned(folder / SWEEP, {"points"})
+    for path, plan in zip(_planned_folders(folder).values(), record.get("plans", ()), strict=False):
+        if (path / RECORD).exists():
+            complete_layout(path)
+        else:
+            create_run(path, plan)
+
 
 def run_folders(folder: Path) -> dict[str, Path]:
-    """The points of a sweep by label, or else the one run by its folder's name."""
+    """The points that a sweep has laid out, by label, or else the one run by its folder's name."""
     if not (folder / SWEEP).exists():
         return {folder.resolve().name: folder}
-    labels = read_versioned(folder / SWEEP, {"points"})["points"]
-    points = {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
-    # A point that the user has deleted stays out until the sweep's own command is run again.
-    return {label: path for label, path in points.items() if path.exists()}
+    return {
+        label: path
+        for label, path in _planned_folders(folder).items()
+        if (path / RECORD).exists() and (path / EXPERIMENT).exists()
+    }
 
 
 def labelled_folders(folders: Sequence[Path]) -> dict[str, Path]:
-    """Each run in `folders` under its short name, or under its path where short names clash."""
+    """Each run in `folders` under its short name, or under its path where short names clash.
+
+    Any point that a sweep lacks is named, with the way to get it.
+    """
     named = {path: name for folder in folders for name, path in run_folders(folder).items()}
+    notes = [note for folder in folders if (note := _missing_points(folder))]
     if not named:
-        raise RunError(f"{folders[0]} has no runs left")
+        raise RunError(notes[0])
+    for note in notes:
+        say(f"Warning: {note}")
     names = list(named.values())
     return {name if names.count(name) == 1 else str(path): path for path, name in named.items()}
+
+
+def _missing_points(folder: Path) -> str | None:
+    if not (folder / SWEEP).exists():
+        return None
+    planned, present = _planned_folders(folder), run_folders(folder)
+    missing = [repr(label) for label in planned if label not in present]
+    if not missing:
+        return None
+    quoted = shlex.quote(str(folder))
+    if "plans" in read_versioned(folder / SWEEP, {"points"}):
+        remedy = f"run `pola-eqx resume {quoted}`"
+    else:
+        remedy = f"run the command that began it again, with `--out {quoted}`"
+    return (
+        f"{folder} lacks {len(missing)} of its {len(planned)} points: {', '.join(missing)}.\n"
+        f"To get them, {remedy}."
+    )
+
+
+def _planned_folders(folder: Path) -> dict[str, Path]:
+    labels = read_versioned(folder / SWEEP, {"points"})["points"]
+    return {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
+
+
+def _has_its_settings(run: Run) -> bool:
+    """Whether the folder's experiment, with today's defaults for any newer keys, is the run's."""
+    stored = load_experiment(str(run.folder / EXPERIMENT), (), run.experiment.import_folders)
+    return stored.settings == run.experiment.settings
 
 
 def _folder_name(index: int, label: str) -> str:
@@ -97,7 +167,10 @@ def _split(key: str, text: str) -> list[str]:
     """Split at the commas that are outside brackets and quotes."""
     values, depth = [""], 0
     for token in re.findall(r"\"[^\"]*\"|'[^']*'|.", text, re.DOTALL):
-        depth += (token in "[{") - (token in "]}")
+        if token in ("[", "{"):
+            depth += 1
+        elif token in ("]", "}"):
+            depth -= 1
         if token == "," and depth == 0:
             values.append("")
         else:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pola_eqx.config.errors import import_extra
 from pola_eqx.named import HostArrays
-from pola_eqx.runs.errors import import_extra
+from pola_eqx.runs.folder import TENSORBOARD
 
 
 class TensorBoardLog:
@@ -13,7 +14,7 @@ class TensorBoardLog:
     def __init__(self, folder: Path, first_update: int) -> None:
         writer = import_extra("tensorboardX", "tensorboard").SummaryWriter
         # Purging hides what an interrupted process logged after its last checkpoint.
-        self._writer = writer(str(folder.resolve() / "tensorboard"), purge_step=first_update)
+        self._writer = writer(str(folder.resolve() / TENSORBOARD), purge_step=first_update)
 
     def append(self, update: int, seeds: Sequence[int], values: HostArrays) -> None:
         for name, by_seed in values.items():

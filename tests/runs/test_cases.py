@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pola_eqx.config.experiment import load_cases
-from pola_eqx.runs.metrics import read_curves
+from pola_eqx.runs.metrics import read_metrics
 from pola_eqx.runs.sweep import run_folders
 from tests.runs.helpers import TINY, rows, saved_arrays
 
@@ -98,6 +98,6 @@ def test_tit_for_tat_once_found_still_counts_but_not_in_the_first_policy(tmp_pat
     found = {0: [1, 0, 0], 1: [0, 1, 0], 2: [0, 1], 3: [0, 0, 1]}  # seed 2 went non-finite
     lines = [f"{u},{seed},0,{x}\n" for seed, xs in found.items() for u, x in enumerate(xs)]
     (tmp_path / "metrics.csv").write_text("update,seed,agent,found_tft\n" + "".join(lines))
-    _, curves = read_curves(tmp_path / "metrics.csv", range(4), range(1))
+    curves = read_metrics(tmp_path / "metrics.csv", range(4), 1).curves()
     assert curves["found_tft_ever"][-1].tolist() == [0, 1, 1, 1]
     assert curves["found_tft"][-1].tolist() == [0, 0, 0, 1]

@@ -6,13 +6,13 @@ import numpy as np
 import psutil
 import pytest
 
-from pola_eqx.analysis.report import mean_and_interval
+from pola_eqx.analysis.report import estimate_over_seeds
 from pola_eqx.launch.slurm import submit
+from pola_eqx.runs.metrics import scored_updates
 from pola_eqx.runs.sweep import Sweep, run_folders
 from tests.runs.helpers import (
     TINY,
     assert_equal_to_rounding,
-    checkpoints,
     finish,
     launch,
     rows,
@@ -83,9 +83,9 @@ def test_a_point_whose_seeds_all_failed_has_no_final_score(cli, tmp_path):
 
 
 def test_failed_seeds_are_left_out_of_a_mean():
-    mean, interval, count = mean_and_interval(np.array([[1, 3, np.nan], [2, np.nan, np.nan]]))
-    assert (mean.tolist(), count.tolist()) == ([2, 2], [2, 1])
-    np.testing.assert_allclose(interval, [12.706, np.nan], rtol=1e-4)
+    estimate = estimate_over_seeds(np.array([[1, 3, np.nan], [2, np.nan, np.nan]]))
+    assert (estimate.mean.tolist(), estimate.seeds.tolist()) == ([2, 2], [2, 1])
+    np.testing.assert_allclose(estimate.ci95, [12.706, np.nan], rtol=1e-4)
 
 
 def test_submitted_points_equal_local_ones(cli, tmp_path):
@@ -99,19 +99,19 @@ def test_submitted_points_equal_local_ones(cli, tmp_path):
         assert_equal_to_rounding(folder, run_folders(tmp_path / "here")[label])
 
 
-def test_a_requeued_job_resumes(cli, tmp_path):
-    settings = ["updates=600", "evaluation.every=100", "output.checkpoint_seconds=0"]
+def test_a_job_saves_before_it_is_requeued(cli, tmp_path):
+    settings = ["updates=3000", "evaluation.every=500"]
     sweep = Sweep.plan(str(TINY), ["seed=0,3", *settings])
     sweep.create(tmp_path)
     run = sweep.runs(tmp_path)[0]
     (job,) = submit([run], tmp_path / "jobs", "local", [])
-    wait_for(lambda: checkpoints(run.folder))
+    wait_for(lambda: scored_updates(run.folder / "metrics.csv"))
     (task,) = psutil.Process(int(job.job_id)).children()
     task.send_signal(signal.SIGUSR2)  # what Slurm sends before it takes the node back
     job.result()
     job._process.wait()
 
     first, second = json.loads((run.folder / "run.json").read_text())["starts"]
-    assert first["update"] == 0 < second["update"] < 600
-    cli("run", TINY, *settings[:2], "--out", "alone")
+    assert first["update"] == 0 < second["update"] < 3000
+    cli("run", TINY, *settings, "--out", "alone")
     assert_equal_to_rounding(run.folder, tmp_path / "alone")

@@ -1,0 +1,45 @@
+"""One run's scores against updates, drawn so that a gap between its agents shows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines
+from pola_eqx.runs.metrics import Metrics
+
+FEW_AGENTS = 8
+MAX_SEEDS = 50
+
+
+def draw_learning_curve(
+    path: Path, metrics: Metrics, seeds: range, agents: Sequence[str], levels: dict[str, float]
+) -> None:
+    """A line for each agent if they are few, or else the median with a band down to the worst."""
+    seeds = seeds[:MAX_SEEDS]
+    if len(agents) <= FEW_AGENTS:
+        lines = _each_agent(metrics, seeds, agents)
+        meaning = "a line for each agent" + (f" of {len(seeds)} seeds" if len(seeds) > 1 else "")
+    else:
+        lines = _median_and_worst(metrics, seeds)
+        meaning = f"median of {len(agents):,} agents, shaded down to the worst"
+    draw_lines(path, lines, levels, f"reward per round\n({meaning})")
+
+
+def _each_agent(metrics: Metrics, seeds: range, agents: Sequence[str]) -> list[Line]:
+    drawn = {name: values for name, values in metrics.values.items() if name in PANELS}
+    return [
+        Line(label, metrics.updates, {name: each[:, index, agent] for name, each in drawn.items()})
+        for index in range(len(seeds))
+        for agent, label in enumerate(agents)
+    ]
+
+
+def _median_and_worst(metrics: Metrics, seeds: range) -> list[Line]:
+    lines = []
+    for index, seed in enumerate(seeds):
+        own = {name: each[:, index] for name, each in metrics.values.items() if name in PANELS}
+        medians = {name: np.median(values, axis=1) for name, values in own.items()}
+        bands = {name: Band(values.min(axis=1), medians[name]) for name, values in own.items()}
+        lines.append(Line(f"seed {seed}", metrics.updates, medians, bands))
+    return lines

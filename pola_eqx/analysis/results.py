@@ -1,0 +1,110 @@
+"""What a finished run shows: its learning curves, and its tables of final scores."""
+
+from typing import Any
+
+import numpy as np
+
+from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve
+from pola_eqx.config.groups import seats_by_group
+from pola_eqx.config.score_names import is_reward
+from pola_eqx.console import say, show_table
+from pola_eqx.runs.atomic import write_json
+from pola_eqx.runs.checkpoint import Checkpoint
+from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run
+from pola_eqx.runs.metrics import Metrics, read_metrics
+from pola_eqx.runs.summary import final_metrics, read_summary, summarize
+
+MAX_AGENT_ROWS = 40
+
+
+def write_results(run: Run, checkpoint: Checkpoint) -> None:
+    """Write the figure, and then the summary that marks the run as finished."""
+    experiment, metrics = run.experiment, _read_metrics(run)
+    summary = summarize(experiment, metrics, checkpoint)
+    draw_learning_curve(
+        run.folder / FIGURE, metrics, experiment.seeds, experiment.agent_labels, summary["levels"]
+    )
+    write_json(run.folder / SUMMARY, summary)
+
+
+def show_results(run: Run) -> None:
+    """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
+    summary = read_summary(run.folder)
+    final, success = _final_metrics(run, summary), summary["success"]
+    wanted = [*filter(is_reward, final.values), *run.experiment.report.scores, *success]
+    known = final.curves(wanted)
+    scores = [name for name in dict.fromkeys(wanted) if name in known]
+
+    say(f"\nAfter {summary['updates']} updates. Rewards are per round.")
+    if run.experiment.schedule.agents <= FEW_AGENTS:
+        _show_agents(run, final, [name for name in scores if name in final.values])
+    _show_seeds(summary, final, scores)
+    _show_groups(run, final, scores)
+    if levels := summary["levels"]:
+        say(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
+    if success:
+        conditions = " and ".join(f"{name} >= {least:g}" for name, least in success.items())
+        say(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
+    say("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
+    say(f"Results are in {run.folder}, with the figure in {FIGURE}.")
+
+
+def _read_metrics(run: Run) -> Metrics:
+    return read_metrics(run.folder / METRICS, run.experiment.seeds, run.experiment.schedule.agents)
+
+
+def _final_metrics(run: Run, summary: dict[str, Any]) -> Metrics:
+    if "agent_scores" not in summary:  # the first release kept only the means there
+        return final_metrics(run.experiment, _read_metrics(run))
+    values = {name: np.array([each], dtype=float) for name, each in summary["agent_scores"].items()}
+    return Metrics([summary["updates"]], values)
+
+
+def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:
+    labels, seeds = run.experiment.agent_labels, run.experiment.seeds
+    shown_seeds = seeds[: MAX_AGENT_ROWS // len(labels)]
+    rows = [
+        [str(seed), label, *(_shown(final.values[name][-1, index, agent]) for name in metrics)]
+        for index, seed in enumerate(shown_seeds)
+        for agent, label in enumerate(labels)
+    ]
+    say("Each agent:" if shown_seeds == seeds else f"Each agent of {len(shown_seeds)} seeds:")
+    show_table(["seed", "", *metrics], rows, text_columns=2)
+
+
+def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> None:
+    worst = {name: each[-1].min(axis=-1) for name, each in final.values.items() if is_reward(name)}
+    curves, rows = final.curves(scores), []
+    for index, seed in enumerate(summary["seeds"]):
+        row = [str(seed)]
+        for name in scores:
+            cell = _shown(curves[name][-1, index])
+            if name in worst and np.isfinite(worst[name][index]):
+                cell += f" ({worst[name][index]:.3f})"
+            row.append(cell)
+        if summary["success"]:
+            row.append("yes" if summary["succeeded"][index] else "no")
+        rows.append(row)
+    header = ["seed", *scores]
+    if summary["success"]:
+        header.append("success")
+    say("The mean over agents, with the worst agent's reward in brackets:")
+    show_table(header, rows)
+
+
+def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
+    groups = seats_by_group(run.experiment.settings)
+    if len(groups) == 1:
+        return
+    rows = []
+    for group, seats in groups.items():
+        curves, row = final.of_seats(seats).curves(scores), [group]
+        for name in scores:
+            present = curves[name][np.isfinite(curves[name])]
+            row.append(_shown(present.mean() if present.size else np.nan))
+        rows.append(row)
+    show_table(["group, mean over seeds", *scores], rows)
+
+
+def _shown(score: float) -> str:
+    return f"{score:.3f}" if np.isfinite(score) else "failed"

@@ -1,0 +1,80 @@
+"""The commands of `pola-eqx`, and their arguments."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+from pola_eqx.analysis.league import EPISODES
+from pola_eqx.runs.errors import RunError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RunError(f"{message} (see `{self.prog} --help`)")
+
+
+def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The parser of `pola-eqx` itself, and that of each command by name."""
+    parser = _Parser(prog="pola-eqx", description="Opponent shaping experiments.")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    purposes = {
+        "list": "list the shipped experiments",
+        "show": "print an experiment's settings, with what each means",
+        "run": "train an experiment",
+        "resume": "continue a run or a sweep; updates=N extends it",
+        "sweep": "train a grid of settings; the same command again continues it",
+        "report": "compare runs and sweeps",
+        "league": "play the agents of runs and the scripted ones against each other",
+        "probe": "show how likely a run's agents are to cooperate after chosen histories",
+        "watch": "save an episode of a run's agents as an animation or a picture",
+        "doctor": "tell what an experiment costs to compile, and why",
+        "convert": "print the experiment for the official script's flags, given after --",
+    }
+    # Abbreviations would make every new flag a breaking change.
+    each = {
+        name: subparsers.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        for name, purpose in purposes.items()
+    }
+    for name in ("show", "run", "sweep", "doctor"):
+        each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
+    for name in ("resume", "probe", "watch"):
+        each[name].add_argument("folder", type=Path, metavar="DIR")
+    for name in ("report", "league"):
+        each[name].add_argument("folders", type=Path, nargs="+", metavar="DIR")
+    each["league"].add_argument(
+        "--episodes", type=int, default=EPISODES, metavar="N", help="in each match"
+    )
+    each["report"].add_argument(
+        "--score",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="one to show, such as worst_self_play; default: the runs' report.scores",
+    )
+    each["probe"].add_argument(
+        "histories", nargs="*", default=[], metavar="HISTORY", help="such as start, CD or 'CC CD'"
+    )
+    each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
+    each["watch"].add_argument("--episode", type=int, default=0, help="which episode to draw")
+    each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")
+    for name in ("show", "run", "resume", "sweep", "doctor"):
+        form = "key=a,b,c" if name == "sweep" else "key=value"
+        each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
+    for name in ("run", "sweep", "report", "league", "probe"):
+        each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
+    for name in ("run", "resume", "sweep"):
+        hosts = each[name].add_argument_group("several hosts")
+        hosts.add_argument("--coordinator", metavar="HOST:PORT", help="of process 0, or auto")
+        hosts.add_argument("--processes", type=int, metavar="N", help="how many take part")
+        hosts.add_argument("--process-id", type=int, metavar="I", help="this one's number")
+    cluster = each["sweep"].add_argument_group("a job for each point")
+    cluster.add_argument("--cluster", choices=["slurm", "local"], help="where submitit sends them")
+    cluster.add_argument(
+        "--job",
+        action="append",
+        default=[],
+        metavar="key=value",
+        help="a submitit parameter, such as timeout_min=240 or slurm_partition=gpu",
+    )
+    return parser, each

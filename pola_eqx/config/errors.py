@@ -1,0 +1,51 @@
+"""Wording the errors of an experiment: which key is at fault, and what was probably meant."""
+
+import contextlib
+import difflib
+import importlib
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+
+from pola_eqx.runs.errors import RunError
+from pola_eqx.settings import SettingError
+
+MAX_CHOICES_LISTED = 12
+
+
+def nearest(
+    name: str, known: Iterable[str], otherwise: str = "`pola-eqx show` lists the keys"
+) -> str:
+    """The end of a message about an unknown name: the closest known one, or else all of them."""
+    known = list(known)
+    # Comparing last parts finds `estimator.batch` from `batch` and from `learner.batch`.
+    by_last_part = {option.rpartition(".")[2]: option for option in reversed(known)}
+    last_part = name.rpartition(".")[2]
+    if last_part in by_last_part and name not in known:
+        matches = [option for option in known if option.endswith(last_part)]
+    else:
+        matches = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+    if not matches:
+        close_parts = difflib.get_close_matches(last_part, by_last_part, n=1)
+        matches = [by_last_part[part] for part in close_parts]
+    if matches:
+        return f"did you mean {' or '.join(matches)}?"
+    if len(known) > MAX_CHOICES_LISTED:
+        return otherwise
+    return f"choose from {', '.join(known)}"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise RunError(f"{module} is not installed: install the `{extra}` extra") from None
+
+
+@contextlib.contextmanager
+def keys_under(prefix: str) -> Iterator[None]:
+    """Put `prefix` before the key of any `SettingError`."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(prefix + error.key, error.problem) from None

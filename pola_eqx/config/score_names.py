@@ -1,0 +1,68 @@
+"""The names by which `success` and `report.scores` refer to scores.
+
+A plain name, such as `self_play`, is the mean over agents. `worst_self_play`, `best_self_play` and
+`q10_self_play` are the lowest, the highest and the 10% quantile.
+"""
+
+import dataclasses
+import re
+from collections.abc import Collection
+
+import numpy as np
+from jaxtyping import Float
+
+from pola_eqx.config.errors import nearest
+
+FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
+
+_WITH_STATISTIC = re.compile(r"(?P<statistic>worst|best|q[1-9]?[0-9])_(?P<metric>.+)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """A metric, and the statistic over agents: `mean`, `worst`, `best`, or `q` and a percentage."""
+
+    metric: str
+    statistic: str = "mean"
+
+    def over_agents(
+        self, values: Float[np.ndarray, "*batch agent"]
+    ) -> Float[np.ndarray, " *batch"]:
+        """The statistic of `values`, which is NaN if any agent's value is."""
+        if self.statistic == "mean":
+            return np.asarray(values.mean(axis=-1))
+        ranked = np.sort(values, axis=-1)[..., self._rank(values.shape[-1])]
+        return np.where(np.isnan(values).any(axis=-1), np.nan, ranked)
+
+    def _rank(self, agents: int) -> int:
+        """How many agents come below the one whose value counts."""
+        if self.statistic == "worst":
+            return 0
+        if self.statistic == "best":
+            return agents - 1
+        # Never interpolated, so that q10 >= x exactly when at least 90% of the agents reach x.
+        return int(self.statistic.removeprefix("q")) * agents // 100
+
+
+def find_score(name: str, metrics: Collection[str]) -> Score | None:
+    """What `name` means, if anything. A metric's own name wins over a statistic's prefix."""
+    if name in metrics:
+        return Score(name)
+    match = _WITH_STATISTIC.fullmatch(name)
+    if match and match["metric"] in metrics:
+        return Score(match["metric"], match["statistic"])
+    return None
+
+
+def nearest_score(name: str, metrics: Collection[str]) -> str:
+    """The end of a message about a name that `find_score` does not know."""
+    match = _WITH_STATISTIC.fullmatch(name)
+    prefixes = [f"{match['statistic']}_"] if match else ["", "worst_"]
+    known = [prefix + metric for prefix in prefixes for metric in metrics]
+    listing = f"choose from {', '.join(metrics)}, alone or after worst_, best_ or q1_ to q99_"
+    return nearest(name, known, otherwise=listing)
+
+
+def is_reward(metric: str) -> bool:
+    """Whether a metric is a reward per round."""
+    return metric == "self_play" or metric.startswith("vs_")

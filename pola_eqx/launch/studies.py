@@ -1,0 +1,186 @@
+"""Starting and resuming runs and sweeps: which folders are claimed, and what is trained in them.
+
+Nothing here changes a setting of JAX. `process.configure_jax` does, for a caller that wants it.
+"""
+
+import contextlib
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pola_eqx.analysis.game_figures import draw_game_figures
+from pola_eqx.analysis.league import league, league_game
+from pola_eqx.analysis.probing import write_probes
+from pola_eqx.analysis.report import report
+from pola_eqx.analysis.results import show_results
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.kinds import is_own_kind
+from pola_eqx.config.layers import parse_overrides
+from pola_eqx.console import say
+from pola_eqx.games.check import check_game
+from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
+from pola_eqx.launch.memory import TooLargeError
+from pola_eqx.launch.runner import train_runs
+from pola_eqx.launch.slurm import check_cluster, submit
+from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, StoppedError
+from pola_eqx.runs.checkpoint import FREE_KEYS
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.folder import (
+    CHECKPOINTS,
+    LOCK,
+    METRICS,
+    Run,
+    complete_layout,
+    discard,
+    locked,
+    read_record,
+    require_unused,
+)
+from pola_eqx.runs.metrics import scored_updates
+from pola_eqx.runs.summary import is_finished, read_summary
+from pola_eqx.runs.sweep import SWEEP, Sweep, complete_points, labelled_folders, run_folders
+
+
+def start_run(experiment: Experiment, folder: Path, signals: Signals = FROM_A_TERMINAL) -> None:
+    """Train `experiment` in `folder`, which must be new or empty."""
+    _check_ahead({"": experiment})
+    run = Run(folder, experiment)
+    if is_main_process() and not (folder / LOCK).exists():
+        require_unused(folder)  # before a lock file is left among a stranger's files
+    with _claimed([folder]):
+        if is_main_process():
+            require_unused(folder)
+            run.create()
+        with _discarded_if_refused(folder):
+            _train(folder, [run], (), signals)
+
+
+def start_sweep(sweep: Sweep, folder: Path, signals: Signals = FROM_A_TERMINAL) -> None:
+    """Train every point of `sweep` in `folder`, or continue the same sweep there."""
+    is_new = not (folder / SWEEP).exists()
+    _lay_out(sweep, folder)
+    on_refusal = _discarded_if_refused(folder) if is_new else contextlib.nullcontext()
+    with _opened(folder, ()) as runs, on_refusal:
+        _train(folder, runs, (), signals)
+
+
+def resume(folder: Path, overrides: Sequence[str] = (), signals: Signals = FROM_A_TERMINAL) -> None:
+    """Continue a run or a sweep. The `key=value` overrides may extend it to more updates."""
+    for key in parse_overrides(overrides).settings:
+        if not key.startswith(FREE_KEYS) or key.startswith("success."):
+            raise RunError(
+                f"{key}: cannot change on resuming; updates, output.*, devices.* and report.* can"
+            )
+    with _opened(folder, overrides) as runs:
+        _train(folder, runs, overrides, signals)
+
+
+def submit_sweep(sweep: Sweep, folder: Path, cluster: str, options: Sequence[str]) -> None:
+    """Send each unfinished point to `cluster` as a job. `options` are submitit's."""
+    check_cluster(folder, cluster, options)
+    _lay_out(sweep, folder)
+    with _opened(folder, ()) as runs:
+        unfinished = [run for run in runs if not is_finished(run)]
+    jobs = submit(unfinished, folder / "jobs", cluster, options) if unfinished else []
+    say(f"Submitted {len(jobs)} jobs, which log in {folder / 'jobs'}.")
+    say(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
+
+
+def _lay_out(sweep: Sweep, folder: Path) -> None:
+    _check_ahead(sweep.points)
+    with _claimed([folder]):
+        if is_main_process():
+            sweep.create(folder)
+    wait_for_all_hosts()
+
+
+def _check_ahead(experiments: dict[str, Experiment]) -> None:
+    """Refuse what would otherwise show only after training, or only as wrong results."""
+    for experiment in experiments.values():
+        if is_own_kind(experiment.settings["game.kind"]) and "game.rounds" in experiment.settings:
+            with experiment.precision():
+                check_game(experiment.setup.game)
+    if next(iter(experiments.values())).report.league:
+        league_game(experiments)
+
+
+@contextlib.contextmanager
+def _opened(folder: Path, overrides: Sequence[str]) -> Iterator[list[Run]]:
+    """The runs in `folder`, claimed, once any layout that was cut short is complete."""
+    is_sweep = (folder / SWEEP).exists()
+    if not is_sweep:
+        read_record(folder)  # before a lock file is left among a stranger's files
+    with _claimed([folder]):
+        if is_main_process() and is_sweep:
+            complete_points(folder)
+        elif is_main_process():
+            complete_layout(folder)
+        wait_for_all_hosts()
+        folders = list(labelled_folders([folder]).values())
+        with _claimed(folders if is_sweep else []):
+            yield [Run.open(each, overrides) for each in folders]
+
+
+@contextlib.contextmanager
+def _claimed(folders: Iterable[Path]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if is_main_process():
+            for folder in folders:
+                stack.enter_context(locked(folder))
+        yield
+
+
+@contextlib.contextmanager
+def _discarded_if_refused(folder: Path) -> Iterator[None]:
+    """What was refused before it had any results should not block its corrected command."""
+    try:
+        yield
+    except Exception as error:
+        folders = list(run_folders(folder).values()) if is_main_process() else []
+        if folders and all(_has_nothing_to_lose(each, error) for each in folders):
+            for each in folders:
+                discard(each)
+            if (folder / SWEEP).exists():
+                for each in folders:
+                    (each / LOCK).unlink(missing_ok=True)
+                    with contextlib.suppress(OSError):  # something else has been put there
+                        each.rmdir()
+                (folder / SWEEP).unlink()
+        raise
+
+
+def _has_nothing_to_lose(folder: Path, error: Exception) -> bool:
+    if not isinstance(error, TooLargeError):
+        return not read_record(folder)["starts"]
+    return not (folder / CHECKPOINTS).exists() and scored_updates(folder / METRICS) <= {0}
+
+
+def _train(folder: Path, runs: list[Run], overrides: Sequence[str], signals: Signals) -> None:
+    say(f"Writing to {folder}")
+    try:
+        train_runs(runs, signals)
+    except StoppedError as stop:
+        # The points of a sweep that have not started again do not know the overrides yet.
+        still_needed = overrides if len(runs) > 1 else ()
+        command = shlex.join(["pola-eqx", "resume", str(folder), *still_needed])
+        say(f"Saved at update {stop.update}. Continue with: {command}")
+        raise
+    if is_main_process():
+        _present(folder, runs)
+
+
+def _present(folder: Path, runs: list[Run]) -> None:
+    """The tables and figures that a finished run or sweep ends in."""
+    if all(len(read_summary(run.folder)["failures"]) == len(run.experiment.seeds) for run in runs):
+        raise RunError("every seed went non-finite: try lower rates")
+    for run in runs:
+        draw_game_figures(run)
+    wanted = runs[0].experiment.report
+    if (folder / SWEEP).exists():
+        report([folder], folder)
+    else:
+        show_results(runs[0])
+    if wanted.probes:
+        write_probes(folder, wanted.probes, folder)
+    if wanted.league:
+        league([folder], folder)
