@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import SupportsIndex
 
 import jax
+import numpy as np
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
@@ -89,7 +90,7 @@ def sound_populations(run: Run, most: int | None = None) -> dict[int, Population
     seeds, failed = run.experiment.seeds, trained.checkpoint.arrays["failed"].any(axis=1)
     if failed.any():
         say(f"{failed.sum()} seeds of {run.folder} went non-finite, and are left out.")
-    sound = [seed for seed, has_failed in zip(seeds, failed, strict=True) if not has_failed]
+    sound = [seeds[index] for index in np.flatnonzero(~failed)]
     return {seed: trained.population(seed) for seed in sound[:most]}
 
 
