@@ -10,6 +10,7 @@ from pola_eqx.config.experiment import Experiment, blank_state, build_experiment
 from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
 from pola_eqx.config.kinds import KINDS, RULE_TABLES
 from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
+from pola_eqx.learners.frozen import Frozen
 from pola_eqx.named import named_shapes
 from pola_eqx.runs.folder import read_record
 
@@ -41,7 +42,7 @@ def experiments_without_learners(folder: Path) -> Iterator[Experiment]:
             dataclasses.replace(group, action_values=action_values)
             for group, action_values in zip(experiment.setup.groups, choice, strict=True)
         )
-        setup = dataclasses.replace(experiment.setup, groups=groups)
+        setup = dataclasses.replace(experiment.setup, learner=Frozen(), groups=groups)
         with experiment.precision():
             blank = blank_state(setup)
             shapes = named_shapes(blank)

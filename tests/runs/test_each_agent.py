@@ -1,0 +1,92 @@
+"""Scores agent by agent: statistics over agents, names, and data."""
+
+import numpy as np
+import pytest
+
+from pola_eqx.analysis import learning_curve
+from pola_eqx.config.score_names import Score, find_score
+from pola_eqx.runs.metrics import Metrics
+from tests.runs.helpers import TINY, rows, summary
+
+NAMES = ['=1+1, "[bold]"', "_$\\x$"]
+EXPLOITED = f"""
+extends = '{TINY}'
+names = ['{NAMES[0]}', '{NAMES[1]}']
+seeds = 2
+updates = 1
+success = {{ self_play = 0.1, worst_self_play = 0.1 }}
+report = {{ scores = ["q50_self_play"], probes = ["CD"] }}
+group.kind.scripted = "always_cooperate"
+group.mean.scripted = "always_defect"
+"""
+
+
+@pytest.mark.parametrize("agents", [1, 2, 7, 10, 19, 100, 1000])
+@pytest.mark.parametrize("percent", [1, 10, 29, 50, 99])
+def test_a_quantile_is_the_highest_bar_that_enough_agents_reach(agents, percent):
+    values = np.random.default_rng(0).permutation(agents).astype(float)
+    quantile = find_score(f"q{percent}_x", ["x"]).over_agents(values)
+    assert 100 * (values >= quantile).sum() >= (100 - percent) * agents
+    assert 100 * (values > quantile).sum() < (100 - percent) * agents
+
+
+def test_statistics_yield_to_a_metrics_own_name_and_hide_no_missing_agent():
+    assert find_score("best_gain", ["gain", "best_gain"]) == Score("best_gain")
+    assert find_score("q100_gain", ["gain"]) is None
+    values = np.array([[3, 1, 8], [3, np.nan, 8]])
+    for name, expected in {"x": 4, "worst_x": 1, "best_x": 8}.items():
+        np.testing.assert_equal(find_score(name, ["x"]).over_agents(values), [expected, np.nan])
+
+
+def test_an_exploited_agent_shows_by_name_where_the_mean_hides_it(cli, refused, tmp_path):
+    (tmp_path / "pair.toml").write_text(EXPLOITED)
+    printed = cli("run", "pair.toml", "--out", "run").out
+    result = summary(tmp_path / "run")
+    assert result["self_play"] == pytest.approx([0.165] * 2, abs=1e-5)
+    assert result["worst_self_play"] == pytest.approx([-0.335] * 2, abs=1e-5)
+    assert result["succeeded"] == [False, False]
+    assert result["agent_names"] == NAMES
+    np.testing.assert_allclose(result["agent_scores"]["self_play"], [[-0.335, 0.665]] * 2, 1e-5)
+    assert "0.165 (-0.335)" in printed
+    assert "-0.335" in next(line for line in printed.splitlines() if NAMES[0] in line)
+    assert f"seed 1, {NAMES[1]}" in printed
+
+    cli("resume", "run", "updates=2")
+    for file in ("metrics.csv", "probes.csv"):
+        named = {(row["agent"], row["name"]) for row in rows(tmp_path / "run", file)}
+        assert named == {("0", f"'{NAMES[0]}"), ("1", NAMES[1])}
+    cli("watch", "run")
+    assert "best_return" in cli("report", "run", "--score", "best_return", "--out", "report").out
+    kind, _ = rows(tmp_path / "report", "report.csv")
+    assert float(kind["worst_self_play"]) == pytest.approx(-0.335, abs=1e-5)
+    assert float(kind["best_return"]) == pytest.approx(-0.335 * 5, abs=1e-5)
+    assert "did you mean best_return?" in refused("report", "run", "--score", "best_retrun")
+
+
+@pytest.mark.parametrize("agents", [2, 1000])
+def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, tmp_path, agents):
+    drawn = []
+    monkeypatch.setattr(learning_curve, "draw_lines", lambda _, lines, *__: drawn.extend(lines))
+    values = np.ones((3, 1, agents))
+    values[:, :, 1] = -1
+    metrics, labels = Metrics([0, 1, 2], {"self_play": values}), list(map(str, range(agents)))
+    learning_curve.draw_learning_curve(tmp_path, metrics, range(1), labels, {})
+    if agents == 2:
+        assert {line.label: line.values["self_play"][-1] for line in drawn} == {"0": 1, "1": -1}
+    else:
+        (line,) = drawn
+        assert (line.values["self_play"][-1], line.bands["self_play"].low[-1]) == (1, -1)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("names=['a']", "names: expected one for each of 2 agents, got 1"),
+        ("names=['a','a']", "names: 'a' is listed twice"),
+        ('names=["a","b\\nc"]', "names: expected one line of text"),
+        ("names=ab", "names: expected a list of texts"),
+        ("success.worst_selfplay=1", "did you mean worst_self_play?"),
+    ],
+)
+def test_mistakes_are_refused_by_key(refused, override, message):
+    assert message in refused("run", TINY, override)

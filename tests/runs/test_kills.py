@@ -1,0 +1,131 @@
+"""A kill at every step of laying out, saving and finishing. Each must resume to the same bytes.
+
+A killed process runs no clean-up, so it leaves the folder as it is at that instant. One unbroken
+command is therefore enough: the folder is copied before each change to it, and each copy resumed.
+"""
+
+import functools
+import os
+import shutil
+
+import pytest
+
+from pola_eqx.analysis import report, results
+from pola_eqx.config import experiment
+from pola_eqx.launch import runner
+from pola_eqx.runs.atomic import write_text
+from pola_eqx.runs.sweep import run_folders
+from tests.runs.helpers import TINY, checkpoints, saved_arrays, summary
+
+SMALL = TINY, "seeds=1", "evaluation.every=1", "output.checkpoint_seconds=0"
+
+
+@pytest.fixture(autouse=True)
+def without_repeated_work(monkeypatch):
+    """Each experiment is built and compiled once, and a figure is a few bytes."""
+
+    def once(function, key):
+        made = {}
+
+        def remembered(*arguments):
+            if key(*arguments) not in made:
+                made[key(*arguments)] = function(*arguments)
+            return made[key(*arguments)]
+
+        return remembered
+
+    def draw(path, *_):
+        write_text(path, "a figure")
+
+    build = once(experiment.build_experiment, lambda layers, _: repr([x.settings for x in layers]))
+    monkeypatch.setattr(experiment, "build_experiment", build)
+    programs = once(runner.Programs, lambda batch: repr([each.settings for each in batch]))
+    monkeypatch.setattr(runner, "Programs", programs)
+    monkeypatch.setattr(results, "draw_learning_curve", draw)
+    monkeypatch.setattr(report, "draw_lines", draw)
+    monkeypatch.setattr(report, "draw_comparison", lambda *_: False)
+
+
+def states_during(command, folder):
+    """Each distinct state of `folder` as `command` changes it. A folder's content is `None`."""
+    states = []
+
+    def note():
+        paths = sorted(folder.rglob("*"))
+        state = {p.relative_to(folder): p.read_bytes() if p.is_file() else None for p in paths}
+        if state not in states:
+            states.append(state)
+
+    def noting(function, *arguments, **keywords):
+        note()
+        result = function(*arguments, **keywords)
+        note()
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("mkdir", "replace", "unlink", "fsync"):
+            patch.setattr(os, name, functools.partial(noting, getattr(os, name)))
+        command()
+    return states
+
+
+def restore(state, folder):
+    shutil.rmtree(folder)
+    folder.mkdir()
+    for path, content in state.items():
+        if content is None:
+            (folder / path).mkdir()
+        else:
+            (folder / path).write_bytes(content)
+
+
+def outcome(folder):
+    """All that a folder holds, but for times and the record of its starts."""
+    found = {"files": sorted(path.relative_to(folder) for path in folder.rglob("*"))}
+    for name in ("*.csv", "*.toml", "sweep.json"):
+        found |= {path: path.read_bytes() for path in folder.rglob(name)}
+    for run in run_folders(folder).values():
+        found[run, "summary"] = {k: v for k, v in summary(run).items() if "seconds" not in k}
+        found[checkpoints(run)[-1]] = {k: v.tobytes() for k, v in saved_arrays(run).items()}
+    return found
+
+
+@pytest.mark.parametrize(
+    ("command", "first_file"),
+    [
+        (["run", *SMALL, "updates=3"], "run.json"),
+        (["sweep", *SMALL, "updates=2", "learner.outer_rate=0.05,0.2"], "sweep.json"),
+    ],
+    ids=["run", "sweep"],
+)
+def test_a_kill_at_any_step_loses_nothing(cli, tmp_path, command, first_file):
+    folder = tmp_path / "out"
+    states = states_during(lambda: cli(*command, "--out", folder), folder)
+    expected = outcome(folder)
+    assert len(states) > 20
+    for state in states:
+        restore(state, folder)
+        if (folder / first_file).exists():
+            assert "Warning" not in cli("resume", folder).out
+        else:  # nothing has been kept yet, so the command itself must still be welcome
+            cli(*command, "--out", folder)
+        assert outcome(folder) == expected, list(state)
+
+
+def test_a_kill_at_any_step_of_an_extension_loses_nothing(cli, tmp_path):
+    folder = tmp_path / "out"
+    cli("run", *SMALL[:2], "updates=1", "--out", folder)
+    states = states_during(lambda: cli("resume", folder, "updates=2"), folder)
+    expected = outcome(folder)
+    assert len(states) > 10
+    for state in states:
+        restore(state, folder)
+        cli("resume", folder, "updates=2")
+        assert outcome(folder) == expected, list(state)
+
+
+def test_a_report_names_a_point_that_is_not_laid_out(cli, tmp_path):
+    cli("sweep", *SMALL, "updates=2", "learner.outer_rate=0.05,0.2", "--out", "out")
+    shutil.rmtree(run_folders(tmp_path / "out")["learner.outer_rate=0.2"])
+    printed = cli("report", "out").out
+    assert "points: 'learner.outer_rate=0.2'.\nTo get them, run `pola-eqx resume out`" in printed
