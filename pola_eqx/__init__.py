@@ -26,12 +26,16 @@ from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.check import GameError, check_game
+from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
 from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.games.identified import Identified
 from pola_eqx.games.jaxmarl import JaxMARL
 from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.tandem import Tandem
+from pola_eqx.games.trembling import Trembling
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -63,6 +67,7 @@ __all__ = [
     "Agent",
     "AxisError",
     "Batched",
+    "Chicken",
     "ChickenCoop",
     "CoinGame",
     "ContributionGame",
@@ -71,6 +76,7 @@ __all__ = [
     "Frozen",
     "Game",
     "GameError",
+    "Identified",
     "JaxMARL",
     "Learner",
     "Lineup",
@@ -86,6 +92,7 @@ __all__ = [
     "RunError",
     "Sampled",
     "Scalar",
+    "Scoring",
     "SelfPlay",
     "Setting",
     "SettingError",
@@ -93,6 +100,7 @@ __all__ = [
     "Tandem",
     "TrainState",
     "Transition",
+    "Trembling",
     "as_scalar",
     "assert_does_not_grow",
     "check_game",

@@ -1,61 +1,109 @@
-"""What a population earns in self-play and against a game's scripted opponents."""
+"""What a population earns with its partners, with copies and against scripted opponents."""
+
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx import maths
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, repeat, take
+from pola_eqx.axes import AxisError, Batched, repeat, take
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.dominance import dominance, dominance_scores, hawk_rates
-from pola_eqx.evaluation.probes import found_tit_for_tat
+from pola_eqx.evaluation.tables import (
+    SCRIPTED,
+    Table,
+    divided,
+    from_every_seat,
+    mean_over,
+    partner_tables,
+    reward_of,
+    with_episodes,
+)
 from pola_eqx.games.base import Game
-from pola_eqx.games.chicken_coop import ChickenCoop
-from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.games.scoring import Outcome, Scoring
+from pola_eqx.graphs import Everyone, Graph
 from pola_eqx.network import Network, remembers
 from pola_eqx.settings import Scalar, SettingError
 
 EPISODES = 1000
 
+Scores = dict[str, Float[Array, " agent"]]
+
 
 @requires_fit
-@eqx.filter_jit
 def evaluate(
     game: Game,
     population: Batched[Population, "agent"],
     key: PRNGKeyArray,
     *,
     estimator: Estimator | None = None,
+    graph: Graph | None = None,
+    vs_copy: bool | np.bool_ = False,
 ) -> dict[str, Float[Array, " agent"]]:
-    """Scores for each agent, by `estimator` or else from 1,000 episodes.
+    """Score each agent of a population.
 
-    `self_play` is its reward per round among the others, and `vs_<name>` the same when every
-    other seat plays that scripted strategy. From self-play come also `return`, `entropy` and the
-    game's own metrics. Under `Exact`, returns and means over rounds are discounted.
+    In a pool, where the population is larger than the game, each agent meets up to eight sets of
+    co-players from every seat, and the estimator's episodes are divided among those matches. Time
+    and memory then grow in proportion to the population.
+
+    Args:
+        game: The game to play.
+        population: At least as many agents as the game has seats.
+        key: The source of all draws.
+        estimator: How play is valued: by default from 1,000 sampled episodes. Under `Exact`,
+            returns and means over rounds are discounted.
+        graph: Who may meet whom in a pool: by default, everyone.
+        vs_copy: Whether to give that score outside a pool too.
+
+    Returns:
+        Scores by name, each of shape `(agent,)`. `self_play` is the reward per round with its
+        partners. From the same play come `return`, `entropy` and the game's metrics. `vs_<name>`
+        is the reward per round when every other seat plays that scripted strategy, and `vs_copy`
+        when every seat holds the agent itself. To these the game adds its own `scores`.
+
+    Raises:
+        AxisError: If the population does not fit the game.
+        SettingError: If the graph cannot fill a table, or two scores have one name.
     """
-    estimator = estimator or Sampled(batch=EPISODES)
-    policies = population.agents.policy
-    play = estimator.play(game, Lineup.of(policies), key)
-    scores = {
-        "self_play": play.per_round(play.rewards),
-        "return": play.returns(),
-        "entropy": play.per_round(maths.entropy(play.log_policy)),
-    }
-    for name, strategy in playable_strategies(game, estimator).items():
-        scores[f"vs_{name}"] = _against(game, estimator, policies, strategy, key)
-    if isinstance(game, ContributionGame) and game.agents == 2:
-        scores["found_tft"] = found_tit_for_tat(game, population, scores["self_play"])
-    if isinstance(game, ChickenCoop):
-        scores |= dominance_scores(dominance(hawk_rates(game, population)))
-    if taken := scores.keys() & play.metrics.keys():
-        raise SettingError("game", f"the metric name {taken.pop()!r} is taken")
-    return scores | {name: play.per_round(values) for name, values in play.metrics.items()}
+    in_pool = len(population) > game.agents
+    return _evaluate(
+        game,
+        population.agents.policy,
+        len(population),
+        key,
+        estimator or Sampled(batch=EPISODES),
+        checked_graph(graph, len(population), game),
+        in_pool or bool(vs_copy),
+    )
+
+
+def scoring_of(
+    game: Game,
+    population: Batched[Population, "agent"],
+    key: PRNGKeyArray,
+    estimator: Estimator,
+    graph: Graph | None = None,
+) -> Scoring:
+    """The population as `game.scores` would be handed it, for the game's figures."""
+    policies, agents = population.agents.policy, len(population)
+    graph = checked_graph(graph, agents, game)
+    played = eqx.filter_jit(_self_play)(game, policies, agents, key, estimator, graph)
+    return _scoring(game, policies, _names(population), key, estimator, played)
+
+
+def checked_graph(graph: Graph | None, agents: int, game: Game) -> Graph:
+    """`graph` or else `Everyone`, if every one of `agents` agents can fill a table on it."""
+    graph = Everyone() if graph is None else graph
+    graph.check(agents, game.agents)
+    return graph
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
@@ -72,20 +120,175 @@ def scripted_self_play(
     game: Game, estimator: Estimator, strategy: Network, key: PRNGKeyArray
 ) -> Scalar:
     """The mean reward per round when every seat plays `strategy`."""
-    play = estimator.play(game, Lineup(strategy, repeat(strategy, game.agents - 1), 0), key)
+    table = game.at_table(jnp.full(game.agents, SCRIPTED))
+    play = estimator.play(table, Lineup(strategy, repeat(strategy, game.agents - 1), 0), key)
     return play.per_round(play.rewards).mean()
+
+
+class _SelfPlay(eqx.Module):
+    """The library's scores of play with partners, and the game's metrics."""
+
+    scores: dict[str, Float[Array, "..."]]
+    metrics: dict[str, Float[Array, "..."]]
+
+    @classmethod
+    def of(cls, play: Play) -> "_SelfPlay":
+        scores = {
+            "self_play": play.per_round(play.rewards),
+            "return": play.returns(),
+            "entropy": play.per_round(maths.entropy(play.log_policy)),
+        }
+        return cls(scores, _per_round(play))
+
+
+@eqx.filter_jit
+def _evaluate(
+    game: Game,
+    policies: Network,
+    agents: int,
+    key: PRNGKeyArray,
+    estimator: Estimator,
+    graph: Graph,
+    vs_copy: bool,
+) -> Scores:
+    played = _self_play(game, policies, agents, key, estimator, graph)
+    scores = dict(played.scores)
+    for name, strategy in playable_strategies(game, estimator).items():
+        scores[f"vs_{name}"] = _against(game, estimator, policies, agents, strategy, key)
+    if vs_copy:
+        _add(scores, {"vs_copy": _among_copies(game, estimator, policies, agents, key)})
+    unnamed = (None,) * agents  # compiled code cannot read names
+    own = game.scores(_scoring(game, policies, unnamed, key, estimator, played))
+    _add(scores, _checked_scores(game, own, agents))
+    _add(scores, played.metrics)
+    return scores
+
+
+def _self_play(
+    game: Game,
+    policies: Network,
+    agents: int,
+    key: PRNGKeyArray,
+    estimator: Estimator,
+    graph: Graph,
+) -> _SelfPlay:
+    if agents == game.agents:  # one batch scores everyone
+        table = game.at_table(jnp.arange(agents))
+        return _SelfPlay.of(estimator.play(table, Lineup.of(policies), key))
+
+    def with_partners(agent: Int[Array, ""], key: PRNGKeyArray) -> _SelfPlay:
+        draw_key, play_key = jax.random.split(key)
+        tables = partner_tables(agent, agents, game.agents, graph, draw_key)
+        share = divided(estimator, tables)
+
+        def measure(table: Table, key: PRNGKeyArray) -> _SelfPlay:
+            play = share.play(table.game_at(game), table.lineup(policies), key)
+            return take(_SelfPlay.of(play), 0)
+
+        return mean_over(tables, measure, play_key)
+
+    return for_each_agent(with_partners, agents, key)
+
+
+def for_each_agent(
+    function: Callable[[Int[Array, ""], PRNGKeyArray], Any], agents: int, key: PRNGKeyArray
+) -> Any:
+    """`function(agent, key)` for one agent at a time, each with a key of its own."""
+    return jax.lax.map(
+        lambda agent: function(agent, jax.random.fold_in(key, agent)), jnp.arange(agents)
+    )
 
 
 def _against(
     game: Game,
     estimator: Estimator,
-    policies: Batched[Network, "{game.agents}"],
+    policies: Network,
+    agents: int,
     strategy: Network,
     key: PRNGKeyArray,
-) -> Float[Array, " {game.agents}"]:
-    def score(seat: Int[Array, ""]) -> Scalar:
-        lineup = Lineup(take(policies, seat), repeat(strategy, game.agents - 1), seat)
-        play = estimator.play(game, lineup, key)
-        return play.per_round(play.rewards[0])
+) -> Float[Array, " {agents}"]:
+    """Each agent's reward among scripted partners: from its own seat, or in a pool from all."""
 
-    return jax.lax.map(score, jnp.arange(game.agents))
+    def reward(estimator: Estimator, table: Table, key: PRNGKeyArray) -> Scalar:
+        focal = take(policies, table.members[0])
+        lineup = Lineup(focal, repeat(strategy, game.agents - 1), table.seat)
+        return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
+
+    def score(agent: Int[Array, ""]) -> Scalar:
+        members = jnp.where(jnp.arange(game.agents) == 0, agent, SCRIPTED)
+        if agents == game.agents:
+            return reward(estimator, Table(members, agent, jnp.ones(())), key)
+        tables = from_every_seat(members[None], jnp.ones(1))
+        share = divided(estimator, tables)
+        return mean_over(tables, lambda table, key: reward(share, table, key), key)
+
+    return jax.lax.map(score, jnp.arange(agents))
+
+
+def _among_copies(
+    game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray
+) -> Float[Array, " {agents}"]:
+    play = _PlayAtTable(game, estimator, policies, key)
+    return jax.lax.map(
+        lambda agent: play(jnp.full(game.agents, agent)).rewards.mean(), jnp.arange(agents)
+    )
+
+
+class _PlayAtTable(eqx.Module):
+    """`Scoring.play`. It is a module so that scorings of several seeds share a compilation."""
+
+    game: Game
+    estimator: Estimator
+    policies: Network
+    key: PRNGKeyArray
+
+    def __call__(self, members: Int[Array, "..."], episodes: int | None = None) -> Outcome:
+        if members.shape != (self.game.agents,):
+            raise AxisError(
+                f"members must name an agent for each of {self.game.agents} seats, "
+                f"got a shape of {members.shape}"
+            )
+        estimator = self.estimator if episodes is None else with_episodes(self.estimator, episodes)
+        lineup = Lineup(take(self.policies, members[0]), take(self.policies, members[1:]), 0)
+        play = estimator.play(self.game.at_table(members), lineup, self.key)
+        return Outcome(play.per_round(play.rewards), _per_round(play))
+
+
+def _scoring(
+    game: Game,
+    policies: Network,
+    names: tuple[str | None, ...],
+    key: PRNGKeyArray,
+    estimator: Estimator,
+    played: _SelfPlay,
+) -> Scoring:
+    play = _PlayAtTable(game, estimator, policies, key)
+    return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play)
+
+
+def _names(population: Population) -> tuple[str | None, ...]:
+    return getattr(population, "names", (None,) * len(population))
+
+
+def _per_round(play: Play) -> Scores:
+    return {name: play.per_round(values) for name, values in play.metrics.items()}
+
+
+def _checked_scores(game: Game, scores: Any, agents: int) -> Scores:
+    method = f"{type(game).__name__}.scores"
+    if not isinstance(scores, dict):
+        raise AxisError(f"{method} must return a dictionary, got a {type(scores).__name__}")
+    arrays = {name: jnp.asarray(values, dtype=float) for name, values in scores.items()}
+    for name, array in arrays.items():
+        if array.shape != (agents,):
+            raise AxisError(
+                f"{method} returns {name!r} of shape {array.shape}, but {agents} agents need "
+                f"({agents},)"
+            )
+    return arrays
+
+
+def _add(scores: Scores, more: Scores) -> None:
+    if taken := scores.keys() & more.keys():
+        raise SettingError("game", f"the metric name {min(taken)!r} is taken")
+    scores.update(more)

@@ -5,6 +5,9 @@ import abc
 import equinox as eqx
 from jaxtyping import Array, Float, Int, PyTree
 
+from pola_eqx.overrides import bypassed_by
+from pola_eqx.settings import SettingError
+
 StatePolicy = Float[Array, "action state"]  # one seat's log-probabilities
 
 
@@ -13,24 +16,68 @@ class Chain(eqx.Module):
 
     Policies act on it through the `total` of a `term` for each seat. So one agent's policy can be
     exchanged, for its derivatives, without going over all the others again.
+
+    Attributes:
+        observations: What each seat sees in each state, of shape `(agent, state, feature)`.
     """
 
     observations: Float[Array, "agent state feature"]
 
     @abc.abstractmethod
     def term(self, seat: Int[Array, ""], log_policy: StatePolicy) -> PyTree[Array]:
-        """One seat's part of the total."""
+        """One seat's part of the total.
+
+        Args:
+            seat: The seat.
+            log_policy: Its log-probabilities, of shape `(action, state)`.
+
+        Returns:
+            Arrays that are summed over the seats, to give the `total` of the other methods.
+        """
 
     @abc.abstractmethod
     def transitions(self, total: PyTree[Array]) -> Float[Array, "state state"]:
-        """The chance of each next state. What a row lacks of 1 is the chance that the game ends."""
+        """The chance of each next state.
+
+        Args:
+            total: The sum of every seat's `term`.
+
+        Returns:
+            A row for each state. What a row lacks of 1 is the chance that the game ends.
+        """
 
     @abc.abstractmethod
     def rewards(
         self, seat: Int[Array, ""], log_policy: StatePolicy, total: PyTree[Array]
     ) -> Float[Array, " state"]:
-        """One seat's expected reward in each state."""
+        """One seat's expected reward for a round.
+
+        Args:
+            seat: The seat.
+            log_policy: Its log-probabilities, of shape `(action, state)`.
+            total: The sum of every seat's `term`.
+
+        Returns:
+            The reward in each state.
+        """
 
     def metrics(self, log_policy: StatePolicy) -> dict[str, Float[Array, " state"]]:
-        """One seat's expectations of the game's own metrics."""
+        """One seat's expectations of the game's own metrics.
+
+        Args:
+            log_policy: Its log-probabilities, of shape `(action, state)`.
+
+        Returns:
+            Each metric's value in each state, by name.
+        """
         return {}
+
+
+def require_chain_for(game: object, *methods: str) -> None:
+    """Refuse exact values if a subclass replaced any of `methods`, which its chain restates."""
+    if replaced := bypassed_by("chain", game, *methods):
+        raise SettingError(
+            "estimator.kind",
+            f"exact values would skip {type(game).__name__}.{replaced[0]}: use 'sampled', or give "
+            "the class a `chain` of its own",
+        )

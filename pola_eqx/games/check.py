@@ -3,16 +3,17 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from pathlib import PurePath
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, TypeCheckError
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, TypeCheckError
 
 from pola_eqx.axes import AxisError
-from pola_eqx.games.base import Game, check_shapes
-from pola_eqx.network import ObservationSpace
+from pola_eqx.games.base import Game, check_shapes, check_sizes, state_changes
+from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import SettingError
 
 EPISODES = 64
@@ -24,7 +25,16 @@ class GameError(ValueError):
 
 
 def check_game(game: Game) -> None:
-    """Play a few random episodes, and raise a `GameError` with every fault that shows."""
+    """Look for mistakes in a game, by playing a few random episodes.
+
+    What a game shows and pays after its episode has ended may be anything, NaN included.
+
+    Args:
+        game: The game to check.
+
+    Raises:
+        GameError: With a line for each fault that shows.
+    """
     check_structure(game)  # whose faults the episodes would only stumble over again
     _report(game, _faults_in_play(game))
 
@@ -33,7 +43,15 @@ def check_structure(game: Game) -> None:
     """The part of `check_game` that needs no compiling."""
     # A game that has only exact values says so when it is stepped.
     with contextlib.suppress(SettingError):
-        _report(game, itertools.chain(_structural_faults(game), _scripted_faults(game)))
+        _report(
+            game,
+            itertools.chain(_structural_faults(game), _scripted_faults(game), _figure_faults(game)),
+        )
+
+
+def check_figures(game: Game) -> None:
+    """Raise a `GameError` unless `game.figures` gives drawings under plain names of PNG files."""
+    _report(game, _figure_faults(game))
 
 
 def _report(game: Game, search: Iterator[str]) -> None:
@@ -49,15 +67,17 @@ def _report(game: Game, search: Iterator[str]) -> None:
 
 
 def _structural_faults(game: Game) -> Iterator[str]:
+    check_sizes(game)
     space, key = game.observation_space, jax.random.key(0)
-    if not isinstance(space, ObservationSpace):
-        raise AxisError("observation_space must be a @property that returns an ObservationSpace")
-    if not (isinstance(game.actions, int) and game.actions >= 2):
-        raise AxisError("actions must be a @property that returns a Python int of at least 2")
+    if game.actions < 2:
+        raise AxisError(f"actions must be at least 2, got {game.actions}")
     if not isinstance(game.symmetric, bool):
-        raise AxisError("symmetric must be a @property that returns a Python bool")
-    if not callable(game.scripted):
-        raise AxisError("scripted must be a method, not a @property")
+        raise AxisError("symmetric must be a @property that returns a Python or NumPy bool")
+    if not isinstance(game.population_size, int | None):
+        raise AxisError("population_size must be a @property that returns an integer or None")
+    for name in ("scripted", "figures", "scores", "at_table"):
+        if not callable(getattr(game, name)):
+            raise AxisError(f"{name} must be a method, not a @property or a field")
     if space.strides is not None and (space.count is None or len(space.strides) != space.size):
         yield f"strides need a count, and an entry for each of the {space.size} features"
     if space.listing is not None and (space.strides is None or len(space.listing) != space.count):
@@ -66,10 +86,9 @@ def _structural_faults(game: Game) -> Iterator[str]:
 
     start = jax.eval_shape(game.reset, key)
     after = jax.eval_shape(lambda s: game.step(s, jnp.zeros(game.agents, int), key).state, start)
-    before, after = _described(start), _described(after)
-    for name in before | after:
-        if before.get(name) != after.get(name):
-            yield f"state{name} is {before.get(name)} from reset but {after.get(name)} from step"
+    yield from state_changes(start, after)
+    if not isinstance(eqx.filter_eval_shape(game.at_table, jnp.arange(game.agents)), Game):
+        yield "at_table must return a Game"
 
 
 def _faults_in_play(game: Game) -> Iterator[str]:
@@ -112,32 +131,49 @@ def _numbering_faults(
 
 
 def _scripted_faults(game: Game) -> Iterator[str]:
-    seen = jnp.zeros(game.observation_space.size)
-    for name, strategy in game.scripted().items():
-        _, logits = jax.eval_shape(lambda s=strategy: s(s.initial_memory(), seen))
-        if logits.shape != (game.actions,):
-            yield f"{name} returns logits of shape {logits.shape} for {game.actions} actions"
+    seen, strategies = jnp.zeros(game.observation_space.size), game.scripted()
+    if not isinstance(strategies, dict):
+        raise AxisError("scripted must return a dictionary from names to Networks")
+    for name, strategy in strategies.items():
+        if not isinstance(strategy, Network):
+            yield f"the scripted strategy {name} must be a Network, got a {type(strategy).__name__}"
+            continue
+        answer = jax.eval_shape(lambda s=strategy: s(s.initial_memory(), seen))
+        if not (isinstance(answer, tuple) and len(answer) == 2):
+            yield f"{name} must return a pair: its memory and its logits"
+        elif answer[1].shape != (game.actions,):
+            yield f"{name} returns logits of shape {answer[1].shape} for {game.actions} actions"
+
+
+def _figure_faults(game: Game) -> Iterator[str]:
+    figures = game.figures()
+    if not (isinstance(figures, dict) and all(map(callable, figures.values()))):
+        raise AxisError("figures must return a dictionary from file names to functions")
+    for name in figures:
+        if not (isinstance(name, str) and name.endswith(".png") and PurePath(name).name == name):
+            yield f"a figure's name must end in .png and have no folder, got {name!r}"
+
+
+class _Position(eqx.Module):
+    state: PyTree[Array]
+    live: Bool[Array, ""]
 
 
 def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
-    def play_round(carry: tuple, key: PRNGKeyArray) -> tuple[tuple, dict[str, Array]]:
-        (state, live), (action_key, step_key) = carry, jax.random.split(key)
+    def play_round(now: _Position, key: PRNGKeyArray) -> tuple[_Position, dict[str, Array]]:
+        action_key, step_key = jax.random.split(key)
         actions = jax.random.randint(action_key, (game.agents,), 0, game.actions)
-        result = game.step(state, actions, step_key)
+        result = game.step(now.state, actions, step_key)
         record = {f"the metrics {name!r}": value for name, value in result.metrics.items()}
-        record |= {"observations": game.observe(state), "rewards": result.rewards, "live": live}
-        return (result.state, live if result.done is None else live & ~result.done), record
+        record["observations"] = jnp.asarray(game.observe(now.state))
+        record |= {"rewards": result.rewards, "live": now.live}
+        live = now.live if result.done is None else now.live & ~result.done
+        return _Position(result.state, live), record
 
     keys = jax.random.split(key, 2 + min(game.rounds, MAX_ROUNDS))
-    return jax.lax.scan(play_round, (game.reset(keys[0]), jnp.array(True)), keys[1:])[1]
+    start = _Position(jax.tree.map(jnp.asarray, game.reset(keys[0])), jnp.array(True))
+    return jax.lax.scan(play_round, start, keys[1:])[1]
 
 
-def _described(state: PyTree) -> dict[str, str]:
-    return {
-        jax.tree_util.keystr(path): f"{leaf.dtype}{list(leaf.shape)}"
-        for path, leaf in jax.tree.leaves_with_path(state)
-    }
-
-
-def _first_line(error: Any) -> str:
+def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]

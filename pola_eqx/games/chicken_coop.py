@@ -5,18 +5,30 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from pola_eqx.axes import Batched
 from pola_eqx.games.base import Game, Transition, Unconditional
-from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.games.dominance import dominance, dominance_scores
+from pola_eqx.games.dominance_figure import dominance_figures
+from pola_eqx.games.scoring import Drawing, Scoring
+from pola_eqx.network import Network, ObservationSpace, replay_policy
+from pola_eqx.overrides import overridden
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 HAWK, DOVE = range(2)
-_PAYOFFS = ((-10.0, 5.0), (-2.0, 0.0))  # by one's own action, and then the partner's
+PAYOFFS = ((-10.0, 5.0), (-2.0, 0.0))  # by one's own action, and then the partner's
+EPISODES_PER_PAIR = 128  # behind a hawk rate that has to be sampled
 
 
 class CoopState(eqx.Module):
-    """For each seat, its partner and whom it takes its partner for."""
+    """The state of a `ChickenCoop`.
+
+    Attributes:
+        partners: Each seat's partner.
+        shown: Whom each seat takes its partner for.
+        played: The number of rounds so far.
+    """
 
     partners: Int[Array, " agent"]
     shown: Int[Array, " agent"]
@@ -24,7 +36,15 @@ class CoopState(eqx.Module):
 
 
 class ChickenCoop(Game):
-    """Agents pair up at random for an episode of chicken, and see only who their partner is."""
+    """Agents pair up at random for an episode of chicken, and see only who their partner is.
+
+    Hawk (action 0) against dove pays 5 and -2, two doves get 0, and two hawks -10 each. Every
+    agent has a seat, so `agents` must be even. For a pool, use `Identified(Chicken(), ...)`.
+
+    Attributes:
+        rounds: The number of rounds after which an episode ends.
+        accuracy: The chance of seeing the true partner, and not some third agent.
+    """
 
     rounds: Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)] = eqx.field(
         default=1, converter=as_count, static=True, kw_only=True
@@ -49,6 +69,10 @@ class ChickenCoop(Game):
     def symmetric(self) -> bool:
         return False  # a seat is an identity
 
+    @property
+    def population_size(self) -> int:
+        return self.agents
+
     def reset(self, key: PRNGKeyArray) -> CoopState:
         order, mistakes, guesses = jax.random.uniform(key, (3, self.agents))
         seats, queue = jnp.arange(self.agents), jnp.argsort(order)
@@ -67,10 +91,84 @@ class ChickenCoop(Game):
     ) -> Transition:
         return Transition(
             CoopState(state.partners, state.shown, state.played + 1),
-            jnp.array(_PAYOFFS)[actions, actions[state.partners]],
+            jnp.array(PAYOFFS)[actions, actions[state.partners]],
             state.played + 1 >= self.rounds,
             {"hawk_rate": (actions == HAWK).astype(float)},
         )
 
     def scripted(self) -> dict[str, Network]:
         return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
+
+    def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
+        """`dominates`, `settled`, `in_cycle` and `transitivity`, from `hawk_rates`."""
+        return dominance_scores(dominance(self.hawk_rates(scoring)))
+
+    def figures(self) -> dict[str, Drawing]:
+        """`dominance.png`: who dominates whom."""
+        return dominance_figures(self.hawk_rates)
+
+    def hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"]:
+        """How often the row's agent plays hawk when it is paired with the column's.
+
+        The rates are exact, since all that an agent sees in an episode is one identity. If a
+        subclass replaces `reset`, `observe` or `step`, they are sampled by its rules.
+
+        Args:
+            scoring: The population.
+
+        Returns:
+            The rates, with zeros on the diagonal.
+        """
+        if overridden(self, ChickenCoop, "reset", "observe", "step"):
+            return _sampled_hawk_rates(self, scoring.policies, scoring.key)
+        n = self.agents
+
+        def when_shown(policy: Network) -> Float[Array, " agent"]:
+            identities = jnp.broadcast_to(jnp.eye(n), (self.rounds, n, n))
+            return jnp.exp(replay_policy(policy, identities)[HAWK]).mean(0)
+
+        rates = eqx.filter_vmap(when_shown, axis_size=n)(scoring.policies)
+        rates = jnp.where(jnp.eye(n, dtype=bool), 0, rates)
+        mistaken = rates if n == 2 else (rates.sum(1, keepdims=True) - rates) / (n - 2)
+        mixed = self.accuracy * rates + (1 - self.accuracy) * mistaken
+        return jnp.where(jnp.eye(n, dtype=bool), 0, mixed)
+
+
+class _Position(eqx.Module):
+    state: PyTree[Array]
+    memories: PyTree[Array]
+    live: Bool[Array, ""]
+
+
+def _sampled_hawk_rates(
+    game: ChickenCoop, policies: Batched[Network, "agent"], key: PRNGKeyArray
+) -> Float[Array, "agent agent"]:
+    """The episodes are played here, since an estimator's record does not tell who met whom."""
+    n = game.agents
+    act = eqx.filter_vmap(lambda policy, memory, seen: policy(memory, seen))
+    memories = eqx.filter_vmap(lambda policy: policy.initial_memory(), axis_size=n)(policies)
+
+    def play_round(now: _Position, key: PRNGKeyArray) -> tuple[_Position, dict[str, Array]]:
+        action_key, step_key = jax.random.split(key)
+        memories, logits = act(policies, now.memories, game.observe(now.state).astype(float))
+        actions = jax.random.categorical(action_key, logits)
+        result = game.step(now.state, actions, step_key)
+        hawk = result.metrics.get("hawk_rate", actions == HAWK)
+        record = {
+            "partners": now.state.partners,
+            "hawk": jnp.where(now.live, hawk, 0).astype(float),
+            "played": jnp.full(n, now.live, dtype=float),
+        }
+        live = now.live if result.done is None else now.live & ~result.done
+        return _Position(result.state, memories, live), record
+
+    def play_episode(key: PRNGKeyArray) -> dict[str, Array]:
+        keys = jax.random.split(key, game.rounds + 1)
+        start = _Position(game.reset(keys[0]), memories, jnp.array(True))
+        return jax.lax.scan(play_round, start, keys[1:])[1]
+
+    keys = jax.random.split(key, EPISODES_PER_PAIR * (n - 1))
+    record = jax.lax.map(play_episode, keys, batch_size=EPISODES_PER_PAIR)
+    pairs = jnp.broadcast_to(jnp.arange(n), record["partners"].shape), record["partners"]
+    hawks = jnp.zeros((n, n)).at[pairs].add(record["hawk"])
+    return hawks / jnp.maximum(jnp.zeros((n, n)).at[pairs].add(record["played"]), 1)

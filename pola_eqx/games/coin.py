@@ -7,19 +7,28 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
 from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.overrides import bypassed_by, overridden
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 RIGHT, LEFT, DOWN, UP = range(4)
 # The published game's observations. A table's gradient costs its whole length in every round.
 MAX_LISTED = 1458
+MAX_AGENTS_COMPARED = 10  # a subclass's rewards are tried on every set of agents
 
 
 class CoinState(eqx.Module):
-    """Cells are numbered in row-major order."""
+    """The state of a `CoinGame`. Cells are numbered in row-major order.
+
+    Attributes:
+        cells: Each seat's cell.
+        coin: The coin's cell.
+        owner: The seat that owns the coin.
+    """
 
     cells: Int[Array, " agent"]
     coin: Int[Array, ""]
@@ -31,6 +40,12 @@ class CoinGame(Game):
 
     A taken coin reappears on a free cell and belongs to the next agent. An observation is a
     plane for each agent's position and then one for each agent's coin, one's own first in both.
+    The actions are right, left, down and up.
+
+    Attributes:
+        grid: The side of the grid.
+        coin_reward: Gained by each agent that lands on the coin.
+        theft_penalty: Lost by the coin's owner for each other agent that lands on it.
     """
 
     grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(
@@ -58,12 +73,31 @@ class CoinGame(Game):
             return ObservationSpace(size, count)
         positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
         coins = [place * cells**n for place in range(n * cells)]
-        listing = _every_observation(n, cells) if count <= MAX_LISTED else None
+        listing = None
+        if count <= MAX_LISTED and not overridden(self, CoinGame, "reset", "observe", "step"):
+            listing = _every_observation(n, cells)
         return ObservationSpace(size, count, (*positions, *coins), listing)
 
     @property
     def actions(self) -> int:
         return 4
+
+    @property
+    def symmetric(self) -> bool:
+        if not overridden(self, CoinGame, "rewards"):
+            return True
+        if self.agents > MAX_AGENTS_COMPARED:
+            return False
+        # Seat 0's coin with every set of finders, and then the same moved round the table.
+        landed = np.array(list(itertools.product((False, True), repeat=self.agents)))
+        owns = np.broadcast_to(np.arange(self.agents) == 0, landed.shape)
+
+        def paid(shift: int) -> Float[np.ndarray, "case agent"]:
+            moved = (jnp.asarray(np.roll(flags, shift, axis=1)) for flags in (landed, owns))
+            return np.roll(jax.vmap(self.rewards)(*moved), -shift, axis=1)
+
+        with jax.ensure_compile_time_eval():
+            return all(np.allclose(paid(0), paid(shift)) for shift in range(1, self.agents))
 
     def reset(self, key: PRNGKeyArray) -> CoinState:
         # One draw for everything: each call to the generator adds to the compile time.
@@ -102,13 +136,23 @@ class CoinGame(Game):
     def rewards(
         self, landed: Bool[Array, " agent"], owns: Bool[Array, " agent"]
     ) -> Float[Array, " agent"]:
-        """The payoffs, given who landed on the coin and who owns it."""
+        """The payoffs of one round.
+
+        Args:
+            landed: For each seat, whether it landed on the coin.
+            owns: For each seat, whether it owns the coin.
+
+        Returns:
+            Each seat's reward.
+        """
         thieves = (landed & ~owns).sum(dtype=float)
         return jnp.where(landed, self.coin_reward, 0) - jnp.where(
             owns, self.theft_penalty * thieves, 0
         )
 
     def scripted(self) -> dict[str, Network]:
+        if bypassed_by("scripted", self, "observe"):
+            return {}  # they would misread observations that are laid out in another way
         return {
             "always_defect": _Collector(self.grid, steals=True),
             "always_cooperate": _Collector(self.grid, steals=False),
@@ -117,8 +161,10 @@ class CoinGame(Game):
 
     def picture(
         self, observations: Float[Array, "agent feature"]
-    ) -> Float[Array, "height width 3"]:
+    ) -> Float[Array, "height width 3"] | None:
         """Agents are rings, and the coin is a disc in its owner's colour."""
+        if bypassed_by("picture", self, "observe"):
+            return None
         state, seats = _read(observations[0], self.grid), jnp.arange(self.agents)
         phases = seats[:, None] / self.agents - jnp.array([[0, 1 / 3, 2 / 3]])
         colours = 0.5 + 0.4 * jnp.cos(2 * jnp.pi * phases)

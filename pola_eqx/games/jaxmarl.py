@@ -41,6 +41,10 @@ class JaxMARL(Game):
 
     Observations are flattened, and padded with zeros to the longest. An episode ends when the
     environment says that all are done, and is never reset in mid-batch.
+
+    Attributes:
+        name: A registered environment, such as "coin_game".
+        options: A dictionary of the environment's own arguments.
     """
 
     name: Annotated[str, Setting("A registered environment, such as coin_game.")] = eqx.field(
@@ -62,7 +66,9 @@ class JaxMARL(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        return ObservationSpace(self._start_shapes().observations.shape[1])
+        # The declared spaces are not always those of the observations.
+        seen = jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0))))
+        return ObservationSpace(seen.shape[1])
 
     @property
     def actions(self) -> int:
@@ -103,10 +109,6 @@ class JaxMARL(Game):
     @property
     def _action_spaces(self) -> list[Any]:
         return [self._environment.action_space(agent) for agent in self._environment.agents]
-
-    def _start_shapes(self) -> Any:
-        # The declared spaces are not always those of the observations.
-        return jax.eval_shape(lambda: self.reset(jax.random.key(0)))
 
     def _as_rows(self, by_name: dict[str, Any]) -> Float[Array, "agent feature"]:
         # JaxMARL keeps its agents in a dictionary, so this one loop over them cannot be avoided.

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pola_eqx.games.repeated import RepeatedGame
+from pola_eqx.overrides import overridden
 from pola_eqx.settings import Setting, SettingError
 
 
@@ -16,7 +17,7 @@ def _by_other_cooperators(defector: list[int], cooperator: list[int]) -> Float[n
     """The table of a symmetric game, from what each action pays as 0, 1, ... others cooperate."""
     agents = len(defector)
     payoffs = [
-        [(defector, cooperator)[action][sum(joint) - action] for action in joint]
+        [cooperator[sum(joint) - 1] if action else defector[sum(joint)] for action in joint]
         for joint in itertools.product((0, 1), repeat=agents)
     ]
     return np.array(payoffs, dtype=float).reshape(*[2] * agents, agents)
@@ -37,13 +38,20 @@ def _as_table(payoffs: Any) -> Float[Array, "..."]:
             raise SettingError("payoffs", f"give a table, or choose from {', '.join(NAMED)}")
         payoffs = NAMED[payoffs]
     try:
-        return jnp.asarray(1 * jnp.asarray(payoffs), dtype=float)
+        # Two conversions, since a single one would read None as NaN and "1" as a number.
+        return jnp.asarray(jnp.asarray(payoffs), dtype=float)
     except (TypeError, ValueError, OverflowError):
         raise SettingError("payoffs", "must be numbers, in rows of equal length") from None
 
 
 class MatrixGame(RepeatedGame):
-    """`payoffs[a_0][a_1]...[i]` is what seat i gets when the seats play a_0, a_1, ..."""
+    """A repeated game with any table of payoffs.
+
+    Attributes:
+        payoffs: `payoffs[a_0][a_1]...[i]` is what seat i gets when the seats play a_0, a_1, ...
+            In place of a table, give one of the names "prisoners_dilemma", "stag_hunt",
+            "chicken", "matching_pennies" and "three_player_dilemma".
+    """
 
     payoffs: Annotated[
         Float[Array, "..."],
@@ -65,6 +73,8 @@ class MatrixGame(RepeatedGame):
 
     @property
     def symmetric(self) -> bool:
+        if overridden(self, MatrixGame, "rewards", "step"):
+            return super().symmetric
         table = np.asarray(self.payoffs)
         return np.array_equal(table, np.roll(np.moveaxis(table, 0, -2), -1, axis=-1))
 

@@ -1,6 +1,7 @@
 """What all repeated matrix games share: the state is last round's actions."""
 
 import abc
+import dataclasses
 import itertools
 from typing import Annotated, Literal
 
@@ -11,8 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
-from pola_eqx.games.chain import Chain, StatePolicy
+from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.histories import play_history
 from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.overrides import bypassed_by, overridden
 from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 
 DEFECT, COOPERATE, START = range(3)
@@ -27,7 +30,16 @@ Observation = Literal["full", "own_and_share", "share"]
 
 
 class RepeatedGame(Game):
-    """A one-shot game, played again and again. Of two actions, 0 defects and 1 cooperates."""
+    """A one-shot game, played again and again. Of two actions, 0 defects and 1 cooperates.
+
+    A subclass defines `actions` and `rewards`. The state is each seat's last action, and at the
+    start the number `actions` in every seat.
+
+    Attributes:
+        observation: What a seat sees. "full" is every last action, its own first;
+            "own_and_share" is its own, and the share of the others who cooperated; "share" is
+            the share of all who cooperated.
+    """
 
     observation: Annotated[
         Observation,
@@ -40,24 +52,33 @@ class RepeatedGame(Game):
 
     @abc.abstractmethod
     def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:
-        """The payoffs of one round."""
+        """The payoffs of one round. Sampled and exact values both use this method.
+
+        Args:
+            actions: Each seat's action, of shape `(agent,)`.
+
+        Returns:
+            Each seat's reward.
+        """
 
     @property
     def observation_space(self) -> ObservationSpace:
-        n, actions = self.agents, self.actions
+        n = self.agents
         if self.observation == "share":
-            return ObservationSpace(2, n + 2, (n, n + 1))
-        if self.observation == "own_and_share":
-            return ObservationSpace(
-                4, 2 * n + 1, (0, n, 2 * n, n - 1), _OWN_AND_SHARE if n == 2 else None
-            )
-        size, count = (actions + 1) * n, actions**n + 1
-        if count > MAX_NUMBERED:
-            return ObservationSpace(size, count)
-        # Actions are digits, one's own first, and the start comes last: DD, DC, CD, CC, start.
-        strides = [a * actions ** (n - 1 - k) for k in range(n) for a in (*range(actions), 0)]
-        strides[actions] = count - 1
-        return ObservationSpace(size, count, tuple(strides), _FULL if count == 5 else None)
+            space = ObservationSpace(size=2, count=n + 2, strides=(n, n + 1))
+        elif self.observation == "own_and_share":
+            listing = _OWN_AND_SHARE if n == 2 else None
+            space = ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), listing)
+        else:
+            space = last_actions_space(n, self.actions)
+        if overridden(self, RepeatedGame, "reset", "observe", "step"):
+            return dataclasses.replace(space, listing=None)
+        return space
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether moving every action up a seat moves the rewards with them."""
+        return pays_seats_alike(self)
 
     def reset(self, key: PRNGKeyArray) -> Int[Array, " {self.agents}"]:
         return jnp.full(self.agents, self.actions, dtype=int)
@@ -84,25 +105,34 @@ class RepeatedGame(Game):
     def scripted(self) -> dict[str, Network]:
         if self.actions != 2:
             return {}
-        return {
+        strategies: dict[str, Network] = {
             "always_defect": Unconditional(DEFECT, 2),
             "always_cooperate": Unconditional(COOPERATE, 2),
-            "tit_for_tat": _TitForTat(self.observation, self.agents),
         }
+        # It would misread observations that are laid out in another way.
+        if not bypassed_by("scripted", self, "observe"):
+            strategies["tit_for_tat"] = _TitForTat(self.observation, self.agents)
+        return strategies
+
+    def observe_history(self, history: str) -> Float[Array, "round feature"]:
+        if self.actions != 2:
+            return super().observe_history(history)
+        return play_history(self, history)
 
     def chain(self) -> Chain:
+        require_chain_for(self, "reset", "step")
         if self.actions**self.agents > MAX_JOINT_ACTIONS:
             raise SettingError(
                 "agents",
                 f"exact values need a state for each of {self.actions}^{self.agents} joint "
                 f"actions, and the limit is {MAX_JOINT_ACTIONS:,}. The contribution game has no "
-                "such limit with game.observation=share",
+                "such limit with game.observation=share, unless a subclass replaces its rules",
             )
-        joint = np.array(list(itertools.product(range(self.actions), repeat=self.agents)))
-        return _JointActions(
-            self.observations_after(jnp.asarray(joint)),
+        joint = joint_actions(self)
+        return JointActions(
+            self.observations_after(joint),
             jax.nn.one_hot(joint.T, self.actions, dtype=float, axis=1),
-            jax.vmap(self.rewards, out_axes=1)(jnp.asarray(joint)),
+            jax.vmap(self.rewards, out_axes=1)(joint),
         )
 
     def observations_after(
@@ -113,6 +143,42 @@ class RepeatedGame(Game):
         return jax.vmap(self.observe, out_axes=1)(jnp.concatenate([actions, start]))
 
 
+def last_actions_space(agents: int, actions: int) -> ObservationSpace:
+    """The space of every seat's last action, each one-hot over the actions and the start."""
+    size, count = (actions + 1) * agents, actions**agents + 1
+    if count > MAX_NUMBERED:
+        return ObservationSpace(size, count)
+    # Actions are digits, one's own first, and the start comes last: DD, DC, CD, CC, start.
+    strides = []
+    for role in range(agents):
+        place_value = actions ** (agents - 1 - role)
+        strides += [action * place_value for action in range(actions)]
+        strides.append(count - 1 if role == 0 else 0)
+    return ObservationSpace(size, count, tuple(strides), _FULL if count == 5 else None)
+
+
+def joint_actions(game: Game) -> Int[Array, "joint agent"]:
+    """Every combination of the seats' actions, with the last seat's changing fastest."""
+    return jnp.asarray(np.array(list(itertools.product(range(game.actions), repeat=game.agents))))
+
+
+def first_rewards(game: Game, actions: Int[Array, "joint agent"]) -> Float[Array, "joint agent"]:
+    """What `step` pays for each of these joint actions, in the first round."""
+    key = jax.random.key(0)
+    return jax.vmap(lambda joint: game.step(game.reset(key), joint, key).rewards)(actions)
+
+
+def pays_seats_alike(game: Game) -> bool:
+    """Whether the first round's rewards follow the actions round the table. False if too many."""
+    if game.actions**game.agents > MAX_JOINT_ACTIONS:
+        return False
+    with jax.ensure_compile_time_eval():
+        joint = joint_actions(game)
+        paid = np.asarray(first_rewards(game, joint))
+        paid_when_moved = np.asarray(first_rewards(game, jnp.roll(joint, 1, axis=1)))
+    return bool(np.allclose(np.roll(paid, 1, axis=1), paid_when_moved, atol=1e-6))
+
+
 class RepeatedChain(Chain):
     """The chain of a repeated game."""
 
@@ -120,7 +186,7 @@ class RepeatedChain(Chain):
         return {"cooperation": jnp.exp(log_policy[COOPERATE])} if len(log_policy) == 2 else {}
 
 
-class _JointActions(RepeatedChain):
+class JointActions(RepeatedChain):
     """A state for each joint action. The total is that action's log-probability."""
 
     chosen: Float[Array, "agent action joint"]
@@ -164,4 +230,6 @@ class _TitForTat(Network):
             start, share = observation[START], observation[-1]
         cooperate = jnp.where(start > 0, 1, jnp.clip(share, 0, 1))
         logits = logits_of(jnp.stack([1 - cooperate, cooperate]))
-        return None if memory is None else cooperate, logits
+        if memory is None:
+            return None, logits
+        return cooperate, logits

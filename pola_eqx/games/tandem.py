@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.games.base import Game
-from pola_eqx.games.chain import Chain, StatePolicy
+from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
 from pola_eqx.network import ObservationSpace
 from pola_eqx.settings import SettingError
 
@@ -36,6 +36,7 @@ class Tandem(Game):
         raise SettingError("game.kind", "tandem has exact values only, and cannot be played out")
 
     def chain(self) -> Chain:
+        require_chain_for(self, "reset", "step")
         return _OneChoice(self.observe(None)[:, None])
 
 

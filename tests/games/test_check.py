@@ -5,17 +5,21 @@ import numpy as np
 import pytest
 
 from pola_eqx import (
+    AxisError,
     ChickenCoop,
     CoinGame,
     ContributionGame,
     GameError,
+    Identified,
+    Lineup,
     MatrixGame,
     ObservationSpace,
+    Sampled,
     Transition,
     check_game,
 )
 from pola_eqx.games.base import Unconditional
-from tests.helpers import Countdown, ShortChanged
+from tests.helpers import KEY, Countdown, ShortChanged
 
 
 @pytest.mark.parametrize(
@@ -76,6 +80,18 @@ FAULTS = {
     "observations are not always finite": lambda: broken(
         step=stepping(), observe=lambda self, s: jnp.full((2, 1), jnp.where(s == 3, jnp.nan, s))
     ),
+    "returns a dict: join its parts": lambda: broken(observe=lambda self, s: {"round": s}),
+    "rewards must be an array with an entry for each seat, got a dict": lambda: broken(
+        step=stepping(rewards=lambda s: {"first": 1.0, "second": 0.0})
+    ),
+    "metrics must be a dictionary": lambda: broken(
+        step=lambda self, s, actions, key: Transition(s, actions, metrics=actions)
+    ),
+    "each part of a state must be an array": lambda: broken(reset=lambda self, key: "start"),
+    "Python or NumPy integer": lambda: broken(actions=2.0),
+    "lazy must be a Network": lambda: broken(scripted=lambda self: {"lazy": lambda seen: 0}),
+    "have no folder, got '../own.png'": lambda: broken(figures=lambda self: {"../own.png": print}),
+    "at_table must return a Game": lambda: broken(at_table=lambda self, identities: None),
     "use jnp.where": lambda: broken(step=stepping(lambda s: s if s > 1 else s + 1)),
     "lazy returns logits of shape (2,) for 3": lambda: broken(
         scripted=lambda self: {"lazy": Unconditional(0, 2)}
@@ -89,3 +105,24 @@ def test_each_fault_is_named_in_a_line(message):
         check_game(FAULTS[message]())
     assert message in str(raised.value)
     assert str(raised.value).count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["returns a dict: join its parts", "use jnp.where", "each part of a state must be an array"],
+)
+def test_an_unchecked_game_fails_as_briefly_in_play(message):
+    lineup = Lineup(Unconditional(0, 3), Unconditional(0, 3), 0)
+    for game in (FAULTS[message](), Identified(FAULTS[message](), 3)):
+        with pytest.raises(AxisError, match=message) as raised:
+            Sampled(batch=2).play(game, lineup, KEY)
+        assert "\n" not in str(raised.value)
+
+
+def test_numpy_values_and_junk_after_the_end_are_accepted():
+    def observe(self, state):
+        return jnp.full((2, 1), jnp.where(state < self.length, state, jnp.nan))
+
+    game = broken(actions=property(lambda self: np.int64(3)), symmetric=np.True_, observe=observe)
+    check_game(game)
+    assert type(game.actions) is int

@@ -3,9 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import ChickenCoop, Lineup, SettingError
+from pola_eqx import ChickenCoop, Lineup, Sampled, SettingError
 from pola_eqx.estimators.episodes import draw_randomness, play_episodes
-from pola_eqx.evaluation.dominance import dominance, dominance_scores, hawk_rates
+from pola_eqx.evaluation.scores import scoring_of
+from pola_eqx.games.dominance import dominance, dominance_scores
 from tests.helpers import KEY, population_for
 
 GAME, EPISODES = ChickenCoop(agents=6, accuracy=0.6, rounds=2), 20_011
@@ -34,7 +35,8 @@ def test_pairs_mistakes_payoffs_and_hawk_rates_agree_with_play():
     seen = [
         [0 if i == j else hawk[partners[:, i] == j, i].mean() for j in range(6)] for i in range(6)
     ]
-    np.testing.assert_allclose(hawk_rates(GAME, population), seen, atol=0.03)
+    scoring = scoring_of(GAME, population, KEY, Sampled(batch=3))
+    np.testing.assert_allclose(GAME.hawk_rates(scoring), seen, atol=0.03)
 
 
 def graph(*edges):

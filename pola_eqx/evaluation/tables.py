@@ -1,0 +1,125 @@
+"""The few tables at which each agent of a pool is scored, and play at one of them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.axes import Batched, Index, take
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.graphs import Everyone, Graph
+from pola_eqx.network import Network
+from pola_eqx.overrides import overridden
+
+TABLES = 8
+SCRIPTED = -1  # the identity of a scripted partner
+
+Measures = TypeVar("Measures")
+
+
+class Table(eqx.Module):
+    """Who plays one match, from the side of the agent that is scored.
+
+    Attributes:
+        members: Population indices in the order of roles: that agent first, and then its
+            co-players in cyclic order.
+        seat: That agent's seat.
+        weight: This table's share in the agent's score.
+    """
+
+    members: Int[Array, "*table role"]
+    seat: Int[Array, "*table"]
+    weight: Float[Array, "*table"]
+
+    def game_at(self, game: Game) -> Game:
+        """`game` as these members play it."""
+        return game.at_table(jnp.roll(self.members, self.seat))
+
+    def lineup(self, policies: Batched[Network, "agent"]) -> Lineup:
+        """The members' policies, out of the population's."""
+        return Lineup(take(policies, self.members[0]), take(policies, self.members[1:]), self.seat)
+
+
+def partner_tables(
+    agent: Int[Array, ""], agents: int, seats: int, graph: Graph, key: PRNGKeyArray
+) -> Table:
+    """The tables at which `agent` is scored with its partners, along a leading axis.
+
+    In a pool these are up to `TABLES` sets of co-players, each met from every seat. Otherwise
+    there is one table, with everyone in their own seat.
+    """
+    if agents == seats:
+        return Table((agent + jnp.arange(seats))[None] % seats, agent[None], jnp.ones(1))
+    co_players, weights = _co_players(agent, agents, seats, graph, key)
+    members = jnp.column_stack([jnp.full(len(co_players), agent), co_players])
+    return from_every_seat(members, weights)
+
+
+def from_every_seat(members: Int[Array, "table role"], weights: Float[Array, " table"]) -> Table:
+    """Each row of `members`, once for each seat that its first member can take."""
+    tables, seats = members.shape
+    return Table(
+        jnp.repeat(members, seats, axis=0),
+        jnp.tile(jnp.arange(seats), tables),
+        jnp.repeat(weights, seats) / seats,
+    )
+
+
+def mean_over(
+    tables: Table, measure: Callable[[Table, PRNGKeyArray], Measures], key: PRNGKeyArray
+) -> Measures:
+    """The weighted mean of `measure(table, key)`, whose arrays are scalars, a table at a time."""
+    keys = jax.random.split(key, len(tables.weight))
+    measures = jax.lax.map(lambda pair: measure(*pair), (tables, keys))
+    return jax.tree.map(lambda values: (tables.weight * values).sum(), measures)
+
+
+def with_episodes(estimator: Estimator, episodes: int) -> Estimator:
+    """`estimator` with that many episodes in a batch, if it samples them."""
+    if isinstance(estimator, Sampled):
+        return dataclasses.replace(estimator, batch=episodes)
+    return estimator
+
+
+def divided(estimator: Estimator, tables: Table) -> Estimator:
+    """`estimator` for one of `tables`, so that together they play as many episodes as it would."""
+    if isinstance(estimator, Sampled):
+        return with_episodes(estimator, math.ceil(estimator.batch / len(tables.weight)))
+    return estimator
+
+
+def reward_of(play: Play, role: Index) -> Float[Array, ""]:
+    """The reward per round of the agent in `role`."""
+    return play.per_round(play.rewards[role])
+
+
+def _co_players(
+    agent: Int[Array, ""], agents: int, seats: int, graph: Graph, key: PRNGKeyArray
+) -> tuple[Int[Array, "table other"], Float[Array, " table"]]:
+    """Sets of co-players, and their weights."""
+    keys = jax.random.split(key, TABLES)
+    drawn = jax.vmap(lambda key: graph.draw(agent, seats - 1, agents, key))(keys)
+    even_weights = jnp.full(TABLES, 1 / TABLES, dtype=float)
+    if overridden(graph, Everyone if isinstance(graph, Everyone) else Graph, "draw"):
+        return drawn, even_weights  # it may favour some neighbours
+    if type(graph) is Everyone and agents - 1 > TABLES:
+        return drawn, even_weights  # listing every agent's neighbours would cost N²
+
+    # Few neighbours are met in turn: table t has neighbour t and those that follow it.
+    indices, counts = graph.neighbours(agent, agents)
+    tables, degree = min(len(indices), TABLES), counts.sum()
+    listed = indices[jnp.nonzero(counts, size=tables)[0]]
+    in_turn = listed[(jnp.arange(tables)[:, None] + jnp.arange(seats - 1)[None]) % degree]
+    weights = (jnp.arange(tables) < degree).astype(float) / degree
+    if len(indices) <= TABLES:
+        return in_turn, weights
+    few = degree <= TABLES
+    return jnp.where(few, in_turn, drawn), jnp.where(few, weights, even_weights)

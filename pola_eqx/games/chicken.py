@@ -1,0 +1,180 @@
+"""Repeated chicken for two seats, the game of pecking orders in pools."""
+
+import dataclasses
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.games.base import Game, Transition, Unconditional, own_view_first
+from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
+from pola_eqx.games.dominance import dominance, dominance_scores
+from pola_eqx.games.dominance_figure import dominance_figures
+from pola_eqx.games.histories import play_history
+from pola_eqx.games.repeated import (
+    MAX_JOINT_ACTIONS,
+    START,
+    JointActions,
+    joint_actions,
+    last_actions_space,
+    pays_seats_alike,
+)
+from pola_eqx.games.scoring import Drawing, Scoring
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.overrides import overridden
+from pola_eqx.settings import Setting, SettingError, as_count
+
+MAX_EXACT_ROUNDS = MAX_JOINT_ACTIONS // 4
+
+
+class ChickenState(eqx.Module):
+    """The state of a game of `Chicken`.
+
+    Attributes:
+        last: Each seat's last action, or 2 at the start.
+        played: The number of rounds so far.
+    """
+
+    last: Int[Array, " agent"]
+    played: Int[Array, ""]
+
+
+class Chicken(Game):
+    """Two agents play chicken for a few rounds, and see both last actions, their own first.
+
+    Hawk (action 0) against dove pays 5 and -2, two doves get 0, and two hawks -10 each. Under
+    `Identified`, the game has the dominance scores and the figure of `ChickenCoop`.
+
+    Attributes:
+        rounds: The number of rounds after which an episode ends. Exact values end there too.
+    """
+
+    rounds: Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)] = eqx.field(
+        default=5, converter=as_count, static=True, kw_only=True
+    )
+
+    def __check_init__(self) -> None:
+        if self.agents != 2:
+            raise SettingError(
+                "agents", f"chicken has 2 seats, got {self.agents}: more agents play it in a pool"
+            )
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        space = last_actions_space(2, 2)
+        if overridden(self, Chicken, "reset", "observe", "step"):
+            return dataclasses.replace(space, listing=None)
+        return space
+
+    @property
+    def actions(self) -> int:
+        return 2
+
+    @property
+    def symmetric(self) -> bool:
+        return not overridden(self, Chicken, "rewards", "step") or pays_seats_alike(self)
+
+    def reset(self, key: PRNGKeyArray) -> ChickenState:
+        return _start()
+
+    def observe(self, state: ChickenState) -> Float[Array, "2 feature"]:
+        return own_view_first(jax.nn.one_hot(state.last, 3, dtype=float)).reshape(2, -1)
+
+    def step(self, state: ChickenState, actions: Int[Array, "2"], key: PRNGKeyArray) -> Transition:
+        return Transition(
+            ChickenState(actions, state.played + 1),
+            self.rewards(actions),
+            done=state.played + 1 >= self.rounds,
+            metrics={"hawk_rate": actions == HAWK},
+        )
+
+    def rewards(self, actions: Int[Array, "2"]) -> Float[Array, "2"]:
+        """The payoffs of one round. Sampled and exact values both use this method.
+
+        Args:
+            actions: Each seat's action.
+
+        Returns:
+            Each seat's reward.
+        """
+        return jnp.array(PAYOFFS)[actions, actions[::-1]]
+
+    def scripted(self) -> dict[str, Network]:
+        return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
+
+    def observe_history(self, history: str) -> Float[Array, "round feature"]:
+        """In a history, D is hawk and C is dove."""
+        return play_history(self, history)
+
+    def chain(self) -> Chain:
+        require_chain_for(self, "reset", "step")
+        if self.rounds > MAX_EXACT_ROUNDS:
+            raise SettingError(
+                "rounds", f"exact values allow {MAX_EXACT_ROUNDS} at most, got {self.rounds}"
+            )
+        joint = joint_actions(self)
+        last = jnp.concatenate([jnp.tile(joint, (self.rounds - 1, 1)), _start().last[None]])
+        played = jnp.append(jnp.repeat(jnp.arange(1, self.rounds), len(joint)), 0)
+        observe = jax.vmap(lambda *state: self.observe(ChickenState(*state)), out_axes=1)
+        return _CountedRounds(
+            observe(last, played),
+            jax.nn.one_hot(joint.T, 2, dtype=float, axis=1),
+            jax.vmap(self.rewards, out_axes=1)(joint),
+            played,
+        )
+
+    def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
+        """Under `Identified`: `dominates`, `settled`, `in_cycle` and `transitivity`."""
+        if not scoring.identified:
+            return {}
+        return dominance_scores(dominance(self.hawk_rates(scoring)))
+
+    def figures(self) -> dict[str, Drawing]:
+        """`dominance.png`: who dominates whom. Without `Identified` there is none."""
+        return dominance_figures(self.hawk_rates, needs_identities=True)
+
+    def hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"]:
+        """How often the row's agent plays hawk against the column's. Every pair plays.
+
+        Args:
+            scoring: The population.
+
+        Returns:
+            The rates, with zeros on the diagonal.
+        """
+        n = scoring.agents
+        first, second = np.triu_indices(n, 1)
+        pairs = jnp.asarray(np.column_stack([first, second]))
+
+        def in_both_orders(pair: Int[Array, "2"]) -> Float[Array, "2"]:
+            one_way, other_way = jax.lax.map(hawk_rates_at, jnp.stack([pair, pair[::-1]]))
+            return (one_way + other_way[::-1]) / 2
+
+        def hawk_rates_at(table: Int[Array, "2"]) -> Float[Array, "2"]:
+            return scoring.play(table, EPISODES_PER_PAIR // 2).metrics["hawk_rate"]
+
+        rates = jax.lax.map(in_both_orders, pairs)
+        above_diagonal = jnp.zeros((n, n)).at[first, second].set(rates[:, 0])
+        return above_diagonal.at[second, first].set(rates[:, 1])
+
+
+def _start() -> ChickenState:
+    return ChickenState(jnp.full(2, START, dtype=int), jnp.zeros((), dtype=int))
+
+
+class _CountedRounds(JointActions):
+    """A state for each joint action after each round but the last, in order, and the start."""
+
+    played: Int[Array, " state"]
+
+    def transitions(self, total: Float[Array, "state joint"]) -> Float[Array, "state state"]:
+        follows = self.played[:, None] + 1 == self.played[None, :]
+        joint_of_state = jnp.arange(len(total)) % total.shape[1]
+        return jnp.where(follows, jnp.exp(total)[:, joint_of_state], 0)
+
+    def metrics(self, log_policy: StatePolicy) -> dict[str, Float[Array, " state"]]:
+        return {"hawk_rate": jnp.exp(log_policy[HAWK])}

@@ -1,0 +1,236 @@
+"""Each hook of a game runs, under each wrapper, or is refused by name."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import (
+    Chicken,
+    ChickenCoop,
+    CoinGame,
+    ContributionGame,
+    Exact,
+    Identified,
+    Lineup,
+    MatrixGame,
+    Sampled,
+    SettingError,
+    Tandem,
+    Transition,
+    Trembling,
+    evaluate,
+    probe,
+)
+from pola_eqx.axes import repeat
+from pola_eqx.evaluation.scores import scoring_of
+from pola_eqx.games.base import Unconditional
+from tests.helpers import KEY, population_for
+
+WRAPPERS = {
+    "bare": lambda game: game,
+    "identified": lambda game: Identified(game, 2),
+    "trembling": lambda game: Trembling(game, 0.0),
+    "identified in trembling": lambda game: Trembling(Identified(game, 2), 0.0),
+    "trembling in identified": lambda game: Identified(Trembling(game, 0.0), 2, tag_size=3),
+}
+COOPERATORS = Lineup(Unconditional(1, 2), repeat(Unconditional(1, 2), 1), 0)
+
+
+def subclass(parent, **members):
+    return type("Own", (parent,), members)
+
+
+def constant(value):
+    return lambda self, *arguments: value
+
+
+def exact_rewards(game):
+    play = eqx.filter_jit(Exact().play)(game, COOPERATORS, KEY)
+    return play.per_round(play.rewards).tolist()
+
+
+def first_round(game):
+    return game.step(game.reset(KEY), jnp.ones(2, int), KEY)
+
+
+def first_seen(game):
+    return float(game.observe(game.reset(KEY))[0, 0])
+
+
+def cooperators_scoring(game):
+    return scoring_of(game, population_for(ContributionGame()), KEY, Exact())
+
+
+def drawn(game):
+    found = []
+    game.figures()["own.png"](found, {})
+    return found
+
+
+class Seated(ContributionGame):
+    bonus: jax.Array = eqx.field(default_factory=lambda: jnp.zeros(2))
+
+    def at_table(self, identities):
+        return eqx.tree_at(lambda game: game.bonus, self, identities.astype(float))
+
+    def rewards(self, actions):
+        return self.bonus
+
+
+SEVENS = jnp.full(2, 7.0)
+# The members of a subclass, how to see their effect, and what should be seen.
+HOOKS = {
+    "rewards": ({"rewards": constant(SEVENS)}, lambda g: first_round(g).rewards[0], 7),
+    "rewards, exact": ({"rewards": constant(SEVENS)}, exact_rewards, [7, 7]),
+    "step": (
+        {"step": lambda self, state, actions, key: Transition(state, SEVENS)},
+        lambda game: first_round(game).rewards[0],
+        7,
+    ),
+    "reset": ({"reset": constant(jnp.ones(2, int))}, first_seen, 1),
+    "reset, probed": (
+        {"reset": constant(jnp.ones(2, int))},
+        lambda game: game.observe_history("start")[0, 0],
+        1,
+    ),
+    "observe": ({"observe": constant(jnp.full((2, 2), 7.0))}, first_seen, 7),
+    "observe, exact": (
+        {"observe": constant(jnp.full((2, 2), 7.0))},
+        lambda game: game.chain().observations[..., 0].ravel().tolist(),
+        [7] * 10,
+    ),
+    "chain": (
+        {"chain": lambda self: ContributionGame(factor=8).chain(), "step": Tandem.step},
+        exact_rewards,
+        [7, 7],
+    ),
+    "scripted": (
+        {"scripted": constant({"own": Unconditional(0, 2)})},
+        lambda game: game.scripted().keys() == {"own"},
+        True,
+    ),
+    "symmetric": ({"symmetric": np.False_}, lambda game: game.symmetric is False, True),
+    "population_size": ({"population_size": np.int64(2)}, lambda game: game.population_size, 2),
+    "picture": (
+        {"picture": lambda self, seen: jnp.zeros((*seen.shape, 3))},
+        lambda game: game.picture(game.observe(game.reset(KEY))).shape,
+        (2, 2, 3),
+    ),
+    "observe_history": (
+        {"observe_history": constant(jnp.full((1, 2), 7.0))},
+        lambda game: game.observe_history("anything")[0, 0],
+        7,
+    ),
+    "scores": (
+        {"scores": constant({"own": SEVENS})},
+        lambda game: game.scores(cooperators_scoring(ContributionGame()))["own"][0],
+        7,
+    ),
+    "figures": (
+        {"figures": constant({"own.png": lambda figure, scorings: figure.append(7)})},
+        drawn,
+        [7],
+    ),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("hook", HOOKS)
+def test_an_override_runs(hook, wrapper):
+    members, look, expected = HOOKS[hook]
+    game = WRAPPERS[wrapper](subclass(ContributionGame, **members)(observation="share"))
+    assert look(game) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_inner_game_is_told_who_plays(wrapper):
+    table = WRAPPERS[wrapper](Seated()).at_table(jnp.array([1, -1]))
+    assert first_round(table).rewards.tolist() == [1, -1]
+
+
+@pytest.mark.parametrize("method", ["reset", "step"])
+@pytest.mark.parametrize(
+    ("parent", "settings"),
+    [
+        (ContributionGame, {}),
+        (ContributionGame, {"observation": "share"}),
+        (MatrixGame, {"payoffs": "chicken"}),
+        (Tandem, {}),
+        (Chicken, {}),
+        (Trembling, {"game": ContributionGame(), "chance": 0.1}),
+        (Identified, {"game": ContributionGame(), "population": 3}),
+    ],
+)
+def test_exact_values_refuse_what_they_would_skip(parent, settings, method):
+    with pytest.raises(SettingError, match=f"would skip Own.{method}"):
+        subclass(parent, **{method: constant(None)})(**settings).chain()
+
+
+@pytest.mark.parametrize("method", ["reset", "observe", "step"])
+@pytest.mark.parametrize(
+    ("parent", "settings"),
+    [
+        (ContributionGame, {}),
+        (ContributionGame, {"observation": "own_and_share"}),
+        (CoinGame, {}),
+        (Chicken, {}),
+        (Trembling, {"game": ContributionGame(), "chance": 0.1}),
+    ],
+)
+def test_a_listing_is_dropped_when_observations_may_be_others(parent, settings, method):
+    assert parent(**settings).observation_space.listing
+    own = subclass(parent, **{method: constant(None)})(**settings)
+    assert own.observation_space.listing is None
+
+
+def test_what_reads_observations_is_not_offered_for_others():
+    def observe(self, state):
+        return jnp.zeros((2, self.observation_space.size))
+
+    repeated, coin = (subclass(game, observe=observe)() for game in (ContributionGame, CoinGame))
+    assert list(repeated.scripted()) == ["always_defect", "always_cooperate"]
+    assert (coin.scripted(), coin.picture(coin.observe(None))) == ({}, None)
+    vouched = subclass(CoinGame, observe=observe, scripted=CoinGame.scripted)()
+    assert "tit_for_tat" in vouched.scripted()
+
+
+@pytest.mark.parametrize(
+    ("parent", "settings"),
+    [(ContributionGame, {}), (MatrixGame, {"payoffs": "chicken"}), (Chicken, {}), (CoinGame, {})],
+)
+@pytest.mark.parametrize(("bonus", "symmetric"), [([1.0, 1.0], True), ([1.0, 0.0], False)])
+def test_symmetry_follows_the_rewards(parent, settings, bonus, symmetric):
+    def rewards(self, *arguments):
+        return parent.rewards(self, *arguments) + jnp.array(bonus)
+
+    assert subclass(parent, rewards=rewards)(**settings).symmetric == symmetric
+
+
+@pytest.mark.parametrize("wrapper", ["bare", "identified in trembling"])
+def test_found_tit_for_tat_is_judged_by_the_games_own_rewards(wrapper):
+    def rewards(self, actions):
+        return ContributionGame.rewards(self, actions) - 5
+
+    game = WRAPPERS[wrapper](subclass(ContributionGame, rewards=rewards)())
+    population = population_for(game)
+    rows = jnp.arange(game.observation_space.count) % 5
+    cooperates = jnp.array([-9.0, 9, -9, 9, 9])[rows]  # after DD, DC, CD, CC and at the start
+    table = jnp.stack([-cooperates, cooperates], axis=1)
+    population = eqx.tree_at(lambda p: p.agents.policy.table, population, repeat(table, 2))
+    assert evaluate(game, population, KEY, estimator=Exact())["found_tft"].tolist() == [1, 1]
+    np.testing.assert_allclose(probe(game, population, ["DC", "CD"])["DC"], 1, atol=1e-6)
+
+
+def test_hawk_rates_follow_a_subclasss_observations():
+    def observe(self, state):  # the agent after one's partner
+        return jnp.roll(ChickenCoop.observe(self, state), 1, axis=1)
+
+    game = subclass(ChickenCoop, observe=observe)(agents=4, rounds=2)
+    population = population_for(game)
+    hawk = np.random.default_rng(0).integers(0, 2, (4, 4))
+    tables = jnp.array(np.stack([hawk, 1 - hawk], axis=-1) * 50.0)
+    population = eqx.tree_at(lambda p: p.agents.policy.table, population, tables)
+    rates = eqx.filter_jit(game.hawk_rates)(scoring_of(game, population, KEY, Sampled(batch=3)))
+    np.testing.assert_array_equal(rates, np.roll(hawk, -1, axis=1) * (1 - np.eye(4)))
