@@ -22,6 +22,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.evaluation.exploit import BestResponse, best_response
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
@@ -67,6 +68,7 @@ __all__ = [
     "Agent",
     "AxisError",
     "Batched",
+    "BestResponse",
     "Chicken",
     "ChickenCoop",
     "CoinGame",
@@ -103,6 +105,7 @@ __all__ = [
     "Trembling",
     "as_scalar",
     "assert_does_not_grow",
+    "best_response",
     "check_game",
     "diagnose",
     "evaluate",

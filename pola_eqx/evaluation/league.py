@@ -1,7 +1,8 @@
 """Cross-play: what agents earn against others that they never trained with."""
 
 import dataclasses
-from typing import Any
+import math
+from typing import Any, SupportsIndex
 
 import equinox as eqx
 import jax
@@ -12,20 +13,36 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.axes import Batched, take
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
+from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Table, checked_graph, partner_tables
 from pola_eqx.games.base import Game
+from pola_eqx.graphs import Graph
 from pola_eqx.network import Network
+from pola_eqx.settings import as_count
+
+MIN_EPISODES = 8  # of a match in a pool, from which its variance is estimated
 
 
 @dataclasses.dataclass(frozen=True)
 class Entrant:
-    """For each seed, the batched policies of the agents who sat at `seats`.
+    """The agents behind one row or column of a league.
 
-    If those are only a part of a run, `whole` is the run.
+    Attributes:
+        teams: For each seed, the agents' policies, with a leading axis.
+        seats: The agents' indices in their population. Outside a pool these are their seats.
+        whole: If the agents are only a part of a run, the entrant that is all of it.
+        graph: Who met whom, if the run is a pool: by default, everyone.
+        scripted: Whether they play a scripted strategy, and so have no identities.
     """
 
     teams: list[Network]
     seats: range
     whole: Any = None  # an Entrant, which beartype cannot name in its own class
+    graph: Graph | None = None
+    scripted: bool = False
+
+    def is_pool(self, game: Game) -> bool:
+        """Whether the agents come from a population that is larger than `game`."""
+        return len((self.whole or self).seats) > game.agents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,17 +53,31 @@ class Score:
     error: float
 
 
-def cross_play(game: Game, row: Entrant, column: Entrant, episodes: int) -> Score:
+def cross_play(game: Game, row: Entrant, column: Entrant, episodes: SupportsIndex) -> Score:
     """What `row`'s agents earn among `column`'s, over all pairs of their seeds.
 
     An entrant meets itself only across seeds, unless it has just one.
+
+    Args:
+        game: The game to play.
+        row: The agents whose reward is measured.
+        column: The agents in all the other seats.
+        episodes: Episodes in a match. If either side is a pool, they are divided among each
+            agent's matches.
+
+    Returns:
+        The mean, with a standard error over seeds, or over episodes if there is one seed.
     """
     against_itself, shape = row is column, (len(row.teams), len(column.teams))
+    tables = _tables_across(game, row, column, turns=2)
     means, variances = np.full((2, *shape), np.nan)
     for i, j in np.ndindex(shape):
         if not (against_itself and i == j and len(row.teams) > 1):
             key = jax.random.key(i * shape[1] + j)
-            means[i, j], variances[i, j] = _meet(game, row, i, column, j, episodes, key)
+            teams = _Team(row, i), _Team(column, j)
+            means[i, j], variances[i, j] = _meet(
+                game, *teams, tables, _match_episodes(game, row, column, tables, episodes), key
+            )
     if against_itself and shape[0] > 2:
         without_each = [np.delete(np.delete(means, i, 0), i, 1) for i in range(shape[0])]
         variance = _jackknife([np.nanmean(rest) for rest in without_each])
@@ -59,44 +90,111 @@ def cross_play(game: Game, row: Entrant, column: Entrant, episodes: int) -> Scor
     return Score(float(np.nanmean(means)), float(np.sqrt(variance)))
 
 
-def own_seed_play(game: Game, entrant: Entrant, episodes: int) -> Score:
-    """What an entrant's agents earn among those that they trained with."""
+def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Score:
+    """What an entrant's agents earn among those that they trained with.
+
+    Args:
+        game: The game to play.
+        entrant: The agents whose reward is measured. In a pool they meet their neighbours.
+        episodes: Episodes in a match, as in `cross_play`.
+
+    Returns:
+        The mean, with a standard error over seeds, or over episodes if there is one seed.
+    """
     whole = entrant.whole or entrant
-    results = np.array(
-        [
-            _meet(game, entrant, i, whole, i, episodes, jax.random.key(i), turns=1)
-            for i in range(len(entrant.teams))
-        ]
+    means, variances = np.zeros((2, len(entrant.teams)))
+    for seed in range(len(entrant.teams)):
+        key = jax.random.key(seed)
+        if entrant.is_pool(game):
+            graph = checked_graph(whole.graph, len(whole.seats), game)
+            scored = jnp.asarray(np.array(entrant.seats))
+            tables = _tables_with_partners(scored, len(whole.seats), game.agents, graph, key)
+        else:
+            tables = _tables_across(game, entrant, whole, turns=1)
+        teams = _Team(entrant, seed), _Team(whole, seed)
+        means[seed], variances[seed] = _meet(
+            game, *teams, tables, _match_episodes(game, entrant, whole, tables, episodes), key
+        )
+    variance = _variance_of_mean(means) if len(means) > 1 else variances[0]
+    return Score(float(means.mean()), float(np.sqrt(variance)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Team:
+    """One seed of an entrant. Its members are named by their population indices."""
+
+    entrant: Entrant
+    seed: int
+
+    def policies_of(self, members: Any) -> Network:
+        return _take(self.entrant.teams[self.seed], jnp.asarray(members - self.entrant.seats[0]))
+
+    def identities_of(self, members: Any) -> Int[np.ndarray, "..."]:
+        return np.where(self.entrant.scripted, SCRIPTED, members)
+
+
+def _tables_across(game: Game, row: Entrant, column: Entrant, turns: int) -> Table:
+    """Where each agent of `row` sits, and with which of `column`'s.
+
+    An agent of a pool takes every seat, and any other agent its own. A pool supplies co-players
+    in turn, so that all of it plays at a cost that is linear in its size. Any other column sits in
+    its own seats, and if seats are alike it moves up by one for each further turn.
+    """
+    k, size = game.agents, len(column.seats)
+    if column.is_pool(game):
+        turns = min(size, max(TABLES, math.ceil(size / len(row.seats))))
+    elif not game.symmetric:
+        turns = 1
+    members, seats = [], []
+    for place, agent in enumerate(row.seats):
+        for seat in range(k) if row.is_pool(game) else [agent]:
+            for turn in range(turns):
+                if column.is_pool(game):
+                    places = place * turns + turn + np.arange(k - 1)
+                else:
+                    places = (seat + np.arange(1, k)) % k + turn - column.seats[0]
+                members.append([agent, *(column.seats[0] + places % size)])
+                seats.append(seat)
+    weights = np.full(len(seats), 1 / len(seats))
+    return Table(*jax.device_put((np.array(members), np.array(seats), weights)))
+
+
+@eqx.filter_jit
+def _tables_with_partners(
+    scored: Int[Array, " scored"], agents: int, seats: int, graph: Graph, key: PRNGKeyArray
+) -> Table:
+    keys = jax.random.split(key, len(scored))
+    tables = jax.vmap(lambda agent, key: partner_tables(agent, agents, seats, graph, key))(
+        scored, keys
     )
-    variance = _variance_of_mean(results[:, 0]) if len(results) > 1 else results[0, 1]
-    return Score(float(results[:, 0].mean()), float(np.sqrt(variance)))
+    weights = tables.weight.ravel() / len(scored)
+    return Table(tables.members.reshape(-1, seats), tables.seat.ravel(), weights)
+
+
+def _match_episodes(
+    game: Game, row: Entrant, column: Entrant, tables: Table, episodes: SupportsIndex
+) -> int:
+    if not (row.is_pool(game) or column.is_pool(game)):
+        return as_count(episodes)
+    matches_of_an_agent = len(tables.weight) / len(row.seats)
+    return max(MIN_EPISODES, math.ceil(as_count(episodes) / matches_of_an_agent))
 
 
 def _meet(
-    game: Game,
-    row: Entrant,
-    row_seed: int,
-    column: Entrant,
-    column_seed: int,
-    episodes: int,
-    key: PRNGKeyArray,
-    turns: int = 2,
+    game: Game, row: _Team, column: _Team, tables: Table, episodes: int, key: PRNGKeyArray
 ) -> tuple[float, float]:
-    """Each agent of one team in its own seat, with the other team in all the rest.
-
-    If seats are alike, that team then moves up by one, so that every agent meets every agent.
-    """
-    offsets = range(turns if game.symmetric else 1)
-    places = [(seat, offset) for seat in row.seats for offset in offsets]
+    """The mean reward of `row` over `tables`, and that mean's variance."""
+    members, seats, weights = jax.device_get((tables.members, tables.seat, tables.weight))
     results = []
-    for number, (seat, offset) in enumerate(places):
-        rest = (seat + np.arange(1, game.agents)) % game.agents
-        members = jnp.asarray((rest + offset - column.seats[0]) % len(column.seats))
-        focal = _take(row.teams[row_seed], jnp.asarray(seat - row.seats[0]))
-        lineup = Lineup(focal, _take(column.teams[column_seed], members), jnp.asarray(seat))
-        results.append(_play_match(game, lineup, episodes, key, jnp.asarray(number)))
-    means, variances = np.array(results).T
-    return float(means.mean()), float(variances.mean() / len(places))
+    # A loop outside the program, so that entrants of any size share its compilation.
+    for number, (table, seat) in enumerate(zip(members, seats, strict=True)):
+        focal, others = row.policies_of(table[0]), column.policies_of(table[1:])
+        identities = np.append(row.identities_of(table[0]), column.identities_of(table[1:]))
+        lineup = Lineup(focal, others, jnp.asarray(seat))
+        by_seat = jnp.asarray(np.roll(identities, seat))
+        results.append(_play_match(game, lineup, by_seat, episodes, key, jnp.asarray(number)))
+    means, variances = np.array(results, dtype=float).T
+    return float(np.average(means, weights=weights)), float((weights**2 * variances).sum())
 
 
 @eqx.filter_jit
@@ -106,10 +204,16 @@ def _take(team: Batched[Network, "member"], index: Int[Array, "..."]) -> Network
 
 @eqx.filter_jit  # once for each pair of kinds, whatever the seeds and seats
 def _play_match(
-    game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray, number: Int[Array, ""]
+    game: Game,
+    lineup: Lineup,
+    identities: Int[Array, " seat"],
+    episodes: int,
+    key: PRNGKeyArray,
+    number: Int[Array, ""],
 ) -> Float[Array, "2"]:
     """The focal agent's reward per round, and that mean's variance."""
-    play = play_episodes(game, lineup, episodes, jax.random.fold_in(key, number))
+    table = game.at_table(identities)
+    play = play_episodes(table, lineup, episodes, jax.random.fold_in(key, number))
     mean, lengths = play.per_round(play.rewards[0]), play.live[:-1].sum(0)
     residuals = (play.rewards[0].sum(0) - mean * lengths) / lengths.mean()
     return jnp.stack([mean, residuals.var() / episodes])

@@ -1,6 +1,5 @@
 """What a population earns with its partners, with copies and against scripted opponents."""
 
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -20,7 +19,9 @@ from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.tables import (
     SCRIPTED,
     Table,
+    checked_graph,
     divided,
+    for_each_agent,
     from_every_seat,
     mean_over,
     partner_tables,
@@ -29,7 +30,7 @@ from pola_eqx.evaluation.tables import (
 )
 from pola_eqx.games.base import Game
 from pola_eqx.games.scoring import Outcome, Scoring
-from pola_eqx.graphs import Everyone, Graph
+from pola_eqx.graphs import Graph
 from pola_eqx.network import Network, remembers
 from pola_eqx.settings import Scalar, SettingError
 
@@ -97,13 +98,6 @@ def scoring_of(
     graph = checked_graph(graph, agents, game)
     played = eqx.filter_jit(_self_play)(game, policies, agents, key, estimator, graph)
     return _scoring(game, policies, _names(population), key, estimator, played)
-
-
-def checked_graph(graph: Graph | None, agents: int, game: Game) -> Graph:
-    """`graph` or else `Everyone`, if every one of `agents` agents can fill a table on it."""
-    graph = Everyone() if graph is None else graph
-    graph.check(agents, game.agents)
-    return graph
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
@@ -188,15 +182,6 @@ def _self_play(
         return mean_over(tables, measure, play_key)
 
     return for_each_agent(with_partners, agents, key)
-
-
-def for_each_agent(
-    function: Callable[[Int[Array, ""], PRNGKeyArray], Any], agents: int, key: PRNGKeyArray
-) -> Any:
-    """`function(agent, key)` for one agent at a time, each with a key of its own."""
-    return jax.lax.map(
-        lambda agent: function(agent, jax.random.fold_in(key, agent)), jnp.arange(agents)
-    )
 
 
 def _against(

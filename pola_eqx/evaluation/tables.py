@@ -82,6 +82,22 @@ def mean_over(
     return jax.tree.map(lambda values: (tables.weight * values).sum(), measures)
 
 
+def checked_graph(graph: Graph | None, agents: int, game: Game) -> Graph:
+    """`graph` or else `Everyone`, if every one of `agents` agents can fill a table on it."""
+    graph = Everyone() if graph is None else graph
+    graph.check(agents, game.agents)
+    return graph
+
+
+def for_each_agent(
+    function: Callable[[Int[Array, ""], PRNGKeyArray], Measures], agents: int, key: PRNGKeyArray
+) -> Measures:
+    """`function(agent, key)` for one agent at a time, each with a key of its own."""
+    return jax.lax.map(
+        lambda agent: function(agent, jax.random.fold_in(key, agent)), jnp.arange(agents)
+    )
+
+
 def with_episodes(estimator: Estimator, episodes: int) -> Estimator:
     """`estimator` with that many episodes in a batch, if it samples them."""
     if isinstance(estimator, Sampled):

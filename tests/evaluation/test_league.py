@@ -4,8 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import ContributionGame, MatrixGame
+from pola_eqx import Chicken, ContributionGame, Identified, MatrixGame
+from pola_eqx.axes import repeat
 from pola_eqx.evaluation.league import Entrant, cross_play, own_seed_play
+from pola_eqx.graphs import Adjacency
+from tests.evaluation.test_pools import pool
 from tests.helpers import population_for
 
 GAME = ContributionGame(rounds=5, factor=1.5)
@@ -42,3 +45,23 @@ def test_single_seeds_get_the_error_of_their_episodes():
 def test_agents_keep_their_seats_where_seats_differ():
     game = MatrixGame(payoffs=[[[0, 0], [1, 5]], [[0, 0], [0, 0]]], rounds=5)
     assert cross_play(game, entrant((0, 1)), entrant((0, 1)), 7).mean == 3
+
+
+def test_pools_meet_all_of_each_other_and_at_home_their_neighbours():
+    def pooled(paid, **settings):
+        return Entrant([pool(GAME, paid).agents.policy], range(len(paid)), **settings)
+
+    small, large = pooled([1, 0, 0], graph=Adjacency([[1], [0], [0]])), pooled([0] * 22 + [1, 1])
+    assert cross_play(GAME, small, large, 7).mean == pytest.approx(0.75 / 12 - 0.25 / 3)
+    assert cross_play(GAME, entrant((0, 0)), large, 7).mean == pytest.approx(0.75 / 12)
+    assert cross_play(GAME, large, entrant((1, 0)), 7).mean == pytest.approx(0.375 - 0.25 / 12)
+    assert own_seed_play(GAME, small, 7).mean == pytest.approx(0.75 * 2 / 3 - 0.25 / 3)
+
+
+def test_a_league_shows_identities_and_none_for_scripted_entrants():
+    game = Identified(Chicken(rounds=2), 3)
+    yields_to_the_first = np.broadcast_to(np.arange(20) // 5 == 1, (3, 20))
+    agents = Entrant([pool(game, yields_to_the_first).agents.policy], range(3))
+    hawks = Entrant([repeat(game.scripted()["always_hawk"], 2)], range(2), scripted=True)
+    assert cross_play(game, hawks, agents, 7).mean == pytest.approx(-10)
+    assert own_seed_play(game, agents, 7).mean == pytest.approx((5 - 6 - 6) / 3)

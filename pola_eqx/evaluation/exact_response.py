@@ -1,0 +1,126 @@
+"""The best response to policies without memory, by dynamic programming on a game's chain."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from pola_eqx.axes import Batched, seats_from, take
+from pola_eqx.evaluation.tables import Table
+from pola_eqx.games.base import Game, logits_of
+from pola_eqx.games.chain import Chain, StatePolicy
+from pola_eqx.network import Network, remembers, replay_policy
+from pola_eqx.settings import Scalar, SettingError
+
+# Below this chance of a next state, it is taken for a rounding error.
+NEGLIGIBLE = 1e-6
+
+
+class _Choices(eqx.Module):
+    """A Markov decision problem: what each way to play a round pays, and where it leads."""
+
+    rewards: Float[Array, "choice state"]
+    transitions: Float[Array, "choice state state"]
+
+
+class _ToGo(eqx.Module):
+    """From each state to the episode's end: the expected reward, and number of rounds."""
+
+    reward: Float[Array, " state"]
+    rounds: Float[Array, " state"]
+
+
+def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) -> str | None:
+    """Why `exact_response` would not be the best response, or None if it is."""
+    if remembers(policies):
+        return "the policies have a memory"
+    try:
+        chain = game.chain()
+    except SettingError:
+        return f"{type(game).__name__} has no exact values"
+    if not _reveals_state(chain, game.actions):
+        return "a responder cannot see the game's state"
+    return None
+
+
+def exact_response(
+    game: Game, policies: Batched[Network, "agent"], table: Table
+) -> dict[str, Scalar]:
+    """The rewards per round of role 0 at `table`: as a best `responder`, and as the `partners`."""
+    chain, seats = table.game_at(game).chain(), seats_from(table.seat, game.agents)
+    seen = chain.observations[seats, None]
+    log_policy = eqx.filter_vmap(replay_policy)(take(policies, table.members), seen)[:, :, 0]
+    others = _total(chain, seats[1:], log_policy[1:])
+    any_action = _choices(chain, table.seat, _pure_policies(chain, game.actions), others)
+    as_it_does = _choices(chain, table.seat, log_policy[:1], others)
+    return {
+        "responder": _best_reward_per_round(any_action, game.rounds),
+        "partners": _best_reward_per_round(as_it_does, game.rounds),
+    }
+
+
+def _best_reward_per_round(choices: _Choices, rounds: int) -> Scalar:
+    """Backward induction: V_t(s) = max_a [r(a, s) + sum_s' P(s' | a, s) V_t+1(s')]."""
+    states = jnp.arange(choices.rewards.shape[1])
+
+    def one_round_earlier(_: int | Int[Array, ""], later: _ToGo) -> _ToGo:
+        rewards = choices.rewards + _product(choices.transitions, later.reward)
+        lengths = 1 + _product(choices.transitions, later.rounds)
+        best = rewards.argmax(axis=0)
+        return _ToGo(rewards[best, states], lengths[best, states])
+
+    nothing = jnp.zeros_like(choices.rewards[0])
+    to_go = jax.lax.fori_loop(0, rounds, one_round_earlier, _ToGo(nothing, nothing))
+    return to_go.reward[-1] / to_go.rounds[-1]  # the last state is the start
+
+
+def _choices(
+    chain: Chain,
+    seat: Int[Array, ""],
+    log_policies: Float[Array, "choice action state"],
+    others: PyTree[Array],
+) -> _Choices:
+    """`seat`'s problem, if it may choose among `log_policies` and the rest add up to `others`."""
+
+    def outcome(log_policy: StatePolicy) -> tuple[Array, Array]:
+        total = jax.tree.map(jnp.add, others, chain.term(seat, log_policy))
+        return chain.rewards(seat, log_policy, total), chain.transitions(total)
+
+    return _Choices(*jax.vmap(outcome)(log_policies))
+
+
+@eqx.filter_jit
+def _reveals_state(chain: Chain, actions: int) -> Bool[Array, ""]:
+    """Whether every seat always knows the state, given a memory.
+
+    It knows the start. So it does if no state and action of its own can lead to two states that
+    it sees alike, whatever the others do.
+    """
+    agents, states, _ = chain.observations.shape
+    anything = jnp.full((agents - 1, actions, states), -jnp.log(actions))
+
+    def is_ever_unsure(seat: Int[Array, ""]) -> Bool[Array, ""]:
+        others = _total(chain, seats_from(seat, agents)[1:], anything)
+        choices = _choices(chain, seat, _pure_policies(chain, actions), others)
+        reached = choices.transitions > NEGLIGIBLE
+        seen = chain.observations[seat]
+        alike = (seen[:, None] == seen[None]).all(-1) & ~jnp.eye(states, dtype=bool)
+        return (reached & (_product(reached.astype(float), alike.astype(float)) > 0)).any()
+
+    return ~jax.lax.map(is_ever_unsure, jnp.arange(agents)).any()
+
+
+def _pure_policies(chain: Chain, actions: int) -> Float[Array, "action action state"]:
+    """For each action, the log-policy that plays it in every state."""
+    certain = jax.vmap(logits_of)(jnp.eye(actions))
+    return jnp.broadcast_to(certain[..., None], (actions, actions, chain.observations.shape[1]))
+
+
+def _total(
+    chain: Chain, seats: Int[Array, " seat"], log_policies: Float[Array, "seat action state"]
+) -> PyTree[Array]:
+    return jax.tree.map(lambda terms: terms.sum(0), jax.vmap(chain.term)(seats, log_policies))
+
+
+def _product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
+    return jnp.matmul(left, right, precision="highest")
