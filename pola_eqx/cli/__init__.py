@@ -15,7 +15,7 @@ from pola_eqx.launch.stopping import StoppedError
 from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import SettingError
 
-_USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "league", "watch")
+_USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "league", "exploit", "watch")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

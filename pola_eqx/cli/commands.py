@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from pola_eqx.analysis.exploit import exploit
 from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
 from pola_eqx.analysis.report import report
@@ -91,6 +92,11 @@ def _probe(options: Namespace) -> None:
     write_probes(options.folder, histories, options.out or fresh_folder("probe"))
 
 
+def _exploit(options: Namespace) -> None:
+    out = options.out or fresh_folder("exploit")
+    exploit(options.folder, out, options.method, options.updates, options.episodes)
+
+
 def _watch(options: Namespace) -> None:
     watch(options.folder, options.seed, options.episode, options.out)
 
@@ -121,6 +127,7 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
     "report": _report,
     "league": _league,
     "probe": _probe,
+    "exploit": _exploit,
     "watch": _watch,
     "doctor": _doctor,
 }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from pola_eqx.analysis.league import EPISODES
+from pola_eqx.analysis import exploit, league
 from pola_eqx.runs.errors import RunError
 
 
@@ -27,6 +27,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         "report": "compare runs and sweeps",
         "league": "play the agents of runs and the scripted ones against each other",
         "probe": "show how likely a run's agents are to cooperate after chosen histories",
+        "exploit": "show how much a best response gains against each of a run's agents",
         "watch": "save an episode of a run's agents as an animation or a picture",
         "doctor": "tell what an experiment costs to compile, and why",
         "convert": "print the experiment for the official script's flags, given after --",
@@ -38,12 +39,12 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     }
     for name in ("show", "run", "sweep", "doctor"):
         each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
-    for name in ("resume", "probe", "watch"):
+    for name in ("resume", "probe", "exploit", "watch"):
         each[name].add_argument("folder", type=Path, metavar="DIR")
     for name in ("report", "league"):
         each[name].add_argument("folders", type=Path, nargs="+", metavar="DIR")
     each["league"].add_argument(
-        "--episodes", type=int, default=EPISODES, metavar="N", help="in each match"
+        "--episodes", type=int, default=league.EPISODES, metavar="N", help="in each match"
     )
     each["report"].add_argument(
         "--score",
@@ -55,13 +56,22 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     each["probe"].add_argument(
         "histories", nargs="*", default=[], metavar="HISTORY", help="such as start, CD or 'CC CD'"
     )
+    each["exploit"].add_argument(
+        "--method", choices=["exact", "trained"], help="default: exact where that can be"
+    )
+    each["exploit"].add_argument(
+        "--updates", type=int, default=exploit.UPDATES, metavar="N", help="of a trained responder"
+    )
+    each["exploit"].add_argument(
+        "--episodes", type=int, default=exploit.EPISODES, metavar="N", help="behind each reward"
+    )
     each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
     each["watch"].add_argument("--episode", type=int, default=0, help="which episode to draw")
     each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")
     for name in ("show", "run", "resume", "sweep", "doctor"):
         form = "key=a,b,c" if name == "sweep" else "key=value"
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
-    for name in ("run", "sweep", "report", "league", "probe"):
+    for name in ("run", "sweep", "report", "league", "probe", "exploit"):
         each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
     for name in ("run", "resume", "sweep"):
         hosts = each[name].add_argument_group("several hosts")

@@ -56,6 +56,10 @@ def test_an_exploited_agent_shows_by_name_where_the_mean_hides_it(cli, refused, 
         named = {(row["agent"], row["name"]) for row in rows(tmp_path / "run", file)}
         assert named == {("0", f"'{NAMES[0]}"), ("1", NAMES[1])}
     cli("watch", "run")
+    cli("exploit", "run", "--episodes", 3, "--out", "gains")
+    gains = {row["agent"]: float(row["gain"]) for row in rows(tmp_path / "gains", "exploit.csv")}
+    # The defector already replies as well as one can, and the cooperator does not.
+    assert gains == pytest.approx({"0": 0, "1": 0.335}, abs=1e-4)
     assert "best_return" in cli("report", "run", "--score", "best_return", "--out", "report").out
     kind, _ = rows(tmp_path / "report", "report.csv")
     assert float(kind["worst_self_play"]) == pytest.approx(-0.335, abs=1e-5)
