@@ -62,7 +62,7 @@ def test_two_processes_run_and_resume(on_one_device, tmp_path):
 def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cache_home, tmp_path):
     def compiled():
         cache = cache_home / "pola_eqx"
-        return {*cache.glob("jit_update-*"), *cache.glob("jit_score-*")}
+        return {*cache.glob("jit_update-*-cache"), *cache.glob("jit_score-*-cache")}
 
     before = compiled()
     numbers = (
