@@ -11,6 +11,7 @@ from pola_eqx.checking import CHECKER
 install_import_hook("pola_eqx", CHECKER)
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.data import AgentData
 from pola_eqx.agents.gru import GRU
 from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.population import Population
@@ -20,7 +21,7 @@ from pola_eqx.axes import AxisError, Batched
 from pola_eqx.diagnosis import assert_does_not_grow, diagnose
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.exploit import BestResponse, best_response
 from pola_eqx.evaluation.probes import probe
@@ -43,6 +44,8 @@ from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
+from pola_eqx.learners.machinery.losses import Experience
+from pola_eqx.learners.machinery.tables import CoPlayers, Table
 from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.per_agent import PerAgent
@@ -66,15 +69,18 @@ __all__ = [
     "SOS",
     "AdvantageAlignment",
     "Agent",
+    "AgentData",
     "AxisError",
     "Batched",
     "BestResponse",
     "Chicken",
     "ChickenCoop",
+    "CoPlayers",
     "CoinGame",
     "ContributionGame",
     "Estimator",
     "Exact",
+    "Experience",
     "Frozen",
     "Game",
     "GameError",
@@ -89,6 +95,7 @@ __all__ = [
     "Network",
     "ObservationSpace",
     "PerAgent",
+    "Play",
     "Population",
     "Preconditioned",
     "RunError",
@@ -98,6 +105,7 @@ __all__ = [
     "SelfPlay",
     "Setting",
     "SettingError",
+    "Table",
     "Tabular",
     "Tandem",
     "TrainState",

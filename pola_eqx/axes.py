@@ -1,8 +1,9 @@
 """The agent axis: how to annotate it, and how to stack, take and put along it."""
 
 import functools
+import textwrap
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, no_type_check
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin, no_type_check
 
 import equinox as eqx
 import jax
@@ -14,7 +15,7 @@ Index = int | Int[Array, ""]
 
 
 class AxisError(ValueError):
-    """A module lacks the agent axis, or has one of the wrong size."""
+    """An array or a module lacks the agent axis, or has an axis that does not fit the game."""
 
 
 class _BatchedMeta(type):
@@ -33,6 +34,7 @@ class _BatchedMeta(type):
     @functools.cache  # noqa: B019 (the classes are meant to live as long as the process)
     def __getitem__(cls, item: tuple[type, str]) -> type:
         inner, axes = item
+        inner = get_origin(inner) or getattr(inner, "__bound__", None) or inner
         name = f"Batched[{getattr(inner, '__name__', inner)}, {axes!r}]"
         return _BatchedMeta(name, (), {"inner": inner, "leaf": Shaped[Array, f"{axes} ..."]})
 
@@ -44,7 +46,8 @@ else:
     class Batched(metaclass=_BatchedMeta):
         """`Batched[Agent, "agent"]` is an `Agent` whose every array leads with that axis.
 
-        Axis names are jaxtyping's, so they must agree with the arrays in the same signature.
+        Axis names are jaxtyping's, so they must agree with the arrays in the same signature. To a
+        static type checker it is plainly an `Agent`.
         """
 
 
@@ -84,7 +87,7 @@ def put(batched: Tree, index: Index, single: Tree) -> Tree:
 
 
 def stack(modules: Sequence[Tree]) -> Tree:
-    """Join modules of one kind along a new leading axis."""
+    """Join modules of one architecture along a new leading axis."""
     if not modules:
         raise AxisError("there is nothing to stack")
     for module in modules[1:]:
@@ -95,14 +98,14 @@ def stack(modules: Sequence[Tree]) -> Tree:
 
 
 def concatenate(batches: Sequence[Tree]) -> Tree:
-    """Join batched modules of one kind along their leading axis."""
+    """Join batched modules of one architecture along their leading axis."""
     return jax.tree.map(
         lambda *leaves: jnp.concatenate(leaves) if eqx.is_array(leaves[0]) else leaves[0], *batches
     )
 
 
 def static_signature(module: Any) -> Hashable:
-    """A module's *kind*: all of it but its arrays' values. One kind compiles once."""
+    """All of a module but its arrays' values. Modules that are equal in it compile once."""
     leaves, structure = jax.tree.flatten(module)
     return structure, tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
 
@@ -126,7 +129,7 @@ def map_agents(function: Callable[..., Tree], *batched: Any) -> Tree:
 
 
 def select(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> Tree:
-    """`jnp.where` over two modules of one kind."""
+    """`jnp.where` over two modules of one architecture."""
     return jax.tree.map(
         lambda a, b: jnp.where(condition, a, b) if eqx.is_array(a) else a, if_true, if_false
     )
@@ -148,15 +151,16 @@ def _require_alike(first: Any, second: Any, path: str = "") -> None:
         for index, pair in enumerate(zip(first, second, strict=True)):
             _require_alike(*pair, path=f"{path}[{index}]")
         return
-    outlines = [
+    shapes = [
         jax.tree.map(lambda x: f"shape {x.shape}" if eqx.is_array(x) else x, tree)
         for tree in (first, second)
     ]
-    if not eqx.tree_equal(*outlines):
-        one, other = (
-            static_signature
-            if jax.tree_util.all_leaves([static_signature])
-            else type(static_signature).__name__
-            for static_signature in outlines
-        )
+    if not eqx.tree_equal(*shapes):
+        one, other = map(_difference_in_words, shapes)
         raise AxisError(f"agents in one population must match in {path}: got {one} and {other}")
+
+
+def _difference_in_words(shapes: Any) -> str:
+    if isinstance(shapes, eqx.Module):
+        return type(shapes).__name__
+    return textwrap.shorten(str(shapes), 100)

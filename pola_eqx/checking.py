@@ -1,15 +1,154 @@
 """The type checker behind the import hook. It is the one module that is not checked itself."""
 
+import contextlib
 import functools
+import inspect
+import io
+import types
+import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, Literal, SupportsIndex
 
-from beartype import beartype
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from beartype import BeartypeConf, FrozenDict, beartype
+from beartype.door import is_bearable
+from beartype.roar import BeartypeCallHintViolation
+from jaxtyping import AnnotationError, ArrayLike, PRNGKeyArray, Real, TypeCheckError, print_bindings
 
 CHECKER = f"{__name__}.beartype_on_first_call"
+MAX_SHOWN = 60
+
+# NumPy's numbers serve wherever Python's do.
+_CONFIGURATION = BeartypeConf(
+    hint_overrides=FrozenDict(
+        {
+            bool: bool | np.bool_,
+            int: int | np.integer,
+            float: float | int | np.floating | np.integer,
+        }
+    )
+)
+_IN_WORDS = [
+    (bool, "True or False"),
+    (int, "a whole number"),
+    (SupportsIndex, "a whole number"),
+    (float, "a number"),
+    (int | float, "a number"),
+    (Real[ArrayLike, ""], "one number"),
+    (Real[ArrayLike, ""] | None, "one number or None"),
+    (PRNGKeyArray, "a random key, such as jax.random.key(0)"),
+    (type(None), "None"),
+]
+
+
+# jaxtyping puts a page of arguments around any error but an `AnnotationError`.
+class ArgumentError(TypeCheckError, AnnotationError):
+    """An argument or a result does not match its annotation."""
 
 
 def beartype_on_first_call(function: Callable[..., Any]) -> Callable[..., Any]:
     """`beartype`, whose work on functions that are never called would double the import's time."""
-    checked = functools.cache(lambda: beartype(function))
-    return lambda *arguments, **keywords: checked()(*arguments, **keywords)
+    checked = functools.cache(lambda: beartype(conf=_CONFIGURATION)(function))
+
+    def check(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return checked()(*arguments, **keywords)
+        except BeartypeCallHintViolation:
+            pass
+        _refuse_mismatch(function, arguments, keywords)
+        return None
+
+    return check
+
+
+def _refuse_mismatch(function: Callable[..., Any], arguments: tuple, keywords: dict) -> None:
+    """Name what failed the check, unless all that did was a NumPy array in place of JAX's.
+
+    `function` is jaxtyping's stand-in, which has the real one's signature and does no work.
+    """
+    signature = inspect.signature(function)
+    given = signature.bind(*arguments, **keywords).arguments
+    owner = function.__qualname__.removesuffix(".__init__").rpartition("<locals>.")[2]
+    for name, value in given.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            values = value.values()
+        else:
+            values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+        for each in values:
+            _require(each, parameter.annotation, f"{owner}: {name} must be")
+    result = function(*arguments, **keywords)
+    _require(result, signature.return_annotation, f"{owner} must return")
+
+
+def _require(value: Any, hint: Any, subject: str) -> None:
+    if hint is inspect.Parameter.empty or is_bearable(value, hint, conf=_CONFIGURATION):
+        return
+    if is_bearable(jax.tree.map(_as_jax, value), hint, conf=_CONFIGURATION):
+        return
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        print_bindings()
+    expected = _hint_in_words(hint)
+    sizes = [
+        line
+        for line in printed.getvalue().splitlines()
+        if "=" in line and line.partition("=")[0] in expected
+    ]
+    where = f" with {', '.join(sizes)}" if sizes else ""
+    raise ArgumentError(f"{subject} {expected}{where}, got {in_words(value)}")
+
+
+def _as_jax(leaf: Any) -> Any:
+    is_numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+    return jnp.asarray(leaf) if is_numeric else leaf
+
+
+def _hint_in_words(hint: Any) -> str:
+    for known, words in _IN_WORDS:
+        if hint == known:
+            return words
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return _hint_in_words(members[0])
+    if origin is Literal:
+        return f"one of {', '.join(map(repr, members))}"
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_hint_in_words, members))
+    if isinstance(hint, typing.TypeVar):
+        return _hint_in_words(hint.__bound__)
+    if origin is Callable:
+        return "a class or a function"
+    if origin in (tuple, list, dict):
+        return f"a {origin.__name__} of ({', '.join(map(_hint_in_words, members))})"
+    name = getattr(origin or hint, "__name__", str(hint))
+    return name if "[" in name or hint is ... else _with_article(name)
+
+
+def is_tracer(value: Any) -> bool:
+    """Whether `value` is being traced, so that only its shape can be checked."""
+    return isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def in_words(value: Any) -> str:
+    """A value as an error message shows it, in part of a line."""
+    if eqx.is_array(value):
+        return f"an array of {value.dtype}{list(value.shape)}"
+    if isinstance(value, type):
+        return f"the class {value.__name__} itself, not an instance"
+    if isinstance(value, eqx.Module):
+        shapes = [list(leaf.shape) for leaf in jax.tree.leaves(value) if eqx.is_array(leaf)]
+        leading = f" whose first array has the shape {shapes[0]}" if any(shapes) else ""
+        return _with_article(type(value).__name__) + leading
+    if isinstance(value, tuple | list | dict) and value:
+        items = list(value.values() if isinstance(value, dict) else value)
+        shown = ", ".join([*map(in_words, items[:2]), *(["..."] if items[2:] else [])])
+        return f"{_with_article(type(value).__name__)} of ({shown})"
+    text = " ".join(repr(value).split())
+    return text if len(text) <= MAX_SHOWN else _with_article(type(value).__name__)
+
+
+def _with_article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"

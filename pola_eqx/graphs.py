@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from pola_eqx.checking import is_tracer
 from pola_eqx.overrides import overridden
 from pola_eqx.settings import Configured, Setting, SettingError, as_count, as_optional_count
 
@@ -46,7 +47,7 @@ class Graph(Configured):
         """Refuse the graph if one of `agents` agents cannot fill a table of `seats` seats."""
         with jax.ensure_compile_time_eval():
             found = jax.vmap(lambda agent: self.neighbours(agent, agents))(jnp.arange(agents))
-        if any(isinstance(each, jax.core.Tracer) for each in found):  # pyright: ignore[reportAttributeAccessIssue]
+        if any(map(is_tracer, found)):
             return
         for agent, (indices, counts) in enumerate(zip(*map(np.asarray, found), strict=True)):
             _check_neighbours(agent, indices[counts].tolist(), agents, seats)

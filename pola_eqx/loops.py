@@ -17,13 +17,15 @@ class _Static(eqx.Module):
     structure: Any = eqx.field(static=True)
 
 
-def _pack(tree: Any) -> tuple[Any, _Static]:
+def pack(tree: Any) -> tuple[Any, _Static]:
+    """`tree` with only arrays as leaves, so that any JAX transformation takes it."""
     arrays, rest = eqx.partition(tree, eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
     return arrays, _Static(tuple(leaves), structure)
 
 
-def _unpack(packed: tuple[Any, _Static]) -> Any:
+def unpack(packed: tuple[Any, _Static]) -> Any:
+    """The tree that `pack` was given."""
     arrays, static = packed
     return eqx.combine(arrays, jax.tree.unflatten(static.structure, static.leaves))
 
@@ -37,11 +39,11 @@ def filter_scan(
     """`jax.lax.scan`, keeping non-array leaves static."""
 
     def packed_body(packed_carry: Any, packed_input: Any) -> tuple[Any, Any]:
-        new_carry, output = body(_unpack(packed_carry), _unpack(packed_input))
-        return _pack(new_carry), _pack(output)
+        new_carry, output = body(unpack(packed_carry), unpack(packed_input))
+        return pack(new_carry), pack(output)
 
-    packed_carry, packed_outputs = jax.lax.scan(packed_body, _pack(carry), _pack(inputs), length)
-    return _unpack(packed_carry), _unpack(packed_outputs)
+    packed_carry, packed_outputs = jax.lax.scan(packed_body, pack(carry), pack(inputs), length)
+    return unpack(packed_carry), unpack(packed_outputs)
 
 
 def filter_map(body: Callable[[Any], Output], inputs: Any) -> Output:
@@ -50,21 +52,21 @@ def filter_map(body: Callable[[Any], Output], inputs: Any) -> Output:
 
 
 def filter_while(
-    go_on: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry
+    condition: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry
 ) -> Carry:
     """`jax.lax.while_loop`, keeping non-array leaves static."""
-    return _unpack(
+    return unpack(
         jax.lax.while_loop(
-            lambda packed: go_on(_unpack(packed)),
-            lambda packed: _pack(body(_unpack(packed))),
-            _pack(carry),
+            lambda packed: condition(unpack(packed)),
+            lambda packed: pack(body(unpack(packed))),
+            pack(carry),
         )
     )
 
 
 def filter_switch(index: Any, branches: Sequence[Callable[[], Output]]) -> Output:
     """`jax.lax.switch`, keeping non-array leaves static."""
-    return _unpack(jax.lax.switch(index, [lambda b=branch: _pack(b()) for branch in branches]))
+    return unpack(jax.lax.switch(index, [lambda b=branch: pack(b()) for branch in branches]))
 
 
 def remat(body: Callable[..., Output]) -> Callable[..., Output]:

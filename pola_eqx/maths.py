@@ -10,6 +10,24 @@ from jaxtyping import Array, Float, Int
 
 from pola_eqx.settings import Scalar
 
+# The log-probability of an action that is ruled out. Minus infinity would make 0 × log 0 a NaN.
+LOG_ZERO = -1e9
+
+
+@jax.custom_jvp
+def floored(log_probs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`log_probs`, with `LOG_ZERO` in place of anything lower."""
+    return jnp.maximum(log_probs, LOG_ZERO)
+
+
+# Derivatives pass unchanged, as they would for a logit of `LOG_ZERO`, and so cost nothing.
+floored.defjvps(lambda tangent, *_: tangent)
+
+
+def log_softmax(logits: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
+    """Log-probabilities, which are finite even where a logit is minus infinity."""
+    return floored(jax.nn.log_softmax(logits, axis=axis))
+
 
 def magic_box(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """exp(x - sg(x)): equal to 1, with the derivatives of a likelihood ratio (Foerster, 2018)."""
@@ -89,7 +107,7 @@ def kl_divergence(
     log_p: Float[Array, "action round episode"], log_q: Float[Array, "action round episode"]
 ) -> Float[Array, "round episode"]:
     """KL(p || q). Taken from logarithms, it stays finite when a probability rounds to 0 or 1."""
-    return (jnp.exp(log_p) * (log_p - log_q)).sum(0)
+    return (jnp.exp(log_p) * (floored(log_p) - floored(log_q))).sum(0)
 
 
 def fine_kl_divergence(
@@ -97,7 +115,7 @@ def fine_kl_divergence(
 ) -> Float[Array, "round episode"]:
     """KL(p || q) in a slower form, in which float32 resolves the 1e-8 of a stopping rule."""
     # Adding the sum of q - p, which is zero, makes each term second order in the gap.
-    gap, p = log_q - log_p, jnp.exp(log_p)
+    gap, p = floored(log_q) - floored(log_p), jnp.exp(log_p)
     q_less_p = jnp.where(gap < 1, p * jnp.expm1(jnp.minimum(gap, 2)), jnp.exp(log_q) - p)
     return (q_less_p - p * gap).sum(0)
 
@@ -106,7 +124,7 @@ def entropy(
     log_policy: Float[Array, "*agent action round episode"],
 ) -> Float[Array, "*agent round episode"]:
     """The entropy of the action distribution, in nats."""
-    return -(jnp.exp(log_policy) * log_policy).sum(-3)
+    return -(jnp.exp(log_policy) * floored(log_policy)).sum(-3)
 
 
 def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:

@@ -3,7 +3,11 @@
 
 def overridden(instance: object, base: type, *methods: str) -> list[str]:
     """Those of `methods` that `instance` does not inherit unchanged from `base`."""
-    return [name for name in methods if _owner(type(instance), name) is not _owner(base, name)]
+    return [
+        name
+        for name in methods
+        if defining_class(type(instance), name) is not defining_class(base, name)
+    ]
 
 
 def bypassed_by(shortcut: str, instance: object, *methods: str) -> list[str]:
@@ -12,8 +16,9 @@ def bypassed_by(shortcut: str, instance: object, *methods: str) -> list[str]:
     A shortcut, such as `Network.prepared` or `Game.chain`, restates what other methods do. It
     can speak only for the methods that its own class had.
     """
-    return overridden(instance, _owner(type(instance), shortcut) or object, *methods)
+    return overridden(instance, defining_class(type(instance), shortcut) or object, *methods)
 
 
-def _owner(cls: type, name: str) -> type | None:
+def defining_class(cls: type, name: str) -> type | None:
+    """The class from which `cls` has its attribute `name`."""
     return next((base for base in cls.__mro__ if name in vars(base)), None)

@@ -12,16 +12,22 @@ import typing
 from typing import Annotated, Any, SupportsIndex
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
+
+from pola_eqx.checking import is_tracer
 
 Scalar = Float[Array, ""]
 
 
 class SettingError(ValueError):
-    """A setting has a value that cannot work. `key` names the setting."""
+    """A setting has a value that cannot work, or would be ignored.
+
+    Attributes:
+        key: The setting's name.
+        problem: What is wrong with it.
+    """
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(key, problem)
@@ -33,7 +39,15 @@ class SettingError(ValueError):
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """Annotates an argument: `Annotated[int, Setting("Episodes in a batch.", minimum=1)]`."""
+    """Gives an argument its meaning and range, for `pola-eqx show` and for errors.
+
+    It goes in the annotation: `batch: Annotated[int, Setting("Episodes in a batch.", minimum=1)]`.
+
+    Attributes:
+        meaning: One sentence for the user.
+        minimum: The least value allowed.
+        maximum: The greatest value allowed.
+    """
 
     meaning: str = ""
     minimum: int | float = -math.inf
@@ -41,7 +55,7 @@ class Setting:
 
     def check(self, key: str, value: Any) -> None:
         """Refuse a number that is not finite or not in range. Traced values pass."""
-        if isinstance(value, jax.core.Tracer) or not eqx.is_array_like(value):  # pyright: ignore[reportAttributeAccessIssue]
+        if is_tracer(value) or not eqx.is_array_like(value):
             return
         for number in np.ravel(value).tolist():
             if isinstance(number, float) and not math.isfinite(number):
@@ -62,7 +76,14 @@ class Argument:
 
 
 def as_scalar(value: Real[ArrayLike, ""]) -> Scalar:
-    """The converter for rates and payoffs: as an array, a new value does not recompile."""
+    """The converter for rates and payoffs: `eqx.field(default=0.1, converter=as_scalar)`.
+
+    Args:
+        value: One number, from Python, NumPy or JAX.
+
+    Returns:
+        The number as a float array, so that a new value does not recompile.
+    """
     return jnp.asarray(value, dtype=float)
 
 
@@ -79,6 +100,17 @@ def as_count(value: SupportsIndex) -> int:
 def as_optional_count(value: SupportsIndex | None) -> int | None:
     """`as_count` for a size that may be left unset."""
     return None if value is None else as_count(value)
+
+
+def as_flag(value: bool) -> bool:
+    """The converter for switches, which may come from NumPy."""
+    return bool(value)
+
+
+def checked_count(key: str, value: SupportsIndex, minimum: int = 1) -> int:
+    """A size that a function was given as `key`, as a Python integer."""
+    Setting(minimum=minimum).check(key, count := as_count(value))
+    return count
 
 
 @functools.cache

@@ -1,27 +1,35 @@
 """The training loop. It is pure, so `eqx.filter_vmap` runs it for many seeds or rates at once."""
 
+from typing import Any, Generic, SupportsIndex, TypeVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.fit import check_fit, requires_fit
-from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, select
+from pola_eqx.agents.agent import Critic, NewCritic, NewPolicy, Policy, State
+from pola_eqx.agents.data import without_data
+from pola_eqx.agents.fit import fitted, requires_fit
+from pola_eqx.agents.population import NewState, Population
+from pola_eqx.axes import AxisError, Batched, select
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.loops import filter_scan
-from pola_eqx.settings import Setting
+from pola_eqx.settings import checked_count
 
 
-class TrainState(eqx.Module):
-    """All that is needed to go on training.
+class TrainState(eqx.Module, Generic[Policy, Critic, State]):
+    """All that is needed to go on training. It is generic as `Agent` is.
 
-    `update` counts the updates that succeeded. If one gives an agent a weight that is not finite,
-    `failed` marks that agent, and the state stays from then on as it was before that update.
+    Attributes:
+        population: The agents, with their learner's state.
+        key: The random key from which every update's is derived.
+        update: How many updates have succeeded.
+        failed: Marks the agents to which an update gave a weight that is not finite. From then
+            on, the state stays as it was before that update.
     """
 
-    population: Batched[Population, "agent"]
+    population: Batched[Population[Policy, Critic, State], "agent"]
     key: PRNGKeyArray
     update: Int[Array, ""]
     failed: Bool[Array, " agent"]
@@ -31,42 +39,84 @@ class TrainState(eqx.Module):
     def create(
         cls,
         game: Game,
-        learner: Learner,
-        population: Batched[Population, "agent"],
+        learner: Learner[NewState],
+        population: Batched[Population[NewPolicy, NewCritic], "agent"],
         key: PRNGKeyArray,
-    ) -> "TrainState":
-        """The state before the first update."""
+    ) -> "TrainState[NewPolicy, NewCritic, NewState]":
+        """The state before the first update.
+
+        Args:
+            game: The game.
+            learner: The rule, whose state the agents are given.
+            population: An agent for each seat, or more for a pool.
+            key: Decides all the chance in training.
+
+        Returns:
+            The state to pass to `train`.
+        """
         init_key, key = jax.random.split(key)
-        population = learner.init(game, population, init_key)
-        return cls(population, key, jnp.zeros((), dtype=int), jnp.zeros(game.agents, dtype=bool))
+        started: Any = learner.init(game, population, init_key)
+        state: Any = cls(started, key, jnp.zeros((), dtype=int), jnp.zeros(len(started), bool))
+        return state
 
 
-@eqx.filter_jit
+AnyTrainState = TypeVar("AnyTrainState", bound=TrainState)
+
+
 def train(
-    game: Game, learner: Learner, state: TrainState, updates: int
-) -> tuple[TrainState, dict[str, Float[Array, "{updates} {game.agents}"]]]:
-    """Run `updates` updates, and return the learner's metrics for each update and agent.
+    game: Game, learner: Learner, state: AnyTrainState, updates: SupportsIndex
+) -> tuple[AnyTrainState, dict[str, Float[Array, "update agent"]]]:
+    """Update every agent several times, in one compiled program.
 
     An update's randomness depends only on the state's key and its number, so it makes no
     difference how a run is split into calls.
+
+    Args:
+        game: The game.
+        learner: The rule.
+        state: From `TrainState.create`, or from an earlier call.
+        updates: How many updates to make. Each new number compiles anew.
+
+    Returns:
+        The new state, and each of the learner's metrics by update and agent. They are NaN from
+        a failed update on.
     """
-    Setting(minimum=1).check("updates", updates)
-    check_fit(game, state.population)
+    return _train(game, learner, state, checked_count("updates", updates))
+
+
+@eqx.filter_jit
+def _train(game: Game, learner: Learner, state: TrainState, updates: int) -> Any:
+    population = fitted(game, state.population)
+    if state.failed.shape != (len(population),):
+        raise AxisError(
+            f"the state was made for {len(state.failed)} agents, but now holds {len(population)}: "
+            "make a new one with TrainState.create"
+        )
 
     def update(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
         key = jax.random.fold_in(state.key, state.update)
         population, metrics = learner.step(game, state.population, key)
-        failed = jnp.where(state.failed.any(), state.failed, ~_finite(population))
+        diverged = _diverged(state.population, population)
+        failed = jnp.where(state.failed.any(), state.failed, diverged)
         population = select(failed.any(), state.population, population)
         count = jnp.where(failed.any(), state.update, state.update + 1)
         metrics = {name: jnp.where(failed.any(), jnp.nan, value) for name, value in metrics.items()}
         return TrainState(population, state.key, count, failed), metrics
 
-    return filter_scan(update, state, length=updates)
+    start = TrainState(population, state.key, state.update, state.failed)
+    return filter_scan(update, start, length=updates)
 
 
-def _finite(population: Batched[Population, "agent"]) -> Bool[Array, " agent"]:
-    leaves = jax.tree.leaves(eqx.filter(population, eqx.is_inexact_array))
+def _diverged(
+    before: Batched[Population, "agent"], after: Batched[Population, "agent"]
+) -> Bool[Array, " agent"]:
+    """Only weights count. One that was infinite before, as in a mask, may stay so."""
+    old, new = _weights(before), _weights(after)
+    return (~jnp.isfinite(new) & (new != old)).any(axis=1)
+
+
+def _weights(population: Batched[Population, "agent"]) -> Float[Array, "agent weight"]:
+    networks = without_data((population.agents.policy, population.agents.critic))
+    leaves = jax.tree.leaves(eqx.filter(networks, eqx.is_inexact_array))
     leaves.append(jnp.zeros(len(population)))  # scripted agents have no weights at all
-    weights = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
-    return jnp.isfinite(weights).all(axis=1)
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)

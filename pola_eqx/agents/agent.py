@@ -1,19 +1,30 @@
 """One agent: everything that belongs to it and changes as it learns."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray
+from typing_extensions import TypeVar
 
+from pola_eqx.agents.data import Data, as_data, with_data
+from pola_eqx.agents.labels import Label, Labels
+from pola_eqx.axes import take
+from pola_eqx.checking import in_words
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import SettingError
+from pola_eqx.settings import SettingError, as_count
 
 # Called as `make(observation_space, outputs, key=key)`: a `Network` class, or a partial of one.
 NetworkMaker = Callable[..., Network]
+
+Policy = TypeVar("Policy", bound=Network, default=Network, covariant=True)
+Critic = TypeVar("Critic", bound=Network | None, default=Network | None, covariant=True)
+State = TypeVar("State", default=Any, covariant=True)
+NewPolicy = TypeVar("NewPolicy", bound=Network)
+NewCritic = TypeVar("NewCritic", bound=Network | None, default=Network | None)
 
 
 @runtime_checkable
@@ -29,49 +40,163 @@ class Seats(Protocol):
     def scripted(self) -> dict[str, Network]: ...
 
 
-class Agent(eqx.Module):
-    """A policy, an optional critic, and whatever its learner keeps between updates.
+class Agent(eqx.Module, Generic[Policy, Critic, State]):
+    """A policy, an optional critic, its learner's state, and anything of the user's own.
 
-    `updates` counts the updates it has had. Being a scalar, it also tells one agent from a
-    batch of them, whatever the shapes of the weights.
+    It is generic in the first three, as in `Agent[Tabular, None]`, and each may be left out.
+    Change a field with `dataclasses.replace`.
+
+    Attributes:
+        policy: The network that acts.
+        critic: The network that values observations, if there is one.
+        observation_size: The length of the observations that it was made for.
+        actions: The number of actions that it was made for.
+        learner_state: What its learner keeps between updates.
+        updates: How many updates it has had. Being a scalar, this also tells one agent from a
+            batch of them, whatever the shapes of the weights.
+        data: The user's own arrays, by name. They are batched and saved with the agent, and
+            never trained. A rule reads and may change them, and a network reads them through a
+            field of type `AgentData`.
+        labels: Holds `name` and `metadata`.
     """
 
-    policy: Network
-    critic: Network | None
-    observation_size: int = eqx.field(static=True)
-    actions: int = eqx.field(static=True)
-    learner_state: PyTree = None
+    policy: Policy
+    critic: Critic
+    observation_size: int = eqx.field(converter=as_count, static=True)
+    actions: int = eqx.field(converter=as_count, static=True)
+    learner_state: State = None  # pyright: ignore[reportAssignmentType]
     updates: Int[Array, ""] = eqx.field(default_factory=lambda: jnp.zeros((), dtype=int))
+    data: Data = eqx.field(default_factory=dict, converter=as_data, kw_only=True)
+    labels: Labels | None = eqx.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.data:
+            self.policy, self.critic = with_data((self.policy, self.critic), as_data(self.data))
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        # Agents that the first release pickled have neither of these.
+        vars(self).update({"data": {}, "labels": None} | fields)
 
     @classmethod
     def create(
         cls,
         game: Seats,
         *,
-        policy: NetworkMaker,
-        critic: NetworkMaker | None = None,
+        policy: Callable[..., NewPolicy],
+        critic: Callable[..., NewCritic] | None = None,
         action_values: bool = False,
+        name: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
         key: PRNGKeyArray,
-    ) -> "Agent":
-        """An agent with fresh random weights. With `action_values`, its critic is a Q-network."""
+    ) -> "Agent[NewPolicy, NewCritic]":
+        """An agent with fresh random weights.
+
+        Args:
+            game: The game whose observations and actions it must fit.
+            policy: Makes the policy, as `policy(observation_space, outputs, key=key)`. Give a
+                `Network` class, or `functools.partial(GRU, hidden=16)` for other settings.
+            critic: Makes the critic in the same way. Without it, the agent has none.
+            action_values: Whether the critic has a value for each action, as LOQA needs.
+            name: As in `annotate`.
+            data: As in `annotate`.
+            metadata: As in `annotate`.
+            key: Draws the weights.
+
+        Returns:
+            The agent, without learner state.
+        """
         policy_key, critic_key = jax.random.split(key)
-        space, values = game.observation_space, game.actions if action_values else 1
-        return cls(
-            policy(space, game.actions, key=policy_key),
-            None if critic is None else critic(space, values, key=critic_key),
+        space, actions = game.observation_space, as_count(game.actions)
+        values = actions if action_values else 1
+        agent: Any = cls(
+            _made("policy", policy, space, actions, policy_key),
+            None if critic is None else _made("critic", critic, space, values, critic_key),  # pyright: ignore[reportArgumentType]
             space.size,
-            game.actions,
+            actions,
         )
+        return agent.annotate(name=name, data=data, metadata=metadata)
 
     @classmethod
     def scripted(cls, game: Seats, name: str) -> "Agent":
-        """An agent that plays one of the game's scripted strategies."""
-        strategies = game.scripted()
-        if name not in strategies:
-            known = f"choose from {', '.join(strategies)}" if strategies else "it has none"
-            raise SettingError("scripted", f"the game has no strategy {name!r}; {known}")
-        return cls(strategies[name], None, game.observation_space.size, game.actions)
+        """An agent that plays a fixed strategy.
 
-    def without_state(self) -> "Agent":
+        Args:
+            game: The game that supplies the strategy.
+            name: One of the keys of `game.scripted()`, such as "tit_for_tat".
+
+        Returns:
+            The agent, which has no critic and nothing to learn.
+        """
+        strategy: Any = scripted_strategy(game, name)
+        return cls(strategy, None, game.observation_space.size, game.actions)  # pyright: ignore[reportArgumentType]
+
+    @property
+    def name(self) -> str | None:
+        """Its name, if it has one. Tables and figures show it. Compiled code cannot read it."""
+        return None if self.labels is None else self.labels.name()
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The user's own values that are no arrays, by name.
+
+        They may differ among agents at no cost in compiling. Compiled code can read those that
+        are the same for the whole population.
+        """
+        return {} if self.labels is None else self.labels.metadata()
+
+    def annotate(
+        self,
+        *,
+        name: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "Agent[Policy, Critic, State]":
+        """Attach things of your own. What is not given stays as it is.
+
+        Args:
+            name: A name for tables and figures.
+            data: Numbers or arrays to add to `data`, such as `{"budget": 10.0}`.
+            metadata: Other values to add to `metadata`, such as `{"lineage": "wild"}`.
+
+        Returns:
+            A copy of the agent.
+        """
+        labels = self.labels
+        if name is not None or metadata is not None:
+            label = Label() if labels is None else labels.listed()[0]
+            labels = take(Labels.of([label.changed(name, metadata)]), 0)
+        return dataclasses.replace(self, data=self.data | as_data(data), labels=labels)
+
+    def without_state(self) -> "Agent[Policy, Critic, None]":
         """The agent as others may know it: without what its learner keeps."""
-        return dataclasses.replace(self, learner_state=None)
+        return with_fields(self, learner_state=None)
+
+
+def with_fields(agents: Agent, **fields: Any) -> Any:
+    """`dataclasses.replace` for one agent or a batch, which the constructor would refuse."""
+    changed = object.__new__(type(agents))
+    vars(changed).update(vars(agents) | fields)
+    if changed.data:
+        policy, critic = with_data((changed.policy, changed.critic), changed.data)
+        vars(changed).update(policy=policy, critic=critic)
+    return changed
+
+
+def scripted_strategy(game: Seats, name: str) -> Network:
+    """The game's strategy of that name."""
+    strategies = game.scripted()
+    if name not in strategies:
+        known = f"choose from {', '.join(strategies)}" if strategies else "it has none"
+        raise SettingError("scripted", f"the game has no strategy {name!r}; {known}")
+    return strategies[name]
+
+
+def _made(role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNGKeyArray) -> Any:
+    if isinstance(make, Network):
+        name = type(make).__name__
+        raise SettingError(role, f"expected the class {name} or a partial of it, got an instance")
+    network = make(space, outputs, key=key)
+    if not isinstance(network, Network):
+        raise SettingError(role, f"must make a pola_eqx.Network, but made {in_words(network)}")
+    return network

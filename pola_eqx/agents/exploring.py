@@ -1,15 +1,15 @@
 """ε-greedy exploration around any policy."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from pola_eqx.network import Network
+from pola_eqx import maths
+from pola_eqx.network import Network, ObservationSpace, Tabulating, prepare, tabulate
 from pola_eqx.settings import Scalar
 
 
-class Exploring(Network):
-    """Acts uniformly at random with probability `chance`, and otherwise as `policy`."""
+class Exploring(Tabulating):
+    """With probability `chance`, takes any action that `policy` has not ruled out."""
 
     policy: Network
     chance: Scalar
@@ -18,11 +18,16 @@ class Exploring(Network):
         return self.policy.initial_memory()
 
     def prepared(self) -> Network:
-        return Exploring(self.policy.prepared(), self.chance)
+        return Exploring(prepare(self.policy), self.chance)
+
+    def tabulated(self, space: ObservationSpace) -> Network:
+        return Exploring(tabulate(self.policy, space), self.chance)
 
     def __call__(
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         memory, logits = self.policy(memory, observation)
-        own = jax.nn.log_softmax(logits) + jnp.log1p(-self.chance)
-        return memory, jnp.logaddexp(own, jnp.log(self.chance / len(logits)))
+        log_policy = maths.log_softmax(logits.astype(float), axis=0)
+        allowed = log_policy > maths.LOG_ZERO / 2
+        uniform = jnp.where(allowed, jnp.log(self.chance / allowed.sum()), -jnp.inf)
+        return memory, jnp.logaddexp(maths.floored(log_policy + jnp.log1p(-self.chance)), uniform)

@@ -1,51 +1,96 @@
-"""The check that a population fits a game, made before anything compiles."""
+"""The checks that agents fit a game, made before anything compiles."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from pola_eqx.agents.agent import Seats
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pola_eqx.agents.agent import Seats, with_fields
+from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.preconditioned import Preconditioned
+from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError
+from pola_eqx.checking import ArgumentError, in_words
+from pola_eqx.network import Network, ObservationSpace, has_own_call
+from pola_eqx.overrides import overridden
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-def check_fit(game: Seats, population: object) -> None:
+def check_fit(game: object, population: object) -> None:
     """Refuse, in one line, a population that cannot play `game`."""
+    if isinstance(game, type) or not isinstance(game, Seats):
+        raise ArgumentError(f"game must be a Game, got {in_words(game)}")
     if not isinstance(population, Population):
         raise AxisError(
             f"expected a Population with an 'agent' axis, got {type(population).__name__}: "
             "use Population.create or Population.stack"
         )
-    if population.agents.updates.ndim > 1:
+    agents, space = population.agents, game.observation_space
+    if agents.updates.ndim > 1:
         raise AxisError(
-            f"expected only the 'agent' axis, got axes of {population.agents.updates.shape}: "
+            f"expected only the 'agent' axis, got axes of {agents.updates.shape}: "
             "take one seed, or map over them with eqx.filter_vmap"
         )
     if len(population) < game.agents:
         raise AxisError(
             f"the population has {len(population)} agents, but the game is for {game.agents}"
         )
-    has = population.agents.observation_size, population.agents.actions
-    needs = game.observation_space.size, game.actions
-    if has != needs:
+    if (needed := getattr(game, "population_size", None)) not in (None, len(population)):
         raise AxisError(
-            f"the agents observe {has[0]} numbers and have {has[1]} actions, "
-            f"but the game shows {needs[0]} and has {needs[1]}"
+            f"the population has {len(population)} agents, but the game knows {needed} identities"
         )
+    if (agents.observation_size, agents.actions) != (space.size, game.actions):
+        raise AxisError(
+            f"the agents observe {agents.observation_size} numbers and have {agents.actions} "
+            f"actions, but the game shows {space.size} and has {game.actions}"
+        )
+    check_numbering("policy", agents.policy, space)
+    check_numbering("critic", agents.critic, space)
+
+
+def check_numbering(role: str, network: Network | None, space: ObservationSpace) -> None:
+    """Refuse a table whose rows stand for the observations of another game."""
+    if isinstance(network, OneOf):
+        for option in network.options:
+            check_numbering(role, option, space)
+    elif isinstance(network, Preconditioned) and not has_own_call(network):
+        check_numbering(role, network.weights, space)
+    elif isinstance(network, Tabular) and not overridden(network, Tabular, "__call__"):
+        own = network.observation_space
+        if space.strides is not None and (own.count, own.strides) != (space.count, space.strides):
+            raise AxisError(
+                f"the {role}'s table was made for another game: it numbers {own.count} "
+                f"observations in its own way, and this game has {space.count}"
+            )
+
+
+def fitted(game: object, population: object) -> Population:
+    """`population`, checked against `game`, with any NumPy arrays turned into JAX's."""
+    check_fit(game, population)
+    assert isinstance(population, Population)
+    agents = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, population.agents
+    )
+    # Fields that were set by `eqx.tree_at` have not been shown to the networks yet.
+    return eqx.tree_at(lambda population: population.agents, population, with_fields(agents))
 
 
 def requires_fit(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Run `check_fit` on `game` and `population` ahead of jaxtyping, whose error fills a page."""
+    """Hand `function` its `population` as `fitted` to its `game`."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
     def checked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        arguments = signature.bind(*args, **kwargs).arguments
-        check_fit(arguments["game"], arguments["population"])
-        return function(*args, **kwargs)
+        call = signature.bind(*args, **kwargs)
+        call.arguments["population"] = fitted(call.arguments["game"], call.arguments["population"])
+        return function(*call.args, **call.kwargs)
 
     return checked

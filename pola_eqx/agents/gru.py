@@ -9,12 +9,23 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.agents.initialization import gru_cell, linear
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Setting, check_settings
+from pola_eqx.network import Network, ObservationSpace, Tabulating, has_own_call
+from pola_eqx.settings import Setting, as_count, check_settings
 
 
 class GRU(Network):
-    """Linear, ReLU, GRU, Linear. As in the official code, a second encoder layer has no ReLU."""
+    """Linear, ReLU, GRU, Linear. As in the official code, a second encoder layer has no ReLU.
+
+    Args:
+        observation_space: What it reads.
+        outputs: The number of actions for a policy, and 1 for a critic.
+        key: Draws the first weights, as Flax does.
+
+    Attributes:
+        encoder: The layers before the cell.
+        cell: The recurrent cell, whose state is the memory.
+        head: The layer from the memory to the outputs.
+    """
 
     encoder: tuple[eqx.nn.Linear, ...]
     cell: eqx.nn.GRUCell
@@ -33,11 +44,12 @@ class GRU(Network):
         key: PRNGKeyArray,
     ) -> None:
         check_settings(GRU, {"hidden": hidden, "encoder_layers": encoder_layers})
+        hidden, encoder_layers = as_count(hidden), as_count(encoder_layers)
         cell_key, head_key, *encoder_keys = jax.random.split(key, 2 + encoder_layers)
         inputs = [observation_space.size, hidden, hidden]
         self.encoder = tuple(linear(inputs[i], hidden, key) for i, key in enumerate(encoder_keys))
         self.cell = gru_cell(inputs[encoder_layers], hidden, cell_key)
-        self.head = linear(hidden, outputs, head_key)
+        self.head = linear(hidden, as_count(outputs), head_key)
         self.observation_space = observation_space
 
     def initial_memory(self) -> Float[Array, " hidden"]:
@@ -46,21 +58,31 @@ class GRU(Network):
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
-        return self.prepared()(memory, observation)
+        memory = self.cell(_encode(self.encoder, observation), memory)
+        return memory, self.head(memory)
 
     def prepared(self) -> Network:
-        cell, listing = self.cell, self.observation_space.listing
-        assert cell.bias is not None
-        assert cell.bias_n is not None
-        layers = [*map(_Affine.of, self.encoder), _Affine(cell.weight_ih.T, cell.bias)]
-        gates = _InputGates(tuple(layers))
+        cell, layers = self.cell, (*self.encoder, self.head)
+        is_plain = type(cell) is eqx.nn.GRUCell and all(map(_is_plain_linear, layers))
+        if has_own_call(self) or not is_plain or cell.bias is None or cell.bias_n is None:
+            return self
         return _PreparedGRU(
-            gates if listing is None else jax.vmap(gates)(jnp.asarray(np.array(listing), float)),
+            _InputGates(tuple(map(_Affine.of, self.encoder)), _Affine(cell.weight_ih.T, cell.bias)),
             cell.weight_hh.T,
             cell.bias_n,
             _Affine.of(self.head),
-            self.observation_space,
         )
+
+
+def _encode(layers: tuple, observation: Float[Array, " feature"]) -> Float[Array, " encoded"]:
+    features = observation
+    for depth, layer in enumerate(layers):
+        features = jax.nn.relu(layer(features)) if depth == 0 else layer(features)
+    return features
+
+
+def _is_plain_linear(layer: object) -> bool:
+    return type(layer) is eqx.nn.Linear and layer.bias is not None
 
 
 class _Affine(eqx.Module):
@@ -79,37 +101,44 @@ class _Affine(eqx.Module):
 
 
 class _InputGates(eqx.Module):
-    """The encoder, and then the observation's part of the gates."""
+    """The observation's part of the gates."""
 
-    layers: tuple[_Affine, ...]
+    encoder: tuple[_Affine, ...]
+    gates: _Affine
 
     def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
-        features = observation
-        for depth, layer in enumerate(self.layers):
-            features = layer(jax.nn.relu(features) if depth == 1 else features)
-        return features
+        return self.gates(_encode(self.encoder, observation))
 
 
-class _PreparedGRU(Network):
-    """A `GRU`, laid out for speed. A table of input gates halves its arithmetic."""
+class _InputGateTable(eqx.Module):
+    """`_InputGates`, worked out for every observation. It halves a GRU's arithmetic."""
 
-    input_gates: _InputGates | Float[Array, "row gate"]
+    table: Float[Array, "row gate"]
+    space: ObservationSpace = eqx.field(static=True)
+
+    def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
+        return self.space.look_up(self.table, observation)
+
+
+class _PreparedGRU(Tabulating):
+    """A `GRU`, laid out for speed."""
+
+    input_gates: _InputGates | _InputGateTable
     recurrent_weight: Float[Array, "hidden gate"]
     new_bias: Float[Array, " hidden"]
     head: _Affine
-    observation_space: ObservationSpace = eqx.field(static=True)
 
     def initial_memory(self) -> Float[Array, " hidden"]:
-        return jnp.zeros_like(self.new_bias)
+        return jnp.zeros(self.new_bias.shape)
+
+    def tabulated(self, space: ObservationSpace) -> Network:
+        table = jax.vmap(self.input_gates)(jnp.asarray(np.array(space.listing), float))
+        return eqx.tree_at(lambda gru: gru.input_gates, self, _InputGateTable(table, space))
 
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
-        if isinstance(self.input_gates, _InputGates):
-            inputs = self.input_gates(observation)
-        else:
-            inputs = self.observation_space.look_up(self.input_gates, observation)
-        reset_in, update_in, new_in = jnp.split(inputs, 3)
+        reset_in, update_in, new_in = jnp.split(self.input_gates(observation), 3)
         reset_own, update_own, new_own = jnp.split(memory @ self.recurrent_weight, 3)
         new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))
         memory = new + jax.nn.sigmoid(update_in + update_own) * (memory - new)

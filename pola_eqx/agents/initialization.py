@@ -1,4 +1,4 @@
-"""Parts of networks. Layers start as Flax's do, which the published rates assume."""
+"""First weights. Layers start as Flax's do, which the published rates assume."""
 
 import equinox as eqx
 import jax
@@ -47,7 +47,7 @@ def free_outputs(outputs: int, pin_first_logit: bool) -> int:
     """How many of a network's outputs have weights."""
     if pin_first_logit and outputs == 1:
         raise SettingError("pin_first_logit", "would leave a critic nothing to learn")
-    return outputs - pin_first_logit
+    return int(outputs) - int(pin_first_logit)
 
 
 def with_pinned(free: Float[Array, " free"], pin_first_logit: bool) -> Float[Array, " output"]:

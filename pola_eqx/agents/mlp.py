@@ -9,13 +9,22 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.agents.initialization import PIN_FIRST_LOGIT, free_outputs, linear, with_pinned
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Setting, check_settings
+from pola_eqx.settings import Setting, as_count, check_settings
 
 Activation = Literal["relu", "tanh"]
 
 
 class MLP(Network):
-    """`depth` hidden layers of `hidden` units, then a linear head."""
+    """`depth` hidden layers of `hidden` units, then a linear head. It has no memory.
+
+    Args:
+        observation_space: What it reads.
+        outputs: The number of actions for a policy, and 1 for a critic.
+        key: Draws the first weights.
+
+    Attributes:
+        layers: The hidden layers and the head.
+    """
 
     layers: tuple[eqx.nn.Linear, ...]
     activation: Activation = eqx.field(static=True)
@@ -36,12 +45,13 @@ class MLP(Network):
         key: PRNGKeyArray,
     ) -> None:
         check_settings(MLP, {"hidden": hidden, "depth": depth})
+        hidden, depth = as_count(hidden), as_count(depth)
         outputs = free_outputs(outputs, pin_first_logit)
         sizes = itertools.pairwise([observation_space.size, *[hidden] * depth, outputs])
         keys = jax.random.split(key, depth + 1)
         make = linear if init == "normal" else eqx.nn.Linear
         self.layers = tuple(make(*size, key=key) for size, key in zip(sizes, keys, strict=True))
-        self.activation, self.pin_first_logit = activation, pin_first_logit
+        self.activation, self.pin_first_logit = activation, bool(pin_first_logit)
 
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from pola_eqx.axes import concatenate, repeat, static_signature, take
-from pola_eqx.network import Network
+from pola_eqx.network import Network, ObservationSpace, Tabulating, prepare, tabulate
 
 
-class OneOf(Network):
-    """Holds a network of every kind in the population, and answers with its own `choice`.
+class OneOf(Tabulating):
+    """Holds a network of every architecture in the population, and answers with its own `choice`.
 
     The others are inert: they get no gradient, and nothing depends on them.
     """
@@ -28,7 +28,10 @@ class OneOf(Network):
         return tuple(option.initial_memory() for option in self.options)
 
     def prepared(self) -> Network:
-        return OneOf(tuple(option.prepared() for option in self.options), self.choice)
+        return OneOf(tuple(map(prepare, self.options)), self.choice)
+
+    def tabulated(self, space: ObservationSpace) -> Network:
+        return OneOf(tuple(tabulate(option, space) for option in self.options), self.choice)
 
     def __call__(
         self, memory: tuple[PyTree[Array], ...], observation: Float[Array, " feature"]
@@ -51,23 +54,25 @@ class NoCritic(Network):
 
 
 def join_networks(groups: Sequence[Network], counts: Sequence[int]) -> Network:
-    """One batched network from several, which hold `counts` agents and may differ in kind."""
-    kinds = [static_signature(take(group, 0)) for group in groups]
-    distinct = list(dict.fromkeys(kinds))
+    """One batched network from batches of `counts` agents, of any architectures."""
+    signatures = [static_signature(take(group, 0)) for group in groups]
+    distinct = list(dict.fromkeys(signatures))
     if len(distinct) == 1:
         return concatenate(groups)
 
-    def option(kind: object) -> Network:
+    def option(signature: object) -> Network:
         # Copies of real weights, since zeros could make a network's unused outputs NaN.
-        filler = take(groups[kinds.index(kind)], 0)
+        filler = take(groups[signatures.index(signature)], 0)
         return concatenate(
             [
-                group if own == kind else repeat(filler, count)
-                for group, own, count in zip(groups, kinds, counts, strict=True)
+                group if own == signature else repeat(filler, count)
+                for group, own, count in zip(groups, signatures, counts, strict=True)
             ]
         )
 
     choices = [
-        distinct.index(kind) for kind, n in zip(kinds, counts, strict=True) for _ in range(n)
+        distinct.index(signature)
+        for signature, n in zip(signatures, counts, strict=True)
+        for _ in range(n)
     ]
     return OneOf(tuple(map(option, distinct)), jnp.array(choices, dtype=jnp.int32))

@@ -1,14 +1,28 @@
-"""All the agents of a game as one module."""
+"""Many agents as one module."""
 
 import operator
-from collections.abc import Iterator, Sequence
-from typing import SupportsIndex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Generic, SupportsIndex, overload
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, PRNGKeyArray
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+from typing_extensions import TypeVar
 
-from pola_eqx.agents.agent import Agent, NetworkMaker, Seats
+from pola_eqx.agents.agent import (
+    Agent,
+    Critic,
+    NewCritic,
+    NewPolicy,
+    Policy,
+    Seats,
+    State,
+    with_fields,
+)
+from pola_eqx.agents.data import as_data, padded_data
+from pola_eqx.agents.labels import Label, Labels, on_one_list
 from pola_eqx.agents.one_of import NoCritic, join_networks
 from pola_eqx.axes import (
     AxisError,
@@ -21,88 +35,255 @@ from pola_eqx.axes import (
     stack,
     take,
 )
-from pola_eqx.network import Network
-from pola_eqx.settings import Setting
+from pola_eqx.checking import in_words, is_tracer
+from pola_eqx.settings import SettingError, checked_count
+
+NewState = TypeVar("NewState", default=Any)
+Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def _with_agent_axis(agents: Agent) -> Agent:
-    agent_count(agents)
-    return agents
+class Population(eqx.Module, Generic[Policy, Critic, State]):
+    """One `Agent` whose every array has a leading `agent` axis.
 
+    Index it as you would a list or an array. `population[2]` and `population["alice"]` are
+    agents. A slice, a mask or an array of indices gives a smaller population. Indices may be
+    traced, and a traced one that is out of range gives no meaningful result.
 
-class Population(eqx.Module):
-    """One `Agent` whose every array has a leading `agent` axis. Indices may be traced."""
+    Attributes:
+        agents: The batched agent, as in `population.agents.policy.table[agent, row, action]`.
+    """
 
-    agents: Batched[Agent, "agent"] = eqx.field(converter=_with_agent_axis)
+    agents: Batched[Agent[Policy, Critic, State], "agent"]
+
+    def __init__(self, agents: Agent[Policy, Critic, State]) -> None:
+        agent_count(agents)
+        self.agents = with_fields(agents)  # shows the networks any change to the data
 
     @classmethod
     def create(
         cls,
         game: Seats,
         *,
-        policy: NetworkMaker,
-        critic: NetworkMaker | None = None,
+        policy: Callable[..., NewPolicy],
+        critic: Callable[..., NewCritic] | None = None,
         action_values: bool = False,
-        count: int | None = None,
+        count: SupportsIndex | None = None,
+        names: Sequence[str | None] | np.ndarray | None = None,
+        data: Mapping[str, Any] | None = None,
+        metadata: Metadata | None = None,
         key: PRNGKeyArray,
-    ) -> "Population":
-        """An agent with its own random weights for each seat of `game`, or for `count` of them."""
-        agents: int = game.agents if count is None else count
-        Setting(minimum=1).check("count", agents)
+    ) -> "Population[NewPolicy, NewCritic]":
+        """Agents of one architecture, each with its own random weights.
 
-        def create_agent(key: PRNGKeyArray) -> Agent:
+        Args:
+            game: The game whose observations and actions they must fit.
+            policy: Makes a policy, as `policy(observation_space, outputs, key=key)`. Give a
+                `Network` class, or `functools.partial(GRU, hidden=16)` for other settings.
+            critic: Makes a critic in the same way. Without it, the agents have none.
+            action_values: Whether a critic has a value for each action, as LOQA needs.
+            count: How many agents. The default is one for each seat, and more make a pool.
+            names: As in `annotate`.
+            data: As in `annotate`.
+            metadata: As in `annotate`.
+            key: Draws the weights.
+
+        Returns:
+            The population, without learner state.
+        """
+        agents = checked_count("count", game.agents if count is None else count)
+
+        def create_agent(key: PRNGKeyArray) -> Any:
             return Agent.create(
                 game, policy=policy, critic=critic, action_values=action_values, key=key
             )
 
-        return cls(eqx.filter_vmap(create_agent)(jax.random.split(key, agents)))
+        population: Any = cls(eqx.filter_vmap(create_agent)(jax.random.split(key, agents)))
+        return population.annotate(names=names, data=data, metadata=metadata)
 
     @classmethod
-    def stack(cls, agents: Sequence[Agent]) -> "Population":
-        """A population from a list of agents of one architecture."""
-        return cls(stack(agents))
+    def stack(
+        cls, agents: Sequence[Agent[NewPolicy, NewCritic, NewState]]
+    ) -> "Population[NewPolicy, NewCritic, NewState]":
+        """The opposite of `unstack`.
+
+        Args:
+            agents: Single agents of one architecture. For different ones, use `mix`.
+
+        Returns:
+            Their population, with their learner state.
+        """
+        _require_single("agents", agents)
+        batched: Any = stack(_with_one_list_of_labels(agents))
+        return cls(batched)  # pyright: ignore[reportReturnType]
 
     @classmethod
     def mix(cls, parts: "Sequence[Agent | Population]") -> "Population":
-        """Agents and populations of any architectures, seated in order, without learner state."""
+        """Join agents and populations of any architectures.
+
+        Where architectures differ, `population[i].policy.chosen` is an agent's own network.
+
+        Args:
+            parts: Agents and populations for one game, in order.
+
+        Returns:
+            Their population, without learner state. Data that an agent lacks is zero.
+        """
+        _require_single("parts", [part for part in parts if not isinstance(part, Population)])
         groups = [p.agents if isinstance(p, Population) else repeat(p, 1) for p in parts]
         sizes = {(group.observation_size, group.actions) for group in groups}
         if len(sizes) != 1:
             raise AxisError(f"expected agents for one game, got observations, actions of {sizes}")
-        counts, critic = [len(group.updates) for group in groups], None
+        counts = [len(group.updates) for group in groups]
+        data = padded_data([group.data for group in groups], counts)
+        groups = [with_fields(group, data=own) for group, own in zip(groups, data, strict=True)]
+        groups, critic = _with_one_list_of_labels(groups), None
         if any(group.critic is not None for group in groups):
             critic = join_networks([group.critic or NoCritic() for group in groups], counts)
-        policy = join_networks([group.policy for group in groups], counts)
-        updates = concatenate([group.updates for group in groups])
-        size, actions = sizes.pop()
+        joined = with_fields(
+            Agent(NoCritic(), None, *sizes.pop()),
+            policy=join_networks([group.policy for group in groups], counts),
+            critic=critic,
+            updates=concatenate([group.updates for group in groups]),
+            data=concatenate(data),
+            labels=concatenate([group.labels for group in groups]),
+        )
+        return cls(joined)
 
-        def agent(policy: Network, critic: Network | None, updates: Array) -> Agent:
-            return Agent(policy, critic, size, actions, updates=updates)
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """Each agent's name, or `None` if it has none. Compiled code cannot read them."""
+        return tuple(label.name for label in self._labels())
 
-        return cls(eqx.filter_vmap(agent)(policy, critic, updates))
+    def annotate(
+        self,
+        *,
+        names: Sequence[str | None] | np.ndarray | None = None,
+        data: Mapping[str, Any] | None = None,
+        metadata: Metadata | None = None,
+    ) -> "Population[Policy, Critic, State]":
+        """Attach things of your own to the agents. What is not given stays as it is.
 
-    def unstack(self) -> list[Agent]:
+        Args:
+            names: A name for each agent, for tables and figures.
+            data: Arrays to add to `Agent.data`. Each leads with the agent axis, or is one
+                number for all agents.
+            metadata: Other values to add to `Agent.metadata`: one dictionary for all agents, or
+                a list with one for each.
+
+        Returns:
+            A copy of the population.
+        """
+        arrays = {name: self._by_agent(name, array) for name, array in as_data(data).items()}
+        labels = self.agents.labels
+        if names is not None or metadata is not None:
+            changes = self._one_each("names", names), self._one_each("metadata", metadata)
+            labels = Labels.of(list(map(Label.changed, self._labels(), *changes)))
+        return type(self)(with_fields(self.agents, data=self.agents.data | arrays, labels=labels))
+
+    def unstack(self) -> list[Agent[Policy, Critic, State]]:
         """The agents as a list, for use outside compiled code."""
         return [self[index] for index in range(len(self))]
 
-    def replace(self, index: SupportsIndex, agent: Agent) -> "Population":
-        """A copy with `agent` in place of agent `index`."""
-        return Population(put(self.agents, self.checked_index(index), agent))
+    def replace(self, index: SupportsIndex, agent: Agent) -> "Population[Policy, Critic, State]":
+        """Exchange one agent.
+
+        Args:
+            index: Which one. It may be traced.
+            agent: The newcomer, with the same architecture, learner state and keys of data.
+
+        Returns:
+            A copy of the population.
+        """
+        _require_single("agent", [agent])
+        agents, agent = _with_one_list_of_labels([self.agents, agent])
+        return Population(put(agents, self.checked_index(index), agent))
 
     def checked_index(self, index: SupportsIndex) -> Index:
         """`index`, counted from 0. JAX would silently clamp a known one that is out of range."""
-        if isinstance(index, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        if is_tracer(index):
             return index  # pyright: ignore[reportReturnType]
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no agent {index} in a population of {len(self)}")
         return index % len(self)
 
-    def __getitem__(self, index: SupportsIndex) -> Agent:
-        return take(self.agents, self.checked_index(index))
+    @overload
+    def __getitem__(self, index: int | np.integer | str) -> Agent[Policy, Critic, State]: ...  # pyright: ignore[reportOverlappingOverload]
+    @overload
+    def __getitem__(self, index: slice | Sequence) -> "Population[Policy, Critic, State]": ...
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Any: ...  # an array's type hides its axes
+    def __getitem__(self, index: Any) -> Any:
+        """One agent, for a name or a single index, and otherwise a population."""
+        if isinstance(index, str):
+            return take(self.agents, self._index_of(index))
+        if isinstance(index, SupportsIndex) and np.ndim(index) == 0:  # pyright: ignore[reportArgumentType]
+            return take(self.agents, self.checked_index(index))
+        return Population(take(self.agents, self._indices(index)))
 
-    def __iter__(self) -> Iterator[Agent]:
+    def __iter__(self) -> Iterator[Agent[Policy, Critic, State]]:
         return iter(self.unstack())
 
     def __len__(self) -> int:
         return agent_count(self.agents)
+
+    def _labels(self) -> list[Label]:
+        labels = self.agents.labels
+        return [Label()] * len(self) if labels is None else labels.listed()
+
+    def _index_of(self, name: str) -> int:
+        if (count := self.names.count(name)) != 1:
+            raise IndexError(f"expected one agent named {name!r}, found {count}")
+        return self.names.index(name)
+
+    def _indices(self, selection: Any) -> Int[Array, " chosen"]:
+        if isinstance(selection, slice):
+            selection = list(range(len(self))[selection])
+        elif isinstance(selection, list | range):
+            selection = [self._index_of(x) if isinstance(x, str) else x for x in selection]
+        elif not eqx.is_array(selection):
+            raise IndexError(
+                "index: expected a whole number, a name, a slice, a mask or a list of indices, "
+                f"got {in_words(selection)}"
+            )
+        chosen = jnp.asarray(selection)
+        is_traced = any(map(is_tracer, jax.tree.leaves(selection)))
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+            raise IndexError(f"index: expected one axis of indices, got {in_words(chosen)}")
+        if chosen.dtype == bool and (is_traced or len(chosen) != len(self)):
+            raise IndexError(f"index: a mask needs {len(self)} entries, known before compiling")
+        if is_traced:
+            return chosen
+        known = np.flatnonzero(selection) if chosen.dtype == bool else np.asarray(selection)
+        if not len(known):
+            raise IndexError("index: it selects no agent, and a population cannot be empty")
+        self.checked_index(known.min())
+        self.checked_index(known.max())
+        return jnp.asarray(known, dtype=int) % len(self)
+
+    def _by_agent(self, name: str, array: Array) -> Array:
+        if array.ndim == 0:
+            return repeat(array, len(self))
+        if len(array) != len(self):
+            raise AxisError(f"data.{name}: expected {len(self)} entries, got {len(array)}")
+        return array
+
+    def _one_each(self, key: str, given: Any) -> list[Any]:
+        if given is None or isinstance(given, Mapping):
+            return [given] * len(self)
+        if isinstance(given, str) or len(given) != len(self):
+            raise SettingError(key, f"expected a list of {len(self)}, got {in_words(given)}")
+        return list(given)
+
+
+def _require_single(key: str, agents: Sequence[Any]) -> None:
+    for agent in agents:
+        if not isinstance(agent, Agent):
+            raise AxisError(f"{key}: expected an Agent, got {in_words(agent)}")
+        if agent.updates.ndim:
+            raise AxisError(f"{key}: expected a single Agent, got a batch of {len(agent.updates)}")
+
+
+def _with_one_list_of_labels(parts: Sequence[Agent]) -> list[Any]:
+    labels = on_one_list([part.labels for part in parts], [part.updates.shape for part in parts])
+    return [with_fields(part, labels=own) for part, own in zip(parts, labels, strict=True)]

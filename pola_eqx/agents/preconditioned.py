@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.agents.tabular import Tabular
-from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.network import Network, ObservationSpace, has_own_call
 from pola_eqx.settings import Setting, SettingError, check_settings
 
 
@@ -15,6 +15,14 @@ class Preconditioned(Network):
     """A table with the first logit pinned, whose `pivot` row is taken twice from every other.
 
     It can be any policy that a plain table can, but gradients move it differently.
+
+    Args:
+        observation_space: What it reads. The game must number its observations.
+        outputs: The number of actions. It cannot be a critic.
+        key: Draws the first weights.
+
+    Attributes:
+        weights: The table before it is skewed.
     """
 
     weights: Tabular
@@ -35,9 +43,12 @@ class Preconditioned(Network):
         )
         if pivot >= len(self.weights.table):
             raise SettingError("pivot", f"must be below {len(self.weights.table)}, got {pivot}")
-        self.pivot = pivot
+        self.pivot = int(pivot)
 
     def prepared(self) -> Network:
+        return self if has_own_call(self) else self._skewed()
+
+    def _skewed(self) -> Tabular:
         table = self.weights.table
         is_pivot = jnp.arange(len(table))[:, None] == self.pivot
         skewed = jnp.where(is_pivot, table, table - 2 * table[self.pivot, None])
@@ -46,4 +57,4 @@ class Preconditioned(Network):
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, " output"]]:
-        return self.prepared()(memory, observation)
+        return self._skewed()(memory, observation)

@@ -12,7 +12,16 @@ from pola_eqx.settings import Setting, SettingError, check_settings
 
 
 class Tabular(Network):
-    """Looks the current observation up in `table`."""
+    """Looks the current observation up in a table. In a repeated game, that is memory one.
+
+    Args:
+        observation_space: What it reads. The game must number its observations.
+        outputs: The number of actions for a policy, and 1 for a critic.
+        key: Draws the first weights.
+
+    Attributes:
+        table: A row of outputs for each observation, in the order of their numbers.
+    """
 
     table: Float[Array, "row output"]
     observation_space: ObservationSpace = eqx.field(static=True)
@@ -40,7 +49,7 @@ class Tabular(Network):
         if rows is None or observation_space.strides is None:
             raise SettingError("kind", "a table needs a game that numbers its observations")
         self.table = scale * jax.random.normal(key, (rows, free_outputs(outputs, pin_first_logit)))
-        self.pin_first_logit = pin_first_logit
+        self.pin_first_logit = bool(pin_first_logit)
         self.observation_space = observation_space
 
     def __call__(

@@ -19,11 +19,23 @@ Means = TypeVar("Means")
 
 
 class Estimator(Configured, Generic[Record]):
-    """Tells what each agent loses in a game, in a form that can be differentiated twice."""
+    """Tells what each agent loses in a game, in a form that can be differentiated twice.
+
+    A rule first asks it for a `play`, and then for the losses on that play.
+    """
 
     @abc.abstractmethod
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Record:
-        """The experience from which the losses are computed."""
+        """Gather the experience from which the losses are computed.
+
+        Args:
+            game: The game.
+            lineup: A policy for each of its seats.
+            key: Decides the actions and the game's chance.
+
+        Returns:
+            A `Play`, whose `log_policy` is differentiable in the lineup's policies.
+        """
 
     def part(self) -> "Estimator":
         """The estimator of as much experience as may be held in memory at once."""
@@ -32,27 +44,69 @@ class Estimator(Configured, Generic[Record]):
     def averaged(
         self, estimate: Callable[[PRNGKeyArray], tuple[Means, Play]], key: PRNGKeyArray
     ) -> tuple[Means, Play]:
-        """The mean of what `estimate` makes of each `part` of the experience, and the last part."""
+        """Go over all the experience, one `part` at a time.
+
+        Args:
+            estimate: Given a key, plays one part, and returns any tree of means and that play.
+            key: Decides all the parts.
+
+        Returns:
+            The mean of those means, and the last part's play.
+        """
         return estimate(key)
 
     @abc.abstractmethod
     def policy_loss(
         self, play: Record, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        """The loss of the agent in `role`, as a function of its own `log_policy`.
+        """Minus one agent's discounted return, at least in its derivatives.
 
-        That must equal `play.log_policy[role]` in value, and says where derivatives go. The loss
-        also depends on the other agents' log-probabilities, which are read from `play`.
+        Args:
+            play: The play. The other agents' log-probabilities are read from it.
+            role: The agent's place in the lineup.
+            log_policy: Its own log-probabilities. They must equal `play.log_policy[role]` in
+                value, and say where the derivatives go.
+            values: Its critic's values, from `critic_loss`, or `None` without a critic.
+
+        Returns:
+            The loss. Its value need not mean anything.
         """
 
     @abc.abstractmethod
     def critic_loss(self, critic: Network, play: Record, role: Index) -> tuple[Scalar, Values]:
-        """The loss of the critic of the agent in `role`, and its values."""
+        """How badly a critic predicts one agent's returns.
+
+        Args:
+            critic: The critic.
+            play: The play.
+            role: The agent's place in the lineup.
+
+        Returns:
+            The loss, and the critic's values.
+        """
 
     @abc.abstractmethod
     def divergence(self, play: Record, old: LogPolicy, new: LogPolicy) -> Scalar:
-        """How far one agent's policy has moved."""
+        """How far one agent's policy has moved.
+
+        Args:
+            play: The play on whose histories the policies are compared.
+            old: The log-probabilities before.
+            new: The log-probabilities after.
+
+        Returns:
+            The divergence, which is zero if they are equal.
+        """
 
     @abc.abstractmethod
     def imitation_loss(self, play: Record, role: Index, log_policy: LogPolicy) -> Scalar:
-        """How badly `log_policy` predicts what the agent in `role` was seen to do."""
+        """How badly a model predicts what one agent was seen to do.
+
+        Args:
+            play: The play.
+            role: That agent's place in the lineup.
+            log_policy: The model's log-probabilities along what that agent saw.
+
+        Returns:
+            The loss.
+        """

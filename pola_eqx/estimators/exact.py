@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from pola_eqx import maths
 from pola_eqx.axes import Index, map_agents, seats_from
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
-from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.play import Lineup, Play, check_lineup
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain
 from pola_eqx.network import Network, remembers, replay_policy
@@ -36,9 +36,11 @@ class Visits(Play):
 
 
 class Exact(Estimator[Visits]):
-    """The loss is minus the discounted return, and the divergence sums over states.
+    """Computes losses without sampling, in a game that supplies its `chain`.
 
-    Neither is normalised, which the published rates assume. Policies must have no memory.
+    The loss is minus the discounted return over an endless horizon, and the divergence sums over
+    states. Neither is normalised, which the published rates assume. Policies must have no memory,
+    and no critic is needed.
     """
 
     discount: Annotated[Scalar, Setting("Discount per round (gamma).", 0, 0.9999)] = eqx.field(
@@ -46,6 +48,7 @@ class Exact(Estimator[Visits]):
     )
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Visits:
+        check_lineup(game, lineup)
         if remembers(lineup.focal) or remembers(lineup.others):
             raise SettingError(
                 "policy.kind", "exact values need policies without memory, scripted ones included"
@@ -72,6 +75,7 @@ class Exact(Estimator[Visits]):
     def policy_loss(
         self, play: Visits, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
+        play.check_role(role)
         chain, seat, own = play.chain, play.seats[role], log_policy[:, 0]
         total = jax.tree.map(
             lambda total, new, old: total + (new - old),
@@ -97,6 +101,7 @@ class Exact(Estimator[Visits]):
         return maths.fine_kl_divergence(old, new).sum()
 
     def imitation_loss(self, play: Visits, role: Index, log_policy: LogPolicy) -> Scalar:
+        play.check_role(role)
         return self.divergence(play, play.log_policy[role], log_policy)
 
 

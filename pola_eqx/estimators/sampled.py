@@ -13,15 +13,20 @@ from pola_eqx import maths
 from pola_eqx.axes import AxisError, Index
 from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
 from pola_eqx.estimators.episodes import Episodes, play_episodes
-from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.play import Lineup, Play, with_space
 from pola_eqx.games.base import Game
 from pola_eqx.loops import remat
-from pola_eqx.network import Network, replay
-from pola_eqx.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
+from pola_eqx.network import Network
+from pola_eqx.overrides import overridden
+from pola_eqx.settings import Scalar, Setting, as_count, as_flag, as_optional_count, as_scalar
 
 
 class Sampled(Estimator[Episodes]):
-    """As the published rates assume, losses sum over rounds and the divergence averages."""
+    """Estimates losses from a batch of episodes, in any game that can be played out.
+
+    The policy's loss is Loaded DiCE with a critic, and plain DiCE without. As the published rates
+    assume, losses sum over rounds and the divergence averages over them.
+    """
 
     batch: Annotated[int, Setting("Episodes in a batch (B).", minimum=1)] = eqx.field(
         default=512, converter=as_count, static=True
@@ -33,17 +38,21 @@ class Sampled(Estimator[Episodes]):
         eqx.field(default=1.0, converter=as_scalar)
     )
     reverse_kl: Annotated[bool, Setting("Use KL(new || old) in place of KL(old || new).")] = (
-        eqx.field(default=False, static=True)
+        eqx.field(default=False, converter=as_flag, static=True)
     )
     episodes_at_once: Annotated[
         int | None, Setting("Bounds memory: a larger batch is played in equal parts.", minimum=1)
     ] = eqx.field(default=None, converter=as_optional_count, static=True)
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
-        return play_episodes(game, lineup, self.batch, key)
+        play = play_episodes(game, lineup, self.batch, key)
+        # A subclass may go on to change the observations.
+        return with_space(play, None) if overridden(self, Sampled, "play") else play
 
     def part(self) -> "Sampled":
-        most = min(self.episodes_at_once or self.batch, self.batch)
+        if self.episodes_at_once is None:
+            return self
+        most = min(self.episodes_at_once, self.batch)
         size = next(size for size in range(most, 0, -1) if self.batch % size == 0)
         return dataclasses.replace(self, batch=size)
 
@@ -56,8 +65,8 @@ class Sampled(Estimator[Episodes]):
         of_part = remat(estimate)
 
         def add(so_far: tuple[Means, Play], key: PRNGKeyArray) -> tuple[tuple[Means, Play], None]:
-            means, play = of_part(key)
-            total = jax.tree.map(lambda total, mean: total + mean / parts, so_far[0], means)
+            (total, _), (means, play) = so_far, of_part(key)
+            total = jax.tree.map(lambda total, mean: total + mean / parts, total, means)
             return (total, jax.lax.stop_gradient(play)), None
 
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, key))
@@ -66,6 +75,7 @@ class Sampled(Estimator[Episodes]):
     def policy_loss(
         self, play: Episodes, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
+        play.check_role(role)
         # The total less one's own, so that all the agents' losses together cost O(agents).
         played = maths.at_actions(play.log_policy, play.actions)
         joint = played.sum(0) - played[role] + maths.at_actions(log_policy, play.actions[role])
@@ -84,6 +94,7 @@ class Sampled(Estimator[Episodes]):
         return play.per_round(maths.kl_divergence(*pair))
 
     def imitation_loss(self, play: Episodes, role: Index, log_policy: LogPolicy) -> Scalar:
+        play.check_role(role)
         return -play.per_round(maths.at_actions(log_policy, play.actions[role]))
 
 
@@ -94,7 +105,8 @@ def critic_outputs(
 
     A rule that needs states' values takes the mean of a co-player's Q-values as its baseline.
     """
-    outputs = jnp.moveaxis(replay(critic, play.observations[role]), -1, 0)
+    play.check_role(role)
+    outputs = play.replay(critic, role)
     if len(outputs) not in (1, play.log_policy.shape[1]):
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
     # With rewards and values both zero after an episode's end, so is every term of every loss.

@@ -1,1 +1,1 @@
-"""Learning rules, one to a file."""
+"""Learning rules, one to a file, and the wrappers that choose whom a rule faces."""

@@ -1,4 +1,14 @@
-"""Advantage Alignment (Duque et al., 2025)."""
+"""Advantage Alignment (Duque et al., 2025).
+
+The policy follows its own advantage, plus its past advantages times its co-players' present ones.
+With sums over co-players j and earlier rounds k, three forms of A*_t - A_t are in use:
+
+    discounted   w γ Σ_j A^j_t Σ_k γ^(t-k) A_k                    the paper's
+    mean         w   Σ_j A^j_t mean_k A_k                         its released N-agent code
+    loqa         w γ Σ_j (G^j_t - V^j_t) Σ_k (γ λ)^(t-k-1) A_k    its Coin Game agents
+
+The batch and the steps are those of `ppo.py`.
+"""
 
 from typing import Annotated, Literal
 
@@ -10,18 +20,20 @@ from jaxtyping import Array, Float
 from pola_eqx import maths
 from pola_eqx.agents.agent import Agent
 from pola_eqx.axes import Batched
-from pola_eqx.learners.actor_critic import ActorCritic, ByRound, Estimates
-from pola_eqx.settings import Scalar, Setting, as_scalar
+from pola_eqx.learners.ppo import EPOCHS, PPO, ByRound, Estimates
+from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
 
 
-class AdvantageAlignment(ActorCritic):
+class AdvantageAlignment(PPO):
     """Favours what helps co-players after they have helped oneself, and harms them after harm.
 
-    A*_t = A_t + weight (own past advantages) (the co-players' advantages now). The three forms
-    in use differ in both factors, so a weight for one does not suit another. With more than one
-    epoch, this is the proximal variant.
+    A weight for one `form` does not suit another. With more than one epoch, this is the paper's
+    proximal variant.
     """
 
+    epochs: Annotated[int, EPOCHS] = eqx.field(
+        default=1, converter=as_count, static=True, kw_only=True
+    )
     form: Annotated[
         Literal["discounted", "mean", "loqa"],
         Setting("The paper's formula, its released N-agent code, or its Coin Game agents."),
@@ -34,8 +46,10 @@ class AdvantageAlignment(ActorCritic):
     ] = eqx.field(default=0.9, converter=as_scalar, kw_only=True)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
-        gains = estimates.surplus if self.form == "loqa" else estimates.advantages
-        of_co_players = gains.sum(0, keepdims=True) - gains
+        """A*, as at the top of this file."""
+        present = estimates.surplus if self.form == "loqa" else estimates.advantages
+        # The total less one's own, so that all the agents together cost O(agents).
+        of_co_players = present.sum(0, keepdims=True) - present
         past = jax.vmap(self._past)(estimates.advantages)
         return estimates.advantages + self.shaping_weight * past * of_co_players
 

@@ -1,49 +1,66 @@
 """The interface of a learning rule: written for one agent, applied to all."""
 
 import abc
-import dataclasses
-from typing import Annotated, ClassVar, Literal, SupportsIndex
+from typing import Annotated, Any, ClassVar, Generic, Literal, SupportsIndex
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from typing_extensions import TypeVar
 
-from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, with_fields
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, seats_from, take
 from pola_eqx.games.base import Game
-from pola_eqx.loops import filter_map, filter_scan
-from pola_eqx.settings import Configured, Scalar, Setting, SettingError, as_scalar
+from pola_eqx.graphs import Everyone
+from pola_eqx.learners.machinery.checks import checked_update, own_hooks
+from pola_eqx.learners.machinery.seating import draw_present, table_of
+from pola_eqx.learners.machinery.tables import CoPlayers, Table, drawn_tables
+from pola_eqx.loops import filter_scan
+from pola_eqx.settings import Configured, Scalar, Setting, SettingError
+from pola_eqx.sharding import shard_agents
+
+State = TypeVar("State", default=Any, covariant=True)
+AnyPopulation = TypeVar("AnyPopulation", bound=Population)
 
 
-class Learner(Configured):
-    """A rule supplies `improve`, and `initial_state` if it keeps anything between updates."""
+class Learner(Configured, Generic[State]):
+    """A learning rule. Write it for one agent: the library applies it to the whole population.
 
-    # Whether its agents need critics with a value for each action.
+    A subclass defines `improve`, and `initial_state` if it keeps anything between updates. It may
+    name that state's type, as in `class Mine(Learner[MyState])`.
+
+    The methods that see the whole population (`init`, `step`, `step_agent`, `improve_all` and
+    `improve_seat`) may be overridden too. Wrappers such as `SelfPlay` cannot run those overrides,
+    and refuse such a learner.
+
+    Attributes:
+        action_values: Whether its agents need critics with a value for each action.
+    """
+
     action_values: ClassVar[bool] = False
+    # Set by a class whose own population methods do no more than `improve`, so may be skipped.
+    _improve_says_all: ClassVar[bool] = True
 
     order: Annotated[
         Literal["simultaneous", "turns"],
         Setting("All agents update against the same frozen population, or one after another."),
     ] = eqx.field(default="simultaneous", static=True, kw_only=True)
 
-    @requires_fit
-    def init(
-        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
-    ) -> Batched[Population, "agent"]:
-        """The population with this rule's state in place. Call it once before the first step."""
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> State:
+        """What the rule keeps for one agent, such as an optimiser's moments.
 
-        def with_state(agent: Agent, key: PRNGKeyArray) -> Agent:
-            return dataclasses.replace(agent, learner_state=self.initial_state(game, agent, key))
+        Args:
+            game: The game.
+            agent: One agent, before its first update.
+            key: A random key of its own.
 
-        keys = jax.random.split(key, game.agents)
-        return Population(eqx.filter_vmap(with_state)(population.agents, keys))
-
-    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
-        """One agent's `learner_state` before its first update."""
-        return None
+        Returns:
+            Its first `learner_state`: any tree of arrays, and by default `None`.
+        """
+        return None  # pyright: ignore[reportReturnType]
 
     @abc.abstractmethod
     def improve(
@@ -54,48 +71,155 @@ class Learner(Configured):
         seat: Int[Array, ""],
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
-        """One update of `agent`, and its metrics. `others` follow its `seat` in cyclic order."""
+        """Update one agent once. It is traced once, and serves every agent.
+
+        Args:
+            game: The game.
+            agent: The agent, with its `learner_state`.
+            others: Its co-players as one batched agent, in cyclic order from the next seat on.
+            seat: Where it sits. This is traced, so Python cannot branch on it.
+            key: A random key for this agent and this update.
+
+        Returns:
+            The new agent, whose arrays must keep their shapes, and any metrics by name. Those
+            become columns of `metrics.csv`.
+        """
+
+    def improve_in_pool(
+        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        """Update one agent once, among co-players that are drawn from a pool.
+
+        By default this draws one table and calls `improve`. Override it in a rule that takes
+        several steps in an update, to meet new co-players at each.
+
+        Args:
+            agent: The agent, with its `learner_state`.
+            co_players: `co_players(step)` is the `Table` for that step, which may be traced.
+            key: A random key for this agent and this update.
+
+        Returns:
+            The same as `improve`.
+        """
+        table = co_players(0)
+        return self.improve(table.game, agent, table.others, table.seat, key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        """The settings that would have no effect on such an agent, each with the reason."""
+        """Lets an experiment refuse settings that would do nothing.
+
+        Args:
+            agent: An agent like those that the rule will train.
+
+        Returns:
+            The name of each setting that has no effect on such an agent, and the reason.
+        """
         return {}
 
     @requires_fit
+    def init(
+        self,
+        game: Game,
+        population: Batched[Population[NewPolicy, NewCritic], "agent"],
+        key: PRNGKeyArray,
+    ) -> Batched[Population[NewPolicy, NewCritic, State], "agent"]:
+        """Give every agent its `initial_state`. `TrainState.create` calls it for you.
+
+        Args:
+            game: The game.
+            population: An agent for each seat, or more for a pool.
+            key: A random key.
+
+        Returns:
+            The population, ready for `step`.
+        """
+        self._check(game, len(population))
+
+        def with_state(agent: Agent, index: Int[Array, ""], key: PRNGKeyArray) -> Any:
+            state = self._for_agent(index).initial_state(game, agent, key)
+            return with_fields(agent, learner_state=state)
+
+        return Population(eqx.filter_vmap(with_state)(population.agents, *_turns(population, key)))
+
+    @requires_fit
     def step(
-        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
-    ) -> tuple[Batched[Population, "agent"], dict[str, Float[Array, " agent"]]]:
-        """Update every agent once."""
+        self, game: Game, population: Batched[AnyPopulation, "agent"], key: PRNGKeyArray
+    ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Float[Array, " agent"]]]:
+        """Update every agent once. `train` calls it for you.
+
+        Args:
+            game: The game.
+            population: The population, after `init`. If it is larger than the game, each agent's
+                co-players are drawn evenly from all the others. `Pool` has other ways to draw.
+            key: A random key for this update.
+
+        Returns:
+            The new population, and each metric of `improve` for each agent.
+        """
         if self.order == "turns":
-            turns = jnp.arange(game.agents), jax.random.split(key, game.agents)
+            if own_hooks(self, "improve_all"):
+                problem = f"{type(self).__name__} has its own improve_all, which turns would skip"
+                raise SettingError("order", problem)
             return filter_scan(
-                lambda now, turn: self.step_agent(game, now, *turn), population, turns
+                lambda now, turn: self.step_agent(game, now, *turn),
+                population,
+                _turns(population, key),
             )
         self._require_state(game, population, key)
         agents, metrics = self.improve_all(game, population, key)
-        return Population(_counted(agents)), metrics
+        updated: Any = Population(with_fields(agents, updates=agents.updates + 1))
+        return updated, metrics
 
     @requires_fit
     def step_agent(
         self,
         game: Game,
-        population: Batched[Population, "agent"],
+        population: Batched[AnyPopulation, "agent"],
         seat: SupportsIndex,
         key: PRNGKeyArray,
-    ) -> tuple[Batched[Population, "agent"], dict[str, Scalar]]:
-        """Update only the agent at `seat`, which may be traced."""
-        index = jnp.asarray(population.checked_index(seat), dtype=int) % game.agents
+    ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Scalar]]:
+        """Update one agent, and leave the rest.
+
+        Args:
+            game: The game.
+            population: The population, after `init`.
+            seat: The agent's index in the population. It may be traced.
+            key: A random key for this update.
+
+        Returns:
+            The new population, and that agent's metrics.
+        """
+        index = jnp.asarray(population.checked_index(seat), dtype=int) % len(population)
         self._require_state(game, population, key)
         agent, metrics = self.improve_seat(game, population, index, key)
-        return population.replace(index, _counted(agent)), metrics
+        updated: Any = population.replace(index, with_fields(agent, updates=agent.updates + 1))
+        return updated, metrics
 
+    @requires_fit
     def improve_all(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
-        """Every agent after `improve`. A rule whose agents can share work overrides this."""
-        # One agent at a time: no slower than `vmap` on a CPU, and memory stays linear in agents.
-        turns = jnp.arange(game.agents), jax.random.split(key, game.agents)
-        return filter_map(lambda turn: self.improve_seat(game, population, *turn), turns)
+        """Apply `improve_seat` to every agent. A rule whose agents can share work overrides it.
 
+        Args:
+            game: The game.
+            population: The population that every agent faces.
+            key: A random key for this update.
+
+        Returns:
+            The new agents as a batch, with `updates` not yet counted, and their metrics.
+        """
+
+        def improve_one(index: Int[Array, ""], key: PRNGKeyArray) -> tuple:
+            if not own_hooks(self, "step_agent"):
+                return self.improve_seat(game, population, index, key)
+            stepped, metrics = self.step_agent(game, population, index, key)
+            agent = stepped[index]
+            return with_fields(agent, updates=agent.updates - 1), metrics
+
+        # One agent at a time: no slower than `vmap` on a CPU, and memory stays linear in agents.
+        return shard_agents(lambda turn: improve_one(*turn), _turns(population, key))
+
+    @requires_fit
     def improve_seat(
         self,
         game: Game,
@@ -103,35 +227,57 @@ class Learner(Configured):
         seat: Int[Array, ""],
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
-        """`improve`, for the agent at `seat`."""
-        others = take(population.agents, seats_from(seat, game.agents)[1:])
-        return checked_improve(self, game, population[seat], others, seat, key)
+        """Find one agent's co-players, and `improve` it among them.
+
+        Args:
+            game: The game.
+            population: The population that it faces.
+            seat: Its index in the population.
+            key: A random key for this agent and this update.
+
+        Returns:
+            The same as `improve`.
+        """
+        learner, agent = self._for_agent(seat), population[seat]
+        if self._draws_co_players(game, len(population)):
+            draw_key, key = jax.random.split(key)
+            draw = eqx.Partial(self._draw_table, game, population, seat)
+            result = learner.improve_in_pool(agent, drawn_tables(draw, draw_key), key)
+        else:
+            others = take(population.agents, seats_from(seat, game.agents)[1:])
+            result = learner.improve(game, agent, others, seat, key)
+        return checked_update(agent, result)
+
+    # The rest is for the library's wrappers.
+
+    def _check(self, game: Game, agents: int) -> None:
+        """Refuse what cannot work for so many agents."""
+
+    def _for_agent(self, index: Int[Array, ""]) -> "Learner":
+        """The rule of the agent at `index`, whatever seat it takes."""
+        return self
+
+    def _draws_co_players(self, game: Game, agents: int) -> bool:
+        return agents > game.agents
+
+    def _draw_table(
+        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+    ) -> Table:
+        seating = draw_present(Everyone(), game, len(population), index, key)
+        return table_of(game, index, seating, take(population.agents, seating.agents))
 
     def _require_state(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> None:
+        self._check(game, len(population))
         agent = population[0]
         needed = eqx.filter_eval_shape(self.initial_state, game, agent, key)
         if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):
             raise ValueError("these agents lack this learner's state: call learner.init first")
 
 
-def checked_improve(
-    learner: Learner, game: Game, agent: Agent, *rest: PyTree
-) -> tuple[Agent, dict[str, Scalar]]:
-    """`learner.improve`, with float metrics, refusing a change that compiled code would lose."""
-    new, metrics = learner.improve(game, agent, *rest)
-    if (agent.learner_state is None) != (new.learner_state is None):
-        raise SettingError(
-            "learner", "improve must keep the kind of state that initial_state makes"
-        )
-    before, after = (dict(jax.tree.leaves_with_path(each)) for each in (agent, new))
-    for path, leaf in before.items():
-        if not eqx.is_array(leaf) and (eqx.is_array(now := after.get(path)) or now != leaf):
-            place = f"agent{jax.tree_util.keystr(path)}"
-            raise SettingError("learner", f"it changes {place}, which must therefore be an array")
-    return new, {name: as_scalar(value) for name, value in metrics.items()}
-
-
-def _counted(agents: Agent) -> Agent:
-    return eqx.tree_at(lambda agents: agents.updates, agents, agents.updates + 1)
+def _turns(
+    population: Batched[Population, "agent"], key: PRNGKeyArray
+) -> tuple[Int[Array, " agent"], Batched[Array, "agent"]]:
+    """Each agent's index, and a key for it."""
+    return jnp.arange(len(population)), jax.random.split(key, len(population))

@@ -1,19 +1,33 @@
-"""Learning with Opponent-Learning Awareness (Foerster et al., 2018)."""
+"""Learning with Opponent-Learning Awareness (Foerster et al., 2018).
+
+Agent i takes one step, differentiated through one imagined step of its co-players j. Three rules
+go by this name. With ξ, h and χ as in `TaylorTerms`, they descend:
+
+    unrolled       ∇_i L_i(θ_i, θ_j - η ∇_j L_j)    LOLA-DiCE, and the POLA paper
+    taylor         ξ - η h - η χ                    SOS and M-FOS
+    shaping_term   ξ - η χ                          Meta-Value Learning
+"""
 
 from typing import Annotated, Literal
 
 import equinox as eqx
+from jaxtyping import Array
 
-from pola_eqx.learners.anticipation import INNER_RATE, Taylor, Unrolled
-from pola_eqx.learners.gradient import GradientLearner, Plan
+from pola_eqx.agents.agent import Agent
+from pola_eqx.axes import Batched
+from pola_eqx.learners.machinery.gradient import OneStepShaper
+from pola_eqx.learners.machinery.losses import Outcome, co_player_gradients, own_loss
+from pola_eqx.learners.machinery.optimizer import descend
+from pola_eqx.learners.machinery.rates import INNER_RATE
+from pola_eqx.learners.machinery.tables import Table
+from pola_eqx.learners.machinery.taylor import taylor_terms
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
 
-class LOLA(GradientLearner):
+class LOLA(OneStepShaper):
     """One step, differentiated through one imagined step of the co-players.
 
-    Three rules go by this name. LOLA-DiCE and the POLA paper unroll the step, SOS and M-FOS take
-    both terms of its Taylor expansion, and Meta-Value Learning only the shaping term.
+    For a variant, override `inner_loss` or `outer_loss`.
     """
 
     inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
@@ -24,7 +38,18 @@ class LOLA(GradientLearner):
         Setting("Take the imagined step, expand it to first order, or keep one term of that."),
     ] = eqx.field(default="unrolled", static=True, kw_only=True)
 
-    def plan(self) -> Plan:
+    def objective(
+        self, agent: Agent, table: Table, keys: Batched[Array, "2"]
+    ) -> tuple[Scalar, Outcome]:
         if self.form == "unrolled":
-            return Plan(Unrolled(self.inner_rate, steps=1))
-        return Plan(Taylor(self.inner_rate, look_ahead=1 if self.form == "taylor" else 0))
+            gradients = co_player_gradients(self.inner_loss, self.estimator, agent, table, keys[0])
+            imagined = table.with_others(
+                policy=descend(table.others.policy, gradients.policies, self.inner_rate)
+            )
+            return own_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
+
+        terms, outcome = taylor_terms(
+            self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
+        )
+        correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
+        return terms.naive - self.inner_rate * correction, outcome

@@ -1,4 +1,14 @@
-"""Learning with Opponent Q-Learning Awareness (Aghajohari et al., 2024)."""
+"""Learning with Opponent Q-Learning Awareness (Aghajohari et al., 2024).
+
+Each agent has a Q-network, with V = Σ_a π(a) Q(a) and A_t = r_t + γ V_{t+1} - V_t. It models a
+co-player j as acting by a softmax at temperature τ over its Q-values, in which the entry of the
+action that j took is replaced by its return G. With p that action's modelled probability, the
+policy follows
+
+    A*_t = A_t + (w γ / τ) Σ_j (G^j_t - V^j_t) Σ_{k<t} (γ λ)^(t-k-1) (1 - p^j_k) A_k
+
+The batch and the steps are those of `ppo.py`.
+"""
 
 from typing import Annotated, Any, ClassVar
 
@@ -14,83 +24,101 @@ from pola_eqx.axes import Batched, Index
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.sampled import critic_outputs
 from pola_eqx.games.base import Game
-from pola_eqx.learners.actor_critic import ActorCritic, ActorCriticState, ByRound, Estimates
+from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
 from pola_eqx.network import Network, replay, replay_policy
-from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
+from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 
 class _Estimates(Estimates):
-    """`hesitation` is 1 - p: the chance that a softmax over Q would have acted otherwise."""
+    """Adds p: the probability of the action taken, by the softmax model of this agent."""
 
-    hesitation: ByRound
+    modelled_probability: ByRound
 
 
-class LOQA(ActorCritic):
+class LOQA(PPO):
     """Takes co-players to act by a softmax over their Q-values, and steers those through returns.
 
-    Its critic is a Q-network, which learns by SARSA against a slow copy of itself.
+    Its critic is a Q-network, so create its agents with `action_values=True`. That learns by SARSA
+    against a slow copy of itself.
     """
 
     action_values: ClassVar[bool] = True
 
+    epochs: Annotated[int, EPOCHS] = eqx.field(
+        default=1, converter=as_count, static=True, kw_only=True
+    )
     shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (w).", 0)] = eqx.field(
         default=1.0, converter=as_scalar, kw_only=True
     )
     shaping_decay: Annotated[
         Scalar, Setting("Decay of one's past advantages, beside the discount (lambda).", 0, 1)
     ] = eqx.field(default=0.9, converter=as_scalar, kw_only=True)
-    temperature: Annotated[Scalar, Setting("Of the co-players' supposed softmax (tau).", 1e-6)] = (
+    temperature: Annotated[Scalar, Setting("Of the co-players' modelled softmax (tau).", 1e-6)] = (
         eqx.field(default=1.0, converter=as_scalar, kw_only=True)
     )
     target_decay: Annotated[
         Scalar, Setting("Share of the critic's slow copy that an update leaves.", 0, 1)
     ] = eqx.field(default=0.99, converter=as_scalar, kw_only=True)
 
-    def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
-        assert isinstance(estimates, _Estimates)
-        discount, roles = self.sampled.discount, jnp.arange(len(estimates.advantages))
-
-        def shaping(role: Int[Array, ""]) -> ByRound:
-            past = jax.vmap(maths.earlier_sums, in_axes=(0, None))(
-                estimates.hesitation * estimates.advantages[role, None],
-                discount * self.shaping_decay,
-            )
-            return jnp.where((roles != role)[:, None, None], estimates.surplus * past, 0).sum(0)
-
-        weight = self.shaping_weight * discount / self.temperature
-        return estimates.advantages + weight * jax.lax.map(shaping, roles)
-
     def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
+        """One-step advantages, the softmax model of the agent, and SARSA's targets."""
         assert agent.critic is not None
         rewards, actions, discount = play.rewards[role], play.actions[role], self.sampled.discount
-        policy = jnp.exp(replay_policy(self.exploring(agent.policy), play.observations[role]))
+        acting = self.exploring(agent.policy)
+        policy = jnp.exp(replay_policy(acting, play.observations[role], play.space))
         q = _action_values(agent.critic, play, role)
         values = (policy * q).sum(0)
-        surplus = maths.critic_errors(rewards, values, discount)
+        advantages = maths.advantages(rewards, values, discount, gae_lambda=as_scalar(0))
+        monte_carlo = maths.critic_errors(rewards, values, discount)
 
-        taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
-        supposed = jnp.where(taken, (surplus + values[:-1])[None], q[:, :-1]) / self.temperature
-        hesitation = 1 - jnp.exp(maths.at_actions(jax.nn.log_softmax(supposed, axis=0), actions))
+        returns = monte_carlo + values[:-1]
+        was_taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
+        model_logits = jnp.where(was_taken, returns[None], q[:, :-1]) / self.temperature
+        p = jnp.exp(maths.at_actions(jax.nn.log_softmax(model_logits, axis=0), actions))
 
+        target_q = q  # a co-player comes without its state, and its targets are not used
         if agent.learner_state is not None:
-            q = _action_values(agent.learner_state.target, play, role)
+            target_q = _action_values(agent.learner_state.target, play, role)
+        next_q = maths.at_actions(target_q[:, 1:-1], actions[1:])
         # No action follows the last round, so there the policy's mean stands for it.
-        following = [maths.at_actions(q[:, 1:-1], actions[1:]), (policy * q).sum(0)[-1:]]
-        targets = rewards + discount * jnp.concatenate(following)
-        advantages = maths.advantages(rewards, values, discount, as_scalar(0))
-        return _Estimates(self.scaled(advantages, play), surplus, targets, hesitation)
+        last_q = (policy * target_q).sum(0)[-1:]
+        targets = rewards + discount * jnp.concatenate([next_q, last_q])
+        return _Estimates(self.scaled(advantages, play), monte_carlo, targets, p)
+
+    def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
+        """A*, as at the top of this file."""
+        assert isinstance(estimates, _Estimates)
+        discount, roles = self.sampled.discount, jnp.arange(len(estimates.advantages))
+        monte_carlo, p = estimates.surplus, estimates.modelled_probability
+
+        def shaping_term(role: Int[Array, ""]) -> ByRound:
+            past = jax.vmap(maths.earlier_sums, in_axes=(0, None))(
+                (1 - p) * estimates.advantages[role, None], discount * self.shaping_decay
+            )
+            is_co_player = (roles != role)[:, None, None]
+            return jnp.where(is_co_player, monte_carlo * past, 0).sum(0)
+
+        weight = self.shaping_weight * discount / self.temperature
+        return estimates.advantages + weight * jax.lax.map(shaping_term, roles)
 
     def critic_losses(
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
+        """The Huber loss of the Q-value of each action that was taken."""
         taken = maths.at_actions(_action_values(critic, play, role)[:, :-1], play.actions[role])
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
-        def follow(old: Any, new: Any) -> Any:
-            return new + self.target_decay * (old - new) if eqx.is_inexact_array(new) else new
+        """The moving average of the critic's weights."""
 
-        return jax.tree.map(follow, target, critic)
+        def average(old: Any, new: Any) -> Any:
+            if not eqx.is_inexact_array(new):
+                return new
+            # A fixed infinity, such as a mask's, must not be taken from itself.
+            gap = jnp.where(old == new, 0, old - new)
+            return (new + self.target_decay * gap).astype(new.dtype)
+
+        return jax.tree.map(average, target, critic)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         optimizer = super().initial_state(game, agent, key).optimizer

@@ -1,24 +1,24 @@
 """Opponent modelling: shaping agents whose weights one cannot see (Zhao et al., 2022)."""
 
-import dataclasses
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent, NetworkMaker
+from pola_eqx.agents.agent import Agent, NetworkMaker, with_fields
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, map_agents
+from pola_eqx.axes import Batched, map_agents, repeat
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.losses import critic_gradients
-from pola_eqx.learners.optimizer import Optimizer, OptimizerName
-from pola_eqx.learners.wrapper import Wrapper
+from pola_eqx.learners.machinery.losses import fit_critic
+from pola_eqx.learners.machinery.optimizer import Optimizer, OptimizerName
+from pola_eqx.learners.machinery.tables import CoPlayers
+from pola_eqx.learners.machinery.wrapper import Wrapper
 from pola_eqx.loops import filter_scan, filter_while
-from pola_eqx.network import Network, replay_policy
+from pola_eqx.network import Network
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_optional_scalar, as_scalar
 
 
@@ -29,10 +29,28 @@ class ModellingState(eqx.Module):
     inner: PyTree
 
 
+class _Fitting(NamedTuple):
+    """A model in the course of its steps on one batch. `loss` is from before the latest."""
+
+    model: Agent
+    optimizer: PyTree
+    loss: Array
+    steps: Array
+
+    @classmethod
+    def of(cls, model: Agent, optimizer: PyTree) -> Any:
+        return cls(model, optimizer, as_scalar(jnp.inf), jnp.zeros((), dtype=int))
+
+
 class Modelling(Wrapper):
     """Before each update, fits a model of every co-player to its play. `learner` sees only those.
 
-    `policy` and `critic` make the models' networks. Their weights carry over between updates.
+    The models' weights carry over between updates. A co-player's data is as hidden as its
+    weights, so the models have the modelling agent's own.
+
+    Attributes:
+        policy: Makes a model's policy, as in `Population.create`.
+        critic: Makes a model's critic. It is needed if, and only if, the agents have critics.
     """
 
     policy: NetworkMaker = eqx.field(kw_only=True)
@@ -67,6 +85,7 @@ class Modelling(Wrapper):
         models = Population.create(
             game, policy=self.policy, critic=self.critic, count=game.agents - 1, key=models_key
         )
+        models = models.annotate(data=repeat(agent.data, len(models)))
         return ModellingState(models.agents, self.learner.initial_state(game, agent, key))
 
     def improve(
@@ -80,20 +99,27 @@ class Modelling(Wrapper):
         watch_key, key = jax.random.split(key)
         state, real = agent.learner_state, Lineup(agent.policy, others.policy, seat)
 
-        def watch(fitting: tuple, key: PRNGKeyArray) -> tuple[tuple, Array]:
-            play = self._estimator.play(game, real, key)
-            models, states, losses = map_agents(
-                lambda *each: self._fit(play, *each), jnp.arange(1, game.agents), *fitting
-            )
-            return (models, states), losses.mean()
+        def watch(fittings: _Fitting, key: PRNGKeyArray) -> tuple[_Fitting, None]:
+            play, roles = self._estimator.play(game, real, key), jnp.arange(1, game.agents)
+            return map_agents(lambda *each: self._fit(play, *each), roles, fittings), None
 
-        fresh = map_agents(self._optimizer.init, state.models)
-        (models, _), losses = filter_scan(
-            watch, (state.models, fresh), jax.random.split(watch_key, self.batches)
-        )
-        agent, metrics = self.improve_against(game, agent, state.inner, models, seat, key)
-        state = ModellingState(models, agent.learner_state)
-        return dataclasses.replace(agent, learner_state=state), metrics | {"model_loss": losses[-1]}
+        models = with_fields(state.models, data=repeat(agent.data, game.agents - 1))
+        fresh = map_agents(lambda model: _Fitting.of(model, self._optimizer.init(model)), models)
+        fitted, _ = filter_scan(watch, fresh, jax.random.split(watch_key, self.batches))
+        agent, metrics = self.improve_against(game, agent, state.inner, fitted.model, seat, key)
+        state = ModellingState(fitted.model, agent.learner_state)
+        return with_fields(agent, learner_state=state), metrics | {"model_loss": fitted.loss.mean()}
+
+    def improve_in_pool(
+        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        if getattr(self.learner, "outer_steps", 1) > 1:
+            raise SettingError(
+                "opponents.kind",
+                "Modelling fits its models to one table for a whole update, but a pool draws one "
+                "at each outer step. Set pool.redraw to 'update'",
+            )
+        return super().improve_in_pool(agent, co_players, key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = super().ignored_settings(agent)
@@ -111,26 +137,24 @@ class Modelling(Wrapper):
     def _optimizer(self) -> Optimizer:
         return Optimizer(self.optimizer, self.policy_rate, self.critic_rate)
 
-    def _fit(
-        self, play: Play, role: Int[Array, ""], model: Agent, state: PyTree
-    ) -> tuple[Agent, PyTree, Scalar]:
-        """One model after its steps on one batch, and its loss before the last of them."""
+    def _fit(self, play: Play, role: Int[Array, ""], start: _Fitting) -> _Fitting:
+        """One model after its steps on one batch."""
         estimator = self._estimator
         tolerance = -jnp.inf if self.tolerance is None else self.tolerance
 
-        def loss(policy: Network) -> Scalar:
-            return estimator.imitation_loss(play, role, replay_policy(policy, play.seen[role]))
+        def imitation_loss(policy: Network) -> Scalar:
+            return estimator.imitation_loss(play, role, play.replay_policy(policy, role))
 
-        def step(carry: tuple) -> tuple:
-            model, state, _, steps = carry
-            before, for_policy = eqx.filter_value_and_grad(loss)(model.policy)
+        def step(now: _Fitting) -> _Fitting:
+            loss, for_policy = eqx.filter_value_and_grad(imitation_loss)(now.model.policy)
             for_critic = None
-            if model.critic is not None:
-                *_, for_critic = critic_gradients(estimator, model.critic, play, role)
-            return *self._optimizer.step(model, (for_policy, for_critic), state), before, steps + 1
+            if now.model.critic is not None:
+                for_critic = fit_critic(estimator, now.model.critic, play, role).gradient
+            model, state = self._optimizer.step(now.model, (for_policy, for_critic), now.optimizer)
+            return _Fitting(model, state, loss, now.steps + 1)
 
         return filter_while(
-            lambda carry: (carry[2] > tolerance) & (carry[3] < self.steps),
+            lambda now: (now.loss > tolerance) & (now.steps < self.steps),
             step,
-            (model, state, as_scalar(jnp.inf), jnp.zeros((), dtype=int)),
-        )[:3]
+            _Fitting.of(start.model, start.optimizer),
+        )

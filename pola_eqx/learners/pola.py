@@ -1,19 +1,49 @@
-"""Proximal LOLA (Zhao et al., 2022)."""
+"""Proximal LOLA (Zhao et al., 2022), in the order of the paper's POLA-DiCE.
+
+Agent i has the policy θ_i, and its co-players θ_j. L is an agent's own loss, C its critic's, and D
+a divergence between two policies. One update, starting from x = θ_i, repeats M outer steps:
+
+    inner loop, K times from φ_j = θ_j:   φ_j ← φ_j - η ∇_φj [L_j(x, φ) + β_in D(θ_j, φ_j)]
+    outer step, through the inner loop:   x   ← x   - α ∇_x  [L_i(x, φ(x)) + β_out D(θ_i, x)]
+    critic's step, on the same batch:     V_i ← V_i - α_v ∇ C_i
+"""
 
 from typing import Annotated
 
 import equinox as eqx
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.learners.anticipation import INNER_RATE, Unrolled
-from pola_eqx.learners.gradient import GradientLearner, Plan
-from pola_eqx.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
+from pola_eqx.axes import Batched
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.learners.machinery.checks import refuse_one_table_hooks
+from pola_eqx.learners.machinery.gradient import (
+    GradientLearner,
+    Stepped,
+    has_own_plan,
+    optimizer_step,
+    policy_gradient,
+    repeat_steps,
+)
+from pola_eqx.learners.machinery.losses import Experience, Outcome, co_player_gradients, own_loss
+from pola_eqx.learners.machinery.optimizer import descend
+from pola_eqx.learners.machinery.rates import INNER_RATE
+from pola_eqx.learners.machinery.tables import CoPlayers, Table, same_table
+from pola_eqx.loops import filter_scan
+from pola_eqx.network import Network
+from pola_eqx.overrides import defining_class, overridden
+from pola_eqx.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
 
 
 class POLA(GradientLearner):
-    """Both loops take several steps, each penalised by the divergence from where it began.
+    """Shapes its co-players' learning with proximal steps, which do not depend on parametrisation.
 
-    The defaults are the published settings for the iterated prisoner's dilemma.
+    Both loops take several steps, each penalised by the divergence from where the loop began. The
+    defaults are the published settings for the iterated prisoner's dilemma. For a variant,
+    override `inner_loss`, `outer_loss` or `divergence`.
     """
 
     inner_steps: Annotated[int, Setting("Imagined steps of the co-players (K).", 0)] = eqx.field(
@@ -27,7 +57,7 @@ class POLA(GradientLearner):
     )
     inner_critic_learns: Annotated[
         bool, Setting("Step the imagined co-players' critics too, at critic_rate.")
-    ] = eqx.field(default=True, static=True, kw_only=True)
+    ] = eqx.field(default=True, converter=as_flag, static=True, kw_only=True)
     outer_steps: Annotated[int, Setting("Steps of an agent in one update (M).", 1)] = eqx.field(
         default=200, converter=as_count, static=True, kw_only=True
     )
@@ -41,32 +71,163 @@ class POLA(GradientLearner):
         Scalar | None, Setting("End the outer steps with the first that diverges less.", 0)
     ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
 
-    def plan(self) -> Plan:
+    def inner_loss(self, experience: Experience) -> Scalar:
+        """The inner objective, L_j + β_in D(θ_j, φ_j), which each imagined co-player descends.
+
+        Args:
+            experience: That co-player's side of a batch. Its `anchor` is θ_j.
+
+        Returns:
+            The loss, as a function of `experience.log_policy`.
+        """
+        moved = self.divergence(experience.play, experience.anchor, experience.log_policy)
+        return self.policy_loss(experience) + self.inner_beta * moved
+
+    def inner_loop(self, agent: Agent, table: Table, keys: Batched[Array, " step"]) -> Table:
+        """Imagine the co-players learning from the agent: K plain steps, all at once.
+
+        Args:
+            agent: The shaper, whose policy is x.
+            table: Its seat, and its co-players θ_j.
+            keys: A random key for each step's batch.
+
+        Returns:
+            The table with the imagined co-players φ(x), differentiable in x.
+        """
         critics_learn = self.inner_critic_learns and self.inner_steps > 1
-        unrolled = Unrolled(
-            self.inner_rate,
-            self.inner_steps,
-            self.inner_beta,
-            self.critic_rate if critics_learn else None,
+
+        def inner_step(imagined: Table, key: PRNGKeyArray, is_first: bool = False) -> Table:
+            # At the first step φ_j = θ_j, where a KL penalty is flat and need not be computed.
+            loss = self.policy_loss if is_first and self._penalises_by_kl() else self.inner_loss
+            anchors = None if is_first else table.others.policy
+            gradients = co_player_gradients(
+                loss,
+                self.estimator,
+                agent,
+                imagined,
+                key,
+                anchors=anchors,
+                of_critics=critics_learn,
+            )
+            return imagined.with_others(
+                policy=descend(imagined.others.policy, gradients.policies, self.inner_rate),
+                critic=descend(imagined.others.critic, gradients.critics, self.critic_rate),
+            )
+
+        if self.inner_steps == 0:
+            return table
+        # The first step's weights do not depend on x, so outside the loop it costs no Hessian.
+        imagined = inner_step(table, keys[0], is_first=True)
+        if self.inner_steps == 2:  # the published case, which a loop would only slow to compile
+            return inner_step(imagined, keys[1])
+        if self.inner_steps > 2:
+            imagined, _ = filter_scan(lambda *now: (inner_step(*now), None), imagined, keys[1:])
+        return imagined
+
+    def outer_loss(self, experience: Experience) -> Scalar:
+        """The outer objective, L_i + β_out D(θ_i, x), which the shaper descends.
+
+        Args:
+            experience: Its side of a batch among the imagined co-players. Its `anchor` is θ_i.
+
+        Returns:
+            The loss, as a function of `experience.log_policy`.
+        """
+        moved = self.divergence(experience.play, experience.anchor, experience.log_policy)
+        return self.policy_loss(experience) + self.outer_beta * moved
+
+    def objective(
+        self, agent: Agent, anchor: Network, table: Table, keys: Batched[Array, " batch"]
+    ) -> tuple[Scalar, Outcome]:
+        """The outer loss among co-players who have learned from the agent.
+
+        Args:
+            agent: The shaper, whose policy is x.
+            anchor: Its policy when the update began, θ_i.
+            table: Its seat, and its co-players θ_j.
+            keys: A random key for each inner step's batch, and one for the last batch.
+
+        Returns:
+            The loss, and that last batch with the gradient of the critic's loss C_i on it.
+        """
+        imagined = self.inner_loop(agent, table, keys[:-1])
+        return own_loss(self.outer_loss, self.estimator, agent, imagined, keys[-1], anchor)
+
+    def outer_loop(
+        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        """One update: M steps of the agent's policy and critic. It runs in a pool and out of one.
+
+        Args:
+            agent: The shaper, whose policy is θ_i.
+            co_players: `co_players(step)` is the `Table` of that outer step.
+            key: A random key for this agent and this update.
+
+        Returns:
+            The new agent, and the update's metrics.
+        """
+        anchor = agent.policy
+        keys = jax.random.split(key, (self.outer_steps, self.inner_steps + 1))
+
+        def outer_step(agent: Agent, step: Int[Array, ""]) -> Stepped:
+            table = co_players(step)
+            gradient, outcome = policy_gradient(
+                lambda agent: self.objective(agent, anchor, table, keys[step]), agent
+            )
+            share_of_rate = 1 - self.outer_rate_decay * (as_scalar(step) / self.outer_steps)
+            # The policy steps down `gradient` at α, and the critic down ∇ C_i at α_v.
+            return optimizer_step(self, agent, gradient, outcome, share_of_rate)
+
+        return repeat_steps(
+            self,
+            outer_step,
+            agent,
+            co_players,
+            key,
+            steps=self.outer_steps,
+            tolerance=self.outer_tolerance,
+            looks_ahead=self.inner_steps > 0,
         )
-        return Plan(
-            unrolled if self.inner_steps else None,
-            self.outer_steps,
-            self.outer_beta,
-            self.outer_rate_decay,
-            self.outer_tolerance,
-        )
+
+    def improve(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        if has_own_plan(self):
+            return self.follow(self.plan(), game, agent, others, seat, key)
+        return self.outer_loop(agent, same_table(Table(game, others, seat)), key)
+
+    def improve_in_pool(
+        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        if self.outer_steps == 1:
+            return super().improve_in_pool(agent, co_players, key)
+        refuse_one_table_hooks(self, "plan", "follow", instead="outer_loop instead")
+        return self.outer_loop(agent, co_players, key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = {}
         if self.inner_steps == 0:
             ignored["inner_rate"] = "inner_steps is 0"
         if self.inner_steps < 2:
-            later_steps = ["inner_beta", "inner_critic_learns"]
+            later_steps = ["inner_critic_learns"]
+            if self._penalises_by_kl() or self.inner_steps == 0:
+                later_steps.append("inner_beta")
             ignored |= dict.fromkeys(later_steps, "it acts from the second inner step on")
         if self.outer_steps < 2:
-            later_steps = ["outer_beta", "outer_rate_decay", "outer_tolerance"]
+            later_steps = ["outer_rate_decay", "outer_tolerance"]
+            if self._penalises_by_kl():
+                later_steps.append("outer_beta")
             ignored |= dict.fromkeys(later_steps, "it acts from the second outer step on")
         if self.inner_steps < 2 and self.outer_steps < 2:
             ignored["estimator.reverse_kl"] = "a single step has no penalty"
         return ignored | super().ignored_settings(agent)
+
+    def _penalises_by_kl(self) -> bool:
+        """Whether no subclass has changed the inner penalty."""
+        is_kl = defining_class(type(self.estimator), "divergence") in (Sampled, Exact)
+        return is_kl and not overridden(self, POLA, "inner_loss", "divergence")

@@ -1,21 +1,287 @@
-"""Proximal Policy Optimization (Schulman et al., 2017), the baseline that shapes no one."""
+"""Proximal Policy Optimization (Schulman et al., 2017), on which LOQA and others build.
 
-from typing import Annotated
+An update plays one batch, estimates each agent's advantages A, and takes `epochs` steps on it. With
+ρ the ratio of an action's probability to what it was when played, H the entropy, and means over
+rounds and episodes, each step descends
+
+    policy   -mean[min(ρ A*, clip(ρ, 1 - ε, 1 + ε) A*) + c H]     (the clipped surrogate)
+    critic    mean[(V - (A + V_old))²]
+
+For PPO, A* = A. A rule that shapes its co-players through A* overrides `shaped`.
+"""
+
+from typing import Annotated, ClassVar
 
 import equinox as eqx
-from jaxtyping import Array, Float
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.axes import Batched
-from pola_eqx.learners.actor_critic import ActorCritic, Estimates
-from pola_eqx.settings import Setting, as_count
+from pola_eqx import maths
+from pola_eqx.agents.agent import Agent, with_fields
+from pola_eqx.agents.exploring import Exploring
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import Batched, Index, concatenate, map_agents, repeat, take
+from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.sampled import Sampled, critic_outputs
+from pola_eqx.games.base import Game
+from pola_eqx.learners.machinery.checks import own_hooks
+from pola_eqx.learners.machinery.losses import Experience
+from pola_eqx.learners.machinery.optimizer import norm
+from pola_eqx.learners.machinery.rates import OptimizingLearner
+from pola_eqx.loops import filter_scan
+from pola_eqx.network import Network
+from pola_eqx.overrides import overridden
+from pola_eqx.settings import (
+    Scalar,
+    Setting,
+    SettingError,
+    as_count,
+    as_flag,
+    as_optional_scalar,
+    as_scalar,
+)
+from pola_eqx.sharding import shard_agents
+
+ByRound = Float[Array, "round episode"]
+EPOCHS = Setting("Steps on each batch.", 1)
 
 
-class PPO(ActorCritic):
-    """Each agent follows its own advantages. Every epoch is one step on the whole batch."""
+class Estimates(eqx.Module):
+    """What one agent's critic makes of a batch, for each round and episode.
 
-    epochs: Annotated[int, Setting("Steps on each batch.", 1)] = eqx.field(
+    Attributes:
+        advantages: A, the estimate that the policy follows.
+        surplus: G - V, the Monte Carlo advantage: the return-to-go less the value.
+        critic_targets: What the critic learns.
+    """
+
+    advantages: ByRound
+    surplus: ByRound
+    critic_targets: ByRound
+
+
+class ActorCriticState(eqx.Module):
+    """`target` is a slow copy of the critic, for the rules that keep one."""
+
+    optimizer: PyTree[Array]
+    target: Network | None = None
+
+
+class PPO(OptimizingLearner):
+    """Each agent follows its own advantages, and shapes no one. It needs sampled play and critics.
+
+    Every epoch is one step on the whole batch. When every seat follows one such rule, the agents
+    learn from the same batch, so an update costs O(agents).
+    """
+
+    _improve_says_all: ClassVar[bool] = True
+
+    epochs: Annotated[int, EPOCHS] = eqx.field(
         default=4, converter=as_count, static=True, kw_only=True
     )
+    clip: Annotated[Scalar, Setting("How far from 1 PPO lets a probability ratio pay.", 0)] = (
+        eqx.field(default=0.2, converter=as_scalar, kw_only=True)
+    )
+    entropy_bonus: Annotated[Scalar, Setting("Weight of the policy's entropy.", 0)] = eqx.field(
+        default=0.0, converter=as_scalar, kw_only=True
+    )
+    exploration: Annotated[
+        Scalar | None, Setting("Chance of a uniformly random action in training (epsilon).", 0, 1)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    max_gradient_norm: Annotated[
+        Scalar | None, Setting("Longer gradients of the policy are scaled down to this.", 0)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    standardize: Annotated[
+        bool, Setting("Scale each agent's advantages to mean 0 and variance 1 over the batch.")
+    ] = eqx.field(default=False, converter=as_flag, static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        name = type(self).__name__
+        if not isinstance(self.estimator, Sampled):
+            raise SettingError("estimator.kind", f"{name} needs sampled episodes")
+        if self.estimator.episodes_at_once is not None:
+            raise SettingError("estimator.episodes_at_once", f"{name} learns from a whole batch")
+        unused = "policy_loss", "critic_loss", "part", "averaged"
+        if hooks := overridden(self.estimator, Sampled, *unused):
+            raise SettingError(
+                "estimator.kind",
+                f"{name} takes only the play from its estimator, so the {hooks[0]} of "
+                f"{type(self.estimator).__name__} would never run",
+            )
+
+    def improve(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        play = self._collect(game, Lineup(agent.policy, others.policy, seat), key)
+        own = self.estimate(agent, play, 0)
+        theirs = map_agents(
+            lambda other, role: self.estimate(other, play, role),
+            others.without_state(),
+            jnp.arange(1, game.agents),
+        )
+        advantages = self.shaped(concatenate([repeat(own, 1), theirs]))[0]
+        return self._run_epochs(agent, play, 0, advantages, own.critic_targets)
+
+    # 1. Collect a batch.
+
+    def exploring(self, policy: Network) -> Network:
+        """`policy` as it acts in training: with ε-greedy exploration, if that is set."""
+        return policy if self.exploration is None else Exploring(policy, self.exploration)
+
+    def _collect(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
+        others = eqx.filter_vmap(self.exploring, axis_size=game.agents - 1)(lineup.others)
+        lineup = Lineup(self.exploring(lineup.focal), others, lineup.seat)
+        return self.sampled.play(game, lineup, key)
+
+    # 2. Estimate advantages.
+
+    def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
+        """Generalised advantages (Schulman et al., 2016), and their returns for the critic.
+
+        Args:
+            agent: Any agent at the table. A co-player may come without its learner state.
+            play: The batch.
+            role: That agent's place in it.
+
+        Returns:
+            That agent's `advantages`, `surplus` and `critic_targets`, by round and episode.
+        """
+        assert agent.critic is not None
+        values = critic_outputs(agent.critic, play, role).mean(0)
+        rewards, discount = play.rewards[role], self.sampled.discount
+        advantages = maths.advantages(rewards, values, discount, self.sampled.gae_lambda)
+        monte_carlo = maths.critic_errors(rewards, values, discount)
+        return Estimates(self.scaled(advantages, play), monte_carlo, advantages + values[:-1])
+
+    def scaled(self, advantages: ByRound, play: Episodes) -> ByRound:
+        """One agent's `advantages`, standardised over `play` if `standardize` is set."""
+        if not self.standardize:
+            return advantages
+        centred = jnp.where(play.live[:-1], advantages - play.per_round(advantages), 0)
+        return centred * jax.lax.rsqrt(play.per_round(centred**2) + 1e-8)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
+        """A*, the advantages that the policies follow.
+
+        Args:
+            estimates: What `estimate` gave for every agent at the table, as a batch.
+
+        Returns:
+            Each agent's advantages, by round and episode.
+        """
         return estimates.advantages
+
+    # 3. Take the steps.
+
+    def surrogate_loss(self, experience: Experience, advantages: ByRound) -> Scalar:
+        """The policy's loss: the clipped surrogate, with the entropy bonus.
+
+        Args:
+            experience: The agent's side of the batch. Its `anchor` is the policy that played.
+            advantages: Its A*, by round and episode.
+
+        Returns:
+            The loss, as a function of `experience.log_policy`.
+        """
+        play = experience.play
+        assert isinstance(play, Episodes)
+        log_ratios = experience.log_policy - experience.anchor
+        ratio = jnp.exp(maths.at_actions(log_ratios, play.actions[experience.role]))
+        gain = ratio * advantages
+        if self.epochs > 1:  # in the first, the ratio is 1
+            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantages)
+        return -play.per_round(gain + self.entropy_bonus * maths.entropy(experience.log_policy))
+
+    def critic_losses(
+        self, critic: Network, play: Episodes, role: Index, targets: ByRound
+    ) -> ByRound:
+        """The critic's squared error.
+
+        Args:
+            critic: The agent's critic.
+            play: The batch.
+            role: The agent's place in it.
+            targets: The `critic_targets` that `estimate` gave.
+
+        Returns:
+            The loss in each round and episode.
+        """
+        return (critic_outputs(critic, play, role).mean(0)[:-1] - targets) ** 2
+
+    def next_target(self, target: Network | None, critic: Network) -> Network | None:
+        """The critic's slow copy after an update, in a rule that keeps one."""
+        return None
+
+    def _run_epochs(
+        self, agent: Agent, play: Episodes, role: Index, advantages: ByRound, targets: ByRound
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        def loss(networks: tuple) -> tuple[Scalar, Scalar]:
+            policy, critic = networks
+            log_policy = play.replay_policy(self.exploring(policy), role)
+            experience = Experience(play, role, log_policy, None, agent.data)
+            critic_loss = play.per_round(self.critic_losses(critic, play, role, targets))
+            return critic_loss + self.surrogate_loss(experience, advantages), critic_loss
+
+        def epoch(carry: tuple[Agent, PyTree], _: None) -> tuple[tuple, dict[str, Scalar]]:
+            agent, state = carry
+            (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
+                (agent.policy, agent.critic)
+            )
+            size = norm(for_policy)
+            if (limit := self.max_gradient_norm) is not None:
+                scale = jnp.where(size > limit, limit / size, 1)
+                for_policy = jax.tree.map(lambda gradient: scale * gradient, for_policy)
+            stepped = self.make_optimizer().step(agent, (for_policy, for_critic), state)
+            return stepped, {"gradient_norm": size, "critic_loss": critic_loss}
+
+        kept = agent.learner_state
+        (agent, state), metrics = filter_scan(epoch, (agent, kept.optimizer), length=self.epochs)
+        assert agent.critic is not None
+        kept = ActorCriticState(state, self.next_target(kept.target, agent.critic))
+        means = {name: values.mean() for name, values in metrics.items()}
+        return with_fields(agent, learner_state=kept), means
+
+    # The rest is the rule's state and settings, and the batch that all seats can share.
+
+    def improve_all(
+        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
+    ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
+        has_own_way = overridden(self, PPO, "improve") or own_hooks(
+            self, "improve_seat", "step_agent"
+        )
+        if has_own_way or len(population) != game.agents:
+            return super().improve_all(game, population, key)
+        agents, roles = population.agents, jnp.arange(game.agents)
+        play = self._collect(game, Lineup.of(agents.policy), key)
+        estimates = shard_agents(lambda role: self.estimate(take(agents, role), play, role), roles)
+        advantages = self.shaped(estimates)
+
+        def learn(role: Int[Array, ""]) -> tuple[Agent, dict[str, Scalar]]:
+            targets = estimates.critic_targets[role]
+            return self._run_epochs(take(agents, role), play, role, advantages[role], targets)
+
+        return shard_agents(learn, roles)
+
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
+        if agent.critic is None:
+            raise SettingError("critic.kind", f"{type(self).__name__} needs a critic")
+        return ActorCriticState(self.make_optimizer().init(agent))
+
+    def ignored_settings(self, agent: Agent) -> dict[str, str]:
+        ignored = {"estimator.reverse_kl": "there is no penalty"}
+        if self.epochs == 1:
+            ignored["clip"] = "it acts from the second epoch on"
+        return ignored
+
+    @property
+    def sampled(self) -> Sampled:
+        """The estimator."""
+        assert isinstance(self.estimator, Sampled)
+        return self.estimator

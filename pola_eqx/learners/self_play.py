@@ -1,19 +1,19 @@
 """Self-play on shared weights, against the present self or a buffer of past ones."""
 
-import dataclasses
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, put, repeat, select, take
 from pola_eqx.games.base import Game
-from pola_eqx.learners.wrapper import Wrapper
+from pola_eqx.learners.machinery.checks import own_hooks
+from pola_eqx.learners.machinery.wrapper import Wrapper
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count
 
 
@@ -28,8 +28,14 @@ class SelfPlayState(eqx.Module):
 class SelfPlay(Wrapper):
     """Every seat holds agent 0's weights, and they get one update from playing themselves.
 
-    With `past_selves`, each co-player of an update is drawn from the latest that many.
+    With `past_selves`, each co-player of an update is drawn from the latest that many. Each seat
+    keeps its own name and data, and the seats take turns at being the one that learns.
+
+    As one of several rules in a `PerAgent`, it shares no weights: each of its agents then plays
+    copies of itself alone.
     """
+
+    _improve_says_all: ClassVar[bool] = True
 
     past_selves: Annotated[int, Setting("Size of the buffer; 0 plays the present self.", 0)] = (
         eqx.field(default=0, converter=as_count, static=True, kw_only=True)
@@ -43,10 +49,9 @@ class SelfPlay(Wrapper):
             raise SettingError("learner.order", "agents that share weights cannot take turns")
 
     @requires_fit
-    def init(
-        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
-    ) -> Batched[Population, "agent"]:
-        return Population(repeat(super().init(game, population, key)[0], game.agents))
+    def init(self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray) -> Any:
+        started = super().init(game, population, key)
+        return Population(_with_weights_of(started[0], started.agents))
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> SelfPlayState:
         past = repeat(agent.without_state(), self.past_selves) if self.past_selves else None
@@ -72,15 +77,26 @@ class SelfPlay(Wrapper):
             selves = take(past, jax.random.randint(draw_key, (game.agents - 1,), 0, filled))
         agent, metrics = self.improve_against(game, agent, state.inner, selves, seat, key)
         state = SelfPlayState(past, state.updates + 1, agent.learner_state)
-        return dataclasses.replace(agent, learner_state=state), metrics
+        return with_fields(agent, learner_state=state), metrics
 
     def improve_all(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
         # The shared weights sit in each seat in turn, in case the seats differ.
-        seat = population.agents.updates[0] % game.agents
-        return repeat(self.improve_seat(game, population, seat, key), game.agents)
+        index = population.agents.updates[0] % len(population)
+        if own_hooks(self, "step_agent"):
+            stepped, metrics = self.step_agent(game, population, index, key)
+            agent = with_fields(stepped[index], updates=population.agents.updates[index])
+        else:
+            agent, metrics = self.improve_seat(game, population, index, key)
+        everyone = _with_weights_of(agent, put(population.agents, index, agent))
+        return everyone, repeat(metrics, len(population))
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         unused = {} if self.past_selves else {"opponents.save_every": "past_selves is 0"}
         return super().ignored_settings(agent) | unused
+
+
+def _with_weights_of(agent: Agent, everyone: Batched[Agent, "agent"]) -> Batched[Agent, "agent"]:
+    copies = repeat(agent, len(everyone.updates))
+    return with_fields(copies, data=everyone.data, labels=everyone.labels)

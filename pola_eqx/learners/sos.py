@@ -1,27 +1,42 @@
-"""Stable Opponent Shaping (Letcher et al., 2019)."""
+"""Stable Opponent Shaping (Letcher et al., 2019).
+
+With ξ, h and χ as in `TaylorTerms`, LookAhead descends ξ0 = ξ - η h. SOS adds a share p of LOLA's
+shaping term. Norms and products run over all the agents at the table, so p is one number:
+
+    θ_i ← θ_i - α (ξ0 - p η χ),   p = min(1, p1, p2)
+    p1 = -a |ξ0|² / <-η χ, ξ0>    where that product is negative   (the alignment criterion)
+    p2 = |ξ|²                     where |ξ| < b                    (which keeps the fixed points)
+"""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
-from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, seats_from, take
-from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
-from pola_eqx.learners.anticipation import INNER_RATE, Taylor, taylor_terms
-from pola_eqx.learners.gradient import GradientLearner, Plan
-from pola_eqx.learners.losses import focal_loss
+from pola_eqx.learners.machinery.gradient import OneStepShaper, has_own_plan, one_step
+from pola_eqx.learners.machinery.losses import Outcome
+from pola_eqx.learners.machinery.rates import INNER_RATE
+from pola_eqx.learners.machinery.tables import Table
+from pola_eqx.learners.machinery.taylor import taylor_terms
 from pola_eqx.network import Network
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
 
-class SOS(GradientLearner):
-    """LookAhead, plus as much of LOLA's shaping term as keeps its fixed points: ξ - η h - p η χ."""
+class _Products(NamedTuple):
+    naive: Scalar  # |ξ|²
+    look_ahead: Scalar  # |ξ0|²
+    agreement: Scalar  # <-η χ, ξ0>
+
+
+class SOS(OneStepShaper):
+    """LookAhead, plus as much of LOLA's shaping term as keeps its fixed points."""
 
     inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
         default=0.05, converter=as_scalar, kw_only=True
@@ -33,8 +48,14 @@ class SOS(GradientLearner):
         eqx.field(default=0.1, converter=as_scalar, kw_only=True)
     )
 
-    def plan(self, shaping: Scalar | int = 1) -> Plan:
-        return Plan(Taylor(self.inner_rate, shaping=shaping))
+    def objective(
+        self, agent: Agent, table: Table, keys: Batched[Array, "2"], share: Scalar | int = 1
+    ) -> tuple[Scalar, Outcome]:
+        """The loss whose gradient is ξ0 - p η χ, where p is `share`."""
+        terms, outcome = taylor_terms(
+            self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
+        )
+        return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping), outcome
 
     def improve(
         self,
@@ -45,35 +66,42 @@ class SOS(GradientLearner):
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
         share_key, key = jax.random.split(key)
-        everyone = Population.mix([agent, Population(others)]).agents
-        each = jnp.arange(game.agents), jax.random.split(share_key, (game.agents, 2))
-        products = jax.lax.map(lambda turn: self._products(game, everyone, seat, *turn), each)
-        naive_size, look_ahead_size, agreement = products.sum(0)
-
-        aligned = jnp.where(agreement >= 0, 1, -self.alignment * look_ahead_size / agreement)
-        fading = jnp.where(naive_size < self.threshold**2, naive_size, 1)
-        share = jnp.minimum(aligned, fading)
-        agent, metrics = self.follow(self.plan(share), game, agent, others, seat, key)
+        table = Table(game, others, seat)
+        share = self._shaping_share(agent, table, share_key)
+        if has_own_plan(self):
+            agent, metrics = self.follow(self.plan(share), game, agent, others, seat, key)
+        else:
+            agent, metrics = one_step(self, partial(self.objective, share=share), agent, table, key)
         return agent, metrics | {"shaping_share": share}
 
-    def _products(
-        self,
-        game: Game,
-        everyone: Batched[Agent, "agent"],
-        seat: Int[Array, ""],
-        role: Int[Array, ""],
-        keys: Batched[Array, "2"],
-    ) -> Float[Array, "3"]:
-        """One agent's part of |ξ|², |ξ0|² and <-η χ, ξ0>, where ξ0 is LookAhead's direction."""
-        own, rest = take(everyone, role), take(everyone, seats_from(role, game.agents)[1:])
-        settings = {"estimator": self.estimator, "game": game, "critic": own.critic}
-        loss = partial(focal_loss, **settings, penalty=None, key=keys[1])
+    def _shaping_share(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Scalar:
+        """p, from every agent's own view of the table."""
+        game, everyone = table.game, Population.mix([agent, Population(table.others)]).agents
 
-        def terms(policy: Network) -> Float[Array, "3"]:
-            lineup = Lineup(policy, rest.policy, (seat + role) % game.agents)
-            return taylor_terms(loss, self.estimator, game, lineup, rest.critic, keys[0])[0]
+        def products_of(role: Int[Array, ""], keys: Batched[Array, "2"]) -> _Products:
+            rest = take(everyone, seats_from(role, game.agents)[1:])
+            own_table = Table(game, rest, (table.seat + role) % game.agents)
+            return self._products(take(everyone, role), own_table, keys)
 
-        rows = jax.tree.leaves(eqx.filter_jacrev(terms)(own.policy))
-        xi, h, chi = jnp.concatenate([leaf.reshape(3, -1) for leaf in rows], axis=1)
+        turns = jnp.arange(game.agents), jax.random.split(key, (game.agents, 2))
+        total = jax.tree.map(jnp.sum, jax.lax.map(lambda turn: products_of(*turn), turns))
+        p1 = jnp.where(
+            total.agreement >= 0, 1, -self.alignment * total.look_ahead / total.agreement
+        )
+        p2 = jnp.where(total.naive < self.threshold**2, total.naive, 1)
+        return jnp.minimum(p1, p2)
+
+    def _products(self, agent: Agent, table: Table, keys: Batched[Array, "2"]) -> _Products:
+        """One agent's part of the products."""
+
+        def terms_of(policy: Network) -> Array:
+            own = with_fields(agent, policy=policy)
+            terms, _ = taylor_terms(
+                self.inner_loss, self.outer_loss, self.estimator, own, table, keys
+            )
+            return jnp.stack(terms)
+
+        rows = jax.tree.leaves(eqx.filter_jacrev(terms_of)(agent.policy))
+        xi, h, chi = jnp.concatenate([row.reshape(3, -1) for row in rows], axis=1, dtype=float)
         xi0 = xi - self.inner_rate * h
-        return jnp.stack([xi**2, xi0**2, -self.inner_rate * chi * xi0]).sum(1)
+        return _Products((xi**2).sum(), (xi0**2).sum(), (-self.inner_rate * chi * xi0).sum())

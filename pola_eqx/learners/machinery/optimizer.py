@@ -1,8 +1,7 @@
 """Stepping an agent's policy and critic with Adam or plain descent."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,13 +10,14 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from pola_eqx.agents.agent import Agent
-from pola_eqx.learners.losses import descend
+from pola_eqx.agents.agent import Agent, with_fields
+from pola_eqx.agents.data import without_data
 from pola_eqx.network import Network
 from pola_eqx.settings import Scalar
 
 OptimizerName = Literal["adam", "sgd"]
 Gradients = tuple[Network, Network | None]  # of a policy and a critic
+Weights = TypeVar("Weights")
 
 
 class Optimizer(eqx.Module):
@@ -30,34 +30,52 @@ class Optimizer(eqx.Module):
     def init(self, agent: Agent) -> PyTree[Array]:
         """The state before the first step."""
         weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
-        return self._transform().init(_as_vector(weights)[0])
+        vector, _ = _as_vector(weights)
+        return self._transform().init(vector)
 
     def step(
         self, agent: Agent, gradients: Gradients, state: PyTree[Array]
     ) -> tuple[Agent, PyTree[Array]]:
         """The agent after one step, and the next state."""
         vector, unflatten = _as_vector(gradients)
-        direction, state = self._transform().update(vector, state)
+        direction, new_state = self._transform().update(vector, state)
+        if isinstance(new_state, optax.ScaleByAdamState):
+            # An overflowed moment would hold its weight still for good, without a word.
+            direction = jnp.where(jnp.isinf(new_state.nu), jnp.nan, direction)  # pyright: ignore[reportArgumentType]
         for_policy, for_critic = unflatten(direction)
         policy = descend(agent.policy, for_policy, self.policy_rate)
         critic = descend(agent.critic, for_critic, self.critic_rate)
-        return dataclasses.replace(agent, policy=policy, critic=critic), state
+        return with_fields(agent, policy=policy, critic=critic), new_state
 
     def _transform(self) -> optax.GradientTransformation:
         return optax.scale_by_adam() if self.name == "adam" else optax.identity()
 
 
+def descend(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
+    """weights - rate * direction, in the types that the weights have."""
+
+    def step(slope: Array | None, weight: Any) -> Any:
+        return weight if slope is None else (weight + -rate * slope).astype(weight.dtype)
+
+    return jax.tree.map(step, direction, weights, is_leaf=lambda slope: slope is None)
+
+
 def norm(tree: PyTree[Array]) -> Scalar:
     """The Euclidean norm of all the arrays together."""
-    return jnp.linalg.norm(_as_vector(tree)[0])
+    vector, _ = _as_vector(tree)
+    return jnp.linalg.norm(vector).astype(float)
 
 
 def _as_vector(tree: PyTree[Array]) -> tuple[Float[Array, " weight"], Callable[..., PyTree[Array]]]:
     """All the arrays as one vector, which compiles to a few kernels instead of a few for each.
 
     They are joined in the order of their names, so a saved vector survives reordered fields.
+    Adam's moments need at least single precision.
     """
-    leaves, structure = jax.tree.flatten_with_path(tree)
-    named = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
+    leaves, structure = jax.tree.flatten_with_path(without_data(tree))
+    named = {
+        jax.tree_util.keystr(path): leaf.astype(jnp.promote_types(leaf.dtype, jnp.float32))
+        for path, leaf in leaves
+    }
     vector, unravel = ravel_pytree(named)
     return vector, lambda vector: jax.tree.unflatten(structure, map(unravel(vector).get, named))

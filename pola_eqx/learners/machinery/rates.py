@@ -7,12 +7,18 @@ import equinox as eqx
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.optimizer import Optimizer, OptimizerName
+from pola_eqx.learners.machinery.optimizer import Optimizer, OptimizerName
 from pola_eqx.settings import Scalar, Setting, as_scalar
+
+INNER_RATE = Setting("Rate of the imagined co-players (eta).", 0)
 
 
 class OptimizingLearner(Learner):
-    """Steps an agent's own policy and critic with an optimiser."""
+    """Steps an agent's own policy and critic with an optimiser.
+
+    Attributes:
+        estimator: Supplies the play and the losses: `Sampled`, the default, or `Exact`.
+    """
 
     estimator: Estimator = eqx.field(default_factory=Sampled, kw_only=True)
     outer_rate: Annotated[Scalar, Setting("Rate of an agent's own policy (alpha).", 0)] = eqx.field(
@@ -26,5 +32,14 @@ class OptimizingLearner(Learner):
     )
 
     def make_optimizer(self, share_of_rate: Scalar | int = 1) -> Optimizer:
-        """The optimiser, with the policy's rate scaled by `share_of_rate`."""
+        """The optimiser of an agent's own policy and critic.
+
+        Args:
+            share_of_rate: Scales the policy's rate.
+
+        Returns:
+            An object with `init(agent)`, which gives a state, and
+            `step(agent, (policy_gradient, critic_gradient), state)`, which gives the new agent
+            and state.
+        """
         return Optimizer(self.optimizer, share_of_rate * self.outer_rate, self.critic_rate)

@@ -1,0 +1,1 @@
+"""The bookkeeping that the rules share, kept apart so that they read like their papers."""

@@ -1,0 +1,51 @@
+"""What learners share that change only whom another learner practises against."""
+
+from typing import Literal
+
+import equinox as eqx
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+from pola_eqx.agents.agent import Agent, with_fields
+from pola_eqx.axes import Batched
+from pola_eqx.games.base import Game
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.machinery.checks import checked_update, refuse_skipped_hooks
+from pola_eqx.settings import Scalar
+
+
+class Wrapper(Learner):
+    """Stands between a rule and the agents that it would otherwise see.
+
+    Attributes:
+        learner: The rule.
+    """
+
+    learner: Learner
+    order: Literal["simultaneous", "turns"] = eqx.field(init=False, static=True)
+
+    def __post_init__(self) -> None:
+        self.order = self.learner.order
+
+    def ignored_settings(self, agent: Agent) -> dict[str, str]:
+        return self.learner.ignored_settings(agent)
+
+    def improve_against(
+        self,
+        game: Game,
+        agent: Agent,
+        inner_state: PyTree,
+        stand_ins: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        """The wrapped rule's `improve` among `stand_ins`, from and to its own `inner_state`."""
+        agent = with_fields(agent, learner_state=inner_state)
+        return checked_update(agent, self.learner.improve(game, agent, stand_ins, seat, key))
+
+    def _check(self, game: Game, agents: int) -> None:
+        refuse_skipped_hooks(type(self).__name__, self.learner)
+        self.learner._check(game, agents)
+
+    def _for_agent(self, index: Int[Array, ""]) -> Learner:
+        own = self.learner._for_agent(index)
+        return self if own is self.learner else eqx.tree_at(lambda w: w.learner, self, own)
