@@ -6,7 +6,7 @@ from typing import Any
 
 from pola_eqx.axes import AxisError
 from pola_eqx.config.experiment import Experiment, build_experiment
-from pola_eqx.config.groups import REST, seats_by_group, within_group
+from pola_eqx.config.groups import REST, seats_by_group, under, within_group
 from pola_eqx.config.layers import Layer
 from pola_eqx.console import say
 from pola_eqx.diagnosis import Growth, growth_between, measure
@@ -48,7 +48,7 @@ def doctor(experiment: Experiment) -> None:
 
     free, recompiling = ["updates"], []
     for key, value in settings.items():
-        if key.startswith(FREE_KEYS) or key.endswith(("from_run", "from_agent")):
+        if key.startswith(FREE_KEYS) or key.endswith(("from_run", "from_agent", "from_data")):
             continue
         if _recompiles(experiment, key, value):
             recompiling.append(key)
@@ -64,8 +64,11 @@ def _update(experiment: Experiment) -> tuple:
 
 def _changed(experiment: Experiment, key: str, value: Any) -> Experiment:
     settings = experiment.settings | {key: value}
-    if key == "agents":
-        settings.pop("names", None)  # there would be too few or too many
+    if key == "agents":  # of what each agent has, there would be too few or too many
+        settings.pop("names", None)
+        for name, entries in under("data.", settings).items():
+            if isinstance(entries, list):
+                settings[f"data.{name}"] = entries[:1] * value
     return build_experiment([Layer(settings)], experiment.import_folders)
 
 

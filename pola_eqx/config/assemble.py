@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.config.data import data_by_group
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import REST, prefix_of, seats_by_group
 from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
@@ -55,11 +56,12 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     game = _module(resolved, "game", agents=settings["agents"])
     if is_own_kind(settings["game.kind"]):
         check_structure(game)
+    data = data_by_group(settings)
     parts, ignored = {}, {}
     for name, seats in seats_by_group(settings).items():
         prefix = prefix_of(name)
         with keys_under(prefix):
-            parts[name] = _part(resolved.part(prefix), game, seats)
+            parts[name] = _part(resolved.part(prefix), game, seats, data[name])
         ignored |= {prefix + key: reason for key, reason in parts[name].ignored.items()}
     if REST not in parts:
         defaults = [key for key in resolved.arguments if key.partition(".")[0] in AGENT_TABLES]
@@ -93,10 +95,10 @@ def _learner(parts: list[_Part]) -> Learner:
         return PerAgent(by_seat)
 
 
-def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
+def _part(resolved: Resolved, game: Game, seats: range, data: dict[str, Array]) -> _Part:
     if (scripted := resolved.settings.get("scripted")) is not None:
         Agent.scripted(game, scripted)
-        return _Part(Group(len(seats), scripted=scripted), [_Rule(Frozen())])
+        return _Part(Group(len(seats), scripted=scripted, data=data), [_Rule(Frozen())])
 
     recipes = {table: _recipe(resolved, table, game) for table in ("policy", "critic", "model")}
     ignored = {}
@@ -117,6 +119,7 @@ def _part(resolved: Resolved, game: Game, seats: range) -> _Part:
             for key, value in resolved.settings.items()
             if key.startswith("weights.")
         },
+        data=data,
     )
 
     def inspect() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from pola_eqx.config.errors import nearest
 from pola_eqx.runs.errors import RunError
 
-EXPERIMENT = "experiment.toml"  # in a run's folder
+EXPERIMENT, RECORD = "experiment.toml", "run.json"  # in a run's folder
 MAX_BYTES = 2**18
 MAX_FILES = 16
 MAX_NESTING = 24
@@ -111,7 +111,7 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         parts = key.split(".")
         within_group = parts[2:] if parts[0] == "group" else parts
         is_table = key != "cases" and (len(within_group) < 2 or within_group[0] == "weights")
-        if isinstance(value, dict) and is_table:
+        if isinstance(value, dict) and is_table and within_group != ["from_data"]:
             if not value and parts[0] == "group" and len(parts) == 2:
                 value = {"count": 1}  # or the group would vanish
             for name, item in value.items():

@@ -89,6 +89,9 @@ class GroupOptions(eqx.Module):
         int | None, Setting("A seed of that run. If unset, seeds pair up in order.", 0)
     ] = None
     from_agent: Annotated[int, Setting("The first of the agents to take from it.", 0)] = 0
+    from_data: Annotated[
+        Any, Setting("The shape of each key of data to take from it. If unset, all are taken.")
+    ] = None
 
 
 def _is_list_of_texts(value: Any) -> bool:

@@ -47,6 +47,7 @@ _OPEN = {
         float, None, Setting("A seed succeeds if it ends with at least this score.")
     ),
     "weights": Argument(list, None, Setting("First weights, for all agents or for each.")),
+    "data": Argument(list, None, Setting("Your own numbers: one for all agents, or one for each.")),
 }
 
 
@@ -134,9 +135,10 @@ def _arguments(
     """The keys that exist under the kinds in `given`, and the classes of those kinds."""
     arguments = dict(arguments_of(GroupOptions if in_group else OPTIONS[""]))
     if in_group and "scripted" in given:
-        return {key: arguments[key] for key in ("count", "scripted")}, {}
+        own = {key: arguments[key] for key in ("count", "scripted")}
+        return own | _open_arguments("data", given), {}
     if in_group and "from_run" not in given:
-        del arguments["from_seed"], arguments["from_agent"]
+        del arguments["from_seed"], arguments["from_agent"], arguments["from_data"]
     classes: dict[str, type | None] = {}
     for table, kinds in KINDS.items():
         if (in_group and table not in AGENT_TABLES) or not _exists(table, classes):
@@ -149,9 +151,13 @@ def _arguments(
     for table, cls in OPTIONS.items():
         if table and not in_group:
             arguments |= _table_arguments(table, cls)
-    for table in ["weights"] if in_group else _OPEN:
-        arguments |= {key: _OPEN[table] for key in given if key.startswith(f"{table}.")}
+    for table in ("weights", "data") if in_group else _OPEN:
+        arguments |= _open_arguments(table, given)
     return arguments, classes
+
+
+def _open_arguments(table: str, given: dict[str, Any]) -> dict[str, Argument]:
+    return {key: _OPEN[table] for key in given if key.startswith(f"{table}.")}
 
 
 def _exists(table: str, classes: dict[str, type | None]) -> bool:
@@ -192,7 +198,7 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
         return "expected a table for each group, such as [group.NAME]"
     if "scripted" in arguments:  # so this is a group
         if "scripted" in given:
-            return "would be ignored: scripted agents have only a count"
+            return "would be ignored: scripted agents have only a count and data"
         if key in arguments_of(GroupOptions):
             return "would be ignored: there is no from_run"
         if table in ("game", *OPTIONS, *arguments_of(OPTIONS[""])):

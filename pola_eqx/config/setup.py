@@ -32,7 +32,10 @@ class Recipe(eqx.Module):
 
 
 class Group(eqx.Module):
-    """Neighbouring seats of one architecture. `weights` replace random ones, by name."""
+    """Neighbouring seats of one architecture.
+
+    `weights` replace random ones, by name. `data` become the agents' own, and lead with their axis.
+    """
 
     count: int
     policy: Recipe | None = None
@@ -40,8 +43,13 @@ class Group(eqx.Module):
     action_values: bool = False
     scripted: str | None = None
     weights: dict[str, Array] = eqx.field(default_factory=dict)
+    data: dict[str, Array] = eqx.field(default_factory=dict)
 
     def create(self, game: Game, key: PRNGKeyArray) -> Population:
+        """The group's agents before the first update."""
+        return self._without_data(game, key).annotate(data=self.data)
+
+    def _without_data(self, game: Game, key: PRNGKeyArray) -> Population:
         if self.scripted is not None:
             return Population(repeat(Agent.scripted(game, self.scripted), self.count))
         assert self.policy is not None

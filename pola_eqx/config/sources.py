@@ -1,10 +1,11 @@
-"""Giving a group that comes `from_run` the architecture that it has in that run."""
+"""Giving a group that comes `from_run` the architecture and the keys of data that it has there."""
 
 from pathlib import Path
 from typing import Any
 
+from pola_eqx.config.data import data_shapes
 from pola_eqx.config.groups import group_names, prefix_of, seats_by_group, under, within_group
-from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
+from pola_eqx.config.layers import EXPERIMENT, RECORD, Layer, read_settings
 from pola_eqx.config.values import interpret
 from pola_eqx.settings import Argument, Setting, SettingError
 
@@ -12,14 +13,14 @@ _TEXT, _SEAT = Argument(str, None, Setting()), Argument(int, 0, Setting(minimum=
 
 
 def with_sources(layers: list[Layer]) -> list[Layer]:
-    """`layers`, with the networks' settings of every `from_run`, and its path made absolute.
+    """`layers`, with the networks and data shapes of every `from_run`, and its path made absolute.
 
     A group that names its policy's kind is left as it is. So a run's own `experiment.toml` opens
     without the runs that its agents came from.
     """
     given = {key: value for layer in layers for key, value in layer.settings.items()}
     files = {key: layer.path for layer in layers for key in layer.settings}
-    networks, paths = {}, {}
+    networks, kept, paths = {}, {}, {}
     for prefix in map(prefix_of, group_names(given)):
         if (key := f"{prefix}from_run") not in given:
             continue
@@ -30,13 +31,27 @@ def with_sources(layers: list[Layer]) -> list[Layer]:
         if f"{prefix}policy.kind" not in given:
             seat = interpret(f"{prefix}from_agent", given.get(f"{prefix}from_agent", 0), _SEAT)
             networks |= {prefix + k: v for k, v in _networks(folder, seat, prefix).items()}
+        if f"{prefix}from_data" not in given and not _is_of_a_run(file):
+            kept |= _data(folder, prefix)
     if given.get("critic.kind") == "none":
         networks = {k: v for k, v in networks.items() if within_group(k).startswith("policy.")}
     if not paths:
         return layers
     # The groups must keep their order, which is that of their first keys.
     counts = {f"{prefix_of(name)}count": 1 for name in group_names(given)}
-    return [Layer(counts | networks), *layers, Layer(paths)]
+    return [Layer(counts | networks | kept), *layers, Layer(paths)]
+
+
+def _is_of_a_run(file: Path | None) -> bool:
+    """Whether `file` is a run's own experiment, which already says all that its agents have."""
+    return file is not None and file.name == EXPERIMENT and file.with_name(RECORD).exists()
+
+
+def _data(folder: Path, prefix: str) -> dict[str, Any]:
+    if not (folder / EXPERIMENT).is_file():
+        return {}
+    shapes = data_shapes(read_settings(folder / EXPERIMENT))
+    return {f"{prefix}from_data": shapes} if shapes else {}
 
 
 def _networks(folder: Path, seat: int, prefix: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The first state of each seed, with the weights of any agents that come from other runs."""
+"""The first state of each seed, with the weights and data of agents that come from other runs."""
 
 import dataclasses
 from pathlib import Path
@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from pola_eqx.agents.data import without_data
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import stack, static_signature
+from pola_eqx.config.data import kept_data
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import prefix_of, seats_by_group
@@ -31,9 +33,10 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
     for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
         with keys_under(prefix_of(name)):
             own = experiment.resolved.part(prefix_of(name)).settings
-            by_seed.append(
-                _with_weights_from_run(group, setup.game, own) if "from_run" in own else [group]
-            )
+            if "from_run" in own:
+                by_seed.append(_taken_from_run(group, setup.game, own, kept_data(settings, name)))
+            else:
+                by_seed.append([group])
     if isinstance(setup.learner, SelfPlay):
         _require_equal_agents(by_seed[0][0], setup.game)
 
@@ -46,8 +49,10 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
     return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
-def _with_weights_from_run(group: Group, game: Game, settings: dict) -> list[Group]:
-    """`group` with the weights of each seed that it may come from."""
+def _taken_from_run(
+    group: Group, game: Game, settings: dict, kept: dict[str, tuple[int, ...]]
+) -> list[Group]:
+    """`group` with the weights and the `kept` data of each seed that it may come from."""
     folder, first = Path(settings["from_run"]), settings.get("from_agent", 0)
     populations = sound_populations(open_trained(folder))
     if "from_seed" in settings:
@@ -66,7 +71,7 @@ def _with_weights_from_run(group: Group, game: Game, settings: dict) -> list[Gro
         for part in ("policy", "critic")
         if all(
             static_signature(_network_of(sources[0], s, part))
-            == static_signature(getattr(blank, part))
+            == static_signature(without_data(getattr(blank, part)))
             for s in seats
         )
     ]
@@ -86,7 +91,19 @@ def _with_weights_from_run(group: Group, game: Game, settings: dict) -> list[Gro
             {part: stack([_network_of(source, s, part) for s in seats]) for part in fitting}
         )
 
-    return [dataclasses.replace(group, weights=weights(each) | group.weights) for each in sources]
+    for key, shape in kept.items():
+        if key not in sources[0].agents.data or sources[0].agents.data[key].shape[1:] != shape:
+            raise SettingError("from_data", f"{folder} has no data.{key} of shape {list(shape)}")
+
+    def data(source: Population) -> dict[str, Array]:
+        return {key: source.agents.data[key][seats.start : seats.stop] for key in kept}
+
+    return [
+        dataclasses.replace(
+            group, weights=weights(source) | group.weights, data=group.data | data(source)
+        )
+        for source in sources
+    ]
 
 
 def _require_equal_agents(group: Group, game: Game) -> None:
@@ -101,4 +118,4 @@ def _require_equal_agents(group: Group, game: Game) -> None:
 
 def _network_of(population: Population, seat: int, part: str) -> object:
     network = getattr(population[seat], part)
-    return network.chosen if isinstance(network, OneOf) else network
+    return without_data(network.chosen if isinstance(network, OneOf) else network)

@@ -13,14 +13,13 @@ import filelock
 from pola_eqx.config.describe import describe
 from pola_eqx.config.experiment import Experiment, load_experiment
 from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import EXPERIMENT
+from pola_eqx.config.layers import EXPERIMENT, RECORD
 from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.errors import RunError
 
 RUNS = Path("runs")  # where a run goes unless it is given a folder
 LOCK = ".lock"
-RECORD = "run.json"
 METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 FIGURE = "learning_curve.png"

@@ -42,7 +42,9 @@ class TrainedRun(Run):
         if seed not in seeds:
             raise RunError(f"{self.folder} has seeds {seeds[0]} to {seeds[-1]}, and not {seed}")
         arrays = {name: each[seeds.index(seed)] for name, each in self.checkpoint.arrays.items()}
-        return from_named(self.experiment.blank, arrays).population
+        population = from_named(self.experiment.blank, arrays).population
+        # Names are no part of the trained state, so that they never make a run compile anew.
+        return population.annotate(names=self.experiment.schedule.names or None)
 
 
 def load_population(folder: str | os.PathLike, *, seed: SupportsIndex | None = None) -> Population:

@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
-from pola_eqx.config.layers import EXPERIMENT, parse_overrides
+from pola_eqx.config.layers import EXPERIMENT, RECORD, parse_overrides
 from pola_eqx.console import say
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import (
-    RECORD,
     Run,
     complete_layout,
     create_run,

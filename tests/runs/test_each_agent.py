@@ -1,8 +1,14 @@
 """Scores agent by agent: statistics over agents, names, and data."""
 
+import dataclasses
+import shutil
+
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from pola_eqx import Learner, Network, load_population
+from pola_eqx.agents.data import AgentData
 from pola_eqx.analysis import learning_curve
 from pola_eqx.config.score_names import Score, find_score
 from pola_eqx.runs.metrics import Metrics
@@ -67,6 +73,47 @@ def test_an_exploited_agent_shows_by_name_where_the_mean_hides_it(cli, refused, 
     assert "did you mean best_return?" in refused("report", "run", "--score", "best_retrun")
 
 
+class Spend(Learner):
+    def improve(self, game, agent, others, seat, key):
+        return dataclasses.replace(
+            agent, data=agent.data | {"budget": agent.data["budget"] - 0.5}
+        ), {}
+
+
+class Bold(Network):
+    data: AgentData
+
+    def __init__(self, observation_space, outputs, *, key):
+        self.data = AgentData()
+
+    def __call__(self, memory, observation):
+        return None, jnp.array([99.0, 0]) * (2 * self.data["bold"] - 1)
+
+
+def test_agents_keep_their_data_from_run_to_run_unless_it_is_given_anew(cli, tmp_path):
+    common = TINY, "seeds=1", "updates=1", "critic.kind=none", f"learner.kind={__name__}:Spend"
+    data = "data.budget=[10,20]", "data.bold=[0,1]", "data.home=[[1,2],[3,4]]"
+    cli("run", *common, *data, f"policy.kind={__name__}:Bold", "names=['a','b']", "--out", "old")
+    old = load_population("old")
+    assert old.names == ("a", "b")
+    assert old["b"].data["budget"] == 19.5
+    (cooperation,) = summary(tmp_path / "old")["agent_scores"]["cooperation"]
+    assert cooperation == pytest.approx([1, 0])
+
+    groups = "group.old.from_run=old", "group.old.from_agent=1", "group.tft.scripted=tit_for_tat"
+    cli("run", *common, *groups, "group.old.data.bold=0", "group.tft.data.budget=3", "--out", "new")
+    shutil.rmtree(tmp_path / "old")
+    cli("resume", "new", "updates=2")
+    new = load_population("new")
+    assert new.names == (None, None)
+    assert {key: array.tolist() for key, array in new.agents.data.items()} == {
+        "budget": [18.5, 3],
+        "bold": [0, 0],
+        "home": [[3, 4], [0, 0]],
+    }
+    assert "name" not in rows(tmp_path / "new")[0]
+
+
 @pytest.mark.parametrize("agents", [2, 1000])
 def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, tmp_path, agents):
     drawn = []
@@ -89,6 +136,11 @@ def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, tm
         ("names=['a','a']", "names: 'a' is listed twice"),
         ('names=["a","b\\nc"]', "names: expected one line of text"),
         ("names=ab", "names: expected a list of texts"),
+        ("data.x=[1,2,3]", "data.x: expected one number or 2, got 3"),
+        ("data.x=['1','2']", "data.x: must be numbers"),
+        ("data.x=1e39", "data.x: has a number that is too large"),
+        ("data.x.y=1", "data.x.y: a key of data has letters"),
+        ("group.a.data.x=[[1],[1,2]]", "group.a.data.x: must be numbers"),
         ("success.worst_selfplay=1", "did you mean worst_self_play?"),
     ],
 )
