@@ -92,7 +92,8 @@ def _learner(parts: list[_Part]) -> Learner:
         else:
             by_seat += [rule.learner for rule in part.rules]
     with keys_under("learner."):
-        return PerAgent(by_seat)
+        # Groups may differ in their networks, so they share no weights even under equal rules.
+        return PerAgent(by_seat, separate=len(parts) > 1)
 
 
 def _part(resolved: Resolved, game: Game, seats: range, data: dict[str, Array]) -> _Part:

@@ -122,6 +122,25 @@ def test_exact_scores_need_one_discount():
     assert differing.setup.scorer.batch == differing.settings["evaluation.episodes"]
 
 
+def test_a_list_of_equal_numbers_acts_as_that_number(cli, refused, tmp_path):
+    shared = TINY, "opponents.kind=self_play", "seeds=1", "updates=2"
+    cli("run", *shared, "learner.outer_rate=0.1", "--out", "number")
+    cli("run", *shared, "learner.outer_rate=[0.1,0.1]", "--out", "list")
+    number, listed = (load_population(each).agents.policy.table for each in ("number", "list"))
+    np.testing.assert_allclose(listed, number, rtol=1e-5)
+    np.testing.assert_array_equal(listed[0], listed[1])
+    tables = [[[first, 0]] * 5 for first in (1, 2)]
+    assert "given ones differ" in refused(
+        "run", *shared, "learner.outer_rate=[0.1,0.1]", f"weights.policy.table={tables}"
+    )
+
+
+def test_groups_with_equal_rules_keep_their_own_weights():
+    overrides = ["opponents.kind=self_play", "group.a.count=1"]
+    first, second = load_experiment(str(TINY), overrides).setup.start(0).population
+    assert (first.policy.table != second.policy.table).any()
+
+
 def test_self_play_does_not_discard_given_weights(refused):
     tables = [[[first, 0]] * 5 for first in (1, 2)]
     assert "given ones differ" in refused(
