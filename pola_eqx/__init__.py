@@ -38,6 +38,7 @@ from pola_eqx.games.matrix import MatrixGame
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.games.trembling import Trembling
+from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -45,11 +46,13 @@ from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
 from pola_eqx.learners.machinery.losses import Experience
+from pola_eqx.learners.machinery.seating import Seating
 from pola_eqx.learners.machinery.tables import CoPlayers, Table
 from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
+from pola_eqx.learners.pool import Pool
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.self_play import SelfPlay
 from pola_eqx.learners.sos import SOS
@@ -67,6 +70,7 @@ __all__ = [
     "POLA",
     "PPO",
     "SOS",
+    "Adjacency",
     "AdvantageAlignment",
     "Agent",
     "AgentData",
@@ -75,17 +79,21 @@ __all__ = [
     "BestResponse",
     "Chicken",
     "ChickenCoop",
+    "Cliques",
     "CoPlayers",
     "CoinGame",
     "ContributionGame",
     "Estimator",
+    "Everyone",
     "Exact",
     "Experience",
     "Frozen",
     "Game",
     "GameError",
+    "Graph",
     "Identified",
     "JaxMARL",
+    "Lattice",
     "Learner",
     "Lineup",
     "LookAhead",
@@ -96,12 +104,15 @@ __all__ = [
     "ObservationSpace",
     "PerAgent",
     "Play",
+    "Pool",
     "Population",
     "Preconditioned",
+    "Ring",
     "RunError",
     "Sampled",
     "Scalar",
     "Scoring",
+    "Seating",
     "SelfPlay",
     "Setting",
     "SettingError",

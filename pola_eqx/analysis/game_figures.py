@@ -22,7 +22,7 @@ def draw_game_figures(run: Run) -> None:
         return
     # In the precision that JAX now has, as the game and the agents are.
     scorer = from_named(setup.scorer, jax.device_get(to_named(setup.scorer)))
-    graph = getattr(setup, "graph", None)
+    graph = setup.graph
     scorings = {
         seed: scoring_of(game, population, jax.random.key(seed), scorer, graph)
         for seed, population in populations.items()

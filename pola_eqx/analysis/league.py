@@ -43,7 +43,9 @@ def league(folders: Sequence[Path], out: Path, episodes: SupportsIndex = EPISODE
         raise RunError("no league can be played: every seed went non-finite")
     for name, strategy in game.scripted().items():
         label = f"{name} (scripted)" if name in entrants else name
-        entrants[label] = Entrant([repeat(strategy, game.agents)], range(game.agents))
+        entrants[label] = Entrant(
+            [repeat(strategy, game.agents)], range(game.agents), scripted=True
+        )
 
     table: dict[str, dict[str, Score]] = {}
     for label, row in entrants.items():
@@ -69,10 +71,12 @@ def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
     """The run, or each of its groups if their agents can fill any seat."""
     groups = seats_by_group(run.experiment.settings)
     policies = [population.agents.policy for population in sound_populations(run).values()]
-    whole = Entrant(policies, range(game.agents))
+    whole = Entrant(
+        policies, range(run.experiment.schedule.agents), graph=run.experiment.setup.graph
+    )
     if not policies:
         return {}
-    if len(groups) == 1 or not game.symmetric:
+    if len(groups) == 1 or not (game.symmetric or whole.is_pool(game)):
         return {label: whole}
 
     def team(everyone: Network, seats: range) -> Network:

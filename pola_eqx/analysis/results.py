@@ -74,6 +74,8 @@ def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:
 
 def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> None:
     worst = {name: each[-1].min(axis=-1) for name, each in final.values.items() if is_reward(name)}
+    in_brackets = {f"worst_{name}" for name in worst if name in scores}
+    scores = [name for name in scores if name not in in_brackets]
     curves, rows = final.curves(scores), []
     for index, seed in enumerate(summary["seeds"]):
         row = [str(seed)]

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import SupportsIndex
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
+from pola_eqx.config.experiment import Experiment
 from pola_eqx.console import say
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
@@ -33,9 +35,13 @@ def watch(
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
     run = open_trained(folder)
     population, game = run.population(seed), load_game(run.experiment)
-    play = play_episodes(game, Lineup.of(population.agents.policy), 1, jax.random.key(episode))
+    members = _members(run.experiment, episode)
+    lineup = Lineup.of(population[members].agents.policy)
+    play = play_episodes(game.at_table(jnp.array(members)), lineup, 1, jax.random.key(episode))
+    labels = [run.experiment.agent_labels[member] for member in members]
     rounds = int(play.live[:-1].sum())
-    pictures = jax.vmap(game.picture, in_axes=1)(play.observations[:, : rounds + 1, 0])
+    seen = play.observations[:, : rounds + 1, 0].at[:, -1].set(play.final_observations[:, 0])
+    pictures = jax.vmap(game.picture, in_axes=1)(seen)
 
     path = out or folder / ("episode.png" if pictures is None else "episode.gif")
     allowed = [".png"] if pictures is None else [".gif", ".png"]
@@ -46,16 +52,20 @@ def watch(
     path.parent.mkdir(parents=True, exist_ok=True)
     totals = np.pad(np.asarray(play.rewards[:, :rounds, 0]).cumsum(1), ((0, 0), (1, 0)))
     if path.suffix.lower() == ".gif":
-        _animate(path, np.asarray(pictures), totals, run.experiment.schedule.names)
+        are_seats = not run.experiment.schedule.names and len(population) == game.agents
+        _animate(path, np.asarray(pictures), totals, [] if are_seats else labels)
     else:
-        _draw(
-            path,
-            np.asarray(play.actions[:, :rounds, 0]),
-            game.actions,
-            totals,
-            run.experiment.agent_labels,
-        )
+        _draw(path, np.asarray(play.actions[:, :rounds, 0]), game.actions, totals, labels)
     say(f"Wrote {path}.")
+
+
+def _members(experiment: Experiment, episode: int) -> list[int]:
+    """Who sits where. In a pool the episodes take the agents in turn, each among its neighbours."""
+    agents, seats = experiment.schedule.agents, experiment.setup.game.agents
+    if agents == seats:
+        return list(range(agents))
+    first, key = episode % agents, jax.random.fold_in(jax.random.key(episode), 2**30)
+    return [first, *experiment.setup.graph.draw(jnp.array(first), seats - 1, agents, key).tolist()]
 
 
 def _animate(

@@ -1,8 +1,6 @@
 """From resolved settings to the modules that they describe."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
@@ -12,10 +10,13 @@ from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.data import data_by_group
-from pola_eqx.config.errors import keys_under
+from pola_eqx.config.errors import keys_in, keys_under
 from pola_eqx.config.groups import REST, prefix_of, seats_by_group
 from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
+from pola_eqx.config.options import Report
+from pola_eqx.config.pools import check_split, in_pool, seats_at_a_table, with_identities
 from pola_eqx.config.resolve import Resolved
+from pola_eqx.config.score_names import find_score
 from pola_eqx.config.setup import Group, Recipe, Setup
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.estimators.base import Estimator
@@ -26,6 +27,7 @@ from pola_eqx.games.check import check_structure
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.pool import Pool
 from pola_eqx.settings import Scalar, SettingError, arguments_of
 
 
@@ -53,15 +55,13 @@ class _Part:
 def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     """The setup, and the reason for each key that has no effect on it."""
     settings = resolved.settings
-    game = _module(resolved, "game", agents=settings["agents"])
-    if is_own_kind(settings["game.kind"]):
-        check_structure(game)
+    game, ignored = with_identities(resolved, _game(resolved))
     data = data_by_group(settings)
-    parts, ignored = {}, {}
+    parts = {}
     for name, seats in seats_by_group(settings).items():
         prefix = prefix_of(name)
         with keys_under(prefix):
-            parts[name] = _part(resolved.part(prefix), game, seats, data[name])
+            parts[name] = _part(resolved.part(prefix), game, seats, settings["agents"], data[name])
         ignored |= {prefix + key: reason for key, reason in parts[name].ignored.items()}
     if REST not in parts:
         defaults = [key for key in resolved.arguments if key.partition(".")[0] in AGENT_TABLES]
@@ -75,10 +75,44 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         isinstance(each, Exact) and eqx.tree_equal(each, estimators[0]) for each in estimators
     ):
         scorer = estimators[0]
-        ignored |= dict.fromkeys(["evaluation.episodes", "game.rounds"], "values are exact")
+        ignored["evaluation.episodes"] = "values are exact"
+        if not _chain_counts_rounds(game):
+            ignored["game.rounds"] = "values are exact"
 
+    graph = _module(resolved, "graph")
+    learner, idle = in_pool(resolved, game, _learner(list(parts.values())), graph)
+    check_split(settings, learner)
     groups = tuple(part.group for part in parts.values())
-    return Setup(game, _learner(list(parts.values())), groups, scorer), ignored
+    vs_copy = isinstance(learner, Pool) or _asks_for_copies(resolved)
+    return Setup(game, learner, groups, scorer, graph, vs_copy), ignored | idle
+
+
+def _game(resolved: Resolved) -> Game:
+    settings = resolved.settings
+    try:
+        game = _module(resolved, "game", agents=seats_at_a_table(settings))
+    except SettingError as error:
+        if error.key == "agents" and "seats" in settings:
+            raise SettingError("seats", error.problem) from None
+        raise
+    if is_own_kind(settings["game.kind"]):
+        check_structure(game)
+    return game
+
+
+def _chain_counts_rounds(game: Game) -> bool:
+    """Whether exact values end with the episode, and so have more states if it is longer."""
+    try:
+        longer = dataclasses.replace(game, rounds=game.rounds + 1)
+        chains = [eqx.filter_eval_shape(each.chain) for each in (game, longer)]
+    except (SettingError, TypeError):
+        return False
+    return chains[0].observations.shape != chains[1].observations.shape
+
+
+def _asks_for_copies(resolved: Resolved) -> bool:
+    named = [*resolved.table("success"), *Report(**resolved.table("report")).scores]
+    return any(find_score(name, ["vs_copy"]) for name in named)
 
 
 def _learner(parts: list[_Part]) -> Learner:
@@ -96,7 +130,9 @@ def _learner(parts: list[_Part]) -> Learner:
         return PerAgent(by_seat, separate=len(parts) > 1)
 
 
-def _part(resolved: Resolved, game: Game, seats: range, data: dict[str, Array]) -> _Part:
+def _part(
+    resolved: Resolved, game: Game, seats: range, agents: int, data: dict[str, Array]
+) -> _Part:
     if (scripted := resolved.settings.get("scripted")) is not None:
         Agent.scripted(game, scripted)
         return _Part(Group(len(seats), scripted=scripted, data=data), [_Rule(Frozen())])
@@ -108,7 +144,7 @@ def _part(resolved: Resolved, game: Game, seats: range, data: dict[str, Array]) 
         critic_keys = [key for key in resolved.arguments if key.startswith("critic.")]
         ignored = dict.fromkeys(critic_keys, "exact values need no critic")
 
-    rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, game.agents)]
+    rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, agents)]
     learner = rules[0].learner
     group = Group(
         len(seats),
@@ -181,7 +217,7 @@ def _rule(resolved: Resolved, recipes: dict[str, Recipe | None]) -> _Rule:
 def _module(resolved: Resolved, table: str, **supplied: Any) -> Any:
     cls = resolved.classes[table]
     assert cls is not None
-    with _keys_in(table):
+    with keys_in(table):
         _require_converters(cls)
         return cls(**resolved.table(table), **supplied)
 
@@ -200,7 +236,7 @@ def _recipe(resolved: Resolved, table: str, game: Game) -> Recipe | None:
         return None
     recipe = Recipe(cls, resolved.table(table))
     outputs = 1 if table == "critic" else game.actions
-    with _keys_in(table):
+    with keys_in(table):
         eqx.filter_eval_shape(_make, recipe, game, outputs)
     return recipe
 
@@ -227,15 +263,3 @@ def _require_critics_alike(parts: dict[str, _Part]) -> None:
                 f"{prefix_of(name)}critic.kind",
                 "if any agent has a critic, all that learn need one",
             )
-
-
-@contextlib.contextmanager
-def _keys_in(table: str) -> Iterator[None]:
-    """Give a constructor's complaint the key as the experiment spells it."""
-    try:
-        yield
-    except SettingError as error:
-        is_whole = "." in error.key or error.key == "agents"
-        raise SettingError(
-            error.key if is_whole else f"{table}.{error.key}", error.problem
-        ) from None

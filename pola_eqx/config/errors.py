@@ -49,3 +49,15 @@ def keys_under(prefix: str) -> Iterator[None]:
         yield
     except SettingError as error:
         raise SettingError(prefix + error.key, error.problem) from None
+
+
+@contextlib.contextmanager
+def keys_in(table: str) -> Iterator[None]:
+    """Give a constructor's complaint the key as the experiment spells it."""
+    try:
+        yield
+    except SettingError as error:
+        is_whole = "." in error.key or error.key in ("agents", table)
+        raise SettingError(
+            error.key if is_whole else f"{table}.{error.key}", error.problem
+        ) from None

@@ -19,12 +19,14 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
+from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
 from pola_eqx.games.contribution import ContributionGame
 from pola_eqx.games.jaxmarl import JaxMARL
 from pola_eqx.games.matrix import MatrixGame
 from pola_eqx.games.tandem import Tandem
+from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -34,6 +36,7 @@ from pola_eqx.learners.loqa import LOQA
 from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
+from pola_eqx.learners.pool import Pool
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.self_play import SelfPlay
 from pola_eqx.learners.sos import SOS
@@ -45,8 +48,16 @@ _GAMES = {
     "coin": CoinGame,
     "matrix": MatrixGame,
     "tandem": Tandem,
+    "chicken": Chicken,
     "chicken_coop": ChickenCoop,
     "jaxmarl": JaxMARL,
+}
+_GRAPHS = {
+    "everyone": Everyone,
+    "ring": Ring,
+    "lattice": Lattice,
+    "cliques": Cliques,
+    "adjacency": Adjacency,
 }
 _NETWORKS = {"gru": GRU, "mlp": MLP, "tabular": Tabular}
 _POLICIES = _NETWORKS | {"preconditioned": Preconditioned}
@@ -79,6 +90,8 @@ KINDS = {
     "estimator": Kinds(Estimator, {"sampled": Sampled, "exact": Exact}),
     "opponents": Kinds(Learner, {"live": None, "modelling": Modelling, "self_play": SelfPlay}),
     "model": Kinds(Network, {"policy": None} | _POLICIES),
+    "pool": Kinds(Pool, {"weighted": Pool}),
+    "graph": Kinds(Graph, _GRAPHS),
 }
 # The tables in which a number may be a list with one for each agent, and those that a group has.
 RULE_TABLES = ("learner", "estimator", "opponents")

@@ -110,7 +110,8 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
     def add(key: str, value: Any) -> None:
         parts = key.split(".")
         within_group = parts[2:] if parts[0] == "group" else parts
-        is_table = key != "cases" and (len(within_group) < 2 or within_group[0] == "weights")
+        is_nested = within_group[:1] == ["weights"] or key == "pool.scripted"
+        is_table = key != "cases" and (len(within_group) < 2 or is_nested)
         if isinstance(value, dict) and is_table and within_group != ["from_data"]:
             if not value and parts[0] == "group" and len(parts) == 2:
                 value = {"count": 1}  # or the group would vanish

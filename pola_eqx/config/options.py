@@ -15,7 +15,10 @@ class Schedule(eqx.Module):
     """The top-level keys."""
 
     description: Annotated[str, Setting("One line, for `pola-eqx list`.")] = ""
-    agents: Annotated[int, Setting("Number of agents.", 2, MAX_AGENTS)] = 2
+    agents: Annotated[int, Setting("Number of agents in the population.", 2, MAX_AGENTS)] = 2
+    seats: Annotated[
+        int | None, Setting("Agents at one table. If unset, they all sit at one.", 2, MAX_AGENTS)
+    ] = None
     names: Annotated[Any, Setting("A list with a name for each agent.")] = ()
     seed: Annotated[int, Setting("The first seed.", 0)] = 0
     seeds: Annotated[int, Setting("How many seeds to run, counting up from seed.", 1, 2**16)] = 1
@@ -38,6 +41,15 @@ class Schedule(eqx.Module):
                 raise SettingError("names", f"expected one line of text, got {name!r}")
 
 
+class Identities(eqx.Module):
+    """The `identities` table."""
+
+    shown: Annotated[bool, Setting("Add each co-player's identity to the observation.")] = False
+    tag_size: Annotated[
+        int | None, Setting("Numbers in an identity's tag. If unset, it is one-hot.", 1, 1024)
+    ] = None
+
+
 class Evaluation(eqx.Module):
     """The `evaluation` table."""
 
@@ -58,8 +70,8 @@ class Devices(eqx.Module):
     """The `devices` table."""
 
     split: Annotated[
-        Literal["seeds", "episodes"],
-        Setting("Give each device some of the seeds, or a share of every batch."),
+        Literal["seeds", "episodes", "agents"],
+        Setting("Give each device some of the seeds, a share of every batch, or some agents."),
     ] = "seeds"
     memory_gb: Annotated[
         float | None, Setting("Refuse a run that needs more. If unset, what is free.", 0)
@@ -100,6 +112,7 @@ def _is_list_of_texts(value: Any) -> bool:
 
 OPTIONS: dict[str, type] = {
     "": Schedule,
+    "identities": Identities,
     "evaluation": Evaluation,
     "report": Report,
     "output": Output,

@@ -11,6 +11,7 @@ from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, default_kind
 from pola_eqx.config.layers import Layer
 from pola_eqx.config.options import OPTIONS, GroupOptions
 from pola_eqx.config.values import interpret
+from pola_eqx.learners.pool import SCRIPTED_WEIGHT
 from pola_eqx.settings import Argument, Setting, SettingError, arguments_of
 
 # Constructor arguments that come from the rest of the experiment, not from their own table.
@@ -22,6 +23,7 @@ _SUPPLIED = {
     "model": _NETWORK,
     "learner": ("estimator",),
     "opponents": ("learner", "policy", "critic"),
+    "pool": ("learner", "graph", "scripted"),
 }
 
 
@@ -48,6 +50,7 @@ _OPEN = {
     ),
     "weights": Argument(list, None, Setting("First weights, for all agents or for each.")),
     "data": Argument(list, None, Setting("Your own numbers: one for all agents, or one for each.")),
+    "pool.scripted": Argument(float, None, SCRIPTED_WEIGHT),
 }
 
 
@@ -87,7 +90,7 @@ def resolve(layers: Sequence[Layer], folders: Sequence[str]) -> Resolved:
         for layer in layers
     ]
     whole, given = _merge(shared, folders, in_group=False)
-    inherited_tables = KINDS.keys() - {"game"}
+    inherited_tables = KINDS.keys() & AGENT_TABLES
     inherited = {k: v for k, v in given.items() if k.partition(".")[0] in inherited_tables}
     for prefix in prefixes:
         with keys_under(prefix):
@@ -180,14 +183,23 @@ def _changes_game(
     layer: dict[str, Any], given: dict[str, Any], arguments: dict[str, Argument]
 ) -> bool:
     """Whether `layer` makes it another game, for which inherited bars and probes are void."""
+    if _table_size(given | layer, arguments) != _table_size(given, arguments):
+        return True
     for key, value in layer.items():
-        if key.partition(".")[0] not in ("agents", "game") or key not in arguments:
+        if not key.startswith("game.") or key not in arguments:
             continue
         argument = arguments[key]
         before = interpret(key, given[key], argument) if key in given else argument.default
         if interpret(key, value, argument) != before:
             return True
     return False
+
+
+def _table_size(given: dict[str, Any], arguments: dict[str, Argument]) -> int | None:
+    key = "seats" if "seats" in given else "agents"
+    if key not in arguments:  # so this is a group
+        return None
+    return interpret(key, given.get(key, arguments[key].default), arguments[key])
 
 
 def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]) -> str:
@@ -201,8 +213,10 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
             return "would be ignored: scripted agents have only a count and data"
         if key in arguments_of(GroupOptions):
             return "would be ignored: there is no from_run"
-        if table in ("game", *OPTIONS, *arguments_of(OPTIONS[""])):
+        if table in ("game", "pool", "graph", *OPTIONS, *arguments_of(OPTIONS[""])):
             return "is the same for all agents, so it cannot be set in a group"
+    if key == "pool.scripted":
+        return "expected a weight for each strategy, such as pool.scripted.always_defect = 0.1"
     if table in KINDS and not name:
         return f"is a table; did you mean {table}.kind?"
     if table in _CONDITIONAL and f"{table}.kind" not in arguments:

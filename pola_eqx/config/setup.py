@@ -14,6 +14,7 @@ from pola_eqx.config.errors import nearest
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
+from pola_eqx.graphs import Everyone, Graph
 from pola_eqx.learners.base import Learner
 from pola_eqx.named import from_named, to_named
 from pola_eqx.network import Network, ObservationSpace
@@ -77,12 +78,14 @@ class Group(eqx.Module):
 
 
 class Setup(eqx.Module):
-    """All that a seed's training depends on. `scorer` is the estimator behind its scores."""
+    """All that a seed's training depends on. The last three fields are `evaluate`'s options."""
 
     game: Game
     learner: Learner
     groups: tuple[Group, ...]
     scorer: Estimator
+    graph: Graph = eqx.field(default_factory=Everyone)
+    vs_copy: bool = False
 
     @eqx.filter_jit
     def start(self, seed: int | Int[Array, ""]) -> TrainState:
@@ -98,4 +101,11 @@ class Setup(eqx.Module):
     ) -> dict[str, Float[Array, " agent"]]:
         """Scores on episodes that training never sees."""
         key = jax.random.fold_in(jax.random.split(jax.random.key(seed), 3)[2], state.update)
-        return evaluate(self.game, state.population, key, estimator=self.scorer)
+        return evaluate(
+            self.game,
+            state.population,
+            key,
+            estimator=self.scorer,
+            graph=self.graph,
+            vs_copy=self.vs_copy,
+        )

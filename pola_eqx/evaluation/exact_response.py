@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from pola_eqx.axes import Batched, seats_from, take
-from pola_eqx.evaluation.tables import Table
+from pola_eqx.evaluation.tables import Match
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.network import Network, remembers, replay_policy
@@ -44,7 +44,7 @@ def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) 
 
 
 def exact_response(
-    game: Game, policies: Batched[Network, "agent"], table: Table
+    game: Game, policies: Batched[Network, "agent"], table: Match
 ) -> dict[str, Scalar]:
     """The rewards per round of role 0 at `table`: as a best `responder`, and as the `partners`."""
     chain, seats = table.game_at(game).chain(), seats_from(table.seat, game.agents)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.axes import Batched, take
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Table, checked_graph, partner_tables
+from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Match, checked_graph, partner_tables
 from pola_eqx.games.base import Game
 from pola_eqx.graphs import Graph
 from pola_eqx.network import Network
@@ -133,7 +133,7 @@ class _Team:
         return np.where(self.entrant.scripted, SCRIPTED, members)
 
 
-def _tables_across(game: Game, row: Entrant, column: Entrant, turns: int) -> Table:
+def _tables_across(game: Game, row: Entrant, column: Entrant, turns: int) -> Match:
     """Where each agent of `row` sits, and with which of `column`'s.
 
     An agent of a pool takes every seat, and any other agent its own. A pool supplies co-players
@@ -156,23 +156,23 @@ def _tables_across(game: Game, row: Entrant, column: Entrant, turns: int) -> Tab
                 members.append([agent, *(column.seats[0] + places % size)])
                 seats.append(seat)
     weights = np.full(len(seats), 1 / len(seats))
-    return Table(*jax.device_put((np.array(members), np.array(seats), weights)))
+    return Match(*jax.device_put((np.array(members), np.array(seats), weights)))
 
 
 @eqx.filter_jit
 def _tables_with_partners(
     scored: Int[Array, " scored"], agents: int, seats: int, graph: Graph, key: PRNGKeyArray
-) -> Table:
+) -> Match:
     keys = jax.random.split(key, len(scored))
     tables = jax.vmap(lambda agent, key: partner_tables(agent, agents, seats, graph, key))(
         scored, keys
     )
     weights = tables.weight.ravel() / len(scored)
-    return Table(tables.members.reshape(-1, seats), tables.seat.ravel(), weights)
+    return Match(tables.members.reshape(-1, seats), tables.seat.ravel(), weights)
 
 
 def _match_episodes(
-    game: Game, row: Entrant, column: Entrant, tables: Table, episodes: SupportsIndex
+    game: Game, row: Entrant, column: Entrant, tables: Match, episodes: SupportsIndex
 ) -> int:
     if not (row.is_pool(game) or column.is_pool(game)):
         return as_count(episodes)
@@ -181,7 +181,7 @@ def _match_episodes(
 
 
 def _meet(
-    game: Game, row: _Team, column: _Team, tables: Table, episodes: int, key: PRNGKeyArray
+    game: Game, row: _Team, column: _Team, tables: Match, episodes: int, key: PRNGKeyArray
 ) -> tuple[float, float]:
     """The mean reward of `row` over `tables`, and that mean's variance."""
     members, seats, weights = jax.device_get((tables.members, tables.seat, tables.weight))

@@ -18,7 +18,7 @@ from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.tables import (
     SCRIPTED,
-    Table,
+    Match,
     checked_graph,
     divided,
     for_each_agent,
@@ -33,6 +33,7 @@ from pola_eqx.games.scoring import Outcome, Scoring
 from pola_eqx.graphs import Graph
 from pola_eqx.network import Network, remembers
 from pola_eqx.settings import Scalar, SettingError
+from pola_eqx.sharding import shard_agents
 
 EPISODES = 1000
 
@@ -97,7 +98,7 @@ def scoring_of(
     policies, agents = population.agents.policy, len(population)
     graph = checked_graph(graph, agents, game)
     played = eqx.filter_jit(_self_play)(game, policies, agents, key, estimator, graph)
-    return _scoring(game, policies, _names(population), key, estimator, played)
+    return _scoring(game, policies, population.names, key, estimator, played)
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
@@ -175,7 +176,7 @@ def _self_play(
         tables = partner_tables(agent, agents, game.agents, graph, draw_key)
         share = divided(estimator, tables)
 
-        def measure(table: Table, key: PRNGKeyArray) -> _SelfPlay:
+        def measure(table: Match, key: PRNGKeyArray) -> _SelfPlay:
             play = share.play(table.game_at(game), table.lineup(policies), key)
             return take(_SelfPlay.of(play), 0)
 
@@ -194,7 +195,7 @@ def _against(
 ) -> Float[Array, " {agents}"]:
     """Each agent's reward among scripted partners: from its own seat, or in a pool from all."""
 
-    def reward(estimator: Estimator, table: Table, key: PRNGKeyArray) -> Scalar:
+    def reward(estimator: Estimator, table: Match, key: PRNGKeyArray) -> Scalar:
         focal = take(policies, table.members[0])
         lineup = Lineup(focal, repeat(strategy, game.agents - 1), table.seat)
         return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
@@ -202,19 +203,19 @@ def _against(
     def score(agent: Int[Array, ""]) -> Scalar:
         members = jnp.where(jnp.arange(game.agents) == 0, agent, SCRIPTED)
         if agents == game.agents:
-            return reward(estimator, Table(members, agent, jnp.ones(())), key)
+            return reward(estimator, Match(members, agent, jnp.ones(())), key)
         tables = from_every_seat(members[None], jnp.ones(1))
         share = divided(estimator, tables)
         return mean_over(tables, lambda table, key: reward(share, table, key), key)
 
-    return jax.lax.map(score, jnp.arange(agents))
+    return shard_agents(score, jnp.arange(agents))
 
 
 def _among_copies(
     game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray
 ) -> Float[Array, " {agents}"]:
     play = _PlayAtTable(game, estimator, policies, key)
-    return jax.lax.map(
+    return shard_agents(
         lambda agent: play(jnp.full(game.agents, agent)).rewards.mean(), jnp.arange(agents)
     )
 
@@ -249,10 +250,6 @@ def _scoring(
 ) -> Scoring:
     play = _PlayAtTable(game, estimator, policies, key)
     return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play)
-
-
-def _names(population: Population) -> tuple[str | None, ...]:
-    return getattr(population, "names", (None,) * len(population))
 
 
 def _per_round(play: Play) -> Scores:

@@ -18,6 +18,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.graphs import Everyone, Graph
 from pola_eqx.network import Network
 from pola_eqx.overrides import overridden
+from pola_eqx.sharding import shard_agents
 
 TABLES = 8
 SCRIPTED = -1  # the identity of a scripted partner
@@ -25,7 +26,7 @@ SCRIPTED = -1  # the identity of a scripted partner
 Measures = TypeVar("Measures")
 
 
-class Table(eqx.Module):
+class Match(eqx.Module):
     """Who plays one match, from the side of the agent that is scored.
 
     Attributes:
@@ -50,23 +51,23 @@ class Table(eqx.Module):
 
 def partner_tables(
     agent: Int[Array, ""], agents: int, seats: int, graph: Graph, key: PRNGKeyArray
-) -> Table:
+) -> Match:
     """The tables at which `agent` is scored with its partners, along a leading axis.
 
     In a pool these are up to `TABLES` sets of co-players, each met from every seat. Otherwise
     there is one table, with everyone in their own seat.
     """
     if agents == seats:
-        return Table((agent + jnp.arange(seats))[None] % seats, agent[None], jnp.ones(1))
+        return Match((agent + jnp.arange(seats))[None] % seats, agent[None], jnp.ones(1))
     co_players, weights = _co_players(agent, agents, seats, graph, key)
     members = jnp.column_stack([jnp.full(len(co_players), agent), co_players])
     return from_every_seat(members, weights)
 
 
-def from_every_seat(members: Int[Array, "table role"], weights: Float[Array, " table"]) -> Table:
+def from_every_seat(members: Int[Array, "table role"], weights: Float[Array, " table"]) -> Match:
     """Each row of `members`, once for each seat that its first member can take."""
     tables, seats = members.shape
-    return Table(
+    return Match(
         jnp.repeat(members, seats, axis=0),
         jnp.tile(jnp.arange(seats), tables),
         jnp.repeat(weights, seats) / seats,
@@ -74,7 +75,7 @@ def from_every_seat(members: Int[Array, "table role"], weights: Float[Array, " t
 
 
 def mean_over(
-    tables: Table, measure: Callable[[Table, PRNGKeyArray], Measures], key: PRNGKeyArray
+    tables: Match, measure: Callable[[Match, PRNGKeyArray], Measures], key: PRNGKeyArray
 ) -> Measures:
     """The weighted mean of `measure(table, key)`, whose arrays are scalars, a table at a time."""
     keys = jax.random.split(key, len(tables.weight))
@@ -93,7 +94,7 @@ def for_each_agent(
     function: Callable[[Int[Array, ""], PRNGKeyArray], Measures], agents: int, key: PRNGKeyArray
 ) -> Measures:
     """`function(agent, key)` for one agent at a time, each with a key of its own."""
-    return jax.lax.map(
+    return shard_agents(
         lambda agent: function(agent, jax.random.fold_in(key, agent)), jnp.arange(agents)
     )
 
@@ -105,7 +106,7 @@ def with_episodes(estimator: Estimator, episodes: int) -> Estimator:
     return estimator
 
 
-def divided(estimator: Estimator, tables: Table) -> Estimator:
+def divided(estimator: Estimator, tables: Match) -> Estimator:
     """`estimator` for one of `tables`, so that together they play as many episodes as it would."""
     if isinstance(estimator, Sampled):
         return with_episodes(estimator, math.ceil(estimator.batch / len(tables.weight)))

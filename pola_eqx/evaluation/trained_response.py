@@ -14,7 +14,7 @@ from pola_eqx.axes import Batched, take
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.tables import Table, divided, mean_over, reward_of
+from pola_eqx.evaluation.tables import Match, divided, mean_over, reward_of
 from pola_eqx.games.base import Game
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Configured, Scalar, Setting, as_count, as_scalar
@@ -43,14 +43,14 @@ class ResponderTraining(Configured):
     )
 
     def respond(
-        self, game: Game, policies: Batched[Network, "agent"], tables: Table, key: PRNGKeyArray
+        self, game: Game, policies: Batched[Network, "agent"], tables: Match, key: PRNGKeyArray
     ) -> dict[str, Scalar]:
         """Role 0's rewards per round at `tables`: as a trained `responder`, and as `partners`."""
         train_key, score_key = jax.random.split(key)
         gru = self._train(game, policies, tables, train_key)
         scorer = divided(Sampled(batch=self.episodes), tables)
 
-        def measure(table: Table, key: PRNGKeyArray) -> dict[str, Scalar]:
+        def measure(table: Match, key: PRNGKeyArray) -> dict[str, Scalar]:
             lineups = {
                 "responder": _responding(gru, game, policies, table),
                 "partners": table.lineup(policies),
@@ -64,7 +64,7 @@ class ResponderTraining(Configured):
         # A responder could always play as the partners do.
         return earned | {"responder": jnp.maximum(earned["responder"], earned["partners"])}
 
-    def _train(self, game: Game, policies: Network, tables: Table, key: PRNGKeyArray) -> GRU:
+    def _train(self, game: Game, policies: Network, tables: Match, key: PRNGKeyArray) -> GRU:
         weights_key, tables_key, play_key = jax.random.split(key, 3)
         space = ObservationSpace(game.observation_space.size + game.agents + 1)
         gru = GRU(space, game.actions, hidden=self.hidden, key=weights_key)
@@ -116,7 +116,7 @@ class _Responder(Network):
         return (hidden, played + 1), logits
 
 
-def _responding(gru: GRU, game: Game, policies: Network, table: Table) -> Lineup:
+def _responding(gru: GRU, game: Game, policies: Network, table: Match) -> Lineup:
     """The table's lineup, with the responder in role 0."""
     responder = _Responder(gru, table.seat, game.agents, game.rounds)
     return Lineup(responder, take(policies, table.members[1:]), table.seat)

@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from pola_eqx.named import HostArrays
-from pola_eqx.sharding import EPISODE_AXIS
+from pola_eqx.sharding import AGENT_AXIS, EPISODE_AXIS
 
 MEMBER_AXIS = "member"
 
@@ -22,9 +22,10 @@ class Layout:
     def __init__(self, members: int, split: str) -> None:
         devices = jax.devices()
         self.members, self.by_episode = members, split == "episodes"
-        if self.by_episode:
+        self._by_member = split == "seeds"
+        if not self._by_member:
             self.slots = members
-            axis, spec = EPISODE_AXIS, jax.P()
+            axis, spec = EPISODE_AXIS if self.by_episode else AGENT_AXIS, jax.P()
         else:
             per_device = math.ceil(members / len(devices))
             if jax.process_count() == 1:  # with several hosts, each must take part
@@ -40,13 +41,13 @@ class Layout:
         @functools.wraps(function)
         def each(*arguments: Any) -> Any:
             # A CPU gains nothing from a wider batch, and one member at a time needs least memory.
-            if self.by_episode or jax.default_backend() == "cpu":
+            if not self._by_member or jax.default_backend() == "cpu":
                 return jax.lax.map(lambda member: function(*member), arguments)
             return jax.vmap(function)(*arguments)
 
         @functools.wraps(function)
         def everywhere(*arguments: Any) -> Any:
-            if self.by_episode:
+            if not self._by_member:
                 with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                     return each(*arguments)
             spec = self.sharding.spec

@@ -25,7 +25,7 @@ Arrays = dict[str, jax.Array]
 def program_signature(experiment: Experiment) -> Hashable:
     """Equal for experiments that one program can train together."""
     setup = experiment.setup
-    modules = setup.game, setup.learner, setup.scorer, experiment.blank
+    modules = _without_groups(setup), experiment.blank
     return static_signature(modules), experiment.evaluation, experiment.devices
 
 

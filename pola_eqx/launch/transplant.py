@@ -20,8 +20,7 @@ from pola_eqx.config.groups import prefix_of, seats_by_group
 from pola_eqx.config.setup import Group
 from pola_eqx.console import say
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
-from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.learners.self_play import SelfPlay
 from pola_eqx.named import HostArrays, to_named
 from pola_eqx.runs.loading import open_trained, sound_populations
@@ -39,7 +38,7 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
                 by_seed.append(_taken_from_run(group, setup.game, own, kept_data(settings, name)))
             else:
                 by_seed.append([group])
-    if _shares_weights(setup.learner):
+    if isinstance(sole_rule(setup.learner), SelfPlay):
         _require_equal_agents(by_seed[0][0], setup.game)
 
     def start(index: int, seed: int) -> HostArrays:
@@ -106,12 +105,6 @@ def _taken_from_run(
         )
         for source in sources
     ]
-
-
-def _shares_weights(learner: Learner) -> bool:
-    if isinstance(learner, PerAgent) and learner.all_equal:
-        return isinstance(learner.kinds[0], SelfPlay)
-    return isinstance(learner, SelfPlay)
 
 
 def _require_equal_agents(group: Group, game: Game) -> None:

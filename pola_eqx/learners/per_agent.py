@@ -168,6 +168,13 @@ class PerAgent(Learner):
         return filter_switch(self.kind_of_seat[entry], [branch(kind) for kind in kinds])
 
 
+def sole_rule(learner: Learner) -> Learner:
+    """The one rule of a `PerAgent` whose rules are all equal, and otherwise `learner` itself."""
+    if isinstance(learner, PerAgent) and learner.all_equal:
+        return take(learner.kinds[0], 0)
+    return learner
+
+
 # Both are jitted, so that asking for a rule's metrics does not trace it a second time.
 @eqx.filter_jit
 def _improve(rule: Learner, game: Game, agent: Agent, *rest: Any) -> tuple[Agent, dict]:

@@ -1,15 +1,23 @@
 """Drawing the agents who sit down at one table of a pool."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched, seats_from
+from pola_eqx.agents.agent import Agent, with_fields
+from pola_eqx.agents.one_of import NoCritic, OneOf
+from pola_eqx.axes import Batched, map_agents, seats_from, select
+from pola_eqx.checking import in_words
 from pola_eqx.games.base import Game
 from pola_eqx.graphs import Graph
+from pola_eqx.learners.machinery.past import Past
 from pola_eqx.learners.machinery.tables import Table
+from pola_eqx.network import Network
+from pola_eqx.settings import SettingError
 
 NONE = -1
 
@@ -23,7 +31,7 @@ class Seating(eqx.Module):
         snapshots: For each co-player, which of its snapshots plays, counted from the oldest, or
             -1 for its present self. If `None`, all are their present selves.
         strategies: For each co-player, which of the pool's `scripted` strategies plays in its
-            place, or -1 for none. If `None`, none does.
+            place, in alphabetical order from 0, or -1 for none. If `None`, none does.
     """
 
     seat: Int[Array, ""]
@@ -54,3 +62,55 @@ def table_of(
     by_role = jnp.concatenate([index[None], identities])
     by_seat = by_role[seats_from(-seating.seat, game.agents)]
     return Table(game.at_table(by_seat), others, seating.seat)
+
+
+def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequence[str]) -> None:
+    """Refuse what a subclass's `draw` returned, if it cannot be seated."""
+    if not isinstance(seating, Seating):
+        raise SettingError("pool", f"draw must return a Seating, got {in_words(seating)}")
+    if len(seating.agents) != game.agents - 1:
+        problem = f"draw must choose {game.agents - 1} co-players, got {len(seating.agents)}"
+        raise SettingError("pool", problem)
+    if seating.snapshots is not None and not has_past:
+        raise SettingError("pool.past", "must be set, since draw chooses snapshots")
+    if seating.strategies is not None and not scripted:
+        raise SettingError("pool.scripted", "must be set, since draw chooses strategies")
+
+
+def with_past_selves(
+    others: Batched[Agent, "other"], seating: Seating, pasts: Past
+) -> Batched[Agent, "other"]:
+    """`others` without learner state, each as it once was if `seating` says so."""
+    present, chosen = others.without_state(), seating.snapshots
+    if chosen is None:
+        return present
+
+    def one(present: Agent, agent: Int[Array, ""], snapshot: Int[Array, ""]) -> Agent:
+        earlier = jax.tree.map(
+            lambda leaf: leaf[agent, snapshot] if eqx.is_array(leaf) else leaf, pasts.snapshots
+        )
+        return select(snapshot == NONE, present, earlier)
+
+    return map_agents(one, present, seating.agents, chosen)
+
+
+def with_scripted(
+    others: Batched[Agent, "other"], seating: Seating, strategies: Sequence[Network]
+) -> Batched[Agent, "other"]:
+    """`others` without learner state, each replaced by a strategy if `seating` says so.
+
+    As in a scripted group, a strategy's critic and data are all zeros.
+    """
+    if seating.strategies is None:
+        return others.without_state()
+
+    def one(agent: Agent, strategy: Int[Array, ""]) -> Agent:
+        is_scripted = strategy != NONE
+        policy = OneOf((agent.policy, *strategies), (strategy + 1).astype(jnp.int32))
+        critic = None
+        if agent.critic is not None:
+            critic = OneOf((agent.critic, NoCritic()), is_scripted.astype(jnp.int32))
+        data = select(is_scripted, jax.tree.map(jnp.zeros_like, agent.data), agent.data)
+        return with_fields(agent, policy=policy, critic=critic, data=data)
+
+    return map_agents(one, others.without_state(), seating.strategies)
