@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -43,6 +44,19 @@ def finish(process, status=0):
     assert process.returncode == status, output
     assert "Traceback" not in output, output
     return output
+
+
+def on_two_hosts(*command):
+    """The output of two processes with two devices each, which meet on the loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    hosts = f"--coordinator=127.0.0.1:{port}", "--processes=2"
+    processes = [launch(*command, *hosts, f"--process-id={i}", devices=2) for i in range(2)]
+    try:
+        return [finish(process) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
 
 
 def wait_for(condition):

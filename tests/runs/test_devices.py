@@ -1,13 +1,12 @@
 """More devices and more processes give one device's results, and nothing compiles twice."""
 
 import os
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from tests.runs.helpers import TINY, assert_equal_to_rounding, finish, launch
+from tests.runs.helpers import TINY, assert_equal_to_rounding, finish, launch, on_two_hosts
 
 # Five seeds and seven episodes divide among no number of devices used here.
 SHAPING = TINY, "seeds=5", "learner.kind=lola"
@@ -46,15 +45,7 @@ def test_two_processes_run_and_resume(on_one_device, tmp_path):
         ["run", *SHAPING, "updates=3", "--out", tmp_path],
         ["resume", tmp_path, "updates=6"],
     ):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        hosts = f"--coordinator=127.0.0.1:{port}", "--processes=2"
-        processes = [launch(*command, *hosts, f"--process-id={i}", devices=2) for i in range(2)]
-        try:
-            outputs = [finish(process) for process in processes]
-        finally:
-            for process in processes:
-                process.kill()
+        outputs = on_two_hosts(*command)
         assert ["on 4 cpu devices" in output for output in outputs] == [True, False]
     assert_equal_to_rounding(tmp_path, on_one_device)
 
