@@ -18,6 +18,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError, Batched
+from pola_eqx.config.modules import Modules
 from pola_eqx.diagnosis import assert_does_not_grow, diagnose
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
@@ -39,6 +40,11 @@ from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.games.trembling import Trembling
 from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
+from pola_eqx.hooks.base import Hook, Snapshot
+from pola_eqx.hooks.tracker import Tracker
+from pola_eqx.launch.calls import league, run, sweep
+from pola_eqx.launch.process import configure_jax
+from pola_eqx.launch.results import Results
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -59,6 +65,7 @@ from pola_eqx.learners.sos import SOS
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import load_population
+from pola_eqx.runs.tidy import load_metrics
 from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 from pola_eqx.training import TrainState, train
 
@@ -91,6 +98,7 @@ __all__ = [
     "Game",
     "GameError",
     "Graph",
+    "Hook",
     "Identified",
     "JaxMARL",
     "Lattice",
@@ -99,6 +107,7 @@ __all__ = [
     "LookAhead",
     "MatrixGame",
     "Modelling",
+    "Modules",
     "Naive",
     "Network",
     "ObservationSpace",
@@ -107,6 +116,7 @@ __all__ = [
     "Pool",
     "Population",
     "Preconditioned",
+    "Results",
     "Ring",
     "RunError",
     "Sampled",
@@ -116,9 +126,11 @@ __all__ = [
     "SelfPlay",
     "Setting",
     "SettingError",
+    "Snapshot",
     "Table",
     "Tabular",
     "Tandem",
+    "Tracker",
     "TrainState",
     "Transition",
     "Trembling",
@@ -126,9 +138,14 @@ __all__ = [
     "assert_does_not_grow",
     "best_response",
     "check_game",
+    "configure_jax",
     "diagnose",
     "evaluate",
+    "league",
+    "load_metrics",
     "load_population",
     "probe",
+    "run",
+    "sweep",
     "train",
 ]

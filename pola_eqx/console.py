@@ -1,6 +1,7 @@
 """What a run prints."""
 
 import contextlib
+import contextvars
 import datetime
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +15,34 @@ SECONDS_BETWEEN_LINES = 10
 
 # Markup is off, so that a user's brackets and colons stay text.
 console = Console(markup=False, highlight=False, emoji=False)
+_is_silenced = contextvars.ContextVar("is_silenced", default=False)
+
+
+@contextlib.contextmanager
+def silenced(is_quiet: bool) -> Iterator[None]:
+    """If `is_quiet`, print nothing but warnings from this thread."""
+    token = _is_silenced.set(is_quiet)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
 
 
 def say(text: str) -> None:
     """Print a line as it is, without wrapping it."""
+    if not _is_silenced.get():
+        warn(text)
+
+
+def warn(text: str) -> None:
+    """`say` what even a quiet run must tell."""
     console.print(text, soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
     """Print a table, its first `text_columns` aligned left and the rest right."""
+    if _is_silenced.get():
+        return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
@@ -54,5 +74,5 @@ def progress(first: int, total: int) -> Iterator[Callable[[int, str], None]]:
             say(line)
             printed = now
 
-    with bar if console.is_interactive else contextlib.nullcontext():
+    with bar if console.is_interactive and not _is_silenced.get() else contextlib.nullcontext():
         yield report

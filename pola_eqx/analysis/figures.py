@@ -1,6 +1,7 @@
 """Scores against updates, and what all figures share."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
 _MAX_IN_LEGEND = 20
 _MAX_BOLD_LINES = 6
+_MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +56,24 @@ def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], mean
     save_figure(figure, path)
 
 
+def draw_measures(path: Path, lines: Sequence[Line], names: Sequence[str], meaning: str) -> None:
+    """What hooks measured against updates, in a panel for each of `names`."""
+    names = names[:_MAX_PANELS]
+    columns = min(len(names), _PANELS_IN_A_ROW)
+    rows = math.ceil(len(names) / columns)
+    figure, handles = new_figure(1.5 + 3.6 * columns, 1.2 + 3 * rows), {}
+    for index, name in enumerate(names):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        handles |= _draw_curves(axes, name, lines)
+        axes.set_title(name, parse_math=False)
+        axes.set(xlabel="update", ylabel="" if index % columns else meaning)
+        axes.locator_params(axis="x", integer=True)
+        axes.grid(alpha=0.3)
+    if len(handles) <= _MAX_IN_LEGEND:
+        add_legend(figure, list(handles.values()), list(handles))
+    save_figure(figure, path)
+
+
 def new_figure(width: int | float, height: int | float) -> Any:
     """An empty figure of so many inches."""
     from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
@@ -63,7 +83,9 @@ def new_figure(width: int | float, height: int | float) -> Any:
 
 def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
     """A legend below the panels, whose labels stay plain text."""
-    columns = max(1, 60 * len(figure.axes) // (6 + max(map(len, labels), default=0)))
+    columns = max(
+        1, 60 * min(len(figure.axes), _PANELS_IN_A_ROW) // (6 + max(map(len, labels), default=0))
+    )
     legend = figure.legend(
         handles, labels, loc="outside lower center", ncols=columns, frameon=False
     )

@@ -7,7 +7,7 @@ from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.check import check_figures
 from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import load_game, sound_populations
+from pola_eqx.runs.loading import as_trained, load_game, sound_populations
 
 INCHES = 6.0, 4.5  # unless a drawing sets its own
 
@@ -17,14 +17,17 @@ def draw_game_figures(run: Run) -> None:
     game, setup = load_game(run.experiment), run.experiment.setup
     check_figures(game)
     drawings = game.figures()
-    populations = sound_populations(run) if drawings else {}
+    if not drawings:
+        return
+    run = as_trained(run)
+    populations = sound_populations(run)
     if not populations:
         return
     # In the precision that JAX now has, as the game and the agents are.
     scorer = from_named(setup.scorer, jax.device_get(to_named(setup.scorer)))
     graph = setup.graph
     scorings = {
-        seed: scoring_of(game, population, jax.random.key(seed), scorer, graph)
+        seed: scoring_of(run.game(seed), population, jax.random.key(seed), scorer, graph)
         for seed, population in populations.items()
     }
     for name, draw in drawings.items():

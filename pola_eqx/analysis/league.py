@@ -3,9 +3,8 @@
 import dataclasses
 import math
 import operator
-from collections.abc import Sequence
 from pathlib import Path
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import equinox as eqx
 import numpy as np
@@ -18,23 +17,22 @@ from pola_eqx.config.groups import seats_by_group
 from pola_eqx.console import say, show_table
 from pola_eqx.evaluation.league import Entrant, Score, cross_play, own_seed_play
 from pola_eqx.games.base import Game, check_shapes
+from pola_eqx.hooks.tracker import Columns
 from pola_eqx.network import Network
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import load_game, open_trained, sound_populations
-from pola_eqx.runs.sweep import labelled_folders
+from pola_eqx.runs.loading import TrainedRun, load_game, sound_populations
 
 OWN_SEED = "own seed"
 EPISODES = 200
 
 
-def league(folders: Sequence[Path], out: Path, episodes: SupportsIndex = EPISODES) -> None:
-    """Write `league.csv` and `league.png` in `out`, and print the table."""
+def league(runs: dict[str, TrainedRun], out: Path, episodes: SupportsIndex = EPISODES) -> Columns:
+    """Write `league.csv` and `league.png` in `out`, print the table, and return the file's."""
     episodes = operator.index(episodes)
     if episodes < 2:
         raise RunError(f"--episodes: must be at least 2, got {episodes}")
-    runs = {label: open_trained(folder) for label, folder in labelled_folders(folders).items()}
     game = league_game({label: run.experiment for label, run in runs.items()})
     entrants = {}
     for label, run in runs.items():
@@ -52,7 +50,7 @@ def league(folders: Sequence[Path], out: Path, episodes: SupportsIndex = EPISODE
         say(f"Playing {label} against {len(entrants)} entrants ...")
         table[label] = {n: cross_play(game, row, each, episodes) for n, each in entrants.items()}
         table[label][OWN_SEED] = own_seed_play(game, row, episodes)
-    _write(table, out)
+    return _write(table, out)
 
 
 def league_game(experiments: dict[str, Experiment]) -> Game:
@@ -79,30 +77,29 @@ def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
     if len(groups) == 1 or not (game.symmetric or whole.is_pool(game)):
         return {label: whole}
 
-    def team(everyone: Network, seats: range) -> Network:
-        own = take(everyone, slice(seats.start, seats.stop))
-        return own.options[int(own.choice[0])] if isinstance(own, OneOf) else own
+    def teams(seats: range) -> list[Network]:
+        own: list[Any] = [take(each, slice(seats.start, seats.stop)) for each in policies]
+        choices = np.unique([each.choice for each in own if isinstance(each, OneOf)])
+        # A hook may have moved agents of other architectures into a group's places.
+        return [each.options[choices[0]] for each in own] if len(choices) == 1 else own
 
     return {
-        f"{label} / {name}": Entrant([team(each, seats) for each in policies], seats, whole)
-        for name, seats in groups.items()
+        f"{label} / {name}": Entrant(teams(seats), seats, whole) for name, seats in groups.items()
     }
 
 
-def _write(table: dict[str, dict[str, Score]], out: Path) -> None:
+def _write(table: dict[str, dict[str, Score]], out: Path) -> Columns:
     def shown(score: Score, between: str) -> str:
         error = f"{between}{score.error:.3f}" if math.isfinite(score.error) else ""
         return f"{score.mean:.3f}{error}"
 
     out.mkdir(parents=True, exist_ok=True)
-    write_csv(
-        out / "league.csv",
-        [
-            {"entrant": row, "against": column, "reward": score.mean, "standard_error": score.error}
-            for row, scores in table.items()
-            for column, score in scores.items()
-        ],
-    )
+    records = [
+        {"entrant": row, "against": column, "reward": score.mean, "standard_error": score.error}
+        for row, scores in table.items()
+        for column, score in scores.items()
+    ]
+    write_csv(out / "league.csv", records)
     columns, title = [*table, OWN_SEED], "Reward per round of the row against the column"
     draw_heat_map(
         out / "league.png",
@@ -116,3 +113,4 @@ def _write(table: dict[str, dict[str, Score]], out: Path) -> None:
     rows = [[row, *(shown(s, " +/- ") for s in scores.values())] for row, scores in table.items()]
     show_table(["", *columns], rows)
     say(f"Wrote league.png and league.csv in {out}.")
+    return {name: np.array([record[name] for record in records]) for name in records[0]}

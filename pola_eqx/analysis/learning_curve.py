@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines
+from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines, draw_measures
 from pola_eqx.runs.metrics import Metrics
 
 FEW_AGENTS = 8
@@ -24,6 +24,16 @@ def draw_learning_curve(
         lines = _median_and_worst(metrics, seeds)
         meaning = f"median of {len(agents):,} agents, shaded down to the worst"
     draw_lines(path, lines, levels, f"reward per round\n({meaning})")
+
+
+def draw_measured(path: Path, metrics: Metrics, seeds: range, names: Sequence[str]) -> None:
+    """A line for each seed of what hooks measured, as the mean over agents."""
+    curves = metrics.curves()
+    lines = [
+        Line(f"seed {seed}", metrics.updates, {name: curves[name][:, index] for name in names})
+        for index, seed in enumerate(seeds[:MAX_SEEDS])
+    ]
+    draw_measures(path, lines, names, "mean over agents")
 
 
 def _each_agent(metrics: Metrics, seeds: range, agents: Sequence[str]) -> list[Line]:

@@ -14,8 +14,7 @@ from pola_eqx.console import say, show_table
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.loading import load_game, open_trained, sound_populations
-from pola_eqx.runs.sweep import labelled_folders
+from pola_eqx.runs.loading import TrainedRun, sound_populations
 
 MAX_ROWS = 32
 
@@ -31,13 +30,11 @@ class _Probed:
     cooperation: Float[np.ndarray, "seed agent history"]
 
 
-def write_probes(folder: Path, histories: Sequence[str], out: Path) -> None:
-    """Write `probes.csv` and `probes.png` in `out`, for a run or every point of a sweep."""
+def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str], out: Path) -> None:
+    """Write `probes.csv` and `probes.png` in `out`, for runs by label."""
     histories = tuple(dict.fromkeys(histories))
-    runs = [
-        _probe_run(label, each, histories) for label, each in labelled_folders([folder]).items()
-    ]
-    probed = [run for run in runs if run is not None]
+    answers = [_probe_run(label, run, histories) for label, run in runs.items()]
+    probed = [each for each in answers if each is not None]
     if not probed:
         raise RunError("there is nothing to probe: every seed went non-finite")
     rows = _condensed(probed)
@@ -52,12 +49,13 @@ def write_probes(folder: Path, histories: Sequence[str], out: Path) -> None:
     say(f"Wrote probes.png and probes.csv in {out}.")
 
 
-def _probe_run(label: str, folder: Path, histories: tuple[str, ...]) -> _Probed | None:
-    run = open_trained(folder)
-    game, populations = load_game(run.experiment), sound_populations(run)
+def _probe_run(label: str, run: TrainedRun, histories: tuple[str, ...]) -> _Probed | None:
+    populations = sound_populations(run)
     if not populations:
         return None
-    answers = [eqx.filter_jit(probe)(game, each, histories) for each in populations.values()]
+    answers = [
+        eqx.filter_jit(probe)(run.game(seed), each, histories) for seed, each in populations.items()
+    ]
     by_seed = [np.column_stack([answer[history] for history in histories]) for answer in answers]
     return _Probed(
         run=label,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from pola_eqx.analysis.comparison import draw_comparison
-from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines
+from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines, draw_measures
 from pola_eqx.config.groups import seats_by_group, under
 from pola_eqx.config.layers import EXPERIMENT, read_settings
 from pola_eqx.config.options import Report, Schedule
@@ -18,7 +18,7 @@ from pola_eqx.config.values import interpret
 from pola_eqx.console import say, show_table
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.folder import METRICS, read_record
+from pola_eqx.runs.folder import MEASURES_FIGURE, METRICS, read_record
 from pola_eqx.runs.metrics import read_metrics
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.sweep import labelled_folders
@@ -76,6 +76,11 @@ def report(folders: Sequence[Path], out: Path, scores: Sequence[str] = ()) -> No
     write_csv(out / "report.csv", finals)
     write_csv(out / "curves.csv", [row for entry in entries for row in _curve_rows(entry)])
     written = "report.png, report.csv and curves.csv"
+    measures = [name for each in runs.values() for name in read_record(each).get("measures", [])]
+    if measures := [name for name in dict.fromkeys(measures) if name in known]:
+        meaning = "mean over agents\n(bands: 95% confidence over seeds)"
+        draw_measures(out / MEASURES_FIGURE, _lines(entries), measures, meaning)
+        written = f"{MEASURES_FIGURE}, {written}"
     if draw_comparison(out / "comparison.png", finals, shown):
         written = f"comparison.png, {written}"
     _show(finals, shown)
@@ -120,7 +125,7 @@ def _entries(label: str, folder: Path, settings: dict[str, Any], scores: list[st
     return entries
 
 
-def _draw_curves(path: Path, entries: list[_Entry]) -> None:
+def _lines(entries: list[_Entry]) -> list[Line]:
     lines = []
     for entry in entries:
         means = {name: each.mean for name, each in entry.estimates.items()}
@@ -129,10 +134,14 @@ def _draw_curves(path: Path, entries: list[_Entry]) -> None:
             for name, each in entry.estimates.items()
         }
         lines.append(Line(entry.label, entry.updates, means, bands))
+    return lines
+
+
+def _draw_curves(path: Path, entries: list[_Entry]) -> None:
     levels = [entry.summary["levels"] for entry in entries if entry.summary]
     shared_levels = levels[0] if levels and all(other == levels[0] for other in levels) else {}
     meaning = "reward per round, mean over agents\n(bands: 95% confidence over seeds)"
-    draw_lines(path, lines, shared_levels, meaning)
+    draw_lines(path, _lines(entries), shared_levels, meaning)
 
 
 def _curve_rows(entry: _Entry) -> list[dict[str, Any]]:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve
+from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import is_reward
 from pola_eqx.console import say, show_table
+from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import Checkpoint
-from pola_eqx.runs.folder import FIGURE, METRICS, SUMMARY, Run
+from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, METRICS, SUMMARY, Run, read_record
 from pola_eqx.runs.metrics import Metrics, read_metrics
 from pola_eqx.runs.summary import final_metrics, read_summary, summarize
 
@@ -18,12 +19,14 @@ MAX_AGENT_ROWS = 40
 
 
 def write_results(run: Run, checkpoint: Checkpoint) -> None:
-    """Write the figure, and then the summary that marks the run as finished."""
+    """Write the figures, and then the summary that marks the run as finished."""
     experiment, metrics = run.experiment, _read_metrics(run)
     summary = summarize(experiment, metrics, checkpoint)
     draw_learning_curve(
         run.folder / FIGURE, metrics, experiment.seeds, experiment.agent_labels, summary["levels"]
     )
+    if measures := [name for name in _measures(run) if name in metrics.values]:
+        draw_measured(run.folder / MEASURES_FIGURE, metrics, experiment.seeds, measures)
     write_json(run.folder / SUMMARY, summary)
 
 
@@ -46,7 +49,14 @@ def show_results(run: Run) -> None:
         conditions = " and ".join(f"{name} >= {least:g}" for name, least in success.items())
         say(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
     say("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
-    say(f"Results are in {run.folder}, with the figure in {FIGURE}.")
+    figures = (
+        f"figures in {FIGURE} and {MEASURES_FIGURE}" if _measures(run) else f"figure in {FIGURE}"
+    )
+    say(f"Results are in {run.folder}, with the {figures}.")
+
+
+def _measures(run: Run) -> list[str]:
+    return read_record(run.folder).get("measures", [])
 
 
 def _read_metrics(run: Run) -> Metrics:
@@ -55,7 +65,7 @@ def _read_metrics(run: Run) -> Metrics:
 
 def _final_metrics(run: Run, summary: dict[str, Any]) -> Metrics:
     if "agent_scores" not in summary:  # the first release kept only the means there
-        return final_metrics(run.experiment, _read_metrics(run))
+        return final_metrics(_read_metrics(run), summary["updates"])
     values = {name: np.array([each], dtype=float) for name, each in summary["agent_scores"].items()}
     return Metrics([summary["updates"]], values)
 
@@ -106,6 +116,8 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
             row.append(_shown(present.mean() if present.size else np.nan))
         rows.append(row)
     show_table(["group, mean over seeds", *scores], rows)
+    if defines(run.experiment.setup.hooks, "change"):
+        say("A group's row is of the places that it began in, whoever a hook has put there.")
 
 
 def _shown(score: float) -> str:

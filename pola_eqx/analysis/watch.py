@@ -19,7 +19,7 @@ from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.loading import load_game, open_trained
+from pola_eqx.runs.loading import open_trained
 
 MILLISECONDS_A_ROUND = 350
 MAX_IN_TITLE = 6
@@ -27,14 +27,18 @@ MAX_IN_LEGEND = 10
 
 
 def watch(
-    folder: Path, seed: SupportsIndex | None, episode: SupportsIndex, out: Path | None
+    folder: Path,
+    seed: SupportsIndex | None,
+    episode: SupportsIndex,
+    out: Path | None,
+    update: SupportsIndex | None = None,
 ) -> None:
     """Save an animation if the game can be drawn, and otherwise each agent's actions and gains."""
     episode = operator.index(episode)
     if not 0 <= episode < 2**31:
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
-    run = open_trained(folder)
-    population, game = run.population(seed), load_game(run.experiment)
+    run = open_trained(folder, update)
+    population, game = run.population(seed), run.game(seed)
     members = _members(run.experiment, episode)
     lineup = Lineup.of(population[members].agents.policy)
     play = play_episodes(game.at_table(jnp.array(members)), lineup, 1, jax.random.key(episode))

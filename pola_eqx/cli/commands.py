@@ -5,8 +5,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-import jax
-
 from pola_eqx.analysis.exploit import exploit
 from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
@@ -24,6 +22,7 @@ from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import RUNS, fresh_folder
+from pola_eqx.runs.loading import trained_runs
 from pola_eqx.runs.sweep import Sweep
 
 
@@ -50,14 +49,7 @@ def _show(options: Namespace) -> None:
 def _run(options: Namespace) -> None:
     _join_hosts(options)
     cases = load_cases(options.name, options.overrides)
-    if options.out is None and jax.process_count() > 1:
-        raise RunError("a run on several hosts needs --out")
-    folder = options.out or fresh_folder(Path(options.name).stem)
-    if len(cases) > 1:
-        studies.start_sweep(Sweep(cases), folder)
-    else:
-        (experiment,) = cases.values()
-        studies.start_run(experiment, folder)
+    studies.start_cases(cases, studies.folder_for(options.out, Path(options.name).stem))
 
 
 def _resume(options: Namespace) -> None:
@@ -84,21 +76,22 @@ def _report(options: Namespace) -> None:
 
 
 def _league(options: Namespace) -> None:
-    league(options.folders, options.out or fresh_folder("league"), options.episodes)
+    runs = trained_runs(options.folders, options.update)
+    league(runs, options.out or fresh_folder("league"), options.episodes)
 
 
 def _probe(options: Namespace) -> None:
-    histories = options.histories or LAST_ROUNDS
-    write_probes(options.folder, histories, options.out or fresh_folder("probe"))
+    runs = trained_runs([options.folder], options.update)
+    write_probes(runs, options.histories or LAST_ROUNDS, options.out or fresh_folder("probe"))
 
 
 def _exploit(options: Namespace) -> None:
     out = options.out or fresh_folder("exploit")
-    exploit(options.folder, out, options.method, options.updates, options.episodes)
+    exploit(options.folder, out, options.method, options.updates, options.episodes, options.update)
 
 
 def _watch(options: Namespace) -> None:
-    watch(options.folder, options.seed, options.episode, options.out)
+    watch(options.folder, options.seed, options.episode, options.out, options.update)
 
 
 def _doctor(options: Namespace) -> None:

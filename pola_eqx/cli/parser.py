@@ -65,6 +65,16 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     each["exploit"].add_argument(
         "--episodes", type=int, default=exploit.EPISODES, metavar="N", help="behind each reward"
     )
+    for name in ("league", "probe", "exploit"):
+        each[name].add_argument(
+            "--update",
+            type=int,
+            action="append",
+            default=[],
+            metavar="N",
+            help="a kept update, whose agents to take; may be repeated; default: the latest",
+        )
+    each["watch"].add_argument("--update", type=int, metavar="N", help="default: the latest")
     each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
     each["watch"].add_argument("--episode", type=int, default=0, help="which episode to draw")
     each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")

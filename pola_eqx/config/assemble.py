@@ -11,12 +11,11 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.data import data_by_group
 from pola_eqx.config.errors import keys_in, keys_under
-from pola_eqx.config.groups import REST, prefix_of, seats_by_group
+from pola_eqx.config.groups import REST, named_tables, prefix_of, seats_by_group
 from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
-from pola_eqx.config.options import Report
 from pola_eqx.config.pools import check_split, in_pool, seats_at_a_table, with_identities
 from pola_eqx.config.resolve import Resolved
-from pola_eqx.config.score_names import find_score
+from pola_eqx.config.score_names import asks_for
 from pola_eqx.config.setup import Group, Recipe, Setup
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.estimators.base import Estimator
@@ -24,6 +23,9 @@ from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.games.check import check_structure
+from pola_eqx.hooks.applying import check_hook
+from pola_eqx.hooks.base import Hook
+from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
@@ -83,8 +85,8 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     learner, idle = in_pool(resolved, game, _learner(list(parts.values())), graph)
     check_split(settings, learner)
     groups = tuple(part.group for part in parts.values())
-    vs_copy = isinstance(learner, Pool) or _asks_for_copies(resolved)
-    return Setup(game, learner, groups, scorer, graph, vs_copy), ignored | idle
+    vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", settings)
+    return Setup(game, learner, groups, scorer, graph, vs_copy, _hooks(resolved)), ignored | idle
 
 
 def _game(resolved: Resolved) -> Game:
@@ -110,9 +112,24 @@ def _chain_counts_rounds(game: Game) -> bool:
     return chains[0].observations.shape != chains[1].observations.shape
 
 
-def _asks_for_copies(resolved: Resolved) -> bool:
-    named = [*resolved.table("success"), *Report(**resolved.table("report")).scores]
-    return any(find_score(name, ["vs_copy"]) for name in named)
+def _hooks(resolved: Resolved) -> tuple[Hook, ...]:
+    hooks = []
+    for table in named_tables("hook", resolved.settings):
+        if resolved.classes[table] is not None:
+            hooks.append(_module(resolved, table))
+            with keys_in(table):
+                check_hook(hooks[-1], "kind")
+    return tuple(hooks)
+
+
+def trackers_of(resolved: Resolved) -> tuple[Tracker, ...]:
+    """The trackers that the tables `tracker.NAME` describe."""
+    trackers = []
+    for table in named_tables("tracker", resolved.settings):
+        if (cls := resolved.classes[table]) is not None:
+            with keys_in(table):
+                trackers.append(cls(**resolved.table(table)))
+    return tuple(trackers)
 
 
 def _learner(parts: list[_Part]) -> Learner:

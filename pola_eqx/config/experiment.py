@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pola_eqx.config.assemble import assemble
+from pola_eqx.agents.population import Population
+from pola_eqx.config.assemble import assemble, trackers_of
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import group_names, prefix_of
@@ -21,9 +22,13 @@ from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score, n
 from pola_eqx.config.setup import Setup
 from pola_eqx.config.sources import with_sources
 from pola_eqx.evaluation.probes import read_history
+from pola_eqx.hooks.applying import check_hook
+from pola_eqx.hooks.base import Hook
+from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.named import named_shapes
 from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import SettingError
+from pola_eqx.training import TrainState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +37,9 @@ class Experiment:
 
     `blank` is one seed's `TrainState` with shapes in place of arrays, and `shapes` has the same
     shapes by name. `ignored` has the reason for each key that has no effect.
+
+    `given` has what came from Python in place of a file, by name. `agents_of_seed` then makes a
+    seed's first population, unless only hooks came that way.
     """
 
     resolved: Resolved
@@ -46,6 +54,9 @@ class Experiment:
     report: Report
     success: dict[str, float]
     import_folders: list[str]
+    trackers: tuple[Tracker, ...] = ()
+    given: dict[str, Any] = dataclasses.field(default_factory=dict)
+    agents_of_seed: Callable[[int], Population] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -76,19 +87,23 @@ class Experiment:
 
 
 def load_cases(
-    name: str, overrides: Sequence[str] = (), import_folders: Sequence[str] = ()
+    name: str,
+    overrides: Sequence[str] | Layer = (),
+    import_folders: Sequence[str] = (),
+    hooks: Sequence[Hook] = (),
 ) -> dict[str, Experiment]:
     """Each case of a shipped experiment or a file, by label, checked without compiling."""
-    layers = [*read_layers(locate(name)), parse_overrides(overrides)]
+    last = overrides if isinstance(overrides, Layer) else parse_overrides(overrides)
+    layers = [*read_layers(locate(name)), last]
     beside_files = [str(layer.path.parent) for layer in reversed(layers) if layer.path]
     folders = list(dict.fromkeys([*import_folders, str(Path.cwd()), *beside_files]))
     experiments = {}
     for label, own_layers in expand_cases(layers).items():
         with keys_under(f"in the case {label!r}, " if label else ""):
             own_layers = with_sources(own_layers)
-            experiments[label] = experiment = build_experiment(own_layers, folders)
+            experiments[label] = experiment = build_experiment(own_layers, folders, hooks)
             _refuse_ignored(experiment, own_layers)
-            _check_score_names(experiment)
+            check_score_names(experiment)
     return experiments
 
 
@@ -104,15 +119,36 @@ def load_experiment(
     return next(iter(cases.values()))
 
 
-def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
-    """The modules that `layers` describe. `folders` are searched for a user's own classes."""
+def build_experiment(
+    layers: Sequence[Layer], folders: list[str], hooks: Sequence[Hook] = ()
+) -> Experiment:
+    """The modules that `layers` describe, with `hooks` after their own.
+
+    `folders` are searched for a user's own classes.
+    """
+    for hook in hooks:
+        check_hook(hook)
     resolved = resolve(layers, folders)
+    with jax.enable_x64(Schedule(**resolved.table("")).float64):
+        setup, ignored = assemble(resolved)
+    setup = dataclasses.replace(setup, hooks=(*setup.hooks, *hooks))
+    experiment = experiment_of(resolved, setup, ignored, folders)
+    return dataclasses.replace(experiment, given={"hooks": tuple(hooks)} if hooks else {})
+
+
+def experiment_of(
+    resolved: Resolved,
+    setup: Setup,
+    ignored: dict[str, str],
+    folders: list[str],
+    blank: TrainState | None = None,
+) -> Experiment:
+    """The experiment that trains `setup`, and whose state is like `blank`, if that is given."""
     schedule = Schedule(**resolved.table(""))
     if schedule.seed + schedule.seeds > 2**31:
         raise SettingError("seed", f"the last seed must be below {2**31}")
     with jax.enable_x64(schedule.float64):
-        setup, ignored = assemble(resolved)
-        blank = blank_state(setup)
+        blank = blank_state(setup) if blank is None else blank
         shapes = named_shapes(blank)
     return Experiment(
         resolved=resolved,
@@ -127,6 +163,7 @@ def build_experiment(layers: Sequence[Layer], folders: list[str]) -> Experiment:
         report=Report(**resolved.table("report")),
         success=resolved.table("success"),
         import_folders=folders,
+        trackers=trackers_of(resolved),
     )
 
 
@@ -157,7 +194,8 @@ def _is_idle(key: str, experiment: Experiment) -> bool:
     return key in experiment.ignored and not experiment.settings.keys() & heirs
 
 
-def _check_score_names(experiment: Experiment) -> None:
+def check_score_names(experiment: Experiment) -> None:
+    """Refuse scores and probes that the run would not have."""
     with experiment.precision():
         seed = jnp.zeros((), jnp.int32)
         scores = [*eqx.filter_eval_shape(experiment.setup.score, seed, experiment.blank)]

@@ -1,4 +1,4 @@
-"""Which seats the `group.NAME` tables of an experiment take."""
+"""Tables that the user names, and which seats the `group.NAME` tables take."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -49,3 +49,13 @@ def under(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:
 def within_group(key: str) -> str:
     """`key` without its `group.NAME.`, if it has one."""
     return key.split(".", 2)[-1] if key.startswith("group.") else key
+
+
+def named_tables(heading: str, keys: Iterable[str]) -> list[str]:
+    """The tables `heading.NAME` that `keys` mention, in order."""
+    split = [key.split(".") for key in keys]
+    names = dict.fromkeys(parts[1] for parts in split if parts[0] == heading and len(parts) > 2)
+    for name in names:
+        if not (name.isascii() and name.replace("-", "_").isidentifier()):
+            raise SettingError(f"{heading}.{name}", "a name has letters, digits, _ and -")
+    return [f"{heading}.{name}" for name in names]

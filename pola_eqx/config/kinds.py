@@ -27,6 +27,8 @@ from pola_eqx.games.jaxmarl import JaxMARL
 from pola_eqx.games.matrix import MatrixGame
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
+from pola_eqx.hooks.base import Hook
+from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -93,6 +95,8 @@ KINDS = {
     "pool": Kinds(Pool, {"weighted": Pool}),
     "graph": Kinds(Graph, _GRAPHS),
 }
+# Tables of which there may be several, as `hook.NAME`.
+NAMED_KINDS = {"hook": Kinds(Hook, {"none": None}), "tracker": Kinds(Tracker, {"none": None})}
 # The tables in which a number may be a list with one for each agent, and those that a group has.
 RULE_TABLES = ("learner", "estimator", "opponents")
 AGENT_TABLES = ("policy", "critic", *RULE_TABLES, "model", "weights")
@@ -108,9 +112,22 @@ def is_own_kind(kind: str) -> bool:
     return ":" in kind
 
 
+def own_kinds(settings: dict[str, Any]) -> list[str]:
+    """Each class of the user's that `settings` name."""
+    kinds = [value for key, value in settings.items() if key.endswith(".kind")]
+    return [kind for kind in kinds if isinstance(kind, str) and is_own_kind(kind)]
+
+
+def search_in(folders: Sequence[str]) -> None:
+    """Let Python import from `folders`, after the places where it looks already."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    importlib.invalidate_caches()
+
+
 def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     """A built-in kind, or `package.module:Class` from the installed packages or `folders`."""
-    base, built_in = KINDS[table].base, KINDS[table].built_in
+    kinds = (KINDS | NAMED_KINDS)[table.partition(".")[0]]
+    base, built_in = kinds.base, kinds.built_in
     key = f"{table}.kind"
     if kind in built_in:
         return built_in[kind]
@@ -120,8 +137,7 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
             key, f"{kind!r} is not built in or 'package.module:Class'; {nearest(kind, built_in)}"
         )
 
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
-    importlib.invalidate_caches()
+    search_in(folders)
     try:
         with install_import_hook(module_name, CHECKER):
             module = importlib.import_module(module_name)

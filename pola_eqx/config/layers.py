@@ -1,15 +1,22 @@
 """Reading an experiment as layers of dotted keys: its ancestors, its own file, then overrides."""
 
 import dataclasses
+import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
+import numpy as np
+
+from pola_eqx.checking import in_words
 from pola_eqx.config.errors import nearest
 from pola_eqx.runs.errors import RunError
+from pola_eqx.settings import SettingError
 
 EXPERIMENT, RECORD = "experiment.toml", "run.json"  # in a run's folder
+FROM_PYTHON = "from_python"  # marks the experiment of a run that was given modules or hooks
 MAX_BYTES = 2**18
 MAX_FILES = 16
 MAX_NESTING = 24
@@ -111,6 +118,7 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         parts = key.split(".")
         within_group = parts[2:] if parts[0] == "group" else parts
         is_nested = within_group[:1] == ["weights"] or key == "pool.scripted"
+        is_nested |= parts[0] in ("hook", "tracker") and len(parts) == 2
         is_table = key != "cases" and (len(within_group) < 2 or is_nested)
         if isinstance(value, dict) and is_table and within_group != ["from_data"]:
             if not value and parts[0] == "group" and len(parts) == 2:
@@ -138,6 +146,29 @@ def parse_overrides(arguments: Sequence[str]) -> Layer:
             raise RunError(f"{key.strip()}: given twice")
         settings[key.strip()] = Typed(value.strip())
     return Layer(settings)
+
+
+def layer_of(settings: Mapping[str, Any]) -> Layer:
+    """Python's values as a layer. As in a file, keys may be dotted or tables nested."""
+    plain = {key: plain_value(key, value) for key, value in settings.items()}
+    return Layer(dotted(plain, "the settings"))
+
+
+def plain_value(key: str, value: Any) -> Any:
+    """`value` as a file would give it: a number, text, a truth value, a list or a table."""
+    if isinstance(value, Mapping):
+        return {str(name): plain_value(f"{key}.{name}", item) for name, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain_value(key, item) for item in value]
+    if eqx.is_array(value):
+        array = np.asarray(value)
+        # Through its shortest text, so that a single-precision 0.1 stays 0.1.
+        return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not isinstance(value, bool | int | float | str):
+        raise SettingError(key, f"expected a number, text or a list, got {in_words(value)}")
+    return value
 
 
 def _too_deep(value: Any, allowed: int) -> bool:

@@ -63,6 +63,9 @@ class Output(eqx.Module):
     checkpoint_seconds: Annotated[
         float, Setting("Save after the first update that ends this long after the last save.", 0)
     ] = 60.0
+    keep_every: Annotated[
+        int | None, Setting("Keep the agents of every Nth update, in history/.", 1)
+    ] = None
     tensorboard: Annotated[bool, Setting("Also log for TensorBoard. Needs that extra.")] = False
 
 

@@ -6,9 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from pola_eqx.config.errors import keys_under, nearest
-from pola_eqx.config.groups import group_names, prefix_of, under
-from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, default_kind, find_kind
-from pola_eqx.config.layers import Layer
+from pola_eqx.config.groups import group_names, named_tables, prefix_of, under
+from pola_eqx.config.kinds import (
+    AGENT_TABLES,
+    KINDS,
+    NAMED_KINDS,
+    RULE_TABLES,
+    default_kind,
+    find_kind,
+)
+from pola_eqx.config.layers import FROM_PYTHON, Layer
 from pola_eqx.config.options import OPTIONS, GroupOptions
 from pola_eqx.config.values import interpret
 from pola_eqx.learners.pool import SCRIPTED_WEIGHT
@@ -102,6 +109,15 @@ def resolve(layers: Sequence[Layer], folders: Sequence[str]) -> Resolved:
     return whole
 
 
+def resolve_options(given: dict[str, Any]) -> Resolved:
+    """The settings that describe no module. Any other key in `given` is left out."""
+    arguments = dict(arguments_of(OPTIONS[""]))
+    for table in ("evaluation", "report", "output", "devices"):
+        arguments |= _table_arguments(table, OPTIONS[table])
+    arguments |= _open_arguments("success", given)
+    return Resolved(_values(arguments, given), arguments, {})
+
+
 def _merge(
     layers: list[dict[str, Any]], folders: Sequence[str], in_group: bool
 ) -> tuple[Resolved, dict[str, Any]]:
@@ -120,6 +136,10 @@ def _merge(
     for key in given:
         if key not in arguments:
             raise SettingError(key, _why_unknown(key, given, arguments))
+    return Resolved(_values(arguments, given), arguments, classes), given
+
+
+def _values(arguments: dict[str, Argument], given: dict[str, Any]) -> dict[str, Any]:
     settings = {}
     for key, argument in arguments.items():
         if key in given:
@@ -129,7 +149,7 @@ def _merge(
             raise SettingError(key, "has no default, so the experiment must set it")
         elif isinstance(argument.default, bool | int | float | str):
             settings[key] = argument.default
-    return Resolved(settings, arguments, classes), given
+    return settings
 
 
 def _arguments(
@@ -151,6 +171,14 @@ def _arguments(
         kind = interpret(key, given.get(key, default_kind(table)), arguments[key])
         classes[table] = find_kind(table, kind, folders)
         arguments |= _table_arguments(table, classes[table])
+    for heading in () if in_group else NAMED_KINDS:
+        for table in named_tables(heading, given):
+            key = f"{table}.kind"
+            arguments[key] = Argument(str, None, Setting("package.module:Class, or none."))
+            if key not in given:
+                raise SettingError(key, "must name the class, as package.module:Class")
+            classes[table] = find_kind(table, interpret(key, given[key], arguments[key]), folders)
+            arguments |= _table_arguments(table, classes[table])
     for table, cls in OPTIONS.items():
         if table and not in_group:
             arguments |= _table_arguments(table, cls)
@@ -208,12 +236,16 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
         return "can only be set in a file"
     if table == "group":
         return "expected a table for each group, such as [group.NAME]"
+    if key == FROM_PYTHON:
+        return "this run was given modules from Python, so no file can describe it"
+    if table in NAMED_KINDS and "." not in name and "scripted" not in arguments:
+        return f"expected a table for each {table}, such as [{table}.NAME]"
     if "scripted" in arguments:  # so this is a group
         if "scripted" in given:
             return "would be ignored: scripted agents have only a count and data"
         if key in arguments_of(GroupOptions):
             return "would be ignored: there is no from_run"
-        if table in ("game", "pool", "graph", *OPTIONS, *arguments_of(OPTIONS[""])):
+        if table in ("game", "pool", "graph", *NAMED_KINDS, *OPTIONS, *arguments_of(OPTIONS[""])):
             return "is the same for all agents, so it cannot be set in a group"
     if key == "pool.scripted":
         return "expected a weight for each strategy, such as pool.scripted.always_defect = 0.1"

@@ -7,11 +7,14 @@ A plain name, such as `self_play`, is the mean over agents. `worst_self_play`, `
 import dataclasses
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.config.errors import nearest
+from pola_eqx.config.groups import under
+from pola_eqx.config.options import Report
 
 FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
 
@@ -52,6 +55,12 @@ def find_score(name: str, metrics: Collection[str]) -> Score | None:
     if match and match["metric"] in metrics:
         return Score(match["metric"], match["statistic"])
     return None
+
+
+def asks_for(metric: str, settings: dict[str, Any]) -> bool:
+    """Whether `success` or `report.scores` names `metric`, alone or with a statistic."""
+    named = [*under("success.", settings), *Report(settings.get("report.scores", ())).scores]
+    return any(find_score(name, [metric]) for name in named)
 
 
 def nearest_score(name: str, metrics: Collection[str]) -> str:

@@ -1,11 +1,12 @@
 """What one seed of an experiment trains: its game, its learner and its first agents."""
 
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
@@ -15,11 +16,15 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.graphs import Everyone, Graph
+from pola_eqx.hooks.applying import Scores, SeedHooks
+from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.base import Learner
 from pola_eqx.named import from_named, to_named
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import SettingError
-from pola_eqx.training import TrainState
+from pola_eqx.training import TrainState, train
+
+Seed = int | Int[Array, ""]
 
 
 class Recipe(eqx.Module):
@@ -77,8 +82,33 @@ class Group(eqx.Module):
         return Population(from_named(agents, arrays))
 
 
+class GivenAgents(Group):
+    """A group whose agents were made in Python."""
+
+    population: Population = eqx.field(kw_only=True)
+
+    @classmethod
+    def of(cls, population: Population) -> "GivenAgents":
+        return cls(len(population), population=population)
+
+    def create(self, game: Game, key: PRNGKeyArray) -> Population:
+        return self.population
+
+
+class SeedKeys(NamedTuple):
+    """The random keys that a seed stands for."""
+
+    weights: PRNGKeyArray
+    training: PRNGKeyArray
+    scores: PRNGKeyArray
+
+
+def keys_of_seed(seed: Seed) -> SeedKeys:
+    return SeedKeys(*jax.random.split(jax.random.key(seed), 3))
+
+
 class Setup(eqx.Module):
-    """All that a seed's training depends on. The last three fields are `evaluate`'s options."""
+    """All that a seed's training depends on. `scorer`, `graph` and `vs_copy` go to `evaluate`."""
 
     game: Game
     learner: Learner
@@ -86,26 +116,45 @@ class Setup(eqx.Module):
     scorer: Estimator
     graph: Graph = eqx.field(default_factory=Everyone)
     vs_copy: bool = False
+    hooks: tuple[Hook, ...] = ()
 
     @eqx.filter_jit
-    def start(self, seed: int | Int[Array, ""]) -> TrainState:
+    def start(self, seed: Seed) -> TrainState:
         """The state before the first update."""
-        weights_key, train_key, _ = jax.random.split(jax.random.key(seed), 3)
-        later_groups = jax.random.split(jax.random.fold_in(weights_key, 2**30), len(self.groups))
-        keys = [weights_key, *later_groups[1:]]
+        own = keys_of_seed(seed)
+        later_groups = jax.random.split(jax.random.fold_in(own.weights, 2**30), len(self.groups))
+        keys = [own.weights, *later_groups[1:]]
         parts = [group.create(self.game, key) for group, key in zip(self.groups, keys, strict=True)]
-        return TrainState.create(self.game, self.learner, Population.mix(parts), train_key)
+        state = TrainState.create(self.game, self.learner, Population.mix(parts), own.training)
+        return self._hooks(seed).start(state)
 
-    def score(
-        self, seed: int | Int[Array, ""], state: TrainState
-    ) -> dict[str, Float[Array, " agent"]]:
-        """Scores on episodes that training never sees."""
-        key = jax.random.fold_in(jax.random.split(jax.random.key(seed), 3)[2], state.update)
+    def update(self, seed: Seed, state: TrainState) -> tuple[TrainState, Scores]:
+        """The state after one update and the changes that follow it, and the learner's metrics."""
+        hooks = self._hooks(seed)
+        trained, metrics = train(*hooks.modules(state), state, 1)
+        learned = {name: values[0] for name, values in metrics.items()}
+        state = dataclasses.replace(state, **vars(trained))
+        return hooks.change(state, lambda state: self.score(seed, state) | learned), learned
+
+    def score(self, seed: Seed, state: TrainState) -> Scores:
+        """Scores on episodes that training never sees, and the hooks' measures."""
+        return self._hooks(seed).measure(state, self.plain_scores(seed, state))
+
+    def plain_scores(self, seed: Seed, state: TrainState) -> Scores:
+        """`score` without the measures."""
+        game, _ = self._hooks(seed).modules(state)
         return evaluate(
-            self.game,
+            game,
             state.population,
-            key,
+            jax.random.fold_in(keys_of_seed(seed).scores, state.update),
             estimator=self.scorer,
             graph=self.graph,
             vs_copy=self.vs_copy,
         )
+
+    def stop(self, seed: Seed, state: TrainState, scores: Scores) -> Bool[Array, ""]:
+        """Whether a hook says that the seed has trained enough."""
+        return self._hooks(seed).stop(state, scores)
+
+    def _hooks(self, seed: Seed) -> SeedHooks:
+        return SeedHooks(self.hooks, self.game, self.learner, seed)

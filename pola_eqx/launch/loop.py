@@ -1,13 +1,18 @@
-"""The host's loop around the compiled programs: update, score, save."""
+"""The host's loop around the compiled programs: update, score, keep, save."""
 
+import dataclasses
+import signal
 import time
+
+import jax
 
 from pola_eqx.console import progress, say
 from pola_eqx.launch.devices import highest_on_any_host
-from pola_eqx.launch.programs import Programs
+from pola_eqx.launch.programs import Arrays, Programs
 from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.stopping import Requests, Signals, StoppedError, catching
+from pola_eqx.launch.tracking import TrackerError
 from pola_eqx.named import HostArrays
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.folder import METRICS
@@ -16,10 +21,20 @@ from pola_eqx.runs.metrics import scored_updates
 _SHOWN_IN_PROGRESS = ("self_play", "vs_always_defect")
 
 
+@dataclasses.dataclass(eq=False)
+class Lane:
+    """One run in a batch: its `members`, and on the main host its `recorder` and `checkpoint`."""
+
+    members: slice
+    recorder: Recorder | None
+    checkpoint: Checkpoint | None = None
+
+
 class TrainingLoop:
     """Trains a batch of runs that all keep the schedule of `start`, from the state `arrays`.
 
-    Every host runs the loop, and only the main one has `recorders`.
+    Every host runs the loop. A run that a hook stops is recorded no further, though its members
+    stay in the program until the others end.
     """
 
     def __init__(
@@ -27,40 +42,56 @@ class TrainingLoop:
         start: Start,
         programs: Programs,
         arrays: HostArrays,
-        recorders: list[Recorder],
+        lanes: list[Lane],
         compile_seconds: float,
     ) -> None:
         self._start, self._experiment = start, start.run.experiment
-        self._programs, self._layout, self._recorders = programs, programs.layout, recorders
+        self._programs, self._layout, self._going = programs, programs.layout, list(lanes)
         self._update = start.checkpoint.update if start.checkpoint else 0
         self._last_update = self._experiment.schedule.updates
         self._state = self._layout.put(arrays)
         self._health = {name: arrays[name] for name in ("failed", "update")}
+        # The latest update of which all is recorded, and its state.
+        self._recorded: tuple[int, Arrays] | None = None
         self._compile_seconds, self._update_seconds = compile_seconds, 0.0
         self._began = self._saved_at = time.monotonic()
         self._latest_scores = "not scored yet"
 
-    def run(self, signals: Signals) -> list[Checkpoint]:
-        """Train to the end, and return each recorder's last checkpoint.
+    def run(self, signals: Signals) -> None:
+        """Train to the end, and leave each lane with its last checkpoint.
 
         Raises `StoppedError`, after saving, if one of `signals` asks it to stop.
         """
         if self._start.checkpoint:
             say(f"Resuming from update {self._update}.")
-        with catching(signals) as requests, progress(self._update, self._last_update) as report:
-            if self._lacks_first_scores():
-                self._score(learned={})
-            while self._update < self._last_update and self._has_sound_seeds():
-                learned = self._train_one_update()
-                if self._experiment.is_scored(self._update):
-                    self._score(self._layout.get(learned))
-                report(self._update, self._latest_scores)
-                if self._update < self._last_update:
-                    self._save_or_stop_if_due(requests)
-            checkpoints = self._save()
+        try:
+            with catching(signals) as requests:
+                self._train(requests)
+        except (KeyboardInterrupt, TrackerError) as error:
+            # Where Ctrl-C is caught, an interrupt is the second one, which asks not to wait.
+            if isinstance(error, TrackerError) or signal.SIGINT not in signals.stop:
+                self._save_what_is_recorded()
+            raise
         if stop_signal := highest_on_any_host(requests.stop_signal):
             raise StoppedError(stop_signal, self._update)
-        return checkpoints
+
+    def _train(self, requests: Requests) -> None:
+        with progress(self._update, self._last_update) as report:
+            if self._lacks_first_scores():
+                self._score(learned={})
+            self._keep_if_due()
+            self._recorded = self._update, self._state
+            while self._update < self._last_update and self._has_sound_seeds():
+                learned = self._train_one_update()
+                scores = self._score(learned) if self._experiment.is_scored(self._update) else None
+                self._keep_if_due()
+                if scores is not None:
+                    self._stop_where_hooks_say(scores)
+                self._recorded = self._update, self._state
+                report(self._update, self._latest_scores)
+                if self._update < self._last_update and self._going:
+                    self._save_or_leave_if_due(requests)
+            self._save(self._going)
 
     def _lacks_first_scores(self) -> bool:
         if self._start.checkpoint is None:
@@ -69,44 +100,80 @@ class TrainingLoop:
         metrics = self._start.run.folder / METRICS
         return self._update == self._last_update and self._update not in scored_updates(metrics)
 
-    def _has_sound_seeds(self) -> bool:
-        return not self._health["failed"].any(axis=1).all()
+    def _recorders(self) -> list[Recorder]:
+        return [lane.recorder for lane in self._going if lane.recorder]
 
-    def _train_one_update(self) -> dict:
+    def _has_sound_seeds(self) -> bool:
+        failed = self._health["failed"].any(axis=1)
+        return any(not failed[lane.members].all() for lane in self._going)
+
+    def _train_one_update(self) -> Arrays:
         """Returns the learner's metrics, which stay on the devices until they are wanted."""
         began = time.monotonic()
         self._state, learned = self._programs.update(self._state)
         self._health = self._layout.get({name: self._state[name] for name in self._health})
         self._update_seconds += time.monotonic() - began
         self._update += 1
-        for recorder in self._recorders:
+        for recorder in self._recorders():
             recorder.report_failures(self._health)
         return learned
 
-    def _score(self, learned: HostArrays) -> None:
-        scores = self._layout.get(self._programs.score(self._state))
-        for recorder in self._recorders:
-            recorder.log(self._update, scores | learned, self._health)
+    def _score(self, learned: Arrays) -> Arrays:
+        """Write the update's rows, and return their columns as the devices hold them."""
+        columns = self._programs.score(self._state) | learned
+        values = self._layout.get(columns)
+        for recorder in self._recorders():
+            recorder.log(self._update, values, self._health)
         self._latest_scores = ", ".join(
-            f"{name} {scores[name].mean():.3f}" for name in _SHOWN_IN_PROGRESS if name in scores
+            f"{name} {values[name].mean():.3f}" for name in _SHOWN_IN_PROGRESS if name in values
         )
+        return columns
 
-    def _save_or_stop_if_due(self, requests: Requests) -> None:
+    def _keep_if_due(self) -> None:
+        every = self._experiment.output.keep_every
+        if every and self._update % every == 0:
+            arrays = self._layout.get(self._state)
+            for recorder in self._recorders():
+                recorder.keep(self._update, arrays)
+
+    def _stop_where_hooks_say(self, scores: Arrays) -> None:
+        # A last update that is scored only for being the last would not be in a longer run.
+        if not self._programs.can_stop or self._update % self._experiment.evaluation.every:
+            return
+        is_done, is_sound = self._programs.stop(self._state, scores), ~self._health["failed"].any(1)
+        for lane in list(self._going):
+            answers = is_done[lane.members][is_sound[lane.members]]
+            if answers.size and answers.all():
+                self._going.remove(lane)
+                self._save([lane], stopped=True)
+                if lane.recorder:
+                    say(f"A hook stopped {lane.recorder.run.folder} at update {self._update}.")
+
+    def _save_or_leave_if_due(self, requests: Requests) -> None:
         is_time = time.monotonic() - self._saved_at >= self._experiment.output.checkpoint_seconds
         stop_signal = highest_on_any_host(requests.stop_signal)
         if stop_signal or highest_on_any_host(int(is_time or requests.save)):
             requests.save = False
-            self._save()
+            self._save(self._going)
+            self._saved_at = time.monotonic()
         if stop_signal:
             raise StoppedError(stop_signal, self._update)
 
-    def _save(self) -> list[Checkpoint]:
+    def _save_what_is_recorded(self) -> None:
+        # The other hosts know nothing of this one's exception, and would not join in a save.
+        if self._recorded is None or jax.process_count() > 1:
+            return
+        self._update, self._state = self._recorded
+        self._save(self._going)
+        say(f"Saved at update {self._update}. The run can be resumed from there.")
+
+    def _save(self, lanes: list[Lane], stopped: bool = False) -> None:
         seconds = {
             "compile": self._compile_seconds,
             "train": time.monotonic() - self._began,
             "update": self._update_seconds,
         }
         arrays = self._layout.get(self._state)
-        checkpoints = [each.save(self._update, arrays, seconds) for each in self._recorders]
-        self._saved_at = time.monotonic()
-        return checkpoints
+        for lane in lanes:
+            if lane.recorder:
+                lane.checkpoint = lane.recorder.save(self._update, arrays, seconds, stopped)

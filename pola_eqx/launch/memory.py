@@ -107,6 +107,8 @@ def _advice(experiment: Experiment) -> str:
 
 def _accepts(experiment: Experiment, key: str) -> bool:
     """Whether the experiment could be given a count for `key`, and would heed it."""
+    if experiment.agents_of_seed:  # its modules have no keys
+        return False
     try:
         changed = build_experiment(
             [Layer(experiment.settings | {key: 1})], experiment.import_folders

@@ -14,7 +14,15 @@ MAX_CACHE_BYTES = 2 * 10**9
 
 
 def configure_jax() -> None:
-    """Turn the compilation cache on and make each core a device, unless the user has chosen."""
+    """Set this process up as `pola-eqx` sets up its own. Call it before making any array.
+
+    It makes each CPU core a device, so that seeds train side by side, turns JAX's compilation
+    cache on, and lets Python collect garbage less often. A JAX setting that you have chosen stays.
+
+    Raises:
+        RunError: JAX has started already, so that its devices can no longer be set.
+    """
+    _use_every_core()
     # Tracing makes many long-lived objects, which the collector would go over again and again.
     gc.freeze()
     gc.set_threshold(100_000)
@@ -24,10 +32,18 @@ def configure_jax() -> None:
     _limit_cache()
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _use_every_core() -> None:
     # Small batches cannot keep two cores busy, but two seeds can.
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
-        jax.config.update("jax_num_cpu_devices", _usable_cores())
+        try:
+            jax.config.update("jax_num_cpu_devices", _usable_cores())
+        except RuntimeError:
+            raise RunError(
+                "configure_jax: JAX has started already; call it before making any array or module"
+            ) from None
 
 
 def _limit_cache() -> None:

@@ -1,23 +1,26 @@
 """The compiled programs of a batch of runs that differ only in their arrays."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
 from pola_eqx.axes import static_signature
 from pola_eqx.compiling import compile_quickly
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.score_names import is_reward
 from pola_eqx.config.setup import Setup
+from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.devices import Layout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.metrics import INDEX, NAME
 from pola_eqx.runs.summary import SUMMARY_KEYS
-from pola_eqx.training import train
 
 Arrays = dict[str, jax.Array]
 
@@ -47,11 +50,15 @@ class Programs:
 
         def update(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
             own = from_named(setup, numbers)
-            new_state, metrics = train(own.game, own.learner, from_named(blank, state), 1)
-            return to_named(new_state), {name: values[0] for name, values in metrics.items()}
+            new_state, learned = own.update(numbers["seed"], from_named(blank, state))
+            return to_named(new_state), learned
 
         def score(numbers: Arrays, state: Arrays) -> Arrays:
             return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
+
+        def stop(numbers: Arrays, state: Arrays, scores: Arrays) -> Arrays:
+            own = from_named(setup, numbers)
+            return {"stop": own.stop(numbers["seed"], from_named(blank, state), scores)}
 
         shapes = layout.shapes(members[0]), layout.shapes(first.shapes)
         traced_update = layout.spread(update).trace(*shapes)
@@ -61,6 +68,12 @@ class Programs:
         _, learned = traced_update.out_info
         has_names = any(experiment.schedule.names for experiment in experiments)
         self.columns = _columns(list(traced_score.out_info), list(learned), has_names)
+        self.measures = _measures(first, traced_score.out_info)
+        self.can_stop = defines(setup.hooks, "stop")
+        if self.can_stop:
+            row = traced_score.out_info | learned
+            one = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in row.items()}
+            self._stop = compile_quickly(layout.spread(stop).trace(*shapes, layout.shapes(one)))
 
         self._update, self._score = compile_quickly(traced_update), compile_quickly(traced_score)
         for compiled in (self._update, self._score):
@@ -81,6 +94,18 @@ class Programs:
         """Each agent's scores."""
         return self._score(self._numbers, state)
 
+    def stop(self, state: Arrays, scores: Arrays) -> Bool[np.ndarray, " member"]:
+        """Whether each member has trained enough, given its scores and its learner's metrics."""
+        return self.layout.get(self._stop(self._numbers, state, scores))["stop"]
+
+
+def _measures(experiment: Experiment, scores: Collection[str]) -> list[str]:
+    """Those of `scores` that come from hooks."""
+    if not defines(experiment.setup.hooks, "measure"):
+        return []
+    plain = eqx.filter_eval_shape(experiment.setup.plain_scores, jnp.int32(0), experiment.blank)
+    return [name for name in scores if name not in plain]
+
 
 def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str]:
     """The metrics in the order of `metrics.csv`: rewards, other scores, and the learner's."""
@@ -89,7 +114,9 @@ def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str
         reserved.add(NAME)
     for name in [*scores, *learned]:
         if name in reserved or (name in scores and name in learned):
-            raise RunError(f"the metric name {name!r} is taken: rename the game's or learner's")
+            raise RunError(
+                f"the metric name {name!r} is taken: rename it in your game, learner or hook"
+            )
     leading = ["self_play", *filter(is_reward, scores), "return"]
     return list(dict.fromkeys([*leading, *scores, *learned]))
 

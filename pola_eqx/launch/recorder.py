@@ -1,32 +1,42 @@
 """Keeping one run's folder up to date while it trains."""
 
+import contextlib
+
 import numpy as np
 
 from pola_eqx.config.score_names import find_score
-from pola_eqx.console import say
+from pola_eqx.console import warn
+from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.start import Start
+from pola_eqx.launch.tracking import tracking
 from pola_eqx.named import HostArrays
 from pola_eqx.runs.checkpoint import Checkpoint, binding_settings, save_checkpoint
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, METRICS, SUMMARY
+from pola_eqx.runs.history import keep, trim_history
 from pola_eqx.runs.metrics import (
     INDEX,
     NAME,
     append_metrics,
     read_header,
+    rows_of,
     sync_metrics,
     trim_metrics,
 )
 from pola_eqx.runs.summary import failures
-from pola_eqx.runs.tensorboard import TensorBoardLog
 
 
 class Recorder:
-    """Records the `members` of a batch of runs that belong to one run, from its `start` on."""
+    """Records the `members` of a batch of runs that belong to one run, from its `start` on.
 
-    def __init__(self, start: Start, members: slice, columns: list[str]) -> None:
+    Its trackers stay open until `stack` closes.
+    """
+
+    def __init__(
+        self, start: Start, members: slice, programs: Programs, stack: contextlib.ExitStack
+    ) -> None:
         self.run = run = start.run
-        self._members, self._header = members, _header(start, columns)
+        self._members, self._header = members, _header(start, programs.columns)
         self._earlier_seconds = start.checkpoint.seconds if start.checkpoint else {}
         self._reported: list[dict] = []
         saved = start.checkpoint.update if start.checkpoint else -1
@@ -36,23 +46,22 @@ class Recorder:
             # not due. Without them the file equals that of a run that never stopped.
             return update <= saved and run.experiment.is_scored(update)
 
+        self._send = stack.enter_context(tracking(run, saved + 1))
         (run.folder / SUMMARY).unlink(missing_ok=True)
         run.write_experiment()
-        run.record_start(start.provenance | {"changes": start.changes})
+        run.record_start(start.provenance | {"changes": start.changes}, programs.measures)
         trim_metrics(run.folder / METRICS, self._header, is_kept)
-        self._tensorboard = (
-            TensorBoardLog(run.folder, saved + 1) if run.experiment.output.tensorboard else None
-        )
+        trim_history(run.folder, saved)
 
     def log(self, update: int, values: HostArrays, health: HostArrays) -> None:
         """Write the rows of `update`, for the seeds that have not failed."""
         healthy = np.flatnonzero(~health["failed"][self._members].any(axis=1))
         seeds = [self.run.experiment.seeds[index] for index in healthy]
         values = {name: array[healthy] for name, array in self._own(values).items()}
-        names = self.run.experiment.schedule.names
-        append_metrics(self.run.folder / METRICS, self._header, update, seeds, names, values)
-        if self._tensorboard:
-            self._tensorboard.append(update, seeds, values)
+        if seeds:
+            rows = rows_of(update, seeds, self.run.experiment.schedule.names, values)
+            append_metrics(self.run.folder / METRICS, self._header, rows)
+            self._send(rows)
 
     def report_failures(self, health: HostArrays) -> None:
         for failure in failures(self.run.experiment, self._own(health)):
@@ -60,25 +69,29 @@ class Recorder:
                 self._reported.append(failure)
                 labels = self.run.experiment.agent_labels
                 agents = ", ".join(labels[agent] for agent in failure["agents"])
-                say(
+                warn(
                     f"Seed {failure['seed']} of {self.run.folder} went non-finite at update "
                     f"{failure['update']}, in {agents}. It keeps its last good state."
                 )
 
-    def save(self, update: int, arrays: HostArrays, seconds: dict[str, float]) -> Checkpoint:
+    def keep(self, update: int, arrays: HostArrays) -> None:
+        """Add the state to the run's history."""
+        settings = binding_settings(self.run.experiment)
+        keep(self.run.folder, Checkpoint(update, self._own(arrays), {}, settings))
+
+    def save(
+        self, update: int, arrays: HostArrays, seconds: dict[str, float], stopped: bool
+    ) -> Checkpoint:
+        """Write a checkpoint, which is the run's last if a hook has `stopped` it."""
         total = {
             name: spent + self._earlier_seconds.get(name, 0) for name, spent in seconds.items()
         }
         checkpoint = Checkpoint(
-            update, self._own(arrays), total, binding_settings(self.run.experiment)
+            update, self._own(arrays), total, binding_settings(self.run.experiment), stopped
         )
         sync_metrics(self.run.folder / METRICS)
         save_checkpoint(self.run.folder / CHECKPOINTS, checkpoint)
         return checkpoint
-
-    def close(self) -> None:
-        if self._tensorboard:
-            self._tensorboard.close()
 
     def _own(self, arrays: HostArrays) -> HostArrays:
         return {name: array[self._members] for name, array in arrays.items()}
@@ -95,5 +108,5 @@ def _header(start: Start, columns: list[str]) -> list[str]:
         if find_score(name, left_out) and not find_score(name, header):
             raise RunError(f"{path} was begun without a column for {name}: only a new run has it")
     if left_out:
-        say(f"{path} keeps the columns that it began with, and so lacks {', '.join(left_out)}.")
+        warn(f"{path} keeps the columns that it began with, and so lacks {', '.join(left_out)}.")
     return header

@@ -1,6 +1,7 @@
 """Training runs to their end: where each starts, and which of them share a program."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Hashable, Sequence
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from pola_eqx.analysis.results import write_results
 from pola_eqx.config.errors import import_extra
-from pola_eqx.console import say
+from pola_eqx.console import say, warn
 from pola_eqx.launch.devices import is_main_process
-from pola_eqx.launch.loop import TrainingLoop
+from pola_eqx.launch.loop import Lane, TrainingLoop
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.programs import Programs, program_signature
 from pola_eqx.launch.recorder import Recorder
@@ -18,8 +19,11 @@ from pola_eqx.launch.start import Start, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
 from pola_eqx.launch.transplant import initial_arrays
 from pola_eqx.named import HostArrays
-from pola_eqx.runs.folder import Run
-from pola_eqx.runs.summary import is_finished
+from pola_eqx.runs.checkpoint import Checkpoint, save_checkpoint
+from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
+from pola_eqx.runs.own_code import own_code
+from pola_eqx.runs.provenance import changed_code
+from pola_eqx.runs.summary import STOPPED, is_finished, read_summary
 
 
 def train_runs(runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL) -> None:
@@ -32,11 +36,13 @@ def train_runs(runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL) -> None:
         if run.experiment.output.tensorboard:
             import_extra("tensorboardX", "tensorboard")
         if is_finished(run):
-            say(f"{run.folder} has finished its {run.experiment.schedule.updates} updates.")
+            _tell_finished(run)
+        elif (start := find_start(run)).checkpoint and start.checkpoint.stopped:
+            _finish_stopped(run, start.checkpoint)
         else:
-            starts.append(find_start(run))
+            starts.append(start)
     for change in dict.fromkeys(change for start in starts for change in start.changes):
-        say(f"Warning: {change}")
+        warn(f"Warning: {change}")
 
     batches: dict[Hashable, list[Start]] = {}
     for start in starts:
@@ -45,6 +51,25 @@ def train_runs(runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL) -> None:
         experiment = batch[0].run.experiment
         with experiment.precision(), short_memory_errors(experiment):
             _train_batch(batch, signals)
+
+
+def _tell_finished(run: Run) -> None:
+    summary = read_summary(run.folder)
+    if summary.get(STOPPED):
+        say(f"{run.folder} has finished: a hook stopped it at update {summary['updates']}.")
+    else:
+        say(f"{run.folder} has finished its {summary['updates']} updates.")
+    for start in read_record(run.folder)["starts"][-1:]:
+        for file in changed_code(start, own_code(run.experiment)):
+            warn(f"Warning: {file} has changed since then, so the results are of the earlier code.")
+
+
+def _finish_stopped(run: Run, checkpoint: Checkpoint) -> None:
+    """End a run that was interrupted after a hook had stopped it."""
+    if is_main_process():
+        save_checkpoint(run.folder / CHECKPOINTS, checkpoint)  # which drops the oldest
+        with run.experiment.precision():
+            write_results(run, checkpoint)
 
 
 def _batch_key(start: Start) -> Hashable:
@@ -69,11 +94,14 @@ def _train_batch(batch: list[Start], signals: Signals) -> None:
     say(f"Compiled in {compile_seconds:.1f} s. Training on {devices}.")
 
     with contextlib.ExitStack() as stack:
-        recorders = _recorders(batch, programs.columns, stack) if is_main_process() else []
-        loop = TrainingLoop(batch[0], programs, arrays, recorders, compile_seconds)
-        checkpoints = loop.run(signals)
-    for recorder, checkpoint in zip(recorders, checkpoints, strict=True):
-        write_results(recorder.run, checkpoint)
+        lanes = [
+            Lane(members, Recorder(start, members, programs, stack) if is_main_process() else None)
+            for start, members in zip(batch, _members(batch), strict=True)
+        ]
+        TrainingLoop(batch[0], programs, arrays, lanes, compile_seconds).run(signals)
+    for start, lane in zip(batch, lanes, strict=True):
+        if lane.checkpoint:
+            write_results(start.run, lane.checkpoint)
 
 
 def _first_arrays(batch: list[Start]) -> HostArrays:
@@ -85,16 +113,10 @@ def _first_arrays(batch: list[Start]) -> HostArrays:
     return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
 
 
-def _recorders(
-    batch: list[Start], columns: list[str], stack: contextlib.ExitStack
-) -> list[Recorder]:
-    recorders, first_member = [], 0
-    for start in batch:
-        members = slice(first_member, first_member + len(start.run.experiment.seeds))
-        recorders.append(Recorder(start, members, columns))
-        stack.callback(recorders[-1].close)
-        first_member = members.stop
-    return recorders
+def _members(batch: list[Start]) -> list[slice]:
+    """Where each run's seeds are among all of them."""
+    ends = itertools.accumulate((len(start.run.experiment.seeds) for start in batch), initial=0)
+    return [slice(*pair) for pair in itertools.pairwise(ends)]
 
 
 def _counted(number: int, noun: str) -> str:

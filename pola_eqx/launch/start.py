@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from pola_eqx.console import say
+from pola_eqx.console import warn
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.runs.checkpoint import Checkpoint, latest_checkpoint
 from pola_eqx.runs.errors import RunError
@@ -40,14 +40,14 @@ def find_start(run: Run) -> Start:
 
 def _resume_point(run: Run) -> Checkpoint | None:
     experiment, metrics = run.experiment, run.folder / METRICS
-    checkpoint = latest_checkpoint(run.folder / CHECKPOINTS, experiment, say)
+    checkpoint = latest_checkpoint(run.folder / CHECKPOINTS, experiment, warn)
     scored = scored_updates(metrics)
     reached = max([checkpoint.update if checkpoint else 0, *scored])
     if reached > experiment.schedule.updates:
         raise RunError(f"updates: {run.folder} has already had {reached}")
     if checkpoint is None:
         if reached:
-            say(f"{run.folder} has no usable checkpoint, so it trains again from update 0.")
+            warn(f"{run.folder} has no usable checkpoint, so it trains again from update 0.")
         return None
     # Seeds get no rows from their failure on.
     last_good = int(checkpoint.arrays["update"].max())

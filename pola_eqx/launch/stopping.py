@@ -22,6 +22,7 @@ class Signals:
     patience_seconds: float | None = None
 
 
+NO_SIGNALS = Signals()  # for a library call, which leaves every handler as it is
 FROM_A_TERMINAL = Signals(stop=(signal.SIGINT, signal.SIGTERM, *_HANG_UP))
 
 

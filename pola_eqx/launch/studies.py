@@ -8,6 +8,8 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import jax
+
 from pola_eqx.analysis.game_figures import draw_game_figures
 from pola_eqx.analysis.league import league, league_game
 from pola_eqx.analysis.probing import write_probes
@@ -15,15 +17,16 @@ from pola_eqx.analysis.report import report
 from pola_eqx.analysis.results import show_results
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import parse_overrides
+from pola_eqx.config.layers import RECORD, parse_overrides
 from pola_eqx.console import say
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.check import check_game
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.memory import TooLargeError
 from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.slurm import check_cluster, submit
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, StoppedError
-from pola_eqx.runs.checkpoint import FREE_KEYS
+from pola_eqx.runs.checkpoint import is_fixed
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import (
     CHECKPOINTS,
@@ -32,19 +35,60 @@ from pola_eqx.runs.folder import (
     Run,
     complete_layout,
     discard,
+    fresh_folder,
     locked,
     read_record,
     require_unused,
 )
+from pola_eqx.runs.loading import trained_runs
 from pola_eqx.runs.metrics import scored_updates
+from pola_eqx.runs.same_run import require_same
 from pola_eqx.runs.summary import is_finished, read_summary
 from pola_eqx.runs.sweep import SWEEP, Sweep, complete_points, labelled_folders, run_folders
 
 
-def start_run(experiment: Experiment, folder: Path, signals: Signals = FROM_A_TERMINAL) -> None:
-    """Train `experiment` in `folder`, which must be new or empty."""
-    _check_ahead({"": experiment})
+def folder_for(out: Path | None, name: str) -> Path:
+    """`out`, or else a new folder named after the experiment."""
+    if out is None and jax.process_count() > 1:
+        raise RunError("a run on several hosts needs --out, or `out` from Python")
+    return out or fresh_folder(name)
+
+
+def start_cases(
+    cases: dict[str, Experiment],
+    folder: Path,
+    signals: Signals = FROM_A_TERMINAL,
+    may_continue: bool = False,
+) -> dict[str, Run]:
+    """Train an experiment, or its cases as a sweep, and return the runs by label.
+
+    With `may_continue`, the folder may hold the same run, which then goes on.
+    """
+    if len(cases) > 1:
+        return start_sweep(Sweep(cases), folder, signals, may_continue)
+    (experiment,) = cases.values()
     run = Run(folder, experiment)
+    is_begun = may_continue and (folder / RECORD).exists()
+    wait_for_all_hosts()  # or a late one could find what the main one has just laid out
+    if is_begun:
+        _continue_run(run, signals)
+    else:
+        _start_run(run, signals)
+    return {"": run}
+
+
+def _continue_run(run: Run, signals: Signals) -> None:
+    with _claimed([run.folder]):
+        if is_main_process():
+            complete_layout(run.folder)
+        wait_for_all_hosts()
+        require_same(run)
+        _train(run.folder, [run], (), signals)
+
+
+def _start_run(run: Run, signals: Signals) -> None:
+    folder = run.folder
+    _check_ahead({"": run.experiment})
     if is_main_process() and not (folder / LOCK).exists():
         require_unused(folder)  # before a lock file is left among a stranger's files
     with _claimed([folder]):
@@ -55,21 +99,29 @@ def start_run(experiment: Experiment, folder: Path, signals: Signals = FROM_A_TE
             _train(folder, [run], (), signals)
 
 
-def start_sweep(sweep: Sweep, folder: Path, signals: Signals = FROM_A_TERMINAL) -> None:
-    """Train every point of `sweep` in `folder`, or continue the same sweep there."""
+def start_sweep(
+    sweep: Sweep, folder: Path, signals: Signals = FROM_A_TERMINAL, as_planned: bool = False
+) -> dict[str, Run]:
+    """Train every point of `sweep` in `folder`, or continue the same sweep there.
+
+    A point trains as its folder describes it. With `as_planned` it trains as `sweep` has it, which
+    may differ as a resumed run may.
+    """
     is_new = not (folder / SWEEP).exists()
-    _lay_out(sweep, folder)
+    _lay_out(sweep, folder, as_planned)
     on_refusal = _discarded_if_refused(folder) if is_new else contextlib.nullcontext()
-    with _opened(folder, ()) as runs, on_refusal:
+    with _opened(folder, (), sweep.runs(folder) if as_planned else None) as runs, on_refusal:
         _train(folder, runs, (), signals)
+    return dict(zip(sweep.points, runs, strict=True))
 
 
 def resume(folder: Path, overrides: Sequence[str] = (), signals: Signals = FROM_A_TERMINAL) -> None:
     """Continue a run or a sweep. The `key=value` overrides may extend it to more updates."""
     for key in parse_overrides(overrides).settings:
-        if not key.startswith(FREE_KEYS) or key.startswith("success."):
+        if is_fixed(key):
             raise RunError(
-                f"{key}: cannot change on resuming; updates, output.*, devices.* and report.* can"
+                f"{key}: cannot change on resuming; "
+                "updates, output.*, devices.*, report.* and tracker.* can"
             )
     with _opened(folder, overrides) as runs:
         _train(folder, runs, overrides, signals)
@@ -86,27 +138,37 @@ def submit_sweep(sweep: Sweep, folder: Path, cluster: str, options: Sequence[str
     say(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
 
 
-def _lay_out(sweep: Sweep, folder: Path) -> None:
+def _lay_out(sweep: Sweep, folder: Path, may_differ: bool = False) -> None:
     _check_ahead(sweep.points)
     with _claimed([folder]):
         if is_main_process():
-            sweep.create(folder)
+            sweep.create(folder, may_differ)
     wait_for_all_hosts()
 
 
 def _check_ahead(experiments: dict[str, Experiment]) -> None:
     """Refuse what would otherwise show only after training, or only as wrong results."""
     for experiment in experiments.values():
-        if is_own_kind(experiment.settings["game.kind"]) and "game.rounds" in experiment.settings:
+        if _samples_an_own_game(experiment):
             with experiment.precision():
                 check_game(experiment.setup.game)
     if next(iter(experiments.values())).report.league:
         league_game(experiments)
 
 
+def _samples_an_own_game(experiment: Experiment) -> bool:
+    settings, setup = experiment.settings, experiment.setup
+    if "game.kind" in settings:
+        return is_own_kind(settings["game.kind"]) and "game.rounds" in settings
+    is_own = type(setup.game).__module__.partition(".")[0] != "pola_eqx"
+    return is_own and not isinstance(setup.scorer, Exact)
+
+
 @contextlib.contextmanager
-def _opened(folder: Path, overrides: Sequence[str]) -> Iterator[list[Run]]:
-    """The runs in `folder`, claimed, once any layout that was cut short is complete."""
+def _opened(
+    folder: Path, overrides: Sequence[str], planned: list[Run] | None = None
+) -> Iterator[list[Run]]:
+    """The runs in `folder`, or else `planned`, claimed and with their layout complete."""
     is_sweep = (folder / SWEEP).exists()
     if not is_sweep:
         read_record(folder)  # before a lock file is left among a stranger's files
@@ -118,7 +180,7 @@ def _opened(folder: Path, overrides: Sequence[str]) -> Iterator[list[Run]]:
         wait_for_all_hosts()
         folders = list(labelled_folders([folder]).values())
         with _claimed(folders if is_sweep else []):
-            yield [Run.open(each, overrides) for each in folders]
+            yield planned or [Run.open(each, overrides) for each in folders]
 
 
 @contextlib.contextmanager
@@ -181,6 +243,6 @@ def _present(folder: Path, runs: list[Run]) -> None:
     else:
         show_results(runs[0])
     if wanted.probes:
-        write_probes(folder, wanted.probes, folder)
+        write_probes(trained_runs([folder], (), runs), wanted.probes, folder)
     if wanted.league:
-        league([folder], folder)
+        league(trained_runs([folder], (), runs), folder)

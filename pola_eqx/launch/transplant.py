@@ -17,8 +17,8 @@ from pola_eqx.config.data import kept_data
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import prefix_of, seats_by_group
-from pola_eqx.config.setup import Group
-from pola_eqx.console import say
+from pola_eqx.config.setup import GivenAgents, Group
+from pola_eqx.console import warn
 from pola_eqx.games.base import Game
 from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.learners.self_play import SelfPlay
@@ -34,7 +34,9 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
     for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
         with keys_under(prefix_of(name)):
             own = experiment.resolved.part(prefix_of(name)).settings
-            if "from_run" in own:
+            if make := experiment.agents_of_seed:
+                by_seed.append([GivenAgents.of(make(seed)) for seed in experiment.seeds])
+            elif "from_run" in own:
                 by_seed.append(_taken_from_run(group, setup.game, own, kept_data(settings, name)))
             else:
                 by_seed.append([group])
@@ -85,7 +87,7 @@ def _taken_from_run(
             why = "the group's policy settings or the game's observations differ"
         raise SettingError("from_run", f"the policies in {folder} do not fit this game: {why}")
     if "critic" not in fitting and group.critic is not None:
-        say(f"{folder} has no critics of this group's kind, so they start afresh.")
+        warn(f"{folder} has no critics of this group's kind, so they start afresh.")
 
     def weights(source: Population) -> dict[str, Array]:
         return to_named(

@@ -19,28 +19,44 @@ from pola_eqx.runs.errors import RunError
 FORMAT_VERSION = 1
 
 # Keys that may change between a checkpoint and its resumption without changing a result.
-FREE_KEYS = ("updates", "description", "output.", "devices.", "success.", "report.")
+FREE_KEYS = ("updates", "description", "output.", "devices.", "success.", "report.", "tracker.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     """Every array leads with a seed axis. `seconds` is the time spent so far, by activity.
 
-    `settings` are those that it was trained with, less the `FREE_KEYS`.
+    `settings` are those that it was trained with, less the `FREE_KEYS`. `stopped` says that a hook
+    ended the run there.
     """
 
     update: int
     arrays: HostArrays
     seconds: dict[str, float]
     settings: dict[str, Any]
+    stopped: bool = False
 
 
 class _DamagedError(Exception):
     pass
 
 
+def is_fixed(key: str) -> bool:
+    """Whether a run that has begun refuses another value for `key`."""
+    return not key.startswith(FREE_KEYS) or key.startswith("success.")
+
+
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """Write `checkpoint`, keeping the one before it to fall back on."""
+    write_checkpoint(folder, checkpoint)
+    # Any later file is a damaged one that this run fell back from.
+    keep = [other for other in _newest_first(folder) if other <= _path(folder, checkpoint)][:2]
+    for other in set(_newest_first(folder)) - set(keep):
+        other.unlink()
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    """Write `checkpoint` in `folder`, beside any others."""
     # safetensors silently misreads an array that is not in C order.
     arrays = {name: np.ascontiguousarray(array) for name, array in checkpoint.arrays.items()}
     metadata = {
@@ -49,15 +65,12 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "seconds": json.dumps(checkpoint.seconds),
         "settings": json.dumps(checkpoint.settings),
     }
+    if checkpoint.stopped:
+        metadata["stopped"] = "true"
     metadata["sha256"] = _digest(arrays, metadata)
     folder.mkdir(exist_ok=True)
-    path = _path(folder, checkpoint)
-    with replacing(path) as file:
+    with replacing(_path(folder, checkpoint)) as file:
         file.write(safetensors.numpy.save(arrays, metadata))
-    # Any later file is a damaged one that this run fell back from.
-    keep = [other for other in _newest_first(folder) if other <= path][:2]
-    for other in set(_newest_first(folder)) - set(keep):
-        other.unlink()
 
 
 def latest_checkpoint(
@@ -75,17 +88,24 @@ def newest_whole_checkpoint(folder: Path, warn: Callable[[str], object]) -> Chec
     """The newest checkpoint that is not damaged, whichever experiment it is of."""
     for path in _newest_first(folder):
         try:
-            arrays, metadata = _read(path)
+            return _read(path)
         except _DamagedError as error:
             warn(f"{path} is damaged ({error}); falling back to the state before it.")
-            continue
-        return Checkpoint(
-            update=int(metadata["update"]),
-            arrays=arrays,
-            seconds=json.loads(metadata["seconds"]),
-            settings=json.loads(metadata["settings"]),
-        )
     return None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """The checkpoint in one file."""
+    try:
+        return _read(path)
+    except _DamagedError as error:
+        raise RunError(f"{path} is damaged: {error}") from None
+
+
+def saved_updates(folder: Path) -> dict[int, Path]:
+    """The files of checkpoints in `folder`, by update."""
+    numbers = {path.stem.removeprefix("update-"): path for path in _newest_first(folder)}
+    return {int(number): path for number, path in numbers.items() if number.isdecimal()}
 
 
 def check_version(path: Path, version: Any) -> None:
@@ -105,7 +125,7 @@ def _newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("update-*.safetensors"), reverse=True)
 
 
-def _read(path: Path) -> tuple[HostArrays, dict[str, str]]:
+def _read(path: Path) -> Checkpoint:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
@@ -117,7 +137,13 @@ def _read(path: Path) -> tuple[HostArrays, dict[str, str]]:
         raise _DamagedError("it is cut short, or is no safetensors file") from None
     if metadata.pop("sha256", None) != _digest(arrays, metadata):
         raise _DamagedError("its checksum is wrong")
-    return arrays, metadata
+    return Checkpoint(
+        update=int(metadata["update"]),
+        arrays=arrays,
+        seconds=json.loads(metadata["seconds"]),
+        settings=json.loads(metadata["settings"]),
+        stopped="stopped" in metadata,
+    )
 
 
 def _digest(arrays: HostArrays, metadata: dict[str, str]) -> str:

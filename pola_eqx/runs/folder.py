@@ -12,18 +12,21 @@ import filelock
 
 from pola_eqx.config.describe import describe
 from pola_eqx.config.experiment import Experiment, load_experiment
-from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import EXPERIMENT, RECORD
+from pola_eqx.config.kinds import own_kinds
+from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD
 from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.from_python import outlines_of, own_folders
 
 RUNS = Path("runs")  # where a run goes unless it is given a folder
 LOCK = ".lock"
 METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 FIGURE = "learning_curve.png"
+MEASURES_FIGURE = "measures.png"
 CHECKPOINTS = "checkpoints"
+HISTORY = "history"
 TENSORBOARD = "tensorboard"
 
 
@@ -37,7 +40,13 @@ class Run:
     @classmethod
     def open(cls, folder: Path, overrides: Sequence[str] = ()) -> "Run":
         """The run that `folder` holds."""
-        folders = read_record(folder)["import_folders"]
+        record = read_record(folder)
+        if "python" in record:
+            raise RunError(
+                f"{folder} was begun with modules from Python, which no file describes: make the "
+                "same call again to continue it"
+            )
+        folders = record["import_folders"]
         return cls(folder, load_experiment(str(folder / EXPERIMENT), overrides, folders))
 
     def create(self) -> None:
@@ -46,20 +55,31 @@ class Run:
 
     def plan(self) -> dict[str, Any]:
         """All that `create_run` needs, in a form that JSON holds."""
-        settings = self.experiment.settings
-        has_own = any(is_own_kind(settings[key]) for key in settings if key.endswith(".kind"))
-        folders = self.experiment.import_folders if has_own else []
-        return {"import_folders": folders, "experiment": describe(self.experiment)}
+        outlines = outlines_of(self.experiment)
+        folders = self.experiment.import_folders if own_kinds(self.experiment.settings) else []
+        folders = list(dict.fromkeys([*folders, *own_folders(outlines)]))
+        return {"import_folders": folders, "experiment": self._described(), **outlines}
 
     def write_experiment(self) -> None:
-        write_text(self.folder / EXPERIMENT, describe(self.experiment))
+        write_text(self.folder / EXPERIMENT, self._described())
 
-    def record_start(self, start: dict[str, Any]) -> None:
-        """Note which code and machine train the run from here on."""
+    def record_start(self, start: dict[str, Any], measures: list[str]) -> None:
+        """Note which code and machine train the run from here on, and what its hooks measure."""
         record = read_record(self.folder)
+        if measures:
+            record["measures"] = measures
+        if self.experiment.trackers:  # which may be new
+            known = record["import_folders"]
+            record["import_folders"] = list(dict.fromkeys([*known, *self.plan()["import_folders"]]))
         record["starts"].append(start)
         record.pop("experiment", None)  # it has its own file by now
         write_json(self.folder / RECORD, record)
+
+    def _described(self) -> str:
+        text = describe(self.experiment)
+        if not self.experiment.given:
+            return text
+        return f"{FROM_PYTHON} = true  # {RECORD} outlines the modules that Python gave.\n{text}"
 
 
 def create_run(folder: Path, plan: dict[str, Any]) -> None:
@@ -80,7 +100,8 @@ def discard(folder: Path) -> None:
     """Remove the files of a run that has no results, so that its folder can be used again."""
     for name in (METRICS, EXPERIMENT, RECORD):
         (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
+    for name in (TENSORBOARD, HISTORY):
+        shutil.rmtree(folder / name, ignore_errors=True)
 
 
 def fresh_folder(name: str) -> Path:
@@ -116,7 +137,7 @@ def require_unused(folder: Path) -> None:
         raise RunError(f"{folder} is a file, not a folder")
     if folder.exists() and {path.name for path in folder.iterdir()} - {LOCK, PARTIAL}:
         hint = "continue it with `pola-eqx resume`, or " if (folder / RECORD).exists() else ""
-        raise RunError(f"{folder} is not empty: {hint}choose another --out")
+        raise RunError(f"{folder} is not empty: {hint}choose another folder")
 
 
 @contextlib.contextmanager

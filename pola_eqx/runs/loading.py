@@ -3,27 +3,25 @@
 import dataclasses
 import operator
 import os
-import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import jax
 import numpy as np
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.console import say
+from pola_eqx.config.groups import under
+from pola_eqx.console import warn
 from pola_eqx.games.base import Game
-from pola_eqx.named import from_named, to_named
-from pola_eqx.runs.checkpoint import (
-    Checkpoint,
-    check_arrays,
-    check_settings,
-    newest_whole_checkpoint,
-)
+from pola_eqx.named import HostArrays, from_named, to_named
+from pola_eqx.runs.checkpoint import Checkpoint, check_arrays, check_settings
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
-from pola_eqx.runs.sweep import SWEEP
+from pola_eqx.runs.from_python import outlined_experiment, outlined_population
+from pola_eqx.runs.history import checkpoint_at
+from pola_eqx.runs.sweep import SWEEP, labelled_folders
 from pola_eqx.runs.without_learners import experiments_without_learners, is_of_rules
 
 _LEARNER_STATE = "population.agents.learner_state"
@@ -31,24 +29,28 @@ _LEARNER_STATE = "population.agents.learner_state"
 
 @dataclasses.dataclass(frozen=True)
 class TrainedRun(Run):
-    """A run with its latest checkpoint. It is for reading, as it may lack its learners."""
+    """A run with one of its checkpoints. It is for reading, as it may lack its learners."""
 
     checkpoint: Checkpoint
 
     def population(self, seed: SupportsIndex | None = None) -> Population:
         """The agents of `seed`, or else of the first, in the precision that JAX now has."""
-        seeds = self.experiment.seeds
-        seed = seeds[0] if seed is None else operator.index(seed)
-        if seed not in seeds:
-            raise RunError(f"{self.folder} has seeds {seeds[0]} to {seeds[-1]}, and not {seed}")
-        arrays = {name: each[seeds.index(seed)] for name, each in self.checkpoint.arrays.items()}
-        population = from_named(self.experiment.blank, arrays).population
-        # Names are no part of the trained state, so that they never make a run compile anew.
-        return population.annotate(names=self.experiment.schedule.names or None)
+        return _population(self.folder, self.checkpoint, self.experiment.blank.population, seed)
+
+    def game(self, seed: SupportsIndex | None = None) -> Game:
+        """The game as that seed then had it, which a hook may have changed."""
+        numbers = under("game.", _of_seed(self.folder, self.checkpoint, seed))
+        game = load_game(self.experiment)
+        return from_named(game, numbers) if numbers else game
 
 
-def load_population(folder: str | os.PathLike, *, seed: SupportsIndex | None = None) -> Population:
-    """The trained agents in a run's latest checkpoint.
+def load_population(
+    folder: str | os.PathLike,
+    *,
+    seed: SupportsIndex | None = None,
+    update: SupportsIndex | None = None,
+) -> Population:
+    """The trained agents of a run.
 
     The classes of the run's game and networks must still be importable. If its learner is not, or
     no longer takes the run's settings, a line says so and the agents come without `learner_state`.
@@ -56,57 +58,112 @@ def load_population(folder: str | os.PathLike, *, seed: SupportsIndex | None = N
     Args:
         folder: A run folder, finished or not. In a sweep, that of one point.
         seed: Which of the run's seeds. By default, its first.
+        update: One that `output.keep_every` has kept. By default, that of the latest checkpoint.
 
     Returns:
         The population, with the agents' names and data. Every array leads with the agent axis, and
         has the precision that JAX now has.
 
     Raises:
-        RunError: The folder holds no single run, no whole checkpoint, or no such seed.
+        RunError: The folder holds no single run, no whole checkpoint, or no such seed or update.
         SettingError: The run's game or networks can no longer be made from its settings.
 
     Warns:
         UserWarning: The latest checkpoint is damaged, so the one before it is used.
     """
-    return open_trained(Path(folder)).population(seed)
+    folder = Path(folder)
+    if "python" in (record := _record_of_one_run(folder)):  # whose game is not even needed
+        checkpoint = checkpoint_at(folder, update)
+        return _population(folder, checkpoint, outlined_population(folder, record), seed)
+    return open_trained(folder, update).population(seed)
 
 
-def open_trained(folder: Path) -> TrainedRun:
-    """The run in `folder`, without its learners if they no longer fit its checkpoint."""
-    if (folder / SWEEP).exists():
-        raise RunError(f"{folder} is a sweep: name the folder of one of its points")
-    read_record(folder)
-    checkpoint = _checkpoint(folder)
+def open_trained(folder: Path, update: SupportsIndex | None = None) -> TrainedRun:
+    """The run in `folder` at `update` or its latest, without its learners if they no longer fit."""
+    record, checkpoint = _record_of_one_run(folder), checkpoint_at(folder, update)
+    if "python" in record:
+        return _outlined(folder, record, checkpoint)
     try:
         return _checked(Run.open(folder), checkpoint)
-    except Exception as error:  # a user's learner that has changed can fail in any way
+    except Exception as error:  # a user's learner or hook that has changed can fail in any way
+        if "outlines" in record:
+            return _outlined(folder, record, checkpoint)
         trained = _open_without_learners(folder, checkpoint)
         cause = str(error).partition("\n")[0]
-        say(f"The agents of {folder} come without their learners' state ({cause}).")
+        warn(f"The agents of {folder} come without their learners' state ({cause}).")
         return trained
 
 
+def as_trained(run: Run, update: SupportsIndex | None = None) -> TrainedRun:
+    """`run`, which is open already, with its checkpoint of `update` or its latest."""
+    if isinstance(run, TrainedRun) and update is None:
+        return run
+    return _checked(run, checkpoint_at(run.folder, update))
+
+
+def trained_runs(
+    folders: Sequence[Path], updates: Sequence[SupportsIndex] = (), open_already: Sequence[Run] = ()
+) -> dict[str, TrainedRun]:
+    """Each run in `folders` by label, at each of `updates` or else at its latest.
+
+    Those that are `open_already` need not be made from their files, which may be impossible.
+    """
+    known, runs = {run.folder: run for run in open_already}, {}
+    for label, folder in labelled_folders(folders).items():
+        for update in updates or [None]:
+            run = (
+                as_trained(known[folder], update)
+                if folder in known
+                else open_trained(folder, update)
+            )
+            runs[label if update is None else f"{label} at {run.checkpoint.update}"] = run
+    return runs
+
+
 def sound_populations(run: Run, most: int | None = None) -> dict[int, Population]:
-    """The latest population of each seed that stayed finite, or of the first `most` of them."""
-    trained = run if isinstance(run, TrainedRun) else _checked(run, _checkpoint(run.folder))
+    """The population of each seed that stayed finite, or of the first `most` of them."""
+    trained = as_trained(run)
     seeds, failed = run.experiment.seeds, trained.checkpoint.arrays["failed"].any(axis=1)
     if failed.any():
-        say(f"{failed.sum()} seeds of {run.folder} went non-finite, and are left out.")
+        warn(f"{failed.sum()} seeds of {run.folder} went non-finite, and are left out.")
     sound = [seeds[index] for index in np.flatnonzero(~failed)]
     return {seed: trained.population(seed) for seed in sound[:most]}
 
 
 def load_game(experiment: Experiment) -> Game:
-    """An experiment's game, in the precision that JAX now has."""
+    """An experiment's game as it begins, in the precision that JAX now has."""
     game = experiment.setup.game
     return from_named(game, jax.device_get(to_named(game)))
 
 
-def _checkpoint(folder: Path) -> Checkpoint:
-    checkpoint = newest_whole_checkpoint(folder / CHECKPOINTS, warnings.warn)
-    if checkpoint is None:
-        raise RunError(f"{folder} has no usable checkpoint")
-    return checkpoint
+def _record_of_one_run(folder: Path) -> dict[str, Any]:
+    if (folder / SWEEP).exists():
+        raise RunError(f"{folder} is a sweep: name the folder of one of its points")
+    return read_record(folder)
+
+
+def _of_seed(folder: Path, checkpoint: Checkpoint, seed: SupportsIndex | None) -> HostArrays:
+    first = checkpoint.settings["seed"]
+    seeds = range(first, first + checkpoint.settings["seeds"])
+    seed = first if seed is None else operator.index(seed)
+    if seed not in seeds:
+        raise RunError(f"{folder} has seeds {seeds[0]} to {seeds[-1]}, and not {seed}")
+    return {name: each[seeds.index(seed), ...] for name, each in checkpoint.arrays.items()}
+
+
+def _population(
+    folder: Path, checkpoint: Checkpoint, blank: Any, seed: SupportsIndex | None
+) -> Population:
+    population = from_named(blank, under("population.", _of_seed(folder, checkpoint, seed)))
+    if population.agents.labels is not None:
+        return population
+    # A file's names are no part of the trained state, so that they never make a run compile anew.
+    return population.annotate(names=checkpoint.settings.get("names"))
+
+
+def _outlined(folder: Path, record: dict[str, Any], checkpoint: Checkpoint) -> TrainedRun:
+    settings = {key: value for key, value in checkpoint.settings.items() if value is not None}
+    return TrainedRun(folder, outlined_experiment(folder, record, settings), checkpoint)
 
 
 def _checked(run: Run, checkpoint: Checkpoint) -> TrainedRun:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
+from pola_eqx.hooks.tracker import Columns
 from pola_eqx.named import HostArrays
 from pola_eqx.runs.atomic import replacing, text_cell
 from pola_eqx.runs.errors import RunError
@@ -45,14 +46,10 @@ class Metrics:
 
 def read_metrics(path: Path, seeds: range, agents: int) -> Metrics:
     """The whole file, which has no updates if it is missing."""
-    columns = _numeric(read_header(path))
-    cells = array.array("d")
-    for row in _rows(path):
-        cells.extend(row.numbers)
-    if not cells:
+    table = read_columns(path)
+    update, seed, agent = (table.pop(name) for name in INDEX)
+    if not len(update):
         return Metrics([], {})
-    table = dict(zip(columns, np.array(cells).reshape(-1, len(columns)).T, strict=True))
-    update, seed, agent = (table.pop(name).astype(int) for name in INDEX)
     for name, found, known in (("seed", seed, seeds), ("agent", agent, range(agents))):
         if strangers := np.setdiff1d(found, known).tolist():
             raise RunError(
@@ -70,6 +67,18 @@ def read_metrics(path: Path, seeds: range, agents: int) -> Metrics:
         after_training = np.where(updates[:, None, None] > 0, values[FOUND_TFT], 0)
         values[FOUND_TFT_EVER] = np.maximum.accumulate(after_training)
     return Metrics(updates.tolist(), values)
+
+
+def read_columns(path: Path) -> Columns:
+    """The file's columns, less the agents' names. If it is missing, an index without rows."""
+    names = _numeric(read_header(path))
+    cells = array.array("d")
+    for row in _rows(path):
+        cells.extend(row.numbers)
+    if not cells:
+        return {name: np.zeros(0, dtype=int) for name in INDEX}
+    table = dict(zip(names, np.array(cells).reshape(-1, len(names)).T, strict=True))
+    return table | {name: table[name].astype(int) for name in INDEX}
 
 
 def read_header(path: Path) -> list[str]:
@@ -91,24 +100,27 @@ def trim_metrics(path: Path, header: Sequence[str], keep: Callable[[int], bool])
                 new.write(_encoded([row.cells]))
 
 
-def append_metrics(
-    path: Path,
-    header: Sequence[str],
-    update: int,
-    seeds: Sequence[int],
-    names: Sequence[str],
-    values: HostArrays,
-) -> None:
-    """Add one update's rows. `values` are indexed by seed and agent, and may lack columns."""
+def rows_of(update: int, seeds: Sequence[int], names: Sequence[str], values: HostArrays) -> Columns:
+    """One update's rows. `values` are indexed by seed and agent."""
     agents = values["self_play"].shape[1]
-    columns = {name: each.ravel() for name, each in values.items()}
-    columns["update"] = np.full(len(seeds) * agents, update)
-    columns["seed"] = np.repeat(seeds, agents)
-    columns["agent"] = np.tile(np.arange(agents), len(seeds))
+    index = {
+        "update": np.full(len(seeds) * agents, update),
+        "seed": np.repeat(seeds, agents),
+        "agent": np.tile(np.arange(agents), len(seeds)),
+    }
     if names:
-        columns[NAME] = np.tile([text_cell(name) for name in names], len(seeds))
-    empty = [""] * (len(seeds) * agents)
-    rows = zip(*(columns.get(name, empty) for name in header), strict=True)
+        index[NAME] = np.tile(names, len(seeds))
+    return index | {name: each.ravel() for name, each in values.items()}
+
+
+def append_metrics(path: Path, header: Sequence[str], columns: Columns) -> None:
+    """Add rows, which may lack some of the file's columns."""
+    cells = {
+        name: list(map(text_cell, column.tolist())) if column.dtype.kind == "U" else column
+        for name, column in columns.items()
+    }
+    empty = [""] * len(columns["update"])
+    rows = zip(*(cells.get(name, empty) for name in header), strict=True)
     try:
         with path.open("ab") as file:
             file.write(_encoded(rows))

@@ -37,14 +37,11 @@ def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
 
 def changes_between(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A sentence on each difference between two records that can change a run's numbers."""
-    changes = []
-    if "own_code" in earlier:  # the first release did not record it
-        for module, source in now["own_code"].items():
-            if source["sha256"] != earlier["own_code"].get(module, {}).get("sha256"):
-                changes.append(
-                    f"{source['file']} has changed since the run last trained, so the run now "
-                    "mixes two versions of that code."
-                )
+    changes = [
+        f"{file} has changed since the run last trained, so the run now mixes two versions of "
+        "that code."
+        for file in changed_code(earlier, now["own_code"])
+    ]
     before, after = _environment(earlier), _environment(now)
     differences = [
         f"{name} {before[name]}, now {after[name]}"
@@ -57,6 +54,17 @@ def changes_between(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
             "so the numbers may differ from an unbroken run's."
         )
     return changes
+
+
+def changed_code(earlier: dict[str, Any], code: dict[str, dict[str, str]]) -> list[str]:
+    """The files among `code` that are not as the record of an `earlier` start has them."""
+    if "own_code" not in earlier:  # the first release did not record it
+        return []
+    return [
+        source["file"]
+        for module, source in code.items()
+        if source["sha256"] != earlier["own_code"].get(module, {}).get("sha256")
+    ]
 
 
 def _environment(record: dict[str, Any]) -> dict[str, Any]:

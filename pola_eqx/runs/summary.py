@@ -12,12 +12,13 @@ from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import FOUND_TFT_EVER
 from pola_eqx.evaluation.scores import scripted_self_play
-from pola_eqx.named import HostArrays
+from pola_eqx.named import HostArrays, to_named
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
 from pola_eqx.runs.metrics import Metrics
 
+STOPPED = "stopped_by_hook"
 _REQUIRED_KEYS = {
     "format_version",
     "seeds",
@@ -29,12 +30,13 @@ _REQUIRED_KEYS = {
     "groups",
 }
 # Scores stand beside these, so no metric may have one of their names.
-SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores"}
+SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores", STOPPED}
 
 
 def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) -> dict[str, Any]:
     """The summary of a run whose last checkpoint is `checkpoint`."""
-    final = final_metrics(experiment, metrics)
+    updates = checkpoint.update if checkpoint.stopped else experiment.schedule.updates
+    final = final_metrics(metrics, updates)
     scores = _final_scores(experiment, final)
     groups = seats_by_group(experiment.settings)
     by_group = {}
@@ -44,13 +46,14 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
     return {
         "format_version": FORMAT_VERSION,
         "seeds": list(experiment.seeds),
-        "updates": experiment.schedule.updates,
+        "updates": updates,
+        STOPPED: checkpoint.stopped,
         **scores,
         "groups": by_group,
         "success": experiment.success,
         "succeeded": _succeeded(experiment, scores),
         "failures": failures(experiment, checkpoint.arrays),
-        "levels": _levels(experiment),
+        "levels": _levels(experiment, checkpoint),
         **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
         "agent_names": list(experiment.schedule.names) or None,
         "agent_scores": {
@@ -60,9 +63,8 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
     }
 
 
-def final_metrics(experiment: Experiment, metrics: Metrics) -> Metrics:
-    """The metrics of the run's last update alone. A seed that failed before it has none."""
-    last = experiment.schedule.updates
+def final_metrics(metrics: Metrics, last: int) -> Metrics:
+    """The metrics of the run's `last` update alone. A seed that failed before it has none."""
     values = {}
     for name, each in metrics.values.items():
         holds_at_the_end = metrics.updates[-1] == last or name == FOUND_TFT_EVER
@@ -95,8 +97,9 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 
 def is_finished(run: Run) -> bool:
-    """Whether the folder has the results of the run's last update."""
-    return read_summary(run.folder).get("updates") == run.experiment.schedule.updates
+    """Whether the folder has the results of the run's last update, or of a hook's stop."""
+    summary = read_summary(run.folder)
+    return summary.get(STOPPED, False) or summary.get("updates") == run.experiment.schedule.updates
 
 
 def _final_scores(experiment: Experiment, final: Metrics) -> dict[str, list[float | None]]:
@@ -114,8 +117,12 @@ def _succeeded(experiment: Experiment, scores: dict[str, list[float | None]]) ->
     return np.all(reached, axis=0).tolist()
 
 
-def _levels(experiment: Experiment) -> dict[str, float]:
+def _levels(experiment: Experiment, checkpoint: Checkpoint) -> dict[str, float]:
     game, scorer = experiment.setup.game, experiment.setup.scorer
+    # What a hook has changed is another game, in which these levels do not hold.
+    for name, first in to_named({"game": game}).items():
+        if name in checkpoint.arrays and (checkpoint.arrays[name] != np.asarray(first)).any():
+            return {}
     return {
         name: float(scripted_self_play(game, scorer, strategy, jax.random.key(0)))
         for name, strategy in game.scripted().items()

@@ -6,12 +6,13 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
 from pola_eqx.config.layers import EXPERIMENT, RECORD, parse_overrides
-from pola_eqx.console import say
+from pola_eqx.console import warn
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
 from pola_eqx.runs.errors import RunError
@@ -22,6 +23,7 @@ from pola_eqx.runs.folder import (
     read_versioned,
     require_unused,
 )
+from pola_eqx.runs.same_run import require_same
 
 SWEEP = "sweep.json"
 MAX_POINTS = 1000
@@ -38,16 +40,31 @@ class Sweep:
         """Every case at every point of the `key=a,b,c` arguments, all checked before any trains."""
         axes = {key: _split(key, text) for key, text in parse_overrides(arguments).settings.items()}
         varied = [key for key, values in axes.items() if len(values) > 1 and key != "case"]
-        count = math.prod(map(len, axes.values()))
-        points = {}
+
+        def load(point: dict[str, Any]) -> dict[str, Experiment]:
+            return load_cases(name, [f"{key}={value}" for key, value in point.items()])
+
+        sweep = cls.over(axes, varied, load)
+        if len(sweep.points) < 2:
+            raise RunError("a sweep needs a key with several values, such as key=a,b,c")
+        return sweep
+
+    @classmethod
+    def over(
+        cls,
+        axes: dict[str, list[Any]],
+        labelled: Sequence[str],
+        load: Callable[[dict[str, Any]], dict[str, Experiment]],
+    ) -> "Sweep":
+        """The cases that `load` gives for each combination, named by their `labelled` keys."""
+        count, points = math.prod(map(len, axes.values())), {}
         for values in itertools.product(*axes.values()):
             if max(count, len(points)) > MAX_POINTS:
                 raise RunError(f"a sweep may have at most {MAX_POINTS} points")
-            point = {key: f"{key}={value}" for key, value in zip(axes, values, strict=True)}
-            for case, experiment in load_cases(name, list(point.values())).items():
-                points[" ".join([case, *(point[key] for key in varied)]).strip()] = experiment
-        if len(points) < 2:
-            raise RunError("a sweep needs a key with several values, such as key=a,b,c")
+            point = dict(zip(axes, values, strict=True))
+            for case, experiment in load(point).items():
+                label = " ".join([case, *(f"{key}={point[key]}" for key in labelled)]).strip()
+                points[label] = experiment
         return cls(points)
 
     @property
@@ -63,8 +80,11 @@ class Sweep:
             for index, (label, experiment) in enumerate(self.points.items())
         ]
 
-    def create(self, folder: Path) -> None:
-        """Lay the sweep out in `folder`, or complete the same sweep's layout there."""
+    def create(self, folder: Path, may_differ: bool = False) -> None:
+        """Lay the sweep out in `folder`, or complete the same sweep's layout there.
+
+        With `may_differ`, it is still the same if its points differ as resumed runs may.
+        """
         runs = self.runs(folder)
         if not (folder / SWEEP).exists():
             require_unused(folder)
@@ -76,8 +96,13 @@ class Sweep:
                 "plans": [run.plan() for run in runs],
             }
             write_json(folder / SWEEP, record)
+        elif may_differ and list(_planned_folders(folder)) == list(self.points):
+            complete_points(folder)
+            for run in runs:
+                if (run.folder / EXPERIMENT).exists():
+                    require_same(run)
         elif not self._is_in(folder):
-            raise RunError(f"{folder} holds a different sweep: choose another --out")
+            raise RunError(f"{folder} holds a different sweep: choose another folder")
         for run in runs:
             if not (run.folder / RECORD).exists():
                 run.create()
@@ -124,7 +149,7 @@ def labelled_folders(folders: Sequence[Path]) -> dict[str, Path]:
     if not named:
         raise RunError(notes[0])
     for note in notes:
-        say(f"Warning: {note}")
+        warn(f"Warning: {note}")
     names = list(named.values())
     return {name if names.count(name) == 1 else str(path): path for path, name in named.items()}
 
@@ -137,7 +162,10 @@ def _missing_points(folder: Path) -> str | None:
     if not missing:
         return None
     quoted = shlex.quote(str(folder))
-    if "plans" in read_versioned(folder / SWEEP, {"points"}):
+    plans = read_versioned(folder / SWEEP, {"points"}).get("plans", [])
+    if any("python" in plan for plan in plans):
+        remedy = "make the call that began it again"
+    elif plans:
         remedy = f"run `pola-eqx resume {quoted}`"
     else:
         remedy = f"run the command that began it again, with `--out {quoted}`"

@@ -14,11 +14,11 @@ from pola_eqx.learners.frozen import Frozen
 from pola_eqx.named import named_shapes
 from pola_eqx.runs.folder import read_record
 
-_OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model"))
+_OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker"))
 
 
 def is_of_rules(key: str) -> bool:
-    """Whether a key says only how the agents learn."""
+    """Whether a key says only how the agents learn, or who watches them do so."""
     return within_group(key).startswith(_OF_RULES)
 
 

@@ -1,6 +1,8 @@
 import pytest
 
 from pola_eqx import cli as cli_module
+from pola_eqx.analysis import report, results
+from pola_eqx.runs.atomic import write_text
 
 
 @pytest.fixture
@@ -30,3 +32,17 @@ def refused(cli):
         return message
 
     return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """A figure is a few bytes, as drawing takes longer than a tiny run."""
+
+    def draw(path, *_):
+        write_text(path, "a figure")
+
+    for name in ("draw_learning_curve", "draw_measured"):
+        monkeypatch.setattr(results, name, draw)
+    for name in ("draw_lines", "draw_measures"):
+        monkeypatch.setattr(report, name, draw)
+    monkeypatch.setattr(report, "draw_comparison", lambda *_: False)

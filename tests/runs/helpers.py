@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 TINY = Path(__file__).with_name("tiny.toml")
+PAIR = TINY.with_name("pair.toml")
 ROOT = Path(__file__).parents[2]
 
 

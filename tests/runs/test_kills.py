@@ -9,20 +9,22 @@ import os
 import shutil
 
 import pytest
+import safetensors.numpy
 
-from pola_eqx.analysis import report, results
+import pola_eqx
 from pola_eqx.config import experiment
 from pola_eqx.launch import runner
-from pola_eqx.runs.atomic import write_text
 from pola_eqx.runs.sweep import run_folders
-from tests.runs.helpers import TINY, checkpoints, saved_arrays, summary
+from tests.runs.helpers import PAIR, TINY, checkpoints, summary
+from tests.runs.hooked import Drift, pair
 
 SMALL = TINY, "seeds=1", "evaluation.every=1", "output.checkpoint_seconds=0"
+HOOKED = PAIR, SMALL[-1], "hook.drift.kind=tests.runs.hooked:Drift", "output.keep_every=2"
 
 
 @pytest.fixture(autouse=True)
-def without_repeated_work(monkeypatch):
-    """Each experiment is built and compiled once, and a figure is a few bytes."""
+def without_repeated_work(monkeypatch, no_figures):
+    """Each experiment is built and compiled once."""
 
     def once(function, key):
         made = {}
@@ -34,16 +36,10 @@ def without_repeated_work(monkeypatch):
 
         return remembered
 
-    def draw(path, *_):
-        write_text(path, "a figure")
-
-    build = once(experiment.build_experiment, lambda layers, _: repr([x.settings for x in layers]))
+    build = once(experiment.build_experiment, lambda layers, *_: repr([x.settings for x in layers]))
     monkeypatch.setattr(experiment, "build_experiment", build)
     programs = once(runner.Programs, lambda batch: repr([each.settings for each in batch]))
     monkeypatch.setattr(runner, "Programs", programs)
-    monkeypatch.setattr(results, "draw_learning_curve", draw)
-    monkeypatch.setattr(report, "draw_lines", draw)
-    monkeypatch.setattr(report, "draw_comparison", lambda *_: False)
 
 
 def states_during(command, folder):
@@ -86,7 +82,8 @@ def outcome(folder):
         found |= {path: path.read_bytes() for path in folder.rglob(name)}
     for run in run_folders(folder).values():
         found[run, "summary"] = {k: v for k, v in summary(run).items() if "seconds" not in k}
-        found[checkpoints(run)[-1]] = {k: v.tobytes() for k, v in saved_arrays(run).items()}
+        for path in (checkpoints(run)[-1], *run.glob("history/*")):
+            found[path] = {k: v.tobytes() for k, v in safetensors.numpy.load_file(path).items()}
     return found
 
 
@@ -95,8 +92,10 @@ def outcome(folder):
     [
         (["run", *SMALL, "updates=3"], "run.json"),
         (["sweep", *SMALL, "updates=2", "learner.outer_rate=0.05,0.2"], "sweep.json"),
+        # The hook stops one point, and the other runs to its end.
+        (["sweep", *HOOKED, "updates=3", "hook.drift.limit=2,9"], "sweep.json"),
     ],
-    ids=["run", "sweep"],
+    ids=["run", "sweep", "hooks and history"],
 )
 def test_a_kill_at_any_step_loses_nothing(cli, tmp_path, command, first_file):
     folder = tmp_path / "out"
@@ -109,6 +108,19 @@ def test_a_kill_at_any_step_loses_nothing(cli, tmp_path, command, first_file):
             assert "Warning" not in cli("resume", folder).out
         else:  # nothing has been kept yet, so the command itself must still be welcome
             cli(*command, "--out", folder)
+        assert outcome(folder) == expected, list(state)
+
+
+def test_a_kill_at_any_step_of_a_call_from_python_loses_nothing(tmp_path):
+    folder, modules = tmp_path / "out", pair(hooks=[Drift(limit=3)])
+    settings = {"updates": 4, "output": {"checkpoint_seconds": 0, "keep_every": 2}}
+    call = functools.partial(pola_eqx.run, modules, settings, out=folder, quiet=True)
+    states = states_during(call, folder)
+    expected = outcome(folder)
+    assert len(states) > 20
+    for state in states:
+        restore(state, folder)
+        call()
         assert outcome(folder) == expected, list(state)
 
 

@@ -1,0 +1,152 @@
+"""An experiment whose game, learner and agents were built in Python."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from pola_eqx.agents.fit import fitted
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import static_signature, take
+from pola_eqx.config.errors import nearest
+from pola_eqx.config.experiment import Experiment, check_score_names, experiment_of
+from pola_eqx.config.pools import check_split
+from pola_eqx.config.resolve import resolve_options
+from pola_eqx.config.score_names import asks_for
+from pola_eqx.config.setup import GivenAgents, Setup, keys_of_seed
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.graphs import Everyone
+from pola_eqx.hooks.applying import check_hook
+from pola_eqx.hooks.base import Hook
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.pool import Pool
+from pola_eqx.named import to_named
+from pola_eqx.settings import SettingError
+
+FIRST_WEIGHTS = "first_weights"
+_DECIDED_BY = {
+    "agents": "the population's size decides it",
+    "seats": "the game's agents decide it",
+    "names": "give them to Population.create",
+    "float64": "JAX's own setting decides it: build and run the modules under jax.enable_x64()",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Modules:
+    """What to train, built in Python. `run` and `sweep` take it in place of an experiment's name.
+
+    Attributes:
+        game: The game.
+        learner: The rule. If it is a `Pool`, its graph serves the scores too.
+        population: A function that makes the agents from a random key, so that each seed has its
+            own. Or a population, from which all seeds start. Either way, the learner's state
+            starts afresh.
+        hooks: Hooks that belong with these modules. They come before those given to `run`.
+    """
+
+    game: Game
+    learner: Learner
+    population: Population | Callable[[PRNGKeyArray], Population]
+    hooks: Sequence[Hook] = ()
+
+
+def experiment_from(
+    modules: Modules,
+    settings: dict[str, Any],
+    hooks: Sequence[Hook] = (),
+    arguments: Mapping[str, Any] | None = None,
+) -> Experiment:
+    """`modules` under a run's `settings`. `arguments` are what a sweep made them from."""
+    game, learner, hooks = modules.game, modules.learner, (*modules.hooks, *hooks)
+    for hook in hooks:
+        check_hook(hook)
+    _require_options(settings)
+    first = _agents(modules, resolve_options(settings).settings["seed"])
+    resolved = resolve_options(settings | _decided(game, first))
+    check_split(resolved.settings, learner)
+
+    scorer, ignored = Sampled(batch=resolved.settings["evaluation.episodes"]), {}
+    estimators = list(_estimators(learner))
+    if estimators and isinstance(estimators[0], Exact) and eqx.tree_equal(*estimators):
+        if "evaluation.episodes" in settings:
+            raise SettingError("evaluation.episodes", "would be ignored: values are exact")
+        scorer, ignored = estimators[0], {"evaluation.episodes": "values are exact"}
+    graph = learner.graph if isinstance(learner, Pool) else Everyone()
+    vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", resolved.settings)
+    setup = Setup(game, learner, (GivenAgents.of(first),), scorer, graph, vs_copy, hooks)
+
+    def agents_of_seed(seed: int) -> Population:
+        agents = _agents(modules, seed)
+        if static_signature(agents) != static_signature(first):
+            raise SettingError("population", "the seeds' agents may differ in their arrays alone")
+        return agents
+
+    given = {"arguments": dict(arguments or {}), "game": game, "learner": learner, "hooks": hooks}
+    given["population"] = eqx.filter_eval_shape(Population.mix, [first])
+    given[FIRST_WEIGHTS] = _fingerprints(first)
+    experiment = experiment_of(resolved, setup, ignored, [])
+    experiment = dataclasses.replace(experiment, given=given, agents_of_seed=agents_of_seed)
+    check_score_names(experiment)
+    return experiment
+
+
+def _require_options(settings: dict[str, Any]) -> None:
+    known = resolve_options(settings).arguments
+    for key in settings:
+        if key in _DECIDED_BY:
+            raise SettingError(key, f"cannot be set for modules: {_DECIDED_BY[key]}")
+        if key not in known:
+            hint = nearest(key, known, otherwise="set it where you make the modules")
+            raise SettingError(key, f"is no setting of a run of modules; {hint}")
+
+
+def _agents(modules: Modules, seed: int) -> Population:
+    make = modules.population
+    population = make if isinstance(make, Population) else make(keys_of_seed(seed).weights)
+    return fitted(modules.game, population)
+
+
+def _decided(game: Game, population: Population) -> dict[str, Any]:
+    float64 = jnp.result_type(float) == np.float64
+    settings: dict[str, Any] = {"agents": len(population), "float64": bool(float64)}
+    if game.agents < len(population):
+        settings["seats"] = game.agents
+    if any(population.names):
+        # The rows of a table must be told apart, which the agents' own names need not allow.
+        names = [name or f"agent {index}" for index, name in enumerate(population.names)]
+        settings["names"] = [
+            name if names.count(name) == 1 else f"{name} {index}"
+            for index, name in enumerate(names)
+        ]
+    return settings
+
+
+def _estimators(learner: Learner) -> Iterator[Estimator]:
+    for node in jax.tree.leaves(learner, is_leaf=lambda x: isinstance(x, Estimator | PerAgent)):
+        if isinstance(node, Estimator):
+            yield node
+        elif isinstance(node, PerAgent):
+            for kind in node.kinds:
+                arrays = jax.tree.leaves(eqx.filter(kind, eqx.is_array))
+                for place in range(len(arrays[0]) if arrays else 1):
+                    yield from _estimators(take(kind, place))
+
+
+def _fingerprints(population: Population) -> dict[str, float]:
+    """A number for each array, which changes with its values but hardly with their rounding."""
+    fingerprints = {}
+    for name, array in to_named(Population.mix([population]).agents).items():
+        values = np.nan_to_num(np.asarray(array, dtype=float).ravel(), posinf=1e30, neginf=-1e30)
+        positive = np.where(values < 0, -2 * values, values)
+        fingerprints[name] = float(positive @ np.linspace(1, 2, len(values)))
+    return fingerprints

@@ -1,0 +1,139 @@
+"""The interface of a hook: written for one seed, applied to all."""
+
+import dataclasses
+from typing import Annotated, Any
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import AxisError
+from pola_eqx.games.base import Game
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.settings import Configured, Setting, as_count
+
+
+class Snapshot(eqx.Module):
+    """One seed of a run between two updates, as a `Hook` sees it.
+
+    A hook returns a changed copy, made by `dataclasses.replace`, `eqx.tree_at` or `copy_agents`.
+    It may change the first four attributes.
+
+    Attributes:
+        population: The agents, with their learner's state.
+        game: The game, with its numbers as they now are.
+        learner: The rule, likewise.
+        state: The hook's own arrays, which its `start` made. They are saved with the run.
+        update: How many updates there have been.
+        key: A random key for this seed, update, hook and method.
+        scores: Columns of `metrics.csv` for these agents, each of shape `(agent,)`. `change` and
+            `stop` get all of them. `measure` gets the library's, the game's and those of earlier
+            hooks, and `start` gets none.
+    """
+
+    population: Population
+    game: Game
+    learner: Learner
+    state: Any
+    update: Int[Array, ""]
+    key: PRNGKeyArray
+    scores: dict[str, Float[Array, " agent"]]
+
+    def copy_agents(self, parents: Int[Array, " agent"]) -> "Snapshot":
+        """Make each agent a copy of its parent: in weights, learner's state, data and rule.
+
+        Args:
+            parents: For each agent, the index of the one that it becomes. An agent that is its
+                own parent stays as it is.
+
+        Returns:
+            A copy of the snapshot, whose `scores` are still those from before.
+        """
+        if len(parents) != len(self.population):
+            raise AxisError(
+                f"parents: expected one for each of {len(self.population)} agents, "
+                f"got {len(parents)}"
+            )
+        learner = _with_rules_of(self.learner, parents)
+        return dataclasses.replace(self, population=self.population[parents], learner=learner)
+
+
+class Hook(Configured):
+    """Takes part in a run: it measures the agents, changes things between updates, or stops it.
+
+    A subclass defines any of the four methods, for one seed. They are compiled with the run, so
+    they are pure functions of arrays, and use `jnp.where` in place of `if`. What a hook changes
+    is saved in every checkpoint, and a resumed run is bit for bit an unbroken one.
+
+    Attributes:
+        every: `change` follows every update whose number is a multiple of this.
+    """
+
+    every: Annotated[int, Setting("Updates between the hook's changes.", 1)] = eqx.field(
+        default=1, converter=as_count, static=True, kw_only=True
+    )
+
+    def start(self, now: Snapshot) -> Snapshot:
+        """Prepare a seed, before its first update and its first scores.
+
+        Args:
+            now: The seed at update 0, with a `state` of `None`.
+
+        Returns:
+            The snapshot to train from. Here alone may a hook add arrays, to its `state` or to the
+            agents' `data`.
+        """
+        return now
+
+    def change(self, now: Snapshot) -> Snapshot:
+        """Change the population, the game's numbers or the learner's, after an update.
+
+        Args:
+            now: The seed as that update left it. Its rows of metrics and its checkpoint are
+                made after the change.
+
+        Returns:
+            The snapshot to go on from. Its arrays keep their shapes, and all else stays the same.
+        """
+        return now
+
+    def measure(self, now: Snapshot) -> dict[str, ArrayLike]:
+        """Add columns to `metrics.csv`, which get curves and can be `success` keys.
+
+        Args:
+            now: The seed at an update that is scored.
+
+        Returns:
+            By name, an array of shape `(agent,)`, or one number for the whole population.
+        """
+        return {}
+
+    def stop(self, now: Snapshot) -> ArrayLike:
+        """Say whether a seed has trained enough. The run ends when all its sound seeds have.
+
+        Args:
+            now: The seed after a multiple of `evaluation.every` updates.
+
+        Returns:
+            One truth value.
+        """
+        return False
+
+
+def _with_rules_of(learner: Any, parents: Int[Array, " agent"]) -> Any:
+    """`learner`, in which each `PerAgent` gives every agent the rule of its parent."""
+
+    def reassigned(node: Any) -> Any:
+        if not isinstance(node, PerAgent):
+            return node
+        # A `PerAgent` among the rules of another has that one's axis first.
+        places = node.kind_of_seat[..., parents], node.place_of_seat[..., parents]
+        return eqx.tree_at(
+            lambda own: (own.kind_of_seat, own.place_of_seat, own.kinds),
+            node,
+            (*places, _with_rules_of(node.kinds, parents)),
+        )
+
+    return jax.tree.map(reassigned, learner, is_leaf=lambda node: isinstance(node, PerAgent))

@@ -1,0 +1,92 @@
+"""What `run` and `sweep` return."""
+
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+from pola_eqx.agents.population import Population
+from pola_eqx.games.base import Game
+from pola_eqx.hooks.tracker import Columns
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.folder import Run
+from pola_eqx.runs.history import kept_updates
+from pola_eqx.runs.loading import as_trained
+from pola_eqx.runs.summary import read_summary
+from pola_eqx.runs.tidy import load_metrics
+
+
+class Results:
+    """A finished run or sweep, which reads its folder when asked. `run` and `sweep` make it.
+
+    It serves wherever a folder does, as in `load_metrics(first, second)`. Of a sweep, the summary,
+    the agents and the game are those of its `points`.
+
+    Attributes:
+        folder: Where everything is, the figures included.
+    """
+
+    def __init__(self, folder: Path, runs: dict[str, Run]) -> None:
+        self.folder, self._runs = folder, runs
+
+    @property
+    def points(self) -> dict[str, "Results"]:
+        """Each point of a sweep, by a label such as `game.factor=1.2`. A run is its only point."""
+        return {
+            label or run.folder.resolve().name: Results(run.folder, {"": run})
+            for label, run in self._runs.items()
+        }
+
+    @property
+    def metrics(self) -> Columns:
+        """Every row of metrics, as the tidy table of `load_metrics`."""
+        return load_metrics(self.folder)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The content of `summary.json`: `summary["self_play"]` has each seed's final mean."""
+        return read_summary(self._run("summary").folder)
+
+    @property
+    def kept_updates(self) -> list[int]:
+        """The updates that `population` and `game` take, in order."""
+        return kept_updates(self._run("kept_updates").folder)
+
+    def population(
+        self, *, seed: SupportsIndex | None = None, update: SupportsIndex | None = None
+    ) -> Population:
+        """The trained agents. Unlike `load_population`, this needs no class to be importable.
+
+        Args:
+            seed: Which of the run's seeds. By default, its first.
+            update: One of `kept_updates`. By default, the last.
+
+        Returns:
+            The population, in the precision that JAX now has.
+        """
+        return as_trained(self._run("population()"), update).population(seed)
+
+    def game(
+        self, *, seed: SupportsIndex | None = None, update: SupportsIndex | None = None
+    ) -> Game:
+        """The game, with any numbers that a hook had changed by then.
+
+        Args:
+            seed: Which of the run's seeds. By default, its first.
+            update: One of `kept_updates`. By default, the last.
+
+        Returns:
+            The game, in the precision that JAX now has.
+        """
+        return as_trained(self._run("game()"), update).game(seed)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        points = "" if "" in self._runs else f", with the points {list(self._runs)}"
+        return f"<Results in {self.folder}{points}>"
+
+    def _run(self, wanted: str) -> Run:
+        if "" not in self._runs:
+            example = f"points[{next(iter(self._runs))!r}].{wanted}"
+            raise RunError(f"{self.folder} is a sweep: ask one of its points, as in {example}")
+        return self._runs[""]

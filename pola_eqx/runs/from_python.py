@@ -1,0 +1,136 @@
+"""What a run's folder records of modules that no experiment file describes.
+
+`run.json` holds two sets of outlines. `python` has what a call was given, by which the same call
+is recognised. `outlines` has what it takes to read the agents, without their learner or hooks.
+"""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from pola_eqx.agents.population import Population
+from pola_eqx.config.experiment import Experiment, experiment_of
+from pola_eqx.config.kinds import search_in
+from pola_eqx.config.modules import FIRST_WEIGHTS
+from pola_eqx.config.resolve import Resolved, resolve_options
+from pola_eqx.config.setup import Setup
+from pola_eqx.console import warn
+from pola_eqx.learners.frozen import Frozen
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.outline import flattened, names_in, outline, rebuild
+from pola_eqx.training import TrainState
+
+# First weights that were drawn on other hardware may differ by rounding.
+_TOLERANCE = 1e-4
+
+
+def outlines_of(experiment: Experiment) -> dict[str, Any]:
+    """The entries for `run.json`, of which an experiment file without hooks needs none."""
+    setup, entries = experiment.setup, {}
+    if experiment.given:
+        entries["python"] = {name: outline(value) for name, value in experiment.given.items()}
+    if experiment.given or setup.hooks:
+        parts = {"game": setup.game, "graph": setup.graph, "scorer": setup.scorer}
+        parts["population"] = experiment.blank.population
+        entries["outlines"] = {name: outline(value) for name, value in parts.items()}
+    return entries
+
+
+def own_folders(entries: dict[str, Any]) -> list[str]:
+    """The folders from which the modules that `entries` name were imported."""
+    folders = []
+    for name in dict.fromkeys(name.partition(":")[0] for name in names_in(entries)):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and name.partition(".")[0] not in ("pola_eqx", "__main__"):
+            levels = name.count(".") + (Path(file).stem == "__init__")
+            folders.append(Path(file).parents[levels])
+    # Not the installed packages, which another environment must not borrow from this one.
+    installed = Path(sys.prefix), Path(sys.base_prefix)
+    own = [folder for folder in folders if not any(map(folder.is_relative_to, installed))]
+    return list(dict.fromkeys(map(str, own)))
+
+
+def python_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """The numbers, texts and classes in the modules that a run was given, by dotted path."""
+    settings = {}
+    for name, node in record.get("python", {}).items():
+        if name not in ("population", FIRST_WEIGHTS):
+            settings |= flattened(node, name)
+    return settings
+
+
+def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str | None:
+    """How the modules given to `experiment` differ from those that a run began with, if at all."""
+    saved, given = record.get("python", {}), outlines_of(experiment).get("python", {})
+    for name in dict.fromkeys([*saved, *given]):
+        if name not in saved or name not in given:
+            return f"it was begun {'with' if name in saved else 'without'} {name} from Python"
+        before, now = flattened(saved[name], name), flattened(given[name], name)
+        # Only shared paths count, as a later release may give its classes more fields.
+        for key in (key for key in before if key in now and not _is_same(key, before, now)):
+            if name == FIRST_WEIGHTS:
+                return f"its first {key.partition('.')[2]} had other values"
+            return f"{key} was {_shown(before[key])}, and is now {_shown(now[key])}"
+    return None
+
+
+def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
+    """The run's population with shapes for arrays, and without a learner's state that is gone."""
+    search_in(record["import_folders"])
+    node = record["outlines"]["population"]
+    try:
+        return rebuild(node)
+    except RunError as error:
+        agents = node["fields"]["agents"]
+        bare = agents | {"fields": agents["fields"] | {"learner_state": None}}
+        population = _rebuilt(node | {"fields": {"agents": bare}}, f"the agents of {folder}")
+        warn(f"The agents of {folder} come without their learners' state ({error}).")
+        return population
+
+
+def outlined_experiment(
+    folder: Path, record: dict[str, Any], settings: dict[str, Any]
+) -> Experiment:
+    """The run's game and networks, under a frozen learner. `settings` are the run's own."""
+    population, options = outlined_population(folder, record), resolve_options(settings)
+    counts = {key: value for key, value in settings.items() if key.startswith("group.")}
+    resolved = Resolved(options.settings | counts, options.arguments, {})
+    with jax.enable_x64(settings["float64"]):
+        game, scorer, graph = (
+            _rebuilt(record["outlines"][name], f"the {name} of {folder}")
+            for name in ("game", "scorer", "graph")
+        )
+        blank = eqx.filter_eval_shape(_state_of, population)
+    setup = Setup(game, Frozen(), (), scorer, graph)
+    return experiment_of(resolved, setup, {}, record["import_folders"], blank)
+
+
+def _state_of(population: Population) -> TrainState:
+    failed = jnp.zeros(len(population), dtype=bool)
+    return TrainState(population, jax.random.key(0), jnp.zeros((), dtype=int), failed)
+
+
+def _rebuilt(node: Any, what: str) -> Any:
+    try:
+        return rebuild(node)
+    except RunError as error:
+        raise RunError(
+            f"cannot rebuild {what}: {error}. Make the call that began the run again, and read "
+            "what it returns"
+        ) from None
+
+
+def _is_same(key: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
+    if key.startswith(FIRST_WEIGHTS) and isinstance(before[key], float):
+        return math.isclose(before[key], now[key], rel_tol=_TOLERANCE)
+    return repr(before[key]) == repr(now[key])  # which holds for NaN too
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 40 else f"{text[:37]}..."
