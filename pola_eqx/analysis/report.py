@@ -12,9 +12,9 @@ from pola_eqx.analysis.comparison import draw_comparison
 from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines, draw_measures
 from pola_eqx.config.groups import seats_by_group, under
 from pola_eqx.config.layers import EXPERIMENT, read_settings
-from pola_eqx.config.options import Report, Schedule
+from pola_eqx.config.options import Report
+from pola_eqx.config.resolve import resolve_options
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, is_reward, nearest_score
-from pola_eqx.config.values import interpret
 from pola_eqx.console import say, show_table
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
@@ -22,7 +22,6 @@ from pola_eqx.runs.folder import MEASURES_FIGURE, METRICS, read_record
 from pola_eqx.runs.metrics import read_metrics
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.sweep import labelled_folders
-from pola_eqx.settings import arguments_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,10 +102,7 @@ def _settings(folder: Path) -> dict[str, Any]:
     """Not through `Run.open`, so that a report needs none of a user's own classes."""
     read_record(folder)
     settings = read_settings(folder / EXPERIMENT)
-    return settings | {
-        key: interpret(key, settings.get(key, argument.default), argument)
-        for key, argument in arguments_of(Schedule).items()
-    }
+    return settings | resolve_options(settings).table("")
 
 
 def _entries(label: str, folder: Path, settings: dict[str, Any], scores: list[str]) -> list[_Entry]:
