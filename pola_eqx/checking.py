@@ -6,7 +6,7 @@ import inspect
 import io
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, SupportsIndex
 
 import equinox as eqx
@@ -38,7 +38,7 @@ _IN_WORDS = [
     (float, "a number"),
     (int | float, "a number"),
     (Real[ArrayLike, ""], "one number"),
-    (Real[ArrayLike, ""] | None, "one number or None"),
+    (typing.Optional[Real[ArrayLike, ""]], "one number or None"),  # noqa: UP045
     (PRNGKeyArray, "a random key, such as jax.random.key(0)"),
     (type(None), "None"),
 ]
@@ -108,7 +108,7 @@ def _as_jax(leaf: Any) -> Any:
 
 def _hint_in_words(hint: Any) -> str:
     for known, words in _IN_WORDS:
-        if hint == known:
+        if str(hint) == str(known):  # jaxtyping makes a new class for each use of a shape
             return words
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
@@ -121,9 +121,13 @@ def _hint_in_words(hint: Any) -> str:
         return _hint_in_words(hint.__bound__)
     if origin is Callable:
         return "a class or a function"
+    if origin is Sequence:
+        return f"a list, each {_hint_in_words(members[0])}"
+    if origin is Mapping:
+        return "a dictionary"
     if origin in (tuple, list, dict):
         return f"a {origin.__name__} of ({', '.join(map(_hint_in_words, members))})"
-    name = getattr(origin or hint, "__name__", str(hint))
+    name = getattr(origin or hint, "__name__", str(hint)).replace("jaxlib._jax.", "")
     return name if "[" in name or hint is ... else _with_article(name)
 
 

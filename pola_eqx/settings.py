@@ -137,7 +137,8 @@ def arguments_of(cls: type) -> dict[str, Argument]:
 def check_settings(cls: type, values: dict[str, Any]) -> None:
     """Hold `values` to the ranges in the annotations of `cls`."""
     for name, argument in arguments_of(cls).items():
-        if name in values:
+        # Without a `Setting`, a user's field may hold anything, such as an infinite limit.
+        if name in values and argument.setting != Setting():
             argument.setting.check(name, values[name])
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array
 
 from pola_eqx.axes import agent_count, take
@@ -13,8 +14,10 @@ from pola_eqx.loops import filter_map, pack, unpack
 
 Output = TypeVar("Output")
 
-# Under a device mesh with an axis of one of these names, that work is divided among the devices.
+# The names of a device mesh's axis, by the work that is divided among its devices.
 EPISODE_AXIS, AGENT_AXIS = "episode", "agent"
+# Unlike a plain flag, this is part of the key under which JAX keeps a traced function.
+_agents_are_shared = jax.make_user_context(False)
 
 
 def shard_episodes(
@@ -45,19 +48,30 @@ def shard_episodes(
 
 def shard_agents(body: Callable[[Any], Output], inputs: Any) -> Output:
     """`filter_map(body, inputs)` along an agent axis. Every device gets all the results."""
-    devices, agents = _devices_along(AGENT_AXIS), agent_count(inputs)
-    if devices == 1:
+    if not _agents_are_shared.value:
         return filter_map(body, inputs)
-    per_device = -(-agents // devices)
-
-    def own_shard() -> Any:
-        first = jax.lax.axis_index(AGENT_AXIS) * per_device
-        # Spare places at the end repeat the first agents.
-        own = filter_map(body, take(inputs, (first + jnp.arange(per_device)) % agents))
-        return jax.lax.all_gather(pack(own), AGENT_AXIS, tiled=True)
-
-    everyone = jax.shard_map(own_shard, in_specs=(), out_specs=jax.P(), check_vma=False)()
+    agents = agent_count(inputs)
+    per_device = -(-agents // jax.lax.axis_size(AGENT_AXIS))
+    first = jax.lax.axis_index(AGENT_AXIS) * per_device
+    # Spare places at the end repeat the first agents.
+    own_inputs = take(inputs, (first + jnp.arange(per_device)) % agents)
+    with _agents_are_shared(False):  # within `body`, each device has work of its own
+        own = filter_map(body, own_inputs)
+    everyone = jax.lax.all_gather(pack(own), AGENT_AXIS, tiled=True)
     return take(unpack(everyone), slice(agents))
+
+
+def sharing_agents(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
+    """`function` as every device of `mesh` runs it whole, dividing only its `shard_agents`."""
+
+    def on_one_device(*arguments: Any) -> Any:
+        with _agents_are_shared(True):
+            return function(*arguments)
+
+    everywhere = jax.P()
+    return jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False
+    )
 
 
 def _devices_along(axis: str) -> int:

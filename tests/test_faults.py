@@ -144,7 +144,12 @@ def masked(fill):
         TWO_LOOPS,
         POLA(estimator=Exact(), inner_steps=1, outer_steps=2, outer_tolerance=0),
         LOQA(estimator=SAMPLED, epochs=2, entropy_bonus=0.1, exploration=0.2),
-        Modelling(Naive(estimator=SAMPLED), policy=masked(-np.inf), critic=Tabular, batches=1),
+        Modelling(
+            Naive(estimator=SAMPLED, optimizer="sgd"),
+            policy=masked(-np.inf),
+            critic=Tabular,
+            batches=1,
+        ),
     ],
     ids=["sampled", "exact", "loqa", "modelling"],
 )
@@ -155,7 +160,9 @@ def test_minus_infinity_trains_as_a_very_low_logit_does(learner):
         state, metrics = trained(THREE_ACTIONS, learner, population)
         assert state.update == 2
         assert np.isfinite(list(metrics.values())).all()
-        assert np.all(state.population.agents.policy.outputs != population.agents.policy.outputs, 0)[0]
+        assert np.all(
+            state.population.agents.policy.outputs != population.agents.policy.outputs, 0
+        )[0]
         results.append(state.population.agents.policy.outputs)
     np.testing.assert_allclose(*results, rtol=1e-6)
 
@@ -279,16 +286,20 @@ def test_a_bfloat16_step_is_the_float32_one_rounded():
     "make",
     [
         lambda n: CoinGame(agents=n(2), rounds=n(3), grid=n(3)),
-        lambda n: ContributionGame(factor=n(1.5), observation=n("share")),
+        lambda n: ContributionGame(factor=n(1.5), observation="share"),
         lambda n: Sampled(batch=n(4), episodes_at_once=n(2), discount=n(0.5), reverse_kl=n(True)),
-        lambda n: POLA(inner_steps=n(1), inner_rate=n(1), optimizer=n("sgd"), order=n("turns")),
+        lambda n: POLA(inner_steps=n(1), inner_rate=n(1), inner_critic_learns=n(False)),
         lambda n: PPO(epochs=n(2), standardize=n(True), exploration=n(0.5)),
         lambda n: SelfPlay(Frozen(), past_selves=n(2), save_every=n(3)),
         lambda n: Modelling(Naive(), policy=Tabular, batches=n(2), steps=n(3)),
         lambda n: MLP(ObservationSpace(n(3)), n(2), hidden=n(3), depth=n(2), key=KEY),
         lambda n: GRU(ObservationSpace(n(3)), n(2), hidden=n(3), encoder_layers=n(0), key=KEY),
         lambda n: Tabular(
-            ObservationSpace(n(2), n(3), n([1, 2])), n(2), scale=n(0.5), pin_first_logit=n(True), key=KEY
+            ObservationSpace(n(2), n(3), n([1, 2])),
+            n(2),
+            scale=n(0.5),
+            pin_first_logit=n(True),
+            key=KEY,
         ),
         lambda n: Preconditioned(GAME.observation_space, n(2), pivot=n(1), scale=n(0.5), key=KEY),
         lambda n: Population.create(

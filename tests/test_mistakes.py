@@ -54,13 +54,17 @@ def state():
 def update(learner, game=GAME, **networks):
     """Trace an update."""
     population = Population.create(game, **({"policy": Tabular} | networks), key=KEY)
-    eqx.filter_eval_shape(train, game, learner, TrainState.create(game, learner, population, KEY), 1)
+    eqx.filter_eval_shape(
+        train, game, learner, TrainState.create(game, learner, population, KEY), 1
+    )
 
 
 def play(focal=None, others=None, seat=0):
     lineup = Lineup.of(create().agents.policy)
     return eqx.filter_eval_shape(
-        lambda: SAMPLED.play(GAME, Lineup(focal or lineup.focal, others or lineup.others, seat), KEY)
+        lambda: SAMPLED.play(
+            GAME, Lineup(focal or lineup.focal, others or lineup.others, seat), KEY
+        )
     )
 
 

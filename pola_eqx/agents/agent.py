@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from pola_eqx.agents.data import Data, as_data, with_data
 from pola_eqx.agents.labels import Label, Labels
 from pola_eqx.axes import take
-from pola_eqx.checking import in_words
+from pola_eqx.checking import ArgumentError, in_words
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import SettingError, as_count
 
@@ -23,7 +23,7 @@ NetworkMaker = Callable[..., Network]
 Policy = TypeVar("Policy", bound=Network, default=Network, covariant=True)
 Critic = TypeVar("Critic", bound=Network | None, default=Network | None, covariant=True)
 State = TypeVar("State", default=Any, covariant=True)
-NewPolicy = TypeVar("NewPolicy", bound=Network)
+NewPolicy = TypeVar("NewPolicy", bound=Network, default=Network)
 NewCritic = TypeVar("NewCritic", bound=Network | None, default=Network | None)
 
 
@@ -106,6 +106,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The agent, without learner state.
         """
+        check_is_game(game)
         policy_key, critic_key = jax.random.split(key)
         space, actions = game.observation_space, as_count(game.actions)
         values = actions if action_values else 1
@@ -183,8 +184,15 @@ def with_fields(agents: Agent, **fields: Any) -> Any:
     return changed
 
 
+def check_is_game(game: object) -> None:
+    """Refuse anything else. A game's class has all its members too, and would pass for one."""
+    if isinstance(game, type) or not isinstance(game, Seats):
+        raise ArgumentError(f"game must be a Game, got {in_words(game)}")
+
+
 def scripted_strategy(game: Seats, name: str) -> Network:
     """The game's strategy of that name."""
+    check_is_game(game)
     strategies = game.scripted()
     if name not in strategies:
         known = f"choose from {', '.join(strategies)}" if strategies else "it has none"
@@ -196,6 +204,8 @@ def _made(role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNG
     if isinstance(make, Network):
         name = type(make).__name__
         raise SettingError(role, f"expected the class {name} or a partial of it, got an instance")
+    if isinstance(make, type) and not issubclass(make, Network):
+        raise SettingError(role, f"expected a subclass of pola_eqx.Network, got {make.__name__}")
     network = make(space, outputs, key=key)
     if not isinstance(network, Network):
         raise SettingError(role, f"must make a pola_eqx.Network, but made {in_words(network)}")

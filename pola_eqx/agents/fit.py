@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.agents.agent import Seats, with_fields
+from pola_eqx.agents.agent import Seats, check_is_game, with_fields
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError
-from pola_eqx.checking import ArgumentError, in_words
 from pola_eqx.network import Network, ObservationSpace, has_own_call
 from pola_eqx.overrides import overridden
 
@@ -26,12 +25,12 @@ Result = TypeVar("Result")
 
 def check_fit(game: object, population: object) -> None:
     """Refuse, in one line, a population that cannot play `game`."""
-    if isinstance(game, type) or not isinstance(game, Seats):
-        raise ArgumentError(f"game must be a Game, got {in_words(game)}")
+    check_is_game(game)
+    assert isinstance(game, Seats)
     if not isinstance(population, Population):
         raise AxisError(
-            f"expected a Population with an 'agent' axis, got {type(population).__name__}: "
-            "use Population.create or Population.stack"
+            "population must be a Population with an 'agent' axis, "
+            f"got {type(population).__name__}: use Population.create or Population.stack"
         )
     agents, space = population.agents, game.observation_space
     if agents.updates.ndim > 1:

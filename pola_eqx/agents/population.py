@@ -19,6 +19,7 @@ from pola_eqx.agents.agent import (
     Policy,
     Seats,
     State,
+    check_is_game,
     with_fields,
 )
 from pola_eqx.agents.data import as_data, padded_data
@@ -90,6 +91,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The population, without learner state.
         """
+        check_is_game(game)
         agents = checked_count("count", game.agents if count is None else count)
 
         def create_agent(key: PRNGKeyArray) -> Any:

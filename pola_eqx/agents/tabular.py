@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pola_eqx import maths
 from pola_eqx.agents.initialization import PIN_FIRST_LOGIT, free_outputs, with_pinned
 from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Setting, SettingError, check_settings
@@ -55,5 +56,6 @@ class Tabular(Network):
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, " output"]]:
-        row = self.observation_space.look_up(self.table, observation)
+        # A short table is read by a product, in which minus infinity would spoil the other rows.
+        row = self.observation_space.look_up(maths.floored(self.table), observation)
         return None, with_pinned(row, self.pin_first_logit)

@@ -44,6 +44,7 @@ def watch(
     play = play_episodes(game.at_table(jnp.array(members)), lineup, 1, jax.random.key(episode))
     labels = [run.experiment.agent_labels[member] for member in members]
     rounds = int(play.live[:-1].sum())
+    assert play.final_observations is not None  # only exact play has none
     seen = play.observations[:, : rounds + 1, 0].at[:, -1].set(play.final_observations[:, 0])
     pictures = jax.vmap(game.picture, in_axes=1)(seen)
 

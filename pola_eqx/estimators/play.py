@@ -82,10 +82,12 @@ class Play(eqx.Module):
 
     def replay_policy(self, policy: Network, role: Index) -> Float[Array, "action round episode"]:
         """The log-probabilities that `policy` gives along what the agent in `role` saw."""
+        self.check_role(role)
         return replay_policy(policy, self.seen[role], self.space)
 
     def replay(self, network: Network, role: Index) -> Float[Array, "output observed episode"]:
         """The outputs of `network` along all that the agent in `role` saw."""
+        self.check_role(role)
         return jnp.moveaxis(replay(network, self.observations[role], self.space), -1, 0)
 
     def check_role(self, role: Index) -> None:

@@ -85,7 +85,7 @@ class Sampled(Estimator[Episodes]):
         return maths.loaded_dice_loss(joint, advantages, self.discount)
 
     def critic_loss(self, critic: Network, play: Episodes, role: Index) -> tuple[Scalar, Values]:
-        values = critic_outputs(critic, play, role).mean(0)
+        values = state_values(critic, play, role)
         errors = maths.critic_errors(play.rewards[role], values, self.discount)
         return (errors**2).sum(0).mean(), values
 
@@ -101,13 +101,19 @@ class Sampled(Estimator[Episodes]):
 def critic_outputs(
     critic: Network, play: Episodes, role: Index
 ) -> Float[Array, "output state episode"]:
-    """One value for each state, or from a Q-network one for each action.
-
-    A rule that needs states' values takes the mean of a co-player's Q-values as its baseline.
-    """
-    play.check_role(role)
+    """One value for each state, or from a Q-network one for each action."""
     outputs = play.replay(critic, role)
     if len(outputs) not in (1, play.log_policy.shape[1]):
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
+    if len(outputs) > 1:
+        outputs = maths.floored(outputs)  # a Q-network may rule an action out
     # With rewards and values both zero after an episode's end, so is every term of every loss.
     return jnp.where(play.live[None], outputs, 0)
+
+
+def state_values(critic: Network, play: Episodes, role: Index) -> Values:
+    """A baseline from any critic. A Q-network's is its mean over the actions that it allows."""
+    outputs = critic_outputs(critic, play, role)
+    if len(outputs) == 1:
+        return outputs[0]
+    return outputs.mean(0, where=outputs > maths.LOG_ZERO / 2)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pola_eqx.agents.fit import requires_fit
@@ -19,7 +20,9 @@ LAST_ROUNDS = ("DD", "DC", "CD", "CC", "start")
 
 @requires_fit
 def probe(
-    game: Game, population: Batched[Population, "agent"], histories: Sequence[str] = LAST_ROUNDS
+    game: Game,
+    population: Batched[Population, "agent"],
+    histories: Sequence[str] | np.ndarray = LAST_ROUNDS,
 ) -> dict[str, Float[Array, " agent"]]:
     """Each agent's probability of cooperating, which is action 1, after each history.
 
@@ -38,9 +41,9 @@ def probe(
     Raises:
         SettingError: If the game has no probes, or cannot read a history.
     """
-    if isinstance(histories, str) or not histories:
+    if isinstance(histories, str) or not len(histories):
         raise SettingError("histories", f"expected a list such as ['CC CD'], got {histories!r}")
-    agents = len(population)
+    agents, histories = len(population), [str(history) for history in histories]
 
     def answers(policy: Network, agent: Int[Array, ""]) -> Float[Array, " history"]:
         table = game.at_table((agent + jnp.arange(game.agents)) % agents)

@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from pola_eqx.named import HostArrays
-from pola_eqx.sharding import AGENT_AXIS, EPISODE_AXIS
+from pola_eqx.sharding import AGENT_AXIS, EPISODE_AXIS, sharing_agents
 
 MEMBER_AXIS = "member"
 
@@ -47,9 +47,11 @@ class Layout:
 
         @functools.wraps(function)
         def everywhere(*arguments: Any) -> Any:
-            if not self._by_member:
+            if self.by_episode:
                 with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                     return each(*arguments)
+            if not self._by_member:
+                return sharing_agents(each, self.mesh)(*arguments)
             spec = self.sharding.spec
             return jax.shard_map(
                 each, mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False

@@ -5,6 +5,8 @@ import signal
 import time
 
 import jax
+import numpy as np
+from jaxtyping import Bool
 
 from pola_eqx.console import progress, say
 from pola_eqx.launch.devices import highest_on_any_host
@@ -104,8 +106,10 @@ class TrainingLoop:
         return [lane.recorder for lane in self._going if lane.recorder]
 
     def _has_sound_seeds(self) -> bool:
-        failed = self._health["failed"].any(axis=1)
-        return any(not failed[lane.members].all() for lane in self._going)
+        return any(self._is_sound()[lane.members].any() for lane in self._going)
+
+    def _is_sound(self) -> Bool[np.ndarray, " member"]:
+        return ~np.asarray(self._health["failed"].any(axis=1))
 
     def _train_one_update(self) -> Arrays:
         """Returns the learner's metrics, which stay on the devices until they are wanted."""
@@ -140,7 +144,7 @@ class TrainingLoop:
         # A last update that is scored only for being the last would not be in a longer run.
         if not self._programs.can_stop or self._update % self._experiment.evaluation.every:
             return
-        is_done, is_sound = self._programs.stop(self._state, scores), ~self._health["failed"].any(1)
+        is_done, is_sound = self._programs.stop(self._state, scores), self._is_sound()
         for lane in list(self._going):
             answers = is_done[lane.members][is_sound[lane.members]]
             if answers.size and answers.all():

@@ -48,6 +48,8 @@ class PerAgent(Learner):
     all_equal: bool = eqx.field(default=False, static=True)
 
     def __init__(self, learners: Sequence[Learner], *, separate: bool = False) -> None:
+        if not learners:
+            raise SettingError("learners", "expected at least one")
         if len({learner.order for learner in learners}) != 1:
             raise SettingError("order", "expected learners that all have the same order")
         self.all_equal = not separate and _all_equal(learners)

@@ -24,9 +24,9 @@ from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, Index, concatenate, map_agents, repeat, take
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.estimators.sampled import Sampled, critic_outputs
+from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.checks import own_hooks
+from pola_eqx.learners.machinery.checks import checked_loss, own_hooks
 from pola_eqx.learners.machinery.losses import Experience
 from pola_eqx.learners.machinery.optimizer import norm
 from pola_eqx.learners.machinery.rates import OptimizingLearner
@@ -154,7 +154,7 @@ class PPO(OptimizingLearner):
             That agent's `advantages`, `surplus` and `critic_targets`, by round and episode.
         """
         assert agent.critic is not None
-        values = critic_outputs(agent.critic, play, role).mean(0)
+        values = state_values(agent.critic, play, role)
         rewards, discount = play.rewards[role], self.sampled.discount
         advantages = maths.advantages(rewards, values, discount, self.sampled.gae_lambda)
         monte_carlo = maths.critic_errors(rewards, values, discount)
@@ -213,7 +213,7 @@ class PPO(OptimizingLearner):
         Returns:
             The loss in each round and episode.
         """
-        return (critic_outputs(critic, play, role).mean(0)[:-1] - targets) ** 2
+        return (state_values(critic, play, role)[:-1] - targets) ** 2
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
         """The critic's slow copy after an update, in a rule that keeps one."""
@@ -227,7 +227,8 @@ class PPO(OptimizingLearner):
             log_policy = play.replay_policy(self.exploring(policy), role)
             experience = Experience(play, role, log_policy, None, agent.data)
             critic_loss = play.per_round(self.critic_losses(critic, play, role, targets))
-            return critic_loss + self.surrogate_loss(experience, advantages), critic_loss
+            surrogate = checked_loss("surrogate_loss", self.surrogate_loss(experience, advantages))
+            return critic_loss + surrogate, critic_loss
 
         def epoch(carry: tuple[Agent, PyTree], _: None) -> tuple[tuple, dict[str, Scalar]]:
             agent, state = carry

@@ -145,10 +145,10 @@ def _record_of_one_run(folder: Path) -> dict[str, Any]:
 def _of_seed(folder: Path, checkpoint: Checkpoint, seed: SupportsIndex | None) -> HostArrays:
     first = checkpoint.settings["seed"]
     seeds = range(first, first + checkpoint.settings["seeds"])
-    seed = first if seed is None else operator.index(seed)
-    if seed not in seeds:
-        raise RunError(f"{folder} has seeds {seeds[0]} to {seeds[-1]}, and not {seed}")
-    return {name: each[seeds.index(seed), ...] for name, each in checkpoint.arrays.items()}
+    chosen = first if seed is None else operator.index(seed)
+    if chosen not in seeds:
+        raise RunError(f"{folder} has seeds {seeds[0]} to {seeds[-1]}, and not {chosen}")
+    return {name: each[seeds.index(chosen), ...] for name, each in checkpoint.arrays.items()}
 
 
 def _population(

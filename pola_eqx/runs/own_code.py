@@ -72,7 +72,7 @@ def _definition(value: Any, seen: set[int]) -> Iterator[Any]:
                 is_set = isinstance(step.argval, frozenset)
                 yield step.opname, sorted(map(repr, step.argval)) if is_set else step.argval
             if step.opname == "LOAD_GLOBAL":
-                yield from _definition(vars(sys.modules[MAIN]).get(step.argval), seen)
+                yield from _definition(vars(sys.modules[MAIN]).get(str(step.argval)), seen)
     elif getattr(value, "__module__", None) == MAIN and id(value) not in seen:
         seen.add(id(value))
         if isinstance(value, type):

@@ -172,7 +172,9 @@ def test_training_leaves_data_and_names_as_they_were(wrap):
 
 def test_a_rule_reads_everyones_data_and_changes_its_own():
     learner = Hardening()
-    state, metrics = train(GAME, learner, TrainState.create(GAME, learner, tempered([1.0, 4]), KEY), 2)
+    state, metrics = train(
+        GAME, learner, TrainState.create(GAME, learner, tempered([1.0, 4]), KEY), 2
+    )
     assert metrics["theirs"].tolist() == [[4, 1], [3, 0]]
     np.testing.assert_allclose(first_logits(state.population), [-1, 2], atol=1e-5)
 

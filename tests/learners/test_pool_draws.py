@@ -123,7 +123,7 @@ def test_partners_are_distinct_neighbours_drawn_evenly(graph, seats, neighbours_
 
 
 def test_the_game_is_told_who_sits_where():
-    game = Identified(ContributionGame(agents=3, observation="share"), population=5, tag_size=2)
+    game = Identified(ContributionGame(agents=3, observation="share"), population=5)
     met = seen(Pool(Spy(), scripted={"always_defect": 0.3}), 5, game)
     from_own_seat = (met["seat"][..., None] + np.arange(3)) % 3
     by_role = np.take_along_axis(met["identities"], from_own_seat, axis=-1)

@@ -58,6 +58,8 @@ def on_two_hosts(*command):
     finally:
         for process in processes:
             process.kill()
+            process.stdout.close()
+            process.wait()
 
 
 def wait_for(condition):

@@ -38,6 +38,13 @@ def checked_update(before: Agent, result: Any) -> tuple[Agent, dict[str, Scalar]
     return after, {name: as_scalar(1.0 * value) for name, value in metrics.items()}
 
 
+def checked_loss(method: str, loss: Any) -> Scalar:
+    """What a subclass's `method` returned, if that can be descended."""
+    if not eqx.is_array_like(loss) or jnp.ndim(loss):
+        raise SettingError("learner", f"{method} must return one number, got {in_words(loss)}")
+    return as_scalar(loss)
+
+
 def own_hooks(learner: object, *hooks: str) -> list[str]:
     """Those of `hooks` in which `learner` does more than apply its `improve` to each agent."""
     owners = {hook: defining_class(type(learner), hook) for hook in hooks}

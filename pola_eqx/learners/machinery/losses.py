@@ -15,6 +15,7 @@ from pola_eqx.agents.data import Data
 from pola_eqx.axes import Batched, Index, map_agents
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Play
+from pola_eqx.learners.machinery.checks import checked_loss
 from pola_eqx.learners.machinery.tables import Table
 from pola_eqx.network import Network
 from pola_eqx.settings import Scalar
@@ -97,7 +98,7 @@ def own_loss(
             means = {"critic_gradient": fit.gradient, "metrics": {"critic_loss": fit.loss}}
             values = fit.values
         experience = Experience(play, 0, play.log_policy[0], values, agent.data, anchor)
-        return means | {"loss": loss(experience)}, play
+        return means | {"loss": checked_loss("outer_loss", loss(experience))}, play
 
     means, play = estimator.averaged(estimate, key)
     return means["loss"], Outcome(play, means["critic_gradient"], means["metrics"])
@@ -134,8 +135,12 @@ def co_player_gradients(
             values, for_critic = fit.values, fit.gradient
         elif critic is not None:
             _, values = estimator.critic_loss(critic, play, role)
-        slope = jax.grad(lambda own: loss(Experience(play, role, own, values, data, anchor)))
-        return slope(log_policy), for_critic
+
+        def of_log_policy(own: LogPolicy) -> Scalar:
+            experience = Experience(play, role, own, values, data, anchor)
+            return checked_loss("inner_loss", loss(experience))
+
+        return jax.grad(of_log_policy)(log_policy), for_critic
 
     def estimate(key: PRNGKeyArray) -> tuple[CoPlayerGradients, Play]:
         # Each co-player's loss is differentiated only as far as its own log-probabilities.
