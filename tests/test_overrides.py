@@ -30,6 +30,7 @@ from pola_eqx import (
     Modelling,
     Naive,
     PerAgent,
+    Pool,
     Population,
     Preconditioned,
     Sampled,
@@ -99,6 +100,7 @@ WRAPPERS = {
     "self-play": (2, lambda s: SelfPlay(s.learner(), past_selves=2)),
     "modelling": (2, modelling),
     "pool": (3, Setup.learner),
+    "past": (3, lambda s: Pool(s.learner(), past=1, scripted={"tit_for_tat": 1}, trembles=0.1)),
 }
 
 
@@ -151,7 +153,7 @@ def case(name, make, hooks, refused=(), under=WRAPPERS):
     ]
 
 
-ONE_AGENT_AT_A_TIME = "groups", "rates", "self-play", "modelling"
+ONE_AGENT_AT_A_TIME = "groups", "rates", "self-play", "modelling", "past"
 ALONE = ["alone"]
 pola = partial(own_rule, POLA, inner_steps=1, outer_steps=2)
 SHARED = "initial_state make_optimizer"
@@ -161,15 +163,15 @@ ACTOR_CRITIC = f"{SHARED} exploring estimate scaled shaped surrogate_loss critic
 # Hooks share a row unless one of them turns off a fast path that could skip another.
 CASES = [
     *case("POLA", pola, f"{SHARED} {LOSSES} divergence objective inner_loop outer_loop"),
-    *case("POLA", pola, "improve", refused=["pool"]),
+    *case("POLA", pola, "improve", refused=["pool", "past"]),
     *case("POLA", pola, "plan follow", refused=["pool"], under=["alone", "rates", "pool"]),
-    *case("POLA", pola, "improve_in_pool", under=["pool"]),
+    *case("POLA", pola, "improve_in_pool", under=["pool", "past"]),
     *case("POLA", pola, "inner_loss", under=ALONE),
     *case("LOLA", partial(own_rule, LOLA), f"{SHARED} {LOSSES} objective improve", under=ALONE),
     *case("LOLA", partial(own_rule, LOLA, form="taylor"), LOSSES, under=ALONE),
     *case("LookAhead", partial(own_rule, LookAhead), f"{LOSSES} objective", under=ALONE),
     *case("SOS", partial(own_rule, SOS), f"{LOSSES} objective improve", under=ALONE),
-    *case("Naive", partial(own_rule, Naive), "plan follow policy_loss", under=ALONE),
+    *case("LOLA", partial(own_rule, LOLA), "plan follow policy_loss", under=ALONE),
     *case("PPO", partial(own_rule, PPO, exploration=0.1), ACTOR_CRITIC),
     *case("PPO", partial(own_rule, PPO), "improve"),
     *case("LOQA", partial(own_rule, LOQA), f"{ACTOR_CRITIC} next_target", under=ALONE),
@@ -181,7 +183,7 @@ CASES = [
     *case(
         "Sampled",
         partial(own_estimator, Sampled, batch=4, episodes_at_once=2),
-        "play part averaged policy_loss critic_loss",
+        "play averaged policy_loss critic_loss",
     ),
     *case("Sampled", partial(own_estimator, Sampled, batch=4, rule=PPO), "play", under=ALONE),
     *case("Sampled", partial(own_estimator, Sampled, rule=PPO), "policy_loss", ALONE, ALONE),
@@ -237,6 +239,14 @@ def test_a_wrappers_own_override_counts(parent, hook):
         return marking(parent, [hook])([learner, learner] if parent is PerAgent else learner)
 
     assert hooks_that_count(Setup(rule), "alone") == {hook}
+
+
+def test_an_estimators_own_part_is_what_is_played():
+    class Halves(marking(Sampled, ["play"])):
+        def part(self):
+            return Sampled(batch=self.batch // 2)
+
+    assert hooks_that_count(Setup(estimator=partial(Halves, batch=4)), "alone") == set()
 
 
 def test_an_override_counts_among_other_architectures():

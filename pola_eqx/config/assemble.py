@@ -1,6 +1,7 @@
 """From resolved settings to the modules that they describe."""
 
 import dataclasses
+from collections.abc import Container
 from typing import Any
 
 import equinox as eqx
@@ -32,6 +33,9 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pool import Pool
 from pola_eqx.settings import Scalar, SettingError, arguments_of
 
+# Two ways to say one thing. Where both are set, the second holds, so that it can be overridden.
+_OVERRULED_BY = {"game.benefit_cost": "game.factor"}
+
 
 @dataclasses.dataclass(frozen=True)
 class _Rule:
@@ -57,7 +61,9 @@ class _Part:
 def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     """The setup, and the reason for each key that has no effect on it."""
     settings = resolved.settings
-    game, ignored = with_identities(resolved, _game(resolved))
+    overruled = {key: f"{by} is set" for key, by in _OVERRULED_BY.items() if by in settings}
+    game, ignored = with_identities(resolved, _game(resolved, without=overruled))
+    ignored |= overruled
     data = data_by_group(settings)
     parts = {}
     for name, seats in seats_by_group(settings).items():
@@ -89,8 +95,9 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     return Setup(game, learner, groups, scorer, graph, vs_copy, _hooks(resolved)), ignored | idle
 
 
-def _game(resolved: Resolved) -> Game:
-    settings = resolved.settings
+def _game(resolved: Resolved, without: Container[str]) -> Game:
+    settings = {key: value for key, value in resolved.settings.items() if key not in without}
+    resolved = dataclasses.replace(resolved, settings=settings)
     try:
         game = _module(resolved, "game", agents=seats_at_a_table(settings))
     except SettingError as error:

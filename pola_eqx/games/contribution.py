@@ -12,7 +12,14 @@ from pola_eqx.games.histories import cooperation_after
 from pola_eqx.games.repeated import COOPERATE, DEFECT, RepeatedChain, RepeatedGame, first_rewards
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.overrides import overridden
-from pola_eqx.settings import Scalar, Setting, as_optional_scalar, as_scalar
+from pola_eqx.settings import (
+    Scalar,
+    Setting,
+    SettingError,
+    as_optional_scalar,
+    as_scalar,
+    check_settings,
+)
 
 FACTOR_PER_AGENT = 0.665
 # The paper's test for tit-for-tat: how near to full cooperation, and how forgiving at most.
@@ -29,14 +36,26 @@ class ContributionGame(RepeatedGame):
     Attributes:
         factor: Multiplies the pot. The game is a dilemma if it is between 1 and `agents`. The
             default is 0.665 times `agents`.
+        benefit_cost: Sets the factor in another way: by b/c, the ratio of what a contribution
+            gives all the others to what it costs oneself. Hold it fixed to compare group sizes.
     """
 
     factor: Annotated[
         Scalar | None,
         Setting("Multiplies the pot. A dilemma between 1 and agents; if unset, 0.665 x agents.", 0),
     ] = eqx.field(default=None, converter=as_optional_scalar)
+    benefit_cost: Annotated[
+        Scalar | None, Setting("In place of factor: the others' gain over one's own cost (b/c).", 0)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
 
     def __post_init__(self) -> None:
+        if (ratio := self.benefit_cost) is not None:
+            if self.factor is not None:
+                raise SettingError("benefit_cost", "would be ignored: factor is set")
+            check_settings(ContributionGame, {"benefit_cost": ratio})
+            # Only the factor is kept, so that the two cannot come to disagree.
+            self.factor = as_scalar(self.agents * ratio / (self.agents - 1 + ratio))
+            self.benefit_cost = None
         # Always an array, so that setting it does not recompile.
         if self.factor is None:
             self.factor = as_scalar(FACTOR_PER_AGENT * self.agents)

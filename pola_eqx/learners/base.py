@@ -245,7 +245,8 @@ class Learner(Configured, Generic[State]):
             result = learner.improve_in_pool(agent, drawn_tables(draw, draw_key), key)
         else:
             others = take(population.agents, seats_from(seat, game.agents)[1:])
-            result = learner.improve(game, agent, others, seat, key)
+            seated = game.at_table(jnp.arange(game.agents))
+            result = learner.improve(seated, agent, others, seat, key)
         return checked_update(agent, result)
 
     # The rest is for the library's wrappers.

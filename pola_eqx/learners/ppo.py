@@ -260,7 +260,7 @@ class PPO(OptimizingLearner):
         if has_own_way or len(population) != game.agents:
             return super().improve_all(game, population, key)
         agents, roles = population.agents, jnp.arange(game.agents)
-        play = self._collect(game, Lineup.of(agents.policy), key)
+        play = self._collect(game.at_table(roles), Lineup.of(agents.policy), key)
         estimates = shard_agents(lambda role: self.estimate(take(agents, role), play, role), roles)
         advantages = self.shaped(estimates)
 

@@ -75,3 +75,22 @@ def test_tit_for_tat_cooperates_with_the_share_of_others_who_did(observation):
     strategy = game.scripted()["tit_for_tat"]
     _, logits = strategy(strategy.initial_memory(), game.observe(jnp.array([1, 1, 0, 0, 0]))[0])
     assert jax.nn.softmax(logits)[1] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("agents", [2, 3, 16])
+def test_benefit_cost_is_what_the_others_gain_over_what_it_costs(agents):
+    game = ContributionGame(agents=agents, benefit_cost=1.985)
+    alone = game.rewards(jnp.zeros(agents, int).at[0].set(1))
+    assert alone[1:].sum() / -alone[0] == pytest.approx(1.985, rel=1e-5)
+    with pytest.raises(SettingError, match="benefit_cost: would be ignored: factor is set"):
+        ContributionGame(agents=agents, benefit_cost=2, factor=1.5)
+
+
+def test_a_factor_overrules_an_inherited_benefit_cost():
+    def factor(*overrides):
+        return load_experiment("public_goods", ["case=naive", *overrides]).setup.game.factor
+
+    assert factor("agents=5") == pytest.approx(1.6583, rel=1e-4)
+    assert factor("agents=5", "game.factor=3") == 3
+    with pytest.raises(SettingError, match=r"game\.benefit_cost: would be ignored"):
+        load_experiment("ipd", ["game.factor=1.5", "game.benefit_cost=2"])
