@@ -9,13 +9,14 @@ export POLA_ARGS := $(value ARGS)
 WITH_ARGS := $(BIN)/python -c 'import os, shlex, sys; \
 	os.execv(sys.argv[1], sys.argv[1:] + shlex.split(os.environ["POLA_ARGS"]))'
 
-.PHONY: help experiment test check bench
+.PHONY: help experiment test check docs bench
 
 help:
-	@echo 'make experiment NAME=ipd [ARGS="seeds=2"]  train an experiment; without NAME, list them'
-	@echo 'make test [ARGS="-k coin"]                 run the tests'
-	@echo 'make check                                 run ruff, pyright and import-linter'
-	@echo 'make bench [ARGS="--limit 60"]             measure the cost of 2 to 256 agents'
+	@echo 'make experiment NAME=reciprocity [ARGS="seeds=4"]  train an experiment; without NAME, list them'
+	@echo 'make test [ARGS="-k coin"]                         run the tests'
+	@echo 'make check                                         run ruff, pyright and import-linter'
+	@echo 'make docs                                          rewrite docs/api.md from the docstrings'
+	@echo 'make bench [ARGS="--codes pool"]                   measure the cost of 2 to 1,024 agents'
 
 experiment: $(VENV)/installed
 	@exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"
@@ -28,6 +29,9 @@ check: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/write_api.py
 
 bench: $(VENV)/installed
 	@PYTHONPATH=experiments exec $(WITH_ARGS) $(BIN)/python -m benchmarks.scaling

@@ -38,13 +38,28 @@ class Graph(Configured):
     def draw(
         self, agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
     ) -> Int[Array, " {count}"]:
-        """`count` different neighbours of `agent`, uniformly and in random order."""
+        """Draw the co-players of one table. Override it to favour some neighbours.
+
+        Args:
+            agent: Its index in the population, which is traced.
+            count: How many co-players it needs.
+            agents: The size of the population.
+            key: A random key.
+
+        Returns:
+            The indices of `count` different neighbours, by default drawn uniformly.
+        """
         indices, counts = self.neighbours(agent, agents)
         priorities = jnp.where(counts, jax.random.uniform(key, counts.shape), -1)
         return indices[jax.lax.top_k(priorities, count)[1]]
 
     def check(self, agents: int, seats: int) -> None:
-        """Refuse the graph if one of `agents` agents cannot fill a table of `seats` seats."""
+        """Raise a `SettingError` if some agent has too few neighbours to fill a table.
+
+        Args:
+            agents: The size of the population.
+            seats: The number of seats at a table.
+        """
         with jax.ensure_compile_time_eval():
             found = jax.vmap(lambda agent: self.neighbours(agent, agents))(jnp.arange(agents))
         if any(map(is_tracer, found)):

@@ -62,7 +62,15 @@ class ObservationSpace:
     def look_up(
         self, table: Float[Array, "{self.count} column"], observation: Float[Array, " {self.size}"]
     ) -> Float[Array, " column"]:
-        """The row of `table` that has the observation's number."""
+        """Read a table by an observation.
+
+        Args:
+            table: A row for each observation, in the order of their numbers.
+            observation: One observation.
+
+        Returns:
+            Its row.
+        """
         # Not a matrix product, which accelerators may round to a few digits.
         row = jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
         if self.listing is None or len(table) > _SHORT_TABLE:

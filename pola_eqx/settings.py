@@ -54,7 +54,12 @@ class Setting:
     maximum: int | float = math.inf
 
     def check(self, key: str, value: Any) -> None:
-        """Refuse a number that is not finite or not in range. Traced values pass."""
+        """Raise a `SettingError` for a number that is not finite or not in range.
+
+        Args:
+            key: The setting's name, for the error.
+            value: A number or an array. Traced values pass.
+        """
         if is_tracer(value) or not eqx.is_array_like(value):
             return
         for number in np.ravel(value).tolist():

@@ -16,7 +16,16 @@ import equinox as eqx
 import jax
 
 from benchmarks import list_baseline
-from pola_eqx import GRU, POLA, AdvantageAlignment, ContributionGame, Learner, Population, Sampled
+from pola_eqx import (
+    GRU,
+    POLA,
+    AdvantageAlignment,
+    ContributionGame,
+    Pool,
+    Population,
+    Sampled,
+    evaluate,
+)
 from pola_eqx.compiling import compile_quickly
 from pola_eqx.diagnosis import planned_bytes
 from pola_eqx.equations import count_equations
@@ -25,20 +34,35 @@ CODES = {
     "pola": "POLA",
     "list": "POLA on a list, static agent number",
     "advantage_alignment": "Advantage Alignment",
+    "pool": "POLA in a pool, two at a table",
+    "pool_scoring": "Scoring that pool",
 }
+IN_A_POOL = ("pool", "pool_scoring")
 SECONDS_OF_CALLS = 3
 
 
 def programs(agents: int, code: str) -> list[tuple[Callable[..., Any], tuple]]:
     """The functions that make up one step of all agents, each with its arguments."""
-    game = ContributionGame(agents=agents, rounds=10, observation="own_and_share")
+    seats = 2 if code in IN_A_POOL else agents
+    game = ContributionGame(agents=seats, rounds=10, observation="own_and_share")
     network, estimator, key = partial(GRU, hidden=16), Sampled(batch=32), jax.random.key(0)
     learner = POLA(estimator=estimator, inner_steps=2, outer_steps=1)
-    population = eqx.filter_jit(Population.create)(game, policy=network, critic=network, key=key)
-    if code != "list":
-        rule = learner if code == "pola" else AdvantageAlignment(estimator=estimator)
+    population = eqx.filter_jit(Population.create)(
+        game, policy=network, critic=network, count=agents, key=key
+    )
+    if code == "pool_scoring":
+        return [
+            (partial(evaluate, estimator=Sampled(batch=256), vs_copy=True), (game, population, key))
+        ]
+    rules = {
+        "pola": learner,
+        "advantage_alignment": AdvantageAlignment(estimator=estimator),
+        "pool": Pool(learner, past=1),
+    }
+    if code in rules:
+        rule = rules[code]
         population = eqx.filter_jit(rule.init)(game, population, key)
-        return [(Learner.step, (rule, game, population, key))]
+        return [(type(rule).step, (rule, game, population, key))]
     arguments = game, learner, population.unstack()
     return [
         (partial(list_baseline.update_agent, shaper=i, key=key), arguments) for i in range(agents)

@@ -201,7 +201,14 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         return Population(put(agents, self.checked_index(index), agent))
 
     def checked_index(self, index: SupportsIndex) -> Index:
-        """`index`, counted from 0. JAX would silently clamp a known one that is out of range."""
+        """Refuse an index that is out of range, which JAX would silently clamp.
+
+        Args:
+            index: An agent's index, which may count from the end. A traced one passes.
+
+        Returns:
+            The index, counted from 0.
+        """
         if is_tracer(index):
             return index  # pyright: ignore[reportReturnType]
         index = operator.index(index)

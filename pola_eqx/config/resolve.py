@@ -125,12 +125,14 @@ def _merge(
     given: dict[str, Any] = {}
     arguments, classes = _arguments(given, folders, in_group)
     for layer in layers:
-        earlier = arguments
+        earlier, old_kind = arguments, given.get("game.kind")
         arguments, classes = _arguments(given | layer, folders, in_group)
         # A new kind leaves behind the inherited settings that only the old kind had.
         given = {k: v for k, v in given.items() if k in arguments or k not in earlier}
         if _changes_game(layer, given, arguments):
             given = {k: v for k, v in given.items() if not k.startswith(_OF_ONE_GAME)}
+        if layer.get("game.kind", old_kind) != old_kind:
+            given.pop("report.scores", None)  # another kind of game may not have them
         given |= layer
 
     for key in given:

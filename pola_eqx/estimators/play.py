@@ -74,24 +74,51 @@ class Play(eqx.Module):
 
     @abc.abstractmethod
     def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
-        """The mean of `values` over the rounds of play. Rounds after an episode's end are out."""
+        """Average over the rounds of play.
+
+        Args:
+            values: A number for each round and episode, perhaps after an agent axis.
+
+        Returns:
+            Their mean, without the rounds after an episode's end.
+        """
 
     @abc.abstractmethod
     def returns(self) -> Float[Array, " agent"]:
         """What each agent earns in an episode."""
 
     def replay_policy(self, policy: Network, role: Index) -> Float[Array, "action round episode"]:
-        """The log-probabilities that `policy` gives along what the agent in `role` saw."""
+        """Run a policy along what one agent saw.
+
+        Args:
+            policy: Any one policy.
+            role: That agent's place in the lineup.
+
+        Returns:
+            The log-probability of every action, indexed by action, round and episode.
+        """
         self.check_role(role)
         return replay_policy(policy, self.seen[role], self.space)
 
     def replay(self, network: Network, role: Index) -> Float[Array, "output observed episode"]:
-        """The outputs of `network` along all that the agent in `role` saw."""
+        """Run a network along all that one agent saw, the state after the last round included.
+
+        Args:
+            network: Any one network, such as a critic.
+            role: That agent's place in the lineup.
+
+        Returns:
+            Its outputs, indexed by output, observation and episode.
+        """
         self.check_role(role)
         return jnp.moveaxis(replay(network, self.observations[role], self.space), -1, 0)
 
     def check_role(self, role: Index) -> None:
-        """Refuse a role that nobody has, which JAX would silently clamp."""
+        """Refuse a role that nobody has, which JAX would silently clamp.
+
+        Args:
+            role: A place in the lineup. A traced one passes.
+        """
         _check_index("role", role, len(self.rewards))
 
 

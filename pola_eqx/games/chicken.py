@@ -1,6 +1,7 @@
 """Repeated chicken for two seats, the game of pecking orders in pools."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated
 
 import equinox as eqx
@@ -23,12 +24,13 @@ from pola_eqx.games.repeated import (
     last_actions_space,
     pays_seats_alike,
 )
-from pola_eqx.games.scoring import Drawing, Scoring
+from pola_eqx.games.scoring import Drawing, Outcome, Scoring
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.overrides import overridden
 from pola_eqx.settings import Setting, SettingError, as_count
 
 MAX_EXACT_ROUNDS = MAX_JOINT_ACTIONS // 4
+EPISODES_FOR_WELFARE = 16  # for each pair; few, since it is a mean over many pairs
 
 
 class ChickenState(eqx.Module):
@@ -128,10 +130,12 @@ class Chicken(Game):
         )
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        """Under `Identified`: `dominates`, `settled`, `in_cycle` and `transitivity`."""
+        """Under `Identified`: `dominates`, `settled`, `in_cycle`, `transitivity` and `welfare`."""
         if not scoring.identified:
             return {}
-        return dominance_scores(dominance(self.hawk_rates(scoring)))
+        rewards = _in_every_pair(scoring, EPISODES_FOR_WELFARE, lambda each: each.rewards)
+        welfare = (rewards + rewards.T).sum(1) / (2 * (scoring.agents - 1))
+        return dominance_scores(dominance(self.hawk_rates(scoring))) | {"welfare": welfare}
 
     def figures(self) -> dict[str, Drawing]:
         """`dominance.png`: who dominates whom. Without `Identified` there is none."""
@@ -146,20 +150,25 @@ class Chicken(Game):
         Returns:
             The rates, with zeros on the diagonal.
         """
-        n = scoring.agents
-        first, second = np.triu_indices(n, 1)
-        pairs = jnp.asarray(np.column_stack([first, second]))
+        return _in_every_pair(scoring, EPISODES_PER_PAIR, lambda each: each.metrics["hawk_rate"])
 
-        def in_both_orders(pair: Int[Array, "2"]) -> Float[Array, "2"]:
-            one_way, other_way = jax.lax.map(hawk_rates_at, jnp.stack([pair, pair[::-1]]))
-            return (one_way + other_way[::-1]) / 2
 
-        def hawk_rates_at(table: Int[Array, "2"]) -> Float[Array, "2"]:
-            return scoring.play(table, EPISODES_PER_PAIR // 2).metrics["hawk_rate"]
+def _in_every_pair(
+    scoring: Scoring, episodes: int, measure: Callable[[Outcome], Float[Array, "2"]]
+) -> Float[Array, "agent agent"]:
+    """The `measure` of the row's agent against the column's, from both orders of seats."""
+    n = scoring.agents
+    first, second = np.triu_indices(n, 1)
 
-        rates = jax.lax.map(in_both_orders, pairs)
-        above_diagonal = jnp.zeros((n, n)).at[first, second].set(rates[:, 0])
-        return above_diagonal.at[second, first].set(rates[:, 1])
+    def in_both_orders(pair: Int[Array, "2"]) -> Float[Array, "2"]:
+        one_way, other_way = jax.lax.map(
+            lambda table: measure(scoring.play(table, episodes // 2)), jnp.stack([pair, pair[::-1]])
+        )
+        return (one_way + other_way[::-1]) / 2
+
+    values = jax.lax.map(in_both_orders, jnp.asarray(np.column_stack([first, second])))
+    above_diagonal = jnp.zeros((n, n)).at[first, second].set(values[:, 0])
+    return above_diagonal.at[second, first].set(values[:, 1])
 
 
 def _start() -> ChickenState:

@@ -132,7 +132,14 @@ class PPO(OptimizingLearner):
     # 1. Collect a batch.
 
     def exploring(self, policy: Network) -> Network:
-        """`policy` as it acts in training: with ε-greedy exploration, if that is set."""
+        """How a policy acts in training.
+
+        Args:
+            policy: One agent's policy.
+
+        Returns:
+            That policy, with ε-greedy exploration if that is set.
+        """
         return policy if self.exploration is None else Exploring(policy, self.exploration)
 
     def _collect(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
@@ -161,7 +168,15 @@ class PPO(OptimizingLearner):
         return Estimates(self.scaled(advantages, play), monte_carlo, advantages + values[:-1])
 
     def scaled(self, advantages: ByRound, play: Episodes) -> ByRound:
-        """One agent's `advantages`, standardised over `play` if `standardize` is set."""
+        """Rescale the advantages.
+
+        Args:
+            advantages: One agent's, by round and episode.
+            play: The batch.
+
+        Returns:
+            The advantages, standardised over the batch if `standardize` is set.
+        """
         if not self.standardize:
             return advantages
         centred = jnp.where(play.live[:-1], advantages - play.per_round(advantages), 0)
@@ -216,7 +231,15 @@ class PPO(OptimizingLearner):
         return (state_values(critic, play, role)[:-1] - targets) ** 2
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
-        """The critic's slow copy after an update, in a rule that keeps one."""
+        """Move the critic's slow copy, after an update.
+
+        Args:
+            target: The slow copy so far.
+            critic: The critic after the update.
+
+        Returns:
+            The new copy, or `None` in a rule that keeps none.
+        """
         return None
 
     def _run_epochs(

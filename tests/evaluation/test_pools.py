@@ -107,6 +107,7 @@ def test_a_ladder_of_chickens_is_scored_probed_and_drawn(agents):
     scores = evaluate(game, population, KEY, estimator=Sampled(batch=2))
     assert scores["dominates"].tolist() == [4, 3, 2, 1, 0]
     assert scores["transitivity"].tolist() == scores["settled"].tolist() == [1] * 5
+    np.testing.assert_allclose(scores["welfare"], 1.5)  # the mean of 5 and -2
     np.testing.assert_allclose(scores["hawk_rate"], [1, 0.75, 0.5, 0.25, 0])
     np.testing.assert_allclose(scores["vs_always_dove"], 5)  # nobody yields to a stranger
     np.testing.assert_allclose(probe(game, population)["start"], [0, 0, 0, 0, 1], atol=1e-6)

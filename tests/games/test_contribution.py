@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import ContributionGame, Lineup
+from pola_eqx import ContributionGame, Lineup, SettingError
 from pola_eqx.axes import repeat
+from pola_eqx.config.experiment import load_experiment
 from pola_eqx.estimators.episodes import play_episodes
 from tests.helpers import KEY
 

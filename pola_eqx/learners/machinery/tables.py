@@ -28,7 +28,15 @@ class Table(eqx.Module):
     seat: Int[Array, ""]
 
     def lineup(self, policy: Network, others: Batched[Network, "other"] | None = None) -> Lineup:
-        """`policy` in the seat, among `others` if given and else the co-players' own policies."""
+        """Seat a policy at this table.
+
+        Args:
+            policy: The policy for the seat.
+            others: Policies to play in place of the co-players' own.
+
+        Returns:
+            The lineup, for an estimator to play.
+        """
         return Lineup(policy, self.others.policy if others is None else others, self.seat)
 
     def with_others(self, **fields: Any) -> "Table":

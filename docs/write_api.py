@@ -1,0 +1,163 @@
+"""Write `api.md` from the docstrings and the settings of all that `pola_eqx` exports."""
+
+import ast
+import functools
+import inspect
+import itertools
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pola_eqx
+from pola_eqx.settings import arguments_of
+
+PAGE = Path(__file__).with_name("api.md")
+INTRODUCTION = """\
+# API reference
+
+All that `pola_eqx` exports. `make docs` writes this page from the docstrings, so edit those.
+A subclass lists only what it adds to its parent. The [glossary](glossary.md) defines the terms.
+"""
+# Each section has the names whose module begins in one of these ways.
+SECTIONS = {
+    "Agents and networks": ("agents", "network"),
+    "Games": ("games",),
+    "Estimators": ("estimators",),
+    "Learners": ("learners",),
+    "Graphs": ("graphs",),
+    "Training and scoring": ("training", "evaluation"),
+    "Runs and hooks": ("launch", "runs", "config", "hooks"),
+    "Types, settings and diagnosis": ("",),
+}
+# Aliases have no docstrings.
+ALIASES = {
+    "CoPlayers": "A function from the number of an outer step to that step's `Table`.",
+    "Scalar": '`Float[Array, ""]`: one number, as an array.',
+}
+PUBLIC = {name: getattr(pola_eqx, name) for name in sorted(pola_eqx.__all__, key=str.lower)}
+
+
+def page() -> str:
+    """The text of `api.md`."""
+    index, entries, described = [], [], {}
+    for section in SECTIONS:
+        names = [name for name in PUBLIC if section_of(name) == section]
+        index.append(f"- **{section}:** " + ", ".join(f"[{n}](#{n.lower()})" for n in names))
+        entries.append(f"## {section}")
+        for name in names:
+            entries += entry(name, described)
+    return "\n\n".join([INTRODUCTION.strip(), "\n".join(index), *entries]) + "\n"
+
+
+def section_of(name: str) -> str:
+    module = "" if name in ALIASES else PUBLIC[name].__module__.removeprefix("pola_eqx.")
+    return next(section for section, starts in SECTIONS.items() if module.startswith(starts))
+
+
+def entry(name: str, described: dict[ast.FunctionDef, str]) -> Iterator[str]:
+    """The paragraphs about one name. `described` collects the anchors of methods, to link to."""
+    yield f"### {name}"
+    if name in ALIASES:
+        yield ALIASES[name]
+        return
+    value = PUBLIC[name]
+    node = definition(value)
+    if isinstance(node, ast.FunctionDef):
+        yield signature(node, name)
+        yield as_markdown(node)
+        return
+    ancestors = [cls for cls in value.__mro__[1:] if cls.__module__.startswith("pola_eqx.")]
+    parent = next((cls for cls in ancestors if cls in PUBLIC.values()), object)
+    if parent is not object:
+        yield f"A subclass of [{parent.__name__}](#{parent.__name__.lower()})."
+    yield as_code(constructor(value))
+    yield as_markdown(node)
+    if table := settings_table(value, parent):
+        yield table
+    own = [value, *(cls for cls in ancestors if cls not in parent.__mro__)]
+    methods = documented_methods(own)
+    if shared := [f"[{m.name}](#{described[m]})" for m in methods if m in described]:
+        yield f"It shares {', '.join(shared)}."
+    for method in methods:
+        if method not in described:
+            described[method] = (name + method.name).lower()
+            yield f"#### {name}.{method.name}"
+            yield signature(method, method.name)
+            yield as_markdown(method)
+
+
+def constructor(cls: type) -> str:
+    """The names of its arguments. Their meanings and defaults follow it."""
+    if not inspect.isfunction(cls.__init__):
+        return cls.__name__
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()
+    bare = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
+    return f"{cls.__name__}{inspect.Signature(bare)}"
+
+
+def definition(value: Any) -> Any:
+    """The source's own syntax tree, whose annotations read as they were written."""
+    kinds = ast.ClassDef, ast.FunctionDef
+    nodes = ast.walk(module_tree(value.__module__))
+    return next(node for node in nodes if isinstance(node, kinds) and node.name == value.__name__)
+
+
+@functools.cache
+def module_tree(module: str) -> ast.Module:
+    return ast.parse(inspect.getsource(sys.modules[module]))
+
+
+def documented_methods(classes: list[type]) -> list[ast.FunctionDef]:
+    methods: dict[str, ast.FunctionDef] = {}
+    for node in itertools.chain.from_iterable(definition(cls).body for cls in classes):
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+            methods.setdefault(node.name, node)
+    return [node for name, node in methods.items() if name.endswith("__") or name[0] != "_"]
+
+
+def signature(node: ast.FunctionDef, name: str) -> str:
+    returns = "" if node.returns is None else f" -> {ast.unparse(node.returns)}"
+    arguments = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(node.args))
+    is_property = "property" in map(ast.unparse, node.decorator_list)
+    return as_code(name + returns if is_property else f"{name}({arguments}){returns}")
+
+
+def as_code(text: str) -> str:
+    return "```text\n" + textwrap.fill(text, 100, subsequent_indent="    ") + "\n```"
+
+
+def as_markdown(node: Any) -> str:
+    """A docstring, with its sections of arguments and results as lists."""
+    paragraphs = []
+    for paragraph in (ast.get_docstring(node) or "").split("\n\n"):
+        heading, _, body = paragraph.partition(":\n")
+        if heading in ("Args", "Attributes", "Raises", "Warns"):
+            items = re.sub(r"^(\S+):", r"- `\1`:", textwrap.dedent(body), flags=re.MULTILINE)
+            paragraphs.append(f"*{heading}*\n\n{items}")
+        elif heading in ("Returns", "Yields"):
+            paragraphs.append(f"*{heading}:* {textwrap.dedent(body)}")
+        else:
+            paragraphs.append(paragraph)
+    return "\n\n".join(paragraphs)
+
+
+def settings_table(cls: type, parent: type) -> str:
+    """The constructor's arguments that have a `Setting`, and that `parent` does not describe."""
+    if issubclass(cls, BaseException) or not inspect.isfunction(cls.__init__):
+        return ""
+    inherited = arguments_of(parent) if inspect.isfunction(parent.__init__) else {}
+    rows = []
+    for name, argument in arguments_of(cls).items():
+        if argument.setting.meaning and inherited.get(name) != argument:
+            is_required = argument.default is inspect.Parameter.empty
+            default = "" if is_required else f"`{argument.default!r}`"
+            meaning = argument.setting.meaning.replace("|", r"\|")
+            rows.append(f"| `{name}` | {default} | {meaning} |")
+    return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows]) if rows else ""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
