@@ -1,44 +1,117 @@
-"""The manual's Python runs."""
+"""The manual's Python type-checks and runs, and its links hold."""
 
 import re
+import runpy
 import subprocess
 import sys
+import types
+from unittest.mock import MagicMock
 
 import numpy as np
+import polars as pl
 import pytest
 
+from pola_eqx import load_metrics, run, sweep
 from pola_eqx.config.experiment import load_cases
 from tests.runs.helpers import ROOT, make_experiment, summary
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language="python"):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def python_in(page):
-    (code,) = blocks(page)
-    return code
+def run_page(page, monkeypatch):
+    """The names that a page's blocks define, run in order as one module."""
+    monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
+    exec("\n".join(blocks(page)), vars(module))
+    return vars(module)
 
 
-def test_the_readme_example_trains_three_agents(capsys):
-    names = {}
-    exec(python_in("README.md"), names)
+def test_the_readme_example_trains_three_agents(capsys, monkeypatch):
+    names = run_page("README.md", monkeypatch)
     assert names["state"].update == 5
     assert np.all(names["metrics"]["outer_kl"] > 0)
     assert len(capsys.readouterr().out.splitlines()[0].strip("[]").split()) == 3
 
 
-def test_the_own_classes_are_typed_and_learn_under_make(tmp_path):
-    for code in [*blocks("docs/extending.md"), *blocks("docs/extending.md", "toml")]:
-        (tmp_path / code.split()[1]).write_text(code)
-    modules = list(tmp_path.glob("*.py"))
-    assert len(modules) == 3
-    pyright = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable, *modules]
-    subprocess.run(pyright, cwd=ROOT, check=True)
+def save_files(page, folder):
+    """Save the blocks that begin with their file's name, and return the rest of the Python."""
+    for code in [*blocks(page), *blocks(page, "toml")]:
+        if named := re.match(r"# (\w+\.(py|toml))\n", code):
+            (folder / named[1]).write_text(code, "utf-8")
+    return "\n".join(code for code in blocks(page) if not re.match(r"# \w+\.py\n", code))
 
+
+def test_every_block_passes_pyright(tmp_path):
+    for page in PAGES:
+        (tmp_path / f"page_{page.stem}.py").write_text(save_files(page, tmp_path), "utf-8")
+    pyright = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable]
+    subprocess.run([*pyright, *tmp_path.glob("*.py")], cwd=ROOT, check=True)
+
+
+def test_the_own_classes_learn_under_make(tmp_path):
+    save_files("docs/extending.md", tmp_path)
     result = make_experiment(tmp_path / "own.toml", f"--out {tmp_path / 'run'}")
     assert result.returncode == 0, result.stderr
     assert min(summary(tmp_path / "run")["self_play"]) > 1.9  # of a prize of 2
+
+
+def test_the_variants_bonus_and_the_agents_boldness_have_their_effects(tmp_path):
+    save_files("docs/extending.md", tmp_path)
+    small = {"seeds": 1, "updates": 2, "estimator.batch": 8, "game.rounds": 4}
+    results = sweep(
+        tmp_path / "curious.toml", {"learner.bonus": [0, 20]}, small, out=tmp_path / "run"
+    )
+    plain, curious = (point.summary["entropy"][0] for point in results.points.values())
+    assert curious > plain + 0.02
+    timid, bold = results.metrics["cooperation"][:2]
+    assert timid > bold + 0.1
+
+
+def test_the_tutorial_finds_its_answer(tmp_path):
+    (tmp_path / "study.py").write_text("\n".join(blocks("docs/tutorial.md")), "utf-8")
+    subprocess.run([sys.executable, "study.py"], cwd=tmp_path, check=True)
+    assert (tmp_path / "runs/donation/answer.png").exists()
+    last = pl.DataFrame(load_metrics(tmp_path / "runs/donation")).filter(update=60)
+    assert last.filter(benefit=1.2)["giving"].max() < 0.05
+    assert last.filter(benefit=3.0)["giving"].min() > 0.95
+    assert last.filter(benefit=3.0)["discrimination"].min() > 0.5
+
+
+def test_the_studies_run_and_the_tracker_logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
+    names = run_page("docs/studies.md", monkeypatch)
+    assert sorted(set(names["frame"]["inner_rate"])) == [0.5, 2.0]
+    assert names["early"][0].updates == 2
+    assert names["results"].game().factor < 1.33
+
+    run(names["modules"](), {"seeds": 2, "updates": 4}, trackers=[names["WeightsAndBiases"]()])
+    logged = wandb.init.return_value.__enter__.return_value.log.call_args_list
+    assert [call.args[0]["update"] for call in logged] == [0, 1, 2, 3, 4]
+
+
+def test_the_pools_train(monkeypatch):
+    names = run_page("docs/pools.md", monkeypatch)
+    assert names["metrics"]["outer_kl"].shape == (3, 10)
+    assert np.all(names["metrics"]["outer_kl"] > 0)
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
+    assert page == (ROOT / "docs/api.md").read_text("utf-8"), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_list_and_the_population_make_the_same_update():
@@ -54,13 +127,13 @@ def test_the_list_and_the_population_make_the_same_update():
     assert np.abs(tables - first).max() > 0.01
 
 
-def test_the_mixed_example_trains_all_but_the_scripted_agent():
-    names = {}
-    exec(python_in("docs/populations.md"), names)
+def test_the_mixed_example_trains_all_but_the_scripted_agent(monkeypatch):
+    names = run_page("docs/populations.md", monkeypatch)
+    assert names["rich"].names == ("bob", "carol")
     assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]
 
 
-@pytest.mark.parametrize("page", ["experiments", "populations", "games"])
+@pytest.mark.parametrize("page", ["experiments", "populations", "games", "pools"])
 def test_the_example_files_load(tmp_path, page):
     examples = blocks(f"docs/{page}.md", "toml")
     standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]
