@@ -100,7 +100,7 @@ WRAPPERS = {
     "self-play": (2, lambda s: SelfPlay(s.learner(), past_selves=2)),
     "modelling": (2, modelling),
     "pool": (3, Setup.learner),
-    "past": (3, lambda s: Pool(s.learner(), past=1, scripted={"tit_for_tat": 1}, trembles=0.1)),
+    "past": (3, lambda s: Pool(s.learner(), past=1, scripted={"always_defect": 1}, trembles=0.1)),
 }
 
 

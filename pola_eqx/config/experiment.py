@@ -206,6 +206,6 @@ def check_score_names(experiment: Experiment) -> None:
     for key, name in named:
         if find_score(name, scores) is None:
             raise SettingError(key, f"there is no such score; {nearest_score(name, scores)}")
-    with keys_under("report."):
+    with experiment.precision(), keys_under("report."):
         for history in experiment.report.probes:
             read_history(experiment.setup.game, history)

@@ -9,7 +9,7 @@ shaping term. Norms and products run over all the agents at the table, so p is o
 """
 
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -68,11 +68,17 @@ class SOS(OneStepShaper):
         share_key, key = jax.random.split(key)
         table = Table(game, others, seat)
         share = self._shaping_share(agent, table, share_key)
-        if has_own_plan(self):
+        if has_own_plan(self, SOS):
             agent, metrics = self.follow(self.plan(share), game, agent, others, seat, key)
         else:
             agent, metrics = one_step(self, partial(self.objective, share=share), agent, table, key)
         return agent, metrics | {"shaping_share": share}
+
+    def plan(self, shaping: Scalar | int = 1) -> Any:
+        """The rule's step as data, where p is `shaping`. See `GradientLearner.plan`."""
+        from pola_eqx.learners.machinery.plans import plan_of  # which imports the rules
+
+        return plan_of(self, shaping)
 
     def _shaping_share(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Scalar:
         """p, from every agent's own view of the table."""

@@ -105,14 +105,14 @@ class GradientLearner(OptimizingLearner):
             ignored["keep_optimizer_state"] = "sgd has no state"
         return ignored
 
-    def plan(self, *shaping: Scalar | int) -> Any:
+    def plan(self) -> Any:
         """The rule's steps and penalties as data, which a subclass may change for `follow`.
 
         The losses are the simpler thing to override, and they also work in a pool.
         """
         from pola_eqx.learners.machinery.plans import plan_of  # which imports the rules
 
-        return plan_of(self, *shaping)
+        return plan_of(self)
 
     def follow(
         self,
@@ -186,9 +186,9 @@ class OneStepShaper(OneStepLearner):
         return self.policy_loss(experience)
 
 
-def has_own_plan(learner: GradientLearner) -> bool:
-    """Whether a subclass says what its update is through `plan` or `follow`."""
-    return bool(overridden(learner, GradientLearner, "plan", "follow"))
+def has_own_plan(learner: GradientLearner, parent: type = GradientLearner) -> bool:
+    """Whether a subclass of `parent` says what its update is through `plan` or `follow`."""
+    return bool(overridden(learner, parent, "plan", "follow"))
 
 
 def policy_gradient(objective: Objective, agent: Agent) -> tuple[Network, Outcome]:
