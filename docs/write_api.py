@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pola_eqx
+from pola_eqx.config.values import choices
 from pola_eqx.settings import arguments_of
 
 PAGE = Path(__file__).with_name("api.md")
@@ -155,6 +156,8 @@ def settings_table(cls: type, parent: type) -> str:
             is_required = argument.default is inspect.Parameter.empty
             default = "" if is_required else f"`{argument.default!r}`"
             meaning = argument.setting.meaning.replace("|", r"\|")
+            if options := choices(argument):
+                meaning += f" One of {', '.join(f'`{option}`' for option in options)}."
             rows.append(f"| `{name}` | {default} | {meaning} |")
     return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows]) if rows else ""
 

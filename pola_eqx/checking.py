@@ -1,6 +1,7 @@
 """The type checker behind the import hook. It is the one module that is not checked itself."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import io
@@ -82,6 +83,42 @@ def _refuse_mismatch(function: Callable[..., Any], arguments: tuple, keywords: d
             _require(each, parameter.annotation, f"{owner}: {name} must be")
     result = function(*arguments, **keywords)
     _require(result, signature.return_annotation, f"{owner} must return")
+
+
+def check_inherited_arguments(cls: type, arguments: tuple, keywords: dict[str, Any]) -> None:
+    """Check what the library declares in a subclass's constructor, as it would in its own.
+
+    A subclass gets a constructor of its own from `dataclasses`, which the import hook never sees.
+    """
+    if hints := _inherited_hints(cls):
+        positional = zip(_parameters(cls), arguments, strict=False)
+        for name, value in (dict(positional) | keywords).items():
+            if name in hints:
+                _require(value, hints[name], f"{cls.__name__}: {name} must be")
+
+
+@functools.cache
+def _inherited_hints(cls: Any) -> dict[str, Any]:
+    if _is_of_library(cls) or not cls.__dataclass_params__.init:
+        return {}
+    declared_by = {
+        name: base for base in cls.__mro__[::-1] for name in inspect.get_annotations(base)
+    }
+    parameters = _parameters(cls)
+    return {
+        field.name: parameters[field.name].annotation
+        for field in dataclasses.fields(cls)
+        if field.init and _is_of_library(field.metadata.get("converter", declared_by[field.name]))
+    }
+
+
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
+    _, *parameters = inspect.signature(cls.__init__).parameters.items()
+    return dict(parameters)
+
+
+def _is_of_library(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).startswith("pola_eqx.")
 
 
 def _require(value: Any, hint: Any, subject: str) -> None:

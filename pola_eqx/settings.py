@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
-from pola_eqx.checking import is_tracer
+from pola_eqx.checking import check_inherited_arguments, is_tracer
 
 Scalar = Float[Array, ""]
 
@@ -149,6 +149,12 @@ def check_settings(cls: type, values: dict[str, Any]) -> None:
 
 class Configured(eqx.Module):
     """A module whose fields are held to their `Setting` when it is made."""
+
+    if not typing.TYPE_CHECKING:  # which must go on reading the constructor from the fields
+
+        def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+            check_inherited_arguments(cls, arguments, keywords)
+            return super().__new__(cls)
 
     def __check_init__(self) -> None:
         check_settings(type(self), vars(self))

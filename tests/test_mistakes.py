@@ -35,6 +35,7 @@ from pola_eqx import (
     SelfPlay,
     Tabular,
     TrainState,
+    as_scalar,
     evaluate,
     probe,
     train,
@@ -92,6 +93,16 @@ def observing(result):
 
 NAIVE = Naive(estimator=SAMPLED)
 # For each mistake, the argument that the message must name, and what it must say was expected.
+
+
+class Weighted(POLA):
+    weight: float = eqx.field(default=1.0, converter=as_scalar)
+
+
+def over_the_wrong_axis(experience):
+    return experience.play.per_round(experience.log_policy.sum(-1))
+
+
 MISTAKES = [
     (lambda: POLA(optimizer="rmsprop"), "optimizer", "'adam', 'sgd'"),
     (lambda: POLA(order="sequential"), "order", "'simultaneous', 'turns'"),
@@ -191,6 +202,21 @@ MISTAKES = [
         lambda: update(with_loss(PPO, "surrogate_loss", lambda e: e.log_policy), critic=Tabular),
         "surrogate_loss",
         "one number",
+    ),
+    (lambda: Weighted(order="turn"), "Weighted: order", "'turns'"),
+    (lambda: Weighted(optimizer="Adam"), "Weighted: optimizer", "'adam'"),
+    (lambda: Weighted(estimator=Sampled), "Weighted: estimator", "not an instance"),
+    (lambda: Weighted(inner_steps=1.5), "Weighted: inner_steps", "a whole number"),
+    (lambda: Weighted("big"), "Weighted: weight", "one number"),
+    (
+        lambda: type("Own", (ContributionGame,), {})(observation="shared"),
+        "Own: observation",
+        "'own_and_share'",
+    ),
+    (
+        lambda: update(with_loss(Naive, "outer_loss", over_the_wrong_axis)),
+        "per_round",
+        "round and episode",
     ),
 ]
 

@@ -47,8 +47,8 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
     """One `Agent` whose every array has a leading `agent` axis.
 
     Index it as you would a list or an array. `population[2]` and `population["alice"]` are
-    agents. A slice, a mask or an array of indices gives a smaller population. Indices may be
-    traced, and a traced one that is out of range gives no meaningful result.
+    agents. A slice, a mask, an array of indices or a list of names gives a smaller population.
+    Indices may be traced, and a traced one that is out of range gives no meaningful result.
 
     Attributes:
         agents: The batched agent, as in `population.agents.policy.table[agent, row, action]`.
@@ -232,6 +232,10 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     def __iter__(self) -> Iterator[Agent[Policy, Critic, State]]:
         return iter(self.unstack())
+
+    def __contains__(self, item: object) -> bool:
+        """Whether an agent has this name, or is this agent."""
+        return item in (self.names if isinstance(item, str) else self.unstack())
 
     def __len__(self) -> int:
         return agent_count(self.agents)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx import maths
-from pola_eqx.axes import Batched
+from pola_eqx.axes import AxisError, Batched
 from pola_eqx.estimators.play import Lineup, Play, check_lineup, with_space
 from pola_eqx.estimators.rollout import Rollout
 from pola_eqx.games.base import Game, check_shapes
@@ -43,6 +43,11 @@ class Episodes(Play):
 
     def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
         live = self.live[:-1]
+        if values.shape[-2:] != live.shape:
+            raise AxisError(
+                f"per_round: values must end in the round and episode axes {live.shape}, got "
+                f"{values.shape}. A log-policy has the actions on its first axis"
+            )
         played = jnp.where(jnp.broadcast_to(live, values.shape), values, 0)
         return played.sum(axis=(-2, -1)) / live.sum(dtype=float)
 

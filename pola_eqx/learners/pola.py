@@ -6,6 +6,9 @@ a divergence between two policies. One update, starting from x = θ_i, repeats M
     inner loop, K times from φ_j = θ_j:   φ_j ← φ_j - η ∇_φj [L_j(x, φ) + β_in D(θ_j, φ_j)]
     outer step, through the inner loop:   x   ← x   - α ∇_x  [L_i(x, φ(x)) + β_out D(θ_i, x)]
     critic's step, on the same batch:     V_i ← V_i - α_v ∇ C_i
+
+The estimator defines L, C and D. From sampled play, L is the Loaded DiCE loss, C the squared error
+of the critic's values, and D the KL divergence on the batch's histories.
 """
 
 from typing import Annotated
@@ -174,9 +177,14 @@ class POLA(GradientLearner):
             gradient, outcome = policy_gradient(
                 lambda agent: self.objective(agent, anchor, table, keys[step]), agent
             )
-            share_of_rate = 1 - self.outer_rate_decay * (as_scalar(step) / self.outer_steps)
-            # The policy steps down `gradient` at α, and the critic down ∇ C_i at α_v.
-            return optimizer_step(self, agent, gradient, outcome, share_of_rate)
+            return optimizer_step(
+                self,
+                agent,
+                outcome,
+                policy=gradient,  # the outer step, at α
+                critic=outcome.critic_gradient,  # the critic's step down ∇ C_i, at α_v
+                share_of_rate=1 - self.outer_rate_decay * (as_scalar(step) / self.outer_steps),
+            )
 
         return repeat_steps(
             self,

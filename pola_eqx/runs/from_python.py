@@ -4,6 +4,7 @@
 is recognised. `outlines` has what it takes to read the agents, without their learner or hooks.
 """
 
+import copy
 import math
 import sys
 from pathlib import Path
@@ -82,7 +83,9 @@ def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str
 def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
     """The run's population with shapes for arrays, and without a learner's state that is gone."""
     search_in(record["import_folders"])
-    node = record["outlines"]["population"]
+    node, lost = without_lost_metadata(record["outlines"]["population"])
+    for key, cause in lost.items():
+        warn(f"The agents of {folder} come without metadata.{key} ({cause}).")
     try:
         return rebuild(node)
     except RunError as error:
@@ -91,6 +94,21 @@ def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
         population = _rebuilt(node | {"fields": {"agents": bare}}, f"the agents of {folder}")
         warn(f"The agents of {folder} come without their learners' state ({error}).")
         return population
+
+
+def without_lost_metadata(population: Any) -> tuple[Any, dict[str, RunError]]:
+    """A population's outline without the metadata that cannot be rebuilt, and why, by key."""
+    population, lost = copy.deepcopy(population), {}
+    labels = population["fields"]["agents"]["fields"].get("labels")
+    for label in labels["fields"]["choices"]["tuple"] if labels else []:
+        entries = label["fields"]["metadata"]["dict"]
+        for key, value in list(entries):
+            try:
+                rebuild(value)
+            except RunError as error:
+                lost[key] = error
+                entries.remove([key, value])
+    return population, lost
 
 
 def outlined_experiment(

@@ -6,6 +6,7 @@ names, and calls none of them.
 
 import base64
 import dataclasses
+import enum
 import functools
 import importlib
 import inspect
@@ -13,6 +14,7 @@ import math
 import operator
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -44,6 +46,10 @@ def outline(value: Any, depth: int = 0) -> Any:
         return {"class": _name_of(type(value)), "fields": fields}
     if isinstance(value, functools.partial):
         return {"partial": [inner(value.func), inner(value.args), inner(value.keywords)]}
+    if isinstance(value, enum.Enum) and value.name in type(value).__members__:
+        return {"name": f"{_name_of(type(value))}.{value.name}"}
+    if isinstance(value, Path):
+        return {"path": str(value)}
     if isinstance(value, np.dtype):
         return {"dtype": value.name}
     if name := _importable_name(value):
@@ -69,12 +75,14 @@ def rebuild(node: Any) -> Any:
             return _instance(name, {field: rebuild(item) for field, item in fields.items()})
         case {"partial": [function, arguments, keywords]}:
             return functools.partial(rebuild(function), *rebuild(arguments), **rebuild(keywords))
+        case {"path": text}:
+            return Path(text)
         case {"dtype": name}:
             return jnp.dtype(name)
         case {"name": name}:
             return _imported(name)
         case {"opaque": name}:
-            raise RunError(f"it holds a {name}, which is neither a module nor importable by name")
+            raise RunError(f"it holds a {name}, which a run's folder cannot store")
     return node
 
 
@@ -96,7 +104,7 @@ def flattened(node: Any, path: str) -> dict[str, Any]:
             own = name.partition(":")[2]
         case {"name": name}:
             return {path: name.partition(":")[2]}
-        case {"float": text} | {"dtype": text}:
+        case {"float": text} | {"dtype": text} | {"path": text}:
             return {path: text}
         case _:
             return {path: node}

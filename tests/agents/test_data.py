@@ -97,6 +97,11 @@ def test_a_part_has_its_agents_weights_data_and_labels(five, index, chosen):
     )
 
 
+def test_a_population_contains_its_names_and_its_agents(five):
+    assert five.names[1] in five and five[1] in five
+    assert "nobody" not in five and five[0] not in five[1:]
+
+
 def test_indices_may_be_traced_but_a_mask_may_not(five):
     take = eqx.filter_jit(lambda population, index: population[index])
     assert take(five, jnp.array([3, 0])).names == ("di", "ann")

@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import dataclasses
+import datetime
 import functools
 import gc
 import json
 import signal
 import sys
 import types
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -199,6 +201,19 @@ def test_a_notebooks_classes_are_watched_and_need_not_be_importable(tmp_path, mo
     assert results.population().names == ("ann", "bo")
 
 
+def test_metadata_comes_back_or_is_named_and_never_costs_the_agents(tmp_path, capsys):
+    game, stored = pair().game, {"origin": Path("a/b"), "signal": signal.SIGINT, "tags": ("x", 1)}
+    population = Population.create(game, policy=pola_eqx.Tabular, key=jax.random.key(0))
+    population = population.annotate(metadata=stored | {"born": datetime.date(2026, 1, 1)})
+    modules = pola_eqx.Modules(game, pola_eqx.Frozen(), population)
+    pola_eqx.run(modules, {"updates": 1, "evaluation.episodes": 2}, out=tmp_path)
+    loaded = load_population(tmp_path)
+    assert dict(loaded[1].metadata) == stored
+    assert loaded[1].metadata["signal"] is signal.SIGINT
+    assert "without metadata.born" in capsys.readouterr().out
+    np.testing.assert_array_equal(loaded.agents.policy.table, population.agents.policy.table)
+
+
 def through_json(value):
     return rebuild(json.loads(json.dumps(outline(value), allow_nan=False)))
 
@@ -224,7 +239,7 @@ def test_outlines_rebuild_the_librarys_modules():
 def test_an_outline_tells_closures_apart_and_builds_only_data():
     slow, fast = (flattened(outline(optax.adam(rate)), "") for rate in (0.1, 0.2))
     assert slow.keys() == fast.keys() and slow != fast
-    with pytest.raises(RunError, match="neither a module nor importable"):
+    with pytest.raises(RunError, match="folder cannot store"):
         through_json(optax.adam(0.1))
     with pytest.raises(RunError, match="is no longer a module"):
         rebuild({"class": "pathlib:Path", "fields": {}})

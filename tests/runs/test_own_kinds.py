@@ -91,7 +91,7 @@ def test_a_users_metric_cannot_replace_a_score(refused):
 def test_a_users_module_is_shape_checked(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "misshapen.py").write_text(MISSHAPEN)
-    with pytest.raises(jaxtyping.TypeCheckError, match="Policy.__call__: observation must be"):
+    with pytest.raises(jaxtyping.TypeCheckError, match=r"Policy\.__call__: observation must be"):
         cli("show", TINY, "policy.kind=misshapen:Policy")
 
 

@@ -203,15 +203,16 @@ def policy_gradient(objective: Objective, agent: Agent) -> tuple[Network, Outcom
 def optimizer_step(
     learner: GradientLearner,
     agent: Agent,
-    gradient: Network,
     outcome: Outcome,
+    *,
+    policy: Network,
+    critic: Network | None,
     share_of_rate: Scalar | int = 1,
 ) -> Stepped:
-    """Step the agent's policy down `gradient`, and its critic down that of `outcome`."""
-    agent, state = learner.make_optimizer(share_of_rate).step(
-        agent, (gradient, outcome.critic_gradient), agent.learner_state
-    )
-    metrics = outcome.metrics | {"gradient_norm": norm(gradient)}
+    """Step the agent's networks down the gradients `policy` and `critic`."""
+    optimizer = learner.make_optimizer(share_of_rate)
+    agent, state = optimizer.step(agent, (policy, critic), agent.learner_state)
+    metrics = outcome.metrics | {"gradient_norm": norm(policy)}
     return Stepped(with_fields(agent, learner_state=state), outcome.play, metrics)
 
 
@@ -226,7 +227,7 @@ def one_step(
     keys = jax.random.split(key, learner.batches)
     start = _with_optimizer_state(learner, agent, table.game, key)
     gradient, outcome = policy_gradient(lambda agent: objective(agent, table, keys), start)
-    end = optimizer_step(learner, start, gradient, outcome)
+    end = optimizer_step(learner, start, outcome, policy=gradient, critic=outcome.critic_gradient)
     moved = _divergences(learner, agent, end.agent, table, end.play, learner.batches > 1)
     return end.agent, end.metrics | moved
 
