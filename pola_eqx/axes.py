@@ -135,6 +135,19 @@ def select(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> Tree:
     )
 
 
+def nan_unless_in_range(indices: Int[Array, "..."], count: int, tree: Tree) -> Tree:
+    """`tree`, whose floats are all NaN unless every index is from 0 to below `count`.
+
+    JAX clamps a wrong index, and a callback that raised would turn the compilation cache off.
+    This way the seed fails, and does not train on with the wrong agent.
+    """
+    is_valid = ((indices >= 0) & (indices < count)).all()
+    return jax.tree.map(
+        lambda leaf: jnp.where(is_valid, leaf, jnp.nan) if eqx.is_inexact_array(leaf) else leaf,
+        tree,
+    )
+
+
 def seats_from(seat: Index, agents: int) -> Int[Array, " agent"]:
     """Every seat in cyclic order, starting at `seat`."""
     return (seat + jnp.arange(agents)) % agents

@@ -7,7 +7,7 @@ import inspect
 import io
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, SupportsIndex
 
 import equinox as eqx
@@ -161,7 +161,8 @@ def _hint_in_words(hint: Any) -> str:
     if origin is Sequence:
         return f"a list, each {_hint_in_words(members[0])}"
     if origin is Mapping:
-        return "a dictionary"
+        is_of_lists = typing.get_origin(members[1]) in (Sequence, Iterable)
+        return "a dictionary of lists" if is_of_lists else "a dictionary"
     if origin in (tuple, list, dict):
         return f"a {origin.__name__} of ({', '.join(map(_hint_in_words, members))})"
     name = getattr(origin or hint, "__name__", str(hint)).replace("jaxlib._jax.", "")

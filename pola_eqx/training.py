@@ -111,11 +111,12 @@ def _diverged(
     before: Batched[Population, "agent"], after: Batched[Population, "agent"]
 ) -> Bool[Array, " agent"]:
     """Only weights count. One that was infinite before, as in a mask, may stay so."""
-    old, new = _weights(before), _weights(after)
+    old, new = joined_weights(before), joined_weights(after)
     return (~jnp.isfinite(new) & (new != old)).any(axis=1)
 
 
-def _weights(population: Batched[Population, "agent"]) -> Float[Array, "agent weight"]:
+def joined_weights(population: Batched[Population, "agent"]) -> Float[Array, "agent weight"]:
+    """The weights of each agent's policy and critic, as one vector."""
     networks = without_data((population.agents.policy, population.agents.critic))
     leaves = jax.tree.leaves(eqx.filter(networks, eqx.is_inexact_array))
     leaves.append(jnp.zeros(len(population)))  # scripted agents have no weights at all

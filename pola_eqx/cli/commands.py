@@ -87,7 +87,7 @@ def _probe(options: Namespace) -> None:
 
 def _exploit(options: Namespace) -> None:
     out = options.out or fresh_folder("exploit")
-    exploit(options.folder, out, options.method, options.updates, options.episodes, options.update)
+    exploit(options.folder, out, options.method, options.steps, options.episodes, options.update)
 
 
 def _watch(options: Namespace) -> None:

@@ -60,7 +60,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         "--method", choices=["exact", "trained"], help="default: exact where that can be"
     )
     each["exploit"].add_argument(
-        "--updates", type=int, default=exploit.UPDATES, metavar="N", help="of a trained responder"
+        "--steps", type=int, metavar="N", help=f"of a trained responder; default: {exploit.UPDATES}"
     )
     each["exploit"].add_argument(
         "--episodes", type=int, default=exploit.EPISODES, metavar="N", help="behind each reward"

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.agents.fit import fitted
-from pola_eqx.axes import static_signature
+from pola_eqx.axes import select, static_signature
 from pola_eqx.checking import in_words
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook, Snapshot
@@ -20,7 +20,7 @@ from pola_eqx.learners.base import Learner
 from pola_eqx.loops import filter_switch
 from pola_eqx.overrides import overridden
 from pola_eqx.settings import SettingError
-from pola_eqx.training import TrainState
+from pola_eqx.training import TrainState, joined_weights
 
 Method = Literal["start", "change", "measure", "stop"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -113,7 +113,9 @@ class SeedHooks(eqx.Module):
             is_due = (state.update % self.hooks[index].every == 0) & ~state.failed.any()
 
             def changed(index: int = index, state: TrainState = state) -> TrainState:
-                return self._changed(index, "change", state, score(state))
+                new = self._changed(index, "change", state, score(state))
+                failed = jnp.isnan(joined_weights(new.population)).any(axis=1)
+                return dataclasses.replace(select(failed.any(), state, new), failed=failed)
 
             state = filter_switch(is_due.astype(int), [lambda state=state: state, changed])
         return state

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import AxisError
+from pola_eqx.axes import AxisError, nan_unless_in_range
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.per_agent import PerAgent
@@ -46,7 +46,8 @@ class Snapshot(eqx.Module):
 
         Args:
             parents: For each agent, the index of the one that it becomes. An agent that is its
-                own parent stays as it is.
+                own parent stays as it is. An index that is no agent's makes all weights NaN, so
+                that the seed fails.
 
         Returns:
             A copy of the snapshot, whose `scores` are still those from before.
@@ -57,7 +58,8 @@ class Snapshot(eqx.Module):
                 f"got {len(parents)}"
             )
         learner = _with_rules_of(self.learner, parents)
-        return dataclasses.replace(self, population=self.population[parents], learner=learner)
+        population = nan_unless_in_range(parents, len(parents), self.population[parents])
+        return dataclasses.replace(self, population=population, learner=learner)
 
 
 class Hook(Configured):

@@ -20,7 +20,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, scripted_strategy, with_fields
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, take
+from pola_eqx.axes import Batched, nan_unless_in_range, take
 from pola_eqx.checking import is_tracer
 from pola_eqx.games.base import Game
 from pola_eqx.games.trembling import Trembling
@@ -45,7 +45,7 @@ from pola_eqx.learners.machinery.tables import CoPlayers, Table
 from pola_eqx.learners.machinery.wrapper import Wrapper
 from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.learners.self_play import SelfPlay
-from pola_eqx.overrides import overridden
+from pola_eqx.overrides import defining_class, overridden
 from pola_eqx.settings import (
     Scalar,
     Setting,
@@ -118,7 +118,8 @@ class Pool(Wrapper):
         if isinstance(sole_rule(self.learner), SelfPlay):
             raise SettingError(
                 "opponents.kind",
-                "self-play meets only its own copies, and would ignore the pool's co-players",
+                "self-play meets only its own copies, and would ignore the pool's co-players. "
+                "For its own past, set opponents.past_selves",
             )
 
     def draw(
@@ -137,7 +138,8 @@ class Pool(Wrapper):
             key: A random key for this agent and this step.
 
         Returns:
-            The seat, and who takes each of the others.
+            The seat, and who takes each of the others. An index that is no agent's makes the
+            table's numbers NaN, so that the seed fails.
         """
         seating = draw_present(self.graph, game, len(population), index, key)
         source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, 2**30))
@@ -249,7 +251,11 @@ class Pool(Wrapper):
             others = with_scripted(others, seating, strategies)
         if self.trembles is not None:
             game = Trembling(game, self.trembles)
-        return table_of(game, index, seating, others)
+        table = table_of(game, index, seating, others)
+        is_own_graph = defining_class(type(self.graph), "draw") not in (Graph, Everyone)
+        if is_own_graph or overridden(self, Pool, "draw"):
+            return nan_unless_in_range(seating.agents, len(population), table)
+        return table
 
     def _inner_state(self, agent: Agent) -> PyTree:
         return agent.learner_state if self.past is None else agent.learner_state.inner

@@ -43,8 +43,8 @@ class Run:
         record = read_record(folder)
         if "python" in record:
             raise RunError(
-                f"{folder} was begun with modules from Python, which no file describes: make the "
-                "same call again to continue it"
+                f"{folder} was begun with modules or hooks from Python, which no file describes: "
+                "make the same call again to continue it"
             )
         folders = record["import_folders"]
         return cls(folder, load_experiment(str(folder / EXPERIMENT), overrides, folders))

@@ -23,7 +23,7 @@ from pola_eqx.config.setup import Setup
 from pola_eqx.console import warn
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.outline import flattened, names_in, outline, rebuild
+from pola_eqx.runs.outline import Container, flattened, names_in, outline, rebuild
 from pola_eqx.training import TrainState
 
 # First weights that were drawn on other hardware may differ by rounding.
@@ -62,7 +62,7 @@ def python_settings(record: dict[str, Any]) -> dict[str, Any]:
     for name, node in record.get("python", {}).items():
         if name not in ("population", FIRST_WEIGHTS):
             settings |= flattened(node, name)
-    return settings
+    return {key: value for key, value in settings.items() if not isinstance(value, Container)}
 
 
 def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str | None:

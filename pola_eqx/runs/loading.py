@@ -52,8 +52,8 @@ def load_population(
 ) -> Population:
     """The trained agents of a run.
 
-    The classes of the run's game and networks must still be importable. If its learner is not, or
-    no longer takes the run's settings, a line says so and the agents come without `learner_state`.
+    The classes of the run's game and networks must still be importable. Its learner need not be:
+    if its state cannot be rebuilt, a line says so and the agents come without `learner_state`.
 
     Args:
         folder: A run folder, finished or not. In a sweep, that of one point.

@@ -86,6 +86,10 @@ def rebuild(node: Any) -> Any:
     return node
 
 
+class Container(str):
+    """In a flattened outline, the description of a list or a table, which is no setting itself."""
+
+
 def flattened(node: Any, path: str) -> dict[str, Any]:
     """Each number, text and class in an outline, by its dotted path, as a setting would be."""
     match node:
@@ -96,10 +100,10 @@ def flattened(node: Any, path: str) -> dict[str, Any]:
         case {"list": items} | {"tuple": items} | {"partial": items}:
             if not any(isinstance(item, dict) for item in items):
                 return {path: items}
-            own, parts = f"a list of {len(items)}", dict(enumerate(items))
+            own, parts = Container(f"a list of {len(items)}"), dict(enumerate(items))
         case {"dict": entries}:
             parts = {str(key): item for key, item in entries}
-            own = f"a table of {sorted(parts)}"
+            own = Container(f"a table of {sorted(parts)}")
         case {"class": name, "fields": parts} | {"opaque": name, "fields": parts}:
             own = name.partition(":")[2]
         case {"name": name}:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import (
+    PPO,
     Adjacency,
     Cliques,
     ContributionGame,
@@ -18,11 +19,14 @@ from pola_eqx import (
     Lattice,
     Learner,
     Lineup,
+    Naive,
     Pool,
     Population,
     Ring,
+    Sampled,
     Seating,
     SettingError,
+    Tabular,
     TrainState,
     train,
 )
@@ -168,6 +172,18 @@ def test_a_draw_that_cannot_be_seated_is_refused(seating, message):
 
     with pytest.raises(SettingError, match=message):
         trained(Wrong(Spy()), 5)
+
+
+@pytest.mark.parametrize("rule", [Naive, PPO])
+def test_a_draw_of_someone_who_is_not_there_fails_the_seed(rule):
+    class OffTheEnd(Pool):
+        def draw(self, game, population, index, key):
+            return Seating(jnp.array(0), index[None] + 1)
+
+    game, pool = ContributionGame(rounds=2), OffTheEnd(rule(estimator=Sampled(batch=2)))
+    population = Population.create(game, policy=Tabular, critic=Tabular, count=3, key=KEY)
+    state, _ = train(game, pool, TrainState.create(game, pool, population, KEY), 1)
+    assert state.failed.tolist() == [False, False, True]
 
 
 class Earnings(Learner):

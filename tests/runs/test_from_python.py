@@ -156,6 +156,7 @@ def test_a_sweep_is_one_tidy_table(trained, tmp_path):
 
     both = load_metrics(trained, results)
     assert both["game.factor"].tolist() == [1.25] * 36 + [1.5] * 12
+    assert not {"hooks", "arguments"} & both.keys()  # tables and lists are no settings
     assert both["learner.kind"].tolist() == [""] * 24 + ["naive"] * 24
     assert {(column.shape, column.dtype.kind in "Uifb") for column in both.values()} == {
         ((48,), True)

@@ -137,6 +137,14 @@ def test_an_interrupt_or_a_trackers_failure_saves_the_run(unbroken, tmp_path, er
     assert_identical(tmp_path, unbroken.folder)
 
 
+def test_a_copy_of_someone_who_is_not_there_fails_the_seed():
+    hook = hook_with(change=lambda now: now.copy_agents(jnp.array([0, 7]) * now.update))()
+    setup = experiment_from(pair(), {}, [hook]).setup
+    state, _ = eqx.filter_jit(setup.update)(0, setup.start(0))
+    assert state.failed.all()
+    assert np.isfinite(state.population.agents.policy.table).all()
+
+
 def test_a_copy_takes_its_parents_rule():
     class Swap(Hook):
         def start(self, now):
