@@ -206,7 +206,7 @@ def _made(role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNG
         raise SettingError(role, f"expected the class {name} or a partial of it, got an instance")
     if isinstance(make, type) and not issubclass(make, Network):
         raise SettingError(role, f"expected a subclass of pola_eqx.Network, got {make.__name__}")
-    network = make(space, outputs, key=key)
+    network = make(space, outputs, key=key)  # pyright: ignore[reportCallIssue]
     if not isinstance(network, Network):
         raise SettingError(role, f"must make a pola_eqx.Network, but made {in_words(network)}")
     return network
