@@ -58,9 +58,9 @@ def own_folders(entries: dict[str, Any]) -> list[str]:
 
 def python_settings(record: dict[str, Any]) -> dict[str, Any]:
     """The numbers, texts and classes in the modules that a run was given, by dotted path."""
-    settings = {}
+    settings, no_hooks = {}, outline(())
     for name, node in record.get("python", {}).items():
-        if name not in ("population", FIRST_WEIGHTS):
+        if name not in ("population", FIRST_WEIGHTS) and node != no_hooks:
             settings |= flattened(node, name)
     return {key: value for key, value in settings.items() if not isinstance(value, Container)}
 
