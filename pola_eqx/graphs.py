@@ -168,6 +168,11 @@ def _check_neighbours(agent: int, neighbours: list[int], agents: int, seats: int
         )
 
 
+def has_own_draw(graph: Graph) -> bool:
+    """Whether a subclass has replaced the library's uniform `draw`."""
+    return bool(overridden(graph, Everyone if isinstance(graph, Everyone) else Graph, "draw"))
+
+
 def _distinct_below(limit: int, count: int, key: PRNGKeyArray) -> Int[Array, " {count}"]:
     """`count` different whole numbers below `limit`, at a cost that does not depend on it."""
     if count == 1:

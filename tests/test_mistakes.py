@@ -92,7 +92,6 @@ def observing(result):
 
 
 NAIVE = Naive(estimator=SAMPLED)
-# For each mistake, the argument that the message must name, and what it must say was expected.
 
 
 class Weighted(POLA):
@@ -103,6 +102,7 @@ def over_the_wrong_axis(experience):
     return experience.play.per_round(experience.log_policy.sum(-1))
 
 
+# For each mistake, the argument that the message must name, and what it must say was expected.
 MISTAKES = [
     (lambda: POLA(optimizer="rmsprop"), "optimizer", "'adam', 'sgd'"),
     (lambda: POLA(order="sequential"), "order", "'simultaneous', 'turns'"),

@@ -114,6 +114,7 @@ class SeedHooks(eqx.Module):
 
             def changed(index: int = index, state: TrainState = state) -> TrainState:
                 new = self._changed(index, "change", state, score(state))
+                # Unlike an update, a hook may make a weight infinite, to mask an action.
                 failed = jnp.isnan(joined_weights(new.population)).any(axis=1)
                 return dataclasses.replace(select(failed.any(), state, new), failed=failed)
 

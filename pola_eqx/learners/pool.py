@@ -24,7 +24,7 @@ from pola_eqx.axes import Batched, nan_unless_in_range, take
 from pola_eqx.checking import is_tracer
 from pola_eqx.games.base import Game
 from pola_eqx.games.trembling import Trembling
-from pola_eqx.graphs import Everyone, Graph
+from pola_eqx.graphs import Everyone, Graph, has_own_draw
 from pola_eqx.learners.base import AnyPopulation
 from pola_eqx.learners.machinery.checks import (
     POPULATION_HOOKS,
@@ -45,7 +45,7 @@ from pola_eqx.learners.machinery.tables import CoPlayers, Table
 from pola_eqx.learners.machinery.wrapper import Wrapper
 from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.learners.self_play import SelfPlay
-from pola_eqx.overrides import defining_class, overridden
+from pola_eqx.overrides import overridden
 from pola_eqx.settings import (
     Scalar,
     Setting,
@@ -252,8 +252,7 @@ class Pool(Wrapper):
         if self.trembles is not None:
             game = Trembling(game, self.trembles)
         table = table_of(game, index, seating, others)
-        is_own_graph = defining_class(type(self.graph), "draw") not in (Graph, Everyone)
-        if is_own_graph or overridden(self, Pool, "draw"):
+        if has_own_draw(self.graph) or overridden(self, Pool, "draw"):
             return nan_unless_in_range(seating.agents, len(population), table)
         return table
 
