@@ -11,6 +11,7 @@ from pola_eqx.checking import CHECKER
 install_import_hook("pola_eqx", CHECKER)
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.cnn import CNN
 from pola_eqx.agents.data import AgentData
 from pola_eqx.agents.gru import GRU
 from pola_eqx.agents.mlp import MLP
@@ -19,12 +20,19 @@ from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError, Batched
 from pola_eqx.config.modules import Modules
+from pola_eqx.context import Context
 from pola_eqx.diagnosis import assert_does_not_grow, diagnose
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.distributions.composite import Composite
+from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.exploit import BestResponse, best_response
+from pola_eqx.evaluation.hierarchy import Hierarchy
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
@@ -33,9 +41,14 @@ from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
 from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.games.cournot import Cournot
+from pola_eqx.games.dilemmas import SocialDilemma
+from pola_eqx.games.fishery import Fishery
 from pola_eqx.games.identified import Identified
 from pola_eqx.games.jaxmarl import JaxMARL
 from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.negotiation import Negotiation
+from pola_eqx.games.random_matrix import RandomMatrixGame
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.games.trembling import Trembling
@@ -70,6 +83,7 @@ from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 from pola_eqx.training import TrainState, train
 
 __all__ = [
+    "CNN",
     "GRU",
     "LOLA",
     "LOQA",
@@ -84,20 +98,29 @@ __all__ = [
     "AxisError",
     "Batched",
     "BestResponse",
+    "Categorical",
     "Chicken",
     "ChickenCoop",
     "Cliques",
     "CoPlayers",
     "CoinGame",
+    "Composite",
+    "Context",
     "ContributionGame",
+    "Cournot",
+    "Distribution",
+    "Episodes",
     "Estimator",
     "Everyone",
     "Exact",
     "Experience",
+    "Fishery",
     "Frozen",
     "Game",
     "GameError",
+    "Gaussian",
     "Graph",
+    "Hierarchy",
     "Hook",
     "Identified",
     "JaxMARL",
@@ -109,6 +132,7 @@ __all__ = [
     "Modelling",
     "Modules",
     "Naive",
+    "Negotiation",
     "Network",
     "ObservationSpace",
     "PerAgent",
@@ -116,6 +140,7 @@ __all__ = [
     "Pool",
     "Population",
     "Preconditioned",
+    "RandomMatrixGame",
     "Results",
     "Ring",
     "RunError",
@@ -127,6 +152,7 @@ __all__ = [
     "Setting",
     "SettingError",
     "Snapshot",
+    "SocialDilemma",
     "Table",
     "Tabular",
     "Tandem",

@@ -12,6 +12,9 @@ from pola_eqx.settings import Scalar
 
 # The log-probability of an action that is ruled out. Minus infinity would make 0 × log 0 a NaN.
 LOG_ZERO = -1e9
+# Up to this many rounds, sums over them are one product with a rounds × rounds matrix, which
+# compiles far faster than the derivatives of a scan. Beyond it they are scans, which grow linearly.
+MAX_ROUNDS_BY_MATRIX = 128
 
 
 @jax.custom_jvp
@@ -38,6 +41,8 @@ def discounted_sums(
     terms: Float[Array, "round episode"], discount: Scalar
 ) -> Float[Array, "round episode"]:
     """S_t = sum_{k>=t} discount^(k-t) terms_k."""
+    if len(terms) > MAX_ROUNDS_BY_MATRIX:
+        return terms + discount * _scanned_sums(terms, discount, reverse=True)
     rounds = jnp.arange(len(terms), dtype=terms.dtype)
     return _weighted_sums(jnp.triu(discount ** jnp.abs(rounds[None, :] - rounds[:, None])), terms)
 
@@ -46,6 +51,8 @@ def earlier_sums(
     terms: Float[Array, "round episode"], decay: Scalar
 ) -> Float[Array, "round episode"]:
     """S_t = sum_{k<t} decay^(t-k-1) terms_k."""
+    if len(terms) > MAX_ROUNDS_BY_MATRIX:
+        return _scanned_sums(terms, decay)
     rounds = jnp.arange(len(terms), dtype=terms.dtype)
     lags = jnp.maximum(rounds[:, None] - rounds[None, :] - 1, 0)
     return _weighted_sums(jnp.tril(decay**lags, -1), terms)
@@ -128,13 +135,24 @@ def entropy(
 
 
 def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:
+    if len(terms) > MAX_ROUNDS_BY_MATRIX:
+        return terms + _scanned_sums(terms, jnp.ones((), terms.dtype))
     return _weighted_sums(jnp.tri(len(terms), dtype=terms.dtype), terms)
+
+
+def _scanned_sums(
+    terms: Float[Array, "round episode"], decay: Scalar, reverse: bool = False
+) -> Float[Array, "round episode"]:
+    """The decayed sums of the terms before each round, or with `reverse` of those after it."""
+    nothing = jnp.zeros_like(decay * terms[0])
+    return jax.lax.scan(
+        lambda so_far, term: (term + decay * so_far, so_far), nothing, terms, reverse=reverse
+    )[1]
 
 
 def _weighted_sums(
     weights: Float[Array, "round round"], terms: Float[Array, "round episode"]
 ) -> Float[Array, "round episode"]:
-    # One product compiles far faster than the derivatives of a scan or of `cumsum`.
     return jnp.matmul(weights, terms, precision="highest")
 
 

@@ -3,16 +3,20 @@
 import abc
 import dataclasses
 from collections.abc import Iterable
-from typing import SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PyTree, Shaped, UInt32
 
-from pola_eqx import maths
 from pola_eqx.axes import AxisError, repeat
 from pola_eqx.checking import in_words
+from pola_eqx.context import Context, has_context, is_context, with_context
+from pola_eqx.distributions import batched
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.layout import Layout, layout_of, unflatten
 from pola_eqx.loops import remat
 from pola_eqx.overrides import bypassed_by
 from pola_eqx.settings import checked_count
@@ -25,8 +29,9 @@ _SHORT_TABLE = 64
 
 @dataclasses.dataclass(frozen=True, init=False)
 class ObservationSpace:
-    """What one agent observes in a round: a vector of floats.
+    """What one agent observes in a round. Networks read it as one vector of floats.
 
+    For an image or a dictionary of arrays, make the space with `ObservationSpace.like`.
     A game with finitely many observations can number them, which is what a table needs.
 
     Attributes:
@@ -35,12 +40,14 @@ class ObservationSpace:
         strides: The numbering: `observation @ strides` is a distinct whole number below `count`.
         listing: Every observation, in the order of their numbers. It is optional, and speeds
             networks up if there are far fewer observations than a batch has.
+        layout: The name, shape and type of each array in the vector, as `like` sets them.
     """
 
     size: int
     count: int | None = None
     strides: tuple[int, ...] | None = dataclasses.field(default=None, repr=False)
     listing: tuple[tuple[float, ...], ...] | None = dataclasses.field(default=None, repr=False)
+    layout: Layout | None = dataclasses.field(default=None, repr=False)
 
     def __init__(
         self,
@@ -48,6 +55,7 @@ class ObservationSpace:
         count: SupportsIndex | None = None,
         strides: Iterable | None = None,
         listing: Iterable | None = None,
+        layout: Layout | None = None,
     ) -> None:
         # A space is part of the program, so it must hold plain, hashable values.
         if listing is not None and not isinstance(listing, tuple):
@@ -57,7 +65,34 @@ class ObservationSpace:
             count=None if count is None else checked_count("count", count),
             strides=None if strides is None else tuple(map(_plain_number, strides)),
             listing=listing,
+            layout=layout,
         )
+
+    @classmethod
+    def like(cls, example: Any) -> "ObservationSpace":
+        """The space of an image, or of a dictionary of arrays.
+
+        Args:
+            example: One seat's observation, of which only the shapes and types are read: an
+                array, or a dictionary of arrays and such dictionaries. An image's axes are
+                height, width and channel.
+
+        Returns:
+            A space whose vector holds all the numbers, in the order of the arrays' names.
+        """
+        layout = layout_of(example)
+        return cls(sum(part.size for part in layout), layout=layout)
+
+    def unflatten(self, observation: Float[Array, " {self.size}"]) -> PyTree[Array]:
+        """Give an observation back the form that it had in the game.
+
+        Args:
+            observation: The vector that a network is called with.
+
+        Returns:
+            The image or the dictionary, with its shapes and types. A plain vector stays one.
+        """
+        return observation if self.layout is None else unflatten(self.layout, observation)
 
     def look_up(
         self, table: Float[Array, "{self.count} column"], observation: Float[Array, " {self.size}"]
@@ -88,7 +123,8 @@ class Network(eqx.Module):
     `(observation_space, outputs, *, key)` and then any settings of its own.
 
     Every float array in it is trained, except those that it reads through
-    `jax.lax.stop_gradient`. A field of type `AgentData` gives it its agent's own data.
+    `jax.lax.stop_gradient`. A field of type `AgentData` gives it its agent's own data, and a
+    `Context` in its memory gives it a random key and its seat's action mask.
     """
 
     def initial_memory(self) -> PyTree[Array]:
@@ -120,8 +156,9 @@ class Network(eqx.Module):
             observation: This round's observation.
 
         Returns:
-            The next memory, and the outputs. A policy returns a logit for each action, and may
-            rule one out with minus infinity. A critic returns one value.
+            The next memory, and the outputs. A critic returns one value, and a policy what the
+            game's `action_distribution` asks for. By default that is a logit for each action,
+            where minus infinity rules the action out.
         """
 
 
@@ -155,61 +192,106 @@ def tabulate(prepared: Network, space: ObservationSpace | None) -> Network:
 
 
 def remembers(network: Network) -> bool:
-    """Whether a network, or a batch of them, has a memory."""
-    return bool(jax.tree.leaves(eqx.filter_eval_shape(type(network).initial_memory, network)))
+    """Whether a network, or a batch of them, has a memory or a `Context`."""
+    memory = eqx.filter_eval_shape(type(network).initial_memory, network)
+    return bool(jax.tree.leaves(memory, is_leaf=is_context))
 
 
 def step_episodes(
-    network: Network, memories: PyTree[Array], observations: Float[Array, "episode feature"]
+    network: Network,
+    memories: PyTree[Array],
+    observations: Shaped[Array, "episode feature"],
+    contexts: Context | None = None,
 ) -> tuple[PyTree[Array], Float[Array, "episode output"]]:
-    """One round of a batch of episodes."""
+    """One round of a batch of episodes. The arrays of `contexts` lead with the episode."""
 
-    def step(memory: PyTree[Array], observation: Array) -> tuple[PyTree[Array], Array]:
-        memory, outputs = _checked_call(network, memory, observation)
+    def step(
+        memory: PyTree[Array], observation: Array, context: Context | None
+    ) -> tuple[PyTree[Array], Array]:
+        if not eqx.is_inexact_array(observation):
+            observation = observation.astype(float)
+        memory, outputs = checked_call(network, memory, observation, context)
         return memory, outputs.astype(float)  # losses keep full precision, whatever the weights'
 
+    contexts = contexts if has_context(memories) else None
     # Recomputing a round is faster than storing its activations.
-    return remat(jax.vmap(step))(memories, observations)
+    return remat(jax.vmap(step))(memories, observations, contexts)
+
+
+class Conditions(NamedTuple):
+    """What one agent played under, beside its observations, and what a replay must restore.
+
+    Attributes:
+        masks: Its action masks, if the game has any.
+        seeds: The source of its `Context.key` in each episode.
+        memories: Its memories before the first round, if that did not start the episodes.
+    """
+
+    masks: PyTree[Shaped[Array, "round episode ..."]] = None
+    seeds: UInt32[Array, " episode"] | None = None
+    memories: PyTree[Shaped[Array, "episode ..."]] = None
+
+
+_EPISODE_AXES = Conditions(masks=1, seeds=0, memories=0)  # pyright: ignore[reportArgumentType]
 
 
 @eqx.filter_jit  # so that the replays of one update share a trace
 def replay(
     network: Network,
-    observations: Float[Array, "round episode feature"],
+    observations: Shaped[Array, "round episode feature"],
     space: ObservationSpace | None = None,
+    conditions: Conditions | None = None,
 ) -> Float[Array, "round episode output"]:
     """The outputs of `network` along recorded episodes, whose observations lie in `space`."""
+    conditions = conditions or Conditions()
+    if conditions.seeds is None:
+        conditions = conditions._replace(seeds=jnp.arange(observations.shape[1], dtype=jnp.uint32))
 
-    def along(network: Network, observations: Array) -> Array:
-        network = prepare(network, space)
-        memories = repeat(network.initial_memory(), observations.shape[1])
+    def along(network: Network, observations: Array, conditions: Conditions) -> Array:
+        network, (rounds, episodes, _) = prepare(network, space), observations.shape
+        memories, contexts = conditions.memories, None
+        if memories is None:
+            memories = repeat(network.initial_memory(), episodes)
+        if has_context(memories):
+            numbers = jnp.broadcast_to(jnp.arange(rounds)[:, None], (rounds, episodes))
+            contexts = Context(conditions.masks, repeat(conditions.seeds, rounds), numbers)
         _, outputs = jax.lax.scan(
-            lambda memories, seen: step_episodes(network, memories, seen), memories, observations
+            lambda memories, given: step_episodes(network, memories, *given),
+            memories,
+            (observations, contexts),
         )
         return outputs
 
-    return shard_episodes(along, network, (observations,), in_axes=(1,), out_axes=1)
+    return shard_episodes(
+        along, network, (observations, conditions), in_axes=(1, _EPISODE_AXES), out_axes=1
+    )
 
 
 def replay_policy(
     policy: Network,
-    observations: Float[Array, "round episode feature"],
+    observations: Shaped[Array, "round episode feature"],
     space: ObservationSpace | None = None,
-) -> Float[Array, "action round episode"]:
-    """The log-probability of every action along recorded episodes."""
-    return maths.log_softmax(jnp.moveaxis(replay(policy, observations, space), -1, 0), axis=0)
+    conditions: Conditions | None = None,
+    distribution: Distribution | None = None,
+) -> Float[Array, "parameter round episode"]:
+    """The parameters along recorded episodes: by default, every action's log-probability."""
+    outputs = jnp.moveaxis(replay(policy, observations, space, conditions), -1, 0)
+    masks = None if conditions is None else conditions.masks
+    return batched.parameters(distribution or Categorical(len(outputs)), outputs, masks)
 
 
-def _checked_call(
-    network: Network, memory: PyTree[Array], observation: Array
+def checked_call(
+    network: Network, memory: PyTree[Array], observation: Array, context: Context | None
 ) -> tuple[PyTree[Array], Array]:
-    name, result = type(network).__name__, network(memory, observation)
+    """One round of one episode, with `context` in the memory for as long as the call lasts."""
+    given = memory if context is None else with_context(memory, context)
+    name, result = type(network).__name__, network(given, observation)
     is_pair = isinstance(result, tuple) and len(result) == 2
     if not (is_pair and eqx.is_array(result[1]) and result[1].ndim == 1):
         raise AxisError(
             f"{name} must return its memory and a vector of outputs, got {in_words(result)}"
         )
-    new_memory, outputs = result
+    new_memory, outputs = with_context(result[0], Context()), result[1]
     if jax.tree.map(jnp.shape, memory) != jax.tree.map(jnp.shape, new_memory):
         raise AxisError(
             f"{name} must return a memory like that of initial_memory, which is "

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from pola_eqx.axes import agent_count, take
 from pola_eqx.loops import filter_map, pack, unpack
@@ -23,11 +23,11 @@ _agents_are_shared = jax.make_user_context(False)
 def shard_episodes(
     function: Callable[..., Any],
     common: Any,
-    arrays: tuple[Array, ...],
-    in_axes: tuple[int, ...],
+    arrays: tuple[PyTree[Array], ...],
+    in_axes: tuple[Any, ...],
     out_axes: Any,
 ) -> Any:
-    """`function(common, *arrays)`, of arrays that have episodes along those axes."""
+    """`function(common, *arrays)`, of an array and any trees with episodes along those axes."""
     devices = _devices_along(EPISODE_AXIS)
     if devices == 1:
         return function(common, *arrays)

@@ -14,6 +14,8 @@ from pola_eqx.agents.data import Data, as_data, with_data
 from pola_eqx.agents.labels import Label, Labels
 from pola_eqx.axes import take
 from pola_eqx.checking import ArgumentError, in_words
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import SettingError, as_count
 
@@ -50,7 +52,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         policy: The network that acts.
         critic: The network that values observations, if there is one.
         observation_size: The length of the observations that it was made for.
-        actions: The number of actions that it was made for.
+        actions: The number of actions that it was made for, or of outputs if they are not discrete.
         learner_state: What its learner keeps between updates.
         updates: How many updates it has had. Being a scalar, this also tells one agent from a
             batch of them, whatever the shapes of the weights.
@@ -58,6 +60,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
             never trained. A rule reads and may change them, and a network reads them through a
             field of type `AgentData`.
         labels: Holds `name` and `metadata`.
+        action_distribution: The one that it was made for. `None` stands for a `Categorical`.
     """
 
     policy: Policy
@@ -68,14 +71,15 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
     updates: Int[Array, ""] = eqx.field(default_factory=lambda: jnp.zeros((), dtype=int))
     data: Data = eqx.field(default_factory=dict, converter=as_data, kw_only=True)
     labels: Labels | None = eqx.field(default=None, kw_only=True)
+    action_distribution: Distribution | None = eqx.field(default=None, static=True, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.data:
             self.policy, self.critic = with_data((self.policy, self.critic), as_data(self.data))
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        # Agents that the first release pickled have neither of these.
-        vars(self).update({"data": {}, "labels": None} | fields)
+        # Agents that the first release pickled have none of these.
+        vars(self).update({"data": {}, "labels": None, "action_distribution": None} | fields)
 
     @classmethod
     def create(
@@ -115,6 +119,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
             None if critic is None else _made("critic", critic, space, values, critic_key),  # pyright: ignore[reportArgumentType]
             space.size,
             actions,
+            action_distribution=unusual_distribution(game),
         )
         return agent.annotate(name=name, data=data, metadata=metadata)
 
@@ -130,7 +135,8 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
             The agent, which has no critic and nothing to learn.
         """
         strategy: Any = scripted_strategy(game, name)
-        return cls(strategy, None, game.observation_space.size, game.actions)  # pyright: ignore[reportArgumentType]
+        sizes = game.observation_space.size, game.actions
+        return cls(strategy, None, *sizes, action_distribution=unusual_distribution(game))  # pyright: ignore[reportArgumentType]
 
     @property
     def name(self) -> str | None:
@@ -182,6 +188,22 @@ def with_fields(agents: Agent, **fields: Any) -> Any:
         policy, critic = with_data((changed.policy, changed.critic), changed.data)
         vars(changed).update(policy=policy, critic=critic)
     return changed
+
+
+def unusual_distribution(game: Seats) -> Distribution | None:
+    """The game's action distribution, unless the number of its actions says it all."""
+    distribution = getattr(game, "action_distribution", None)
+    return None if type(distribution) is Categorical else distribution
+
+
+def actions_in_words(agents: Agent) -> str:
+    """What agents were made to do, for an error."""
+    return distribution_in_words(agents.action_distribution or Categorical(agents.actions))
+
+
+def distribution_in_words(distribution: Distribution) -> str:
+    """A distribution and its settings, on one line."""
+    return eqx.tree_pformat(distribution, width=10**6)
 
 
 def check_is_game(game: object) -> None:

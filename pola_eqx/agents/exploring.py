@@ -4,18 +4,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from pola_eqx import maths
+from pola_eqx.context import Context
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.network import Network, ObservationSpace, Tabulating, prepare, tabulate
 from pola_eqx.settings import Scalar
 
 
 class Exploring(Tabulating):
-    """With probability `chance`, takes any action that `policy` has not ruled out."""
+    """By `chance`, takes any action that neither `policy` nor the game rules out."""
 
     policy: Network
     chance: Scalar
 
-    def initial_memory(self) -> PyTree[Array]:
-        return self.policy.initial_memory()
+    def initial_memory(self) -> tuple[Context, PyTree[Array]]:
+        return Context(), self.policy.initial_memory()
 
     def prepared(self) -> Network:
         return Exploring(prepare(self.policy), self.chance)
@@ -24,10 +26,12 @@ class Exploring(Tabulating):
         return Exploring(tabulate(self.policy, space), self.chance)
 
     def __call__(
-        self, memory: PyTree[Array], observation: Float[Array, " feature"]
-    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
-        memory, logits = self.policy(memory, observation)
-        log_policy = maths.log_softmax(logits.astype(float), axis=0)
+        self, memory: tuple[Context, PyTree[Array]], observation: Float[Array, " feature"]
+    ) -> tuple[tuple[Context, PyTree[Array]], Float[Array, " action"]]:
+        context, own_memory = memory
+        own_memory, logits = self.policy(own_memory, observation)
+        log_policy = Categorical(len(logits)).parameters(logits.astype(float), context.mask)
         allowed = log_policy > maths.LOG_ZERO / 2
         uniform = jnp.where(allowed, jnp.log(self.chance / allowed.sum()), -jnp.inf)
-        return memory, jnp.logaddexp(maths.floored(log_policy + jnp.log1p(-self.chance)), uniform)
+        greedy = maths.floored(log_policy + jnp.log1p(-self.chance))
+        return (context, own_memory), jnp.logaddexp(greedy, uniform)

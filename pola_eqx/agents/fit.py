@@ -10,12 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.agents.agent import Seats, check_is_game, with_fields
+from pola_eqx.agents.agent import (
+    Seats,
+    actions_in_words,
+    check_is_game,
+    distribution_in_words,
+    unusual_distribution,
+    with_fields,
+)
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
 from pola_eqx.axes import AxisError
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.network import Network, ObservationSpace, has_own_call
 from pola_eqx.overrides import overridden
 
@@ -45,6 +53,12 @@ def check_fit(game: object, population: object) -> None:
     if (needed := getattr(game, "population_size", None)) not in (None, len(population)):
         raise AxisError(
             f"the population has {len(population)} agents, but the game knows {needed} identities"
+        )
+    if agents.action_distribution != (distribution := unusual_distribution(game)):
+        needed = distribution_in_words(distribution or Categorical(game.actions))
+        raise AxisError(
+            f"the agents were made for actions from {actions_in_words(agents)}, but the game's "
+            f"are from {needed}"
         )
     if (agents.observation_size, agents.actions) != (space.size, game.actions):
         raise AxisError(

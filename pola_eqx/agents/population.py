@@ -19,6 +19,7 @@ from pola_eqx.agents.agent import (
     Policy,
     Seats,
     State,
+    actions_in_words,
     check_is_game,
     with_fields,
 )
@@ -135,6 +136,8 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         sizes = {(group.observation_size, group.actions) for group in groups}
         if len(sizes) != 1:
             raise AxisError(f"expected agents for one game, got observations, actions of {sizes}")
+        if len(kinds := set(map(actions_in_words, groups))) != 1:
+            raise AxisError(f"expected agents for one game, got actions from {sorted(kinds)}")
         counts = [len(group.updates) for group in groups]
         data = padded_data([group.data for group in groups], counts)
         groups = [with_fields(group, data=own) for group, own in zip(groups, data, strict=True)]
@@ -143,6 +146,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             critic = join_networks([group.critic or NoCritic() for group in groups], counts)
         joined = with_fields(
             Agent(NoCritic(), None, *sizes.pop()),
+            action_distribution=groups[0].action_distribution,
             policy=join_networks([group.policy for group in groups], counts),
             critic=critic,
             updates=concatenate([group.updates for group in groups]),

@@ -16,7 +16,8 @@ from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.console import say, show_table
 from pola_eqx.evaluation.league import Entrant, Score, cross_play, own_seed_play
-from pola_eqx.games.base import Game, check_shapes
+from pola_eqx.games.base import Game
+from pola_eqx.games.shapes import check_shapes
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.network import Network
 from pola_eqx.runs.atomic import write_csv

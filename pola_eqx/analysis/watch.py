@@ -5,16 +5,18 @@ import operator
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree, Shaped
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.console import say
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.runs.atomic import replacing
@@ -24,6 +26,7 @@ from pola_eqx.runs.loading import open_trained
 MILLISECONDS_A_ROUND = 350
 MAX_IN_TITLE = 6
 MAX_IN_LEGEND = 10
+MAX_PANELS = 8
 
 
 def watch(
@@ -46,7 +49,7 @@ def watch(
     rounds = int(play.live[:-1].sum())
     assert play.final_observations is not None  # only exact play has none
     seen = play.observations[:, : rounds + 1, 0].at[:, -1].set(play.final_observations[:, 0])
-    pictures = jax.vmap(game.picture, in_axes=1)(seen)
+    pictures = jax.vmap(game.picture, in_axes=1)(seen.astype(float))
 
     path = out or folder / ("episode.png" if pictures is None else "episode.gif")
     allowed = [".png"] if pictures is None else [".gif", ".png"]
@@ -60,7 +63,8 @@ def watch(
         are_seats = not run.experiment.schedule.names and len(population) == game.agents
         _animate(path, np.asarray(pictures), totals, [] if are_seats else labels)
     else:
-        _draw(path, np.asarray(play.actions[:, :rounds, 0]), game.actions, totals, labels)
+        actions = jax.tree.map(lambda each: np.asarray(each[:, :rounds, 0]), play.actions)
+        _draw(path, actions, game.action_distribution, totals, labels)
     say(f"Wrote {path}.")
 
 
@@ -103,17 +107,50 @@ def _animate(
 
 def _draw(
     path: Path,
+    actions: PyTree[Shaped[np.ndarray, "agent round ..."]],
+    distribution: Distribution,
+    totals: Float[np.ndarray, "agent round+1"],
+    labels: Sequence[str],
+) -> None:
+    panels = dict(list(_by_number(actions).items())[:MAX_PANELS])
+    figure = new_figure(9, 3.4 + 1.6 * len(panels))
+    *above, below = figure.subplots(len(panels) + 1, sharex=True)
+    for axes, (name, values) in zip(above, panels.items(), strict=True):
+        if isinstance(distribution, Categorical):
+            _draw_choices(figure, axes, values, distribution.count, labels)
+        else:
+            axes.plot(np.arange(values.shape[1]) + 0.5, values.T, marker=".")
+            axes.set_ylabel(name, parse_math=False)
+    lines = below.plot(totals.T)
+    below.set(xlabel="round", ylabel="reward so far")
+    below.locator_params(axis="x", integer=True)
+    if len(totals) <= MAX_IN_LEGEND:
+        add_legend(figure, lines, list(labels))
+    save_figure(figure, path)
+
+
+def _by_number(actions: PyTree) -> dict[str, Shaped[np.ndarray, "agent round"]]:
+    """Each number of an action, under a name for its panel."""
+    panels = {}
+    for path, values in jax.tree.leaves_with_path(actions):
+        name = jax.tree_util.keystr(path, simple=True, separator=".") or "action"
+        numbers = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+        for place, each in enumerate(numbers):
+            panels[name if len(numbers) == 1 else f"{name} {place}"] = each
+    return panels
+
+
+def _draw_choices(
+    figure: Any,
+    axes: Any,
     actions: Int[np.ndarray, "agent round"],
     choices: int,
-    totals: Float[np.ndarray, "agent round+1"],
     labels: Sequence[str],
 ) -> None:
     from matplotlib import colormaps
 
     agents, rounds = actions.shape
-    figure = new_figure(9, 5)
-    above, below = figure.subplots(2, sharex=True)
-    cells = above.pcolormesh(
+    cells = axes.pcolormesh(
         np.arange(rounds + 1),
         np.arange(agents + 1) - 0.5,
         actions,
@@ -122,13 +159,8 @@ def _draw(
         vmax=choices - 0.5,
     )
     figure.colorbar(cells, ticks=range(choices), label="action")
-    above.set(ylabel="agent", ylim=(agents - 0.5, -0.5))
-    above.locator_params(axis="y", integer=True)
-    lines = below.plot(totals.T)
-    below.set(xlabel="round", ylabel="reward so far")
-    below.locator_params(axis="x", integer=True)
+    axes.set(ylabel="agent", ylim=(agents - 0.5, -0.5))
+    axes.locator_params(axis="y", integer=True)
     if agents <= MAX_IN_LEGEND:
-        above.set_yticks(range(agents), labels, parse_math=False)
-        above.set_ylabel("")
-        add_legend(figure, lines, list(labels))
-    save_figure(figure, path)
+        axes.set_yticks(range(agents), labels, parse_math=False)
+        axes.set_ylabel("")

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxtyping import install_import_hook
 
+from pola_eqx.agents.cnn import CNN
 from pola_eqx.agents.gru import GRU
 from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.preconditioned import Preconditioned
@@ -23,8 +24,13 @@ from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
 from pola_eqx.games.contribution import ContributionGame
+from pola_eqx.games.cournot import Cournot
+from pola_eqx.games.dilemmas import SocialDilemma
+from pola_eqx.games.fishery import Fishery
 from pola_eqx.games.jaxmarl import JaxMARL
 from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.negotiation import Negotiation
+from pola_eqx.games.random_matrix import RandomMatrixGame
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.hooks.base import Hook
@@ -52,6 +58,11 @@ _GAMES = {
     "tandem": Tandem,
     "chicken": Chicken,
     "chicken_coop": ChickenCoop,
+    "dilemma": SocialDilemma,
+    "random_matrix": RandomMatrixGame,
+    "cournot": Cournot,
+    "fishery": Fishery,
+    "negotiation": Negotiation,
     "jaxmarl": JaxMARL,
 }
 _GRAPHS = {
@@ -61,7 +72,7 @@ _GRAPHS = {
     "cliques": Cliques,
     "adjacency": Adjacency,
 }
-_NETWORKS = {"gru": GRU, "mlp": MLP, "tabular": Tabular}
+_NETWORKS = {"gru": GRU, "mlp": MLP, "tabular": Tabular, "cnn": CNN}
 _POLICIES = _NETWORKS | {"preconditioned": Preconditioned}
 _LEARNERS = {
     "pola": POLA,

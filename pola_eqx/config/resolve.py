@@ -1,5 +1,6 @@
 """Merging layers of settings into one checked value for every key."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Sequence
@@ -15,9 +16,9 @@ from pola_eqx.config.kinds import (
     default_kind,
     find_kind,
 )
-from pola_eqx.config.layers import FROM_PYTHON, Layer
+from pola_eqx.config.layers import FROM_PYTHON, Layer, Typed
 from pola_eqx.config.options import OPTIONS, GroupOptions
-from pola_eqx.config.values import interpret
+from pola_eqx.config.values import interpret, parse_untyped
 from pola_eqx.learners.pool import SCRIPTED_WEIGHT
 from pola_eqx.settings import Argument, Setting, SettingError, arguments_of
 
@@ -50,6 +51,8 @@ _CONDITIONAL = {
 }
 # What is not inherited by an experiment on another game.
 _OF_ONE_GAME = ("success.", "report.probes")
+# A setting that is a table, and whose entries may also be set one by one.
+_GAME_OPTIONS = "game.options"
 # Tables whose keys are the user's to choose.
 _OPEN = {
     "success": Argument(
@@ -127,6 +130,7 @@ def _merge(
     for layer in layers:
         earlier, old_kind = arguments, given.get("game.kind")
         arguments, classes = _arguments(given | layer, folders, in_group)
+        layer = _with_whole_options(layer, given, arguments)
         # A new kind leaves behind the inherited settings that only the old kind had.
         given = {k: v for k, v in given.items() if k in arguments or k not in earlier}
         if _changes_game(layer, given, arguments):
@@ -139,6 +143,27 @@ def _merge(
         if key not in arguments:
             raise SettingError(key, _why_unknown(key, given, arguments))
     return Resolved(_values(arguments, given), arguments, classes), given
+
+
+def _with_whole_options(
+    layer: dict[str, Any], given: dict[str, Any], arguments: dict[str, Argument]
+) -> dict[str, Any]:
+    """`layer`, with each `game.options.KEY` set in the table that it has or inherits."""
+    entries = under(f"{_GAME_OPTIONS}.", layer)
+    if not entries or _GAME_OPTIONS not in arguments:
+        return layer
+    inherited = (given | layer).get(_GAME_OPTIONS, {})
+    options = copy.deepcopy(interpret(_GAME_OPTIONS, inherited, arguments[_GAME_OPTIONS]))
+    for path, value in entries.items():
+        *outer, name = path.split(".")
+        table = options
+        for part in outer:
+            table = table.setdefault(part, {}) if isinstance(table, dict) else None
+        if not isinstance(table, dict):
+            raise SettingError(f"{_GAME_OPTIONS}.{path}", "lies in a value that is no table")
+        table[name] = parse_untyped(value) if isinstance(value, Typed) else value
+    rest = {key: value for key, value in layer.items() if not key.startswith(f"{_GAME_OPTIONS}.")}
+    return rest | {_GAME_OPTIONS: options}
 
 
 def _values(arguments: dict[str, Argument], given: dict[str, Any]) -> dict[str, Any]:

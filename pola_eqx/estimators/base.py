@@ -12,7 +12,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.network import Network
 from pola_eqx.settings import Configured, Scalar
 
-LogPolicy = Float[Array, "action round episode"]  # log-probabilities
+LogPolicy = Float[Array, "action round episode"]  # log-probabilities, or other parameters
 Values = Float[Array, "state episode"]  # a state before each round, and one after the last
 Record = TypeVar("Record", bound=Play)
 Means = TypeVar("Means")

@@ -1,17 +1,26 @@
-"""A batch of whole episodes."""
+"""A batch of episodes, played from their start or on from earlier rounds."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
-from pola_eqx import maths
-from pola_eqx.axes import AxisError, Batched
-from pola_eqx.estimators.play import Lineup, Play, check_lineup, with_space
-from pola_eqx.estimators.rollout import Rollout
-from pola_eqx.games.base import Game, check_shapes
+from pola_eqx.axes import AxisError, Batched, Index, take
+from pola_eqx.distributions import batched
+from pola_eqx.estimators.play import (
+    Lineup,
+    Memories,
+    Play,
+    check_lineup,
+    distribution_of,
+    with_space,
+)
+from pola_eqx.estimators.rollout import Carry, Rollout, Rounds
+from pola_eqx.games.base import Game
+from pola_eqx.games.shapes import check_shapes
 from pola_eqx.sharding import shard_episodes
 
 # Where each field of `Episodes` has its episodes.
@@ -23,6 +32,9 @@ _EPISODE_AXES = {
     "actions": 2,
     "live": 1,
     "final_observations": 1,
+    "masks": 2,
+    "seeds": 1,
+    "samples": 2,
 }
 
 
@@ -30,16 +42,34 @@ class Episodes(Play):
     """A batch of sampled episodes. `observations` include the state after the last round.
 
     Attributes:
-        actions: What each agent did.
+        actions: What each agent did, by agent, round and episode. A continuous action adds a last
+            axis, and the parts of a composite one are a dictionary.
         live: Whether the episode had not yet ended, before each round and after the last. Where
             it had, rewards are zero and observations are those of its first round.
         final_observations: What the game showed when the episode ended or was cut off, which
             need not be finite.
+        samples: What was drawn, if the distribution turns that into another action.
     """
 
-    actions: Int[Array, "agent round episode"]
+    actions: PyTree[Shaped[Array, "agent round episode ..."]]
     live: Bool[Array, "round+1 episode"]
-    final_observations: Float[Array, "agent episode feature"] | None = None
+    final_observations: Shaped[Array, "agent episode feature"] | None = None
+    samples: PyTree[Array] = eqx.field(default=None, kw_only=True)
+
+    def log_probability(
+        self, log_policy: Float[Array, "action round episode"], role: Index
+    ) -> Float[Array, "round episode"]:
+        """How likely one agent's actions were, with any kind of action.
+
+        Args:
+            log_policy: Parameters along what that agent saw: its own, or any policy's replay.
+            role: That agent's place in the lineup.
+
+        Returns:
+            The logarithm of each action's probability or density, by round and episode.
+        """
+        self.check_role(role)
+        return batched.log_probability(distribution_of(self), log_policy, take(drawn(self), role))
 
     def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
         live = self.live[:-1]
@@ -49,64 +79,132 @@ class Episodes(Play):
                 f"{values.shape}. A log-policy has the actions on its first axis"
             )
         played = jnp.where(jnp.broadcast_to(live, values.shape), values, 0)
-        return played.sum(axis=(-2, -1)) / live.sum(dtype=float)
+        return played.sum(axis=(-2, -1)) / jnp.maximum(live.sum(dtype=float), 1)
 
     def returns(self) -> Float[Array, " agent"]:
         return self.rewards.sum(1).mean(1)
+
+
+def drawn(play: Episodes) -> PyTree[Array]:
+    """The samples behind the actions."""
+    return play.actions if play.samples is None else play.samples
+
+
+def select_episodes(play: Episodes, episodes: Int[Array, " chosen"]) -> Episodes:
+    """Some of the episodes of a batch that started with them."""
+    fields = {
+        name: jax.tree.map(lambda x, axis=axis: jnp.take(x, episodes, axis), getattr(play, name))
+        for name, axis in _EPISODE_AXES.items()
+    }
+    return with_space(dataclasses.replace(play, **fields), play.space)
 
 
 def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Episodes:
     """Sample `episodes` episodes.
 
     `log_policy` is differentiable in the policies, so a backward pass reuses this pass instead of
-    replaying it. Actions are integers, so no derivative ever enters the game.
+    replaying it. No derivative passes through an action, so none ever enters the game.
     """
     check_lineup(game, lineup)
     return _play_episodes(game, lineup, int(episodes), key)
 
 
+def play_rounds(
+    game: Game, lineup: Lineup, start: Carry | None, rounds: int, episodes: int, key: PRNGKeyArray
+) -> tuple[Episodes, Carry]:
+    """Sample `rounds` more rounds of the episodes of `start`, or the first of new ones."""
+    check_lineup(game, lineup)
+    return _play_rounds(game, lineup, start, rounds, episodes, key)
+
+
 def draw_randomness(
-    game: Game, episodes: int, key: PRNGKeyArray
-) -> tuple[Float[Array, "round agent action episode"], Batched[Array, "round+1 episode"]]:
-    """Gumbel noise for each role's actions, and the game's keys for its start and each round."""
+    game: Game, episodes: int, key: PRNGKeyArray, rounds: int | None = None
+) -> tuple[Shaped[Array, "round agent noise episode"], Batched[Array, "round+1 episode"]]:
+    """The noise in each role's actions, and the game's keys for its start and each round."""
+    rounds = rounds or game.rounds
     # Folded rather than split, so that a game without chance compiles only the one draw.
     game_key = jax.random.fold_in(key, 2**31 - 1)
-    noise = jax.random.gumbel(key, (game.rounds, game.agents, game.actions, episodes))
-    return noise, jax.random.split(game_key, (game.rounds + 1, episodes))
+    noise = batched.draw_noise(game.action_distribution, rounds, game.agents, episodes, key)
+    return noise, jax.random.split(game_key, (rounds + 1, episodes))
+
+
+def _draw_seeds(game: Game, episodes: int, key: PRNGKeyArray) -> UInt32[Array, "agent episode"]:
+    return jax.random.bits(jax.random.fold_in(key, 2**31 - 2), (game.agents, episodes), jnp.uint32)
 
 
 @eqx.filter_jit  # so that the batches of one update share a trace
 def _play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Episodes:
     check_shapes(game)
-    randomness = draw_randomness(game, episodes, key)
+
+    def play_shard(table: tuple, noise: Array, game_keys: Array, seeds: Array) -> dict[str, Any]:
+        rollout = Rollout(*table)
+        start = rollout.start(game_keys[0])
+        end, rounds = rollout.run(start, noise, game_keys[1:], seeds)
+        return _fields(table[0], rollout, start, rounds, end) | {"seeds": seeds}
+
+    randomness = *draw_randomness(game, episodes, key), _draw_seeds(game, episodes, key)
     fields = shard_episodes(
-        _play_shard, (game, lineup), randomness, in_axes=(3, 1), out_axes=_EPISODE_AXES
+        play_shard, (game, lineup), randomness, in_axes=(3, 1, 1), out_axes=_EPISODE_AXES
     )
-    return with_space(Episodes(**fields), game.observation_space)
+    return _episodes(game, fields)
 
 
-def _play_shard(
-    table: tuple[Game, Lineup],
-    noise: Float[Array, "round agent action episode"],
-    game_keys: Batched[Array, "round+1 episode"],
+@eqx.filter_jit
+def _play_rounds(
+    game: Game, lineup: Lineup, start: Carry | None, rounds: int, episodes: int, key: PRNGKeyArray
+) -> tuple[Episodes, Carry]:
+    check_shapes(game)
+    noise, game_keys = draw_randomness(game, episodes, key, rounds)
+    rollout, seeds = Rollout(game, lineup), _draw_seeds(game, episodes, key)
+    fresh = rollout.start(game_keys[0])
+    if start is not None:
+        _require_like(start, fresh)
+    # What went before is given: a loss on these rounds does not reach back into it.
+    first = fresh if start is None else jax.lax.stop_gradient(start)
+    end, played = rollout.run(first, noise, game_keys[1:], seeds)
+    fields = _fields(game, rollout, first, played, end) | {"seeds": seeds}
+    return _episodes(game, fields, None if start is None else first.memories), end
+
+
+def _require_like(start: Carry, fresh: Carry) -> None:
+    for name, given, needed in zip(Carry._fields, start, fresh, strict=True):
+        if jax.tree.map(jnp.shape, given) != jax.tree.map(jnp.shape, needed):
+            raise AxisError(
+                f"start.{name} does not fit: it must come from the same game, batch size and "
+                "kinds of policy"
+            )
+
+
+def _episodes(game: Game, fields: dict[str, Any], memories: Memories | None = None) -> Episodes:
+    play = Episodes(**fields, distribution=game.action_distribution, memories=memories)
+    return with_space(play, game.observation_space)
+
+
+def _fields(
+    game: Game, rollout: Rollout, start: Carry, rounds: Rounds, end: Carry
 ) -> dict[str, Any]:
-    """The fields of `Episodes`."""
-    rollout = Rollout(*table)
-    end, rounds = rollout.run(rollout.start(game_keys[0]), noise, game_keys[1:])
+    """The arrays of `Episodes`."""
 
-    def agent_first(by_round: Array) -> Array:
-        return jnp.swapaxes(by_round, 0, 1)
+    def agent_first(by_round: PyTree[Array]) -> PyTree[Array]:
+        return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_round)
 
-    live = jnp.ones((len(game_keys), noise.shape[-1]), dtype=bool)
+    def with_last(by_round: PyTree[Array], last: PyTree[Array]) -> PyTree[Array]:
+        return jax.tree.map(
+            lambda x, y: jnp.concatenate([x, y[:, None]], axis=1), agent_first(by_round), last
+        )
+
+    live = jnp.ones((len(rounds.rewards) + 1, len(start.live)), dtype=bool)
     if rounds.done is not None:
-        live = live.at[1:].set(~rounds.done)
-    observations = agent_first(rounds.observations), rollout.inputs(end)[:, None]
+        live = jnp.concatenate([start.live[None], ~rounds.done])
+    outputs, masks = jnp.moveaxis(rounds.outputs, 0, 2), agent_first(rounds.masks)
     return {
-        "log_policy": maths.log_softmax(jnp.moveaxis(rounds.logits, 0, 2), axis=1),
+        "log_policy": batched.parameters(game.action_distribution, outputs, masks),
         "rewards": agent_first(rounds.rewards),
-        "observations": jnp.concatenate(observations, axis=1),
-        "metrics": jax.tree.map(agent_first, rounds.metrics),
+        "observations": with_last(rounds.observations, rollout.inputs(end)),
+        "metrics": agent_first(rounds.metrics),
         "actions": agent_first(rounds.actions),
         "live": live,
         "final_observations": rollout.observe(end.states),
+        "masks": with_last(rounds.masks, rollout.masks(end)),
+        "samples": agent_first(rounds.samples),
     }

@@ -9,10 +9,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx import maths
 from pola_eqx.axes import Index, map_agents, seats_from
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play, check_lineup
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain
+from pola_eqx.games.shapes import has_masks
 from pola_eqx.network import Network, remembers, replay_policy
 from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 
@@ -53,7 +55,7 @@ class Exact(Estimator[Visits]):
             raise SettingError(
                 "policy.kind", "exact values need policies without memory, scripted ones included"
             )
-        chain = game.chain()
+        chain = chain_of(game)
         seats = seats_from(lineup.seat, game.agents)
         seen = chain.observations[seats, None]
         log_policy = jnp.concatenate(
@@ -103,6 +105,16 @@ class Exact(Estimator[Visits]):
     def imitation_loss(self, play: Visits, role: Index, log_policy: LogPolicy) -> Scalar:
         play.check_role(role)
         return self.divergence(play, play.log_policy[role], log_policy)
+
+
+def chain_of(game: Game) -> Chain:
+    """`game.chain()`, unless the game's actions are more than a chain can state."""
+    chain = game.chain()
+    if type(game.action_distribution) is not Categorical or has_masks(game):
+        raise SettingError(
+            "estimator.kind", "exact values need discrete actions without masks: use 'sampled'"
+        )
+    return chain
 
 
 def _product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -2,18 +2,28 @@
 
 import abc
 import contextlib
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree, Shaped, UInt32
 
 from pola_eqx.agents.fit import check_numbering
-from pola_eqx.axes import AxisError, Batched, Index, agent_count, take
+from pola_eqx.axes import AxisError, Batched, Index, agent_count, concatenate, repeat, take
 from pola_eqx.checking import is_tracer
+from pola_eqx.distributions import batched
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical, misfit_in_words
 from pola_eqx.games.base import Game
-from pola_eqx.network import Network, ObservationSpace, replay, replay_policy, step_episodes
+from pola_eqx.network import (
+    Conditions,
+    Network,
+    ObservationSpace,
+    replay,
+    replay_policy,
+    step_episodes,
+)
 
 
 def _as_index(index: Index) -> Index:
@@ -49,26 +59,43 @@ class Lineup(eqx.Module):
         return cls(take(policies, 0), take(policies, slice(1, None)), 0)
 
 
+class Memories(NamedTuple):
+    """What the policies of a lineup remember, in each episode of a batch."""
+
+    focal: PyTree[Shaped[Array, "episode ..."]]
+    others: PyTree[Shaped[Array, "other episode ..."]]
+
+
 class Play(eqx.Module):
     """What a lineup did. The agent axis is in the order of roles.
 
     Attributes:
-        log_policy: The log-probability of every action. It alone is meant to be differentiated.
+        log_policy: The parameters of each decision's distribution, which for discrete actions are
+            the log-probabilities of all of them. It alone is meant to be differentiated.
         rewards: What each agent earned.
-        observations: What each agent saw.
+        observations: What each agent saw, as vectors. Images of small whole numbers keep their
+            type here, and are turned into floats as networks read them.
         metrics: The game's own measures, by name.
         space: The space in which all the observations are known to lie, if any.
+        distribution: The game's `action_distribution`. `None` stands for a `Categorical`.
+        masks: The game's action masks by agent, observation and episode, if it has any.
+        seeds: The sources of each agent's `Context.key`, if the play was sampled.
+        memories: The policies' memories before the first round, if it went on from earlier play.
     """
 
     log_policy: Float[Array, "agent action round episode"]
     rewards: Float[Array, "agent round episode"]
-    observations: Float[Array, "agent observed episode feature"]
+    observations: Shaped[Array, "agent observed episode feature"]
     metrics: dict[str, Float[Array, "agent round episode"]]
     # Set only by `with_space`, so that a copy with other observations has none.
     space: ObservationSpace | None = eqx.field(default=None, init=False, static=True)
+    distribution: Distribution | None = eqx.field(default=None, static=True, kw_only=True)
+    masks: PyTree[Array] = eqx.field(default=None, kw_only=True)
+    seeds: UInt32[Array, "agent episode"] | None = eqx.field(default=None, kw_only=True)
+    memories: Memories | None = eqx.field(default=None, kw_only=True)
 
     @property
-    def seen(self) -> Float[Array, "agent round episode feature"]:
+    def seen(self) -> Shaped[Array, "agent round episode feature"]:
         """The observations that were acted on."""
         return self.observations[:, : self.rewards.shape[1]]
 
@@ -87,6 +114,19 @@ class Play(eqx.Module):
     def returns(self) -> Float[Array, " agent"]:
         """What each agent earns in an episode."""
 
+    def entropy(
+        self, log_policy: Float[Array, "*agent action round episode"]
+    ) -> Float[Array, "*agent round episode"]:
+        """How random each decision is, with any kind of action.
+
+        Args:
+            log_policy: One agent's parameters, or all the agents'.
+
+        Returns:
+            The entropy in nats, by round and episode.
+        """
+        return batched.entropy(distribution_of(self), log_policy)
+
     def replay_policy(self, policy: Network, role: Index) -> Float[Array, "action round episode"]:
         """Run a policy along what one agent saw.
 
@@ -95,10 +135,9 @@ class Play(eqx.Module):
             role: That agent's place in the lineup.
 
         Returns:
-            The log-probability of every action, indexed by action, round and episode.
+            What `log_policy[role]` would be for it, under the masks and keys of this play.
         """
-        self.check_role(role)
-        return replay_policy(policy, self.seen[role], self.space)
+        return replay_role(self, policy, role, self.rewards.shape[1])
 
     def replay(self, network: Network, role: Index) -> Float[Array, "output observed episode"]:
         """Run a network along all that one agent saw, the state after the last round included.
@@ -111,7 +150,8 @@ class Play(eqx.Module):
             Its outputs, indexed by output, observation and episode.
         """
         self.check_role(role)
-        return jnp.moveaxis(replay(network, self.observations[role], self.space), -1, 0)
+        conditions = Conditions(*take((self.masks, self.seeds), role))
+        return jnp.moveaxis(replay(network, self.observations[role], self.space, conditions), -1, 0)
 
     def check_role(self, role: Index) -> None:
         """Refuse a role that nobody has, which JAX would silently clamp.
@@ -132,6 +172,45 @@ def with_space(play: AnyPlay, space: ObservationSpace | None) -> AnyPlay:
     return copy
 
 
+def distribution_of(play: Play) -> Distribution:
+    """The distribution whose parameters are `play.log_policy`."""
+    return play.distribution or Categorical(play.log_policy.shape[1])
+
+
+def replay_role(
+    play: Play, policy: Network, role: Index, rounds: int
+) -> Float[Array, "action {rounds} episode"]:
+    """A policy's parameters along the first `rounds` observations of one agent."""
+    play.check_role(role)
+    seen, masks = jax.tree.map(lambda x: x[:, :rounds][role], (play.observations, play.masks))
+    conditions = Conditions(masks, take(play.seeds, role), _first_memories(play, policy, role))
+    return replay_policy(policy, seen, play.space, conditions, play.distribution)
+
+
+def _first_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
+    """What that role's policy remembered when the play went on, for one of its architecture."""
+    if play.memories is None or not jax.tree.leaves(policy.initial_memory()):
+        return None
+    own, (focal, others) = _shapes(policy.initial_memory()), play.memories
+    is_like_focal = own == _shapes(take(focal, 0))
+    is_like_others = own == _shapes(take(take(others, 0), 0))
+    if is_like_focal and is_like_others:
+        return take(concatenate([repeat(focal, 1), others]), role)
+    if is_like_focal and (is_tracer(role) or role == 0):
+        return focal
+    if is_like_others and (is_tracer(role) or role != 0):
+        return take(others, role % len(play.rewards) - 1)
+    raise AxisError(
+        f"this play went on from earlier rounds, of which a {type(policy).__name__} has no "
+        "memory: replay a policy with the architecture of the one that played"
+    )
+
+
+def _shapes(memory: PyTree) -> Any:
+    leaves, structure = jax.tree.flatten(memory)
+    return structure, list(map(jnp.shape, leaves))
+
+
 def check_lineup(game: Game, lineup: Lineup) -> None:
     """Refuse a lineup that does not fill the game's seats with policies that fit it."""
     _check_index("seat", lineup.seat, game.agents)
@@ -145,11 +224,14 @@ def check_lineup(game: Game, lineup: Lineup) -> None:
     check_numbering("focal policy", lineup.focal, space)
     check_numbering("other policy", lineup.others, space)
     # Only tracing is needed, which `filter_jit` remembers.
-    eqx.filter_eval_shape(_check_policies, lineup.focal, lineup.others, space.size, game.actions)
+    distribution = game.action_distribution
+    eqx.filter_eval_shape(_check_policies, lineup.focal, lineup.others, space.size, distribution)
 
 
 @eqx.filter_jit
-def _check_policies(focal: Network, others: Network, features: int, actions: int) -> None:
+def _check_policies(
+    focal: Network, others: Network, features: int, distribution: Distribution
+) -> None:
     for name, policy in (("focal", focal), ("others", take(others, 0))):
         try:
             logits = _logits(policy, features)
@@ -157,8 +239,8 @@ def _check_policies(focal: Network, others: Network, features: int, actions: int
             if _is_batch(policy, features):
                 raise AxisError(f"a lineup's {name} has one agent axis too many") from None
             raise
-        if logits != actions:
-            raise AxisError(f"the policy returns {logits} logits for {actions} actions")
+        if logits != distribution.outputs:
+            raise AxisError(f"the policy returns {misfit_in_words(logits, distribution)}")
 
 
 def _logits(policy: Network, features: int) -> int:

@@ -6,26 +6,31 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
 from pola_eqx.axes import Batched, repeat, seats_from, select, take
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.context import Context, has_context
+from pola_eqx.distributions import batched
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.estimators.play import Lineup, Memories
 from pola_eqx.games.base import Game, Transition
+from pola_eqx.games.shapes import checked_masks, observation_rows, some_actions
 from pola_eqx.network import Network, prepare, step_episodes
+from pola_eqx.overrides import overridden
 
-Observations = Float[Array, "agent episode feature"]
-
-
-class Memories(NamedTuple):
-    focal: PyTree[Array]
-    others: PyTree[Array]
+Observations = Shaped[Array, "agent episode feature"]
+ByRole = PyTree[Shaped[Array, "agent episode ..."]]
 
 
 class Carry(NamedTuple):
     """All that a batch of episodes needs to go on.
 
-    After its end an episode may show anything, even NaN, so networks are then given its
-    `first_observations` instead. A game that never ends has none.
+    Attributes:
+        states: The game's state in each episode.
+        live: Whether each episode has yet to end.
+        memories: What the policies remember.
+        first_observations: What networks are given after an episode's end, when the game may
+            show anything, even NaN. A game that never ends has none.
     """
 
     states: PyTree[Array]
@@ -35,11 +40,13 @@ class Carry(NamedTuple):
 
 
 class Rounds(NamedTuple):
-    """What happened in each round, with agents in the order of roles."""
+    """What happened in each round. Every array leads with the round, and then with the role."""
 
-    observations: Float[Array, "round agent episode feature"]
-    logits: Float[Array, "round agent action episode"]
-    actions: Int[Array, "round agent episode"]
+    observations: Shaped[Array, "round agent episode feature"]
+    masks: PyTree[Array]
+    outputs: Float[Array, "round agent output episode"]
+    samples: PyTree[Array]
+    actions: PyTree[Array]
     rewards: Float[Array, "round agent episode"]
     metrics: dict[str, Float[Array, "round agent episode"]]
     done: Bool[Array, "round episode"] | None
@@ -50,6 +57,7 @@ class Rollout:
 
     def __init__(self, game: Game, lineup: Lineup) -> None:
         self._game, space = game, game.observation_space
+        self._distribution = game.action_distribution
         self._seat_of_role = seats_from(lineup.seat, game.agents)
         self._role_of_seat = seats_from(-lineup.seat, game.agents)
         # A single co-player runs unbatched, so that it shares the focal agent's compiled kernels.
@@ -65,24 +73,32 @@ class Rollout:
             return repeat(policy.initial_memory(), len(keys))
 
         states = jax.vmap(self._game.reset)(keys)
-        memories = Memories(
-            first_memories(self._focal), self._for_each_other(first_memories)(self._others)
-        )
+        theirs = self._for_each_other(first_memories)(self._others)
+        memories = Memories(first_memories(self._focal), self._with_other_axis(theirs))
         first = self.observe(states) if _can_end(self._game, take(states, 0)) else None
         return Carry(states, jnp.ones(len(keys), dtype=bool), memories, first)
 
     def run(
         self,
         carry: Carry,
-        noise: Float[Array, "round agent action episode"],
+        noise: Shaped[Array, "round agent noise episode"],
         keys: Batched[Array, "round episode"],
+        seeds: UInt32[Array, "agent episode"],
     ) -> tuple[Carry, Rounds]:
-        """Play on from `carry`, given Gumbel noise for the actions and keys for the game."""
-        return jax.lax.scan(lambda carry, drawn: self._round(carry, *drawn), carry, (noise, keys))
+        """Play on from `carry`, given the chance in the actions, the game and the networks."""
+
+        def play_round(carry: Carry, drawn: tuple) -> tuple[Carry, Rounds]:
+            return self._round(carry, *drawn, seeds)
+
+        focal, others = carry.memories
+        carry = carry._replace(memories=(focal, take(others, 0) if self._one_other else others))
+        carry, rounds = jax.lax.scan(play_round, carry, (noise, keys, jnp.arange(len(noise))))
+        focal, others = carry.memories
+        return carry._replace(memories=Memories(focal, self._with_other_axis(others))), rounds
 
     def observe(self, states: PyTree[Array]) -> Observations:
         """What the game shows each role."""
-        return self._by_role(jax.vmap(self._game.observe)(states).astype(float))
+        return self._by_role(jax.vmap(lambda state: observation_rows(self._game, state))(states))
 
     def inputs(self, carry: Carry) -> Observations:
         """What the networks are given next."""
@@ -91,47 +107,63 @@ class Rollout:
             return observations
         return jnp.where(carry.live[None, :, None], observations, carry.first_observations)
 
+    def masks(self, carry: Carry) -> ByRole:
+        """What the game allows each role next."""
+        return self._by_role(jax.vmap(lambda state: checked_masks(self._game, state))(carry.states))
+
     def _round(
         self,
         carry: Carry,
-        noise: Float[Array, "agent action episode"],
+        noise: Shaped[Array, "agent noise episode"],
         keys: Batched[Array, " episode"],
+        number: Int[Array, ""],
+        seeds: UInt32[Array, "agent episode"],
     ) -> tuple[Carry, Rounds]:
-        observations = self.inputs(carry)
-        memories, logits = self._act(carry.memories, observations)
-        actions = jnp.argmax(logits + noise, axis=1)
+        observations, masks, contexts = self.inputs(carry), self.masks(carry), None
+        if has_context(carry.memories):
+            contexts = Context(masks, seeds, jnp.broadcast_to(number, seeds.shape))
+        memories, outputs = self._act(carry.memories, observations, contexts)
+        samples = batched.samples(self._distribution, outputs, masks, noise)
+        actions = jax.vmap(jax.vmap(self._distribution.action))(samples)
+        by_seat = jax.tree.map(lambda x: jnp.swapaxes(x[self._role_of_seat], 0, 1), actions)
         result = jax.vmap(
             lambda *episode: _step_unless_ended(self._game, *episode),
-        )(carry.states, carry.live, actions[self._role_of_seat].T, keys)
-        rewards, metrics = jax.tree.map(self._by_role, (result.rewards, result.metrics))
+        )(carry.states, carry.live, by_seat, keys)
+        rewards, metrics = self._by_role((result.rewards, result.metrics))
         live = carry.live if result.done is None else ~result.done
         carry = carry._replace(states=result.state, live=live, memories=memories)
-        return carry, Rounds(observations, logits, actions, rewards, metrics, result.done)
+        if not overridden(self._distribution, Distribution, "action"):
+            samples = None  # they are the actions
+        return carry, Rounds(
+            observations, masks, outputs, samples, actions, rewards, metrics, result.done
+        )
 
     def _act(
-        self, memories: Memories, observations: Observations
-    ) -> tuple[Memories, Float[Array, "agent action episode"]]:
-        own_memory, own = step_episodes(self._focal, memories.focal, observations[0])
+        self, memories: tuple, observations: Observations, contexts: Context | None
+    ) -> tuple[tuple, Float[Array, "agent output episode"]]:
+        given, others = (observations, contexts), 1 if self._one_other else slice(1, None)
+        own_memory, own = step_episodes(self._focal, memories[0], *take(given, 0))
         their_memories, theirs = self._for_each_other(step_episodes)(
-            self._others, memories.others, observations[1] if self._one_other else observations[1:]
+            self._others, memories[1], *take(given, others)
         )
-        logits = jnp.concatenate([own[None], theirs[None] if self._one_other else theirs])
-        return Memories(own_memory, their_memories), jnp.swapaxes(logits, 1, 2)
+        outputs = jnp.concatenate([own[None], self._with_other_axis(theirs)])
+        return (own_memory, their_memories), jnp.swapaxes(outputs, 1, 2)
+
+    def _with_other_axis(self, theirs: PyTree) -> PyTree:
+        return repeat(theirs, 1) if self._one_other else theirs
 
     def _for_each_other(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._one_other:
             return function
         return eqx.filter_vmap(function, axis_size=self._game.agents - 1)
 
-    def _by_role(
-        self, by_seat: Float[Array, "episode agent *rest"]
-    ) -> Float[Array, "agent episode *rest"]:
-        return jnp.swapaxes(by_seat, 0, 1)[self._seat_of_role]
+    def _by_role(self, by_seat: PyTree[Shaped[Array, "episode agent ..."]]) -> ByRole:
+        return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1)[self._seat_of_role], by_seat)
 
 
 def _can_end(game: Game, state: PyTree[Array]) -> bool:
     def done() -> Bool[Array, ""] | None:
-        return game.step(state, jnp.zeros(game.agents, dtype=int), jax.random.key(0)).done
+        return game.step(state, some_actions(game), jax.random.key(0)).done
 
     return jax.eval_shape(done) is not None
 
@@ -140,7 +172,7 @@ def _step_unless_ended(
     game: Game,
     state: PyTree[Array],
     live: Bool[Array, ""],
-    actions: Int[Array, " {game.agents}"],
+    actions: PyTree[Array],
     key: PRNGKeyArray,
 ) -> Transition:
     """An episode that has ended stays as it is and pays nothing."""

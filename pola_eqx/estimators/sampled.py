@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, SupportsIndex
 
 import equinox as eqx
 import jax
@@ -11,14 +11,26 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx import maths
 from pola_eqx.axes import AxisError, Index
+from pola_eqx.distributions import batched
+from pola_eqx.distributions.categorical import Categorical, allowed_actions
 from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
-from pola_eqx.estimators.episodes import Episodes, play_episodes
-from pola_eqx.estimators.play import Lineup, Play, with_space
+from pola_eqx.estimators.episodes import Episodes, drawn, play_episodes, play_rounds
+from pola_eqx.estimators.play import Lineup, Play, distribution_of, with_space
+from pola_eqx.estimators.rollout import Carry
 from pola_eqx.games.base import Game
 from pola_eqx.loops import remat
 from pola_eqx.network import Network
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import Scalar, Setting, as_count, as_flag, as_optional_count, as_scalar
+from pola_eqx.overrides import bypassed_by, overridden
+from pola_eqx.settings import (
+    Scalar,
+    Setting,
+    SettingError,
+    as_count,
+    as_flag,
+    as_optional_count,
+    as_scalar,
+    checked_count,
+)
 
 
 class Sampled(Estimator[Episodes]):
@@ -49,6 +61,38 @@ class Sampled(Estimator[Episodes]):
         # A subclass may go on to change the observations.
         return with_space(play, None) if overridden(self, Sampled, "play") else play
 
+    def play_on(
+        self,
+        game: Game,
+        lineup: Lineup,
+        key: PRNGKeyArray,
+        start: Carry | None = None,
+        *,
+        rounds: SupportsIndex | None = None,
+    ) -> tuple[Episodes, Carry]:
+        """Play a stretch of rounds, from where the last stretch stopped.
+
+        The policies may have learned in between. An episode that has ended stays ended, and no
+        other is cut off: how many rounds to play in all is up to the caller.
+
+        Args:
+            game: The game.
+            lineup: A policy for each of its seats, from the side of the same seat as before.
+            key: Decides the actions and the game's chance. Give each stretch a new one.
+            start: What the last call returned. Without it, new episodes begin.
+            rounds: The length of this stretch: by default, the game's `rounds`.
+
+        Returns:
+            The play of these rounds, and the games' states and policies' memories after them.
+            In that play, `replay_policy` starts from the memories that the policies had. `replay`
+            starts a critic from its initial memory.
+        """
+        if bypassed_by("play_on", self, "play"):
+            name = type(self).__name__
+            raise SettingError("estimator", f"play_on would skip {name}.play: override it too")
+        rounds = checked_count("rounds", game.rounds if rounds is None else rounds)
+        return play_rounds(game, lineup, start, rounds, self.batch, key)
+
     def part(self) -> "Sampled":
         if self.episodes_at_once is None:
             return self
@@ -77,8 +121,8 @@ class Sampled(Estimator[Episodes]):
     ) -> Scalar:
         play.check_role(role)
         # The total less one's own, so that all the agents' losses together cost O(agents).
-        played = maths.at_actions(play.log_policy, play.actions)
-        joint = played.sum(0) - played[role] + maths.at_actions(log_policy, play.actions[role])
+        played = batched.log_probability(distribution_of(play), play.log_policy, drawn(play))
+        joint = played.sum(0) - played[role] + play.log_probability(log_policy, role)
         if values is None:
             return maths.dice_loss(joint, play.rewards[role], self.discount)
         advantages = maths.advantages(play.rewards[role], values, self.discount, self.gae_lambda)
@@ -91,11 +135,10 @@ class Sampled(Estimator[Episodes]):
 
     def divergence(self, play: Episodes, old: LogPolicy, new: LogPolicy) -> Scalar:
         pair = (new, old) if self.reverse_kl else (old, new)
-        return play.per_round(maths.kl_divergence(*pair))
+        return play.per_round(batched.divergence(distribution_of(play), *pair))
 
     def imitation_loss(self, play: Episodes, role: Index, log_policy: LogPolicy) -> Scalar:
-        play.check_role(role)
-        return -play.per_round(maths.at_actions(log_policy, play.actions[role]))
+        return -play.per_round(play.log_probability(log_policy, role))
 
 
 def critic_outputs(
@@ -103,12 +146,23 @@ def critic_outputs(
 ) -> Float[Array, "output state episode"]:
     """One value for each state, or from a Q-network one for each action."""
     outputs = play.replay(critic, role)
-    if len(outputs) not in (1, play.log_policy.shape[1]):
+    is_discrete = isinstance(distribution_of(play), Categorical)
+    if len(outputs) != 1 and not (is_discrete and len(outputs) == play.log_policy.shape[1]):
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
     if len(outputs) > 1:
-        outputs = maths.floored(outputs)  # a Q-network may rule an action out
+        outputs = without_masked(maths.floored(outputs), play, role)  # it may rule some out itself
     # With rewards and values both zero after an episode's end, so is every term of every loss.
     return jnp.where(play.live[None], outputs, 0)
+
+
+def without_masked(
+    by_action: Float[Array, "action state episode"], play: Episodes, role: Index
+) -> Float[Array, "action state episode"]:
+    """`by_action`, with `LOG_ZERO` for the actions that the game did not allow."""
+    if play.masks is None:
+        return by_action
+    allowed = allowed_actions(jnp.moveaxis(play.masks[role], -1, 0), axis=0)
+    return jnp.where(allowed, by_action, maths.LOG_ZERO)
 
 
 def state_values(critic: Network, play: Episodes, role: Index) -> Values:

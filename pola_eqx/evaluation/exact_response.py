@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from pola_eqx.axes import Batched, seats_from, take
+from pola_eqx.estimators.exact import chain_of
 from pola_eqx.evaluation.tables import Match
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
@@ -35,7 +36,7 @@ def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) 
     if remembers(policies):
         return "the policies have a memory"
     try:
-        chain = game.chain()
+        chain = chain_of(game)
     except SettingError:
         return f"{type(game).__name__} has no exact values"
     if not _reveals_state(chain, game.actions):

@@ -10,8 +10,10 @@ from jaxtyping import Array, Float, Int
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.games.base import Game
 from pola_eqx.games.histories import cooperation_after
+from pola_eqx.games.shapes import has_masks
 from pola_eqx.network import Network
 from pola_eqx.settings import SettingError
 
@@ -43,6 +45,7 @@ def probe(
     """
     if isinstance(histories, str) or not len(histories):
         raise SettingError("histories", f"expected a list such as ['CC CD'], got {histories!r}")
+    _require_plain_actions(game)
     agents, histories = len(population), [str(history) for history in histories]
 
     def answers(policy: Network, agent: Int[Array, ""]) -> Float[Array, " history"]:
@@ -56,3 +59,9 @@ def probe(
 def read_history(game: Game, history: str) -> None:
     """Refuse a history that `game` cannot read, without compiling anything."""
     eqx.filter_eval_shape(game.observe_history, history)
+    _require_plain_actions(game)
+
+
+def _require_plain_actions(game: Game) -> None:
+    if type(game.action_distribution) is not Categorical or has_masks(game):
+        raise SettingError("probes", "need discrete actions without masks")

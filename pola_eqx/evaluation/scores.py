@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx import maths
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import AxisError, Batched, repeat, take
@@ -131,7 +130,7 @@ class _SelfPlay(eqx.Module):
         scores = {
             "self_play": play.per_round(play.rewards),
             "return": play.returns(),
-            "entropy": play.per_round(maths.entropy(play.log_policy)),
+            "entropy": play.per_round(play.entropy(play.log_policy)),
         }
         return cls(scores, _per_round(play))
 

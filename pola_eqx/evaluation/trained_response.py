@@ -81,8 +81,8 @@ class ResponderTraining(Configured):
             )
             play = Sampled(batch=self.batch).play(table.game_at(game), lineup, key)
             log_policy = play.log_policy[0]
-            objective = maths.at_actions(log_policy, play.actions[0]) * _advantages(play)
-            return -play.per_round(objective + fading * ENTROPY_BONUS * maths.entropy(log_policy))
+            objective = play.log_probability(log_policy, 0) * _advantages(play)
+            return -play.per_round(objective + fading * ENTROPY_BONUS * play.entropy(log_policy))
 
         def step(update: Int[Array, ""], carry: tuple[GRU, PyTree]) -> tuple[GRU, PyTree]:
             gru, state = carry

@@ -1,19 +1,21 @@
 """The interface of a game: the rules of one episode, for all its seats."""
 
 import abc
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, no_type_check
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.axes import AxisError
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.overrides import overridden
 from pola_eqx.settings import Configured, Setting, SettingError, as_count
 
 MAX_AGENTS = 4096
@@ -48,7 +50,7 @@ def _as_metrics(metrics: Any) -> dict[str, Float[Array, "_"]]:
     return {name: _by_seat(values, f"the metric {name!r}") for name, values in metrics.items()}
 
 
-def _as_state(state: Any) -> PyTree[Array]:
+def as_state(state: Any) -> PyTree[Array]:
     expected = "an array (or a number, or a tuple, dictionary or eqx.Module of them)"
     return jax.tree.map(lambda leaf: _as_array(leaf, "each part of a state", expected), state)
 
@@ -65,7 +67,7 @@ class Transition(eqx.Module):
             means per round.
     """
 
-    state: PyTree[Array] = eqx.field(converter=_as_state)
+    state: PyTree[Array] = eqx.field(converter=as_state)
     rewards: Float[Array, " agent"] = eqx.field(converter=_by_seat)
     done: Bool[Array, ""] | None = eqx.field(default=None, converter=_as_flag)
     metrics: dict[str, Float[Array, " agent"]] = eqx.field(
@@ -76,8 +78,8 @@ class Transition(eqx.Module):
 class Game(Configured):
     """A simultaneous-move game. Write it for one episode: the library adds the batch.
 
-    A subclass must define `observation_space`, `actions`, `reset`, `observe` and `step`. The
-    other methods are optional.
+    A subclass must define `observation_space`, `reset`, `observe`, `step`, and either `actions`
+    or `action_distribution`. The other methods are optional.
 
     Attributes:
         agents: The number of seats. A population of more agents than that is a pool.
@@ -97,9 +99,20 @@ class Game(Configured):
         """What each agent observes: the size of its vector, and how tables may number them."""
 
     @property
-    @abc.abstractmethod
     def actions(self) -> int:
-        """How many actions each agent chooses from. They are numbered from 0."""
+        """How many actions each agent chooses from. They are numbered from 0.
+
+        A game that defines `action_distribution` leaves this out. It is then the number of
+        outputs that a policy has.
+        """
+        if not overridden(self, Game, "action_distribution"):
+            raise AxisError(f"{type(self).__name__} must define actions or action_distribution")
+        return self.action_distribution.outputs
+
+    @property
+    def action_distribution(self) -> Distribution:
+        """What an action is, such as `Gaussian(3, low=0, high=5)`. By default, one of `actions`."""
+        return Categorical(self.actions)
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> PyTree[Array]:
@@ -113,25 +126,40 @@ class Game(Configured):
         """
 
     @abc.abstractmethod
-    def observe(self, state: PyTree[Array]) -> Float[Array, "agent feature"]:
+    def observe(self, state: PyTree[Array]) -> PyTree[Shaped[Array, "agent ..."]]:
         """What the seats see. Show each one itself first, so that any agent can take any seat.
 
         Args:
             state: A state from `reset` or `step`.
 
         Returns:
-            One array with a row of `observation_space.size` numbers for each seat.
+            One array with a row of `observation_space.size` numbers for each seat. If the space
+            is from `ObservationSpace.like`, its image or dictionary, with the seats on a first
+            axis of every array.
         """
+
+    def action_masks(self, state: PyTree[Array]) -> PyTree[Bool[Array, "agent ..."]]:
+        """What each seat may do next. Masks also give seats different actions, or none.
+
+        Args:
+            state: A state from `reset` or `step`.
+
+        Returns:
+            A row for each seat, with a flag for each action that is true if it is allowed. Each
+            `Distribution` says what its masks are. The default, `None`, allows everything.
+        """
+        return None
 
     @abc.abstractmethod
     def step(
-        self, state: PyTree[Array], actions: Int[Array, " agent"], key: PRNGKeyArray
+        self, state: PyTree[Array], actions: PyTree[Shaped[Array, "agent ..."]], key: PRNGKeyArray
     ) -> Transition:
         """Play one round.
 
         Args:
             state: The state before the round.
-            actions: Each seat's action, of shape `(agent,)`.
+            actions: Each seat's action, of shape `(agent,)`. Continuous actions have the shape
+                `(agent, size)`, and composite ones are a dictionary of such arrays.
             key: The source of any chance.
 
         Returns:
@@ -230,7 +258,7 @@ class Game(Configured):
         """Draw one round, as a frame for `pola-eqx watch`.
 
         Args:
-            observations: What every seat sees in that round.
+            observations: What every seat sees in that round, as the vectors that networks read.
 
         Returns:
             Red, green and blue from 0 to 1, or None if the game cannot be drawn.
@@ -265,92 +293,34 @@ class Unconditional(Network):
         return None, logits_of(jax.nn.one_hot(self.action, self.actions, dtype=float))
 
 
-def check_shapes(game: Game) -> None:
-    """Refuse a game that cannot be played, in a line, where JAX would fill a page or say nothing.
+class Constant(Network):
+    """The scripted strategy that always takes one action, of any kind.
 
-    Raises:
-        AxisError: If the game's sizes or arrays are not what `Game` asks for.
+    Attributes:
+        outputs: What `Distribution.outputs_for` gives for that action. They are never trained.
     """
-    check_sizes(game)
 
-    def one_round() -> tuple[PyTree[Array], Transition]:
-        key = jax.random.key(0)
-        start = _as_state(game.reset(key))
-        result = game.step(start, jnp.zeros(game.agents, dtype=int), key)
-        if not isinstance(result, Transition):
-            raise AxisError(f"step must return a Transition, got a {type(result).__name__}")
-        checked_observations(game, start)
-        return start, result
+    outputs: Float[Array, "..."]
 
-    try:
-        start, result = jax.eval_shape(one_round)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        first_line = str(error).partition("\n")[0]
-        raise AxisError(
-            f"{type(game).__name__} needs a traced value in Python (use jnp.where): {first_line}"
-        ) from error
-    for name, array in (result.metrics | {"rewards": result.rewards}).items():
-        _require_shape(game, name, array.shape, (game.agents,))
-    if not _can_follow(start, result):
-        raise AxisError(next(state_changes(start, result.state), "step changes the state's class"))
+    def __call__(
+        self, memory: None, observation: Float[Array, " feature"]
+    ) -> tuple[None, Float[Array, " output"]]:
+        return None, jax.lax.stop_gradient(self.outputs)
 
 
-def check_sizes(game: Game) -> None:
-    """Refuse a game whose `observation_space` or `actions` is not what `Game` asks for."""
-    if not isinstance(game.observation_space, ObservationSpace):
-        raise AxisError("observation_space must be a @property that returns an ObservationSpace")
-    if not isinstance(game.actions, int):
-        raise AxisError("actions must be a @property that returns a Python or NumPy integer")
+class Prefixed(Network):
+    """A strategy of an inner game, which is shown only the first `size` numbers."""
 
+    strategy: Network
+    size: int = eqx.field(static=True)
 
-def checked_observations(game: Game, state: PyTree) -> Float[Array, "agent feature"]:
-    """`game.observe(state)` as floats, or a short error if it is not a row for each seat."""
-    observations = game.observe(state)
-    if not eqx.is_array(observations):
-        raise AxisError(
-            f"{type(game).__name__}.observe must return one array, with a row for each seat, but "
-            f"returns a {type(observations).__name__}: join its parts with jnp.concatenate"
-        )
-    shape = game.agents, game.observation_space.size
-    _require_shape(game, "observations", observations.shape, shape)
-    return jnp.asarray(observations, dtype=float)
+    def initial_memory(self) -> PyTree[Array]:
+        return self.strategy.initial_memory()
 
-
-def state_changes(before: PyTree, after: PyTree) -> Iterator[str]:
-    """A line for each part of a state whose type or shape `step` changes."""
-    first, second = (
-        {
-            jax.tree_util.keystr(path): f"{leaf.dtype}{list(leaf.shape)}"
-            for path, leaf in jax.tree.leaves_with_path(state)
-        }
-        for state in (before, after)
-    )
-    for name in first | second:
-        if first.get(name) != second.get(name):
-            yield f"state{name} is {first.get(name)} from reset but {second.get(name)} from step"
-
-
-def _can_follow(start: PyTree, result: Transition) -> bool:
-    """Whether a loop over rounds can carry the state. It converts a type that it can widen to."""
-    if jax.tree.structure(start) != jax.tree.structure(result.state):
-        return False
-    for before, after in zip(jax.tree.leaves(start), jax.tree.leaves(result.state), strict=True):
-        if before.shape != after.shape:
-            return False
-        if before.dtype == after.dtype or before.weak_type:
-            continue
-        # In a game that ends, `jnp.where` chooses between the old state and the new.
-        if result.done is None or jnp.result_type(before, after) != before.dtype:
-            return False
-    return True
-
-
-def _require_shape(game: Game, name: str, shape: tuple[int, ...], needed: tuple[int, ...]) -> None:
-    if shape != needed:
-        raise AxisError(
-            f"{type(game).__name__} returns {name} of shape {shape}, but "
-            f"{game.agents} agents need {needed}"
-        )
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
+        return self.strategy(memory, observation[: self.size])
 
 
 def own_view_first(per_seat: Float[Array, "agent feature"]) -> Float[Array, "agent agent feature"]:

@@ -12,8 +12,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, TypeCheckError
 
 from pola_eqx.axes import AxisError
-from pola_eqx.games.base import Game, check_shapes, check_sizes, state_changes
+from pola_eqx.distributions.categorical import Categorical, misfit_in_words
+from pola_eqx.games.base import Game
+from pola_eqx.games.shapes import (
+    check_shapes,
+    check_sizes,
+    checked_masks,
+    checked_observations,
+    random_actions,
+    some_actions,
+    state_changes,
+)
 from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.overrides import overridden
 from pola_eqx.settings import SettingError
 
 EPISODES = 64
@@ -36,7 +47,7 @@ def check_game(game: Game) -> None:
         GameError: With a line for each fault that shows.
     """
     check_structure(game)  # whose faults the episodes would only stumble over again
-    _report(game, _faults_in_play(game))
+    _report(game, itertools.chain(_distribution_faults(game), _faults_in_play(game)))
 
 
 def check_structure(game: Game) -> None:
@@ -69,13 +80,13 @@ def _report(game: Game, search: Iterator[str]) -> None:
 def _structural_faults(game: Game) -> Iterator[str]:
     check_sizes(game)
     space, key = game.observation_space, jax.random.key(0)
-    if game.actions < 2:
+    if game.actions < 2 and not overridden(game, Game, "action_distribution"):
         raise AxisError(f"actions must be at least 2, got {game.actions}")
     if not isinstance(game.symmetric, bool):
         raise AxisError("symmetric must be a @property that returns a Python or NumPy bool")
     if not isinstance(game.population_size, int | None):
         raise AxisError("population_size must be a @property that returns an integer or None")
-    for name in ("scripted", "figures", "scores", "at_table"):
+    for name in ("scripted", "figures", "scores", "at_table", "action_masks"):
         if not callable(getattr(game, name)):
             raise AxisError(f"{name} must be a method, not a @property or a field")
     if space.strides is not None and (space.count is None or len(space.strides) != space.size):
@@ -85,10 +96,38 @@ def _structural_faults(game: Game) -> Iterator[str]:
     check_shapes(game)
 
     start = jax.eval_shape(game.reset, key)
-    after = jax.eval_shape(lambda s: game.step(s, jnp.zeros(game.agents, int), key).state, start)
+    after = jax.eval_shape(lambda s: game.step(s, some_actions(game), key).state, start)
     yield from state_changes(start, after)
     if not isinstance(eqx.filter_eval_shape(game.at_table, jnp.arange(game.agents)), Game):
         yield "at_table must return a Game"
+
+
+def _distribution_faults(game: Game) -> Iterator[str]:
+    distribution = game.action_distribution
+    if type(distribution) is Categorical:
+        return
+    name, keys = type(distribution).__name__, jax.random.split(jax.random.key(0), 3)
+
+    @jax.jit
+    def measure() -> dict[str, Array]:
+        p, q = (
+            distribution.parameters(jax.random.normal(key, (distribution.outputs,)), None)
+            for key in keys[:2]
+        )
+        return {
+            "log_probability": distribution.log_probability(p, distribution.sample(p, keys[2])),
+            "entropy": distribution.entropy(p),
+            "divergence": distribution.divergence(p, q),
+            "from itself": distribution.divergence(p, p),
+        }
+
+    measured = jax.device_get(measure())
+    from_itself = measured.pop("from itself")
+    for method, value in measured.items():
+        if np.ndim(value) or not np.isfinite(value):
+            yield f"{name}.{method} must return one finite number, got {value}"
+    if np.any(abs(from_itself) > 1e-4) or np.any(measured["divergence"] < 0):
+        yield f"{name}.divergence must be zero between equal parameters, and never negative"
 
 
 def _faults_in_play(game: Game) -> Iterator[str]:
@@ -104,6 +143,8 @@ def _faults_in_play(game: Game) -> Iterator[str]:
     # The observation after the last round counts, since a critic bootstraps from it.
     played = {name: values[:, :-1][live[:, :-1]] for name, values in first.items()}
     played["observations"] = first["observations"][live].astype(float)
+    if played.pop("too large").any():
+        yield "observations hold whole numbers too large for the floats that networks read"
     for name, values in played.items():
         if not np.isfinite(values).all():
             yield f"{name} are not always finite"
@@ -141,8 +182,10 @@ def _scripted_faults(game: Game) -> Iterator[str]:
         answer = jax.eval_shape(lambda s=strategy: s(s.initial_memory(), seen))
         if not (isinstance(answer, tuple) and len(answer) == 2):
             yield f"{name} must return a pair: its memory and its logits"
-        elif answer[1].shape != (game.actions,):
-            yield f"{name} returns logits of shape {answer[1].shape} for {game.actions} actions"
+        elif answer[1].ndim != 1:
+            yield f"{name} returns outputs of shape {answer[1].shape}, and not a vector"
+        elif answer[1].size != game.actions:
+            yield f"{name} returns {misfit_in_words(answer[1].size, game.action_distribution)}"
 
 
 def _figure_faults(game: Game) -> Iterator[str]:
@@ -162,10 +205,11 @@ class _Position(eqx.Module):
 def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
     def play_round(now: _Position, key: PRNGKeyArray) -> tuple[_Position, dict[str, Array]]:
         action_key, step_key = jax.random.split(key)
-        actions = jax.random.randint(action_key, (game.agents,), 0, game.actions)
+        actions = random_actions(game, checked_masks(game, now.state), action_key)
         result = game.step(now.state, actions, step_key)
         record = {f"the metrics {name!r}": value for name, value in result.metrics.items()}
-        record["observations"] = jnp.asarray(game.observe(now.state))
+        record["observations"] = checked_observations(game, now.state)
+        record["too large"] = _loses_digits(game.observe(now.state))
         record |= {"rewards": result.rewards, "live": now.live}
         live = now.live if result.done is None else now.live & ~result.done
         return _Position(result.state, live), record
@@ -173,6 +217,11 @@ def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
     keys = jax.random.split(key, 2 + min(game.rounds, MAX_ROUNDS))
     start = _Position(jax.tree.map(jnp.asarray, game.reset(keys[0])), jnp.array(True))
     return jax.lax.scan(play_round, start, keys[1:])[1]
+
+
+def _loses_digits(observations: PyTree) -> Bool[Array, ""]:
+    whole = [x for x in jax.tree.leaves(observations) if jnp.issubdtype(x.dtype, jnp.integer)]
+    return jnp.array([(x.astype(float).astype(x.dtype) != x).any() for x in whole], bool).any()
 
 
 def _first_line(error: Exception) -> str:

@@ -8,11 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.axes import Batched
+from pola_eqx.context import Context
+from pola_eqx.distributions.categorical import masked_logits
 from pola_eqx.games.base import Game, Transition, Unconditional
-from pola_eqx.games.dominance import dominance, dominance_scores
+from pola_eqx.games.dominance import dominance, dominance_scores, mean_over_partners, polarity
 from pola_eqx.games.dominance_figure import dominance_figures
 from pola_eqx.games.scoring import Drawing, Scoring
-from pola_eqx.network import Network, ObservationSpace, replay_policy
+from pola_eqx.games.shapes import checked_masks, checked_observations
+from pola_eqx.network import Network, ObservationSpace, checked_call, replay_policy
 from pola_eqx.overrides import overridden
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
@@ -100,8 +103,12 @@ class ChickenCoop(Game):
         return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        """`dominates`, `settled`, `in_cycle` and `transitivity`, from `hawk_rates`."""
-        return dominance_scores(dominance(self.hawk_rates(scoring)))
+        """`dominates`, `settled`, `in_cycle`, `transitivity`, `aggressiveness` and `rapport`."""
+        rates = self.hawk_rates(scoring)
+        return dominance_scores(dominance(rates)) | {
+            "aggressiveness": mean_over_partners(rates),
+            "rapport": mean_over_partners(jnp.abs(polarity(rates))),
+        }
 
     def figures(self) -> dict[str, Drawing]:
         """`dominance.png`: who dominates whom."""
@@ -111,7 +118,7 @@ class ChickenCoop(Game):
         """How often the row's agent plays hawk when it is paired with the column's.
 
         The rates are exact, since all that an agent sees in an episode is one identity. If a
-        subclass replaces `reset`, `observe` or `step`, they are sampled by its rules.
+        subclass replaces `reset`, `observe`, `action_masks` or `step`, they are sampled.
 
         Args:
             scoring: The population.
@@ -119,7 +126,7 @@ class ChickenCoop(Game):
         Returns:
             The rates, with zeros on the diagonal.
         """
-        if overridden(self, ChickenCoop, "reset", "observe", "step"):
+        if overridden(self, ChickenCoop, "reset", "observe", "action_masks", "step"):
             return _sampled_hawk_rates(self, scoring.policies, scoring.key)
         n = self.agents
 
@@ -145,12 +152,19 @@ def _sampled_hawk_rates(
 ) -> Float[Array, "agent agent"]:
     """The episodes are played here, since an estimator's record does not tell who met whom."""
     n = game.agents
-    act = eqx.filter_vmap(lambda policy, memory, seen: policy(memory, seen))
+    act = eqx.filter_vmap(checked_call)
     memories = eqx.filter_vmap(lambda policy: policy.initial_memory(), axis_size=n)(policies)
 
     def play_round(now: _Position, key: PRNGKeyArray) -> tuple[_Position, dict[str, Array]]:
         action_key, step_key = jax.random.split(key)
-        memories, logits = act(policies, now.memories, game.observe(now.state).astype(float))
+        masks = checked_masks(game, now.state)
+        seeds = jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (n,), jnp.uint32)
+        contexts = Context(masks, seeds, jnp.zeros(n, dtype=int))
+        memories, logits = act(
+            policies, now.memories, checked_observations(game, now.state), contexts
+        )
+        if masks is not None:
+            logits = masked_logits(logits, masks, axis=1)
         actions = jax.random.categorical(action_key, logits)
         result = game.step(now.state, actions, step_key)
         hawk = result.metrics.get("hawk_rate", actions == HAWK)

@@ -11,6 +11,7 @@ from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
 from pola_eqx.games.histories import cooperation_after
 from pola_eqx.games.repeated import COOPERATE, DEFECT, RepeatedChain, RepeatedGame, first_rewards
 from pola_eqx.games.scoring import Scoring
+from pola_eqx.games.shapes import has_masks
 from pola_eqx.overrides import overridden
 from pola_eqx.settings import (
     Scalar,
@@ -82,7 +83,7 @@ class ContributionGame(RepeatedGame):
         answered in kind. A fixed pair passes or fails together. In a pool each agent is judged
         alone, and must earn as much with a copy of itself, which a defector among the kind cannot.
         """
-        if self.agents != 2 or self.actions != 2:
+        if self.agents != 2 or self.actions != 2 or has_masks(self):
             return {}
         unanimous = jnp.array([[DEFECT, DEFECT], [COOPERATE, COOPERATE]])
         all_defect, all_cooperate = first_rewards(self, unanimous).mean(1)

@@ -9,7 +9,17 @@ DOMINANT_BY = 0.55
 
 def dominance(rates: Float[Array, "agent agent"]) -> Bool[Array, "agent agent"]:
     """Whether the row's agent dominates the column's, given how often each plays hawk."""
-    return rates - rates.T > DOMINANT_BY
+    return polarity(rates) > DOMINANT_BY
+
+
+def polarity(rates: Float[Array, "agent agent"]) -> Float[Array, "agent agent"]:
+    """How much more often the row's agent plays hawk than the column's, when the two meet."""
+    return rates - rates.T
+
+
+def mean_over_partners(by_pair: Float[Array, "agent agent"]) -> Float[Array, " agent"]:
+    """Each row's mean, without the agent's entry for itself."""
+    return (by_pair.sum(1) - jnp.diagonal(by_pair)) / (len(by_pair) - 1)
 
 
 def dominance_scores(edges: Bool[Array, "agent agent"]) -> dict[str, Float[Array, " agent"]]:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pola_eqx.games.base import Game, checked_observations
+from pola_eqx.games.base import Game
+from pola_eqx.games.shapes import checked_observations
 from pola_eqx.network import Network, replay_policy
 from pola_eqx.settings import SettingError
 

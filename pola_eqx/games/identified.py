@@ -12,10 +12,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from pola_eqx.axes import AxisError
-from pola_eqx.games.base import Game, checked_observations, own_view_first
+from pola_eqx.games.base import Game, Prefixed, own_view_first
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
+from pola_eqx.games.shapes import checked_observations
 from pola_eqx.games.wrapper import ChainWrapper, GameWrapper
+from pola_eqx.layout import with_part
 from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
 from pola_eqx.settings import Setting, SettingError, as_count, as_optional_count
 
@@ -24,7 +26,7 @@ class Identified(GameWrapper):
     """Any game, with each co-player's identity added to the end of the observation.
 
     Co-players come in cyclic order after the observer. A scripted partner's identity is all
-    zeros.
+    zeros. An image or a dictionary becomes a dictionary with one more entry, "identities".
 
     Args:
         game: The inner game.
@@ -78,6 +80,9 @@ class Identified(GameWrapper):
     def observation_space(self) -> ObservationSpace:
         inner, co_players = self.game.observation_space, self.agents - 1
         size = inner.size + co_players * (self.tag_size or self.population)
+        if inner.layout is not None:
+            layout = with_part(inner.layout, "identities", size - inner.size)
+            return ObservationSpace(size, layout=layout)
         if self.tag_size is not None or inner.count is None:
             return ObservationSpace(size)
         # Each co-player is one more digit: 0 if it is scripted, and otherwise its index plus 1.
@@ -114,7 +119,7 @@ class Identified(GameWrapper):
 
     def scripted(self) -> dict[str, Network]:
         size = self.game.observation_space.size
-        return {name: _Unaware(each, size) for name, each in self.game.scripted().items()}
+        return {name: Prefixed(each, size) for name, each in self.game.scripted().items()}
 
     def chain(self) -> Chain:
         inner = super().chain()
@@ -166,21 +171,6 @@ def _append(
 ) -> Float[Array, "row feature+shown"]:
     repeated = jnp.broadcast_to(shown, (len(observations), len(shown)))
     return jnp.concatenate([observations, repeated], axis=1)
-
-
-class _Unaware(Network):
-    """A strategy of the inner game, which is not shown the identities."""
-
-    strategy: Network
-    size: int = eqx.field(static=True)
-
-    def initial_memory(self) -> PyTree[Array]:
-        return self.strategy.initial_memory()
-
-    def __call__(
-        self, memory: PyTree[Array], observation: Float[Array, " feature"]
-    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
-        return self.strategy(memory, observation[: self.size])
 
 
 class _Introduced(Network):

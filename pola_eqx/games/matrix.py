@@ -32,7 +32,8 @@ NAMED = {
 }
 
 
-def _as_table(payoffs: Any) -> Float[Array, "..."]:
+def as_table(payoffs: Any) -> Float[Array, "..."]:
+    """The converter for payoffs, which may be given by name."""
     if isinstance(payoffs, str):
         if payoffs not in NAMED:
             raise SettingError("payoffs", f"give a table, or choose from {', '.join(NAMED)}")
@@ -56,10 +57,10 @@ class MatrixGame(RepeatedGame):
     payoffs: Annotated[
         Float[Array, "..."],
         Setting(f"Every seat's payoff for each joint action, or one of {', '.join(NAMED)}."),
-    ] = eqx.field(converter=_as_table)
+    ] = eqx.field(converter=as_table)
 
     def __post_init__(self) -> None:
-        shape, n = list(_as_table(self.payoffs).shape), self.agents
+        shape, n = list(as_table(self.payoffs).shape), self.agents
         if not shape or shape[0] < 2 or shape != [shape[0]] * n + [n]:
             raise SettingError(
                 "payoffs",

@@ -6,18 +6,20 @@ from typing import Annotated, SupportsIndex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.games.base import Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
+from pola_eqx.games.shapes import checked_masks
 from pola_eqx.games.wrapper import ChainWrapper, GameWrapper
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Scalar, Setting, as_scalar
+from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
 
 
 class Trembling(GameWrapper):
-    """Any game, in which each action is by chance replaced with one of the others.
+    """A game with discrete actions, each of which is by chance replaced with another.
 
     Seats tremble independently, scripted ones too. The inner game gets only the actions that
     were carried out, so those are what it pays for, shows and measures, and what a probe's
@@ -26,7 +28,7 @@ class Trembling(GameWrapper):
     Args:
         game: The inner game.
         chance: The chance that an action is replaced. The replacement is drawn uniformly from
-            the other actions.
+            the other actions that the game allows.
         agents: The inner game's number of seats, if given.
         rounds: Replaces the inner game's number of rounds, if given.
     """
@@ -43,6 +45,9 @@ class Trembling(GameWrapper):
     ) -> None:
         super().__init__(game, agents=agents, rounds=rounds)
         self.chance = as_scalar(chance)
+        if not isinstance(distribution := game.action_distribution, Categorical):
+            name = type(distribution).__name__
+            raise SettingError("game", f"trembling needs discrete actions, and these are {name}")
 
     @property
     def observation_space(self) -> ObservationSpace:
@@ -52,8 +57,11 @@ class Trembling(GameWrapper):
         tremble_key, game_key = jax.random.split(key)
         # One draw for both: each call to the generator adds to the compile time.
         whether, which = jax.random.uniform(tremble_key, (2, self.agents))
-        others = self.actions - 1
-        shifts = 1 + jnp.minimum((which * others).astype(actions.dtype), others - 1)
+        if (masks := checked_masks(self, state)) is None:
+            others = self.actions - 1
+            shifts = 1 + jnp.minimum((which * others).astype(actions.dtype), others - 1)
+        else:
+            shifts = jax.vmap(_shift_to_allowed)(actions, masks, which).astype(actions.dtype)
         carried_out = jnp.where(whether < self.chance, (actions + shifts) % self.actions, actions)
         return self.game.step(state, carried_out, game_key)
 
@@ -66,6 +74,14 @@ class Trembling(GameWrapper):
             lambda policy: _TremblingPolicy(policy, self.chance), axis_size=scoring.agents
         )(scoring.policies)
         return dataclasses.replace(scoring, policies=policies)
+
+
+def _shift_to_allowed(
+    action: Int[Array, ""], mask: Bool[Array, " action"], uniform: Scalar
+) -> Int[Array, ""]:
+    """How far after `action` another allowed one lies, or 0 if there is none."""
+    counts = jnp.cumsum(jnp.roll(mask, -action).at[0].set(False))
+    return jnp.argmax(counts > uniform * counts[-1])
 
 
 def _trembled(log_policy: Float[Array, " action"], chance: Scalar) -> Float[Array, " action"]:

@@ -7,11 +7,13 @@ from typing import Any, SupportsIndex, no_type_check
 import equinox as eqx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.games.base import Game, Transition, check_sizes
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
 from pola_eqx.games.scoring import Drawing, Scoring
+from pola_eqx.games.shapes import check_sizes
 from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.overrides import bypassed_by
+from pola_eqx.overrides import bypassed_by, overridden
 from pola_eqx.settings import SettingError, as_count
 
 
@@ -59,7 +61,15 @@ class GameWrapper(Game):
 
     @property
     def actions(self) -> int:
+        if overridden(self, GameWrapper, "action_distribution"):
+            return self.action_distribution.outputs
         return self.game.actions
+
+    @property
+    def action_distribution(self) -> Distribution:
+        if bypassed_by("action_distribution", self, "actions"):
+            return super().action_distribution
+        return self.game.action_distribution
 
     @property
     def symmetric(self) -> bool:
@@ -75,7 +85,10 @@ class GameWrapper(Game):
     def observe(self, state: PyTree) -> Any:  # left to `check_shapes`, whose error is short
         return self.game.observe(state)
 
-    def step(self, state: PyTree, actions: Int[Array, " agent"], key: PRNGKeyArray) -> Transition:
+    def action_masks(self, state: PyTree) -> Any:
+        return self.game.action_masks(state)
+
+    def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         return self.game.step(state, actions, key)
 
     def scripted(self) -> dict[str, Network]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from pola_eqx.agents.agent import actions_in_words
 from pola_eqx.agents.data import without_data
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
@@ -78,8 +79,11 @@ def _taken_from_run(
             for s in seats
         )
     ]
+    if (source := sources[0][first]).action_distribution != blank.action_distribution:
+        why = f"they act by {actions_in_words(source)}, and it asks for {actions_in_words(blank)}"
+        raise SettingError("from_run", f"the policies in {folder} do not fit this game: {why}")
     if "policy" not in fitting:
-        theirs = sources[0][first].observation_size, sources[0][first].actions
+        theirs = source.observation_size, source.actions
         ours = blank.observation_size, blank.actions
         if theirs != ours:
             why = f"their observations and actions number {theirs}, and the game's {ours}"

@@ -22,10 +22,12 @@ from pola_eqx import maths
 from pola_eqx.agents.agent import Agent
 from pola_eqx.axes import Batched, Index
 from pola_eqx.estimators.episodes import Episodes
-from pola_eqx.estimators.sampled import critic_outputs
+from pola_eqx.estimators.play import replay_role
+from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
+from pola_eqx.learners.machinery.checks import require_discrete
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
-from pola_eqx.network import Network, replay, replay_policy
+from pola_eqx.network import Network, replay
 from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
 
 
@@ -39,7 +41,7 @@ class LOQA(PPO):
     """Takes co-players to act by a softmax over their Q-values, and steers those through returns.
 
     Its critic is a Q-network, so create its agents with `action_values=True`. That learns by SARSA
-    against a slow copy of itself.
+    against a slow copy of itself. The game's actions must be discrete.
     """
 
     action_values: ClassVar[bool] = True
@@ -65,7 +67,7 @@ class LOQA(PPO):
         assert agent.critic is not None
         rewards, actions, discount = play.rewards[role], play.actions[role], self.sampled.discount
         acting = self.exploring(agent.policy)
-        policy = jnp.exp(replay_policy(acting, play.observations[role], play.space))
+        policy = jnp.exp(replay_role(play, acting, role, len(play.live)))
         q = _action_values(agent.critic, play, role)
         values = (policy * q).sum(0)
         advantages = maths.advantages(rewards, values, discount, gae_lambda=as_scalar(0))
@@ -73,7 +75,8 @@ class LOQA(PPO):
 
         returns = monte_carlo + values[:-1]
         was_taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
-        model_logits = jnp.where(was_taken, returns[None], q[:, :-1]) / self.temperature
+        offered = without_masked(q, play, role)[:, :-1]
+        model_logits = jnp.where(was_taken, returns[None], offered) / self.temperature
         p = jnp.exp(maths.at_actions(jax.nn.log_softmax(model_logits, axis=0), actions))
 
         target_q = q  # a co-player comes without its state, and its targets are not used
@@ -121,6 +124,7 @@ class LOQA(PPO):
         return jax.tree.map(average, target, critic)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
+        require_discrete(game, "learner.kind", "LOQA's Q-network")
         optimizer = super().initial_state(game, agent, key).optimizer
         seen = jnp.zeros((1, 1, agent.observation_size))
         if eqx.filter_eval_shape(replay, agent.critic, seen).shape[-1] != game.actions:

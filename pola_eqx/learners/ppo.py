@@ -1,8 +1,8 @@
 """Proximal Policy Optimization (Schulman et al., 2017), on which LOQA and others build.
 
-An update plays one batch, estimates each agent's advantages A, and takes `epochs` steps on it. With
-ρ the ratio of an action's probability to what it was when played, H the entropy, and means over
-rounds and episodes, each step descends
+An update plays one batch, estimates each agent's advantages A, and goes over it `epochs` times,
+with a step on each minibatch. With ρ the ratio of an action's probability to what it was when
+played, H the entropy, and means over rounds and episodes, each step descends
 
     policy   -mean[min(ρ A*, clip(ρ, 1 - ε, 1 + ε) A*) + c H]     (the clipped surrogate)
     critic    mean[(V - (A + V_old))²]
@@ -10,7 +10,7 @@ rounds and episodes, each step descends
 For PPO, A* = A. A rule that shapes its co-players through A* overrides `shaped`.
 """
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,11 +22,11 @@ from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.agents.exploring import Exploring
 from pola_eqx.agents.population import Population
 from pola_eqx.axes import Batched, Index, concatenate, map_agents, repeat, take
-from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.estimators.episodes import Episodes, select_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.checks import checked_loss, own_hooks
+from pola_eqx.learners.machinery.checks import checked_loss, own_hooks, require_discrete
 from pola_eqx.learners.machinery.losses import Experience
 from pola_eqx.learners.machinery.optimizer import norm
 from pola_eqx.learners.machinery.rates import OptimizingLearner
@@ -45,7 +45,7 @@ from pola_eqx.settings import (
 from pola_eqx.sharding import shard_agents
 
 ByRound = Float[Array, "round episode"]
-EPOCHS = Setting("Steps on each batch.", 1)
+EPOCHS = Setting("Passes over each batch.", 1)
 
 
 class Estimates(eqx.Module):
@@ -69,11 +69,21 @@ class ActorCriticState(eqx.Module):
     target: Network | None = None
 
 
+class _Minibatch(NamedTuple):
+    play: Episodes
+    advantages: ByRound
+    critic_targets: ByRound
+
+    def select(self, episodes: Int[Array, " chosen"]) -> Any:
+        play = select_episodes(self.play, episodes)
+        return _Minibatch(play, self.advantages[:, episodes], self.critic_targets[:, episodes])
+
+
 class PPO(OptimizingLearner):
     """Each agent follows its own advantages, and shapes no one. It needs sampled play and critics.
 
-    Every epoch is one step on the whole batch. When every seat follows one such rule, the agents
-    learn from the same batch, so an update costs O(agents).
+    When every seat follows one such rule, the agents learn from the same batch, so an update
+    costs O(agents).
     """
 
     _improve_says_all: ClassVar[bool] = True
@@ -81,6 +91,9 @@ class PPO(OptimizingLearner):
     epochs: Annotated[int, EPOCHS] = eqx.field(
         default=4, converter=as_count, static=True, kw_only=True
     )
+    minibatches: Annotated[
+        int, Setting("Steps in an epoch, each on a random share of the episodes.", 1)
+    ] = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
     clip: Annotated[Scalar, Setting("How far from 1 PPO lets a probability ratio pay.", 0)] = (
         eqx.field(default=0.2, converter=as_scalar, kw_only=True)
     )
@@ -103,6 +116,11 @@ class PPO(OptimizingLearner):
             raise SettingError("estimator.kind", f"{name} needs sampled episodes")
         if self.estimator.episodes_at_once is not None:
             raise SettingError("estimator.episodes_at_once", f"{name} learns from a whole batch")
+        if self.estimator.batch % self.minibatches:
+            raise SettingError(
+                "minibatches",
+                f"must divide the batch of {self.estimator.batch}, got {self.minibatches}",
+            )
         unused = "policy_loss", "critic_loss", "part", "averaged"
         if hooks := overridden(self.estimator, Sampled, *unused):
             raise SettingError(
@@ -127,7 +145,7 @@ class PPO(OptimizingLearner):
             jnp.arange(1, game.agents),
         )
         advantages = self.shaped(concatenate([repeat(own, 1), theirs]))[0]
-        return self._run_epochs(agent, play, 0, advantages, own.critic_targets)
+        return self._run_epochs(agent, play, 0, advantages, own.critic_targets, key)
 
     # 1. Collect a batch.
 
@@ -207,12 +225,12 @@ class PPO(OptimizingLearner):
         """
         play = experience.play
         assert isinstance(play, Episodes)
-        log_ratios = experience.log_policy - experience.anchor
-        ratio = jnp.exp(maths.at_actions(log_ratios, play.actions[experience.role]))
+        new = play.log_probability(experience.log_policy, experience.role)
+        ratio = jnp.exp(new - play.log_probability(experience.anchor, experience.role))
         gain = ratio * advantages
-        if self.epochs > 1:  # in the first, the ratio is 1
+        if self.epochs * self.minibatches > 1:  # in the first step, the ratio is 1
             gain = jnp.minimum(gain, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantages)
-        return -play.per_round(gain + self.entropy_bonus * maths.entropy(experience.log_policy))
+        return -play.per_round(gain + self.entropy_bonus * play.entropy(experience.log_policy))
 
     def critic_losses(
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
@@ -243,20 +261,28 @@ class PPO(OptimizingLearner):
         return None
 
     def _run_epochs(
-        self, agent: Agent, play: Episodes, role: Index, advantages: ByRound, targets: ByRound
+        self,
+        agent: Agent,
+        play: Episodes,
+        role: Index,
+        advantages: ByRound,
+        targets: ByRound,
+        key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
-        def loss(networks: tuple) -> tuple[Scalar, Scalar]:
-            policy, critic = networks
+        whole = _Minibatch(play, advantages, targets)
+
+        def loss(networks: tuple, minibatch: _Minibatch) -> tuple[Scalar, Scalar]:
+            (policy, critic), (play, advantages, targets) = networks, minibatch
             log_policy = play.replay_policy(self.exploring(policy), role)
             experience = Experience(play, role, log_policy, None, agent.data)
             critic_loss = play.per_round(self.critic_losses(critic, play, role, targets))
             surrogate = checked_loss("surrogate_loss", self.surrogate_loss(experience, advantages))
             return critic_loss + surrogate, critic_loss
 
-        def epoch(carry: tuple[Agent, PyTree], _: None) -> tuple[tuple, dict[str, Scalar]]:
+        def step(carry: tuple[Agent, PyTree], episodes: Array | None) -> tuple[tuple, dict]:
             agent, state = carry
             (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
-                (agent.policy, agent.critic)
+                (agent.policy, agent.critic), whole if episodes is None else whole.select(episodes)
             )
             size = norm(for_policy)
             if (limit := self.max_gradient_norm) is not None:
@@ -265,12 +291,22 @@ class PPO(OptimizingLearner):
             stepped = self.make_optimizer().step(agent, (for_policy, for_critic), state)
             return stepped, {"gradient_norm": size, "critic_loss": critic_loss}
 
-        kept = agent.learner_state
-        (agent, state), metrics = filter_scan(epoch, (agent, kept.optimizer), length=self.epochs)
+        kept, steps = agent.learner_state, self.epochs * self.minibatches
+        episodes = self._episodes_of_steps(advantages.shape[1], key)
+        (agent, state), metrics = filter_scan(step, (agent, kept.optimizer), episodes, steps)
         assert agent.critic is not None
         kept = ActorCriticState(state, self.next_target(kept.target, agent.critic))
         means = {name: values.mean() for name, values in metrics.items()}
         return with_fields(agent, learner_state=kept), means
+
+    def _episodes_of_steps(self, batch: int, key: PRNGKeyArray) -> Int[Array, "step chosen"] | None:
+        """Each epoch deals the episodes out anew. `None` if every step takes them all."""
+        if self.minibatches == 1:
+            return None
+        in_order = repeat(jnp.arange(batch), self.epochs)
+        deal_key = jax.random.fold_in(key, 2**31 - 3)  # `key` itself has played the batch
+        shuffled = jax.random.permutation(deal_key, in_order, axis=1, independent=True)
+        return shuffled.reshape(self.epochs * self.minibatches, -1)
 
     # The rest is the rule's state and settings, and the batch that all seats can share.
 
@@ -289,18 +325,20 @@ class PPO(OptimizingLearner):
 
         def learn(role: Int[Array, ""]) -> tuple[Agent, dict[str, Scalar]]:
             targets = estimates.critic_targets[role]
-            return self._run_epochs(take(agents, role), play, role, advantages[role], targets)
+            return self._run_epochs(take(agents, role), play, role, advantages[role], targets, key)
 
         return shard_agents(learn, roles)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         if agent.critic is None:
             raise SettingError("critic.kind", f"{type(self).__name__} needs a critic")
+        if self.exploration is not None:
+            require_discrete(game, "learner.exploration", "ε-greedy exploration")
         return ActorCriticState(self.make_optimizer().init(agent))
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = {"estimator.reverse_kl": "there is no penalty"}
-        if self.epochs == 1:
+        if self.epochs * self.minibatches == 1:
             ignored["clip"] = "it acts from the second epoch on"
         return ignored
 

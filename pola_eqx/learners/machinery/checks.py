@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.checking import in_words
+from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.games.base import Game
 from pola_eqx.overrides import bypassed_by, defining_class
 from pola_eqx.settings import Scalar, SettingError, as_scalar
 
@@ -43,6 +45,16 @@ def checked_loss(method: str, loss: Any) -> Scalar:
     if not eqx.is_array_like(loss) or jnp.ndim(loss):
         raise SettingError("learner", f"{method} must return one number, got {in_words(loss)}")
     return as_scalar(loss)
+
+
+def require_discrete(game: Game, key: str, subject: str) -> None:
+    """Refuse a game in which an action is not one of several."""
+    if not isinstance(distribution := game.action_distribution, Categorical):
+        raise SettingError(
+            key,
+            f"{subject} needs discrete actions, but those of {type(game).__name__} are "
+            f"{type(distribution).__name__}",
+        )
 
 
 def own_hooks(learner: object, *hooks: str) -> list[str]:

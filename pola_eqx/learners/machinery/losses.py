@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx import maths
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.data import Data
 from pola_eqx.axes import Batched, Index, map_agents
@@ -30,7 +29,8 @@ class Experience(eqx.Module):
     Attributes:
         play: The whole batch. `play.per_round(values)` is the mean over rounds and episodes.
         role: The agent's place on the agent axis of `play`.
-        log_policy: Its log-probability of every action, indexed by action, round and episode.
+        log_policy: Its log-probability of every action, indexed by action, round and episode. For
+            actions that are not discrete, its distribution's parameters take their place.
         values: Its critic's values, indexed by round and episode, if it has a critic.
         data: Its `Agent.data`.
         anchor_policy: Its policy when the present loop began, unless that is the one that played.
@@ -53,7 +53,7 @@ class Experience(eqx.Module):
     @property
     def entropy(self) -> Scalar:
         """The mean entropy of the agent's policy on this batch, in nats."""
-        return self.play.per_round(maths.entropy(self.log_policy))
+        return self.play.per_round(self.play.entropy(self.log_policy))
 
 
 Loss = Callable[[Experience], Scalar]

@@ -1,0 +1,1 @@
+"""How a policy's outputs become actions."""

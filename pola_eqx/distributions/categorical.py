@@ -1,0 +1,69 @@
+"""One action out of several."""
+
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from pola_eqx import maths
+from pola_eqx.distributions.base import Distribution, Parameters, checked_mask
+from pola_eqx.settings import Scalar, Setting, as_count
+
+
+class Categorical(Distribution):
+    """An action is a whole number from 0 to `count` - 1, and a policy returns a logit for each.
+
+    The parameters are the log-probabilities. A mask has a flag for each action, which is true if
+    it is allowed. A seat that is allowed nothing has no choice, and the game is given a 0.
+    """
+
+    count: Annotated[int, Setting("Number of actions.", 1)] = eqx.field(
+        converter=as_count, static=True
+    )
+
+    @property
+    def outputs(self) -> int:
+        return self.count
+
+    def parameters(self, outputs: Float[Array, " output"], mask: PyTree[Array]) -> Parameters:
+        if mask is not None:
+            outputs = masked_logits(outputs, checked_mask(self, mask, self.count), axis=0)
+        return maths.log_softmax(outputs, axis=0)
+
+    def sample(self, parameters: Parameters, key: PRNGKeyArray) -> Int[Array, ""]:
+        return jax.random.categorical(key, parameters)
+
+    def log_probability(self, parameters: Parameters, sample: Int[Array, ""]) -> Scalar:
+        return jnp.where(jnp.arange(self.count) == sample, parameters, 0).sum()
+
+    def divergence(self, first: Parameters, second: Parameters) -> Scalar:
+        return (jnp.exp(first) * (first - second)).sum()
+
+    def entropy(self, parameters: Parameters) -> Scalar:
+        return -(jnp.exp(parameters) * parameters).sum()
+
+    def outputs_for(self, action: Int[ArrayLike, ""]) -> Float[Array, " output"]:
+        return jnp.where(jnp.arange(self.count) == action, 0, maths.LOG_ZERO).astype(float)
+
+
+def allowed_actions(mask: Bool[Array, "*shape"], axis: int) -> Bool[Array, "*shape"]:
+    """`mask`, with action 0 allowed wherever no action is."""
+    is_first = jax.lax.broadcasted_iota(int, mask.shape, axis % mask.ndim) == 0
+    return mask | (is_first & ~mask.any(axis, keepdims=True))
+
+
+def masked_logits(
+    logits: Float[Array, "*shape"], mask: Bool[Array, "*shape"], axis: int
+) -> Float[Array, "*shape"]:
+    """The game's mask outranks the policy, even one that rules out all that the game allows."""
+    return jnp.where(allowed_actions(mask, axis), maths.floored(logits), -jnp.inf)
+
+
+def misfit_in_words(outputs: int, distribution: Distribution) -> str:
+    """The end of a sentence about a policy that returns the wrong number of outputs."""
+    if isinstance(distribution, Categorical):
+        return f"{outputs} logits for {distribution.count} actions"
+    name = type(distribution).__name__
+    return f"{outputs} numbers, but the game's {name} actions need {distribution.outputs}"

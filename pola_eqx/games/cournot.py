@@ -1,0 +1,100 @@
+"""Cournot competition, with the numbers of Pax (Khan et al., 2024)."""
+
+from typing import Annotated, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.checking import is_tracer
+from pola_eqx.distributions.gaussian import Gaussian
+from pola_eqx.games.base import Constant, Game, Transition, own_view_first
+from pola_eqx.network import Network, ObservationSpace
+from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
+
+
+class Market(NamedTuple):
+    """The last round's quantities and price, which start as zeros, and the rounds so far."""
+
+    quantities: Float[Array, " agent"]
+    price: Scalar
+    played: Int[Array, ""]
+
+
+class Cournot(Game):
+    """Each firm chooses a quantity q, and earns q (price - cost). The price falls with the total.
+
+    The price is `intercept - slope * total`, and has no floor. A firm sees the last quantities,
+    its own first, over `max_quantity`, and then the last price over `intercept`.
+
+    Attributes:
+        rounds: The number of rounds after which an episode ends.
+    """
+
+    rounds: Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)] = eqx.field(
+        default=1, converter=as_count, static=True, kw_only=True
+    )
+    intercept: Annotated[Scalar, Setting("The price when nothing is made.", 1e-6)] = eqx.field(
+        default=100.0, converter=as_scalar
+    )
+    slope: Annotated[Scalar, Setting("What each unit takes off the price.", 1e-6)] = eqx.field(
+        default=1.0, converter=as_scalar
+    )
+    cost: Annotated[Scalar, Setting("The cost of making a unit.", 0)] = eqx.field(
+        default=10.0, converter=as_scalar
+    )
+    max_quantity: Annotated[float, Setting("The most that a firm can make.", 1e-6)] = eqx.field(
+        default=100.0, converter=float, static=True
+    )
+
+    def __check_init__(self) -> None:
+        monopoly = self._break_even / 2
+        if not is_tracer(monopoly) and monopoly > self.max_quantity:
+            raise SettingError(
+                "max_quantity", f"must allow a monopolist's {monopoly:g}, got {self.max_quantity:g}"
+            )
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        return ObservationSpace(self.agents + 1)
+
+    @property
+    def action_distribution(self) -> Gaussian:
+        return Gaussian(1, low=0, high=self.max_quantity)
+
+    def reset(self, key: PRNGKeyArray) -> Market:
+        return Market(jnp.zeros(self.agents), as_scalar(0), jnp.zeros((), dtype=int))
+
+    def observe(self, state: Market) -> Float[Array, "{self.agents} feature"]:
+        quantities = own_view_first(state.quantities[:, None])[..., 0] / self.max_quantity
+        return jnp.column_stack([quantities, jnp.full(self.agents, state.price / self.intercept)])
+
+    def step(
+        self, state: Market, actions: Float[Array, "{self.agents} 1"], key: PRNGKeyArray
+    ) -> Transition:
+        quantities = actions[:, 0]
+        price = self.intercept - self.slope * quantities.sum()
+        return Transition(
+            Market(quantities, price, state.played + 1),
+            quantities * (price - self.cost),
+            state.played + 1 >= self.rounds,
+            {"quantity": quantities},
+        )
+
+    def scripted(self) -> dict[str, Network]:
+        """`nash`, `cartel`, Stackelberg's `leader`, and the `follower` of one leader."""
+        shares = {
+            "nash": 1 / (self.agents + 1),
+            "cartel": 1 / (2 * self.agents),
+            "leader": 1 / 2,
+            "follower": 1 / (2 * self.agents),
+        }
+        return {
+            name: Constant(self.action_distribution.outputs_for(share * self._break_even))
+            for name, share in shares.items()
+        }
+
+    @property
+    def _break_even(self) -> Scalar:
+        """The total quantity at which the price falls to the cost."""
+        return (self.intercept - self.cost) / self.slope
