@@ -84,9 +84,8 @@ class Negotiation(Game):
 
 def _draw_worths(key: PRNGKeyArray) -> Float[Array, "2 item"]:
     first_values_it = jax.random.bernoulli(key, shape=(ITEMS,))
-    return jnp.where(jnp.stack([first_values_it, ~first_values_it]), HIGH_WORTH, LOW_WORTH).astype(
-        float
-    )
+    is_high = jnp.stack([first_values_it, ~first_values_it])
+    return jnp.where(is_high, HIGH_WORTH, LOW_WORTH).astype(float)
 
 
 class _Cooperator(Network):

@@ -30,7 +30,7 @@ def _as_high_table(payoffs: object) -> Float[Array, "..."]:
 
 
 class RandomMatrixGame(Game):
-    """Before each round a number u is drawn from 0 to 1, which moves the payoffs between two tables.
+    """A number u from 0 to 1, drawn before each round, moves the payoffs between two tables.
 
     The round pays `payoffs + u * (high_payoffs - payoffs)`. For a random temptation, let the two
     tables differ only in what a lone defector gets. Each seat sees all the last actions, as in a
