@@ -85,10 +85,10 @@ def _parts(node: Any, path: tuple[str, ...]) -> Iterator[Part]:
         for key in sorted(node):
             yield from _parts(node[key], (*path, key))
         return
-    is_array = hasattr(node, "shape") and hasattr(node, "dtype")
-    if not is_array or jnp.issubdtype(node.dtype, jnp.complexfloating):
+    shape, dtype = getattr(node, "shape", None), getattr(node, "dtype", None)
+    if shape is None or dtype is None or jnp.issubdtype(dtype, jnp.complexfloating):
         raise AxisError(
             "an observation must be an array of real numbers, or a dictionary from names to such "
             f"arrays, but {'.'.join(path) or 'it'} is {in_words(node)}"
         )
-    yield Part(path, tuple(node.shape), jnp.result_type(node.dtype).name)
+    yield Part(path, tuple(shape), jnp.result_type(dtype).name)

@@ -88,7 +88,8 @@ class Rollout:
         """Play on from `carry`, given the chance in the actions, the game and the networks."""
 
         def play_round(carry: Carry, drawn: tuple) -> tuple[Carry, Rounds]:
-            return self._round(carry, *drawn, seeds)
+            noise, keys, number = drawn
+            return self._round(carry, noise, keys, number, seeds)
 
         focal, others = carry.memories
         carry = carry._replace(memories=(focal, take(others, 0) if self._one_other else others))
