@@ -55,6 +55,7 @@ def samples(
     if is_categorical(distribution, "sample", "parameters"):
         if masks is not None:
             outputs = masked_logits(outputs, jnp.moveaxis(masks, -1, 1), axis=1)
+            outputs -= outputs.max(1, keepdims=True)  # beside `LOG_ZERO`, the noise would round off
         return jnp.argmax(outputs + noise, axis=1)
 
     def sample(outputs: Array, mask: PyTree[Array], noise: Array) -> PyTree[Array]:

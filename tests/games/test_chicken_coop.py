@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import ChickenCoop, Lineup, Sampled, SettingError
+from pola_eqx import ChickenCoop, Hierarchy, Lineup, Sampled, SettingError, evaluate
 from pola_eqx.estimators.episodes import draw_randomness, play_episodes
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.dominance import dominance, dominance_scores
@@ -62,3 +62,20 @@ def test_the_measures_tell_a_ladder_from_a_cycle():
 def test_an_odd_number_cannot_pair_up():
     with pytest.raises(SettingError, match="even number"):
         ChickenCoop(agents=5)
+
+
+def test_the_authors_measures_of_a_hierarchy():
+    ladder = Hierarchy([[0, 1, 0.9], [0, 0, 0.7], [0.1, 0.3, 0]])
+    np.testing.assert_allclose(ladder.aggressiveness, [0.95, 0.35, 0.2])
+    np.testing.assert_allclose(ladder.polarity[2], [-0.8, -0.4, 0], atol=1e-6)
+    np.testing.assert_allclose(ladder.rapport[2], [0.8, 0.4, 0], atol=1e-6)
+    upset = Hierarchy([[0, 0, 0.9], [1, 0, 0.7], [0.1, 0, 0]])
+    assert (ladder.distance(ladder), ladder.distance(upset)) == (0, pytest.approx(2 / 3))
+
+
+def test_a_populations_scores_are_those_of_its_hierarchy():
+    population = population_for(GAME)
+    hierarchy = Hierarchy.of(GAME, population, KEY)
+    scores = evaluate(GAME, population, KEY, estimator=Sampled(batch=3))
+    np.testing.assert_allclose(scores["aggressiveness"], hierarchy.aggressiveness, atol=1e-6)
+    np.testing.assert_allclose(scores["rapport"], hierarchy.rapport.sum(1) / 5, atol=1e-6)

@@ -4,11 +4,13 @@ import pytest
 
 from pola_eqx.config.describe import describe_cases
 from pola_eqx.config.experiment import load_cases, load_experiment
-from pola_eqx.config.layers import shipped_experiments
+from pola_eqx.config.layers import read_settings, shipped_experiments
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
 def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, name):
+    if read_settings(shipped_experiments()[name]).get("game.kind") == "jaxmarl":
+        pytest.importorskip("jaxmarl")
     cases = load_cases(name)
     (tmp_path / "shown.toml").write_text(text := describe_cases(cases))
     assert load_experiment("shown.toml").settings == next(iter(cases.values())).settings
@@ -48,7 +50,7 @@ def test_without_a_valid_name_the_experiments_are_listed(cli, name):
         ("learner.kind=polla", "did you mean pola?"),
         ("game.kind=nowhere:Game", "game.kind: cannot import nowhere"),
         ("game.kind=pola_eqx:POLA", "game.kind: pola_eqx has no subclass of Game named POLA"),
-        ("game.kind=pola_eqx:Game", "game.kind: Game does not define actions"),
+        ("game.kind=pola_eqx:Game", "game.kind: Game does not define observation_space"),
         ("game.kind=coin agents=9", "game.grid: 3 x 3 cells are too few"),
         ("agents=64", "policy.kind: this game has more observations"),
         ("success.selfplay=1", "success.selfplay: there is no such score; did you mean self_play?"),
