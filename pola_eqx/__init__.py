@@ -14,6 +14,7 @@ from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.cnn import CNN
 from pola_eqx.agents.data import AgentData
 from pola_eqx.agents.gru import GRU
+from pola_eqx.agents.meta_policy import MetaPolicy
 from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.preconditioned import Preconditioned
@@ -55,18 +56,21 @@ from pola_eqx.games.trembling import Trembling
 from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.hooks.base import Hook, Snapshot
 from pola_eqx.hooks.tracker import Tracker
-from pola_eqx.launch.calls import league, run, sweep
+from pola_eqx.launch.calls import league, rule_league, run, sweep
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.results import Results
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.coala import COALA
 from pola_eqx.learners.frozen import Frozen
+from pola_eqx.learners.good_shepherd import GoodShepherd
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
 from pola_eqx.learners.machinery.losses import Experience
 from pola_eqx.learners.machinery.seating import Seating
 from pola_eqx.learners.machinery.tables import CoPlayers, Table
+from pola_eqx.learners.mfos import MFOS
 from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.per_agent import PerAgent
@@ -74,7 +78,9 @@ from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.pool import Pool
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.learners.shaper import Shaper
 from pola_eqx.learners.sos import SOS
+from pola_eqx.learners.trial import Trial
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import load_population
@@ -84,9 +90,11 @@ from pola_eqx.training import TrainState, train
 
 __all__ = [
     "CNN",
+    "COALA",
     "GRU",
     "LOLA",
     "LOQA",
+    "MFOS",
     "MLP",
     "POLA",
     "PPO",
@@ -119,6 +127,7 @@ __all__ = [
     "Game",
     "GameError",
     "Gaussian",
+    "GoodShepherd",
     "Graph",
     "Hierarchy",
     "Hook",
@@ -129,6 +138,7 @@ __all__ = [
     "Lineup",
     "LookAhead",
     "MatrixGame",
+    "MetaPolicy",
     "Modelling",
     "Modules",
     "Naive",
@@ -151,6 +161,7 @@ __all__ = [
     "SelfPlay",
     "Setting",
     "SettingError",
+    "Shaper",
     "Snapshot",
     "SocialDilemma",
     "Table",
@@ -160,6 +171,7 @@ __all__ = [
     "TrainState",
     "Transition",
     "Trembling",
+    "Trial",
     "as_scalar",
     "assert_does_not_grow",
     "best_response",
@@ -171,6 +183,7 @@ __all__ = [
     "load_metrics",
     "load_population",
     "probe",
+    "rule_league",
     "run",
     "sweep",
     "train",

@@ -100,6 +100,13 @@ def loaded_dice_loss(
     return -_discounted_mean(weights * advantages, discount)
 
 
+def clipped_gain(
+    ratio: Float[Array, "*shape"], advantages: Float[Array, "*shape"], clip: Scalar
+) -> Float[Array, "*shape"]:
+    """min(ρ A, clip(ρ, 1 - ε, 1 + ε) A), which PPO ascends (Schulman, 2017)."""
+    return jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - clip, 1 + clip) * advantages)
+
+
 def at_actions(
     by_action: Float[Array, "*agent action round episode"],
     actions: Int[Array, "*agent round episode"],

@@ -55,6 +55,12 @@ def league(runs: dict[str, TrainedRun], out: Path, episodes: SupportsIndex = EPI
 
 
 def league_game(experiments: dict[str, Experiment]) -> Game:
+    """`common_game`, if its episodes can be sampled."""
+    check_shapes(game := common_game(experiments))
+    return game
+
+
+def common_game(experiments: dict[str, Experiment]) -> Game:
     """The first experiment's game. The others may differ from it in their rounds alone."""
     games = {label: load_game(experiment) for label, experiment in experiments.items()}
     first = next(iter(games))
@@ -62,7 +68,6 @@ def league_game(experiments: dict[str, Experiment]) -> Game:
     for label, other in games.items():
         if not eqx.tree_equal(game, dataclasses.replace(other, rounds=game.rounds)):
             raise RunError(f"no league can be played: {first} and {label} have different games")
-    check_shapes(game)
     return game
 
 

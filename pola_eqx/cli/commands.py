@@ -9,6 +9,7 @@ from pola_eqx.analysis.exploit import exploit
 from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
 from pola_eqx.analysis.report import report
+from pola_eqx.analysis.rule_league import rule_league
 from pola_eqx.analysis.watch import watch
 from pola_eqx.cli.doctor import doctor
 from pola_eqx.config.convert import convert
@@ -80,6 +81,11 @@ def _league(options: Namespace) -> None:
     league(runs, options.out or fresh_folder("league"), options.episodes)
 
 
+def _rules(options: Namespace) -> None:
+    out = options.out or fresh_folder("rules")
+    rule_league(trained_runs(options.folders), out, options.trials, options.stages)
+
+
 def _probe(options: Namespace) -> None:
     runs = trained_runs([options.folder], options.update)
     write_probes(runs, options.histories or LAST_ROUNDS, options.out or fresh_folder("probe"))
@@ -119,6 +125,7 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
     "sweep": _sweep,
     "report": _report,
     "league": _league,
+    "rules": _rules,
     "probe": _probe,
     "exploit": _exploit,
     "watch": _watch,

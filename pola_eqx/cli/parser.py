@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from pola_eqx.analysis import exploit, league
+from pola_eqx.analysis import exploit, league, rule_league
 from pola_eqx.runs.errors import RunError
 
 
@@ -26,6 +26,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         "sweep": "train a grid of settings; the same command again continues it",
         "report": "compare runs and sweeps",
         "league": "play the agents of runs and the scripted ones against each other",
+        "rules": "let the rules of runs meet in trials, where they go on learning",
         "probe": "show how likely a run's agents are to cooperate after chosen histories",
         "exploit": "show how much a best response gains against each of a run's agents",
         "watch": "save an episode of a run's agents as an animation or a picture",
@@ -41,10 +42,19 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
     for name in ("resume", "probe", "exploit", "watch"):
         each[name].add_argument("folder", type=Path, metavar="DIR")
-    for name in ("report", "league"):
+    for name in ("report", "league", "rules"):
         each[name].add_argument("folders", type=Path, nargs="+", metavar="DIR")
     each["league"].add_argument(
         "--episodes", type=int, default=league.EPISODES, metavar="N", help="in each match"
+    )
+    each["rules"].add_argument(
+        "--trials", type=int, default=rule_league.TRIALS, metavar="N", help="for each pair of rules"
+    )
+    each["rules"].add_argument(
+        "--stages",
+        type=int,
+        metavar="N",
+        help=f"in a trial; default: the most that a shaper trained with, or {rule_league.STAGES}",
     )
     each["report"].add_argument(
         "--score",
@@ -81,7 +91,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     for name in ("show", "run", "resume", "sweep", "doctor"):
         form = "key=a,b,c" if name == "sweep" else "key=value"
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
-    for name in ("run", "sweep", "report", "league", "probe", "exploit"):
+    for name in ("run", "sweep", "report", "league", "rules", "probe", "exploit"):
         each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
     for name in ("run", "resume", "sweep"):
         hosts = each[name].add_argument_group("several hosts")

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.data import data_by_group
-from pola_eqx.config.errors import keys_in, keys_under
+from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
 from pola_eqx.config.groups import REST, named_tables, prefix_of, seats_by_group
 from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
 from pola_eqx.config.pools import check_split, in_pool, seats_at_a_table, with_identities
@@ -29,20 +29,25 @@ from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
+from pola_eqx.learners.machinery.trial_learner import example_learner
+from pola_eqx.learners.machinery.wrapper import estimator_of
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pool import Pool
+from pola_eqx.learners.trial import Trial
 from pola_eqx.settings import Scalar, SettingError, arguments_of
 
 # Two ways to say one thing. Where both are set, the second holds, so that it can be overridden.
 _OVERRULED_BY = {"game.benefit_cost": "game.factor"}
+_NETWORKS = ("policy", "critic", "model", "trial.policy", "trial.critic")
 
 
 @dataclasses.dataclass(frozen=True)
 class _Rule:
-    """How a seat learns. `estimator` is the one inside `learner`, if it takes one."""
+    """How a seat learns. `estimator` and `trial` are those inside `learner`, if it has them."""
 
     learner: Learner
     estimator: Estimator | None = None
+    trial: Trial | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,12 +166,16 @@ def _part(
         Agent.scripted(game, scripted)
         return _Part(Group(len(seats), scripted=scripted, data=data), [_Rule(Frozen())])
 
-    recipes = {table: _recipe(resolved, table, game) for table in ("policy", "critic", "model")}
-    ignored = {}
-    if resolved.classes.get("estimator") is Exact and recipes["critic"]:
-        recipes["critic"] = None
-        critic_keys = [key for key in resolved.arguments if key.startswith("critic.")]
-        ignored = dict.fromkeys(critic_keys, "exact values need no critic")
+    unused = _unused_critics(resolved)
+    recipes = {
+        table: None if table in unused else _recipe(resolved, table, game) for table in _NETWORKS
+    }
+    ignored = {
+        key: reason
+        for table, reason in unused.items()
+        for key in resolved.arguments
+        if key.startswith(f"{table}.") and resolved.classes[table] is not None
+    }
 
     rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, agents)]
     learner = rules[0].learner
@@ -188,9 +197,33 @@ def _part(
         learner.initial_state(game, agent, jax.random.key(0))
         for name, reason in learner.ignored_settings(agent).items():
             ignored[name if "." in name else f"learner.{name}"] = reason
+        if (trial := rules[0].trial) is not None:
+            ignored.update(_ignored_in_trial(trial, game, agent))
 
     jax.eval_shape(inspect)
     return _Part(group, rules, ignored)
+
+
+def _unused_critics(resolved: Resolved) -> dict[str, str]:
+    """The tables of critics that nothing would use, each with the reason."""
+    classes, unused = resolved.classes, {}
+    if not getattr(classes["learner"], "uses_critic", True):
+        unused["critic"] = "this rule needs no critic"
+    if "trial" in classes and classes["trial.policy"] is None:
+        unused["trial.critic"] = "the learners are copies"
+    if classes.get("estimator") is Exact:
+        unused |= dict.fromkeys(["critic", "trial.critic"], "exact values need no critic")
+    return unused
+
+
+def _ignored_in_trial(trial: Trial, game: Game, shaper: Agent) -> dict[str, str]:
+    learner = example_learner(trial, game, shaper)
+    with keys_in_trial():
+        trial.learner.initial_state(game, learner, jax.random.key(0))
+    return {
+        name if "." in name else f"trial.learner.{name}": reason
+        for name, reason in trial.learner.ignored_settings(learner).items()
+    }
 
 
 @eqx.filter_jit  # so that the points of a sweep share a trace
@@ -227,15 +260,34 @@ def _rule(resolved: Resolved, recipes: dict[str, Recipe | None]) -> _Rule:
     if "estimator" not in resolved.classes:
         return _Rule(_module(resolved, "learner"))
     estimator = _module(resolved, "estimator")
-    wanted = arguments_of(resolved.classes["learner"])["estimator"].annotation
-    if isinstance(wanted, type) and not isinstance(estimator, wanted):
-        raise SettingError("estimator.kind", f"this learner takes only {wanted.__name__}")
-    learner = _module(resolved, "learner", estimator=estimator)
+    trial = _trial(resolved, recipes, estimator) if "trial" in resolved.classes else None
+    learner = _with_estimator(resolved, "learner", estimator, **{"trial": trial} if trial else {})
     if (wrapper := resolved.classes["opponents"]) is not None:
         networks = {"policy": recipes["model"] or recipes["policy"], "critic": recipes["critic"]}
         supplied = {name: each for name, each in networks.items() if name in arguments_of(wrapper)}
         learner = _module(resolved, "opponents", learner=learner, **supplied)
-    return _Rule(learner, estimator)
+    return _Rule(learner, estimator, trial)
+
+
+def _trial(resolved: Resolved, recipes: dict[str, Recipe | None], estimator: Estimator) -> Trial:
+    learner = _with_estimator(resolved, "trial.learner", estimator)
+    return _module(
+        resolved,
+        "trial",
+        learner=learner,
+        policy=recipes["trial.policy"],
+        critic=recipes["trial.critic"],
+        estimator=None if estimator_of(learner) else estimator,
+    )
+
+
+def _with_estimator(resolved: Resolved, table: str, estimator: Estimator, **more: Any) -> Learner:
+    """The rule of `table`, which is given the estimator if it takes one."""
+    if (argument := arguments_of(resolved.classes[table]).get("estimator")) is None:
+        return _module(resolved, table, **more)
+    if isinstance(wanted := argument.annotation, type) and not isinstance(estimator, wanted):
+        raise SettingError("estimator.kind", f"this learner takes only {wanted.__name__}")
+    return _module(resolved, table, estimator=estimator, **more)
 
 
 def _module(resolved: Resolved, table: str, **supplied: Any) -> Any:
@@ -259,7 +311,7 @@ def _recipe(resolved: Resolved, table: str, game: Game) -> Recipe | None:
     if (cls := resolved.classes.get(table)) is None:
         return None
     recipe = Recipe(cls, resolved.table(table))
-    outputs = 1 if table == "critic" else game.actions
+    outputs = 1 if table.endswith("critic") else game.actions
     with keys_in(table):
         eqx.filter_eval_shape(_make, recipe, game, outputs)
     return recipe
@@ -282,7 +334,8 @@ def _require_critics_alike(parts: dict[str, _Part]) -> None:
     if not any(part.group.critic for part in parts.values()):
         return
     for name, part in parts.items():
-        if any(isinstance(each, Sampled) for each in part.estimators) and part.group.critic is None:
+        samples = any(isinstance(each, Sampled) for each in part.estimators)
+        if samples and part.group.critic is None and part.rules[0].trial is None:
             raise SettingError(
                 f"{prefix_of(name)}critic.kind",
                 "if any agent has a critic, all that learn need one",

@@ -61,3 +61,13 @@ def keys_in(table: str) -> Iterator[None]:
         raise SettingError(
             error.key if is_whole else f"{table}.{error.key}", error.problem
         ) from None
+
+
+@contextlib.contextmanager
+def keys_in_trial() -> Iterator[None]:
+    """Give the complaint of a trial's learner the key of its own table, and not the shaper's."""
+    try:
+        yield
+    except SettingError as error:
+        is_own = error.key.partition(".")[0] in ("learner", "policy", "critic")
+        raise SettingError(f"trial.{error.key}" if is_own else error.key, error.problem) from None

@@ -203,6 +203,9 @@ def check_score_names(experiment: Experiment) -> None:
         scores.append(FOUND_TFT_EVER)
     named = [(f"success.{name}", name) for name in experiment.success]
     named += [("report.scores", name) for name in experiment.report.scores]
+    if any(find_score(name, scores) is None for _, name in named):  # tracing an update is slow
+        with experiment.precision():
+            scores += eqx.filter_eval_shape(experiment.setup.update, seed, experiment.blank)[1]
     for key, name in named:
         if find_score(name, scores) is None:
             raise SettingError(key, f"there is no such score; {nearest_score(name, scores)}")

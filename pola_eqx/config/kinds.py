@@ -11,6 +11,7 @@ from jaxtyping import install_import_hook
 
 from pola_eqx.agents.cnn import CNN
 from pola_eqx.agents.gru import GRU
+from pola_eqx.agents.meta_policy import MetaPolicy
 from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.preconditioned import Preconditioned
 from pola_eqx.agents.tabular import Tabular
@@ -37,17 +38,22 @@ from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.coala import COALA
 from pola_eqx.learners.frozen import Frozen
+from pola_eqx.learners.good_shepherd import GoodShepherd
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
+from pola_eqx.learners.mfos import MFOS
 from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.pool import Pool
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.learners.shaper import Shaper
 from pola_eqx.learners.sos import SOS
+from pola_eqx.learners.trial import Trial
 from pola_eqx.network import Network
 from pola_eqx.settings import SettingError
 
@@ -74,6 +80,7 @@ _GRAPHS = {
 }
 _NETWORKS = {"gru": GRU, "mlp": MLP, "tabular": Tabular, "cnn": CNN}
 _POLICIES = _NETWORKS | {"preconditioned": Preconditioned}
+_TRIAL_LEARNERS = {"good_shepherd": GoodShepherd, "shaper": Shaper, "mfos": MFOS, "coala": COALA}
 _LEARNERS = {
     "pola": POLA,
     "lola": LOLA,
@@ -97,19 +104,23 @@ class Kinds:
 
 KINDS = {
     "game": Kinds(Game, _GAMES),
-    "policy": Kinds(Network, _POLICIES),
+    "policy": Kinds(Network, _POLICIES | {"meta": MetaPolicy}),
     "critic": Kinds(Network, _NETWORKS | {"none": None}),
-    "learner": Kinds(Learner, _LEARNERS),
+    "learner": Kinds(Learner, _LEARNERS | _TRIAL_LEARNERS),
     "estimator": Kinds(Estimator, {"sampled": Sampled, "exact": Exact}),
     "opponents": Kinds(Learner, {"live": None, "modelling": Modelling, "self_play": SelfPlay}),
     "model": Kinds(Network, {"policy": None} | _POLICIES),
+    "trial": Kinds(Trial, {"plain": Trial}),
+    "trial.learner": Kinds(Learner, {"naive": Naive} | _LEARNERS),
+    "trial.policy": Kinds(Network, {"tabular": Tabular} | _POLICIES | {"copy": None}),
+    "trial.critic": Kinds(Network, {"tabular": Tabular} | _NETWORKS | {"none": None}),
     "pool": Kinds(Pool, {"weighted": Pool}),
     "graph": Kinds(Graph, _GRAPHS),
 }
 # Tables of which there may be several, as `hook.NAME`.
 NAMED_KINDS = {"hook": Kinds(Hook, {"none": None}), "tracker": Kinds(Tracker, {"none": None})}
 # The tables in which a number may be a list with one for each agent, and those that a group has.
-RULE_TABLES = ("learner", "estimator", "opponents")
+RULE_TABLES = ("learner", "estimator", "opponents", "trial")
 AGENT_TABLES = ("policy", "critic", *RULE_TABLES, "model", "weights")
 
 
@@ -137,7 +148,7 @@ def search_in(folders: Sequence[str]) -> None:
 
 def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     """A built-in kind, or `package.module:Class` from the installed packages or `folders`."""
-    kinds = (KINDS | NAMED_KINDS)[table.partition(".")[0]]
+    kinds = KINDS.get(table) or NAMED_KINDS[table.partition(".")[0]]
     base, built_in = kinds.base, kinds.built_in
     key = f"{table}.kind"
     if kind in built_in:

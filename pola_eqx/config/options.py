@@ -87,6 +87,9 @@ class Report(eqx.Module):
     scores: Annotated[Any, Setting("A list of scores for the final table and comparison.png.")] = ()
     probes: Annotated[Any, Setting("A list of histories for probes.png, such as 'CC CD'.")] = ()
     league: Annotated[bool, Setting("End with a league of the trained agents.")] = False
+    rules: Annotated[bool, Setting("End with a league of the rules, which learn as they meet.")] = (
+        False
+    )
 
     def __check_init__(self) -> None:
         for name in ("scores", "probes"):

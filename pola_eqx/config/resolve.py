@@ -29,7 +29,11 @@ _SUPPLIED = {
     "policy": _NETWORK,
     "critic": _NETWORK,
     "model": _NETWORK,
-    "learner": ("estimator",),
+    "learner": ("estimator", "trial"),
+    "trial": ("learner", "policy", "critic", "estimator"),
+    "trial.learner": ("estimator",),
+    "trial.policy": _NETWORK,
+    "trial.critic": _NETWORK,
     "opponents": ("learner", "policy", "critic"),
     "pool": ("learner", "graph", "scripted"),
 }
@@ -37,17 +41,18 @@ _SUPPLIED = {
 
 @dataclasses.dataclass(frozen=True)
 class _Condition:
-    """A table exists only if the class of the table `owner` takes `argument`."""
+    """A table exists only if the class of the table `owner` takes one of `arguments`."""
 
     owner: str
-    argument: str
+    arguments: set[str]
     otherwise: str
 
 
 _CONDITIONAL = {
-    "estimator": _Condition("learner", "estimator", "this learner takes no estimator"),
-    "opponents": _Condition("learner", "estimator", "this learner takes no estimator"),
-    "model": _Condition("opponents", "policy", "opponents.kind is not 'modelling'"),
+    "estimator": _Condition("learner", {"estimator", "trial"}, "this learner takes no estimator"),
+    "opponents": _Condition("learner", {"estimator", "trial"}, "this learner takes no estimator"),
+    "model": _Condition("opponents", {"policy"}, "opponents.kind is not 'modelling'"),
+    "trial": _Condition("learner", {"trial"}, "this learner plays no trials"),
 }
 # What is not inherited by an experiment on another game.
 _OF_ONE_GAME = ("success.", "report.probes")
@@ -191,7 +196,8 @@ def _arguments(
         del arguments["from_seed"], arguments["from_agent"], arguments["from_data"]
     classes: dict[str, type | None] = {}
     for table, kinds in KINDS.items():
-        if (in_group and table not in AGENT_TABLES) or not _exists(table, classes):
+        heading = table.partition(".")[0]
+        if (in_group and heading not in AGENT_TABLES) or not _exists(heading, classes):
             continue
         key, meaning = f"{table}.kind", f"{', '.join(kinds.built_in)} or package.module:Class."
         arguments[key] = Argument(str, default_kind(table), Setting(meaning))
@@ -223,7 +229,7 @@ def _exists(table: str, classes: dict[str, type | None]) -> bool:
         return True
     condition = _CONDITIONAL[table]
     owner = classes.get(condition.owner)
-    return owner is not None and condition.argument in arguments_of(owner)
+    return owner is not None and not condition.arguments.isdisjoint(arguments_of(owner))
 
 
 def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
@@ -276,10 +282,12 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
             return "is the same for all agents, so it cannot be set in a group"
     if key == "pool.scripted":
         return "expected a weight for each strategy, such as pool.scripted.always_defect = 0.1"
-    if table in KINDS and not name:
-        return f"is a table; did you mean {table}.kind?"
+    if key in KINDS:
+        return f"is a table; did you mean {key}.kind?"
     if table in _CONDITIONAL and f"{table}.kind" not in arguments:
         return f"would be ignored: {_CONDITIONAL[table].otherwise}"
+    if (inner := key.rpartition(".")[0]) in KINDS:
+        table = inner
     built_in = KINDS[table].built_in.values() if table in KINDS else ()
     if any(key in _table_arguments(table, cls) for cls in built_in):
         kind = given.get(f"{table}.kind", default_kind(table))

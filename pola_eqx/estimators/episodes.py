@@ -117,6 +117,23 @@ def play_rounds(
     return _play_rounds(game, lineup, start, rounds, episodes, key)
 
 
+def play_remembering(
+    game: Game, lineup: Lineup, memories: Memories, episodes: int, key: PRNGKeyArray
+) -> tuple[Episodes, Memories]:
+    """Sample new episodes, which the policies begin with `memories`, and what they then remember.
+
+    Those take in the observation after the last round too, which shows how that round went.
+    """
+    check_lineup(game, lineup)
+    check_shapes(game)
+    noise, game_keys = draw_randomness(game, episodes, key)
+    rollout, seeds = Rollout(game, lineup), _draw_seeds(game, episodes, key)
+    start = rollout.start(game_keys[0])._replace(memories=memories)
+    end, played = rollout.run(start, noise, game_keys[1:], seeds)
+    fields = _fields(game, rollout, start, played, end) | {"seeds": seeds}
+    return _episodes(game, fields, memories), rollout.after_reading(end, seeds, game.rounds)
+
+
 def draw_randomness(
     game: Game, episodes: int, key: PRNGKeyArray, rounds: int | None = None
 ) -> tuple[Shaped[Array, "round agent noise episode"], Batched[Array, "round+1 episode"]]:

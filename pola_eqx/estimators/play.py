@@ -172,6 +172,13 @@ def with_space(play: AnyPlay, space: ObservationSpace | None) -> AnyPlay:
     return copy
 
 
+def without_memories(play: AnyPlay) -> AnyPlay:
+    """A copy of `play` in which every replay starts from a policy's initial memory."""
+    copy = with_space(play, play.space)
+    vars(copy).update(memories=None)
+    return copy
+
+
 def distribution_of(play: Play) -> Distribution:
     """The distribution whose parameters are `play.log_policy`."""
     return play.distribution or Categorical(play.log_policy.shape[1])

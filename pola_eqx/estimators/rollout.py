@@ -91,11 +91,17 @@ class Rollout:
             noise, keys, number = drawn
             return self._round(carry, noise, keys, number, seeds)
 
-        focal, others = carry.memories
-        carry = carry._replace(memories=(focal, take(others, 0) if self._one_other else others))
+        carry = carry._replace(memories=self._as_used(carry.memories))
         carry, rounds = jax.lax.scan(play_round, carry, (noise, keys, jnp.arange(len(noise))))
-        focal, others = carry.memories
-        return carry._replace(memories=Memories(focal, self._with_other_axis(others))), rounds
+        return carry._replace(memories=self._as_kept(carry.memories)), rounds
+
+    def after_reading(
+        self, carry: Carry, seeds: UInt32[Array, "agent episode"], number: int
+    ) -> Memories:
+        """The memories once the policies have read the observation of round `number`."""
+        contexts = _contexts(carry, self.masks(carry), seeds, jnp.asarray(number))
+        memories, _ = self._act(self._as_used(carry.memories), self.inputs(carry), contexts)
+        return self._as_kept(memories)
 
     def observe(self, states: PyTree[Array]) -> Observations:
         """What the game shows each role."""
@@ -120,9 +126,8 @@ class Rollout:
         number: Int[Array, ""],
         seeds: UInt32[Array, "agent episode"],
     ) -> tuple[Carry, Rounds]:
-        observations, masks, contexts = self.inputs(carry), self.masks(carry), None
-        if has_context(carry.memories):
-            contexts = Context(masks, seeds, jnp.broadcast_to(number, seeds.shape))
+        observations, masks = self.inputs(carry), self.masks(carry)
+        contexts = _contexts(carry, masks, seeds, number)
         memories, outputs = self._act(carry.memories, observations, contexts)
         samples = batched.samples(self._distribution, outputs, masks, noise)
         actions = jax.vmap(jax.vmap(self._distribution.action))(samples)
@@ -150,6 +155,12 @@ class Rollout:
         outputs = jnp.concatenate([own[None], self._with_other_axis(theirs)])
         return (own_memory, their_memories), jnp.swapaxes(outputs, 1, 2)
 
+    def _as_used(self, memories: Memories) -> tuple:
+        return memories.focal, take(memories.others, 0) if self._one_other else memories.others
+
+    def _as_kept(self, memories: tuple) -> Memories:
+        return Memories(memories[0], self._with_other_axis(memories[1]))
+
     def _with_other_axis(self, theirs: PyTree) -> PyTree:
         return repeat(theirs, 1) if self._one_other else theirs
 
@@ -160,6 +171,14 @@ class Rollout:
 
     def _by_role(self, by_seat: PyTree[Shaped[Array, "episode agent ..."]]) -> ByRole:
         return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1)[self._seat_of_role], by_seat)
+
+
+def _contexts(
+    carry: Carry, masks: ByRole, seeds: UInt32[Array, "agent episode"], number: Int[Array, ""]
+) -> Context | None:
+    if not has_context(carry.memories):
+        return None
+    return Context(masks, seeds, jnp.broadcast_to(number, seeds.shape))
 
 
 def _can_end(game: Game, state: PyTree[Array]) -> bool:

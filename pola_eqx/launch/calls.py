@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 
 from pola_eqx.analysis import league as leagues
+from pola_eqx.analysis import rule_league as rule_leagues
 from pola_eqx.checking import in_words
 from pola_eqx.config.experiment import Experiment, load_cases
 from pola_eqx.config.layers import Layer, layer_of, plain_value
@@ -22,7 +23,7 @@ from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.results import Results
 from pola_eqx.launch.stopping import NO_SIGNALS
 from pola_eqx.runs.folder import fresh_folder
-from pola_eqx.runs.loading import trained_runs
+from pola_eqx.runs.loading import TrainedRun, trained_runs
 from pola_eqx.runs.sweep import Sweep
 from pola_eqx.settings import SettingError
 
@@ -144,11 +145,46 @@ def league(
         updates = [] if update is None else list(update)
     else:
         updates = [update]
+    with silenced(quiet), short_memory_errors():
+        runs = _trained(folders, updates)
+        return leagues.league(runs, _path(out) or fresh_folder("league"), episodes)
+
+
+def rule_league(
+    folder: Folder,
+    *more: Folder,
+    trials: SupportsIndex = rule_leagues.TRIALS,
+    stages: SupportsIndex | None = None,
+    out: Folder | None = None,
+    quiet: bool = False,
+) -> Columns:
+    """Let the rules of runs meet in trials, where they go on learning, as `pola-eqx rules` does.
+
+    Args:
+        folder: A run or a sweep, as its folder or its `Results`. A rule that was built in Python
+            can come only as `Results`.
+        *more: Others, of the same game.
+        trials: Trials for each pair of rules.
+        stages: Stages in a trial. By default, the most that a shaper was trained with, or 100.
+        out: The folder for `rules.csv` and `rules.png`. By default, a new one under `runs/`.
+        quiet: As for `run`.
+
+    Returns:
+        The columns `rule`, `against`, `reward`, `ci95`, `other_reward`, `other_ci95` and `run`, as
+        NumPy arrays.
+
+    Raises:
+        RunError: The games differ, or a run's rule cannot be rebuilt.
+    """
+    with silenced(quiet), short_memory_errors():
+        runs = _trained((folder, *more), [])
+        return rule_leagues.rule_league(runs, _path(out) or fresh_folder("rules"), trials, stages)
+
+
+def _trained(folders: Sequence[Folder], updates: Sequence[SupportsIndex]) -> dict[str, TrainedRun]:
     results = [each for each in folders if isinstance(each, Results)]
     open_already = [run for each in results for run in each._runs.values()]
-    with silenced(quiet), short_memory_errors():
-        runs = trained_runs([Path(each) for each in folders], updates, open_already)
-        return leagues.league(runs, _path(out) or fresh_folder("league"), episodes)
+    return trained_runs([Path(each) for each in folders], updates, open_already)
 
 
 @contextlib.contextmanager

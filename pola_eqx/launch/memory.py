@@ -19,6 +19,9 @@ from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import SettingError
 
 _SIZES = (
+    "learner.candidates",
+    "learner.trials",
+    "trial.stages",
     "estimator.batch",
     "estimator.episodes_at_once",
     "evaluation.episodes",
@@ -26,6 +29,7 @@ _SIZES = (
     "policy.hidden",
     "critic.hidden",
     "learner.inner_steps",
+    "learner.unrolled_steps",
     "agents",
     "seeds",
 )

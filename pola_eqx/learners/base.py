@@ -12,13 +12,15 @@ from typing_extensions import TypeVar
 from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, with_fields
 from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, seats_from, take
+from pola_eqx.axes import Batched, Index, seats_from, take
+from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.graphs import Everyone
 from pola_eqx.learners.machinery.checks import checked_update, own_hooks
 from pola_eqx.learners.machinery.seating import draw_present, table_of
 from pola_eqx.learners.machinery.tables import CoPlayers, Table, drawn_tables
 from pola_eqx.loops import filter_scan
+from pola_eqx.overrides import bypassed_by, overridden
 from pola_eqx.settings import Configured, Scalar, Setting, SettingError
 from pola_eqx.sharding import shard_agents
 
@@ -103,6 +105,36 @@ class Learner(Configured, Generic[State]):
         """
         table = co_players(0)
         return self.improve(table.game, agent, table.others, table.seat, key)
+
+    def learn_from(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        play: Play,
+        role: Index,
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        """Update one agent once, from a batch that has been played already.
+
+        It is optional. If a rule defines it, its learners in a `Trial` learn from the very
+        episodes in which the shaper acted. Otherwise they `improve`, on batches of their own.
+
+        Args:
+            game: The game.
+            agent: The agent, with its `learner_state`.
+            others: Its co-players, as in `improve`.
+            play: What they all did. `play.replay_policy(policy, role)` is differentiable.
+            role: The agent's place in `play`, which need not be 0 and may be traced.
+            key: A random key for this agent and this update.
+
+        Returns:
+            The same as `improve`.
+
+        Raises:
+            NotImplementedError: If the rule does not define it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define learn_from")
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         """Lets an experiment refuse settings that would do nothing.
@@ -253,6 +285,11 @@ class Learner(Configured, Generic[State]):
 
     def _check(self, game: Game, agents: int) -> None:
         """Refuse what cannot work for so many agents."""
+
+    def _learns_from_batches(self) -> bool:
+        """Whether `learn_from` is defined, and makes the update that `improve` would."""
+        is_defined = bool(overridden(self, Learner, "learn_from"))
+        return is_defined and not bypassed_by("learn_from", self, "improve")
 
     def _for_agent(self, index: Int[Array, ""]) -> "Learner":
         """The rule of the agent at `index`, whatever seat it takes."""

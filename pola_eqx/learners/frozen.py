@@ -3,7 +3,8 @@
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched
+from pola_eqx.axes import Batched, Index
+from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.settings import Scalar
@@ -18,6 +19,17 @@ class Frozen(Learner):
         agent: Agent,
         others: Batched[Agent, "{game.agents}-1"],
         seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        return agent, {}
+
+    def learn_from(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        play: Play,
+        role: Index,
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
         return agent, {}

@@ -6,12 +6,16 @@ go by this name. With ξ, h and χ as in `TaylorTerms`, they descend:
     unrolled       ∇_i L_i(θ_i, θ_j - η ∇_j L_j)    LOLA-DiCE, and the POLA paper
     taylor         ξ - η h - η χ                    SOS and M-FOS
     shaping_term   ξ - η χ                          Meta-Value Learning
+
+The unrolled form may imagine K steps. It may also descend p times its gradient and 1 - p times the
+plain ξ, which stops two such agents from extorting each other (Meulemans et al., 2025).
 """
 
 from typing import Annotated, Literal
 
 import equinox as eqx
-from jaxtyping import Array
+import jax
+from jaxtyping import Array, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.axes import Batched
@@ -21,7 +25,8 @@ from pola_eqx.learners.machinery.optimizer import descend
 from pola_eqx.learners.machinery.rates import INNER_RATE
 from pola_eqx.learners.machinery.tables import Table
 from pola_eqx.learners.machinery.taylor import taylor_terms
-from pola_eqx.settings import Scalar, Setting, as_scalar
+from pola_eqx.loops import filter_scan
+from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_optional_scalar, as_scalar
 
 
 class LOLA(OneStepShaper):
@@ -37,15 +42,40 @@ class LOLA(OneStepShaper):
         Literal["unrolled", "taylor", "shaping_term"],
         Setting("Take the imagined step, expand it to first order, or keep one term of that."),
     ] = eqx.field(default="unrolled", static=True, kw_only=True)
+    unrolled_steps: Annotated[int, Setting("Imagined steps of the unrolled form (K).", 1)] = (
+        eqx.field(default=1, converter=as_count, static=True, kw_only=True)
+    )
+    shaping_share: Annotated[
+        Scalar | None, Setting("Share of its gradient (p). The rest is the plain gradient.", 0, 1)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if self.form != "unrolled" and self.unrolled_steps > 1:
+            raise SettingError("unrolled_steps", f"the form {self.form!r} imagines only one step")
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
     ) -> tuple[Scalar, Outcome]:
+        loss, outcome = self._look_ahead_loss(agent, table, keys)
+        if self.shaping_share is None:
+            return loss, outcome
+        plain, _ = own_loss(self.outer_loss, self.estimator, agent, table, keys[0])
+        return self.shaping_share * loss + (1 - self.shaping_share) * plain, outcome
+
+    def _look_ahead_loss(
+        self, agent: Agent, table: Table, keys: Batched[Array, "2"]
+    ) -> tuple[Scalar, Outcome]:
+        def step(table: Table, key: PRNGKeyArray) -> Table:
+            gradients = co_player_gradients(self.inner_loss, self.estimator, agent, table, key)
+            policies = descend(table.others.policy, gradients.policies, self.inner_rate)
+            return table.with_others(policy=policies)
+
         if self.form == "unrolled":
-            gradients = co_player_gradients(self.inner_loss, self.estimator, agent, table, keys[0])
-            imagined = table.with_others(
-                policy=descend(table.others.policy, gradients.policies, self.inner_rate)
-            )
+            if self.unrolled_steps == 1:
+                imagined = step(table, keys[0])
+            else:
+                step_keys = jax.random.split(keys[0], self.unrolled_steps)
+                imagined, _ = filter_scan(lambda *now: (step(*now), None), table, step_keys)
             return own_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
 
         terms, outcome = taylor_terms(

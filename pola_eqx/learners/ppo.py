@@ -20,15 +20,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from pola_eqx import maths
 from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.agents.exploring import Exploring
+from pola_eqx.agents.one_of import NoCritic
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, Index, concatenate, map_agents, repeat, take
+from pola_eqx.axes import Batched, Index, concatenate, map_agents, repeat, seats_from, take
 from pola_eqx.estimators.episodes import Episodes, select_episodes
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
 from pola_eqx.learners.machinery.checks import checked_loss, own_hooks, require_discrete
 from pola_eqx.learners.machinery.losses import Experience
-from pola_eqx.learners.machinery.optimizer import norm
+from pola_eqx.learners.machinery.optimizer import clipped, dealt_out, norm
 from pola_eqx.learners.machinery.rates import OptimizingLearner
 from pola_eqx.loops import filter_scan
 from pola_eqx.network import Network
@@ -46,6 +47,10 @@ from pola_eqx.sharding import shard_agents
 
 ByRound = Float[Array, "round episode"]
 EPOCHS = Setting("Passes over each batch.", 1)
+CLIP = Setting("How far from 1 PPO lets a probability ratio pay.", 0)
+ENTROPY_BONUS = Setting("Weight of the policy's entropy.", 0)
+MAX_GRADIENT_NORM = Setting("Longer gradients of the policy are scaled down to this.", 0)
+STANDARDIZE = Setting("Scale each agent's advantages to mean 0 and variance 1 over the batch.")
 
 
 class Estimates(eqx.Module):
@@ -94,21 +99,19 @@ class PPO(OptimizingLearner):
     minibatches: Annotated[
         int, Setting("Steps in an epoch, each on a random share of the episodes.", 1)
     ] = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
-    clip: Annotated[Scalar, Setting("How far from 1 PPO lets a probability ratio pay.", 0)] = (
-        eqx.field(default=0.2, converter=as_scalar, kw_only=True)
-    )
-    entropy_bonus: Annotated[Scalar, Setting("Weight of the policy's entropy.", 0)] = eqx.field(
+    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar, kw_only=True)
+    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(
         default=0.0, converter=as_scalar, kw_only=True
     )
     exploration: Annotated[
         Scalar | None, Setting("Chance of a uniformly random action in training (epsilon).", 0, 1)
     ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
-    max_gradient_norm: Annotated[
-        Scalar | None, Setting("Longer gradients of the policy are scaled down to this.", 0)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
-    standardize: Annotated[
-        bool, Setting("Scale each agent's advantages to mean 0 and variance 1 over the batch.")
-    ] = eqx.field(default=False, converter=as_flag, static=True, kw_only=True)
+    max_gradient_norm: Annotated[Scalar | None, MAX_GRADIENT_NORM] = eqx.field(
+        default=None, converter=as_optional_scalar, kw_only=True
+    )
+    standardize: Annotated[bool, STANDARDIZE] = eqx.field(
+        default=False, converter=as_flag, static=True, kw_only=True
+    )
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -138,14 +141,26 @@ class PPO(OptimizingLearner):
         key: PRNGKeyArray,
     ) -> tuple[Agent, dict[str, Scalar]]:
         play = self._collect(game, Lineup(agent.policy, others.policy, seat), key)
-        own = self.estimate(agent, play, 0)
+        return self.learn_from(game, agent, others, play, 0, key)
+
+    def learn_from(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        play: Play,
+        role: Index,
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        assert isinstance(play, Episodes)
+        own = self.estimate(agent, play, role)
         theirs = map_agents(
             lambda other, role: self.estimate(other, play, role),
-            others.without_state(),
-            jnp.arange(1, game.agents),
+            with_fields(others, learner_state=None, critic=others.critic or NoCritic()),
+            seats_from(role, game.agents)[1:],
         )
         advantages = self.shaped(concatenate([repeat(own, 1), theirs]))[0]
-        return self._run_epochs(agent, play, 0, advantages, own.critic_targets, key)
+        return self._run_epochs(agent, play, role, advantages, own.critic_targets, key)
 
     # 1. Collect a batch.
 
@@ -229,7 +244,7 @@ class PPO(OptimizingLearner):
         ratio = jnp.exp(new - play.log_probability(experience.anchor, experience.role))
         gain = ratio * advantages
         if self.epochs * self.minibatches > 1:  # in the first step, the ratio is 1
-            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantages)
+            gain = maths.clipped_gain(ratio, advantages, self.clip)
         return -play.per_round(gain + self.entropy_bonus * play.entropy(experience.log_policy))
 
     def critic_losses(
@@ -284,36 +299,25 @@ class PPO(OptimizingLearner):
             (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
                 (agent.policy, agent.critic), whole if episodes is None else whole.select(episodes)
             )
-            size = norm(for_policy)
-            if (limit := self.max_gradient_norm) is not None:
-                scale = jnp.where(size > limit, limit / size, 1)
-                for_policy = jax.tree.map(lambda gradient: scale * gradient, for_policy)
-            stepped = self.make_optimizer().step(agent, (for_policy, for_critic), state)
-            return stepped, {"gradient_norm": size, "critic_loss": critic_loss}
+            gradients = clipped(for_policy, self.max_gradient_norm), for_critic
+            stepped = self.make_optimizer().step(agent, gradients, state)
+            return stepped, {"gradient_norm": norm(for_policy), "critic_loss": critic_loss}
 
         kept, steps = agent.learner_state, self.epochs * self.minibatches
-        episodes = self._episodes_of_steps(advantages.shape[1], key)
+        deal_key = jax.random.fold_in(key, 2**31 - 3)  # `key` itself has played the batch
+        episodes = dealt_out(advantages.shape[1], self.epochs, self.minibatches, deal_key)
         (agent, state), metrics = filter_scan(step, (agent, kept.optimizer), episodes, steps)
         assert agent.critic is not None
         kept = ActorCriticState(state, self.next_target(kept.target, agent.critic))
         means = {name: values.mean() for name, values in metrics.items()}
         return with_fields(agent, learner_state=kept), means
 
-    def _episodes_of_steps(self, batch: int, key: PRNGKeyArray) -> Int[Array, "step chosen"] | None:
-        """Each epoch deals the episodes out anew. `None` if every step takes them all."""
-        if self.minibatches == 1:
-            return None
-        in_order = repeat(jnp.arange(batch), self.epochs)
-        deal_key = jax.random.fold_in(key, 2**31 - 3)  # `key` itself has played the batch
-        shuffled = jax.random.permutation(deal_key, in_order, axis=1, independent=True)
-        return shuffled.reshape(self.epochs * self.minibatches, -1)
-
     # The rest is the rule's state and settings, and the batch that all seats can share.
 
     def improve_all(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
-        has_own_way = overridden(self, PPO, "improve") or own_hooks(
+        has_own_way = overridden(self, PPO, "improve", "learn_from") or own_hooks(
             self, "improve_seat", "step_agent"
         )
         if has_own_way or len(population) != game.agents:
@@ -341,6 +345,10 @@ class PPO(OptimizingLearner):
         if self.epochs * self.minibatches == 1:
             ignored["clip"] = "it acts from the second epoch on"
         return ignored
+
+    def _learns_from_batches(self) -> bool:
+        explores = self.exploration is not None or overridden(self, PPO, "exploring")
+        return super()._learns_from_batches() and not explores
 
     @property
     def sampled(self) -> Sampled:

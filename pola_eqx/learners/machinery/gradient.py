@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, with_fields
-from pola_eqx.axes import Batched, map_agents
+from pola_eqx.axes import Batched, Index, map_agents
 from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.losses import Experience, Outcome
+from pola_eqx.learners.machinery.losses import Experience, Outcome, loss_on
 from pola_eqx.learners.machinery.optimizer import norm
 from pola_eqx.learners.machinery.rates import OptimizingLearner
 from pola_eqx.learners.machinery.tables import CoPlayers, Table
-from pola_eqx.loops import filter_while
+from pola_eqx.loops import filter_scan, filter_while
 from pola_eqx.network import Network
 from pola_eqx.overrides import overridden
 from pola_eqx.settings import Scalar, Setting, as_flag, as_scalar
@@ -232,6 +232,21 @@ def one_step(
     return end.agent, end.metrics | moved
 
 
+def step_on_play(
+    learner: GradientLearner, game: Game, agent: Agent, play: Play, role: Index, key: PRNGKeyArray
+) -> tuple[Agent, dict[str, Scalar]]:
+    """An update that consists of one step down the agent's `outer_loss` on a given batch."""
+
+    def objective(agent: Agent) -> tuple[Scalar, Outcome]:
+        log_policy = play.replay_policy(agent.policy, role)
+        return loss_on(learner.outer_loss, learner.estimator, agent, play, role, log_policy)
+
+    start = _with_optimizer_state(learner, agent, game, key)
+    gradient, outcome = policy_gradient(objective, start)
+    end = optimizer_step(learner, start, outcome, policy=gradient, critic=outcome.critic_gradient)
+    return end.agent, end.metrics
+
+
 def repeat_steps(
     learner: GradientLearner,
     outer_step: Callable[[Agent, Int[Array, ""]], Stepped],
@@ -262,7 +277,10 @@ def repeat_steps(
         steps=jnp.zeros((), dtype=int),
         settled=jnp.array(False),
     )
-    end = filter_while(lambda so_far: (so_far.steps < steps) & ~so_far.settled, advance, start)
+    if tolerance is None:  # only a loop of fixed length can be differentiated, as in a trial
+        end, _ = filter_scan(lambda so_far, _: (advance(so_far), None), start, length=steps)
+    else:
+        end = filter_while(lambda so_far: (so_far.steps < steps) & ~so_far.settled, advance, start)
     metrics = {name: total / end.steps for name, total in end.totals.items()}
     if tolerance is not None:
         metrics["outer_steps"] = as_scalar(end.steps)

@@ -92,16 +92,29 @@ def own_loss(
 
     def estimate(key: PRNGKeyArray) -> tuple[dict, Play]:
         play = estimator.part().play(table.game, table.lineup(agent.policy), key)
-        means, values = {"critic_gradient": None, "metrics": {}}, None
-        if agent.critic is not None:
-            fit = fit_critic(estimator, agent.critic, play, 0)
-            means = {"critic_gradient": fit.gradient, "metrics": {"critic_loss": fit.loss}}
-            values = fit.values
-        experience = Experience(play, 0, play.log_policy[0], values, agent.data, anchor)
-        return means | {"loss": checked_loss("outer_loss", loss(experience))}, play
+        value, outcome = loss_on(loss, estimator, agent, play, 0, play.log_policy[0], anchor)
+        return {"loss": value, "critic": outcome.critic_gradient, "metrics": outcome.metrics}, play
 
     means, play = estimator.averaged(estimate, key)
-    return means["loss"], Outcome(play, means["critic_gradient"], means["metrics"])
+    return means["loss"], Outcome(play, means["critic"], means["metrics"])
+
+
+def loss_on(
+    loss: Loss,
+    estimator: Estimator,
+    agent: Agent,
+    play: Play,
+    role: Index,
+    log_policy: LogPolicy,
+    anchor: Network | None = None,
+) -> tuple[Scalar, Outcome]:
+    """The agent's `loss` on `play`, as a function of its `log_policy`."""
+    outcome, values = Outcome(play, None, {}), None
+    if agent.critic is not None:
+        fit = fit_critic(estimator, agent.critic, play, role)
+        outcome, values = Outcome(play, fit.gradient, {"critic_loss": fit.loss}), fit.values
+    experience = Experience(play, role, log_policy, values, agent.data, anchor)
+    return checked_loss("outer_loss", loss(experience)), outcome
 
 
 def co_player_gradients(

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.agents.data import without_data
+from pola_eqx.axes import repeat
 from pola_eqx.network import Network
 from pola_eqx.settings import Scalar
 
@@ -48,7 +49,8 @@ class Optimizer(eqx.Module):
         return with_fields(agent, policy=policy, critic=critic), new_state
 
     def _transform(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam() if self.name == "adam" else optax.identity()
+        # Too small to change a step, `eps_root` keeps its derivative finite at a zero gradient.
+        return optax.scale_by_adam(eps_root=1e-36) if self.name == "adam" else optax.identity()
 
 
 def descend(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
@@ -64,6 +66,25 @@ def norm(tree: PyTree[Array]) -> Scalar:
     """The Euclidean norm of all the arrays together."""
     vector, _ = _as_vector(tree)
     return jnp.linalg.norm(vector).astype(float)
+
+
+def clipped(gradient: Weights, limit: Scalar | None) -> Weights:
+    """`gradient`, scaled down to a norm of `limit` if it is longer."""
+    if limit is None:
+        return gradient
+    size = norm(gradient)
+    return jax.tree.map(lambda slope: jnp.where(size > limit, limit / size, 1) * slope, gradient)
+
+
+def dealt_out(
+    count: int, epochs: int, minibatches: int, key: PRNGKeyArray
+) -> Int[Array, "step chosen"] | None:
+    """Which of `count` things each step takes, dealt anew in each epoch. `None` if it is all."""
+    if minibatches == 1:
+        return None
+    in_order = repeat(jnp.arange(count), epochs)
+    shuffled = jax.random.permutation(key, in_order, axis=1, independent=True)
+    return shuffled.reshape(epochs * minibatches, -1)
 
 
 def _as_vector(tree: PyTree[Array]) -> tuple[Float[Array, " weight"], Callable[..., PyTree[Array]]]:

@@ -71,7 +71,7 @@ def plan_of(rule: GradientLearner, shaping: Scalar | int = 1) -> Plan:
             rule.outer_tolerance,
         )
     if isinstance(rule, LOLA) and rule.form == "unrolled":
-        return Plan(Unrolled(rule.inner_rate, steps=1))
+        return Plan(Unrolled(rule.inner_rate, rule.unrolled_steps))
     if isinstance(rule, LOLA):
         return Plan(Taylor(rule.inner_rate, look_ahead=1 if rule.form == "taylor" else 0))
     if isinstance(rule, LookAhead):
@@ -89,6 +89,8 @@ def follow_plan(
     if hooks := overridden(rule, built_in, *_LOSS_HOOKS):
         problem = f"{type(rule).__name__} has its own {hooks[0]}, which following a plan would skip"
         raise SettingError("learner", problem)
+    if isinstance(rule, LOLA) and rule.shaping_share is not None:
+        raise SettingError("learner.shaping_share", "a plan has no place for it")
     inner: dict[str, Any] = {"inner_steps": 0}
     if (ahead := plan.anticipation) is not None:
         inner = {"inner_steps": ahead.steps, "inner_rate": ahead.rate}

@@ -5,9 +5,11 @@ from typing import Annotated
 import equinox as eqx
 
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.machinery.optimizer import Optimizer, OptimizerName
+from pola_eqx.overrides import defining_class
 from pola_eqx.settings import Scalar, Setting, as_scalar
 
 INNER_RATE = Setting("Rate of the imagined co-players (eta).", 0)
@@ -43,3 +45,8 @@ class OptimizingLearner(Learner):
             and state.
         """
         return Optimizer(self.optimizer, share_of_rate * self.outer_rate, self.critic_rate)
+
+    def _learns_from_batches(self) -> bool:
+        # Another `play` may treat role 0 in a way of its own.
+        is_plain = defining_class(type(self.estimator), "play") in (Sampled, Exact)
+        return is_plain and super()._learns_from_batches()

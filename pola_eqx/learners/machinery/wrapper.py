@@ -7,6 +7,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.axes import Batched
+from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.machinery.checks import checked_update, refuse_skipped_hooks
@@ -49,3 +50,11 @@ class Wrapper(Learner):
     def _for_agent(self, index: Int[Array, ""]) -> Learner:
         own = self.learner._for_agent(index)
         return self if own is self.learner else eqx.tree_at(lambda w: w.learner, self, own)
+
+
+def estimator_of(learner: Learner) -> Estimator | None:
+    """A rule's own estimator, or that of the rule which it wraps."""
+    if isinstance(learner, Wrapper):
+        return estimator_of(learner.learner)
+    estimator = getattr(learner, "estimator", None)
+    return estimator if isinstance(estimator, Estimator) else None

@@ -1,0 +1,87 @@
+"""The rules of some runs, as a league of rules takes them."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.population import Population
+from pola_eqx.axes import stack
+from pola_eqx.config.groups import seats_by_group
+from pola_eqx.config.setup import Group
+from pola_eqx.evaluation.rule_league import Contender
+from pola_eqx.games.base import Game
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.frozen import Frozen
+from pola_eqx.learners.machinery.checks import refuse_skipped_hooks
+from pola_eqx.learners.machinery.wrapper import estimator_of
+from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.pool import Pool
+from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.learners.trial import Trial
+from pola_eqx.named import from_named, to_named
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.loading import TrainedRun, sound_populations
+
+
+class Entry(NamedTuple):
+    """A contender, and the trial that it was trained in, if any."""
+
+    contender: Contender
+    trial: Trial | None
+
+
+def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str, Entry]:
+    """The run's rule, or that of each of its groups."""
+    experiment = run.experiment
+    has_rules = any(key.endswith("learner.kind") for key in run.checkpoint.settings)
+    if not (experiment.setup.groups and (has_rules or experiment.agents_of_seed)):
+        raise RunError(
+            f"the rule of {run.folder} cannot be rebuilt from its folder. If it was built in "
+            "Python, give rule_league the Results of its run"
+        )
+    groups, entries = seats_by_group(experiment.settings), {}
+    for (name, seats), group in zip(groups.items(), experiment.setup.groups, strict=True):
+        own_label = label if len(groups) == 1 else f"{label} / {name}"
+        rule = _rule_of(own_label, experiment.setup.learner, seats)
+        trial = getattr(rule, "trial", None)
+        trial = trial if isinstance(trial, Trial) else None
+        if trial is None and type(rule) is not Frozen:
+            refuse_skipped_hooks("a league of rules", rule)
+            starts = _first_agents(run, group, game, trials)
+            entries[own_label] = Entry(Contender(starts, rule, estimator_of(rule)), None)
+        elif trained := list(sound_populations(run).values()):
+            teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
+            estimator = None if trial is None else trial.stage_estimator
+            lasting_memory = getattr(rule, "lasting_memory", False)
+            entries[own_label] = Entry(Contender(teams, None, estimator, lasting_memory), trial)
+    return entries
+
+
+def _rule_of(label: str, learner: Learner, seats: range) -> Learner:
+    """The one rule of these agents, in today's precision, without what chose their co-players."""
+    if isinstance(learner, Pool | SelfPlay):
+        return _rule_of(label, learner.learner, seats)
+    if not isinstance(learner, PerAgent):
+        return from_named(learner, jax.device_get(to_named(learner)))
+    rules = [learner._rule(int(learner.kind_of_seat[seat]), seat) for seat in seats]
+    if not eqx.tree_equal(*rules):
+        raise RunError(f"the agents of {label} have different rules: give each a group or a run")
+    return _rule_of(label, rules[0], seats)
+
+
+def _first_agents(run: TrainedRun, group: Group, game: Game, teams: int) -> Agent:
+    if (of_seed := run.experiment.agents_of_seed) is not None:
+        return stack([_bare(of_seed(seed)) for seed in range(teams)])
+    return _create(group, game, teams)
+
+
+@eqx.filter_jit
+def _create(group: Group, game: Game, teams: int) -> Agent:
+    keys = jax.random.split(jax.random.key(1), teams)
+    return eqx.filter_vmap(lambda key: _bare(group.create(game, key)))(keys)
+
+
+def _bare(population: Population) -> Any:
+    return population.agents.without_state()

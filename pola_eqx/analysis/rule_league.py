@@ -1,0 +1,125 @@
+"""A league of rules: its table and its heat map."""
+
+import math
+import operator
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+import numpy as np
+from jaxtyping import Float
+
+from pola_eqx.analysis.contenders import Entry, entries_of
+from pola_eqx.analysis.heat_map import draw_heat_map
+from pola_eqx.analysis.league import common_game
+from pola_eqx.analysis.report import estimate_over_seeds
+from pola_eqx.console import say, show_table, warn
+from pola_eqx.evaluation.rule_league import meet
+from pola_eqx.hooks.tracker import Columns
+from pola_eqx.runs.atomic import write_csv
+from pola_eqx.runs.errors import RunError
+from pola_eqx.runs.loading import TrainedRun
+
+TRIALS, STAGES = 256, 100
+AGAINST = " against "
+
+
+def rule_league(
+    runs: dict[str, TrainedRun],
+    out: Path,
+    trials: SupportsIndex = TRIALS,
+    stages: SupportsIndex | None = None,
+) -> Columns:
+    """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's."""
+    trials = _at_least("--trials", trials, 2)
+    game = common_game({label: run.experiment for label, run in runs.items()})
+    entries: dict[str, Entry] = {}
+    for label, run in runs.items():
+        entries |= entries_of(label, run, game, trials)
+    if not entries:
+        raise RunError("no league can be played: every seed went non-finite")
+    trained_for = [entry.trial.stages for entry in entries.values() if entry.trial]
+    stages = _at_least(
+        "--stages", max(trained_for, default=STAGES) if stages is None else stages, 1
+    )
+    rules = _rules_among(list(entries))
+    scorer = next(iter(runs.values())).experiment.setup.scorer
+
+    cells: dict[tuple[str, str], dict[str, Any]] = {}
+    for rule in rules:
+        say(f"Playing {rule} against {len(rules)} rules ...")
+        for other in rules:
+            if (rule, other) in cells:
+                continue
+            labels = _run_for(rule, other, entries), _run_for(other, rule, entries)
+            row, column = (entries[label].contender for label in labels)
+            seeds = max(row.seeds, column.seeds)
+            # Every seed plays from every seat equally often.
+            count = math.ceil(trials / (seeds * game.agents)) * seeds * game.agents
+            own, theirs = np.asarray(meet(game, row, column, scorer, stages, count), dtype=float)
+            if game.agents == 2 and rule != other:
+                cells[other, rule] = _cell(other, rule, labels[1], theirs, own, seeds)
+            cells[rule, other] = _cell(rule, other, labels[0], own, theirs, seeds)
+    return _write([cells[rule, other] for rule in rules for other in rules], rules, stages, out)
+
+
+def _at_least(flag: str, value: SupportsIndex, least: int) -> int:
+    if (count := operator.index(value)) < least:
+        raise RunError(f"{flag}: must be at least {least}, got {count}")
+    return count
+
+
+def _rules_among(labels: list[str]) -> list[str]:
+    """All but the runs named `X against Y`, which play for X when it meets Y."""
+    specialists = {f"{rule}{AGAINST}{other}" for rule in labels for other in labels}
+    return [label for label in labels if label not in specialists]
+
+
+def _run_for(rule: str, other: str, entries: dict[str, Entry]) -> str:
+    specialist = f"{rule}{AGAINST}{other}"
+    return specialist if specialist in entries else rule
+
+
+def _cell(
+    rule: str,
+    other: str,
+    run: str,
+    own: Float[np.ndarray, " trial"],
+    theirs: Float[np.ndarray, " trial"],
+    seeds: int,
+) -> dict[str, Any]:
+    if failed := int((~np.isfinite(own)).sum()):
+        warn(f"{failed} trials of {rule} against {other} went non-finite, and are left out.")
+    # Trials of one trained seed are not independent evidence about its rule.
+    samples = np.stack([own, theirs])
+    if seeds > 1:
+        by_seed = samples.reshape(2, -1, seeds).transpose(0, 2, 1).reshape(2 * seeds, -1)
+        samples = estimate_over_seeds(by_seed).mean.reshape(2, seeds)
+    estimate = estimate_over_seeds(samples)
+    return {
+        "rule": rule,
+        "against": other,
+        "reward": estimate.mean[0],
+        "ci95": estimate.ci95[0],
+        "other_reward": estimate.mean[1],
+        "other_ci95": estimate.ci95[1],
+        "run": run,
+    }
+
+
+def _write(cells: list[dict[str, Any]], rules: list[str], stages: int, out: Path) -> Columns:
+    def shown(between: str) -> list[list[str]]:
+        texts = [f"{cell['reward']:.3f}{between}{cell['ci95']:.3f}" for cell in cells]
+        return np.reshape(texts, (len(rules), -1)).tolist()
+
+    out.mkdir(parents=True, exist_ok=True)
+    write_csv(out / "rules.csv", cells)
+    columns = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
+    title = "Reward per round of the row against the column"
+    method = f"over trials of {stages} stages, with 95% confidence"
+    rewards = columns["reward"].reshape(len(rules), -1)
+    draw_heat_map(out / "rules.png", rewards, rules, rules, f"{title},\n{method}", shown("\n±"))
+    say(f"\n{title}, {method}:")
+    rows = [[rule, *texts] for rule, texts in zip(rules, shown(" +/- "), strict=True)]
+    show_table(["", *rules], rows)
+    say(f"Wrote rules.png and rules.csv in {out}.")
+    return columns

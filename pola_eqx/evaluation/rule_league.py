@@ -1,0 +1,95 @@
+"""Trials between two rules, in which agents go on learning while they meet."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.axes import take
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.games.base import Game
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.machinery.sides import Side
+from pola_eqx.learners.machinery.stages import Sides, play_stages
+from pola_eqx.learners.machinery.wrapper import estimator_of
+
+
+class Contender(eqx.Module):
+    """One rule in a league: either learners as they start, or agents that were trained before.
+
+    Attributes:
+        teams: Agents with two leading axes, team and member. Trials take the teams in turn.
+        rule: What they learn by in a trial. Without it, their weights stay.
+        estimator: The one that they learn from, or were trained with.
+        lasting_memory: Whether their memories last a trial.
+    """
+
+    teams: Agent
+    rule: Learner | None = None
+    estimator: Estimator | None = None
+    lasting_memory: bool = eqx.field(default=False, static=True)
+
+    @property
+    def seeds(self) -> int:
+        """How many separately trained teams it has."""
+        return len(self.teams.updates) if self.rule is None else 1
+
+    def side(self, team: Int[Array, ""], members: Int[Array, " seat"], shares_batch: bool) -> Side:
+        teams, size = self.teams.updates.shape
+        agents = take(take(self.teams, team % teams), members % size)
+        if self.rule is None:
+            return Side(shapers=agents, lasting_memory=self.lasting_memory)
+        return Side(learners=agents, rule=self.rule, shares_batch=shares_batch)
+
+
+def meet(
+    game: Game,
+    row: Contender,
+    column: Contender,
+    default_estimator: Estimator,
+    stages: int,
+    trials: int,
+) -> Float[Array, "2 {trials}"]:
+    """What one agent of `row` earns a round in each trial, and what `column`'s earn around it.
+
+    Trial t has the team t of each, so that seeds pair up in order, and the seats take turns.
+    """
+    # A shaper must meet the batches that it was trained on.
+    by_rank = sorted([row, column], key=lambda each: each.rule is not None)
+    estimator = next((each.estimator for each in by_rank if each.estimator), default_estimator)
+    shares_batch = tuple(_shares_batch(each.rule, estimator) for each in (row, column))
+    return _meet(game, row, column, estimator, shares_batch, stages, trials)
+
+
+def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:
+    if rule is None or not rule._learns_from_batches():
+        return False
+    return (own := estimator_of(rule)) is None or bool(eqx.tree_equal(own, estimator))
+
+
+@eqx.filter_jit
+def _meet(
+    game: Game,
+    row: Contender,
+    column: Contender,
+    estimator: Estimator,
+    shares_batch: tuple[bool, ...],
+    stages: int,
+    trials: int,
+) -> Float[Array, "2 {trials}"]:
+    def trial(number: Int[Array, ""], key: PRNGKeyArray) -> Float[Array, "2"]:
+        members = number // max(row.seeds, column.seeds) + jnp.arange(game.agents)
+        seat = members[0] % game.agents
+        # Learners take the next team, or one that has a single member would meet its own start.
+        column_team = number if column.rule is None else number + 1
+        sides = Sides(
+            row.side(number, members[:1], shares_batch[0]),
+            column.side(column_team, members[1:], shares_batch[1]),
+        )
+        table = game.at_table(jnp.roll(members, seat) % (game.population_size or game.agents))
+        rewards = play_stages(table, estimator, sides, seat, stages, key).rewards.mean(0)
+        return jnp.stack([rewards[0], rewards[1:].mean()])
+
+    keys = jax.random.split(jax.random.key(0), trials)
+    return jax.vmap(trial, out_axes=1)(jnp.arange(trials), keys)
