@@ -95,7 +95,7 @@ def _play(
     if not isinstance(estimator, Sampled) or overridden(estimator, Sampled, "play", "play_on"):
         raise SettingError(
             "estimator.kind",
-            f"a memory that lasts a trial needs the play of Sampled, not {type(estimator).__name__}",
+            f"a trial-long memory needs the play of Sampled, not of {type(estimator).__name__}",
         )
     focal, others = (side.first_memories(estimator.batch) for side in sides)
     first = Memories(take(focal, 0), others)
