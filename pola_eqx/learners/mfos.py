@@ -7,8 +7,8 @@ A trial is one episode of a meta-game, whose rounds are the stages:
     reward    r_m = its reward per round in that stage
 
 The first stage has a random table, and is no part of this. π is trained by PPO. With G the
-discounted returns, standardised over stages and trials, A = G - V(s) and ρ the ratio of an action's
-density to what it was when played, each epoch descends
+discounted returns, centred at each stage and scaled to variance 1, A = G - V(s) and ρ the ratio of
+an action's density to what it was when played, each epoch descends
 
     -mean[min(ρ A, clip(ρ, 1 - ε, 1 + ε) A) + c H] + w mean[(V(s) - G)²]
 """
@@ -82,6 +82,8 @@ class MFOS(TrialLearner):
     )
 
     def __check_init__(self) -> None:
+        if self.trials < 2:
+            raise SettingError("trials", "M-FOS compares trials, so needs at least 2")
         if self.trial.stages < 2:
             raise SettingError("trial.stages", "M-FOS acts from the second stage on")
 
@@ -119,7 +121,10 @@ class MFOS(TrialLearner):
         views = jnp.swapaxes(each(stages.lineups), 0, 1)
         tables = jnp.swapaxes(_meta_policy(stages.lineups.focal).strategy.table, 0, 1)
         returns = maths.discounted_sums(stages.rewards[:, 1:, 0].T, self.discount)
-        standardized = (returns - returns.mean()) / (returns.std() + 1e-5)
+        # The paper centres over all stages at once. Then most of the variance is in how many
+        # stages remain, which the critic cannot see, and learning needs thousands of trials.
+        centred = returns - returns.mean(1, keepdims=True)
+        standardized = centred / (centred.std() + 1e-5)
         return _MetaEpisodes(views[:-1], tables[1:].reshape(*returns.shape, -1), standardized)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
