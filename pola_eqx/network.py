@@ -25,6 +25,8 @@ from pola_eqx.sharding import shard_episodes
 # Past this many observations, a table is of no use, and a game need not number them.
 MAX_NUMBERED = 2**17
 _SHORT_TABLE = 64
+# With so few episodes, a loop over rounds costs more than their arithmetic.
+_FEW_EPISODES = 8
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -106,8 +108,9 @@ class ObservationSpace:
         Returns:
             Its row.
         """
-        # Not a matrix product, which accelerators may round to a few digits.
-        row = jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
+        # A product, since XLA's CPU code is slow to sum a short axis of a large batch.
+        number = jnp.dot(observation, jnp.array(self.strides, dtype=float), precision="highest")
+        row = jnp.round(number).astype(int)
         if self.listing is None or len(table) > _SHORT_TABLE:
             return table[row]
         # For a short table this beats a gather, whose derivative is a slow scatter.
@@ -252,6 +255,9 @@ def replay(
         memories, contexts = conditions.memories, None
         if memories is None:
             memories = repeat(network.initial_memory(), episodes)
+        if memories is None and episodes <= _FEW_EPISODES:
+            _, outputs = step_episodes(network, None, jax.lax.collapse(observations, 0, 2))
+            return outputs.reshape(rounds, episodes, -1)
         if has_context(memories):
             numbers = jnp.broadcast_to(jnp.arange(rounds)[:, None], (rounds, episodes))
             contexts = Context(conditions.masks, repeat(conditions.seeds, rounds), numbers)

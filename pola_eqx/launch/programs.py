@@ -17,6 +17,7 @@ from pola_eqx.config.setup import Setup
 from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.devices import Layout
 from pola_eqx.launch.memory import check_compiled, check_traced
+from pola_eqx.learners.trial import plays_trials
 from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.metrics import INDEX, NAME
@@ -75,7 +76,8 @@ class Programs:
             one = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in row.items()}
             self._stop = compile_quickly(layout.spread(stop).trace(*shapes, layout.shapes(one)))
 
-        self._update, self._score = compile_quickly(traced_update), compile_quickly(traced_score)
+        self._update = compile_quickly(traced_update, short_axes=plays_trials(setup.learner))
+        self._score = compile_quickly(traced_score)
         for compiled in (self._update, self._score):
             check_compiled(compiled, layout, first)
         self._numbers = layout.put(
