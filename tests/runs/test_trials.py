@@ -1,0 +1,138 @@
+"""Shapers of whole trials in runs, and the league of rules."""
+
+import jax
+import numpy as np
+import pytest
+
+from pola_eqx import (
+    Exact,
+    Learner,
+    MatrixGame,
+    Modules,
+    Naive,
+    Population,
+    RunError,
+    load_population,
+    rule_league,
+    run,
+)
+from pola_eqx.config.experiment import load_experiment
+from tests.helpers import ONE_LOGIT
+from tests.runs.helpers import assert_equal_to_rounding, assert_identical, finish, launch, rows
+
+LEAGUE = """
+seeds = 2
+updates = 2
+game = { kind = "matrix", payoffs = "prisoners_dilemma" }
+estimator.kind = "exact"
+policy = { kind = "tabular", scale = 0, pin_first_logit = true }
+report.rules = true
+
+[cases.naive]
+learner = { kind = "naive", optimizer = "sgd", outer_rate = 1 }
+
+[cases.shepherd]
+learner = { kind = "good_shepherd", method = "backpropagation", outer_rate = 0.5 }
+trial.stages = 3
+trial.policy = { scale = 0, pin_first_logit = true }
+trial.learner = { optimizer = "sgd", outer_rate = 1 }
+
+[cases."shepherd against naive"]
+extends = "shepherd"
+learner.outer_rate = 0
+"""
+SMALL = ["case=Shaper", "seeds=1", "learner.candidates=4", "trial.stages=2", "game.rounds=2"]
+
+
+def test_a_league_of_rules_takes_learners_afresh_and_shapers_as_trained(cli, tmp_path, no_figures):
+    (tmp_path / "league.toml").write_text(LEAGUE)
+    assert "over trials of 3 stages" in cli("run", "league.toml", "--out", "all").out
+    table = rows(tmp_path / "all", "rules.csv")
+    assert list(table[0])[:3] == ["rule", "against", "reward"]
+    assert [(row["rule"], row["against"], row["run"]) for row in table] == [
+        ("naive", "naive", "naive"),
+        ("naive", "shepherd", "naive"),
+        ("shepherd", "naive", "shepherd against naive"),
+        ("shepherd", "shepherd", "shepherd"),
+    ]
+    rewards = [float(row["reward"]) for row in table]
+    naive, shepherd, untrained = (rows(each) for each in sorted((tmp_path / "all").glob("0*")))
+    # All tables start at zero, so the three updates of a run are the three stages of a trial.
+    assert rewards[0] == pytest.approx(np.mean([float(row["self_play"]) for row in naive]))
+    assert rewards[1] == pytest.approx(float(untrained[-1]["learners_earn"]))
+    assert rewards[2] == pytest.approx(float(untrained[-1]["vs_learners"]))
+    assert rewards[3] == pytest.approx(float(shepherd[-1]["self_play"]))
+    assert len({round(reward, 3) for reward in rewards}) == 4
+    assert (tmp_path / "all/rules.png").stat().st_size > 1000
+
+    cli("rules", "all", "--out", "again")
+    assert rows(tmp_path / "again", "rules.csv") == table
+    assert "--stages: must be at least 1" in cli("rules", "all", "--stages", "0", status=2).err
+
+
+class Defector(Learner):
+    def improve(self, game, agent, others, seat, key):
+        return jax.tree.map(lambda x: x - 50 if x.ndim == 2 else x, agent), {}
+
+
+def test_a_rule_from_python_enters_by_its_results(tmp_path, no_figures):
+    game = MatrixGame("prisoners_dilemma")
+
+    def trained(name, learner):
+        modules = Modules(
+            game, learner, lambda key: Population.create(game, policy=ONE_LOGIT, key=key)
+        )
+        return run(modules, {"updates": 1}, out=tmp_path / name, quiet=True)
+
+    results = trained("naive", Naive(estimator=Exact())), trained("mine", Defector())
+    table = rule_league(*results, trials=4, stages=50, out=tmp_path / "rules", quiet=True)
+    assert table["rule"].tolist() == ["naive", "naive", "mine", "mine"]
+    assert table["reward"][3] == pytest.approx(-2, abs=0.02)
+    assert table["reward"][2] == table["other_reward"][1] > -1.8 and table["ci95"][2] > 0
+    with pytest.raises(RunError, match="give rule_league the Results of its run"):
+        rule_league(tmp_path / "mine", out=tmp_path / "rules", quiet=True)
+
+
+def test_a_shaper_is_resumed_probed_and_spread_over_devices(cli, tmp_path, no_figures):
+    cli("run", "shaper_ipd", *SMALL, "updates=2", "evaluation.every=1", "--out", "whole")
+    cli("run", "shaper_ipd", *SMALL, "updates=1", "evaluation.every=1", "--out", "halves")
+    cli("resume", "halves", "updates=2")
+    assert_identical(tmp_path / "halves", tmp_path / "whole")
+    assert load_population("whole")[0].critic is None
+    assert "CD" in cli("probe", "whole", "--out", "probes").out
+    split = "updates=2", "evaluation.every=1", "devices.split=episodes", "--out", tmp_path / "split"
+    finish(launch("run", "shaper_ipd", *SMALL, *split, devices=2))
+    assert_equal_to_rounding(tmp_path / "split", tmp_path / "whole")
+
+
+def test_a_trial_that_is_too_large_is_refused_with_what_shrinks_it(refused, tmp_path):
+    huge = "learner.candidates=2000000", "learner.trials=5000"
+    message = refused("run", "shaper_ipd", "case=Shaper", *huge, "--out", "huge")
+    assert (
+        "Lower one of learner.candidates=2000000, learner.trials=5000, trial.stages=50" in message
+    )
+    assert not (tmp_path / "huge/metrics.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("ipd trial.stages=3", "trial.stages: would be ignored: this learner plays no trials"),
+        ("coala_ipd trial.learner.clip=0.1", "trial.learner.clip: would be ignored"),
+        ("coala_ipd trial.critic.kind=none", "trial.critic.kind: PPO needs a critic"),
+        ("coala_ipd trial.learner.inner_rate=1", "the trial.learner 'ppo' has no such setting"),
+        ("coala_ipd trial.learner=naive", "did you mean trial.learner.kind?"),
+        (
+            "shaper_ipd critic.hidden=3",
+            "critic.hidden: would be ignored: this rule needs no critic",
+        ),
+    ],
+)
+def test_a_trials_keys_are_checked(refused, overrides, message):
+    assert message in refused("show", *overrides.split())
+
+
+def test_a_group_can_have_a_trial_of_its_own():
+    overrides = ["group.meta.learner.kind=mfos", "group.meta.policy.kind=meta"]
+    experiment = load_experiment("ipd", [*overrides, "group.meta.trial.stages=7"])
+    assert experiment.setup.learner.kinds[0].trial.stages == 7
