@@ -163,24 +163,25 @@ class COALA(TrialLearner):
         values = trial_values(critic, plays)
         in_order = values.reshape(-1, values.shape[2])
         next_values = jnp.concatenate([in_order[1:], jnp.zeros_like(in_order[:1])])
-        rewards = plays.rewards[:, 0] / len(in_order)  # so that a return is a mean per round
+        # The critic's values are means over the trial's rounds, which keeps them near 1.
+        rewards = plays.rewards[:, 0] / len(in_order)
         errors = rewards + self.discount * next_values.reshape(values.shape) - values
         targets = values + self.advantages(errors, has_learners=jnp.array(False))
-        return _Batch(plays, self.advantages(errors, has_learners), targets)
+        return _Batch(plays, len(in_order) * self.advantages(errors, has_learners), targets)
 
     def _losses(self, networks: tuple, batch: _Batch) -> tuple[Scalar, Scalar]:
         def gain(play: Episodes, log_policy: Array, advantages: Array) -> Scalar:
             played = play.log_probability(play.log_policy[0], 0)
             ratio = jnp.exp(play.log_probability(log_policy, 0) - played)
             gains = maths.clipped_gain(ratio, advantages, self.clip)
-            gains += self.entropy_bonus * play.entropy(log_policy) / rounds
-            return jnp.where(play.live[:-1], gains, 0).sum(0).mean()
+            gains += self.entropy_bonus * play.entropy(log_policy)
+            return jnp.where(play.live[:-1], gains, 0).mean()
 
-        (policy, critic), rounds = networks, batch.advantages[..., 0].size
+        policy, critic = networks
         log_policy = trial_log_policy(policy, batch.plays)
         gains = eqx.filter_vmap(gain)(batch.plays, log_policy, batch.advantages)
         errors = trial_values(critic, batch.plays) - batch.critic_targets
-        return -gains.sum(), (errors**2).mean()
+        return -gains.mean(), (errors**2).mean()
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         is_one_step = self.epochs * self.minibatches == 1

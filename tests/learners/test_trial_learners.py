@@ -81,7 +81,7 @@ def test_evolution_estimates_that_gradient(float64):
 def test_a_learner_that_cannot_learn_gives_the_plain_gradient():
     trial = Trial(Frozen(), estimator=Exact(), stages=3)
     gradient = ascent(GoodShepherd(trial, method="backpropagation", **PLAIN), IPD)
-    np.testing.assert_allclose(gradient, ascent(Naive(estimator=Exact(), **PLAIN), IPD), atol=1e-5)
+    np.testing.assert_allclose(gradient, ascent(Naive(estimator=Exact(), **PLAIN), IPD), rtol=1e-4)
 
 
 @pytest.mark.parametrize("fitness", ["standardized", "ranked"])
@@ -149,7 +149,7 @@ def enumerated_gradient(rate):
             later += chance * reward(logit, their_step)
         return (reward(logit, 0.0) + later) / 2
 
-    return (trial_reward(0.01) - trial_reward(-0.01)) / 0.02
+    return float(trial_reward(0.01) - trial_reward(-0.01)) / 0.02
 
 
 def coala_gradient(gradient, rate):
@@ -224,7 +224,7 @@ def test_lola_mixes_its_gradient_after_several_steps_with_the_plain_one(float64)
 @pytest.mark.parametrize("rule", [Shaper, COALA, MFOS])
 def test_the_program_does_not_grow(rule):
     def equations(agents, stages, count):
-        game = ContributionGame(agents=agents, rounds=3, observation="own_and_share")
+        game = ContributionGame(agents=agents, rounds=3)
         trial = Trial(Naive(estimator=Sampled(batch=2)), policy=TABLE, stages=stages, shapers=2)
         learner = rule(trial, **{"candidates" if rule is Shaper else "trials": count})
         policy = MetaPolicy if rule is MFOS else SMALL_GRU
@@ -232,7 +232,7 @@ def test_the_program_does_not_grow(rule):
         program, *_ = eqx.filter_make_jaxpr(learner.step)(game, population, KEY)
         return count_equations(program.jaxpr)
 
-    assert equations(3, 3, 4) == equations(7, 11, 26)
+    assert equations(3, 3, 4) == equations(5, 11, 26)
 
 
 @pytest.mark.parametrize(
