@@ -99,6 +99,17 @@ def test_the_pools_train(monkeypatch):
     assert np.all(names["metrics"]["outer_kl"] > 0)
 
 
+def test_the_game_with_every_kind_of_action_trains(monkeypatch):
+    names = run_page("docs/actions.md", monkeypatch)
+    assert names["state"].update == 2 and np.all(names["metrics"]["gradient_norm"] > 0)
+    assert names["second"].actions["direction"][0].max() == 2
+
+
+def test_the_good_shepherd_earns_more_than_cooperation_pays(monkeypatch):
+    metrics = run_page("docs/trials.md", monkeypatch)["metrics"]
+    assert metrics["vs_learners"][-1].min() > -1 > metrics["learners_earn"][-1].max()
+
+
 def test_the_api_reference_is_current():
     page = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
     assert page == (ROOT / "docs/api.md").read_text("utf-8"), "run `make docs`"
@@ -133,7 +144,7 @@ def test_the_mixed_example_trains_all_but_the_scripted_agent(monkeypatch):
     assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]
 
 
-@pytest.mark.parametrize("page", ["experiments", "populations", "games", "pools"])
+@pytest.mark.parametrize("page", ["experiments", "populations", "games", "pools", "trials"])
 def test_the_example_files_load(tmp_path, page):
     examples = blocks(f"docs/{page}.md", "toml")
     standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]
