@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.axes import repeat
 from pola_eqx.config.data import data_by_group
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
 from pola_eqx.config.groups import REST, named_tables, prefix_of, seats_by_group
@@ -21,6 +22,7 @@ from pola_eqx.config.setup import Group, Recipe, Setup
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.games.check import check_structure
@@ -207,10 +209,10 @@ def _part(
 def _unused_critics(resolved: Resolved) -> dict[str, str]:
     """The tables of critics that nothing would use, each with the reason."""
     classes, unused = resolved.classes, {}
-    if not getattr(classes["learner"], "uses_critic", True):
-        unused["critic"] = "this rule needs no critic"
     if "trial" in classes and classes["trial.policy"] is None:
-        unused["trial.critic"] = "the learners are copies"
+        unused["trial.critic"] = "the learners are copies, with the agents' own critics"
+    elif not getattr(classes["learner"], "uses_critic", True):
+        unused["critic"] = "this rule needs no critic"
     if classes.get("estimator") is Exact:
         unused |= dict.fromkeys(["critic", "trial.critic"], "exact values need no critic")
     return unused
@@ -218,8 +220,10 @@ def _unused_critics(resolved: Resolved) -> dict[str, str]:
 
 def _ignored_in_trial(trial: Trial, game: Game, shaper: Agent) -> dict[str, str]:
     learner = example_learner(trial, game, shaper)
-    with keys_in_trial():
+    with keys_in_trial("learner", *(("policy", "critic") if trial.policy else ())):
         trial.learner.initial_state(game, learner, jax.random.key(0))
+        lineup = Lineup.of(repeat(learner.policy, game.agents))
+        trial.stage_estimator.play(game, lineup, jax.random.key(0))
     return {
         name if "." in name else f"trial.learner.{name}": reason
         for name, reason in trial.learner.ignored_settings(learner).items()

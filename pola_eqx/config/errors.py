@@ -64,10 +64,10 @@ def keys_in(table: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def keys_in_trial() -> Iterator[None]:
-    """Give the complaint of a trial's learner the key of its own table, and not the shaper's."""
+def keys_in_trial(*tables: str) -> Iterator[None]:
+    """Give a complaint about one of these `tables` the key of the trial's, not the shaper's."""
     try:
         yield
     except SettingError as error:
-        is_own = error.key.partition(".")[0] in ("learner", "policy", "critic")
+        is_own = error.key.partition(".")[0] in tables
         raise SettingError(f"trial.{error.key}" if is_own else error.key, error.problem) from None

@@ -55,7 +55,7 @@ class _Batch(NamedTuple):
 class COALA(TrialLearner):
     """Trains a policy whose memory lasts the trial, by a batch-aware policy gradient.
 
-    It needs sampled play, a recurrent critic, and learners that `learn_from` each stage's batch.
+    It needs sampled play, a critic, and learners that `learn_from` each stage's batch.
     For the paper's pool of shapers and naive learners, set the trial's `learner_share`.
     """
 

@@ -23,7 +23,9 @@ from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.machinery.evolution import SEARCH_SETTINGS, Evolving
 from pola_eqx.learners.machinery.optimizer import norm
 from pola_eqx.learners.machinery.tables import Table
+from pola_eqx.learners.machinery.wrapper import Wrapper
 from pola_eqx.learners.modelling import Modelling
+from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.sos import SOS
@@ -80,10 +82,12 @@ class GoodShepherd(Evolving):
 def _obstacle(rule: Learner) -> str | None:
     """What would make the derivative of the rule's update wrong, or impossible."""
     name = type(rule).__name__
+    if isinstance(rule, PerAgent):
+        return next(filter(None, map(_obstacle, rule.kinds)), None)
     if isinstance(rule, PPO):
         return f"{name}, which takes its batch as given"
     if isinstance(rule, LookAhead | SOS) or (isinstance(rule, LOLA) and rule.form != "unrolled"):
         return f"the stopped gradients of {name}'s Taylor terms"
     if isinstance(rule, Modelling) or (isinstance(rule, POLA) and rule.outer_tolerance is not None):
         return f"{name}'s loop, whose length is not fixed"
-    return None
+    return _obstacle(rule.learner) if isinstance(rule, Wrapper) else None

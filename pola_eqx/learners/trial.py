@@ -70,6 +70,8 @@ class Trial(Configured):
     def __check_init__(self) -> None:
         refuse_skipped_hooks("a trial", self.learner)
         name = type(self.learner).__name__
+        if self.learner.order != "simultaneous":
+            raise SettingError("trial.learner.order", "a trial's learners all update at once")
         if self.estimator is None and estimator_of(self.learner) is None:
             raise SettingError("estimator", f"is needed to play the stages, as {name} has none")
         if self.estimator is not None and estimator_of(self.learner) is not None:

@@ -24,6 +24,7 @@ from pola_eqx import (
     Naive,
     Network,
     Sampled,
+    SelfPlay,
     SettingError,
     Shaper,
     Trial,
@@ -240,6 +241,8 @@ def test_the_program_does_not_grow(rule):
     [
         (lambda: GoodShepherd(Trial(PPO()), method="backpropagation"), "cannot pass through PPO"),
         (lambda: GoodShepherd(Trial(LOLA(form="taylor")), method="backpropagation"), "Taylor"),
+        (lambda: GoodShepherd(Trial(SelfPlay(PPO())), method="backpropagation"), "through PPO"),
+        (lambda: Shaper(Trial(Naive()), noise=0.001), "must be at least min_noise"),
         (lambda: Shaper(Trial(Naive()), candidates=3), "come in pairs"),
         (lambda: COALA(Trial(LOLA())), "this LOLA plays batches of its own"),
         (lambda: population_for(IPD, Shaper(Trial(Naive()))), "needs a policy with a memory"),

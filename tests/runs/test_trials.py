@@ -121,6 +121,8 @@ def test_a_trial_that_is_too_large_is_refused_with_what_shrinks_it(refused, tmp_
         ("coala_ipd trial.learner.clip=0.1", "trial.learner.clip: would be ignored"),
         ("coala_ipd trial.critic.kind=none", "trial.critic.kind: PPO needs a critic"),
         ("coala_ipd trial.learner.inner_rate=1", "the trial.learner 'ppo' has no such setting"),
+        ("coala_ipd trial.learner.order=turns", "trial.learner.order: a trial's learners all"),
+        ("meta_ipd case=M-FOS trial.policy.kind=gru", "trial.policy.kind: exact values need"),
         ("coala_ipd trial.learner=naive", "did you mean trial.learner.kind?"),
         (
             "shaper_ipd critic.hidden=3",

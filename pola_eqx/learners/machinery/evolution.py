@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, with_fields
 from pola_eqx.agents.data import without_data
+from pola_eqx.checking import is_tracer
 from pola_eqx.context import Context
 from pola_eqx.learners.machinery.optimizer import descend, norm
 from pola_eqx.learners.machinery.tables import Table
@@ -48,6 +49,8 @@ class Evolving(TrialLearner):
     def __check_init__(self) -> None:
         if self.candidates % 2:
             raise SettingError("candidates", f"come in pairs, so cannot be {self.candidates}")
+        if not is_tracer(too_small := self.noise < self.min_noise) and too_small:
+            raise SettingError("noise", f"must be at least min_noise, which is {self.min_noise:g}")
 
     def evolve(
         self, agent: Agent, table: Table, key: PRNGKeyArray
@@ -63,8 +66,7 @@ class Evolving(TrialLearner):
             The shaper at the new centre, and the metrics of all the candidates together.
         """
         noise_key, trials_key = jax.random.split(key)
-        decayed = self.noise * self.noise_decay**agent.updates
-        sigma = jnp.maximum(decayed, jnp.minimum(self.min_noise, self.noise))
+        sigma = jnp.maximum(self.noise * self.noise_decay**agent.updates, self.min_noise)
         directions = _antithetic_directions(agent, self.candidates, noise_key)
 
         def try_out(agent: Agent, direction: Network) -> tuple[Array, Array]:
