@@ -21,7 +21,7 @@ class Annealing(Hook):
     """Moves Advantage Alignment from learning to reciprocate to learning to cooperate.
 
     A large shaping weight teaches reciprocity, but then also punishes mere bad luck. So the weight
-    falls, while the discount rises and the policy's rate falls, each by a constant factor an update.
+    falls, while the discount rises and the policy's rate falls, all geometrically.
     """
 
     begin: Annotated[int, Setting("The update at which the settings start to move.", 0)] = 1500

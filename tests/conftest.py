@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -29,6 +31,15 @@ def cache_home(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command starts slowly
         yield home
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled kernel maps memory, and at Linux's limit of 65,530 maps XLA crashes."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
