@@ -9,6 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from jaxtyping import Array, PyTree, Shaped
 
 from pola_eqx.axes import AxisError
@@ -68,7 +69,7 @@ def unflatten(layout: Layout, vector: Shaped[Array, " feature"]) -> PyTree[Array
     for part, piece in zip(layout, pieces(layout, vector), strict=True):
         *folders, name = "", *part.path
         place = functools.reduce(lambda inner, key: inner.setdefault(key, {}), folders, root)
-        place[name] = piece.astype(jnp.result_type(part.dtype))
+        place[name] = piece.astype(canonicalize_dtype(part.dtype))
     return root[""]
 
 
@@ -91,4 +92,4 @@ def _parts(node: Any, path: tuple[str, ...]) -> Iterator[Part]:
             "an observation must be an array of real numbers, or a dictionary from names to such "
             f"arrays, but {'.'.join(path) or 'it'} is {in_words(node)}"
         )
-    yield Part(path, tuple(shape), jnp.result_type(dtype).name)
+    yield Part(path, tuple(shape), jnp.dtype(canonicalize_dtype(dtype)).name)

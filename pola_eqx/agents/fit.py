@@ -18,6 +18,7 @@ from pola_eqx.agents.agent import (
     unusual_distribution,
     with_fields,
 )
+from pola_eqx.agents.cnn import CNN
 from pola_eqx.agents.one_of import OneOf
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.preconditioned import Preconditioned
@@ -70,12 +71,16 @@ def check_fit(game: object, population: object) -> None:
 
 
 def check_numbering(role: str, network: Network | None, space: ObservationSpace) -> None:
-    """Refuse a table whose rows stand for the observations of another game."""
+    """Refuse a table or a CNN that would misread this game's observations."""
     if isinstance(network, OneOf):
         for option in network.options:
             check_numbering(role, option, space)
     elif isinstance(network, Preconditioned) and not has_own_call(network):
         check_numbering(role, network.weights, space)
+    elif isinstance(network, CNN):
+        own, shown = (_shapes(each) for each in (network.observation_space, space))
+        if own != shown:
+            raise AxisError(f"the {role} was made for arrays of {own}, but this game shows {shown}")
     elif isinstance(network, Tabular) and not overridden(network, Tabular, "__call__"):
         own = network.observation_space
         if space.strides is not None and (own.count, own.strides) != (space.count, space.strides):
@@ -83,6 +88,10 @@ def check_numbering(role: str, network: Network | None, space: ObservationSpace)
                 f"the {role}'s table was made for another game: it numbers {own.count} "
                 f"observations in its own way, and this game has {space.count}"
             )
+
+
+def _shapes(space: ObservationSpace) -> list[tuple[int, ...]]:
+    return [part.shape for part in space.layout or ()] or [(space.size,)]
 
 
 def fitted(game: object, population: object) -> Population:

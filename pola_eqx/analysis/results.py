@@ -74,7 +74,11 @@ def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:
     labels, seeds = run.experiment.agent_labels, run.experiment.seeds
     shown_seeds = seeds[: MAX_AGENT_ROWS // len(labels)]
     rows = [
-        [str(seed), label, *(_shown(final.values[name][-1, index, agent]) for name in metrics)]
+        [
+            str(seed),
+            label,
+            *(_shown(final.values[name][-1, index, agent], final, index) for name in metrics),
+        ]
         for index, seed in enumerate(shown_seeds)
         for agent, label in enumerate(labels)
     ]
@@ -90,7 +94,7 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
     for index, seed in enumerate(summary["seeds"]):
         row = [str(seed)]
         for name in scores:
-            cell = _shown(curves[name][-1, index])
+            cell = _shown(curves[name][-1, index], final, index)
             if name in worst and np.isfinite(worst[name][index]):
                 cell += f" ({worst[name][index]:.3f})"
             row.append(cell)
@@ -113,12 +117,15 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
         curves, row = final.of_seats(seats).curves(scores), [group]
         for name in scores:
             present = curves[name][np.isfinite(curves[name])]
-            row.append(_shown(present.mean() if present.size else np.nan))
+            row.append(_shown(present.mean() if present.size else np.nan, final, slice(None)))
         rows.append(row)
     show_table(["group, mean over seeds", *scores], rows)
     if defines(run.experiment.setup.hooks, "change"):
         say("A group's row is of the places that it began in, whoever a hook has put there.")
 
 
-def _shown(score: float) -> str:
-    return f"{score:.3f}" if np.isfinite(score) else "failed"
+def _shown(score: float, final: Metrics, seeds: int | slice) -> str:
+    if np.isfinite(score):
+        return f"{score:.3f}"
+    # A sound seed may lack a metric: of another group's rule, or of a kind of trial.
+    return "-" if np.isfinite(final.values["self_play"][-1, seeds]).any() else "failed"

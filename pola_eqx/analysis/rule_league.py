@@ -12,12 +12,16 @@ from pola_eqx.analysis.contenders import Entry, entries_of
 from pola_eqx.analysis.heat_map import draw_heat_map
 from pola_eqx.analysis.league import common_game
 from pola_eqx.analysis.report import estimate_over_seeds
+from pola_eqx.config.experiment import Experiment
 from pola_eqx.console import say, show_table, warn
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.evaluation.rule_league import meet
+from pola_eqx.games.base import Game
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.settings import SettingError
 
 TRIALS, STAGES = 256, 100
 AGAINST = " against "
@@ -31,7 +35,7 @@ def rule_league(
 ) -> Columns:
     """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's."""
     trials = _at_least("--trials", trials, 2)
-    game = common_game({label: run.experiment for label, run in runs.items()})
+    game = rule_league_game({label: run.experiment for label, run in runs.items()})
     entries: dict[str, Entry] = {}
     for label, run in runs.items():
         entries |= entries_of(label, run, game, trials)
@@ -46,7 +50,7 @@ def rule_league(
 
     cells: dict[tuple[str, str], dict[str, Any]] = {}
     for rule in rules:
-        say(f"Playing {rule} against {len(rules)} rules ...")
+        say(f"Playing {rule} ...")
         for other in rules:
             if (rule, other) in cells:
                 continue
@@ -55,11 +59,30 @@ def rule_league(
             seeds = max(row.seeds, column.seeds)
             # Every seed plays from every seat equally often.
             count = math.ceil(trials / (seeds * game.agents)) * seeds * game.agents
-            own, theirs = np.asarray(meet(game, row, column, scorer, stages, count), dtype=float)
+            try:
+                own, theirs = np.asarray(meet(game, row, column, scorer, stages, count), float)
+                if failed := int((~np.isfinite(own + theirs)).sum()):
+                    warn(
+                        f"{failed} trials of {rule} and {other} went non-finite, and are left out."
+                    )
+            except SettingError as error:  # such as an exact rule against a policy with a memory
+                warn(f"{rule} cannot meet {other}, so their cell is empty: {error.problem}.")
+                own = theirs = np.full(count, np.nan)
             if game.agents == 2 and rule != other:
                 cells[other, rule] = _cell(other, rule, labels[1], theirs, own, seeds)
             cells[rule, other] = _cell(rule, other, labels[0], own, theirs, seeds)
     return _write([cells[rule, other] for rule in rules for other in rules], rules, stages, out)
+
+
+def rule_league_game(experiments: dict[str, Experiment]) -> Game:
+    """The game of all the experiments. Those that sample it must agree on its rounds too."""
+    sampled = {k: v for k, v in experiments.items() if not isinstance(v.setup.scorer, Exact)}
+    game = common_game(sampled | experiments)
+    for label, experiment in sampled.items():
+        if experiment.setup.game.rounds != game.rounds:
+            first = next(iter(sampled))
+            raise RunError(f"no league can be played: {first} and {label} have different rounds")
+    return game
 
 
 def _at_least(flag: str, value: SupportsIndex, least: int) -> int:
@@ -87,8 +110,6 @@ def _cell(
     theirs: Float[np.ndarray, " trial"],
     seeds: int,
 ) -> dict[str, Any]:
-    if failed := int((~np.isfinite(own)).sum()):
-        warn(f"{failed} trials of {rule} against {other} went non-finite, and are left out.")
     # Trials of one trained seed are not independent evidence about its rule.
     samples = np.stack([own, theirs])
     if seeds > 1:

@@ -153,6 +153,8 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     key = f"{table}.kind"
     if kind in built_in:
         return built_in[kind]
+    if table == "trial.learner" and kind in _TRIAL_LEARNERS:
+        raise SettingError(key, f"{kind!r} plays trials itself, so it cannot learn in one")
     module_name, colon, class_name = kind.partition(":")
     if not (colon and all(map(str.isidentifier, [*module_name.split("."), class_name]))):
         raise SettingError(

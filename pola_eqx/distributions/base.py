@@ -97,7 +97,7 @@ class Distribution(Configured):
         """What a scripted strategy returns in order to take one action for certain.
 
         Args:
-            action: That action, as the game is to be given it.
+            action: That action, as the game is to be given it. One beyond a bound stands for that.
 
         Returns:
             A policy's outputs.

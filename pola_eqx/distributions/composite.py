@@ -52,7 +52,7 @@ class Composite(Distribution):
     def parameters(self, outputs: Float[Array, " output"], mask: PyTree[Array]) -> Parameters:
         masks, names = {} if mask is None else mask, dict(self.parts).keys()
         if not (isinstance(masks, dict) and masks.keys() <= names):
-            got = f"the keys {', '.join(masks)}" if isinstance(masks, dict) else in_words(masks)
+            got = f"the keys {list(masks)}" if isinstance(masks, dict) else in_words(masks)
             raise AxisError(
                 f"action_masks must be a dictionary with keys among {', '.join(names)}, got {got}"
             )

@@ -55,11 +55,17 @@ def meet(
 
     Trial t has the team t of each, so that seeds pair up in order, and the seats take turns.
     """
-    # A shaper must meet the batches that it was trained on.
-    by_rank = sorted([row, column], key=lambda each: each.rule is not None)
-    estimator = next((each.estimator for each in by_rank if each.estimator), default_estimator)
+    with_estimators = [each for each in (row, column) if each.estimator is not None]
+    estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
+    estimator = estimator or default_estimator
     shares_batch = tuple(_shares_batch(each.rule, estimator) for each in (row, column))
     return _meet(game, row, column, estimator, shares_batch, stages, trials)
+
+
+def _claim(contender: Contender) -> tuple[bool, bool, int]:
+    """Only sampled play serves every policy, and a shaper should meet the batches that it knows."""
+    batch = getattr(contender.estimator, "batch", 0)
+    return batch > 0, contender.rule is None, batch
 
 
 def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import inspect
 import io
 import json
 import sys
@@ -20,7 +21,15 @@ _NEEDS_PACKAGE = {
     **dict.fromkeys(("ant_", "halfcheetah_", "hopper_", "humanoid_", "walker2d_"), "brax"),
 }
 # What an environment raises over an argument that it cannot use.
-BAD_OPTION = TypeError, ValueError, AssertionError, ImportError, LookupError, AttributeError
+BAD_OPTION = (
+    TypeError,
+    ValueError,
+    AssertionError,
+    ImportError,
+    LookupError,
+    AttributeError,
+    NotImplementedError,
+)
 
 
 @functools.cache
@@ -34,12 +43,22 @@ def make_environment(name: str, options: str) -> Any:
     try:
         with jax.ensure_compile_time_eval():  # the cached environment must hold no tracer
             arguments = {key: _as_argument(value) for key, value in json.loads(options).items()}
-            return jaxmarl.make(name, **arguments)
+            environment = jaxmarl.make(name, **arguments)
     except BAD_OPTION as error:
         package = next((v for k, v in _NEEDS_PACKAGE.items() if name.startswith(k)), None)
         if package and not importlib.util.find_spec(package):
             raise SettingError("name", f"{name} needs {package}, which is not installed") from None
         raise SettingError("options", f"{name} cannot be made: {first_line(error)}") from None
+    if name.startswith("MPE_") and (unread := arguments.keys() - _names_read(type(environment))):
+        raise SettingError("options", f"{name} would ignore {min(unread)!r}")
+    return environment
+
+
+def _names_read(cls: type) -> set[Any]:
+    """The particle environments take any keyword, and look for some by name among the rest."""
+    constructors = [vars(base).get("__init__") for base in cls.__mro__]
+    codes = [each.__code__ for each in constructors if inspect.isfunction(each)]
+    return {name for code in codes for name in (*inspect.getargs(code).args, *code.co_consts)}
 
 
 def first_line(error: Exception) -> str:

@@ -108,7 +108,7 @@ class RandomMatrixGame(Game):
                 "probes", f"would skip {method}: give the class an `observe_history`"
             )
         rounds, marker, draw = history.partition("@")
-        last = self._low.observe_history(rounds.strip())
+        last = self._low.observe_history(rounds.strip() or ("start" if marker else ""))
         shown = self._read_draw(draw) if marker else self._middle_draw
         return jnp.column_stack([last, jnp.full(len(last), shown)])
 

@@ -98,6 +98,11 @@ def checked_masks(game: Game, state: PyTree) -> PyTree[Shaped[Array, "agent ..."
                 f"{type(game).__name__}.action_masks must return arrays with a row for each of "
                 f"{game.agents} seats, got {in_words(mask)}"
             )
+        if eqx.is_inexact_array(mask):  # as flags, 0 and minus infinity would mean the opposite
+            raise AxisError(
+                f"{type(game).__name__}.action_masks must return flags that are true for what is "
+                "allowed, and not floats"
+            )
         return jnp.asarray(mask, dtype=bool)
 
     return jax.tree.map(checked, game.action_masks(state))

@@ -30,6 +30,10 @@ _SIZES = (
     "critic.hidden",
     "learner.inner_steps",
     "learner.unrolled_steps",
+    "trial.policy.hidden",
+    "trial.critic.hidden",
+    "trial.learner.inner_steps",
+    "trial.learner.outer_steps",
     "agents",
     "seeds",
 )

@@ -11,11 +11,11 @@ from pathlib import Path
 import jax
 
 from pola_eqx.analysis.game_figures import draw_game_figures
-from pola_eqx.analysis.league import common_game, league, league_game
+from pola_eqx.analysis.league import league, league_game
 from pola_eqx.analysis.probing import write_probes
 from pola_eqx.analysis.report import report
 from pola_eqx.analysis.results import show_results
-from pola_eqx.analysis.rule_league import rule_league
+from pola_eqx.analysis.rule_league import rule_league, rule_league_game
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
 from pola_eqx.config.layers import RECORD, parse_overrides
@@ -157,7 +157,7 @@ def _check_ahead(experiments: dict[str, Experiment]) -> None:
     if wanted.league:
         league_game(experiments)
     if wanted.rules:
-        common_game(experiments)
+        rule_league_game(experiments)
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:

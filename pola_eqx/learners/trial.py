@@ -102,6 +102,8 @@ class Trial(Configured):
         Returns:
             `rewards[stage, role]` per round, the stages' `plays` and `lineups` as batches, and
             `is_shaper[role]`. The shaper has role 0. Compiled code drops what it does not use.
+            No derivative passes through `rewards`: for one, take the estimator's `policy_loss`
+            on each of the `plays`.
         """
         game = table.game
         self._check(game)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import (
+    CNN,
     MLP,
     AxisError,
     ContributionGame,
@@ -17,6 +18,7 @@ from pola_eqx import (
     Gaussian,
     Lineup,
     Network,
+    ObservationSpace,
     Sampled,
     Trembling,
     evaluate,
@@ -209,6 +211,13 @@ def test_a_policy_for_other_actions_is_refused_before_compiling():
     narrower = population_for(Cournot(max_quantity=50), policy=NETWORK, critic=None)
     with pytest.raises(AxisError, match=r"Gaussian.*50"):
         evaluate(game, narrower, KEY)
+
+
+def test_a_cnn_for_another_image_of_that_size_is_refused():
+    other = ObservationSpace.like(np.zeros((1, 4, 1), np.int64))
+    population = population_for(Fenced(), None, lambda _, n, key: CNN(other, n, key=key), None)
+    with pytest.raises(AxisError, match=r"made for arrays of \[\(1, 4, 1\)\], but this game"):
+        evaluate(Fenced(), population, KEY)
 
 
 def _three(space, outputs, *, key):

@@ -80,7 +80,14 @@ FAULTS = {
     "observations are not always finite": lambda: broken(
         step=stepping(), observe=lambda self, s: jnp.full((2, 1), jnp.where(s == 3, jnp.nan, s))
     ),
-    "returns a dict: join its parts": lambda: broken(observe=lambda self, s: {"round": s}),
+    "true for what is allowed, and not floats": lambda: broken(
+        action_masks=lambda self, s: jnp.tile(jnp.array([0, 0, -jnp.inf]), (2, 1))
+    ),
+    "must give each seat 3 flags": lambda: broken(action_masks=lambda self, s: jnp.eye(2) > 0),
+    "too large for the floats": lambda: broken(
+        observation_space=space(1), observe=lambda self, s: jnp.full((2, 1), 2**24 + 1)
+    ),
+    "for a dictionary, make the space with": lambda: broken(observe=lambda self, s: {"round": s}),
     "rewards must be an array with an entry for each seat, got a dict": lambda: broken(
         step=stepping(rewards=lambda s: {"first": 1.0, "second": 0.0})
     ),
@@ -93,7 +100,7 @@ FAULTS = {
     "have no folder, got '../own.png'": lambda: broken(figures=lambda self: {"../own.png": print}),
     "at_table must return a Game": lambda: broken(at_table=lambda self, identities: None),
     "use jnp.where": lambda: broken(step=stepping(lambda s: s if s > 1 else s + 1)),
-    "lazy returns logits of shape (2,) for 3": lambda: broken(
+    "lazy returns 2 logits for 3 actions": lambda: broken(
         scripted=lambda self: {"lazy": Unconditional(0, 2)}
     ),
 }
@@ -109,7 +116,11 @@ def test_each_fault_is_named_in_a_line(message):
 
 @pytest.mark.parametrize(
     "message",
-    ["returns a dict: join its parts", "use jnp.where", "each part of a state must be an array"],
+    [
+        "for a dictionary, make the space with",
+        "use jnp.where",
+        "each part of a state must be an array",
+    ],
 )
 def test_an_unchecked_game_fails_as_briefly_in_play(message):
     lineup = Lineup(Unconditional(0, 3), Unconditional(0, 3), 0)

@@ -61,6 +61,8 @@ def test_a_shaper_learns_in_its_coin_game():
     [
         ({"name": "nothing"}, "name: choose from"),
         ({"name": "MPE_simple_spread_v3"}, "agents: MPE_simple_spread_v3 has 3, got 2"),
+        ({"name": "MPE_simple_push_v3", "options": {"max_step": 9}}, "would ignore 'max_step'"),
+        ({"name": "MPE_simple_push_v3", "options": {"action_type": "any"}}, "cannot be made"),
         ({"name": "MPE_simple_v3"}, "has only one agent"),
         ({"name": "LearnedPolicyEnemySMAX"}, "needs a trained Flax network"),
         ({"name": "coin_game", "options": {"size": 9}}, "options: coin_game cannot be made"),

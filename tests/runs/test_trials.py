@@ -93,6 +93,16 @@ def test_a_rule_from_python_enters_by_its_results(tmp_path, no_figures):
         rule_league(tmp_path / "mine", out=tmp_path / "rules", quiet=True)
 
 
+def test_a_pair_that_cannot_meet_leaves_its_cells_empty(cli, tmp_path, no_figures):
+    (tmp_path / "league.toml").write_text(LEAGUE.replace("rules = true", "rules = false"))
+    cli("run", "league.toml", "case=naive", "--out", "exact")
+    shown = cli("run", "shaper_ipd", *SMALL, "updates=1", "trial.learner_share=0", "--out", "gru")
+    assert "failed" not in shown.out  # though no trial gave it a `vs_learners`
+    assert "exact cannot meet gru" in "".join(cli("rules", "exact", "gru", "--out", "both"))
+    rewards = [float(row["reward"] or "nan") for row in rows(tmp_path / "both", "rules.csv")]
+    assert np.isnan(rewards).tolist() == [False, True, True, False]
+
+
 def test_a_shaper_is_resumed_probed_and_spread_over_devices(cli, tmp_path, no_figures):
     cli("run", "shaper_ipd", *SMALL, "updates=2", "evaluation.every=1", "--out", "whole")
     cli("run", "shaper_ipd", *SMALL, "updates=1", "evaluation.every=1", "--out", "halves")

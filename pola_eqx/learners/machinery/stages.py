@@ -73,6 +73,7 @@ def play_stages(
     )
     _, (plays, lineups) = filter_scan(stage, start, jax.random.split(stages_key, stages))
     rewards = eqx.filter_vmap(lambda play: play.per_round(play.rewards))(plays)
+    rewards = jax.lax.stop_gradient(rewards)  # exact play would give a part of their derivative
     return Stages(rewards, plays, lineups, jnp.concatenate([_is_shaper(side) for side in sides]))
 
 
