@@ -97,3 +97,9 @@ def test_the_whole_array_path_gives_what_the_methods_do():
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(SettingError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("action", "taken"), [(-1, 0), (1, 1), (3, 2)])
+def test_a_scripted_action_beyond_a_bound_stands_for_the_bound(action, taken):
+    chances = jax.nn.softmax(Categorical(3).outputs_for(action))
+    np.testing.assert_array_equal(chances, np.eye(3)[taken])

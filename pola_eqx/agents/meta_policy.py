@@ -51,7 +51,11 @@ class MetaPolicy(Network):
         key: PRNGKeyArray,
     ) -> None:
         if observation_space.listing is None:
-            raise SettingError("kind", "a MetaPolicy needs a game that lists its observations")
+            raise SettingError(
+                "kind",
+                "a MetaPolicy needs a game whose observation space has a `listing`, "
+                "such as a matrix game with two seats and two actions",
+            )
         table_key, actor_key, critic_key = jax.random.split(key, 3)
         self.strategy = Tabular(
             observation_space, outputs, scale=1.0, pin_first_logit=True, key=table_key

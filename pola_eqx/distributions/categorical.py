@@ -45,7 +45,8 @@ class Categorical(Distribution):
         return -(jnp.exp(parameters) * parameters).sum()
 
     def outputs_for(self, action: Int[ArrayLike, ""]) -> Float[Array, " output"]:
-        return jnp.where(jnp.arange(self.count) == action, 0, maths.LOG_ZERO).astype(float)
+        is_taken = jnp.arange(self.count) == jnp.clip(action, 0, self.count - 1)
+        return jnp.where(is_taken, 0, maths.LOG_ZERO).astype(float)
 
 
 def allowed_actions(mask: Bool[Array, "*shape"], axis: int) -> Bool[Array, "*shape"]:

@@ -30,6 +30,7 @@ from pola_eqx.learners.machinery.checks import (
     POPULATION_HOOKS,
     checked_update,
     refuse_one_table_hooks,
+    require_discrete,
 )
 from pola_eqx.learners.machinery.past import Past
 from pola_eqx.learners.machinery.seating import (
@@ -229,6 +230,8 @@ class Pool(Wrapper):
     def _check(self, game: Game, agents: int) -> None:
         super()._check(game, agents)
         self.graph.check(agents, game.agents)
+        if self.trembles is not None:
+            require_discrete(game, "pool.trembles", "trembling")
         for name in self.scripted:
             try:
                 scripted_strategy(game, name)

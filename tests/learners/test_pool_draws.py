@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from pola_eqx import (
+    MLP,
     PPO,
     Adjacency,
     Cliques,
     ContributionGame,
+    Cournot,
     Everyone,
     Exact,
     Identified,
@@ -193,6 +195,12 @@ class Earnings(Learner):
         defector = game.scripted()["always_defect"]
         play = Exact().play(game, Lineup(defector, defector, seat), key)
         return agent, {"reward": play.per_round(play.rewards[0])}
+
+
+def test_continuous_actions_cannot_tremble():
+    population = Population.create(Cournot(), policy=MLP, key=KEY)
+    with pytest.raises(SettingError, match=r"pool\.trembles: .* discrete"):
+        TrainState.create(Cournot(), Pool(Earnings(), trembles=0.25), population, KEY)
 
 
 def test_actions_tremble_in_training():

@@ -1,5 +1,6 @@
 """The gradients of Good Shepherd, Shaper, M-FOS and COALA-PG, against exact ones."""
 
+import dataclasses
 import itertools
 from functools import partial
 
@@ -222,10 +223,17 @@ def test_lola_mixes_its_gradient_after_several_steps_with_the_plain_one(float64)
     )
 
 
+class Listed(ContributionGame):
+    @property
+    def observation_space(self):
+        shares = [(count / self.agents, 0.0) for count in range(self.agents + 1)]
+        return dataclasses.replace(super().observation_space, listing=(*shares, (0.0, 1.0)))
+
+
 @pytest.mark.parametrize("rule", [Shaper, COALA, MFOS])
 def test_the_program_does_not_grow(rule):
     def equations(agents, stages, count):
-        game = ContributionGame(agents=agents, rounds=3)
+        game = Listed(agents=agents, rounds=3, observation="share")
         trial = Trial(Naive(estimator=Sampled(batch=2)), policy=TABLE, stages=stages, shapers=2)
         learner = rule(trial, **{"candidates" if rule is Shaper else "trials": count})
         policy = MetaPolicy if rule is MFOS else SMALL_GRU
