@@ -1,31 +1,22 @@
 """Time a shortened update of a `paper_*` experiment as a run makes it, and project the whole."""
 
 import argparse
-import time
 
 import jax
 
 from benchmarks.arithmetic import peak_flops_per_second, product_flops
 from benchmarks.measure import peak_megabytes
+from benchmarks.update import time_updates
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.programs import Programs
-from pola_eqx.launch.transplant import initial_arrays
 
 OUTER_STEPS, FEW_BATCHES, MORE_BATCHES = 2, 1, 9
 
 
 def time_update(name: str, overrides: list[str], calls: int) -> tuple[float, Programs]:
     """The seconds of the fastest call."""
-    experiment = load_experiment(name, overrides)
-    arrays, programs = initial_arrays(experiment), Programs([experiment])
-    state, seconds = programs.layout.put(arrays), []
-    for _ in range(calls):
-        began = time.perf_counter()
-        state, _ = jax.block_until_ready(programs.update(state))
-        seconds.append(time.perf_counter() - began)
-    if state["failed"].any():
-        raise SystemExit(f"{name} went non-finite")
+    _, seconds, programs = time_updates(name, overrides, calls)
     return min(seconds), programs
 
 

@@ -27,7 +27,7 @@ class Convolution(eqx.Module):
         self, image: Float[Array, "height width channel"]
     ) -> Float[Array, "new_height new_width new_channel"]:
         # As one product with the patches. On a CPU, the derivatives of XLA's own convolution are
-        # many times slower.
+        # slower.
         (height, width, _), step = image.shape, self.stride
         padded = jnp.pad(image, ((1, 1), (1, 1), (0, 0)))
         shifted = [
