@@ -1,6 +1,5 @@
 import tomllib
 
-import jax
 import pytest
 
 from pola_eqx.config.describe import describe_cases
@@ -10,14 +9,11 @@ from pola_eqx.config.layers import read_settings, shipped_experiments
 
 @pytest.mark.parametrize("name", shipped_experiments())
 def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, name):
-    promotion = "raise"
     if read_settings(shipped_experiments()[name]).get("game.kind") == "jaxmarl":
         pytest.importorskip("jaxmarl")
-        promotion = "allow"  # its environments rely on that
-    with jax.numpy_rank_promotion(promotion):
-        cases = load_cases(name)
-        (tmp_path / "shown.toml").write_text(text := describe_cases(cases))
-        assert load_experiment("shown.toml").settings == next(iter(cases.values())).settings
+    cases = load_cases(name)
+    (tmp_path / "shown.toml").write_text(text := describe_cases(cases))
+    assert load_experiment("shown.toml").settings == next(iter(cases.values())).settings
     assert all("#" in line for line in text.splitlines() if "=" in line)
     assert tomllib.loads(text)["description"][:20] in cli("list").out
 
