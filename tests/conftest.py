@@ -46,3 +46,10 @@ def room_for_programs():
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def jaxmarl():
+    # Its environments rely on broadcasting between ranks.
+    with jax.numpy_rank_promotion("allow"):
+        yield pytest.importorskip("jaxmarl")

@@ -17,15 +17,11 @@ from pola_eqx.games.check import check_structure
 from tests.helpers import KEY, flat, population_for, step
 from tests.runs.helpers import finish, launch
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+    pytest.mark.usefixtures("jaxmarl"),
+]
 NETWORK = partial(MLP, hidden=5)
-
-
-@pytest.fixture(autouse=True)
-def jaxmarl():
-    # Its environments rely on broadcasting between ranks.
-    with jax.numpy_rank_promotion("allow"):
-        yield pytest.importorskip("jaxmarl")
 
 
 def test_an_episode_is_the_environments_own_and_stops_where_it_ends(jaxmarl):

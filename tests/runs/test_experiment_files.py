@@ -8,9 +8,9 @@ from pola_eqx.config.layers import read_settings, shipped_experiments
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
-def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, name):
+def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, request, name):
     if read_settings(shipped_experiments()[name]).get("game.kind") == "jaxmarl":
-        pytest.importorskip("jaxmarl")
+        request.getfixturevalue("jaxmarl")
     cases = load_cases(name)
     (tmp_path / "shown.toml").write_text(text := describe_cases(cases))
     assert load_experiment("shown.toml").settings == next(iter(cases.values())).settings
