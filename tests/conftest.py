@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import jax
@@ -50,6 +52,9 @@ def float64():
 
 @pytest.fixture
 def jaxmarl():
+    # Importing it sets both streams back to the process's own, which would end pytest's capture.
+    with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
+        package = pytest.importorskip("jaxmarl")
     # Its environments rely on broadcasting between ranks.
     with jax.numpy_rank_promotion("allow"):
-        yield pytest.importorskip("jaxmarl")
+        yield package
