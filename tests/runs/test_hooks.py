@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from unittest.mock import Mock
 
 import equinox as eqx
 import jax
@@ -67,13 +68,10 @@ def test_a_resumed_run_is_an_unbroken_one_and_changes_compile_nothing(
     unbroken, tmp_path, monkeypatch
 ):
     drifting(tmp_path, {"updates": 3})
-    compiled, compile_quickly = [], programs.compile_quickly
-    monkeypatch.setattr(
-        programs, "compile_quickly", lambda each: compiled.append(each) or compile_quickly(each)
-    )
+    monkeypatch.setattr(programs, "compile_quickly", spy := Mock(wraps=programs.compile_quickly))
     drifting(tmp_path)
     assert_identical(tmp_path, unbroken.folder)
-    assert len(compiled) == 3  # to update, to score and to stop
+    assert spy.call_count == 3  # to update, to score and to stop
 
 
 def test_a_files_hooks_and_trackers_do_the_same_and_the_agents_outlive_them(
