@@ -103,9 +103,15 @@ def equations(sizes, game=None, network=SMALL_GRU, critic=True, rule=POLA, wrap=
     return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
 
 
-@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
-def test_the_program_is_the_same_size_for_any_agents_rounds_and_steps(options):
-    assert equations(SMALL, **options) == equations(LARGE, **options)
+# `replay` has a second form for a batch of eight or fewer. These two replay a batch whose size
+# follows the agents, so both of their sizes must be past that.
+BATCH_FOLLOWS_AGENTS = ("exact, stopping rule, models", "ppo, chicken coop")
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_the_program_is_the_same_size_for_any_agents_rounds_and_steps(name):
+    small = SMALL | {"agents": 19} if name in BATCH_FOLLOWS_AGENTS else SMALL
+    assert equations(small, **OPTIONS[name]) == equations(LARGE, **OPTIONS[name])
 
 
 def test_a_mixed_population_grows_only_with_its_kinds():
