@@ -108,9 +108,8 @@ class ObservationSpace:
         Returns:
             Its row.
         """
-        # A product, since XLA's CPU code is slow to sum a short axis of a large batch.
-        number = jnp.dot(observation, jnp.array(self.strides, dtype=float), precision="highest")
-        row = jnp.round(number).astype(int)
+        # Not a matrix product, which accelerators may round to a few digits.
+        row = jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
         if self.listing is None or len(table) > _SHORT_TABLE:
             return table[row]
         # For a short table this beats a gather, whose derivative is a slow scatter.
