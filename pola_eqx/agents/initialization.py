@@ -22,25 +22,35 @@ def linear(inputs: int, outputs: int, key: PRNGKeyArray) -> eqx.nn.Linear:
     )
 
 
+def orthogonal_linear(inputs: int, outputs: int, gain: float, key: PRNGKeyArray) -> eqx.nn.Linear:
+    """Orthogonal weights times `gain`, and zero biases."""
+    weight = gain * _orthogonal(outputs, inputs, key)
+    return eqx.tree_at(lambda layer: layer.weight, linear(inputs, outputs, key), weight)
+
+
 def gru_cell(inputs: int, hidden: int, key: PRNGKeyArray) -> eqx.nn.GRUCell:
     """Input weights as in `linear`, an orthogonal recurrent matrix for each gate, zero biases."""
     keys = jax.random.split(key, 4)
-
-    # One at a time: two batched QR factorisations at once deadlock XLA on a two-core machine.
-    @jax.custom_batching.sequential_vmap
-    def orthogonal(key: PRNGKeyArray) -> Float[Array, "hidden hidden"]:
-        return jax.random.orthogonal(key, hidden)
-
+    recurrent = jax.lax.map(lambda key: _orthogonal(hidden, hidden, key), keys[1:])
     return eqx.tree_at(
         lambda cell: (cell.weight_ih, cell.weight_hh, cell.bias, cell.bias_n),
         eqx.filter_eval_shape(eqx.nn.GRUCell, inputs, hidden, key=key),
         (
             _fan_in_normal(keys[0], (3 * hidden, inputs)),
-            jax.lax.map(orthogonal, keys[1:]).reshape(3 * hidden, hidden),
+            recurrent.reshape(3 * hidden, hidden),
             jnp.zeros(3 * hidden),
             jnp.zeros(hidden),
         ),
     )
+
+
+def _orthogonal(rows: int, columns: int, key: PRNGKeyArray) -> Float[Array, "{rows} {columns}"]:
+    # One at a time: two batched QR factorisations at once deadlock XLA on a two-core machine.
+    @jax.custom_batching.sequential_vmap
+    def draw(key: PRNGKeyArray) -> Float[Array, "row column"]:
+        return jax.random.orthogonal(key, rows, m=columns)
+
+    return draw(key)
 
 
 def free_outputs(outputs: int, pin_first_logit: bool) -> int:

@@ -7,7 +7,13 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.agents.initialization import PIN_FIRST_LOGIT, free_outputs, linear, with_pinned
+from pola_eqx.agents.initialization import (
+    PIN_FIRST_LOGIT,
+    free_outputs,
+    linear,
+    orthogonal_linear,
+    with_pinned,
+)
 from pola_eqx.network import Network, ObservationSpace
 from pola_eqx.settings import Setting, as_count, check_settings
 
@@ -39,18 +45,26 @@ class MLP(Network):
         depth: Annotated[int, Setting("Number of hidden layers.", minimum=0, maximum=64)] = 1,
         activation: Annotated[Activation, Setting("Follows each hidden layer.")] = "relu",
         init: Annotated[
-            Literal["normal", "uniform"], Setting("The first weights: as in Flax, or in PyTorch.")
+            Literal["normal", "uniform", "orthogonal"],
+            Setting("The first weights: as in Flax, in PyTorch, or in most PPO codes."),
         ] = "normal",
         pin_first_logit: Annotated[bool, PIN_FIRST_LOGIT] = False,
         key: PRNGKeyArray,
     ) -> None:
         check_settings(MLP, {"hidden": hidden, "depth": depth})
         hidden, depth = as_count(hidden), as_count(depth)
+        # Under `orthogonal`, a policy's small head makes it start with all actions alike.
+        gains = [2**0.5] * depth + [1.0 if outputs == 1 else 0.01]
         outputs = free_outputs(outputs, pin_first_logit)
         sizes = itertools.pairwise([observation_space.size, *[hidden] * depth, outputs])
         keys = jax.random.split(key, depth + 1)
-        make = linear if init == "normal" else eqx.nn.Linear
-        self.layers = tuple(make(*size, key=key) for size, key in zip(sizes, keys, strict=True))
+
+        def layer(size: tuple[int, int], gain: float, key: PRNGKeyArray) -> eqx.nn.Linear:
+            if init == "orthogonal":
+                return orthogonal_linear(*size, gain, key)
+            return linear(*size, key) if init == "normal" else eqx.nn.Linear(*size, key=key)
+
+        self.layers = tuple(map(layer, sizes, gains, keys))
         self.activation, self.pin_first_logit = activation, bool(pin_first_logit)
 
     def __call__(

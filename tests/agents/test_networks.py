@@ -55,6 +55,14 @@ def test_the_mlp_applies_its_activation_between_layers():
     )
 
 
+@pytest.mark.parametrize(("outputs", "head_gain"), [(1, 1), (4, 0.01)], ids=["critic", "policy"])
+def test_an_orthogonal_mlp_has_ppos_gains(outputs, head_gain):
+    mlp = MLP(ObservationSpace(3), outputs, hidden=5, depth=2, init="orthogonal", key=KEY)
+    for layer, gain in zip(mlp.layers, [2**0.5, 2**0.5, head_gain], strict=True):
+        np.testing.assert_allclose(np.linalg.svd(layer.weight, compute_uv=False), gain, rtol=1e-4)
+        assert not layer.bias.any()
+
+
 def test_impossible_networks_name_their_cause():
     with pytest.raises(SettingError, match="more observations than"):
         Tabular(ContributionGame(agents=64).observation_space, 2, key=KEY)
