@@ -15,17 +15,21 @@ _fan_in_normal = jax.nn.initializers.lecun_normal(in_axis=-1, out_axis=-2)
 
 def linear(inputs: int, outputs: int, key: PRNGKeyArray) -> eqx.nn.Linear:
     """Truncated normal weights of variance 1 / inputs, and zero biases."""
-    return eqx.tree_at(
-        lambda layer: (layer.weight, layer.bias),
-        eqx.filter_eval_shape(eqx.nn.Linear, inputs, outputs, key=key),
-        (_fan_in_normal(key, (outputs, inputs)), jnp.zeros(outputs)),
-    )
+    return _linear_with(_fan_in_normal(key, (outputs, inputs)), key)
 
 
 def orthogonal_linear(inputs: int, outputs: int, gain: float, key: PRNGKeyArray) -> eqx.nn.Linear:
     """Orthogonal weights times `gain`, and zero biases."""
-    weight = gain * _orthogonal(outputs, inputs, key)
-    return eqx.tree_at(lambda layer: layer.weight, linear(inputs, outputs, key), weight)
+    return _linear_with(gain * _orthogonal(outputs, inputs, key), key)
+
+
+def _linear_with(weight: Float[Array, "output input"], key: PRNGKeyArray) -> eqx.nn.Linear:
+    outputs, inputs = weight.shape
+    return eqx.tree_at(
+        lambda layer: (layer.weight, layer.bias),
+        eqx.filter_eval_shape(eqx.nn.Linear, inputs, outputs, key=key),
+        (weight, jnp.zeros(outputs)),
+    )
 
 
 def gru_cell(inputs: int, hidden: int, key: PRNGKeyArray) -> eqx.nn.GRUCell:
