@@ -9,7 +9,7 @@ export POLA_ARGS := $(value ARGS)
 WITH_ARGS := $(BIN)/python -c 'import os, shlex, sys; \
 	os.execv(sys.argv[1], sys.argv[1:] + shlex.split(os.environ["POLA_ARGS"]))'
 
-.PHONY: help experiment test check docs bench
+.PHONY: help experiment test check docs bench gpu-check
 
 help:
 	@echo 'make experiment NAME=reciprocity [ARGS="seeds=4"]  train an experiment; without NAME, list them'
@@ -17,6 +17,7 @@ help:
 	@echo 'make check                                         run ruff, pyright and import-linter'
 	@echo 'make docs                                          rewrite docs/api.md from the docstrings'
 	@echo 'make bench [ARGS="--codes pool"]                   measure the cost of 2 to 1,024 agents'
+	@echo 'make gpu-check                                     check and time the device that JAX finds'
 
 experiment: $(VENV)/installed
 	@exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"
@@ -35,6 +36,9 @@ docs: $(VENV)/installed
 
 bench: $(VENV)/installed
 	@PYTHONPATH=experiments exec $(WITH_ARGS) $(BIN)/python -m benchmarks.scaling
+
+gpu-check: $(VENV)/installed-dev
+	@PYTHONPATH=experiments exec $(BIN)/python -m benchmarks.device
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \

@@ -3,25 +3,35 @@
 import ctypes
 import os
 import sys
+from typing import Any
 
 import jax
 from jax.stages import Compiled, Lowered, Traced
 
-# These spare a third of the time, and the programs run as fast without the passes they skip.
-_QUICK_ON_CPU = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-# The library to which XLA hands its sums is slow on many short axes, which a batch of trials has.
-_SHORT_AXES_ON_CPU = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"}
+_ON_CPU = {
+    # These spare a third of the time, and the programs run as fast without the passes they skip.
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    # The library to which XLA hands its products is slow at sums over short axes.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_SMALL_ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
-def compile_quickly(program: Traced | Lowered, *, short_axes: bool = False) -> Compiled:
-    """`program`, compiled with options that yield to those in `XLA_FLAGS`."""
-    options = {}
-    if jax.default_backend() == "cpu":
-        options = _QUICK_ON_CPU | (_SHORT_AXES_ON_CPU if short_axes else {})
+def compiler_options(is_small: bool = False) -> dict[str, Any]:
+    """The options that suit training on this backend, less those that `XLA_FLAGS` sets."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options = _ON_CPU | (_SMALL_ON_CPU if is_small else {})
     chosen = os.environ.get("XLA_FLAGS", "")
-    _release_freed_memory()
+    return {name: value for name, value in options.items() if name not in chosen}
+
+
+def compile_quickly(program: Traced | Lowered, *, is_small: bool = False) -> Compiled:
+    """`program`, compiled with `compiler_options`. If it `is_small`, no loop uses threads."""
     lowered = program.lower() if isinstance(program, Traced) else program
-    compiled = lowered.compile({k: v for k, v in options.items() if k not in chosen})
+    compiled = lowered.compile(compiler_options(is_small))
     _release_freed_memory()
     return compiled
 

@@ -1,8 +1,10 @@
-"""Counting the equations of a traced program, and finding the source lines that emit them."""
+"""The equations of a traced program: their number, their arrays and their source lines."""
 
 import collections
+import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import beartype
 import equinox as eqx
@@ -22,6 +24,17 @@ _LIBRARIES = (
 def count_equations(jaxpr: Jaxpr) -> int:
     """The equations in a program, those of its loops and calls included."""
     return sum(1 + sum(map(count_equations, jaxprs_in_params(each.params))) for each in jaxpr.eqns)
+
+
+def array_bytes(jaxpr: Jaxpr) -> Iterator[int]:
+    """The size of each array that a program makes. One in a loop's body counts once."""
+    for equation in jaxpr.eqns:
+        for variable in equation.outvars:
+            value: Any = variable.aval
+            if hasattr(value, "shape"):
+                yield math.prod(value.shape) * value.dtype.itemsize
+        for inner in jaxprs_in_params(equation.params):
+            yield from array_bytes(inner)
 
 
 def equations_by_line(jaxpr: Jaxpr) -> collections.Counter[tuple[str, int]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree, Shaped, UInt32
+from jaxtyping import Array, Float, Int, PyTree, Shaped, UInt32
 
 from pola_eqx.axes import AxisError, repeat
 from pola_eqx.checking import in_words
@@ -24,7 +24,7 @@ from pola_eqx.sharding import shard_episodes
 
 # Past this many observations, a table is of no use, and a game need not number them.
 MAX_NUMBERED = 2**17
-_SHORT_TABLE = 64
+SHORT_TABLE = 64
 # With so few episodes, a loop over rounds costs more than their arithmetic.
 _FEW_EPISODES = 8
 
@@ -108,13 +108,35 @@ class ObservationSpace:
         Returns:
             Its row.
         """
-        # Not a matrix product, which accelerators may round to a few digits.
-        row = jnp.round((observation * jnp.array(self.strides, dtype=float)).sum()).astype(int)
-        if self.listing is None or len(table) > _SHORT_TABLE:
+        row = row_number(self, observation)
+        if self.listing is None or len(table) > SHORT_TABLE:
             return table[row]
-        # For a short table this beats a gather, whose derivative is a slow scatter.
-        one_hot = jax.nn.one_hot(row, len(table), dtype=table.dtype)
-        return jnp.dot(one_hot, table, precision="highest")
+        return read_rows(table.T, row)
+
+
+def row_number(
+    space: ObservationSpace, observations: Shaped[Array, "*batch feature"]
+) -> Int[Array, "*batch"]:
+    """The number that `space` gives each observation."""
+    # At full precision, since accelerators may otherwise round a product to a few digits.
+    strides = jnp.array(space.strides, dtype=float)
+    return jnp.round(jnp.dot(observations, strides, precision="highest")).astype(int)
+
+
+@jax.custom_jvp
+def read_rows(
+    table: Float[Array, "column row"], rows: Int[Array, "*batch"]
+) -> Float[Array, "column *batch"]:
+    """`table[:, rows]`, for a table with few rows."""
+    return jnp.take(table, rows, axis=1, mode="clip")
+
+
+@read_rows.defjvp
+def _read_rows_jvp(given: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # As a product, since the transpose of a gather is a slow scatter.
+    (table, rows), (tangent, _) = given, tangents
+    one_hot = jax.nn.one_hot(rows, table.shape[1], dtype=tangent.dtype, axis=0)
+    return read_rows(table, rows), jnp.tensordot(tangent, one_hot, 1, precision="highest")
 
 
 class Network(eqx.Module):

@@ -1,16 +1,18 @@
 """Giving each device a shard of a batch's episodes, or of a population's agents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
 from pola_eqx.axes import agent_count, take
-from pola_eqx.loops import filter_map, pack, unpack
+from pola_eqx.chunks import map_in_chunks
+from pola_eqx.loops import pack, unpack
 
 Output = TypeVar("Output")
 
@@ -49,25 +51,36 @@ def shard_episodes(
 def shard_agents(body: Callable[[Any], Output], inputs: Any) -> Output:
     """`filter_map(body, inputs)` along an agent axis. Every device gets all the results."""
     if not _agents_are_shared.value:
-        return filter_map(body, inputs)
+        return map_in_chunks(body, inputs)
     agents = agent_count(inputs)
     per_device = -(-agents // jax.lax.axis_size(AGENT_AXIS))
     first = jax.lax.axis_index(AGENT_AXIS) * per_device
     # Spare places at the end repeat the first agents.
     own_inputs = take(inputs, (first + jnp.arange(per_device)) % agents)
     with _agents_are_shared(False):  # within `body`, each device has work of its own
-        own = filter_map(body, own_inputs)
+        own = map_in_chunks(body, own_inputs)
     everyone = jax.lax.all_gather(pack(own), AGENT_AXIS, tiled=True)
     return take(unpack(everyone), slice(agents))
 
 
-def sharing_agents(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
-    """`function` as every device of `mesh` runs it whole, dividing only its `shard_agents`."""
+def mesh_of(devices: Sequence[Any], split: str) -> Mesh:
+    """`devices`, along the axis that divides the "episodes" or the "agents" among them."""
+    return Mesh(np.array(devices), (EPISODE_AXIS if split == "episodes" else AGENT_AXIS,))
+
+
+def sharing_work(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
+    """`function`, with its `shard_episodes` or its `shard_agents` divided along `mesh`."""
+
+    def sharing_episodes(*arguments: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            return function(*arguments)
 
     def on_one_device(*arguments: Any) -> Any:
         with _agents_are_shared(True):
             return function(*arguments)
 
+    if EPISODE_AXIS in mesh.axis_names:
+        return sharing_episodes
     everywhere = jax.P()
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False

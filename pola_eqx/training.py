@@ -1,6 +1,6 @@
 """The training loop. It is pure, so `eqx.filter_vmap` runs it for many seeds or rates at once."""
 
-from typing import Any, Generic, SupportsIndex, TypeVar
+from typing import Any, Generic, Literal, SupportsIndex, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,6 +16,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.loops import filter_scan
 from pola_eqx.settings import checked_count
+from pola_eqx.splitting import on_all_devices, require_episodes, require_splittable
 
 
 class TrainState(eqx.Module, Generic[Policy, Critic, State]):
@@ -64,7 +65,12 @@ AnyTrainState = TypeVar("AnyTrainState", bound=TrainState)
 
 
 def train(
-    game: Game, learner: Learner, state: AnyTrainState, updates: SupportsIndex
+    game: Game,
+    learner: Learner,
+    state: AnyTrainState,
+    updates: SupportsIndex,
+    *,
+    split: Literal["episodes", "agents"] | None = None,
 ) -> tuple[AnyTrainState, dict[str, Float[Array, "update agent"]]]:
     """Update every agent several times, in one compiled program.
 
@@ -76,12 +82,21 @@ def train(
         learner: The rule.
         state: From `TrainState.create`, or from an earlier call.
         updates: How many updates to make. Each new number compiles anew.
+        split: Train as `pola-eqx run` does with this `devices.split`: every device takes a share
+            of each batch's episodes, or some of the agents. That pays for large batches or many
+            agents. On a CPU, call `configure_jax` first, which makes each core a device. Such a
+            call cannot be inside `jit`, `vmap` or `grad`.
 
     Returns:
         The new state, and each of the learner's metrics by update and agent. They are NaN from
         a failed update on.
     """
-    return _train(game, learner, state, checked_count("updates", updates))
+    updates = checked_count("updates", updates)
+    if split is None:
+        return _train(game, learner, state, updates)
+    require_splittable(learner, split)
+    require_episodes(learner, split)
+    return on_all_devices(_train, split, game, learner, state, updates)
 
 
 @eqx.filter_jit

@@ -144,7 +144,9 @@ def test_the_mixed_example_trains_all_but_the_scripted_agent(monkeypatch):
     assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]
 
 
-@pytest.mark.parametrize("page", ["experiments", "populations", "games", "pools", "trials"])
+@pytest.mark.parametrize(
+    "page", ["algorithms", "experiments", "populations", "games", "pools", "trials"]
+)
 def test_the_example_files_load(tmp_path, page):
     examples = blocks(f"docs/{page}.md", "toml")
     standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]

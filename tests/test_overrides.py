@@ -69,7 +69,8 @@ def constants_in(jaxpr):
 
 
 def is_scalar_literal(variable):
-    return isinstance(variable, Literal) and variable.aval.shape == ()
+    is_scalar = isinstance(variable, Literal) and variable.aval.shape == ()
+    return is_scalar and variable.aval.dtype != jax.dtypes.float0  # an integer's tangent
 
 
 @dataclasses.dataclass

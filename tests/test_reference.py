@@ -86,6 +86,27 @@ def recorded(entry):
     return np.concatenate([np.ravel(entry[name]) for name in LEAVES])
 
 
+@pytest.fixture
+def coarse_products(monkeypatch):
+    """Matrix products round their factors to 11 bits, as a GPU's do unless they are told not to."""
+    bind, rounded = jax.lax.dot_general_p.bind, []
+
+    def rounding_bind(*factors, precision, **rest):
+        if precision == (jax.lax.Precision.HIGH,) * 2 and factors[0].dtype == jnp.float32:
+            factors = [jax.lax.reduce_precision(each, 8, mantissa_bits=10) for each in factors]
+            rounded.append(precision)
+        return bind(*factors, precision=precision, **rest)
+
+    monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding_bind)
+    with jax.default_matmul_precision("high"):
+        yield rounded
+
+
+def test_coarse_products_keep_the_update_within_tolerance(coarse_products):
+    test_update_matches_the_official_code(SAMPLED["cases"][0])
+    assert coarse_products
+
+
 @pytest.mark.parametrize("case", SAMPLED["cases"], ids=lambda case: case["settings"]["game"])
 def test_update_matches_the_official_code(case):
     game, learner, before = build(case)
@@ -166,3 +187,15 @@ def test_exact_update_matches_the_official_code(float64, case, name):
     close(exact_values(game, estimator, after.agents.policy), expected["new_values"])
     if expected.get("threshold"):
         assert metrics["outer_steps"].tolist() == expected["iterations"]
+
+
+@each_exact_case
+def test_coarse_products_do_not_touch_an_exact_update(coarse_products, case):
+    (game, estimator, population), expected = exact_setting(case), case["lola_step"]
+    learner = LOLA(
+        estimator=estimator, inner_rate=expected["eta"], optimizer="sgd", outer_rate=expected["lr"]
+    )
+    after, _ = step(learner, game, learner.init(game, population, KEY))
+    # In single precision, since no device rounds a product of doubles.
+    np.testing.assert_allclose(seat_ordered(game, after), expected["new_logits"], atol=1e-3)
+    assert not coarse_products

@@ -11,10 +11,11 @@ _INSTRUCTION = re.compile(r"%(\S+) = \w+\[([\d,]*)\]")
 _PRODUCT = re.compile(r" dot\(%([^,]+),.*lhs_contracting_dims=\{([\d,]*)\}")
 
 
-def product_flops(hlo: str, unknown_trips: int) -> int:
+def product_flops(hlo: str) -> int:
     """The operations in the matrix products of an optimised program, recomputed ones included.
 
-    XLA's own count takes each loop once. A loop of unknown length counts `unknown_trips` times.
+    XLA's own count takes each loop once. Here only a loop of unknown length does, such as that
+    over the updates of one call.
     """
     shapes = {name: _numbers(sizes) for name, sizes in _INSTRUCTION.findall(hlo)}
     bodies = dict(re.findall(r"^(ENTRY|%\S+) [^\n]*\{\n(.*?)^\}", hlo, re.DOTALL | re.MULTILINE))
@@ -23,11 +24,11 @@ def product_flops(hlo: str, unknown_trips: int) -> int:
         if (product := _PRODUCT.search(line)) and (result := _INSTRUCTION.search(line)):
             summed = math.prod(shapes[product[1]][axis] for axis in _numbers(product[2]))
             return 2 * math.prod(shapes[result[1]]) * summed
-        if not (called := re.search(r"(body|calls|to_apply)=(%[\w.-]+)", line)):
+        if not (called := re.search(r"(?:body|calls|to_apply)=(%[\w.-]+)", line)):
             return 0
         known = re.search(r'known_trip_count":\{"n":"(\d+)"', line)
-        trips = int(known[1]) if known else unknown_trips if called[1] == "body" else 1
-        return trips * sum(map(flops, bodies[called[2]].splitlines()))
+        trips = int(known[1]) if known else 1
+        return trips * sum(map(flops, bodies[called[1]].splitlines()))
 
     return sum(map(flops, bodies["ENTRY"].splitlines()))
 

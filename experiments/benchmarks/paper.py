@@ -36,7 +36,7 @@ def main(name: str, overrides: list[str], calls: int) -> None:
         seconds, programs = time_update(name, shortened, calls)
         batch, step = 0, seconds / min(steps, OUTER_STEPS)
         memory, devices = peak_megabytes(), programs.layout.mesh.size
-        rate = devices * product_flops(programs.update_text(), min(steps, OUTER_STEPS)) / seconds
+        rate = devices * product_flops(programs.update_text()) / seconds
         share = rate / peak_flops_per_second()
         detail = f"{memory:.0f} MB, {rate / 1e9:.0f} GFLOP/s, {share:.0%} of a large product's"
     hours = settings["updates"] * (steps * step + batches * batch) / 3600

@@ -24,7 +24,15 @@ def seconds_to_first_update(cache: str) -> float:
     return times[0] - began
 
 
+def seconds_to_import() -> float:
+    """Those of the libraries alone, which no start can beat."""
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import jax, equinox, optax"], check=True)
+    return time.perf_counter() - began
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "warm", "warm", "warm"):
-            print(f"{state}: {seconds_to_first_update(cache):.1f} s", flush=True)
+            seconds = seconds_to_first_update(cache)
+            print(f"{state}: {seconds:.1f} s; imports: {seconds_to_import():.1f} s", flush=True)

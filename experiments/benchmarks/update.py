@@ -25,7 +25,7 @@ def time_updates(
     state, seconds = programs.layout.put(arrays), []
     for _ in range(calls):
         began = time.perf_counter()
-        state, _ = jax.block_until_ready(programs.update(state))
+        state = jax.block_until_ready(programs.update(state)).state
         seconds.append(time.perf_counter() - began)
     if state["failed"].any():
         raise SystemExit(f"{name} went non-finite")

@@ -56,6 +56,6 @@ class Tabular(Network):
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, " output"]]:
-        # A short table is read by a product, in which minus infinity would spoil the other rows.
+        # Minus infinity would turn the sums and differences of outputs into NaN.
         row = self.observation_space.look_up(maths.floored(self.table), observation)
         return None, with_pinned(row, self.pin_first_logit)

@@ -14,6 +14,7 @@ from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.stopping import StoppedError
 from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import SettingError
+from pola_eqx.trace_cache import caching_traces
 
 _USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "league", "exploit", "watch")
 
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         when interrupted.
     """
     try:
-        with short_memory_errors():
+        with short_memory_errors(), caching_traces(is_wanted=arguments is None):
             _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (RunError, SettingError, AxisError, GameError, OSError) as error:
         if isinstance(error, UnknownExperimentError):

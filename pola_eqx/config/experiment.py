@@ -2,15 +2,18 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from pola_eqx import trace_cache
 from pola_eqx.agents.population import Population
+from pola_eqx.axes import static_signature
 from pola_eqx.config.assemble import assemble, trackers_of
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
@@ -29,6 +32,8 @@ from pola_eqx.named import named_shapes
 from pola_eqx.runs.errors import RunError
 from pola_eqx.settings import SettingError
 from pola_eqx.training import TrainState
+
+_ANY_SEED = jax.ShapeDtypeStruct((), jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +174,7 @@ def experiment_of(
 
 def blank_state(setup: Setup) -> Any:
     """One seed's `TrainState`, with shapes in place of arrays."""
-    return eqx.filter_eval_shape(setup.start, jnp.zeros((), jnp.int32))
+    return eqx.filter_eval_shape(setup.start, _ANY_SEED)
 
 
 def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
@@ -196,19 +201,29 @@ def _is_idle(key: str, experiment: Experiment) -> bool:
 
 def check_score_names(experiment: Experiment) -> None:
     """Refuse scores and probes that the run would not have."""
-    with experiment.precision():
-        seed = jnp.zeros((), jnp.int32)
-        scores = [*eqx.filter_eval_shape(experiment.setup.score, seed, experiment.blank)]
+    scores = _names(experiment, "score")
     if FOUND_TFT in scores:
         scores.append(FOUND_TFT_EVER)
     named = [(f"success.{name}", name) for name in experiment.success]
     named += [("report.scores", name) for name in experiment.report.scores]
     if any(find_score(name, scores) is None for _, name in named):  # tracing an update is slow
-        with experiment.precision():
-            scores += eqx.filter_eval_shape(experiment.setup.update, seed, experiment.blank)[1]
+        scores += _names(experiment, "update")
     for key, name in named:
         if find_score(name, scores) is None:
             raise SettingError(key, f"there is no such score; {nearest_score(name, scores)}")
     with experiment.precision(), keys_under("report."):
         for history in experiment.report.probes:
             read_history(experiment.setup.game, history)
+
+
+def _names(experiment: Experiment, program: Literal["score", "update"]) -> list[str]:
+    """The names of the metrics that come from one of the setup's programs."""
+    setup, blank = experiment.setup, experiment.blank
+
+    def traced() -> bytes:
+        shapes = eqx.filter_eval_shape(getattr(setup, program), _ANY_SEED, blank)
+        return json.dumps(list(shapes if program == "score" else shapes[1])).encode()
+
+    with experiment.precision():
+        entry = trace_cache.entry_for(("names", program, static_signature((setup, blank))))
+        return json.loads(trace_cache.cached(entry, traced))

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from pola_eqx.config.errors import keys_in
+from pola_eqx.config.errors import keys_in, keys_under
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
 from pola_eqx.games.base import Game
 from pola_eqx.games.identified import Identified
 from pola_eqx.graphs import Graph
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.learners.pool import Pool
-from pola_eqx.learners.self_play import SelfPlay
 from pola_eqx.settings import SettingError, arguments_of
+from pola_eqx.splitting import require_splittable
 
 
 def seats_at_a_table(settings: dict[str, Any]) -> int:
@@ -46,13 +45,9 @@ def in_pool(
 
 
 def check_split(settings: dict[str, Any], learner: Learner) -> None:
-    """Refuse to spread agents over devices if only one at a time is updated."""
-    if settings["devices.split"] != "agents":
-        return
-    if isinstance(sole_rule(learner), SelfPlay):
-        raise SettingError("devices.split", "self-play updates one agent, which cannot be split")
-    if learner.order == "turns":
-        raise SettingError("devices.split", "agents that take turns cannot update side by side")
+    """Refuse a `devices.split` that the learner cannot heed."""
+    with keys_under("devices."):
+        require_splittable(learner, settings["devices.split"])
 
 
 def with_identities(resolved: Resolved, game: Game) -> tuple[Game, dict[str, str]]:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
-from pola_eqx.axes import AxisError, Batched, Index, take
+from pola_eqx.axes import AxisError, Batched, Index, map_agents, take
 from pola_eqx.distributions import batched
+from pola_eqx.estimators import by_observation
 from pola_eqx.estimators.play import (
     Lineup,
     Memories,
@@ -20,7 +21,7 @@ from pola_eqx.estimators.play import (
 )
 from pola_eqx.estimators.rollout import Carry, Rollout, Rounds
 from pola_eqx.games.base import Game
-from pola_eqx.games.shapes import check_shapes
+from pola_eqx.games.shapes import check_shapes, has_masks
 from pola_eqx.sharding import shard_episodes
 
 # Where each field of `Episodes` has its episodes.
@@ -106,7 +107,10 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     replaying it. No derivative passes through an action, so none ever enters the game.
     """
     check_lineup(game, lineup)
-    return _play_episodes(game, lineup, int(episodes), key)
+    space = game.observation_space
+    suits = by_observation.suits(lineup.focal, space) and by_observation.suits(lineup.others, space)
+    sample = _play_and_replay if suits and not has_masks(game) else _play_episodes
+    return sample(game, lineup, int(episodes), key)
 
 
 def play_rounds(
@@ -164,6 +168,17 @@ def _play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray)
         play_shard, (game, lineup), randomness, in_axes=(3, 1, 1), out_axes=_EPISODE_AXES
     )
     return _episodes(game, fields)
+
+
+@eqx.filter_jit
+def _play_and_replay(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Episodes:
+    """For policies whose replay is so cheap that no derivative need go through the rounds."""
+    weights, rest = eqx.partition(lineup, eqx.is_inexact_array)
+    play = _play_episodes(game, eqx.combine(jax.lax.stop_gradient(weights), rest), episodes, key)
+    own = play.replay_policy(lineup.focal, 0)
+    theirs = map_agents(play.replay_policy, lineup.others, jnp.arange(1, game.agents))
+    log_policy = jnp.concatenate([own[None], theirs])
+    return with_space(dataclasses.replace(play, log_policy=log_policy), play.space)
 
 
 @eqx.filter_jit

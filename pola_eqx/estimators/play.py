@@ -15,6 +15,7 @@ from pola_eqx.checking import is_tracer
 from pola_eqx.distributions import batched
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical, misfit_in_words
+from pola_eqx.estimators import by_observation
 from pola_eqx.games.base import Game
 from pola_eqx.network import (
     Conditions,
@@ -150,6 +151,8 @@ class Play(eqx.Module):
             Its outputs, indexed by output, observation and episode.
         """
         self.check_role(role)
+        if self.space and by_observation.suits(network, self.space):
+            return by_observation.replayed(network, self.observations[role], self.space)
         conditions = Conditions(*take((self.masks, self.seeds), role))
         return jnp.moveaxis(replay(network, self.observations[role], self.space, conditions), -1, 0)
 
@@ -190,6 +193,8 @@ def replay_role(
     """A policy's parameters along the first `rounds` observations of one agent."""
     play.check_role(role)
     seen, masks = jax.tree.map(lambda x: x[:, :rounds][role], (play.observations, play.masks))
+    if masks is None and play.space and by_observation.suits(policy, play.space):
+        return by_observation.replayed(policy, seen, play.space, distribution_of(play))
     conditions = Conditions(masks, take(play.seeds, role), _first_memories(play, policy, role))
     return replay_policy(policy, seen, play.space, conditions, play.distribution)
 

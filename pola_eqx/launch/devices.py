@@ -10,8 +10,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
+from pola_eqx.chunks import budget, default_budget
 from pola_eqx.named import HostArrays
-from pola_eqx.sharding import AGENT_AXIS, EPISODE_AXIS, sharing_agents
+from pola_eqx.sharding import mesh_of, sharing_work
 
 MEMBER_AXIS = "member"
 
@@ -19,39 +20,40 @@ MEMBER_AXIS = "member"
 class Layout:
     """Where `members` members live. Arrays on the devices are padded to fill them evenly."""
 
-    def __init__(self, members: int, split: str) -> None:
+    def __init__(self, members: int, split: str, memory_gb: float | None = None) -> None:
         devices = jax.devices()
         self.members, self.by_episode = members, split == "episodes"
         self._by_member = split == "seeds"
         if not self._by_member:
             self.slots = members
-            axis, spec = EPISODE_AXIS if self.by_episode else AGENT_AXIS, jax.P()
+            self.mesh, spec = mesh_of(devices, split), jax.P()
         else:
             per_device = math.ceil(members / len(devices))
             if jax.process_count() == 1:  # with several hosts, each must take part
                 devices = devices[: math.ceil(members / per_device)]
             self.slots = per_device * len(devices)
-            axis, spec = MEMBER_AXIS, jax.P(MEMBER_AXIS)
-        self.mesh = Mesh(np.array(devices), (axis,))
+            self.mesh, spec = Mesh(np.array(devices), (MEMBER_AXIS,)), jax.P(MEMBER_AXIS)
         self.sharding = NamedSharding(self.mesh, spec)
+        # An accelerator holds its members side by side, so each has a share for its agents.
+        side_by_side = self.slots // len(devices) if self._by_member else 1
+        self.agent_bytes = default_budget(memory_gb) // side_by_side
 
     def spread(self, function: Callable[..., Any]) -> Any:
         """`function` of one member, jitted for all of them."""
 
         @functools.wraps(function)
         def each(*arguments: Any) -> Any:
-            # A CPU gains nothing from a wider batch, and one member at a time needs least memory.
-            if not self._by_member or jax.default_backend() == "cpu":
-                return jax.lax.map(lambda member: function(*member), arguments)
-            return jax.vmap(function)(*arguments)
+            # A CPU keeps the default, and with it what earlier checks have traced.
+            with budget(self.agent_bytes if default_budget() else budget.value):
+                # A CPU gains nothing from a wider batch, and one at a time needs least memory.
+                if not self._by_member or jax.default_backend() == "cpu":
+                    return jax.lax.map(lambda member: function(*member), arguments)
+                return jax.vmap(function)(*arguments)
 
         @functools.wraps(function)
         def everywhere(*arguments: Any) -> Any:
-            if self.by_episode:
-                with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
-                    return each(*arguments)
             if not self._by_member:
-                return sharing_agents(each, self.mesh)(*arguments)
+                return sharing_work(each, self.mesh)(*arguments)
             spec = self.sharding.spec
             return jax.shard_map(
                 each, mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False

@@ -21,6 +21,8 @@ from pola_eqx.runs.folder import METRICS
 from pola_eqx.runs.metrics import scored_updates
 
 _SHOWN_IN_PROGRESS = ("self_play", "vs_always_defect")
+# Tiny updates are made many to a call. The host still sees signals and reports progress this often.
+_SECONDS_A_CALL = 0.1
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,6 +58,7 @@ class TrainingLoop:
         # The latest update of which all is recorded, and its state.
         self._recorded: tuple[int, Arrays] | None = None
         self._compile_seconds, self._update_seconds = compile_seconds, 0.0
+        self._updates_a_call = 1  # until one has been timed
         self._began = self._saved_at = time.monotonic()
         self._latest_scores = "not scored yet"
 
@@ -84,7 +87,7 @@ class TrainingLoop:
             self._keep_if_due()
             self._recorded = self._update, self._state
             while self._update < self._last_update and self._has_sound_seeds():
-                learned = self._train_one_update()
+                learned = self._train_until_something_is_due()
                 scores = self._score(learned) if self._experiment.is_scored(self._update) else None
                 self._keep_if_due()
                 if scores is not None:
@@ -111,13 +114,25 @@ class TrainingLoop:
     def _is_sound(self) -> Bool[np.ndarray, " member"]:
         return ~np.asarray(self._health["failed"].any(axis=1))
 
-    def _train_one_update(self) -> Arrays:
-        """Returns the learner's metrics, which stay on the devices until they are wanted."""
+    def _train_until_something_is_due(self) -> Arrays:
+        """Returns the last update's metrics, which stay on the devices until they are wanted."""
+        output = self._experiment.output
+        periods = filter(None, (self._experiment.evaluation.every, output.keep_every))
+        count = min(
+            self._updates_a_call,
+            self._last_update - self._update,
+            *(period - self._update % period for period in periods),
+        )
         began = time.monotonic()
-        self._state, learned = self._programs.update(self._state)
-        self._health = self._layout.get({name: self._state[name] for name in self._health})
-        self._update_seconds += time.monotonic() - began
-        self._update += 1
+        self._state, learned, made = self._programs.update(self._state, count)
+        health = {name: self._state[name] for name in ("failed", "update")}
+        self._health = self._layout.get(health | {"made": made})
+        seconds = time.monotonic() - began
+        self._update_seconds += seconds
+        affordable = min(_SECONDS_A_CALL, output.checkpoint_seconds) * count / max(seconds, 1e-6)
+        self._updates_a_call = highest_on_any_host(max(1, int(affordable)))
+        # That is `count`, unless the last sound seed failed on the way.
+        self._update += int(max(self._health["made"][lane.members].max() for lane in self._going))
         for recorder in self._recorders():
             recorder.report_failures(self._health)
         return learned

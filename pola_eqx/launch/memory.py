@@ -1,13 +1,11 @@
 """Refusing a run that cannot fit in memory."""
 
 import contextlib
-import math
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from pola_eqx.config.experiment import Experiment, build_experiment
 from pola_eqx.config.groups import prefix_of, seats_by_group, within_group
@@ -59,9 +57,8 @@ def short_memory_errors(experiment: Experiment | None = None) -> Iterator[None]:
         raise TooLargeError(f"ran out of memory ({cause}).{advice}") from None
 
 
-def check_traced(jaxpr: Jaxpr, layout: Layout, experiment: Experiment) -> None:
-    """Refuse a program with one array too large to hold, which may not even compile."""
-    largest = max(_array_bytes(jaxpr), default=0)
+def check_traced(largest: int, layout: Layout, experiment: Experiment) -> None:
+    """Refuse a program whose `largest` array is too large to hold, and so may not even compile."""
     _check(largest / (layout.mesh.size if layout.by_episode else 1), "at least", layout, experiment)
 
 
@@ -69,16 +66,6 @@ def check_compiled(compiled: Any, layout: Layout, experiment: Experiment) -> Non
     """Refuse a program by the compiler's own plan of its buffers."""
     if (plan := compiled.memory_analysis()) is not None:
         _check(planned_bytes(plan), "about", layout, experiment)
-
-
-def _array_bytes(jaxpr: Jaxpr) -> Iterator[int]:
-    for equation in jaxpr.eqns:
-        for variable in equation.outvars:
-            value: Any = variable.aval
-            if hasattr(value, "shape"):
-                yield math.prod(value.shape) * value.dtype.itemsize
-        for inner in jaxprs_in_params(equation.params):
-            yield from _array_bytes(inner)
 
 
 def _check(per_device: int | float, how_exact: str, layout: Layout, experiment: Experiment) -> None:

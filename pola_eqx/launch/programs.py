@@ -1,29 +1,37 @@
 """The compiled programs of a batch of runs that differ only in their arrays."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Array, Bool, Int
 
 from pola_eqx.axes import static_signature
-from pola_eqx.compiling import compile_quickly
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.score_names import is_reward
 from pola_eqx.config.setup import Setup
 from pola_eqx.hooks.applying import defines
+from pola_eqx.launch.compiler import Trace, trace
 from pola_eqx.launch.devices import Layout
 from pola_eqx.launch.memory import check_compiled, check_traced
-from pola_eqx.learners.trial import plays_trials
 from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.metrics import INDEX, NAME
 from pola_eqx.runs.summary import SUMMARY_KEYS
 
 Arrays = dict[str, jax.Array]
+
+
+class Updated(NamedTuple):
+    """The state after some updates, the learner's metrics from the last, and how many were made."""
+
+    state: Arrays
+    learned: Arrays
+    made: Int[Array, "*member"]
 
 
 def program_signature(experiment: Experiment) -> Hashable:
@@ -47,12 +55,25 @@ class Programs:
         for experiment in experiments:
             settings = jax.device_get(to_named(_without_groups(experiment.setup)))
             members += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
-        self.layout = layout = Layout(len(members), first.devices.split)
+        self.layout = layout = Layout(len(members), first.devices.split, first.devices.memory_gb)
 
-        def update(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
+        @jax.jit  # so that it is traced once, for its shapes and for the loop
+        def update_once(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
             own = from_named(setup, numbers)
             new_state, learned = own.update(numbers["seed"], from_named(blank, state))
             return to_named(new_state), learned
+
+        def update(numbers: Arrays, state: Arrays, count: Int[Array, ""]) -> dict[str, Any]:
+            def advance(last: Updated) -> Updated:
+                state, learned = update_once(numbers, last.state)
+                return Updated(state, learned, last.made + 1)
+
+            def goes_on(last: Updated) -> Bool[Array, ""]:
+                return (last.made < count) & ~last.state["failed"].any()
+
+            _, learned = update_once.eval_shape(numbers, state)
+            start = Updated(state, jax.tree.map(jnp.zeros_like, learned), jnp.zeros_like(count))
+            return jax.lax.while_loop(goes_on, advance, start)._asdict()
 
         def score(numbers: Arrays, state: Arrays) -> Arrays:
             return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
@@ -61,32 +82,42 @@ class Programs:
             own = from_named(setup, numbers)
             return {"stop": own.stop(numbers["seed"], from_named(blank, state), scores)}
 
-        shapes = layout.shapes(members[0]), layout.shapes(first.shapes)
-        traced_update = layout.spread(update).trace(*shapes)
-        traced_score = layout.spread(score).trace(*shapes)
-        for program in (traced_update, traced_score):
-            check_traced(program.jaxpr.jaxpr, layout, first)
-        _, learned = traced_update.out_info
+        def traced(function: Callable[..., Any], *more_shapes: Any) -> Trace:
+            result = trace(
+                layout.spread(function),
+                (layout.shapes(members[0]), layout.shapes(first.shapes), *more_shapes),
+                subject=(static_signature((setup, blank)), first.devices.split, layout.agent_bytes),
+                out_shardings=layout.sharding,
+            )
+            check_traced(result.largest_bytes, layout, first)
+            return result
+
+        # Compiling begins on one core, which leaves another for the scoring.
+        traced_update = traced(update, layout.shapes({"count": np.int32(1)})["count"])
+        updating = traced_update.begin_compiling()
+        traced_score = traced(score)
+        scoring = traced_score.begin_compiling()
+        scores, learned = traced_score.program.out_info, traced_update.program.out_info["learned"]
         has_names = any(experiment.schedule.names for experiment in experiments)
-        self.columns = _columns(list(traced_score.out_info), list(learned), has_names)
-        self.measures = _measures(first, traced_score.out_info)
+        self.columns = _columns(list(scores), list(learned), has_names)
+        self.measures = _measures(first, scores)
         self.can_stop = defines(setup.hooks, "stop")
         if self.can_stop:
-            row = traced_score.out_info | learned
+            row = scores | learned
             one = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in row.items()}
-            self._stop = compile_quickly(layout.spread(stop).trace(*shapes, layout.shapes(one)))
+            self._stop = traced(stop, layout.shapes(one)).begin_compiling().result()
 
-        self._update = compile_quickly(traced_update, short_axes=plays_trials(setup.learner))
-        self._score = compile_quickly(traced_score)
+        self._update, self._score = updating.result(), scoring.result()
         for compiled in (self._update, self._score):
             check_compiled(compiled, layout, first)
         self._numbers = layout.put(
             {name: np.stack([m[name] for m in members]) for name in members[0]}
         )
 
-    def update(self, state: Arrays) -> tuple[Arrays, Arrays]:
-        """The state after one update, and the learner's metrics."""
-        return self._update(self._numbers, state)
+    def update(self, state: Arrays, count: int = 1) -> Updated:
+        """Make `count` updates. A member stops at the one in which it fails."""
+        counts = self.layout.put({"count": np.full(self.layout.members, count, np.int32)})
+        return Updated(**self._update(self._numbers, state, counts["count"]))
 
     def update_text(self) -> str:
         """The optimised program of `update`, in XLA's notation."""

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from pola_eqx.launch.programs import Programs, program_signature
 from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
-from pola_eqx.launch.transplant import initial_arrays
+from pola_eqx.launch.transplant import begin_initial_arrays
 from pola_eqx.named import HostArrays
 from pola_eqx.runs.checkpoint import Checkpoint, save_checkpoint
 from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
@@ -86,8 +86,9 @@ def _train_batch(batch: list[Start], signals: Signals) -> None:
     say(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
     began = time.monotonic()
     with leaving_at_once(signals):
-        arrays = _first_arrays(batch)
+        first_states = [_begin_first_state(start) for start in batch]
         programs = Programs(experiments)
+        arrays = _joined([wait() for wait in first_states])
     compile_seconds = time.monotonic() - began
     mesh = programs.layout.mesh
     devices = _counted(mesh.size, f"{mesh.devices[0].device_kind} device")
@@ -104,12 +105,14 @@ def _train_batch(batch: list[Start], signals: Signals) -> None:
             write_results(start.run, lane.checkpoint)
 
 
-def _first_arrays(batch: list[Start]) -> HostArrays:
+def _begin_first_state(start: Start) -> Callable[[], HostArrays]:
+    if checkpoint := start.checkpoint:
+        return lambda: checkpoint.arrays
+    return begin_initial_arrays(start.run.experiment)
+
+
+def _joined(states: list[HostArrays]) -> HostArrays:
     """The state of every seed of every run, along one axis."""
-    states = [
-        start.checkpoint.arrays if start.checkpoint else initial_arrays(start.run.experiment)
-        for start in batch
-    ]
     return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
 
 

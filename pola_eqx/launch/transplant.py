@@ -1,11 +1,13 @@
 """The first state of each seed, with the weights and data of agents that come from other runs."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -21,8 +23,10 @@ from pola_eqx.config.groups import prefix_of, seats_by_group
 from pola_eqx.config.setup import GivenAgents, Group
 from pola_eqx.console import warn
 from pola_eqx.games.base import Game
+from pola_eqx.launch.compiler import Compiling, trace
 from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.learners.self_play import SelfPlay
+from pola_eqx.loops import pack, unpack
 from pola_eqx.named import HostArrays, to_named
 from pola_eqx.runs.loading import open_trained, sound_populations
 from pola_eqx.settings import SettingError
@@ -30,6 +34,11 @@ from pola_eqx.settings import SettingError
 
 def initial_arrays(experiment: Experiment) -> HostArrays:
     """Every seed's state before the first update."""
+    return begin_initial_arrays(experiment)()
+
+
+def begin_initial_arrays(experiment: Experiment) -> Callable[[], HostArrays]:
+    """Begin to compile `initial_arrays`, and return the function that waits for them."""
     setup, settings = experiment.setup, experiment.settings
     by_seed = []
     for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
@@ -44,13 +53,30 @@ def initial_arrays(experiment: Experiment) -> HostArrays:
     if isinstance(sole_rule(setup.learner), SelfPlay):
         _require_equal_agents(by_seed[0][0], setup.game)
 
-    def start(index: int, seed: int) -> HostArrays:
+    starts, jax_settings = [], repr(jax.config.values)
+    for index, seed in enumerate(experiment.seeds):
         groups = tuple(options[index % len(options)] for options in by_seed)
-        state = dataclasses.replace(setup, groups=groups).start(jnp.array(seed, dtype=jnp.int32))
-        return jax.device_get(to_named(state))
+        own_setup = dataclasses.replace(setup, groups=groups)
+        leaves, structure = jax.tree.flatten((pack(own_setup), np.int32(seed)))
+        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        starts.append((_start_program(structure, shapes, jax_settings), leaves))
 
-    states = [start(*each) for each in enumerate(experiment.seeds)]
-    return {name: np.stack([state[name] for state in states]) for name in states[0]}
+    def wait() -> HostArrays:
+        states = [jax.device_get(program.result()(*leaves)) for program, leaves in starts]
+        return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+    return wait
+
+
+@functools.lru_cache(maxsize=16)  # the seeds of a run and the points of a sweep share it
+def _start_program(structure: Any, shapes: tuple, jax_settings: str) -> Compiling:
+    """`jax_settings`, such as the precision, only tell the remembered programs apart."""
+
+    def start(*leaves: Array) -> dict[str, Array]:
+        setup, seed = jax.tree.unflatten(structure, leaves)
+        return to_named(unpack(setup).start(seed))
+
+    return trace(jax.jit(start), shapes, subject=structure).begin_compiling()
 
 
 def _taken_from_run(

@@ -248,7 +248,6 @@ class Learner(Configured, Generic[State]):
             agent = stepped[index]
             return with_fields(agent, updates=agent.updates - 1), metrics
 
-        # One agent at a time: no slower than `vmap` on a CPU, and memory stays linear in agents.
         return shard_agents(lambda turn: improve_one(*turn), _turns(population, key))
 
     @requires_fit

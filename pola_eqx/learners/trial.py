@@ -170,9 +170,3 @@ class Trial(Configured):
         if self.learner_share_decay is not None:
             share -= self.learner_share_decay * updates
         return is_shaper | (jax.random.uniform(share_key) >= share)
-
-
-def plays_trials(learner: Learner) -> bool:
-    """Whether the rule, or any that it wraps, has a `Trial`."""
-    nodes = jax.tree.leaves(learner, is_leaf=lambda node: isinstance(node, Trial))
-    return any(isinstance(node, Trial) for node in nodes)

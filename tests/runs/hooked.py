@@ -73,3 +73,12 @@ def pair(factor=1.25, rate=1.0, scale=1.0, **fields):
 
     learner = Naive(estimator=Exact(), optimizer="sgd", outer_rate=jnp.asarray(rate))
     return Modules(**{"game": game, "learner": learner, "population": population} | fields)
+
+
+class Spoil(Hook):
+    """Makes every policy NaN after the third update."""
+
+    def change(self, now):
+        table = jnp.where(now.update == 3, jnp.nan, now.population.agents.policy.table)
+        population = eqx.tree_at(lambda each: each.agents.policy.table, now.population, table)
+        return dataclasses.replace(now, population=population)

@@ -4,9 +4,13 @@ import os
 import subprocess
 import sys
 
+import equinox as eqx
+import jax
 import pytest
 
-from tests.runs.helpers import TINY, assert_equal_to_rounding, finish, launch, on_two_hosts
+from pola_eqx import ContributionGame, Exact, Naive, SettingError, TrainState, train
+from tests.helpers import KEY, population_for
+from tests.runs.helpers import ROOT, TINY, assert_equal_to_rounding, finish, launch, on_two_hosts
 
 # Five seeds and seven episodes divide among no number of devices used here.
 SHAPING = TINY, "seeds=5", "learner.kind=lola"
@@ -68,6 +72,46 @@ def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cach
     assert compiled() == before
     finish(launch("run", *SHAPING, "evaluation.episodes=13", "--out", tmp_path / "size"))
     assert len(compiled() - before) == 1
+
+
+SPLIT_IN_PYTHON = """
+import jax, numpy as np
+jax.config.update("jax_num_cpu_devices", 2)
+from pola_eqx import *
+from tests.helpers import KEY, flat, population_for
+
+game = ContributionGame(agents=3, rounds=3)
+learner = LOLA(estimator=Sampled(batch=6), optimizer="sgd", outer_rate=0.1)
+start = TrainState.create(game, learner, population_for(game), KEY)
+expected, _ = train(game, learner, start, 2)
+for split in ("episodes", "agents"):
+    state, _ = train(game, learner, start, 1, split=split)
+    assert not any(leaf.committed for leaf in jax.tree.leaves(state))
+    state, _ = train(game, learner, state, 1, split=split)
+    np.testing.assert_allclose(flat(state), flat(expected), rtol=1e-4, atol=1e-5)
+"""
+
+
+def test_train_splits_its_work_and_learns_the_same(tmp_path):
+    flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to={tmp_path} --xla_dump_hlo_module_re=jit_train"
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags}
+    subprocess.run([sys.executable, "-c", SPLIT_IN_PYTHON], cwd=ROOT, env=environment, check=True)
+    by_episode, by_agent = sorted(tmp_path.glob("*after_optimizations.txt"))
+    assert "all-reduce" in by_episode.read_text() and "all-gather" in by_agent.read_text()
+
+
+def test_a_split_that_could_not_work_is_refused():
+    game, learner = ContributionGame(), Naive()
+    state = TrainState.create(game, learner, population_for(game), KEY)
+    with pytest.raises(SettingError, match="inside jit"):
+        eqx.filter_jit(train)(game, learner, state, 1, split="episodes")
+    with pytest.raises(SettingError, match="no episodes"):
+        train(game, Naive(estimator=Exact()), state, 1, split="episodes")
+    with pytest.raises(SettingError, match="take turns"):
+        train(game, Naive(order="turns"), state, 1, split="agents")
+    if jax.default_backend() == "cpu":
+        with pytest.raises(SettingError, match="configure_jax"):
+            train(game, learner, state, 1, split="episodes")
 
 
 def test_importing_changes_no_jax_setting_and_starts_no_device():

@@ -14,7 +14,7 @@ import pola_eqx
 from pola_eqx import Hook, RunError, SettingError, Tracker, load_population
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.modules import experiment_from
-from pola_eqx.launch import programs
+from pola_eqx.launch import compiler
 from tests.runs.helpers import PAIR, assert_identical, rows, summary
 from tests.runs.hooked import Drift, Updates, pair
 
@@ -68,7 +68,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_changes_compile_nothing(
     unbroken, tmp_path, monkeypatch
 ):
     drifting(tmp_path, {"updates": 3})
-    monkeypatch.setattr(programs, "compile_quickly", spy := Mock(wraps=programs.compile_quickly))
+    monkeypatch.setattr(compiler, "compile_quickly", spy := Mock(wraps=compiler.compile_quickly))
     drifting(tmp_path)
     assert_identical(tmp_path, unbroken.folder)
     assert spy.call_count == 3  # to update, to score and to stop

@@ -92,11 +92,17 @@ def own_loss(
 
     def estimate(key: PRNGKeyArray) -> tuple[dict, Play]:
         play = estimator.part().play(table.game, table.lineup(agent.policy), key)
-        value, outcome = loss_on(loss, estimator, agent, play, 0, play.log_policy[0], anchor)
+        value, outcome = loss_on(loss, estimator, agent, play, 0, _focal_log_policy(play), anchor)
         return {"loss": value, "critic": outcome.critic_gradient, "metrics": outcome.metrics}, play
 
     means, play = estimator.averaged(estimate, key)
     return means["loss"], Outcome(play, means["critic"], means["metrics"])
+
+
+def _focal_log_policy(play: Play) -> LogPolicy:
+    """`play.log_policy[0]`, by a mask: the derivative of a slice is a padding, which is slow."""
+    is_focal = jnp.arange(len(play.log_policy)) == 0
+    return jnp.where(is_focal[:, None, None, None], play.log_policy, 0).sum(0)
 
 
 def loss_on(

@@ -1,0 +1,56 @@
+"""Running a network once on each observation gives what running it on each decision gives."""
+
+import dataclasses
+from functools import partial
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import MLP, POLA, ContributionGame, Lineup, Sampled, Tabular
+from pola_eqx.estimators import by_observation
+from tests.helpers import KEY, SMALL_GRU, TABLE, flat, population_for, step
+
+GAME = ContributionGame(rounds=5)
+
+
+class Unlisted(ContributionGame):
+    @property
+    def observation_space(self):
+        return dataclasses.replace(super().observation_space, listing=None)
+
+
+class Fragile(Tabular):
+    """Its outputs and their derivatives are NaN once it has itself cooperated, as it never does."""
+
+    def __call__(self, memory, observation):
+        _, row = super().__call__(memory, observation)
+        return None, row * jnp.sqrt(1 - 2 * observation[1]) + jnp.array([0, -jnp.inf])
+
+
+@pytest.mark.parametrize("network", [TABLE, partial(MLP, hidden=3)], ids=["table", "mlp"])
+def test_an_update_with_second_derivatives_is_the_plain_one(network):
+    sizes = {"inner_steps": 2, "outer_steps": 2, "estimator": Sampled(batch=11)}
+    learner = POLA(inner_rate=0.3, optimizer="sgd", outer_rate=0.01, **sizes)
+    results = []
+    for game, is_fast in ((GAME, True), (Unlisted(rounds=5), False)):
+        population = population_for(game, learner, network, network)
+        assert by_observation.suits(population[0].policy, game.observation_space) == is_fast
+        results.append(flat(step(learner, game, population)))
+    np.testing.assert_allclose(*results, rtol=1e-3, atol=1e-5)
+
+
+def test_a_network_with_a_memory_is_not_replayed_so():
+    policies = population_for(GAME, policy=SMALL_GRU).agents.policy
+    assert not by_observation.suits(policies, GAME.observation_space)
+
+
+def test_an_observation_that_never_came_cannot_spoil_a_gradient():
+    @eqx.filter_jit
+    @eqx.filter_grad
+    def gradient(policies):
+        return Sampled(batch=3).play(GAME, Lineup.of(policies), KEY).log_policy[:, 1].sum()
+
+    slopes = flat(gradient(population_for(GAME, policy=Fragile).agents.policy))
+    assert np.isfinite(slopes).all() and slopes.any()
