@@ -9,6 +9,8 @@ import pytest
 import submitit  # noqa: F401 (its import resets logging, which mid-test would close pytest's capture)
 from hypothesis import settings
 
+from pola_eqx.launch.process import MAX_CACHE_BYTES
+
 # The tests spend their time compiling, which these flags make up to four times quicker.
 # Setting XLA_FLAGS, even to nothing, tests the code as it is compiled in use.
 QUICK_COMPILING = ["--xla_backend_optimization_level=0"]
@@ -24,15 +26,16 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache_home(tmp_path_factory):
-    """A compilation cache that starts empty, for this process and the commands that it starts."""
-    home = tmp_path_factory.mktemp("cache")
+def shared_cache(request):
+    """One compilation cache for all workers, the commands that they start, and later test runs."""
+    home = request.config.cache.mkdir("compiled")
     jax.config.update("jax_compilation_cache_dir", str(home / "pola_eqx"))
+    jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)  # which makes JAX lock it
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command starts slowly
-        yield home
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

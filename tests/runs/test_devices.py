@@ -16,17 +16,31 @@ from tests.runs.helpers import ROOT, TINY, assert_equal_to_rounding, finish, lau
 SHAPING = TINY, "seeds=5", "learner.kind=lola"
 
 
+def own_cache(folder):
+    return {"XDG_CACHE_HOME": str(folder)}
+
+
+def dumping(program, folder):
+    """The environment in which XLA writes `program` to `folder`, as it does only in compiling."""
+    flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to={folder} --xla_dump_hlo_module_re={program}"
+    return {"XLA_FLAGS": flags} | own_cache(folder)
+
+
 @pytest.fixture(scope="module")
-def on_one_device(tmp_path_factory):
+def cache_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory, cache_home):
     folder = tmp_path_factory.mktemp("one")
-    finish(launch("run", *SHAPING, "--out", folder))
+    finish(launch("run", *SHAPING, "--out", folder, environment=own_cache(cache_home)))
     return folder
 
 
 @pytest.mark.parametrize(("split", "used"), [("seeds", 3), ("episodes", 4)])
 def test_four_devices(on_one_device, tmp_path, split, used):
-    flags = f"--xla_dump_to={tmp_path / 'dump'} --xla_dump_hlo_module_re=jit_update"
-    dump = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} {flags}"}
+    dump = dumping("jit_update", tmp_path / "dump")
     command = "run", *SHAPING, f"devices.split={split}", "--out", tmp_path / "run"
     assert f"on {used} cpu devices" in finish(launch(*command, devices=4, environment=dump))
     assert_equal_to_rounding(tmp_path / "run", on_one_device)
@@ -59,6 +73,9 @@ def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cach
         cache = cache_home / "pola_eqx"
         return {*cache.glob("jit_update-*-cache"), *cache.glob("jit_score-*-cache")}
 
+    def run(*overrides, out):
+        finish(launch("run", *SHAPING, *overrides, "--out", out, environment=own_cache(cache_home)))
+
     before = compiled()
     numbers = (
         "seed=9",
@@ -67,10 +84,10 @@ def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cach
         "updates=11",
         "evaluation.every=2",
     )
-    finish(launch("run", *SHAPING, *numbers, "--out", tmp_path / "numbers"))
+    run(*numbers, out=tmp_path / "numbers")
     assert before
     assert compiled() == before
-    finish(launch("run", *SHAPING, "evaluation.episodes=13", "--out", tmp_path / "size"))
+    run("evaluation.episodes=13", out=tmp_path / "size")
     assert len(compiled() - before) == 1
 
 
@@ -93,8 +110,7 @@ for split in ("episodes", "agents"):
 
 
 def test_train_splits_its_work_and_learns_the_same(tmp_path):
-    flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to={tmp_path} --xla_dump_hlo_module_re=jit_train"
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | dumping("jit_train", tmp_path)
     subprocess.run([sys.executable, "-c", SPLIT_IN_PYTHON], cwd=ROOT, env=environment, check=True)
     by_episode, by_agent = sorted(tmp_path.glob("*after_optimizations.txt"))
     assert "all-reduce" in by_episode.read_text() and "all-gather" in by_agent.read_text()
