@@ -1,5 +1,6 @@
 """The manual's Python type-checks and runs, and its links hold."""
 
+import os
 import re
 import runpy
 import subprocess
@@ -72,7 +73,8 @@ def test_the_variants_bonus_and_the_agents_boldness_have_their_effects(tmp_path)
 
 def test_the_tutorial_finds_its_answer(tmp_path):
     (tmp_path / "study.py").write_text("\n".join(blocks("docs/tutorial.md")), "utf-8")
-    subprocess.run([sys.executable, "study.py"], cwd=tmp_path, check=True)
+    optimised = os.environ | {"XLA_FLAGS": ""}  # it trains for longer than it compiles
+    subprocess.run([sys.executable, "study.py"], cwd=tmp_path, env=optimised, check=True)
     assert (tmp_path / "runs/donation/answer.png").exists()
     last = pl.DataFrame(load_metrics(tmp_path / "runs/donation")).filter(update=60)
     assert last.filter(benefit=1.2)["giving"].max() < 0.05
