@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
+from pola_eqx.analysis.figures import add_legend, figure_of_panels, save_figure
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER
 
 _LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
@@ -24,9 +24,9 @@ def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[s
     ticks = sorted({x for points in lines.values() for x in points})
     is_logarithmic = ticks[0] > 0 and ticks[-1] >= 8 * ticks[0]
 
-    figure = new_figure(1.5 + 4.5 * len(scores), 4.8)
+    figure = figure_of_panels(len(scores), 4.5, 3.6, "mean over seeds, with 95% confidence")
     handles = {}
-    for axes, score in zip(figure.subplots(1, len(scores), squeeze=False)[0], scores, strict=True):
+    for axes, score in zip(figure.axes, scores, strict=True):
         for index, (label, points) in enumerate(lines.items()):
             xs = sorted(points)
             means = [points[x].get(score, np.nan) for x in xs]
@@ -41,7 +41,6 @@ def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[s
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("mean over seeds, with 95% confidence")
     if any(lines):
         add_legend(figure, list(handles.values()), list(handles))
     save_figure(figure, path)

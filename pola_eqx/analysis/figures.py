@@ -59,14 +59,11 @@ def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], mean
 def draw_measures(path: Path, lines: Sequence[Line], names: Sequence[str], meaning: str) -> None:
     """What hooks measured against updates, in a panel for each of `names`."""
     names = names[:_MAX_PANELS]
-    columns = min(len(names), _PANELS_IN_A_ROW)
-    rows = math.ceil(len(names) / columns)
-    figure, handles = new_figure(1.5 + 3.6 * columns, 1.2 + 3 * rows), {}
-    for index, name in enumerate(names):
-        axes = figure.add_subplot(rows, columns, index + 1)
+    figure, handles = figure_of_panels(len(names), 3.6, 3, meaning), {}
+    for axes, name in zip(figure.axes, names, strict=True):
         handles |= _draw_curves(axes, name, lines)
         axes.set_title(name, parse_math=False)
-        axes.set(xlabel="update", ylabel="" if index % columns else meaning)
+        axes.set(xlabel="update")
         axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
     if len(handles) <= _MAX_IN_LEGEND:
@@ -79,6 +76,16 @@ def new_figure(width: int | float, height: int | float) -> Any:
     from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
 
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def figure_of_panels(count: int, width: int | float, height: int | float, meaning: str) -> Any:
+    """Empty panels of so many inches each, in rows short enough to be read on a page."""
+    columns = min(count, _PANELS_IN_A_ROW)
+    rows = math.ceil(count / columns)
+    figure = new_figure(1.5 + width * columns, 1.2 + height * rows)
+    for index in range(count):
+        figure.add_subplot(rows, columns, index + 1, ylabel="" if index % columns else meaning)
+    return figure
 
 
 def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:

@@ -1,6 +1,7 @@
 import numpy as np
 from PIL import Image
 
+from pola_eqx.analysis.comparison import draw_comparison
 from tests.runs.helpers import TINY, summary
 
 STILL = ["learner.kind=frozen", "updates=1", "seeds=1"]
@@ -20,3 +21,14 @@ def test_the_coin_game_is_watched_as_an_animation(cli, refused, tmp_path):
     assert (tmp_path / "coop/dominance.png").exists()
     assert summary(tmp_path / "coop")["settled"] == [0]
     assert "different games" in refused("league", "coin", "coop")
+
+
+def test_a_comparison_of_many_scores_has_three_panels_in_a_row(tmp_path):
+    def size(scores):
+        finals = [{"run": f"agents={count}"} | dict.fromkeys(scores, 1.0) for count in (2, 3)]
+        assert draw_comparison(tmp_path / "figure.png", finals, list(scores))
+        with Image.open(tmp_path / "figure.png") as image:
+            return image.size
+
+    three, five = size("abc"), size("abcde")
+    assert five[0] == three[0] and five[1] > three[1]
