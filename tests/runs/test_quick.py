@@ -2,7 +2,7 @@ from tests.runs.helpers import make_experiment, rows
 
 
 def test_quick_runs_with_64_agents(cli, tmp_path):
-    cli("run", "quick", "agents=64", "updates=1", "--out", "run")
+    cli("run", "quick", "agents=64", "updates=1", "estimator.batch=2", "--out", "run")
     assert {row["agent"] for row in rows(tmp_path / "run")} == set(map(str, range(64)))
 
 
