@@ -1,19 +1,22 @@
-"""The rule of the experiment `coin_pola`."""
+"""The rule and the hook of the experiment `coin_pola`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import ArrayLike
 
 from pola_eqx import (
     POLA,
     Episodes,
     Experience,
+    Hook,
     Sampled,
     Scalar,
     Setting,
     SettingError,
+    Snapshot,
     as_scalar,
     maths,
 )
@@ -25,7 +28,8 @@ class SmallBatchPOLA(POLA):
     Loaded DiCE weights round t by γ^t, so it learns little from late rounds. This loss counts
     every round alike, and discounts each earlier action by its distance from that round:
 
-        L = -Σ_t ([box(c_t + ℓ_t) - box(c_t)] A_t + entropy_bonus H_t),  c_t = Σ_{k<t} γ^(t-k) ℓ_k
+        L = -Σ_t ([box(c_t + ℓ_t) - box(c_t)] A_t + entropy_bonus H_t)
+        c_t = Σ_{k<t} (γ shaping_decay)^(t-k) ℓ_k
 
     ℓ_t is the log-probability of all the actions in round t, and H_t the policy's entropy. Without
     the bonus, the agents soon steal every time, and then there is no choice left to shape.
@@ -34,18 +38,53 @@ class SmallBatchPOLA(POLA):
     entropy_bonus: Annotated[Scalar, Setting("Reward for a nat of entropy, each round.", 0)] = (
         eqx.field(default=0.2, converter=as_scalar, kw_only=True)
     )
+    shaping_decay: Annotated[
+        Scalar, Setting("Decay of earlier actions' weight, beside the discount.", 0, 1)
+    ] = eqx.field(default=0.9, converter=as_scalar, kw_only=True)
 
     def policy_loss(self, experience: Experience) -> Scalar:
         play, role, values = experience.play, experience.role, experience.values
         sampled = self.estimator
         if not (isinstance(sampled, Sampled) and isinstance(play, Episodes)) or values is None:
             raise SettingError("learner.kind", "SmallBatchPOLA needs sampled play and a critic")
-        discount = sampled.discount
+        discount, decay = sampled.discount, sampled.discount * self.shaping_decay
 
         played = jax.vmap(play.log_probability)(play.log_policy, jnp.arange(len(play.log_policy)))
         joint = played.sum(0) - played[role] + play.log_probability(experience.log_policy, role)
-        earlier = discount * maths.earlier_sums(joint, discount)
+        earlier = decay * maths.earlier_sums(joint, decay)
         weights = maths.magic_box(earlier + joint) - maths.magic_box(earlier)
         advantages = maths.advantages(play.rewards[role], values, discount, sampled.gae_lambda)
         gains = weights * advantages + self.entropy_bonus * play.entropy(experience.log_policy)
         return -jnp.where(play.live[:-1], gains, 0).sum(0).mean()
+
+
+class AdaptiveInnerRate(Hook):
+    """Adjusts POLA's inner rate, so that the imagined co-player moves by about `inner_kl`.
+
+    No fixed rate does well. How far a step moves a network's policy changes as it trains: too
+    short a step shapes nothing, and too long a step imagines a co-player that plays nonsense.
+    """
+
+    inner_kl: Annotated[Scalar, Setting("The divergence to aim at.", 1e-9)] = eqx.field(
+        default=0.1, converter=as_scalar
+    )
+    factor: Annotated[Scalar, Setting("Each change multiplies or divides the rate by it.", 1)] = (
+        eqx.field(default=1.02, converter=as_scalar)
+    )
+
+    def start(self, now: Snapshot) -> Snapshot:
+        if not isinstance(getattr(now.learner, "learner", None), POLA):
+            raise SettingError("kind", "it adjusts POLA in self-play")
+        return now
+
+    def change(self, now: Snapshot) -> Snapshot:
+        moved_too_far = now.scores["inner_kl"].mean() > self.inner_kl
+        factor = jnp.where(moved_too_far, 1 / self.factor, self.factor)
+        return eqx.tree_at(_inner_rate, now, _inner_rate(now) * factor)
+
+    def measure(self, now: Snapshot) -> dict[str, ArrayLike]:
+        return {"inner_rate": _inner_rate(now)}
+
+
+def _inner_rate(now: Snapshot) -> Any:  # `tree_at` also calls it on a tree of placeholders
+    return now.learner.learner.inner_rate  # pyright: ignore[reportAttributeAccessIssue]

@@ -1,4 +1,4 @@
-"""The rule that the experiment `coin_pola` brings."""
+"""The rule and the hook that the experiment `coin_pola` brings."""
 
 import dataclasses
 
@@ -7,9 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from coin_pola_rule import SmallBatchPOLA
+from coin_pola_rule import AdaptiveInnerRate, SmallBatchPOLA
 
-from pola_eqx import POLA, ContributionGame, Experience, Lineup, Sampled, SettingError
+from pola_eqx import (
+    POLA,
+    ContributionGame,
+    Experience,
+    Lineup,
+    Sampled,
+    SelfPlay,
+    SettingError,
+    Snapshot,
+)
 from tests.helpers import KEY, flat, population_for, step
 
 GAME = ContributionGame(rounds=5)
@@ -25,7 +34,7 @@ def play():
 
 def loss(play, log_policy, entropy_bonus=0.0, has_critic=True):
     """Agent 0's loss. With values of zero, its advantages are its rewards."""
-    rule = SmallBatchPOLA(estimator=ONE_EPISODE, entropy_bonus=entropy_bonus)
+    rule = SmallBatchPOLA(estimator=ONE_EPISODE, entropy_bonus=entropy_bonus, shaping_decay=0.5)
     play = dataclasses.replace(play, log_policy=log_policy)
     values = jnp.zeros((6, 1)) if has_critic else None
     return rule.policy_loss(Experience(play, 0, log_policy[0], values, {}))
@@ -39,7 +48,7 @@ def test_an_earlier_action_is_discounted_by_its_distance(play):
     t, k = np.indices((5, 5))
     rewards = np.array(play.rewards[0, :, 0])
     assert rewards.any()
-    np.testing.assert_allclose(mixed, -rewards[np.maximum(t, k)] * 0.7 ** abs(t - k), atol=1e-6)
+    np.testing.assert_allclose(mixed, -rewards[np.maximum(t, k)] * 0.35 ** abs(t - k), atol=1e-6)
 
 
 def test_the_bonus_pays_for_the_entropy_of_every_round(play):
@@ -59,7 +68,7 @@ def test_without_discount_or_bonus_it_is_pola():
     }
     before = population_for(GAME, POLA(**settings))
     usual, _ = step(POLA(**settings), GAME, before)
-    ours, _ = step(SmallBatchPOLA(entropy_bonus=0, **settings), GAME, before)
+    ours, _ = step(SmallBatchPOLA(entropy_bonus=0, shaping_decay=1, **settings), GAME, before)
     assert np.abs(flat(usual.agents.policy) - flat(before.agents.policy)).max() > 0.01
     np.testing.assert_allclose(flat(ours.agents.policy), flat(usual.agents.policy), atol=1e-5)
 
@@ -67,3 +76,14 @@ def test_without_discount_or_bonus_it_is_pola():
 def test_it_refuses_agents_without_critics(play):
     with pytest.raises(SettingError, match="needs sampled play and a critic"):
         loss(play, play.log_policy, has_critic=False)
+
+
+@pytest.mark.parametrize(("inner_kl", "rate"), [(0.05, 0.6), (0.2, 0.15)])
+def test_the_hook_moves_the_rate_towards_the_divergence_that_it_aims_at(inner_kl, rate):
+    learner = SelfPlay(learner=POLA(inner_rate=0.3))
+    scores = {"inner_kl": jnp.full(2, inner_kl)}
+    now = Snapshot(population_for(GAME), GAME, learner, None, jnp.array(1), KEY, scores)
+    hook = AdaptiveInnerRate(inner_kl=0.1, factor=2)
+    assert hook.measure(hook.change(hook.start(now)))["inner_rate"] == pytest.approx(rate)
+    with pytest.raises(SettingError, match="POLA in self-play"):
+        hook.start(dataclasses.replace(now, learner=POLA()))
