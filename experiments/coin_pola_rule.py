@@ -31,15 +31,16 @@ class SmallBatchPOLA(POLA):
         L = -Σ_t ([box(c_t + ℓ_t) - box(c_t)] A_t + entropy_bonus H_t)
         c_t = Σ_{k<t} (γ shaping_decay)^(t-k) ℓ_k
 
-    ℓ_t is the log-probability of all the actions in round t, and H_t the policy's entropy. Without
-    the bonus, the agents soon steal every time, and then there is no choice left to shape.
+    ℓ_t is the log-probability of all the actions in round t, A_t the advantage, H_t the policy's
+    entropy, and box DiCE's magic box. Without the bonus, the agents soon steal every time, and
+    then there is no choice left to shape.
     """
 
     entropy_bonus: Annotated[Scalar, Setting("Reward for a nat of entropy, each round.", 0)] = (
         eqx.field(default=0.2, converter=as_scalar, kw_only=True)
     )
     shaping_decay: Annotated[
-        Scalar, Setting("Decay of earlier actions' weight, beside the discount.", 0, 1)
+        Scalar, Setting("Times the discount, an action's decay with each round.", 0, 1)
     ] = eqx.field(default=0.9, converter=as_scalar, kw_only=True)
 
     def policy_loss(self, experience: Experience) -> Scalar:
@@ -50,6 +51,7 @@ class SmallBatchPOLA(POLA):
         discount, decay = sampled.discount, sampled.discount * self.shaping_decay
 
         played = jax.vmap(play.log_probability)(play.log_policy, jnp.arange(len(play.log_policy)))
+        # The agent's own term must come from `experience.log_policy`, which is differentiated.
         joint = played.sum(0) - played[role] + play.log_probability(experience.log_policy, role)
         earlier = decay * maths.earlier_sums(joint, decay)
         weights = maths.magic_box(earlier + joint) - maths.magic_box(earlier)
@@ -74,7 +76,7 @@ class AdaptiveInnerRate(Hook):
 
     def start(self, now: Snapshot) -> Snapshot:
         if not isinstance(getattr(now.learner, "learner", None), POLA):
-            raise SettingError("kind", "it adjusts POLA in self-play")
+            raise SettingError("kind", "AdaptiveInnerRate needs POLA in self-play")
         return now
 
     def change(self, now: Snapshot) -> Snapshot:
@@ -87,4 +89,5 @@ class AdaptiveInnerRate(Hook):
 
 
 def _inner_rate(now: Snapshot) -> Any:  # `tree_at` also calls it on a tree of placeholders
+    # The run's learner is `SelfPlay`, which wraps POLA.
     return now.learner.learner.inner_rate  # pyright: ignore[reportAttributeAccessIssue]
