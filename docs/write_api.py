@@ -13,7 +13,7 @@ from typing import Any
 
 import pola_eqx
 from pola_eqx.config.values import choices
-from pola_eqx.settings import arguments_of
+from pola_eqx.core.settings import arguments_of
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """\

@@ -5,28 +5,24 @@ import equinox as _equinox  # noqa: F401
 import optax as _optax  # noqa: F401
 from jaxtyping import install_import_hook
 
-from pola_eqx.checking import CHECKER
+from pola_eqx.core.checking import CHECKER
 
 # Never uninstalled, so that submodules imported later are checked too.
 install_import_hook("pola_eqx", CHECKER)
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.agents.cnn import CNN
 from pola_eqx.agents.data import AgentData
-from pola_eqx.agents.gru import GRU
-from pola_eqx.agents.meta_policy import MetaPolicy
-from pola_eqx.agents.mlp import MLP
 from pola_eqx.agents.population import Population
-from pola_eqx.agents.preconditioned import Preconditioned
-from pola_eqx.agents.tabular import Tabular
-from pola_eqx.axes import AxisError, Batched
 from pola_eqx.config.modules import Modules
-from pola_eqx.context import Context
-from pola_eqx.diagnosis import assert_does_not_grow, diagnose
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.diagnostics.diagnosis import assert_does_not_grow, diagnose
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.gaussian import Gaussian
+from pola_eqx.errors import AxisError, GameError, RunError, SettingError
+from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.exact import Exact
@@ -37,23 +33,22 @@ from pola_eqx.evaluation.hierarchy import Hierarchy
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
-from pola_eqx.games.check import GameError, check_game
+from pola_eqx.games.check import check_game
 from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
-from pola_eqx.games.contribution import ContributionGame
 from pola_eqx.games.cournot import Cournot
-from pola_eqx.games.dilemmas import SocialDilemma
 from pola_eqx.games.fishery import Fishery
-from pola_eqx.games.identified import Identified
-from pola_eqx.games.jaxmarl import JaxMARL
-from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.jaxmarl.game import JaxMARL
 from pola_eqx.games.negotiation import Negotiation
-from pola_eqx.games.random_matrix import RandomMatrixGame
+from pola_eqx.games.repeated.contribution import ContributionGame
+from pola_eqx.games.repeated.dilemmas import SocialDilemma
+from pola_eqx.games.repeated.matrix import MatrixGame
+from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.tandem import Tandem
-from pola_eqx.games.trembling import Trembling
-from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
+from pola_eqx.games.wrappers.identified import Identified
+from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.hooks.base import Hook, Snapshot
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch.calls import league, rule_league, run, sweep
@@ -61,32 +56,38 @@ from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.results import Results
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.coala import COALA
 from pola_eqx.learners.frozen import Frozen
-from pola_eqx.learners.good_shepherd import GoodShepherd
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
-from pola_eqx.learners.machinery.losses import Experience
-from pola_eqx.learners.machinery.seating import Seating
-from pola_eqx.learners.machinery.tables import CoPlayers, Table
-from pola_eqx.learners.mfos import MFOS
-from pola_eqx.learners.modelling import Modelling
+from pola_eqx.learners.losses import Experience
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
-from pola_eqx.learners.pool import Pool
 from pola_eqx.learners.ppo import PPO
-from pola_eqx.learners.self_play import SelfPlay
-from pola_eqx.learners.shaper import Shaper
 from pola_eqx.learners.sos import SOS
-from pola_eqx.learners.trial import Trial
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.runs.errors import RunError
+from pola_eqx.learners.table import CoPlayers, Table
+from pola_eqx.matchmaking.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
+from pola_eqx.matchmaking.modelling import Modelling
+from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.matchmaking.seating import Seating
+from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.cnn import CNN
+from pola_eqx.networks.context import Context
+from pola_eqx.networks.gru import GRU
+from pola_eqx.networks.meta_policy import MetaPolicy
+from pola_eqx.networks.mlp import MLP
+from pola_eqx.networks.preconditioned import Preconditioned
+from pola_eqx.networks.tabular import Tabular
 from pola_eqx.runs.loading import load_population
 from pola_eqx.runs.tidy import load_metrics
-from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
-from pola_eqx.training import TrainState, train
+from pola_eqx.training.loop import TrainState, train
+from pola_eqx.trials.coala import COALA
+from pola_eqx.trials.good_shepherd import GoodShepherd
+from pola_eqx.trials.mfos import MFOS
+from pola_eqx.trials.shaper import Shaper
+from pola_eqx.trials.trial import Trial
 
 __all__ = [
     "CNN",
@@ -182,6 +183,7 @@ __all__ = [
     "league",
     "load_metrics",
     "load_population",
+    "maths",
     "probe",
     "rule_league",
     "run",

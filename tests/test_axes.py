@@ -14,10 +14,10 @@ from pola_eqx import (
     Population,
     TrainState,
     evaluate,
-    maths,
     train,
 )
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.distributions import log_probs
 from tests.helpers import KEY, Mixer, population_for
 
 THREE, FOUR = (ContributionGame(agents=n, observation="share") for n in (3, 4))
@@ -41,7 +41,7 @@ def test_a_population_that_does_not_fit_is_refused_in_one_line(entry):
     with pytest.raises(AxisError, match="observe 2 numbers and have 2 actions"):
         entry(CoinGame(agents=3), population)
     with pytest.raises(AxisError, match=r"axes of \(5, 3\)"):
-        entry(THREE, repeat(population, 5))
+        entry(THREE, tree_broadcast(population, 5))
 
 
 def test_train_refuses_a_state_from_another_game():
@@ -75,4 +75,4 @@ def test_batched_ties_modules_to_the_arrays_in_a_signature():
 
 def test_the_library_is_checked_without_being_asked():
     with pytest.raises(TypeCheckError):
-        maths.kl_divergence(jnp.zeros((2, 3, 5)), jnp.zeros((2, 1, 5)))
+        log_probs.kl_divergence(jnp.zeros((2, 3, 5)), jnp.zeros((2, 1, 5)))

@@ -39,13 +39,13 @@ from pola_eqx import (
     TrainState,
     Transition,
     evaluate,
-    maths,
     probe,
     train,
 )
-from pola_eqx.axes import static_signature
+from pola_eqx.core.axes import static_signature
+from pola_eqx.distributions import log_probs
 from pola_eqx.estimators.sampled import critic_outputs
-from pola_eqx.network import replay
+from pola_eqx.networks.base import replay
 from tests.helpers import KEY, SMALL_GRU, Scale, population_for, step, weights
 
 GAME, SAMPLED = ContributionGame(rounds=3), Sampled(batch=7)
@@ -169,9 +169,9 @@ def test_minus_infinity_trains_as_a_very_low_logit_does(learner):
 
 def test_the_formulas_leave_out_an_action_that_is_ruled_out():
     p, q = (jnp.log(jnp.array(x))[:, None, None] for x in ([0.5, 0.5, 0], [0.25, 0.75, 0]))
-    assert maths.entropy(p).item() == pytest.approx(np.log(2))
-    assert maths.at_actions(p, jnp.zeros((1, 1), int)).item() == pytest.approx(-np.log(2))
-    for divergence in (maths.kl_divergence, maths.fine_kl_divergence):
+    assert log_probs.entropy(p).item() == pytest.approx(np.log(2))
+    assert log_probs.select_action(p, jnp.zeros((1, 1), int)).item() == pytest.approx(-np.log(2))
+    for divergence in (log_probs.kl_divergence, log_probs.fine_kl_divergence):
         assert divergence(p, q).item() == pytest.approx(np.log(4 / 3) / 2, rel=1e-5)
         assert np.isfinite(jax.grad(lambda q, f=divergence: f(p, q).sum())(q)).all()
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pola_eqx import as_scalar, maths
+from pola_eqx.distributions import log_probs
 
 shares = st.sampled_from([0.0, 0.3, 0.96, 1.0])
 
@@ -38,5 +39,5 @@ def test_the_critic_is_not_trained_through_its_own_target():
 
 def test_divergence_and_entropy_have_their_known_values():
     p, q = jnp.log(jnp.array([[0.5, 0.5], [0.9, 0.1]]))[..., None, None]
-    assert maths.kl_divergence(p, q).item() == pytest.approx(np.log(5 / 3))
-    assert maths.entropy(p).item() == pytest.approx(np.log(2))
+    assert log_probs.kl_divergence(p, q).item() == pytest.approx(np.log(5 / 3))
+    assert log_probs.entropy(p).item() == pytest.approx(np.log(2))

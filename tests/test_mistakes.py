@@ -40,7 +40,7 @@ from pola_eqx import (
     probe,
     train,
 )
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
 from tests.helpers import KEY
 
 GAME, THREE = ContributionGame(rounds=3), ContributionGame(agents=3, rounds=3)
@@ -165,7 +165,7 @@ MISTAKES = [
     (lambda: TrainState.create(GAME, Frozen(), create()[0], KEY), "population", "a Population"),
     (lambda: NAIVE.step(GAME, create(), KEY), "state", "learner.init"),
     (lambda: evaluate(GAME, state(), KEY), "population", "a Population"),
-    (lambda: evaluate(GAME, repeat(create(), 3), KEY), "'agent' axis", "take one seed"),
+    (lambda: evaluate(GAME, tree_broadcast(create(), 3), KEY), "'agent' axis", "take one seed"),
     (lambda: probe(GAME, create(), "CC"), "histories", "a list"),
     (lambda: play(others=create().agents.policy), "others", "a batch of 1"),
     (lambda: play(others=create()[1].policy), "others", "a batch of 1"),

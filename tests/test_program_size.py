@@ -32,7 +32,7 @@ from pola_eqx import (
     evaluate,
     train,
 )
-from pola_eqx.equations import count_equations
+from pola_eqx.diagnostics.equations import count_equations
 from tests.helpers import KEY, SMALL_GRU, TABLE
 
 SHARE = partial(ContributionGame, observation="share")

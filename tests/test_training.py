@@ -14,7 +14,7 @@ from pola_eqx import (
     TrainState,
     train,
 )
-from pola_eqx.axes import take
+from pola_eqx.core.axes import tree_index
 from tests.helpers import KEY, TABLE, Scale, population_for, weights
 
 GAME = ContributionGame(agents=3, rounds=5)
@@ -52,7 +52,7 @@ def test_seeds_and_rates_map_like_any_other_array():
     for index in range(2):
         alone = trained(keys[index], rates[index]).population.agents
         np.testing.assert_allclose(
-            weights(take(together.population.agents, index)), weights(alone), atol=1e-5
+            weights(tree_index(together.population.agents, index)), weights(alone), atol=1e-5
         )
 
 

@@ -26,9 +26,9 @@ from pola_eqx import (
     Sampled,
     evaluate,
 )
-from pola_eqx.compiling import compile_quickly
-from pola_eqx.diagnosis import planned_bytes
-from pola_eqx.equations import count_equations
+from pola_eqx.core.compiling import compile_quickly
+from pola_eqx.diagnostics.diagnosis import planned_bytes
+from pola_eqx.diagnostics.equations import count_equations
 
 CODES = {
     "pola": "POLA",

@@ -10,7 +10,7 @@ from benchmarks.measure import peak_megabytes
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.programs import Programs
-from pola_eqx.launch.transplant import initial_arrays
+from pola_eqx.launch.warm_start import initial_arrays
 
 
 def time_updates(

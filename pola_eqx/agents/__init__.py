@@ -1,1 +1,1 @@
-"""Networks, agents and populations."""
+"""Agents and populations."""

@@ -12,12 +12,13 @@ from typing_extensions import TypeVar
 
 from pola_eqx.agents.data import Data, as_data, with_data
 from pola_eqx.agents.labels import Label, Labels
-from pola_eqx.axes import take
-from pola_eqx.checking import ArgumentError, in_words
+from pola_eqx.core.axes import tree_index
+from pola_eqx.core.checking import describe
+from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import SettingError, as_count
+from pola_eqx.errors import ArgumentError, SettingError
+from pola_eqx.networks.base import Network, ObservationSpace
 
 # Called as `make(observation_space, outputs, key=key)`: a `Network` class, or a partial of one.
 NetworkMaker = Callable[..., Network]
@@ -76,10 +77,6 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
     def __post_init__(self) -> None:
         if self.data:
             self.policy, self.critic = with_data((self.policy, self.critic), as_data(self.data))
-
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        # Agents that the first release pickled have none of these.
-        vars(self).update({"data": {}, "labels": None, "action_distribution": None} | fields)
 
     @classmethod
     def create(
@@ -172,15 +169,15 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         labels = self.labels
         if name is not None or metadata is not None:
             label = Label() if labels is None else labels.listed()[0]
-            labels = take(Labels.of([label.changed(name, metadata)]), 0)
+            labels = tree_index(Labels.of([label.changed(name, metadata)]), 0)
         return dataclasses.replace(self, data=self.data | as_data(data), labels=labels)
 
     def without_state(self) -> "Agent[Policy, Critic, None]":
         """The agent as others may know it: without what its learner keeps."""
-        return with_fields(self, learner_state=None)
+        return replace(self, learner_state=None)
 
 
-def with_fields(agents: Agent, **fields: Any) -> Any:
+def replace(agents: Agent, **fields: Any) -> Any:
     """`dataclasses.replace` for one agent or a batch, which the constructor would refuse."""
     changed = object.__new__(type(agents))
     vars(changed).update(vars(agents) | fields)
@@ -196,12 +193,12 @@ def unusual_distribution(game: Seats) -> Distribution | None:
     return None if type(distribution) is Categorical else distribution
 
 
-def actions_in_words(agents: Agent) -> str:
+def describe_actions(agents: Agent) -> str:
     """What agents were made to do, for an error."""
-    return distribution_in_words(agents.action_distribution or Categorical(agents.actions))
+    return describe_distribution(agents.action_distribution or Categorical(agents.actions))
 
 
-def distribution_in_words(distribution: Distribution) -> str:
+def describe_distribution(distribution: Distribution) -> str:
     """A distribution and its settings, on one line."""
     return eqx.tree_pformat(distribution, width=10**6)
 
@@ -209,7 +206,7 @@ def distribution_in_words(distribution: Distribution) -> str:
 def check_is_game(game: object) -> None:
     """Refuse anything else. A game's class has all its members too, and would pass for one."""
     if isinstance(game, type) or not isinstance(game, Seats):
-        raise ArgumentError(f"game must be a Game, got {in_words(game)}")
+        raise ArgumentError(f"game must be a Game, got {describe(game)}")
 
 
 def scripted_strategy(game: Seats, name: str) -> Network:
@@ -230,5 +227,5 @@ def _made(role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNG
         raise SettingError(role, f"expected a subclass of pola_eqx.Network, got {make.__name__}")
     network = make(space, outputs, key=key)  # pyright: ignore[reportCallIssue]
     if not isinstance(network, Network):
-        raise SettingError(role, f"must make a pola_eqx.Network, but made {in_words(network)}")
+        raise SettingError(role, f"must make a pola_eqx.Network, but made {describe(network)}")
     return network

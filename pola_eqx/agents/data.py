@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from pola_eqx.axes import AxisError
-from pola_eqx.checking import in_words
-from pola_eqx.settings import SettingError
+from pola_eqx.core.checking import describe
+from pola_eqx.errors import AxisError, SettingError
 
 Tree = TypeVar("Tree")
 Data = dict[str, Shaped[Array, "..."]]
@@ -40,7 +39,7 @@ def as_data(data: Mapping[str, Any] | None) -> Data:
         try:
             array = jnp.asarray(value)
         except (TypeError, ValueError, OverflowError):
-            problem = f"expected numbers, got {in_words(value)}; text belongs in metadata"
+            problem = f"expected numbers, got {describe(value)}; text belongs in metadata"
             raise SettingError(f"data.{name}", problem) from None
         # A Python number gives a weak type, which a loop's carry would not keep.
         arrays[name] = array.astype(array.dtype) if getattr(array, "weak_type", False) else array

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from pola_eqx.checking import is_tracer
-from pola_eqx.settings import SettingError
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.errors import SettingError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,26 +19,26 @@ from pola_eqx.agents.agent import (
     Policy,
     Seats,
     State,
-    actions_in_words,
     check_is_game,
-    with_fields,
+    describe_actions,
+    replace,
 )
 from pola_eqx.agents.data import as_data, padded_data
 from pola_eqx.agents.labels import Label, Labels, on_one_list
-from pola_eqx.agents.one_of import NoCritic, join_networks
-from pola_eqx.axes import (
-    AxisError,
+from pola_eqx.core.axes import (
     Batched,
     Index,
     agent_count,
     concatenate,
-    put,
-    repeat,
     stack,
-    take,
+    tree_broadcast,
+    tree_index,
+    tree_set,
 )
-from pola_eqx.checking import in_words, is_tracer
-from pola_eqx.settings import SettingError, checked_count
+from pola_eqx.core.checking import describe, is_tracer
+from pola_eqx.core.settings import checked_count
+from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.networks.one_of import NoCritic, join_networks
 
 NewState = TypeVar("NewState", default=Any)
 Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -59,7 +59,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     def __init__(self, agents: Agent[Policy, Critic, State]) -> None:
         agent_count(agents)
-        self.agents = with_fields(agents)  # shows the networks any change to the data
+        self.agents = replace(agents)  # shows the networks any change to the data
 
     @classmethod
     def create(
@@ -132,19 +132,19 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             Their population, without learner state. Data that an agent lacks is zero.
         """
         _require_single("parts", [part for part in parts if not isinstance(part, Population)])
-        groups = [p.agents if isinstance(p, Population) else repeat(p, 1) for p in parts]
+        groups = [p.agents if isinstance(p, Population) else tree_broadcast(p, 1) for p in parts]
         sizes = {(group.observation_size, group.actions) for group in groups}
         if len(sizes) != 1:
             raise AxisError(f"expected agents for one game, got observations, actions of {sizes}")
-        if len(kinds := set(map(actions_in_words, groups))) != 1:
+        if len(kinds := set(map(describe_actions, groups))) != 1:
             raise AxisError(f"expected agents for one game, got actions from {sorted(kinds)}")
         counts = [len(group.updates) for group in groups]
         data = padded_data([group.data for group in groups], counts)
-        groups = [with_fields(group, data=own) for group, own in zip(groups, data, strict=True)]
+        groups = [replace(group, data=own) for group, own in zip(groups, data, strict=True)]
         groups, critic = _with_one_list_of_labels(groups), None
         if any(group.critic is not None for group in groups):
             critic = join_networks([group.critic or NoCritic() for group in groups], counts)
-        joined = with_fields(
+        joined = replace(
             Agent(NoCritic(), None, *sizes.pop()),
             action_distribution=groups[0].action_distribution,
             policy=join_networks([group.policy for group in groups], counts),
@@ -184,7 +184,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if names is not None or metadata is not None:
             changes = self._one_each("names", names), self._one_each("metadata", metadata)
             labels = Labels.of(list(map(Label.changed, self._labels(), *changes)))
-        return type(self)(with_fields(self.agents, data=self.agents.data | arrays, labels=labels))
+        return type(self)(replace(self.agents, data=self.agents.data | arrays, labels=labels))
 
     def unstack(self) -> list[Agent[Policy, Critic, State]]:
         """The agents as a list, for use outside compiled code."""
@@ -202,7 +202,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         """
         _require_single("agent", [agent])
         agents, agent = _with_one_list_of_labels([self.agents, agent])
-        return Population(put(agents, self.checked_index(index), agent))
+        return Population(tree_set(agents, self.checked_index(index), agent))
 
     def checked_index(self, index: SupportsIndex) -> Index:
         """Refuse an index that is out of range, which JAX would silently clamp.
@@ -229,10 +229,10 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
     def __getitem__(self, index: Any) -> Any:
         """One agent, for a name or a single index, and otherwise a population."""
         if isinstance(index, str):
-            return take(self.agents, self._index_of(index))
+            return tree_index(self.agents, self._index_of(index))
         if isinstance(index, SupportsIndex) and np.ndim(index) == 0:  # pyright: ignore[reportArgumentType]
-            return take(self.agents, self.checked_index(index))
-        return Population(take(self.agents, self._indices(index)))
+            return tree_index(self.agents, self.checked_index(index))
+        return Population(tree_index(self.agents, self._indices(index)))
 
     def __iter__(self) -> Iterator[Agent[Policy, Critic, State]]:
         return iter(self.unstack())
@@ -261,12 +261,12 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         elif not eqx.is_array(selection):
             raise IndexError(
                 "index: expected a whole number, a name, a slice, a mask or a list of indices, "
-                f"got {in_words(selection)}"
+                f"got {describe(selection)}"
             )
         chosen = jnp.asarray(selection)
         is_traced = any(map(is_tracer, jax.tree.leaves(selection)))
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
-            raise IndexError(f"index: expected one axis of indices, got {in_words(chosen)}")
+            raise IndexError(f"index: expected one axis of indices, got {describe(chosen)}")
         if chosen.dtype == bool and (is_traced or len(chosen) != len(self)):
             raise IndexError(f"index: a mask needs {len(self)} entries, known before compiling")
         if is_traced:
@@ -280,7 +280,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     def _by_agent(self, name: str, array: Array) -> Array:
         if array.ndim == 0:
-            return repeat(array, len(self))
+            return tree_broadcast(array, len(self))
         if len(array) != len(self):
             raise AxisError(f"data.{name}: expected {len(self)} entries, got {len(array)}")
         return array
@@ -289,18 +289,18 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if given is None or isinstance(given, Mapping):
             return [given] * len(self)
         if isinstance(given, str) or len(given) != len(self):
-            raise SettingError(key, f"expected a list of {len(self)}, got {in_words(given)}")
+            raise SettingError(key, f"expected a list of {len(self)}, got {describe(given)}")
         return list(given)
 
 
 def _require_single(key: str, agents: Sequence[Any]) -> None:
     for agent in agents:
         if not isinstance(agent, Agent):
-            raise AxisError(f"{key}: expected an Agent, got {in_words(agent)}")
+            raise AxisError(f"{key}: expected an Agent, got {describe(agent)}")
         if agent.updates.ndim:
             raise AxisError(f"{key}: expected a single Agent, got a batch of {len(agent.updates)}")
 
 
 def _with_one_list_of_labels(parts: Sequence[Agent]) -> list[Any]:
     labels = on_one_list([part.labels for part in parts], [part.updates.shape for part in parts])
-    return [with_fields(part, labels=own) for part, own in zip(parts, labels, strict=True)]
+    return [replace(part, labels=own) for part, own in zip(parts, labels, strict=True)]

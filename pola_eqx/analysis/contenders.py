@@ -7,22 +7,22 @@ import jax
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import stack
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.setup import Group
+from pola_eqx.core.axes import stack
+from pola_eqx.core.state_dict import from_state_dict, to_state_dict
+from pola_eqx.errors import RunError
 from pola_eqx.evaluation.rule_league import Contender
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.checks import refuse_skipped_hooks
 from pola_eqx.learners.frozen import Frozen
-from pola_eqx.learners.machinery.checks import refuse_skipped_hooks
-from pola_eqx.learners.machinery.wrapper import estimator_of
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.pool import Pool
-from pola_eqx.learners.self_play import SelfPlay
-from pola_eqx.learners.trial import Trial
-from pola_eqx.named import from_named, to_named
-from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.loading import TrainedRun, sound_populations
+from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.matchmaking.wrapper import estimator_of
+from pola_eqx.runs.loading import TrainedRun, finite_populations
+from pola_eqx.trials.trial import Trial
 
 
 class Entry(NamedTuple):
@@ -51,7 +51,7 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
             refuse_skipped_hooks("a league of rules", rule)
             starts = _first_agents(run, group, game, trials)
             entries[own_label] = Entry(Contender(starts, rule, estimator_of(rule)), None)
-        elif trained := list(sound_populations(run).values()):
+        elif trained := list(finite_populations(run).values()):
             teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
             estimator = None if trial is None else trial.stage_estimator
             lasting_memory = getattr(rule, "lasting_memory", False)
@@ -64,7 +64,7 @@ def _rule_of(label: str, learner: Learner, seats: range) -> Learner:
     if isinstance(learner, Pool | SelfPlay):
         return _rule_of(label, learner.learner, seats)
     if not isinstance(learner, PerAgent):
-        return from_named(learner, jax.device_get(to_named(learner)))
+        return from_state_dict(learner, jax.device_get(to_state_dict(learner)))
     rules = [learner._rule(int(learner.kind_of_seat[seat]), seat) for seat in seats]
     if not eqx.tree_equal(*rules):
         raise RunError(f"the agents of {label} have different rules: give each a group or a run")

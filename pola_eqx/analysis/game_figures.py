@@ -3,11 +3,11 @@
 import jax
 
 from pola_eqx.analysis.figures import new_figure, save_figure
+from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.check import check_figures
-from pola_eqx.named import from_named, to_named
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import as_trained, load_game, sound_populations
+from pola_eqx.runs.loading import as_trained, finite_populations, load_game
 
 INCHES = 6.0, 4.5  # unless a drawing sets its own
 
@@ -20,11 +20,11 @@ def draw_game_figures(run: Run) -> None:
     if not drawings:
         return
     run = as_trained(run)
-    populations = sound_populations(run)
+    populations = finite_populations(run)
     if not populations:
         return
     # In the precision that JAX now has, as the game and the agents are.
-    scorer = from_named(setup.scorer, jax.device_get(to_named(setup.scorer)))
+    scorer = from_state_dict(setup.scorer, jax.device_get(to_state_dict(setup.scorer)))
     graph = setup.graph
     scorings = {
         seed: scoring_of(run.game(seed), population, jax.random.key(seed), scorer, graph)

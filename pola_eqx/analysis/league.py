@@ -9,21 +9,21 @@ from typing import Any, SupportsIndex
 import equinox as eqx
 import numpy as np
 
-from pola_eqx.agents.one_of import OneOf
 from pola_eqx.analysis.heat_map import draw_heat_map
-from pola_eqx.axes import repeat, take
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
-from pola_eqx.console import say, show_table
-from pola_eqx.evaluation.league import Entrant, Score, cross_play, own_seed_play
+from pola_eqx.core.axes import tree_broadcast, tree_index
+from pola_eqx.core.console import log, show_table
+from pola_eqx.errors import RunError
+from pola_eqx.evaluation.league import CrossPlayScore, Entrant, cross_play, own_seed_play
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes
 from pola_eqx.hooks.tracker import Columns
-from pola_eqx.network import Network
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import TrainedRun, load_game, sound_populations
+from pola_eqx.runs.loading import TrainedRun, finite_populations, load_game
 
 OWN_SEED = "own seed"
 EPISODES = 200
@@ -43,12 +43,12 @@ def league(runs: dict[str, TrainedRun], out: Path, episodes: SupportsIndex = EPI
     for name, strategy in game.scripted().items():
         label = f"{name} (scripted)" if name in entrants else name
         entrants[label] = Entrant(
-            [repeat(strategy, game.agents)], range(game.agents), scripted=True
+            [tree_broadcast(strategy, game.agents)], range(game.agents), scripted=True
         )
 
-    table: dict[str, dict[str, Score]] = {}
+    table: dict[str, dict[str, CrossPlayScore]] = {}
     for label, row in entrants.items():
-        say(f"Playing {label} against {len(entrants)} entrants ...")
+        log(f"Playing {label} against {len(entrants)} entrants ...")
         table[label] = {n: cross_play(game, row, each, episodes) for n, each in entrants.items()}
         table[label][OWN_SEED] = own_seed_play(game, row, episodes)
     return _write(table, out)
@@ -74,7 +74,7 @@ def common_game(experiments: dict[str, Experiment]) -> Game:
 def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
     """The run, or each of its groups if their agents can fill any seat."""
     groups = seats_by_group(run.experiment.settings)
-    policies = [population.agents.policy for population in sound_populations(run).values()]
+    policies = [population.agents.policy for population in finite_populations(run).values()]
     whole = Entrant(
         policies, range(run.experiment.schedule.agents), graph=run.experiment.setup.graph
     )
@@ -84,7 +84,7 @@ def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
         return {label: whole}
 
     def teams(seats: range) -> list[Network]:
-        own: list[Any] = [take(each, slice(seats.start, seats.stop)) for each in policies]
+        own: list[Any] = [tree_index(each, slice(seats.start, seats.stop)) for each in policies]
         choices = np.unique([each.choice for each in own if isinstance(each, OneOf)])
         # A hook may have moved agents of other architectures into a group's places.
         return [each.options[choices[0]] for each in own] if len(choices) == 1 else own
@@ -94,8 +94,8 @@ def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
     }
 
 
-def _write(table: dict[str, dict[str, Score]], out: Path) -> Columns:
-    def shown(score: Score, between: str) -> str:
+def _write(table: dict[str, dict[str, CrossPlayScore]], out: Path) -> Columns:
+    def shown(score: CrossPlayScore, between: str) -> str:
         error = f"{between}{score.error:.3f}" if math.isfinite(score.error) else ""
         return f"{score.mean:.3f}{error}"
 
@@ -115,8 +115,8 @@ def _write(table: dict[str, dict[str, Score]], out: Path) -> Columns:
         f"{title},\nacross seeds, with standard errors",
         [[shown(score, "\n±") for score in scores.values()] for scores in table.values()],
     )
-    say(f"\n{title}, across seeds, with standard errors:")
+    log(f"\n{title}, across seeds, with standard errors:")
     rows = [[row, *(shown(s, " +/- ") for s in scores.values())] for row, scores in table.items()]
     show_table(["", *columns], rows)
-    say(f"Wrote league.png and league.csv in {out}.")
+    log(f"Wrote league.png and league.csv in {out}.")
     return {name: np.array([record[name] for record in records]) for name in records[0]}

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.analysis.heat_map import draw_heat_map
-from pola_eqx.console import say, show_table
+from pola_eqx.core.console import log, show_table
+from pola_eqx.errors import RunError
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.loading import TrainedRun, sound_populations
+from pola_eqx.runs.loading import TrainedRun, finite_populations
 
 MAX_ROWS = 32
 
@@ -44,13 +44,13 @@ def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str], out: Pat
     write_csv(out / "probes.csv", _records(probed, histories))
     values = np.array(list(rows.values()))
     draw_heat_map(out / "probes.png", values, list(rows), histories, title, texts, (0.0, 1.0))
-    say(f"\n{title}:")
+    log(f"\n{title}:")
     show_table(["", *histories], [[label, *row] for label, row in zip(rows, texts, strict=True)])
-    say(f"Wrote probes.png and probes.csv in {out}.")
+    log(f"Wrote probes.png and probes.csv in {out}.")
 
 
 def _probe_run(label: str, run: TrainedRun, histories: tuple[str, ...]) -> _Probed | None:
-    populations = sound_populations(run)
+    populations = finite_populations(run)
     if not populations:
         return None
     answers = [

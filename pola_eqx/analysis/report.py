@@ -15,9 +15,9 @@ from pola_eqx.config.layers import EXPERIMENT, read_settings
 from pola_eqx.config.options import Report
 from pola_eqx.config.resolve import resolve_options
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, is_reward, nearest_score
-from pola_eqx.console import say, show_table
+from pola_eqx.core.console import log, show_table
+from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import MEASURES_FIGURE, METRICS, read_record
 from pola_eqx.runs.metrics import read_metrics
 from pola_eqx.runs.summary import read_summary
@@ -83,7 +83,7 @@ def report(folders: Sequence[Path], out: Path, scores: Sequence[str] = ()) -> No
     if draw_comparison(out / "comparison.png", finals, shown):
         written = f"comparison.png, {written}"
     _show(finals, shown)
-    say(f"Wrote {written} in {out}.")
+    log(f"Wrote {written} in {out}.")
 
 
 def estimate_over_seeds(curve: Float[np.ndarray, "update seed"]) -> Estimate:
@@ -110,7 +110,7 @@ def _entries(label: str, folder: Path, settings: dict[str, Any], scores: list[st
     summary = read_summary(folder)
     metrics = read_metrics(folder / METRICS, seeds, settings["agents"])
     if not metrics.updates:
-        say(f"{folder} has no metrics yet, and is left out.")
+        log(f"{folder} has no metrics yet, and is left out.")
         return []
     groups, entries = seats_by_group(settings), []
     for group, seats in groups.items():
@@ -191,7 +191,7 @@ def _show(finals: list[dict[str, Any]], scores: list[str]) -> None:
     header = ["run", "update", "seeds", *scores]
     if has_success:
         header.append("success")
-    say("\nAt the last update, with 95% confidence over seeds. A plain score is the agents' mean:")
+    log("\nAt the last update, with 95% confidence over seeds. A plain score is the agents' mean:")
     show_table(header, rows)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import is_reward
-from pola_eqx.console import say, show_table
+from pola_eqx.core.console import log, show_table
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import Checkpoint
@@ -38,21 +38,21 @@ def show_results(run: Run) -> None:
     known = final.curves(wanted)
     scores = [name for name in dict.fromkeys(wanted) if name in known]
 
-    say(f"\nAfter {summary['updates']} updates. Rewards are per round.")
+    log(f"\nAfter {summary['updates']} updates. Rewards are per round.")
     if run.experiment.schedule.agents <= FEW_AGENTS:
         _show_agents(run, final, [name for name in scores if name in final.values])
     _show_seeds(summary, final, scores)
     _show_groups(run, final, scores)
     if levels := summary["levels"]:
-        say(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
+        log(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
     if success:
         conditions = " and ".join(f"{name} >= {least:g}" for name, least in success.items())
-        say(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
-    say("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
+        log(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
+    log("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
     figures = (
         f"figures in {FIGURE} and {MEASURES_FIGURE}" if _measures(run) else f"figure in {FIGURE}"
     )
-    say(f"Results are in {run.folder}, with the {figures}.")
+    log(f"Results are in {run.folder}, with the {figures}.")
 
 
 def _measures(run: Run) -> list[str]:
@@ -82,7 +82,7 @@ def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:
         for index, seed in enumerate(shown_seeds)
         for agent, label in enumerate(labels)
     ]
-    say("Each agent:" if shown_seeds == seeds else f"Each agent of {len(shown_seeds)} seeds:")
+    log("Each agent:" if shown_seeds == seeds else f"Each agent of {len(shown_seeds)} seeds:")
     show_table(["seed", "", *metrics], rows, text_columns=2)
 
 
@@ -104,7 +104,7 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
     header = ["seed", *scores]
     if summary["success"]:
         header.append("success")
-    say("The mean over agents, with the worst agent's reward in brackets:")
+    log("The mean over agents, with the worst agent's reward in brackets:")
     show_table(header, rows)
 
 
@@ -121,7 +121,7 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
         rows.append(row)
     show_table(["group, mean over seeds", *scores], rows)
     if defines(run.experiment.setup.hooks, "change"):
-        say("A group's row is of the places that it began in, whoever a hook has put there.")
+        log("A group's row is of the places that it began in, whoever a hook has put there.")
 
 
 def _shown(score: float, final: Metrics, seeds: int | slice) -> str:

@@ -13,15 +13,14 @@ from pola_eqx.analysis.heat_map import draw_heat_map
 from pola_eqx.analysis.league import common_game
 from pola_eqx.analysis.report import estimate_over_seeds
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.console import say, show_table, warn
+from pola_eqx.core.console import log, show_table, warn
+from pola_eqx.errors import RunError, SettingError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.evaluation.rule_league import meet
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import TrainedRun
-from pola_eqx.settings import SettingError
 
 TRIALS, STAGES = 256, 100
 AGAINST = " against "
@@ -50,7 +49,7 @@ def rule_league(
 
     cells: dict[tuple[str, str], dict[str, Any]] = {}
     for rule in rules:
-        say(f"Playing {rule} ...")
+        log(f"Playing {rule} ...")
         for other in rules:
             if (rule, other) in cells:
                 continue
@@ -139,8 +138,8 @@ def _write(cells: list[dict[str, Any]], rules: list[str], stages: int, out: Path
     method = f"over trials of {stages} stages, with 95% confidence"
     rewards = columns["reward"].reshape(len(rules), -1)
     draw_heat_map(out / "rules.png", rewards, rules, rules, f"{title},\n{method}", shown("\n±"))
-    say(f"\n{title}, {method}:")
+    log(f"\n{title}, {method}:")
     rows = [[rule, *texts] for rule, texts in zip(rules, shown(" +/- "), strict=True)]
     show_table(["", *rules], rows)
-    say(f"Wrote rules.png and rules.csv in {out}.")
+    log(f"Wrote rules.png and rules.csv in {out}.")
     return columns

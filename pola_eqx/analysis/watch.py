@@ -14,13 +14,13 @@ from jaxtyping import Float, Int, PyTree, Shaped
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.console import say
+from pola_eqx.core.console import log
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.runs.atomic import replacing
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.loading import open_trained
 
 MILLISECONDS_A_ROUND = 350
@@ -65,7 +65,7 @@ def watch(
     else:
         actions = jax.tree.map(lambda each: np.asarray(each[:, :rounds, 0]), play.actions)
         _draw(path, actions, game.action_distribution, totals, labels)
-    say(f"Wrote {path}.")
+    log(f"Wrote {path}.")
 
 
 def _members(experiment: Experiment, episode: int) -> list[int]:

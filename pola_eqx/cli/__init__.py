@@ -4,17 +4,18 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from pola_eqx.axes import AxisError
 from pola_eqx.cli import commands
 from pola_eqx.cli.parser import make_parsers
-from pola_eqx.config.layers import UnknownExperimentError
-from pola_eqx.games.check import GameError
+from pola_eqx.errors import (
+    AxisError,
+    GameError,
+    RunError,
+    SettingError,
+    StoppedError,
+    UnknownExperimentError,
+)
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.process import configure_jax
-from pola_eqx.launch.stopping import StoppedError
-from pola_eqx.runs.errors import RunError
-from pola_eqx.settings import SettingError
-from pola_eqx.trace_cache import caching_traces
 
 _USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "league", "exploit", "watch")
 
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         when interrupted.
     """
     try:
-        with short_memory_errors(), caching_traces(is_wanted=arguments is None):
+        with short_memory_errors():
             _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (RunError, SettingError, AxisError, GameError, OSError) as error:
         if isinstance(error, UnknownExperimentError):

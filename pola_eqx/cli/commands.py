@@ -13,15 +13,15 @@ from pola_eqx.analysis.rule_league import rule_league
 from pola_eqx.analysis.watch import watch
 from pola_eqx.cli.doctor import doctor
 from pola_eqx.config.convert import convert
-from pola_eqx.config.describe import describe_cases
 from pola_eqx.config.experiment import load_cases, load_experiment
 from pola_eqx.config.layers import read_settings, shipped_experiments
-from pola_eqx.console import console, show_table
+from pola_eqx.config.writing import cases_to_toml
+from pola_eqx.core.console import console, show_table
+from pola_eqx.errors import RunError
 from pola_eqx.evaluation.probes import LAST_ROUNDS
 from pola_eqx.launch import studies
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import RUNS, fresh_folder
 from pola_eqx.runs.loading import trained_runs
 from pola_eqx.runs.sweep import Sweep
@@ -44,7 +44,7 @@ def convert_flags(flags: list[str]) -> None:
 
 
 def _show(options: Namespace) -> None:
-    _print_toml(describe_cases(load_cases(options.name, options.overrides)))
+    _print_toml(cases_to_toml(load_cases(options.name, options.overrides)))
 
 
 def _run(options: Namespace) -> None:

@@ -4,16 +4,15 @@ import dataclasses
 import textwrap
 from typing import Any
 
-from pola_eqx.axes import AxisError
 from pola_eqx.config.experiment import Experiment, build_experiment
 from pola_eqx.config.groups import REST, seats_by_group, under, within_group
 from pola_eqx.config.layers import Layer
-from pola_eqx.console import say
-from pola_eqx.diagnosis import Growth, growth_between, measure
+from pola_eqx.core.console import log
+from pola_eqx.diagnostics.diagnosis import Growth, growth_between, measure
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.launch.programs import program_signature
 from pola_eqx.runs.checkpoint import FREE_KEYS
-from pola_eqx.settings import SettingError
-from pola_eqx.training import train
+from pola_eqx.training.loop import train
 
 # Each starts above the small cases that have a shortcut. Agents are even, as some games need.
 _SIZES = {
@@ -32,7 +31,7 @@ def doctor(experiment: Experiment) -> None:
     settings = experiment.settings
     growth, fixed = {}, []
     grouped = sum(len(seats) for name, seats in seats_by_group(settings).items() if name != REST)
-    say("Tracing and compiling one update, without training ...")
+    log("Tracing and compiling one update, without training ...")
     with experiment.precision():
         for key in settings:
             name = within_group(key)
@@ -42,9 +41,9 @@ def doctor(experiment: Experiment) -> None:
                     growth[key] = _growth(experiment, key, *(extra + size for size in _SIZES[name]))
                 except (SettingError, AxisError) as error:
                     fixed.append(f"{key} cannot be varied here, since {error}")
-        say(str(measure(_update(experiment), growth)))
+        log(str(measure(_update(experiment), growth)))
     for note in fixed:
-        say(note)
+        log(note)
 
     free, recompiling = ["updates"], []
     for key, value in settings.items():
@@ -54,12 +53,12 @@ def doctor(experiment: Experiment) -> None:
             recompiling.append(key)
         else:
             free.append(key)
-    say(_listed("A new value needs no compiling for", free))
-    say(_listed("A new value compiles anew for", recompiling))
+    log(_listed("A new value needs no compiling for", free))
+    log(_listed("A new value compiles anew for", recompiling))
 
 
 def _update(experiment: Experiment) -> tuple:
-    return train, experiment.setup.game, experiment.setup.learner, experiment.blank, 1
+    return train, experiment.setup.game, experiment.setup.learner, experiment.abstract_state, 1
 
 
 def _changed(experiment: Experiment, key: str, value: Any) -> Experiment:

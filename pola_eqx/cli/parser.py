@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from pola_eqx.analysis import exploit, league, rule_league
-from pola_eqx.runs.errors import RunError
+from pola_eqx.errors import RunError
 
 
 class _Parser(argparse.ArgumentParser):

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import repeat
 from pola_eqx.config.data import data_by_group
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
 from pola_eqx.config.groups import REST, named_tables, prefix_of, seats_by_group
@@ -18,8 +17,11 @@ from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
 from pola_eqx.config.pools import check_split, in_pool, seats_at_a_table, with_identities
 from pola_eqx.config.resolve import Resolved
 from pola_eqx.config.score_names import asks_for
-from pola_eqx.config.setup import Group, Recipe, Setup
+from pola_eqx.config.setup import Group, NetworkSpec, Setup
 from pola_eqx.config.values import is_per_agent
+from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.settings import Scalar, arguments_of
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
@@ -31,12 +33,11 @@ from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
-from pola_eqx.learners.machinery.trial_learner import example_learner
-from pola_eqx.learners.machinery.wrapper import estimator_of
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.pool import Pool
-from pola_eqx.learners.trial import Trial
-from pola_eqx.settings import Scalar, SettingError, arguments_of
+from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.matchmaking.wrapper import estimator_of
+from pola_eqx.trials.base import example_learner
+from pola_eqx.trials.trial import Trial
 
 # Two ways to say one thing. Where both are set, the second holds, so that it can be overridden.
 _OVERRULED_BY = {"game.benefit_cost": "game.factor"}
@@ -95,11 +96,11 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
             ignored["game.rounds"] = "values are exact"
 
     graph = _module(resolved, "graph")
-    learner, idle = in_pool(resolved, game, _learner(list(parts.values())), graph)
+    learner, unused = in_pool(resolved, game, _learner(list(parts.values())), graph)
     check_split(settings, learner)
     groups = tuple(part.group for part in parts.values())
     vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", settings)
-    return Setup(game, learner, groups, scorer, graph, vs_copy, _hooks(resolved)), ignored | idle
+    return Setup(game, learner, groups, scorer, graph, vs_copy, _hooks(resolved)), ignored | unused
 
 
 def _game(resolved: Resolved, without: Container[str]) -> Game:
@@ -169,8 +170,9 @@ def _part(
         return _Part(Group(len(seats), scripted=scripted, data=data), [_Rule(Frozen())])
 
     unused = _unused_critics(resolved)
-    recipes = {
-        table: None if table in unused else _recipe(resolved, table, game) for table in _NETWORKS
+    specs = {
+        table: None if table in unused else _network_spec(resolved, table, game)
+        for table in _NETWORKS
     }
     ignored = {
         key: reason
@@ -179,12 +181,12 @@ def _part(
         if key.startswith(f"{table}.") and resolved.classes[table] is not None
     }
 
-    rules = [_rule(each, recipes) for each in _by_seat(resolved, seats, agents)]
+    rules = [_rule(each, specs) for each in _by_seat(resolved, seats, agents)]
     learner = rules[0].learner
     group = Group(
         len(seats),
-        recipes["policy"],
-        recipes["critic"],
+        specs["policy"],
+        specs["critic"],
         getattr(resolved.classes["learner"], "action_values", False),
         weights={
             key.removeprefix("weights."): _as_weights(key, value)
@@ -222,7 +224,7 @@ def _ignored_in_trial(trial: Trial, game: Game, shaper: Agent) -> dict[str, str]
     learner = example_learner(trial, game, shaper)
     with keys_in_trial("learner", *(("policy", "critic") if trial.policy else ())):
         trial.learner.initial_state(game, learner, jax.random.key(0))
-        lineup = Lineup.of(repeat(learner.policy, game.agents))
+        lineup = Lineup.of(tree_broadcast(learner.policy, game.agents))
         trial.stage_estimator.play(game, lineup, jax.random.key(0))
     return {
         name if "." in name else f"trial.learner.{name}": reason
@@ -260,27 +262,27 @@ def _by_seat(resolved: Resolved, seats: range, agents: int) -> list[Resolved]:
     return [at(seat) for seat in seats]
 
 
-def _rule(resolved: Resolved, recipes: dict[str, Recipe | None]) -> _Rule:
+def _rule(resolved: Resolved, specs: dict[str, NetworkSpec | None]) -> _Rule:
     if "estimator" not in resolved.classes:
         return _Rule(_module(resolved, "learner"))
     estimator = _module(resolved, "estimator")
-    trial = _trial(resolved, recipes, estimator) if "trial" in resolved.classes else None
+    trial = _trial(resolved, specs, estimator) if "trial" in resolved.classes else None
     learner = _with_estimator(resolved, "learner", estimator, **{"trial": trial} if trial else {})
     if (wrapper := resolved.classes["opponents"]) is not None:
-        networks = {"policy": recipes["model"] or recipes["policy"], "critic": recipes["critic"]}
+        networks = {"policy": specs["model"] or specs["policy"], "critic": specs["critic"]}
         supplied = {name: each for name, each in networks.items() if name in arguments_of(wrapper)}
         learner = _module(resolved, "opponents", learner=learner, **supplied)
     return _Rule(learner, estimator, trial)
 
 
-def _trial(resolved: Resolved, recipes: dict[str, Recipe | None], estimator: Estimator) -> Trial:
+def _trial(resolved: Resolved, specs: dict[str, NetworkSpec | None], estimator: Estimator) -> Trial:
     learner = _with_estimator(resolved, "trial.learner", estimator)
     return _module(
         resolved,
         "trial",
         learner=learner,
-        policy=recipes["trial.policy"],
-        critic=recipes["trial.critic"],
+        policy=specs["trial.policy"],
+        critic=specs["trial.critic"],
         estimator=None if estimator_of(learner) else estimator,
     )
 
@@ -311,19 +313,19 @@ def _require_converters(cls: type) -> None:
             raise SettingError(field.name, "is an array, so its field needs converter=as_scalar")
 
 
-def _recipe(resolved: Resolved, table: str, game: Game) -> Recipe | None:
+def _network_spec(resolved: Resolved, table: str, game: Game) -> NetworkSpec | None:
     if (cls := resolved.classes.get(table)) is None:
         return None
-    recipe = Recipe(cls, resolved.table(table))
+    spec = NetworkSpec(cls, resolved.table(table))
     outputs = 1 if table.endswith("critic") else game.actions
     with keys_in(table):
-        eqx.filter_eval_shape(_make, recipe, game, outputs)
-    return recipe
+        eqx.filter_eval_shape(_make, spec, game, outputs)
+    return spec
 
 
 @eqx.filter_jit
-def _make(recipe: Recipe, game: Game, outputs: int) -> Any:
-    return recipe(game.observation_space, outputs, key=jax.random.key(0))
+def _make(spec: NetworkSpec, game: Game, outputs: int) -> Any:
+    return spec(game.observation_space, outputs, key=jax.random.key(0))
 
 
 def _as_weights(key: str, value: Any) -> Array:

@@ -5,8 +5,8 @@ from typing import Any
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.layers import Layer, dotted
 from pola_eqx.config.values import interpret
-from pola_eqx.runs.errors import RunError
-from pola_eqx.settings import Argument, Setting
+from pola_eqx.core.settings import Argument, Setting
+from pola_eqx.errors import RunError
 
 MAX_CASES = 1000
 

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from pola_eqx.config.describe import describe
 from pola_eqx.config.experiment import build_experiment
 from pola_eqx.config.layers import Layer
-from pola_eqx.runs.errors import RunError
+from pola_eqx.config.writing import to_toml
+from pola_eqx.errors import RunError
 
 
 class _Flag:
@@ -120,4 +120,4 @@ def convert(arguments: Sequence[str]) -> tuple[str, list[str]]:
         if key in experiment.ignored and flags[flag] != direct.default:
             notes[flag] = f"it has no effect, as {experiment.ignored[key]}"
     left_out = [f"--{flag} has no equivalent: {notes[flag]}" for flag in given if flag in notes]
-    return "".join(f"# {note}\n" for note in left_out) + describe(experiment), left_out
+    return "".join(f"# {note}\n" for note in left_out) + to_toml(experiment), left_out

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pola_eqx.config.groups import REST, prefix_of, seats_by_group, under
-from pola_eqx.settings import SettingError
+from pola_eqx.errors import SettingError
 
 
 def data_by_group(settings: dict[str, Any]) -> dict[str, dict[str, Array]]:

@@ -6,8 +6,7 @@ import importlib
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
-from pola_eqx.runs.errors import RunError
-from pola_eqx.settings import SettingError
+from pola_eqx.errors import RunError, SettingError
 
 MAX_CHOICES_LISTED = 12
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -11,9 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pola_eqx import trace_cache
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import static_signature
 from pola_eqx.config.assemble import assemble, trackers_of
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
@@ -24,14 +21,13 @@ from pola_eqx.config.resolve import Resolved, resolve
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score, nearest_score
 from pola_eqx.config.setup import Setup
 from pola_eqx.config.sources import with_sources
+from pola_eqx.core.state_dict import state_dict_shapes
+from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.probes import read_history
 from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
-from pola_eqx.named import named_shapes
-from pola_eqx.runs.errors import RunError
-from pola_eqx.settings import SettingError
-from pola_eqx.training import TrainState
+from pola_eqx.training.loop import TrainState
 
 _ANY_SEED = jax.ShapeDtypeStruct((), jnp.int32)
 
@@ -40,8 +36,8 @@ _ANY_SEED = jax.ShapeDtypeStruct((), jnp.int32)
 class Experiment:
     """An experiment's checked settings, and the modules made from them.
 
-    `blank` is one seed's `TrainState` with shapes in place of arrays, and `shapes` has the same
-    shapes by name. `ignored` has the reason for each key that has no effect.
+    `abstract_state` is one seed's `TrainState` with shapes in place of arrays, and `shapes` has the
+    same shapes by name. `ignored` has the reason for each key that has no effect.
 
     `given` has what came from Python in place of a file, by name. `agents_of_seed` then makes a
     seed's first population, unless only hooks came that way.
@@ -49,7 +45,7 @@ class Experiment:
 
     resolved: Resolved
     setup: Setup
-    blank: Any
+    abstract_state: Any
     shapes: dict[str, jax.ShapeDtypeStruct]
     ignored: dict[str, str]
     schedule: Schedule
@@ -146,19 +142,19 @@ def experiment_of(
     setup: Setup,
     ignored: dict[str, str],
     folders: list[str],
-    blank: TrainState | None = None,
+    abstract_state: TrainState | None = None,
 ) -> Experiment:
-    """The experiment that trains `setup`, and whose state is like `blank`, if that is given."""
+    """The experiment that trains `setup`, whose state is like any given `abstract_state`."""
     schedule = Schedule(**resolved.table(""))
     if schedule.seed + schedule.seeds > 2**31:
         raise SettingError("seed", f"the last seed must be below {2**31}")
     with jax.enable_x64(schedule.float64):
-        blank = blank_state(setup) if blank is None else blank
-        shapes = named_shapes(blank)
+        abstract_state = abstract_state_of(setup) if abstract_state is None else abstract_state
+        shapes = state_dict_shapes(abstract_state)
     return Experiment(
         resolved=resolved,
         setup=setup,
-        blank=blank,
+        abstract_state=abstract_state,
         shapes=shapes,
         ignored=ignored,
         schedule=schedule,
@@ -172,7 +168,7 @@ def experiment_of(
     )
 
 
-def blank_state(setup: Setup) -> Any:
+def abstract_state_of(setup: Setup) -> Any:
     """One seed's `TrainState`, with shapes in place of arrays."""
     return eqx.filter_eval_shape(setup.start, _ANY_SEED)
 
@@ -182,18 +178,22 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
     earlier: dict[int, Experiment | None] = {len(layers): experiment}
     for key, reason in experiment.ignored.items():
         depths = [depth for depth, layer in enumerate(layers, 1) if key in layer.settings]
-        if not depths or key not in experiment.resolved.arguments or not _is_idle(key, experiment):
+        if (
+            not depths
+            or key not in experiment.resolved.arguments
+            or not _is_unused(key, experiment)
+        ):
             continue
         if (depth := depths[-1]) not in earlier:
             try:
                 earlier[depth] = build_experiment(layers[:depth], experiment.import_folders)
             except SettingError:  # the layers up to there are not an experiment by themselves
                 earlier[depth] = None
-        if (then := earlier[depth]) is None or _is_idle(key, then):
+        if (then := earlier[depth]) is None or _is_unused(key, then):
             raise SettingError(key, f"would be ignored: {reason}")
 
 
-def _is_idle(key: str, experiment: Experiment) -> bool:
+def _is_unused(key: str, experiment: Experiment) -> bool:
     """Whether neither the key's own seats nor a group that inherits it has a use for it."""
     heirs = [prefix_of(name) + key for name in group_names(experiment.resolved.settings)]
     return key in experiment.ignored and not experiment.settings.keys() & heirs
@@ -218,12 +218,8 @@ def check_score_names(experiment: Experiment) -> None:
 
 def _names(experiment: Experiment, program: Literal["score", "update"]) -> list[str]:
     """The names of the metrics that come from one of the setup's programs."""
-    setup, blank = experiment.setup, experiment.blank
-
-    def traced() -> bytes:
-        shapes = eqx.filter_eval_shape(getattr(setup, program), _ANY_SEED, blank)
-        return json.dumps(list(shapes if program == "score" else shapes[1])).encode()
+    setup, abstract_state = experiment.setup, experiment.abstract_state
 
     with experiment.precision():
-        entry = trace_cache.entry_for(("names", program, static_signature((setup, blank))))
-        return json.loads(trace_cache.cached(entry, traced))
+        shapes = eqx.filter_eval_shape(getattr(setup, program), _ANY_SEED, abstract_state)
+    return list(shapes if program == "score" else shapes[1])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pola_eqx.settings import SettingError
+from pola_eqx.errors import SettingError
 
 REST = "others"  # the seats that no group takes, which follow the top-level tables
 

@@ -9,14 +9,9 @@ from typing import Any
 
 from jaxtyping import install_import_hook
 
-from pola_eqx.agents.cnn import CNN
-from pola_eqx.agents.gru import GRU
-from pola_eqx.agents.meta_policy import MetaPolicy
-from pola_eqx.agents.mlp import MLP
-from pola_eqx.agents.preconditioned import Preconditioned
-from pola_eqx.agents.tabular import Tabular
-from pola_eqx.checking import CHECKER
 from pola_eqx.config.errors import nearest
+from pola_eqx.core.checking import CHECKER
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
@@ -24,38 +19,43 @@ from pola_eqx.games.base import Game
 from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
 from pola_eqx.games.coin import CoinGame
-from pola_eqx.games.contribution import ContributionGame
 from pola_eqx.games.cournot import Cournot
-from pola_eqx.games.dilemmas import SocialDilemma
 from pola_eqx.games.fishery import Fishery
-from pola_eqx.games.jaxmarl import JaxMARL
-from pola_eqx.games.matrix import MatrixGame
+from pola_eqx.games.jaxmarl.game import JaxMARL
 from pola_eqx.games.negotiation import Negotiation
-from pola_eqx.games.random_matrix import RandomMatrixGame
+from pola_eqx.games.repeated.contribution import ContributionGame
+from pola_eqx.games.repeated.dilemmas import SocialDilemma
+from pola_eqx.games.repeated.matrix import MatrixGame
+from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
 from pola_eqx.games.tandem import Tandem
-from pola_eqx.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.coala import COALA
 from pola_eqx.learners.frozen import Frozen
-from pola_eqx.learners.good_shepherd import GoodShepherd
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
-from pola_eqx.learners.mfos import MFOS
-from pola_eqx.learners.modelling import Modelling
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
-from pola_eqx.learners.pool import Pool
 from pola_eqx.learners.ppo import PPO
-from pola_eqx.learners.self_play import SelfPlay
-from pola_eqx.learners.shaper import Shaper
 from pola_eqx.learners.sos import SOS
-from pola_eqx.learners.trial import Trial
-from pola_eqx.network import Network
-from pola_eqx.settings import SettingError
+from pola_eqx.matchmaking.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
+from pola_eqx.matchmaking.modelling import Modelling
+from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.cnn import CNN
+from pola_eqx.networks.gru import GRU
+from pola_eqx.networks.meta_policy import MetaPolicy
+from pola_eqx.networks.mlp import MLP
+from pola_eqx.networks.preconditioned import Preconditioned
+from pola_eqx.networks.tabular import Tabular
+from pola_eqx.trials.coala import COALA
+from pola_eqx.trials.good_shepherd import GoodShepherd
+from pola_eqx.trials.mfos import MFOS
+from pola_eqx.trials.shaper import Shaper
+from pola_eqx.trials.trial import Trial
 
 _GAMES = {
     "contribution": ContributionGame,

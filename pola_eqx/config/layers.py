@@ -10,10 +10,9 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from pola_eqx.checking import in_words
 from pola_eqx.config.errors import nearest
-from pola_eqx.runs.errors import RunError
-from pola_eqx.settings import SettingError
+from pola_eqx.core.checking import describe
+from pola_eqx.errors import RunError, SettingError, UnknownExperimentError
 
 EXPERIMENT, RECORD = "experiment.toml", "run.json"  # in a run's folder
 FROM_PYTHON = "from_python"  # marks the experiment of a run that was given modules or hooks
@@ -59,10 +58,6 @@ def locate(name: str, folder: Path = Path()) -> Path:
         raise RunError(f"there is no experiment file {path}")
     hint = nearest(name, shipped, otherwise="`pola-eqx list` names them")
     raise UnknownExperimentError(f"there is no experiment {name!r}; {hint}")
-
-
-class UnknownExperimentError(RunError):
-    """A name is neither a shipped experiment nor a file."""
 
 
 def read_layers(path: Path) -> list[Layer]:
@@ -168,7 +163,7 @@ def plain_value(key: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not isinstance(value, bool | int | float | str):
-        raise SettingError(key, f"expected a number, text or a list, got {in_words(value)}")
+        raise SettingError(key, f"expected a number, text or a list, got {describe(value)}")
     return value
 
 

@@ -10,27 +10,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from pola_eqx.agents.fit import fitted
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import static_signature, take
+from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.experiment import Experiment, check_score_names, experiment_of
 from pola_eqx.config.pools import check_split
 from pola_eqx.config.resolve import resolve_options
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.config.setup import GivenAgents, Setup, keys_of_seed
+from pola_eqx.core.axes import static_signature, tree_index
+from pola_eqx.core.state_dict import to_state_dict
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.graphs import Everyone
 from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.pool import Pool
-from pola_eqx.named import to_named
-from pola_eqx.settings import SettingError
+from pola_eqx.matchmaking.graphs import Everyone
+from pola_eqx.matchmaking.pool import Pool
 
 FIRST_WEIGHTS = "first_weights"
 _DECIDED_BY = {
@@ -113,7 +113,7 @@ def _require_options(settings: dict[str, Any]) -> None:
 def _agents(modules: Modules, seed: int) -> Population:
     make = modules.population
     population = make if isinstance(make, Population) else make(keys_of_seed(seed).weights)
-    return fitted(modules.game, population)
+    return validate_population(modules.game, population)
 
 
 def _decided(game: Game, population: Population) -> dict[str, Any]:
@@ -139,13 +139,13 @@ def _estimators(learner: Learner) -> Iterator[Estimator]:
             for kind in node.kinds:
                 arrays = jax.tree.leaves(eqx.filter(kind, eqx.is_array))
                 for place in range(len(arrays[0]) if arrays else 1):
-                    yield from _estimators(take(kind, place))
+                    yield from _estimators(tree_index(kind, place))
 
 
 def _fingerprints(population: Population) -> dict[str, float]:
     """A number for each array, which changes with its values but hardly with their rounding."""
     fingerprints = {}
-    for name, array in to_named(Population.mix([population]).agents).items():
+    for name, array in to_state_dict(Population.mix([population]).agents).items():
         values = np.nan_to_num(np.asarray(array, dtype=float).ravel(), posinf=1e30, neginf=-1e30)
         positive = np.where(values < 0, -2 * values, values)
         fingerprints[name] = float(positive @ np.linspace(1, 2, len(values)))

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 import equinox as eqx
 
+from pola_eqx.core.settings import Setting
+from pola_eqx.errors import SettingError
 from pola_eqx.evaluation.scores import EPISODES
 from pola_eqx.games.base import MAX_AGENTS
-from pola_eqx.settings import Setting, SettingError
 
 
 class Schedule(eqx.Module):

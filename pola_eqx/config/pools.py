@@ -5,13 +5,14 @@ from typing import Any
 from pola_eqx.config.errors import keys_in, keys_under
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
+from pola_eqx.core.settings import arguments_of
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.games.identified import Identified
-from pola_eqx.graphs import Graph
+from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.pool import Pool
-from pola_eqx.settings import SettingError, arguments_of
-from pola_eqx.splitting import require_splittable
+from pola_eqx.matchmaking.graphs import Graph
+from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.training.splitting import require_splittable
 
 
 def seats_at_a_table(settings: dict[str, Any]) -> int:
@@ -35,8 +36,8 @@ def in_pool(
     is_default = cls is Pool and all(value == defaults[name] for name, value in given.items())
     if is_default and agents == game.agents:
         graph.check(agents, game.agents)
-        idle = ["pool.present", "pool.snapshots", "pool.redraw"]
-        return learner, dict.fromkeys(idle, "no co-player is drawn: set seats or pool.past")
+        unused = ["pool.present", "pool.snapshots", "pool.redraw"]
+        return learner, dict.fromkeys(unused, "no co-player is drawn: set seats or pool.past")
 
     with keys_in("pool"):
         pool = cls(learner=learner, graph=graph, **given)

@@ -19,8 +19,9 @@ from pola_eqx.config.kinds import (
 from pola_eqx.config.layers import FROM_PYTHON, Layer, Typed
 from pola_eqx.config.options import OPTIONS, GroupOptions
 from pola_eqx.config.values import interpret, parse_untyped
-from pola_eqx.learners.pool import SCRIPTED_WEIGHT
-from pola_eqx.settings import Argument, Setting, SettingError, arguments_of
+from pola_eqx.core.settings import Argument, Setting, arguments_of
+from pola_eqx.errors import SettingError
+from pola_eqx.matchmaking.pool import SCRIPTED_WEIGHT
 
 # Constructor arguments that come from the rest of the experiment, not from their own table.
 _NETWORK = ("observation_space", "outputs", "key")

@@ -10,24 +10,24 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import repeat
 from pola_eqx.config.errors import nearest
+from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.state_dict import from_state_dict, to_state_dict
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
-from pola_eqx.graphs import Everyone, Graph
 from pola_eqx.hooks.applying import Scores, SeedHooks
 from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.base import Learner
-from pola_eqx.named import from_named, to_named
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import SettingError
-from pola_eqx.training import TrainState, train
+from pola_eqx.matchmaking.graphs import Everyone, Graph
+from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.training.loop import TrainState, train
 
 Seed = int | Int[Array, ""]
 
 
-class Recipe(eqx.Module):
+class NetworkSpec(eqx.Module):
     """Makes a table's network. Unlike partials, equal recipes share a compilation."""
 
     cls: type
@@ -44,8 +44,8 @@ class Group(eqx.Module):
     """
 
     count: int
-    policy: Recipe | None = None
-    critic: Recipe | None = None
+    policy: NetworkSpec | None = None
+    critic: NetworkSpec | None = None
     action_values: bool = False
     scripted: str | None = None
     weights: dict[str, Array] = eqx.field(default_factory=dict)
@@ -57,7 +57,7 @@ class Group(eqx.Module):
 
     def _without_data(self, game: Game, key: PRNGKeyArray) -> Population:
         if self.scripted is not None:
-            return Population(repeat(Agent.scripted(game, self.scripted), self.count))
+            return Population(tree_broadcast(Agent.scripted(game, self.scripted), self.count))
         assert self.policy is not None
         agents = Population.create(
             game,
@@ -67,7 +67,7 @@ class Group(eqx.Module):
             count=self.count,
             key=key,
         ).agents
-        arrays = to_named(agents)
+        arrays = to_state_dict(agents)
         known = [name for name in arrays if name != "updates"]
         for name, given in self.weights.items():
             if name not in known:
@@ -79,7 +79,7 @@ class Group(eqx.Module):
                     f"agent, got {list(given.shape)}",
                 )
             arrays[name] = jnp.broadcast_to(given, shape).astype(arrays[name].dtype)
-        return Population(from_named(agents, arrays))
+        return Population(from_state_dict(agents, arrays))
 
 
 class GivenAgents(Group):

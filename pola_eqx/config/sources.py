@@ -7,7 +7,8 @@ from pola_eqx.config.data import data_shapes
 from pola_eqx.config.groups import group_names, prefix_of, seats_by_group, under, within_group
 from pola_eqx.config.layers import EXPERIMENT, RECORD, Layer, read_settings
 from pola_eqx.config.values import interpret
-from pola_eqx.settings import Argument, Setting, SettingError
+from pola_eqx.core.settings import Argument, Setting
+from pola_eqx.errors import SettingError
 
 _TEXT, _SEAT = Argument(str, None, Setting()), Argument(int, 0, Setting(minimum=0))
 

@@ -12,7 +12,8 @@ from jaxtyping import AbstractArray
 
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.layers import Typed
-from pola_eqx.settings import Argument, Setting, SettingError
+from pola_eqx.core.settings import Argument, Setting
+from pola_eqx.errors import SettingError
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 _LARGEST = {int: int(np.iinfo(np.int32).max), float: float(np.finfo(np.float32).max)}

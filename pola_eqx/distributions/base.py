@@ -4,9 +4,9 @@ import abc
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from pola_eqx.axes import AxisError
-from pola_eqx.checking import in_words
-from pola_eqx.settings import Configured, Scalar
+from pola_eqx.core.checking import describe
+from pola_eqx.core.settings import Configured, Scalar
+from pola_eqx.errors import AxisError
 
 Parameters = Float[Array, " parameter"]
 
@@ -113,6 +113,6 @@ def checked_mask(distribution: Distribution, mask: object, size: int) -> Bool[Ar
     if not isinstance(mask, Array) or mask.shape != (size,):
         raise AxisError(
             f"action_masks must give each seat {size} flags for its "
-            f"{type(distribution).__name__}, got {in_words(mask)}"
+            f"{type(distribution).__name__}, got {describe(mask)}"
         )
     return mask.astype(bool)

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx import maths
+from pola_eqx.core.overrides import defining_class
+from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical, masked_logits
-from pola_eqx.overrides import defining_class
 
 
 def is_categorical(distribution: Distribution, *methods: str) -> bool:
@@ -31,7 +31,7 @@ def parameters(
     if is_categorical(distribution, "parameters"):
         if masks is not None:
             outputs = masked_logits(outputs, jnp.moveaxis(masks, -1, -3), axis=-3)
-        return maths.log_softmax(outputs, axis=outputs.ndim - 3)
+        return log_probs.log_softmax(outputs, axis=outputs.ndim - 3)
     return _for_each(distribution.parameters, outputs, in_axes=(1, 0), out_axis=1)(outputs, masks)
 
 
@@ -75,7 +75,7 @@ def log_probability(
 ) -> Float[Array, "*agent round episode"]:
     """That of each sample."""
     if is_categorical(distribution, "log_probability"):
-        return maths.at_actions(parameters, samples)
+        return log_probs.select_action(parameters, samples)
     return _for_each(distribution.log_probability, parameters, in_axes=(1, 0))(parameters, samples)
 
 
@@ -86,7 +86,7 @@ def divergence(
 ) -> Float[Array, "round episode"]:
     """KL(first || second) at each decision."""
     if is_categorical(distribution, "divergence"):
-        return maths.kl_divergence(first, second)
+        return log_probs.kl_divergence(first, second)
     return _for_each(distribution.divergence, first, in_axes=(1, 1))(first, second)
 
 
@@ -95,7 +95,7 @@ def entropy(
 ) -> Float[Array, "*agent round episode"]:
     """That of each decision."""
     if is_categorical(distribution, "entropy"):
-        return maths.entropy(parameters)
+        return log_probs.entropy(parameters)
     return _for_each(distribution.entropy, parameters, in_axes=(1,))(parameters)
 
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx import maths
+from pola_eqx.core.settings import Scalar, Setting, as_count
+from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import Distribution, Parameters, checked_mask
-from pola_eqx.settings import Scalar, Setting, as_count
 
 
 class Categorical(Distribution):
@@ -30,7 +30,7 @@ class Categorical(Distribution):
     def parameters(self, outputs: Float[Array, " output"], mask: PyTree[Array]) -> Parameters:
         if mask is not None:
             outputs = masked_logits(outputs, checked_mask(self, mask, self.count), axis=0)
-        return maths.log_softmax(outputs, axis=0)
+        return log_probs.log_softmax(outputs, axis=0)
 
     def sample(self, parameters: Parameters, key: PRNGKeyArray) -> Int[Array, ""]:
         return jax.random.categorical(key, parameters)
@@ -46,7 +46,7 @@ class Categorical(Distribution):
 
     def outputs_for(self, action: Int[ArrayLike, ""]) -> Float[Array, " output"]:
         is_taken = jnp.arange(self.count) == jnp.clip(action, 0, self.count - 1)
-        return jnp.where(is_taken, 0, maths.LOG_ZERO).astype(float)
+        return jnp.where(is_taken, 0, log_probs.LOG_ZERO).astype(float)
 
 
 def allowed_actions(mask: Bool[Array, "*shape"], axis: int) -> Bool[Array, "*shape"]:
@@ -59,10 +59,10 @@ def masked_logits(
     logits: Float[Array, "*shape"], mask: Bool[Array, "*shape"], axis: int
 ) -> Float[Array, "*shape"]:
     """The game's mask outranks the policy, even one that rules out all that the game allows."""
-    return jnp.where(allowed_actions(mask, axis), maths.floored(logits), -jnp.inf)
+    return jnp.where(allowed_actions(mask, axis), log_probs.floored(logits), -jnp.inf)
 
 
-def misfit_in_words(outputs: int, distribution: Distribution) -> str:
+def describe_misfit(outputs: int, distribution: Distribution) -> str:
     """The end of a sentence about a policy that returns the wrong number of outputs."""
     if isinstance(distribution, Categorical):
         return f"{outputs} logits for {distribution.count} actions"

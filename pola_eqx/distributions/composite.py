@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from pola_eqx.axes import AxisError
-from pola_eqx.checking import in_words
+from pola_eqx.core.checking import describe
+from pola_eqx.core.settings import Scalar
 from pola_eqx.distributions.base import Distribution, Parameters
-from pola_eqx.settings import Scalar, SettingError
+from pola_eqx.errors import AxisError, SettingError
 
 _Parts = tuple[tuple[str, Distribution], ...]
 
@@ -24,7 +24,7 @@ def _as_parts(parts: Any) -> _Parts:
         isinstance(name, str) and isinstance(part, Distribution) for name, part in named.items()
     ):
         raise SettingError(
-            "parts", f"expected a dictionary from names to Distributions, got {in_words(parts)}"
+            "parts", f"expected a dictionary from names to Distributions, got {describe(parts)}"
         )
     return tuple(named.items())
 
@@ -52,7 +52,7 @@ class Composite(Distribution):
     def parameters(self, outputs: Float[Array, " output"], mask: PyTree[Array]) -> Parameters:
         masks, names = {} if mask is None else mask, dict(self.parts).keys()
         if not (isinstance(masks, dict) and masks.keys() <= names):
-            got = f"the keys {list(masks)}" if isinstance(masks, dict) else in_words(masks)
+            got = f"the keys {list(masks)}" if isinstance(masks, dict) else describe(masks)
             raise AxisError(
                 f"action_masks must be a dictionary with keys among {', '.join(names)}, got {got}"
             )

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from pola_eqx import maths
-from pola_eqx.checking import in_words
+from pola_eqx.core.checking import describe
+from pola_eqx.core.settings import Scalar, Setting, as_count
+from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import Distribution, Parameters, checked_mask
-from pola_eqx.settings import Scalar, Setting, SettingError, as_count
+from pola_eqx.errors import SettingError
 
 Vector = Float[Array, " size"]
 
@@ -30,7 +31,7 @@ def _as_bounds(bounds: Any) -> tuple[float, ...] | None:
     try:
         return tuple(np.asarray(bounds, dtype=float).ravel().tolist())
     except (TypeError, ValueError):
-        problem = f"must be numbers that are known before compiling, got {in_words(bounds)}"
+        problem = f"must be numbers that are known before compiling, got {describe(bounds)}"
         raise SettingError("low and high", problem) from None
 
 
@@ -44,7 +45,7 @@ class _Normal(NamedTuple):
     @classmethod
     def of(cls, parameters: Parameters) -> Any:
         mean, log_std = jnp.split(parameters, 2)
-        present = log_std > maths.LOG_ZERO / 2
+        present = log_std > log_probs.LOG_ZERO / 2
         return cls(mean, jnp.where(present, log_std, 0), present)
 
 
@@ -89,7 +90,10 @@ class Gaussian(Distribution):
         log_std = jnp.maximum(log_std, MIN_LOG_STD)
         if mask is not None:
             present = checked_mask(self, mask, self.size)
-            mean, log_std = jnp.where(present, mean, 0), jnp.where(present, log_std, maths.LOG_ZERO)
+            mean, log_std = (
+                jnp.where(present, mean, 0),
+                jnp.where(present, log_std, log_probs.LOG_ZERO),
+            )
         return jnp.concatenate([mean, log_std])
 
     def sample(self, parameters: Parameters, key: PRNGKeyArray) -> Vector:

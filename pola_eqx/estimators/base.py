@@ -6,11 +6,11 @@ from typing import Generic, TypeVar
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.axes import Index
+from pola_eqx.core.axes import Index
+from pola_eqx.core.settings import Configured, Scalar
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
-from pola_eqx.network import Network
-from pola_eqx.settings import Configured, Scalar
+from pola_eqx.networks.base import Network
 
 LogPolicy = Float[Array, "action round episode"]  # log-probabilities, or other parameters
 Values = Float[Array, "state episode"]  # a state before each round, and one after the last

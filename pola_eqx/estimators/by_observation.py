@@ -7,10 +7,10 @@ network and its derivatives run on those five, and each decision reads its row o
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.distributions import batched
 from pola_eqx.distributions.base import Distribution
-from pola_eqx.network import (
+from pola_eqx.networks.base import (
     SHORT_TABLE,
     Network,
     ObservationSpace,
@@ -22,14 +22,14 @@ from pola_eqx.network import (
 )
 
 
-def suits(network: Network, space: ObservationSpace | None) -> bool:
+def can_replay(network: Network, space: ObservationSpace | None) -> bool:
     """Whether `network`, or a batch of networks, can be replayed in this way."""
     if space is None or space.listing is None or space.strides is None:
         return False
     return len(space.listing) <= SHORT_TABLE and not remembers(network)
 
 
-def replayed(
+def replay(
     network: Network,
     observations: Shaped[Array, "round episode feature"],
     space: ObservationSpace,
@@ -43,7 +43,9 @@ def replayed(
     listing = jnp.where(is_row.any(axis=(1, 2))[:, None], listing, listing[rows[0, 0], None])
 
     network = prepare(network)
-    _, outputs = step_episodes(network, repeat(network.initial_memory(), len(listing)), listing)
+    _, outputs = step_episodes(
+        network, tree_broadcast(network.initial_memory(), len(listing)), listing
+    )
     table = outputs.T[:, :, None]
     if distribution is not None:
         table = batched.parameters(distribution, table, None)

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
-from pola_eqx.axes import AxisError, Batched, Index, map_agents, take
+from pola_eqx.core.axes import Batched, Index, map_agents, tree_index
+from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.distributions import batched
+from pola_eqx.errors import AxisError
 from pola_eqx.estimators import by_observation
 from pola_eqx.estimators.play import (
     Lineup,
@@ -22,7 +24,6 @@ from pola_eqx.estimators.play import (
 from pola_eqx.estimators.rollout import Carry, Rollout, Rounds
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes, has_masks
-from pola_eqx.sharding import shard_episodes
 
 # Where each field of `Episodes` has its episodes.
 _EPISODE_AXES = {
@@ -70,7 +71,9 @@ class Episodes(Play):
             The logarithm of each action's probability or density, by round and episode.
         """
         self.check_role(role)
-        return batched.log_probability(distribution_of(self), log_policy, take(drawn(self), role))
+        return batched.log_probability(
+            distribution_of(self), log_policy, tree_index(samples_of(self), role)
+        )
 
     def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
         live = self.live[:-1]
@@ -86,7 +89,7 @@ class Episodes(Play):
         return self.rewards.sum(1).mean(1)
 
 
-def drawn(play: Episodes) -> PyTree[Array]:
+def samples_of(play: Episodes) -> PyTree[Array]:
     """The samples behind the actions."""
     return play.actions if play.samples is None else play.samples
 
@@ -108,8 +111,10 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     """
     check_lineup(game, lineup)
     space = game.observation_space
-    suits = by_observation.suits(lineup.focal, space) and by_observation.suits(lineup.others, space)
-    sample = _play_and_replay if suits and not has_masks(game) else _play_episodes
+    can_replay = by_observation.can_replay(lineup.focal, space) and by_observation.can_replay(
+        lineup.others, space
+    )
+    sample = _play_and_replay if can_replay and not has_masks(game) else _play_episodes
     return sample(game, lineup, int(episodes), key)
 
 

@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx import maths
-from pola_eqx.axes import Index, map_agents, seats_from
+from pola_eqx.core.axes import Index, map_agents, seats_from
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play, check_lineup
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.shapes import has_masks
-from pola_eqx.network import Network, remembers, replay_policy
-from pola_eqx.settings import Scalar, Setting, SettingError, as_scalar
+from pola_eqx.networks.base import Network, remembers, replay_policy
 
 
 class Visits(Play):
@@ -100,7 +101,7 @@ class Exact(Estimator[Visits]):
         return as_scalar(0), jnp.zeros_like(play.rewards[0])
 
     def divergence(self, play: Visits, old: LogPolicy, new: LogPolicy) -> Scalar:
-        return maths.fine_kl_divergence(old, new).sum()
+        return log_probs.fine_kl_divergence(old, new).sum()
 
     def imitation_loss(self, play: Visits, role: Index, log_policy: LogPolicy) -> Scalar:
         play.check_role(role)

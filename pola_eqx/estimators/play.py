@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree, Shaped, UInt32
 
-from pola_eqx.agents.fit import check_numbering
-from pola_eqx.axes import AxisError, Batched, Index, agent_count, concatenate, repeat, take
-from pola_eqx.checking import is_tracer
+from pola_eqx.agents.validation import check_numbering
+from pola_eqx.core.axes import Batched, Index, agent_count, concatenate, tree_broadcast, tree_index
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.distributions import batched
 from pola_eqx.distributions.base import Distribution
-from pola_eqx.distributions.categorical import Categorical, misfit_in_words
+from pola_eqx.distributions.categorical import Categorical, describe_misfit
+from pola_eqx.errors import AxisError
 from pola_eqx.estimators import by_observation
 from pola_eqx.games.base import Game
-from pola_eqx.network import (
+from pola_eqx.networks.base import (
     Conditions,
     Network,
     ObservationSpace,
@@ -57,7 +58,7 @@ class Lineup(eqx.Module):
         Returns:
             The lineup from the side of seat 0.
         """
-        return cls(take(policies, 0), take(policies, slice(1, None)), 0)
+        return cls(tree_index(policies, 0), tree_index(policies, slice(1, None)), 0)
 
 
 class Memories(NamedTuple):
@@ -151,9 +152,9 @@ class Play(eqx.Module):
             Its outputs, indexed by output, observation and episode.
         """
         self.check_role(role)
-        if self.space and by_observation.suits(network, self.space):
-            return by_observation.replayed(network, self.observations[role], self.space)
-        conditions = Conditions(*take((self.masks, self.seeds), role))
+        if self.space and by_observation.can_replay(network, self.space):
+            return by_observation.replay(network, self.observations[role], self.space)
+        conditions = Conditions(*tree_index((self.masks, self.seeds), role))
         return jnp.moveaxis(replay(network, self.observations[role], self.space, conditions), -1, 0)
 
     def check_role(self, role: Index) -> None:
@@ -193,9 +194,11 @@ def replay_role(
     """A policy's parameters along the first `rounds` observations of one agent."""
     play.check_role(role)
     seen, masks = jax.tree.map(lambda x: x[:, :rounds][role], (play.observations, play.masks))
-    if masks is None and play.space and by_observation.suits(policy, play.space):
-        return by_observation.replayed(policy, seen, play.space, distribution_of(play))
-    conditions = Conditions(masks, take(play.seeds, role), _first_memories(play, policy, role))
+    if masks is None and play.space and by_observation.can_replay(policy, play.space):
+        return by_observation.replay(policy, seen, play.space, distribution_of(play))
+    conditions = Conditions(
+        masks, tree_index(play.seeds, role), _first_memories(play, policy, role)
+    )
     return replay_policy(policy, seen, play.space, conditions, play.distribution)
 
 
@@ -204,14 +207,14 @@ def _first_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
     if play.memories is None or not jax.tree.leaves(policy.initial_memory()):
         return None
     own, (focal, others) = _shapes(policy.initial_memory()), play.memories
-    is_like_focal = own == _shapes(take(focal, 0))
-    is_like_others = own == _shapes(take(take(others, 0), 0))
+    is_like_focal = own == _shapes(tree_index(focal, 0))
+    is_like_others = own == _shapes(tree_index(tree_index(others, 0), 0))
     if is_like_focal and is_like_others:
-        return take(concatenate([repeat(focal, 1), others]), role)
+        return tree_index(concatenate([tree_broadcast(focal, 1), others]), role)
     if is_like_focal and (is_tracer(role) or role == 0):
         return focal
     if is_like_others and (is_tracer(role) or role != 0):
-        return take(others, role % len(play.rewards) - 1)
+        return tree_index(others, role % len(play.rewards) - 1)
     raise AxisError(
         f"this play went on from earlier rounds, of which a {type(policy).__name__} has no "
         "memory: replay a policy with the architecture of the one that played"
@@ -244,7 +247,7 @@ def check_lineup(game: Game, lineup: Lineup) -> None:
 def _check_policies(
     focal: Network, others: Network, features: int, distribution: Distribution
 ) -> None:
-    for name, policy in (("focal", focal), ("others", take(others, 0))):
+    for name, policy in (("focal", focal), ("others", tree_index(others, 0))):
         try:
             logits = _logits(policy, features)
         except (TypeError, ValueError, IndexError):
@@ -252,7 +255,7 @@ def _check_policies(
                 raise AxisError(f"a lineup's {name} has one agent axis too many") from None
             raise
         if logits != distribution.outputs:
-            raise AxisError(f"the policy returns {misfit_in_words(logits, distribution)}")
+            raise AxisError(f"the policy returns {describe_misfit(logits, distribution)}")
 
 
 def _logits(policy: Network, features: int) -> int:
@@ -262,7 +265,7 @@ def _logits(policy: Network, features: int) -> int:
 
 def _is_batch(policy: Network, features: int) -> bool:
     with contextlib.suppress(TypeError, ValueError, IndexError):
-        return _logits(take(policy, 0), features) > 0
+        return _logits(tree_index(policy, 0), features) > 0
     return False
 
 

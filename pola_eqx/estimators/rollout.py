@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
-from pola_eqx.axes import Batched, repeat, seats_from, select, take
-from pola_eqx.context import Context, has_context
+from pola_eqx.core.axes import Batched, seats_from, tree_broadcast, tree_index, tree_where
+from pola_eqx.core.overrides import overridden
 from pola_eqx.distributions import batched
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.estimators.play import Lineup, Memories
 from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.shapes import checked_masks, observation_rows, some_actions
-from pola_eqx.network import Network, prepare, step_episodes
-from pola_eqx.overrides import overridden
+from pola_eqx.networks.base import Network, prepare, step_episodes
+from pola_eqx.networks.context import Context, has_context
 
 Observations = Shaped[Array, "agent episode feature"]
 ByRole = PyTree[Shaped[Array, "agent episode ..."]]
@@ -62,7 +62,7 @@ class Rollout:
         self._role_of_seat = seats_from(-lineup.seat, game.agents)
         # A single co-player runs unbatched, so that it shares the focal agent's compiled kernels.
         self._one_other = game.agents == 2
-        others = take(lineup.others, 0) if self._one_other else lineup.others
+        others = tree_index(lineup.others, 0) if self._one_other else lineup.others
         self._focal = prepare(lineup.focal, space)
         self._others = self._for_each_other(lambda policy: prepare(policy, space))(others)
 
@@ -70,12 +70,12 @@ class Rollout:
         """New episodes, one for each key."""
 
         def first_memories(policy: Network) -> PyTree[Array]:
-            return repeat(policy.initial_memory(), len(keys))
+            return tree_broadcast(policy.initial_memory(), len(keys))
 
         states = jax.vmap(self._game.reset)(keys)
         theirs = self._for_each_other(first_memories)(self._others)
         memories = Memories(first_memories(self._focal), self._with_other_axis(theirs))
-        first = self.observe(states) if _can_end(self._game, take(states, 0)) else None
+        first = self.observe(states) if _can_end(self._game, tree_index(states, 0)) else None
         return Carry(states, jnp.ones(len(keys), dtype=bool), memories, first)
 
     def run(
@@ -148,21 +148,23 @@ class Rollout:
         self, memories: tuple, observations: Observations, contexts: Context | None
     ) -> tuple[tuple, Float[Array, "agent output episode"]]:
         given, others = (observations, contexts), 1 if self._one_other else slice(1, None)
-        own_memory, own = step_episodes(self._focal, memories[0], *take(given, 0))
+        own_memory, own = step_episodes(self._focal, memories[0], *tree_index(given, 0))
         their_memories, theirs = self._for_each_other(step_episodes)(
-            self._others, memories[1], *take(given, others)
+            self._others, memories[1], *tree_index(given, others)
         )
         outputs = jnp.concatenate([own[None], self._with_other_axis(theirs)])
         return (own_memory, their_memories), jnp.swapaxes(outputs, 1, 2)
 
     def _as_used(self, memories: Memories) -> tuple:
-        return memories.focal, take(memories.others, 0) if self._one_other else memories.others
+        return memories.focal, tree_index(
+            memories.others, 0
+        ) if self._one_other else memories.others
 
     def _as_kept(self, memories: tuple) -> Memories:
         return Memories(memories[0], self._with_other_axis(memories[1]))
 
     def _with_other_axis(self, theirs: PyTree) -> PyTree:
-        return repeat(theirs, 1) if self._one_other else theirs
+        return tree_broadcast(theirs, 1) if self._one_other else theirs
 
     def _for_each_other(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._one_other:
@@ -200,4 +202,4 @@ def _step_unless_ended(
     if result.done is None:
         return result
     nothing = jax.tree.map(jnp.zeros_like, result)
-    return select(live, result, Transition(state, nothing.rewards, True, nothing.metrics))
+    return tree_where(live, result, Transition(state, nothing.rewards, True, nothing.metrics))

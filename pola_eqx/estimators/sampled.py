@@ -9,28 +9,28 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx import maths
-from pola_eqx.axes import AxisError, Index
-from pola_eqx.distributions import batched
-from pola_eqx.distributions.categorical import Categorical, allowed_actions
-from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
-from pola_eqx.estimators.episodes import Episodes, drawn, play_episodes, play_rounds
-from pola_eqx.estimators.play import Lineup, Play, distribution_of, with_space
-from pola_eqx.estimators.rollout import Carry
-from pola_eqx.games.base import Game
-from pola_eqx.loops import remat
-from pola_eqx.network import Network
-from pola_eqx.overrides import bypassed_by, overridden
-from pola_eqx.settings import (
+from pola_eqx.core.axes import Index
+from pola_eqx.core.loops import remat
+from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.settings import (
     Scalar,
     Setting,
-    SettingError,
     as_count,
     as_flag,
     as_optional_count,
     as_scalar,
     checked_count,
 )
+from pola_eqx.distributions import batched, log_probs
+from pola_eqx.distributions.categorical import Categorical, allowed_actions
+from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.estimators import maths
+from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
+from pola_eqx.estimators.episodes import Episodes, play_episodes, play_rounds, samples_of
+from pola_eqx.estimators.play import Lineup, Play, distribution_of, with_space
+from pola_eqx.estimators.rollout import Carry
+from pola_eqx.games.base import Game
+from pola_eqx.networks.base import Network
 
 
 class Sampled(Estimator[Episodes]):
@@ -121,7 +121,7 @@ class Sampled(Estimator[Episodes]):
     ) -> Scalar:
         play.check_role(role)
         # The total less one's own, so that all the agents' losses together cost O(agents).
-        played = batched.log_probability(distribution_of(play), play.log_policy, drawn(play))
+        played = batched.log_probability(distribution_of(play), play.log_policy, samples_of(play))
         joint = played.sum(0) - played[role] + play.log_probability(log_policy, role)
         if values is None:
             return maths.dice_loss(joint, play.rewards[role], self.discount)
@@ -150,7 +150,9 @@ def critic_outputs(
     if len(outputs) != 1 and not (is_discrete and len(outputs) == play.log_policy.shape[1]):
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
     if len(outputs) > 1:
-        outputs = without_masked(maths.floored(outputs), play, role)  # it may rule some out itself
+        outputs = without_masked(
+            log_probs.floored(outputs), play, role
+        )  # it may rule some out itself
     # With rewards and values both zero after an episode's end, so is every term of every loss.
     return jnp.where(play.live[None], outputs, 0)
 
@@ -162,7 +164,7 @@ def without_masked(
     if play.masks is None:
         return by_action
     allowed = allowed_actions(jnp.moveaxis(play.masks[role], -1, 0), axis=0)
-    return jnp.where(allowed, by_action, maths.LOG_ZERO)
+    return jnp.where(allowed, by_action, log_probs.LOG_ZERO)
 
 
 def state_values(critic: Network, play: Episodes, role: Index) -> Values:
@@ -170,4 +172,4 @@ def state_values(critic: Network, play: Episodes, role: Index) -> Values:
     outputs = critic_outputs(critic, play, role)
     if len(outputs) == 1:
         return outputs[0]
-    return outputs.mean(0, where=outputs > maths.LOG_ZERO / 2)
+    return outputs.mean(0, where=outputs > log_probs.LOG_ZERO / 2)

@@ -5,13 +5,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pola_eqx.axes import Batched, seats_from, take
+from pola_eqx.core.axes import Batched, seats_from, tree_index
+from pola_eqx.core.settings import Scalar
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import chain_of
 from pola_eqx.evaluation.tables import Match
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
-from pola_eqx.network import Network, remembers, replay_policy
-from pola_eqx.settings import Scalar, SettingError
+from pola_eqx.networks.base import Network, remembers, replay_policy
 
 # Below this chance of a next state, it is taken for a rounding error.
 NEGLIGIBLE = 1e-6
@@ -50,7 +51,7 @@ def exact_response(
     """The rewards per round of role 0 at `table`: as a best `responder`, and as the `partners`."""
     chain, seats = table.game_at(game).chain(), seats_from(table.seat, game.agents)
     seen = chain.observations[seats, None]
-    log_policy = eqx.filter_vmap(replay_policy)(take(policies, table.members), seen)[:, :, 0]
+    log_policy = eqx.filter_vmap(replay_policy)(tree_index(policies, table.members), seen)[:, :, 0]
     others = _total(chain, seats[1:], log_policy[1:])
     any_action = _choices(chain, table.seat, _pure_policies(chain, game.actions), others)
     as_it_does = _choices(chain, table.seat, log_policy[:1], others)

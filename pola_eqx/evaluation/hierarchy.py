@@ -4,15 +4,16 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from pola_eqx.agents.fit import fitted
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import AxisError, Batched
+from pola_eqx.agents.validation import validate_population
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import Scalar
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.scores import EPISODES, scoring_of
 from pola_eqx.games import dominance
 from pola_eqx.games.base import Game
-from pola_eqx.games.wrapper import GameWrapper
-from pola_eqx.settings import Scalar, SettingError
+from pola_eqx.games.wrappers.base import GameWrapper
 
 
 def _as_rates(rates: object) -> Float[Array, "agent agent"]:
@@ -47,7 +48,9 @@ class Hierarchy(eqx.Module):
         """
         if not hasattr(game, "hawk_rates"):
             raise SettingError("game", f"{type(game).__name__} is not a game of chicken")
-        scoring = scoring_of(game, fitted(game, population), key, Sampled(batch=EPISODES))
+        scoring = scoring_of(
+            game, validate_population(game, population), key, Sampled(batch=EPISODES)
+        )
         while isinstance(game, GameWrapper):
             game, scoring = game.game, game.inner_scoring(scoring)
         return cls(eqx.filter_jit(game.hawk_rates)(scoring))  # pyright: ignore[reportAttributeAccessIssue]

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.axes import Batched, take
+from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.settings import as_count
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Match, checked_graph, partner_tables
 from pola_eqx.games.base import Game
-from pola_eqx.graphs import Graph
-from pola_eqx.network import Network
-from pola_eqx.settings import as_count
+from pola_eqx.matchmaking.graphs import Graph
+from pola_eqx.networks.base import Network
 
 MIN_EPISODES = 8  # of a match in a pool, from which its variance is estimated
 
@@ -46,14 +46,16 @@ class Entrant:
 
 
 @dataclasses.dataclass(frozen=True)
-class Score:
+class CrossPlayScore:
     """A mean reward per round, and its standard error."""
 
     mean: float
     error: float
 
 
-def cross_play(game: Game, row: Entrant, column: Entrant, episodes: SupportsIndex) -> Score:
+def cross_play(
+    game: Game, row: Entrant, column: Entrant, episodes: SupportsIndex
+) -> CrossPlayScore:
     """What `row`'s agents earn among `column`'s, over all pairs of their seeds.
 
     An entrant meets itself only across seeds, unless it has just one.
@@ -87,10 +89,10 @@ def cross_play(game: Game, row: Entrant, column: Entrant, episodes: SupportsInde
         variance = sum(_variance_of_mean(means.mean(axis)) for axis in (0, 1))
     else:
         variance = variances[0, 0]
-    return Score(float(np.nanmean(means)), float(np.sqrt(variance)))
+    return CrossPlayScore(float(np.nanmean(means)), float(np.sqrt(variance)))
 
 
-def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Score:
+def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> CrossPlayScore:
     """What an entrant's agents earn among those that they trained with.
 
     Args:
@@ -116,7 +118,7 @@ def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Scor
             game, *teams, tables, _match_episodes(game, entrant, whole, tables, episodes), key
         )
     variance = _variance_of_mean(means) if len(means) > 1 else variances[0]
-    return Score(float(means.mean()), float(np.sqrt(variance)))
+    return CrossPlayScore(float(means.mean()), float(np.sqrt(variance)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,7 +201,7 @@ def _meet(
 
 @eqx.filter_jit
 def _take(team: Batched[Network, "member"], index: Int[Array, "..."]) -> Network:
-    return take(team, index)
+    return tree_index(team, index)
 
 
 @eqx.filter_jit  # once for each pair of kinds, whatever the seeds and seats

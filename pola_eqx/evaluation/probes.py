@@ -7,20 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched
+from pola_eqx.agents.validation import validates_population
+from pola_eqx.core.axes import Batched
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.games.histories import cooperation_after
+from pola_eqx.games.repeated.histories import cooperation_after
 from pola_eqx.games.shapes import has_masks
-from pola_eqx.network import Network
-from pola_eqx.settings import SettingError
+from pola_eqx.networks.base import Network
 
 LAST_ROUNDS = ("DD", "DC", "CD", "CC", "start")
 
 
-@requires_fit
+@validates_population
 def probe(
     game: Game,
     population: Batched[Population, "agent"],

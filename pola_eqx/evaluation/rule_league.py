@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import take
+from pola_eqx.core.axes import tree_index
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.machinery.sides import Side
-from pola_eqx.learners.machinery.stages import Sides, play_stages
-from pola_eqx.learners.machinery.wrapper import estimator_of
+from pola_eqx.matchmaking.wrapper import estimator_of
+from pola_eqx.trials.seat_group import SeatGroup
+from pola_eqx.trials.stages import SeatGroups, play_stages
 
 
 class Contender(eqx.Module):
@@ -35,12 +35,14 @@ class Contender(eqx.Module):
         """How many separately trained teams it has."""
         return len(self.teams.updates) if self.rule is None else 1
 
-    def side(self, team: Int[Array, ""], members: Int[Array, " seat"], shares_batch: bool) -> Side:
+    def side(
+        self, team: Int[Array, ""], members: Int[Array, " seat"], shares_batch: bool
+    ) -> SeatGroup:
         teams, size = self.teams.updates.shape
-        agents = take(take(self.teams, team % teams), members % size)
+        agents = tree_index(tree_index(self.teams, team % teams), members % size)
         if self.rule is None:
-            return Side(shapers=agents, lasting_memory=self.lasting_memory)
-        return Side(learners=agents, rule=self.rule, shares_batch=shares_batch)
+            return SeatGroup(shapers=agents, lasting_memory=self.lasting_memory)
+        return SeatGroup(learners=agents, rule=self.rule, shares_batch=shares_batch)
 
 
 def meet(
@@ -89,7 +91,7 @@ def _meet(
         seat = members[0] % game.agents
         # Learners take the next team, or one that has a single member would meet its own start.
         column_team = number if column.rule is None else number + 1
-        sides = Sides(
+        sides = SeatGroups(
             row.side(number, members[:1], shares_batch[0]),
             column.side(column_team, members[1:], shares_batch[1]),
         )

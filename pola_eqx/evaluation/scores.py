@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.fit import requires_fit
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import AxisError, Batched, repeat, take
+from pola_eqx.agents.validation import validates_population
+from pola_eqx.core.axes import Batched, tree_broadcast, tree_index
+from pola_eqx.core.settings import Scalar
+from pola_eqx.core.sharding import shard_agents
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Play
@@ -28,18 +31,16 @@ from pola_eqx.evaluation.tables import (
     with_episodes,
 )
 from pola_eqx.games.base import Game
-from pola_eqx.games.scoring import Outcome, Scoring
-from pola_eqx.graphs import Graph
-from pola_eqx.network import Network, remembers
-from pola_eqx.settings import Scalar, SettingError
-from pola_eqx.sharding import shard_agents
+from pola_eqx.games.scoring import MatchResult, Scoring
+from pola_eqx.matchmaking.graphs import Graph
+from pola_eqx.networks.base import Network, remembers
 
 EPISODES = 1000
 
 Scores = dict[str, Float[Array, " agent"]]
 
 
-@requires_fit
+@validates_population
 def evaluate(
     game: Game,
     population: Batched[Population, "agent"],
@@ -115,7 +116,9 @@ def scripted_self_play(
 ) -> Scalar:
     """The mean reward per round when every seat plays `strategy`."""
     table = game.at_table(jnp.full(game.agents, SCRIPTED))
-    play = estimator.play(table, Lineup(strategy, repeat(strategy, game.agents - 1), 0), key)
+    play = estimator.play(
+        table, Lineup(strategy, tree_broadcast(strategy, game.agents - 1), 0), key
+    )
     return play.per_round(play.rewards).mean()
 
 
@@ -177,7 +180,7 @@ def _self_play(
 
         def measure(table: Match, key: PRNGKeyArray) -> _SelfPlay:
             play = share.play(table.game_at(game), table.lineup(policies), key)
-            return take(_SelfPlay.of(play), 0)
+            return tree_index(_SelfPlay.of(play), 0)
 
         return mean_over(tables, measure, play_key)
 
@@ -195,8 +198,8 @@ def _against(
     """Each agent's reward among scripted partners: from its own seat, or in a pool from all."""
 
     def reward(estimator: Estimator, table: Match, key: PRNGKeyArray) -> Scalar:
-        focal = take(policies, table.members[0])
-        lineup = Lineup(focal, repeat(strategy, game.agents - 1), table.seat)
+        focal = tree_index(policies, table.members[0])
+        lineup = Lineup(focal, tree_broadcast(strategy, game.agents - 1), table.seat)
         return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
 
     def score(agent: Int[Array, ""]) -> Scalar:
@@ -227,16 +230,18 @@ class _PlayAtTable(eqx.Module):
     policies: Network
     key: PRNGKeyArray
 
-    def __call__(self, members: Int[Array, "..."], episodes: int | None = None) -> Outcome:
+    def __call__(self, members: Int[Array, "..."], episodes: int | None = None) -> MatchResult:
         if members.shape != (self.game.agents,):
             raise AxisError(
                 f"members must name an agent for each of {self.game.agents} seats, "
                 f"got a shape of {members.shape}"
             )
         estimator = self.estimator if episodes is None else with_episodes(self.estimator, episodes)
-        lineup = Lineup(take(self.policies, members[0]), take(self.policies, members[1:]), 0)
+        lineup = Lineup(
+            tree_index(self.policies, members[0]), tree_index(self.policies, members[1:]), 0
+        )
         play = estimator.play(self.game.at_table(members), lineup, self.key)
-        return Outcome(play.per_round(play.rewards), _per_round(play))
+        return MatchResult(play.per_round(play.rewards), _per_round(play))
 
 
 def _scoring(

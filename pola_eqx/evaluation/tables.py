@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.axes import Batched, Index, take
+from pola_eqx.core.axes import Batched, Index, tree_index
+from pola_eqx.core.sharding import shard_agents
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.graphs import Everyone, Graph, has_own_draw
-from pola_eqx.network import Network
-from pola_eqx.sharding import shard_agents
+from pola_eqx.matchmaking.graphs import Everyone, Graph, has_own_draw
+from pola_eqx.networks.base import Network
 
 TABLES = 8
 SCRIPTED = -1  # the identity of a scripted partner
@@ -45,7 +45,9 @@ class Match(eqx.Module):
 
     def lineup(self, policies: Batched[Network, "agent"]) -> Lineup:
         """The members' policies, out of the population's."""
-        return Lineup(take(policies, self.members[0]), take(policies, self.members[1:]), self.seat)
+        return Lineup(
+            tree_index(policies, self.members[0]), tree_index(policies, self.members[1:]), self.seat
+        )
 
 
 def partner_tables(

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx import maths
-from pola_eqx.agents.gru import GRU
-from pola_eqx.axes import Batched, take
+from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.settings import Configured, Scalar, Setting, as_count, as_scalar
+from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.tables import Match, divided, mean_over, reward_of
 from pola_eqx.games.base import Game
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Configured, Scalar, Setting, as_count, as_scalar
+from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.gru import GRU
 
 # It only quietens the gradient: responders are scored without a discount.
 DISCOUNT = 0.9
@@ -74,7 +74,7 @@ class ResponderTraining(Configured):
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
         def loss(gru: GRU, update: Int[Array, ""], fading: Scalar) -> Scalar:
-            table = take(tables, numbers[update])
+            table = tree_index(tables, numbers[update])
             lineup, key = (
                 _responding(gru, game, policies, table),
                 jax.random.fold_in(play_key, update),
@@ -119,13 +119,13 @@ class _Responder(Network):
 def _responding(gru: GRU, game: Game, policies: Network, table: Match) -> Lineup:
     """The table's lineup, with the responder in role 0."""
     responder = _Responder(gru, table.seat, game.agents, game.rounds)
-    return Lineup(responder, take(policies, table.members[1:]), table.seat)
+    return Lineup(responder, tree_index(policies, table.members[1:]), table.seat)
 
 
 def _advantages(play: Episodes) -> Float[Array, "round episode"]:
     """Role 0's returns, less each round's mean, and scaled so that no game needs its own rate."""
     live = play.live[:-1]
-    returns = maths.discounted_sums(play.rewards[0], as_scalar(DISCOUNT))
+    returns = maths.discounted_returns(play.rewards[0], as_scalar(DISCOUNT))
     baseline = returns.sum(1, keepdims=True) / jnp.maximum(live.sum(1, keepdims=True), 1)
     centred = jnp.where(live, returns - baseline, 0)
     return jax.lax.stop_gradient(centred * jax.lax.rsqrt(play.per_round(centred**2) + 1e-8))

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx.axes import AxisError
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Configured, Setting, as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Drawing, Scoring
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import Configured, Setting, SettingError, as_count
+from pola_eqx.networks.base import Network, ObservationSpace
 
 MAX_AGENTS = 4096
 

@@ -5,8 +5,8 @@ import abc
 import equinox as eqx
 from jaxtyping import Array, Float, Int, PyTree
 
-from pola_eqx.overrides import bypassed_by
-from pola_eqx.settings import SettingError
+from pola_eqx.core.overrides import bypassed_by
+from pola_eqx.errors import SettingError
 
 StatePolicy = Float[Array, "action state"]  # one seat's log-probabilities
 

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, TypeCheckError
 
-from pola_eqx.axes import AxisError
-from pola_eqx.distributions.categorical import Categorical, misfit_in_words
+from pola_eqx.core.overrides import overridden
+from pola_eqx.distributions.categorical import Categorical, describe_misfit
+from pola_eqx.errors import AxisError, GameError, SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import (
     check_shapes,
@@ -23,16 +24,10 @@ from pola_eqx.games.shapes import (
     some_actions,
     state_changes,
 )
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import SettingError
+from pola_eqx.networks.base import Network, ObservationSpace
 
 EPISODES = 64
 MAX_ROUNDS = 100
-
-
-class GameError(ValueError):
-    """A game breaks the rules of `Game`. The message has a line for each fault."""
 
 
 def check_game(game: Game) -> None:
@@ -185,7 +180,7 @@ def _scripted_faults(game: Game) -> Iterator[str]:
         elif answer[1].ndim != 1:
             yield f"{name} returns outputs of shape {answer[1].shape}, and not a vector"
         elif answer[1].size != game.actions:
-            yield f"{name} returns {misfit_in_words(answer[1].size, game.action_distribution)}"
+            yield f"{name} returns {describe_misfit(answer[1].size, game.action_distribution)}"
 
 
 def _figure_faults(game: Game) -> Iterator[str]:

@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Setting, as_count
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, Unconditional, own_view_first
 from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
 from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
 from pola_eqx.games.dominance import dominance, dominance_scores
 from pola_eqx.games.dominance_figure import dominance_figures
-from pola_eqx.games.histories import play_history
-from pola_eqx.games.repeated import (
+from pola_eqx.games.repeated.base import (
     MAX_JOINT_ACTIONS,
     START,
     JointActions,
@@ -24,10 +26,9 @@ from pola_eqx.games.repeated import (
     last_actions_space,
     pays_seats_alike,
 )
-from pola_eqx.games.scoring import Drawing, Outcome, Scoring
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import Setting, SettingError, as_count
+from pola_eqx.games.repeated.histories import play_history
+from pola_eqx.games.scoring import Drawing, MatchResult, Scoring
+from pola_eqx.networks.base import Network, ObservationSpace
 
 MAX_EXACT_ROUNDS = MAX_JOINT_ACTIONS // 4
 EPISODES_FOR_WELFARE = 16  # for each pair; few, since it is a mean over many pairs
@@ -154,7 +155,7 @@ class Chicken(Game):
 
 
 def _in_every_pair(
-    scoring: Scoring, episodes: int, measure: Callable[[Outcome], Float[Array, "2"]]
+    scoring: Scoring, episodes: int, measure: Callable[[MatchResult], Float[Array, "2"]]
 ) -> Float[Array, "agent agent"]:
     """The `measure` of the row's agent against the column's, from both orders of seats."""
     n = scoring.agents

@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.axes import Batched
-from pola_eqx.context import Context
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.categorical import masked_logits
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, Unconditional
 from pola_eqx.games.dominance import dominance, dominance_scores, mean_over_partners, polarity
 from pola_eqx.games.dominance_figure import dominance_figures
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
-from pola_eqx.network import Network, ObservationSpace, checked_call, replay_policy
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
+from pola_eqx.networks.base import Network, ObservationSpace, checked_call, replay_policy
+from pola_eqx.networks.context import Context
 
 HAWK, DOVE = range(2)
 PAYOFFS = ((-10.0, 5.0), (-2.0, 0.0))  # by one's own action, and then the partner's
@@ -141,7 +142,7 @@ class ChickenCoop(Game):
         return jnp.where(jnp.eye(n, dtype=bool), 0, mixed)
 
 
-class _Position(eqx.Module):
+class _CoopPosition(eqx.Module):
     state: PyTree[Array]
     memories: PyTree[Array]
     live: Bool[Array, ""]
@@ -155,7 +156,7 @@ def _sampled_hawk_rates(
     act = eqx.filter_vmap(checked_call)
     memories = eqx.filter_vmap(lambda policy: policy.initial_memory(), axis_size=n)(policies)
 
-    def play_round(now: _Position, key: PRNGKeyArray) -> tuple[_Position, dict[str, Array]]:
+    def play_round(now: _CoopPosition, key: PRNGKeyArray) -> tuple[_CoopPosition, dict[str, Array]]:
         action_key, step_key = jax.random.split(key)
         masks = checked_masks(game, now.state)
         seeds = jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (n,), jnp.uint32)
@@ -174,11 +175,11 @@ def _sampled_hawk_rates(
             "played": jnp.full(n, now.live, dtype=float),
         }
         live = now.live if result.done is None else now.live & ~result.done
-        return _Position(result.state, memories, live), record
+        return _CoopPosition(result.state, memories, live), record
 
     def play_episode(key: PRNGKeyArray) -> dict[str, Array]:
         keys = jax.random.split(key, game.rounds + 1)
-        start = _Position(game.reset(keys[0]), memories, jnp.array(True))
+        start = _CoopPosition(game.reset(keys[0]), memories, jnp.array(True))
         return jax.lax.scan(play_round, start, keys[1:])[1]
 
     keys = jax.random.split(key, EPISODES_PER_PAIR * (n - 1))

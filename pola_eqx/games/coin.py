@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
-from pola_eqx.network import MAX_NUMBERED, Network, ObservationSpace
-from pola_eqx.overrides import bypassed_by, overridden
-from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
+from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
 
 RIGHT, LEFT, DOWN, UP = range(4)
 # The published game's observations. A table's gradient costs its whole length in every round.
@@ -156,7 +157,7 @@ class CoinGame(Game):
         return {
             "always_defect": _Collector(self.grid, steals=True),
             "always_cooperate": _Collector(self.grid, steals=False),
-            "tit_for_tat": _TitForTat(self),
+            "tit_for_tat": _CoinTitForTat(self),
         }
 
     def picture(
@@ -237,7 +238,7 @@ class _Grudge(eqx.Module):
     owner: Int[Array, ""]
 
 
-class _TitForTat(Network):
+class _CoinTitForTat(Network):
     """Steals after a negative reward and stops after a positive one.
 
     Policies are not shown rewards, so it works its own out from where the coin last lay.

@@ -6,11 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.checking import is_tracer
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.gaussian import Gaussian
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Constant, Game, Transition, own_view_first
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
+from pola_eqx.networks.base import Network, ObservationSpace
 
 
 class Waters(NamedTuple):

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pola_eqx.core.overrides import bypassed_by
+from pola_eqx.core.settings import Setting, as_count
 from pola_eqx.distributions.gaussian import Gaussian
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Constant, Game, Transition, own_view_first
-from pola_eqx.network import Network, ObservationSpace
-from pola_eqx.overrides import bypassed_by
-from pola_eqx.settings import Setting, SettingError, as_count
+from pola_eqx.networks.base import Network, ObservationSpace
 
 ITEMS = 3
 COUNT = 5.0  # of each item

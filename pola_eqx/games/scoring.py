@@ -7,12 +7,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.axes import Batched
-from pola_eqx.network import Network
-from pola_eqx.settings import as_optional_count
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import as_optional_count
+from pola_eqx.networks.base import Network
 
 
-class Outcome(eqx.Module):
+class MatchResult(eqx.Module):
     """What came of playing at one table, as means per round.
 
     Attributes:
@@ -45,7 +45,7 @@ class Scoring(eqx.Module):
     metrics: dict[str, Float[Array, " agent"]]
     key: PRNGKeyArray
     # Handed in, because playing needs the estimators, which are built on the games.
-    _play: Callable[..., Outcome]
+    _play: Callable[..., MatchResult]
     identified: bool = eqx.field(default=False, static=True)
 
     @property
@@ -57,7 +57,7 @@ class Scoring(eqx.Module):
         self,
         members: Int[Array, " seat"] | list[int],
         episodes: SupportsIndex | None = None,
-    ) -> Outcome:
+    ) -> MatchResult:
         """Let chosen agents play at one table, in the whole game with its wrappers.
 
         Every call uses the same random draws, so that tables can be compared.

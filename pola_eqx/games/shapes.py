@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx.axes import AxisError
-from pola_eqx.checking import in_words
+from pola_eqx.core.checking import describe
+from pola_eqx.core.overrides import overridden
 from pola_eqx.distributions.base import Distribution
+from pola_eqx.errors import AxisError
 from pola_eqx.games.base import Game, Transition, as_state
-from pola_eqx.layout import Layout, in_one_row, layout_of
-from pola_eqx.network import ObservationSpace
-from pola_eqx.overrides import overridden
+from pola_eqx.networks.base import ObservationSpace
+from pola_eqx.networks.layout import Layout, in_one_row, layout_of
 
 
 def check_shapes(game: Game) -> None:
@@ -96,7 +96,7 @@ def checked_masks(game: Game, state: PyTree) -> PyTree[Shaped[Array, "agent ..."
         if not eqx.is_array(mask) or jnp.shape(mask)[:1] != (game.agents,):  # pyright: ignore[reportArgumentType]
             raise AxisError(
                 f"{type(game).__name__}.action_masks must return arrays with a row for each of "
-                f"{game.agents} seats, got {in_words(mask)}"
+                f"{game.agents} seats, got {describe(mask)}"
             )
         if eqx.is_inexact_array(mask):  # as flags, 0 and minus infinity would mean the opposite
             raise AxisError(

@@ -5,10 +5,10 @@ from typing import NoReturn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
-from pola_eqx.network import ObservationSpace
-from pola_eqx.settings import SettingError
+from pola_eqx.networks.base import ObservationSpace
 
 
 class Tandem(Game):

@@ -11,16 +11,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from pola_eqx.agents.fit import fitted
-from pola_eqx.axes import select, static_signature
-from pola_eqx.checking import in_words
+from pola_eqx.agents.validation import validate_population
+from pola_eqx.core.axes import static_signature, tree_where
+from pola_eqx.core.checking import describe
+from pola_eqx.core.loops import filter_switch
+from pola_eqx.core.overrides import overridden
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook, Snapshot
 from pola_eqx.learners.base import Learner
-from pola_eqx.loops import filter_switch
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import SettingError
-from pola_eqx.training import TrainState, joined_weights
+from pola_eqx.training.loop import TrainState, joined_weights
 
 Method = Literal["start", "change", "measure", "stop"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -70,7 +70,7 @@ def defines(hooks: Sequence[Hook], *methods: Method) -> bool:
 def check_hook(hook: Any, key: str = "hooks") -> None:
     """Refuse what is no hook, or a hook of which something would be ignored."""
     if not isinstance(hook, Hook):
-        raise SettingError(key, f"expected instances of Hook, got {in_words(hook)}")
+        raise SettingError(key, f"expected instances of Hook, got {describe(hook)}")
     name = type(hook).__name__
     if not defines([hook], *METHODS):
         raise SettingError(key, f"{name} defines none of {', '.join(METHODS)}")
@@ -116,7 +116,7 @@ class SeedHooks(eqx.Module):
                 new = self._changed(index, "change", state, score(state))
                 # Unlike an update, a hook may make a weight infinite, to mask an action.
                 failed = jnp.isnan(joined_weights(new.population)).any(axis=1)
-                return dataclasses.replace(select(failed.any(), state, new), failed=failed)
+                return dataclasses.replace(tree_where(failed.any(), state, new), failed=failed)
 
             state = filter_switch(is_due.astype(int), [lambda state=state: state, changed])
         return state
@@ -128,12 +128,12 @@ class SeedHooks(eqx.Module):
             method = self._name(index, "measure")
             measured = self._call(index, "measure", self._snapshot(index, "measure", state, scores))
             if not (isinstance(measured, dict) and all(isinstance(k, str) for k in measured)):
-                raise SettingError(method, f"must return a dictionary, got {in_words(measured)}")
+                raise SettingError(method, f"must return a dictionary, got {describe(measured)}")
             for name, values in measured.items():
                 if name in scores:
                     raise SettingError(method, f"the metric name {name!r} is taken")
                 if not eqx.is_array_like(values) or jnp.shape(values) not in ((), (agents,)):
-                    problem = f"must be one number or {agents}, got {in_words(values)}"
+                    problem = f"must be one number or {agents}, got {describe(values)}"
                     raise SettingError(method, f"{name!r} {problem}")
                 scores[name] = jnp.broadcast_to(jnp.asarray(values, dtype=float), (agents,))
         return scores
@@ -145,7 +145,7 @@ class SeedHooks(eqx.Module):
             answer = self._call(index, "stop", self._snapshot(index, "stop", state, scores))
             is_one_value = eqx.is_array_like(answer) and not jnp.shape(answer)
             if not (is_one_value and jnp.result_type(answer) == jnp.bool_):
-                problem = f"must return one truth value, got {in_words(answer)}"
+                problem = f"must return one truth value, got {describe(answer)}"
                 raise SettingError(self._name(index, "stop"), problem)
             is_done |= answer
         return is_done
@@ -183,10 +183,10 @@ class SeedHooks(eqx.Module):
         name, before = self._name(index, method), self._snapshot(index, method, state, scores)
         after = self._call(index, method, before)
         if not isinstance(after, Snapshot):
-            raise SettingError(name, f"must return a Snapshot, got {in_words(after)}")
+            raise SettingError(name, f"must return a Snapshot, got {describe(after)}")
         game = _like(before.game, after.game, name, "game")
         learner = _like(before.learner, after.learner, name, "learner")
-        population = fitted(game, after.population)
+        population = validate_population(game, after.population)
         if len(population) != len(before.population):
             raise SettingError(name, f"must keep the number of agents, {len(before.population)}")
         if method == "start":
@@ -224,7 +224,7 @@ def _like(before: Any, after: Any, method: str, part: str) -> Any:
             return new
         fits = eqx.is_array_like(new) and jnp.shape(new) == old.shape
         if not (fits and jnp.can_cast(jnp.result_type(new), old.dtype, "same_kind")):
-            raise SettingError(method, f"{where} was {in_words(old)}, and is now {in_words(new)}")
+            raise SettingError(method, f"{where} was {describe(old)}, and is now {describe(new)}")
         return jnp.asarray(new, dtype=old.dtype)
 
     return jax.tree.map_with_path(like, before, after)

@@ -8,11 +8,12 @@ import jax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import AxisError, nan_unless_in_range
+from pola_eqx.core.axes import nan_unless_in_range
+from pola_eqx.core.settings import Configured, Setting, as_count
+from pola_eqx.errors import AxisError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.settings import Configured, Setting, as_count
 
 
 class Snapshot(eqx.Module):

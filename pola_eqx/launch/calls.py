@@ -10,11 +10,12 @@ from typing import Any, SupportsIndex
 
 from pola_eqx.analysis import league as leagues
 from pola_eqx.analysis import rule_league as rule_leagues
-from pola_eqx.checking import in_words
 from pola_eqx.config.experiment import Experiment, load_cases
 from pola_eqx.config.layers import Layer, layer_of, plain_value
 from pola_eqx.config.modules import Modules, experiment_from
-from pola_eqx.console import silenced
+from pola_eqx.core.checking import describe
+from pola_eqx.core.console import silenced
+from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Columns, Tracker
 from pola_eqx.launch import studies
@@ -25,7 +26,6 @@ from pola_eqx.launch.stopping import NO_SIGNALS
 from pola_eqx.runs.folder import fresh_folder
 from pola_eqx.runs.loading import TrainedRun, trained_runs
 from pola_eqx.runs.sweep import Sweep
-from pola_eqx.settings import SettingError
 
 Folder = str | os.PathLike
 
@@ -203,7 +203,7 @@ def _cases(
 ) -> dict[str, Experiment]:
     for tracker in trackers:
         if not isinstance(tracker, Tracker):
-            raise SettingError("trackers", f"expected a Tracker, got {in_words(tracker)}")
+            raise SettingError("trackers", f"expected a Tracker, got {describe(tracker)}")
     if isinstance(experiment, Modules):
         cases = {"": experiment_from(experiment, settings, hooks, arguments)}
     else:
@@ -222,7 +222,7 @@ def _axes(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
     axes = {}
     for key, given in vary.items():
         if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-            raise SettingError(key, f"expected a list of values, got {in_words(given)}")
+            raise SettingError(key, f"expected a list of values, got {describe(given)}")
         axes[key] = values = [plain_value(key, value) for value in given]
         if not values or len(set(map(str, values))) < len(values):
             raise SettingError(key, "expected one or more values, each listed once")
@@ -236,7 +236,7 @@ def _made(make: Callable[..., Modules], arguments: dict[str, Any]) -> Modules:
         raise SettingError("vary", f"must name the function's arguments ({error})") from None
     if not isinstance(modules := make(**arguments), Modules):
         raise SettingError(
-            "experiment", f"the function must return Modules, not {in_words(modules)}"
+            "experiment", f"the function must return Modules, not {describe(modules)}"
         )
     return modules
 

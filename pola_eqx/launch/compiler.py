@@ -3,16 +3,12 @@
 import concurrent.futures
 from typing import Any, NamedTuple
 
-import jax
 from jax.stages import Compiled, Traced
 
-from pola_eqx import trace_cache
-from pola_eqx.compiling import compile_quickly
-from pola_eqx.equations import array_bytes
+from pola_eqx.core.compiling import array_bytes, compile_quickly
 
 # Dividing a smaller array's loop among threads costs more than it gains.
 _SMALL_ARRAY_BYTES = 2 * 10**6
-_HEADER_BYTES = 32
 
 Compiling = concurrent.futures.Future[Compiled]
 
@@ -37,31 +33,7 @@ class Trace(NamedTuple):
         return compiling
 
 
-def trace(jitted: Any, shapes: tuple[Any, ...], subject: Any, **jit_options: Any) -> Trace:
-    """`jitted.trace(*shapes)`, or the same program from the trace cache.
-
-    `subject` is all that the function closes over, without its arrays' values. `jit_options` are
-    those with which it was jitted.
-    """
-
-    def anew() -> Trace:
-        program = jitted.trace(*shapes)
-        return Trace(program, max(array_bytes(program.jaxpr.jaxpr), default=0))
-
-    def exported() -> bytes:
-        header = anew().largest_bytes.to_bytes(_HEADER_BYTES)
-        return header + jax.export.export(jitted)(*shapes).serialize()
-
-    entry = trace_cache.entry_for((jitted.__name__, subject, repr(shapes)))
-    if entry is None:
-        return anew()
-    # A cold start goes this way too, so that it compiles the very program that a warm one seeks.
-    content = trace_cache.cached(entry, exported)
-    kept = jax.export.deserialize(bytearray(content[_HEADER_BYTES:]))
-
-    def call(*arguments: Any) -> Any:
-        return kept.call(*arguments)
-
-    call.__name__ = jitted.__name__
-    program = jax.jit(call, **jit_options).trace(*shapes)
-    return Trace(program, int.from_bytes(content[:_HEADER_BYTES]))
+def trace(jitted: Any, shapes: tuple[Any, ...]) -> Trace:
+    """`jitted.trace(*shapes)`, measured."""
+    program = jitted.trace(*shapes)
+    return Trace(program, max(array_bytes(program.jaxpr.jaxpr), default=0))

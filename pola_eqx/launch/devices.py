@@ -1,4 +1,4 @@
-"""Spreading members (one seed of one experiment each) over devices and hosts."""
+"""Spreading replicas (one seed of one experiment each) over devices and hosts."""
 
 import functools
 import math
@@ -10,49 +10,49 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
-from pola_eqx.chunks import budget, default_budget
-from pola_eqx.named import HostArrays
-from pola_eqx.sharding import mesh_of, sharing_work
+from pola_eqx.core.chunks import budget, default_budget
+from pola_eqx.core.sharding import mesh_of, sharing_work
+from pola_eqx.core.state_dict import HostArrays
 
-MEMBER_AXIS = "member"
+REPLICA_AXIS = "replica"
 
 
-class Layout:
-    """Where `members` members live. Arrays on the devices are padded to fill them evenly."""
+class DeviceLayout:
+    """Where `replicas` replicas live. Arrays on the devices are padded to fill them evenly."""
 
-    def __init__(self, members: int, split: str, memory_gb: float | None = None) -> None:
+    def __init__(self, replicas: int, split: str, memory_gb: float | None = None) -> None:
         devices = jax.devices()
-        self.members, self.by_episode = members, split == "episodes"
-        self._by_member = split == "seeds"
-        if not self._by_member:
-            self.slots = members
+        self.replicas, self.by_episode = replicas, split == "episodes"
+        self._by_replica = split == "seeds"
+        if not self._by_replica:
+            self.padded_replicas = replicas
             self.mesh, spec = mesh_of(devices, split), jax.P()
         else:
-            per_device = math.ceil(members / len(devices))
+            per_device = math.ceil(replicas / len(devices))
             if jax.process_count() == 1:  # with several hosts, each must take part
-                devices = devices[: math.ceil(members / per_device)]
-            self.slots = per_device * len(devices)
-            self.mesh, spec = Mesh(np.array(devices), (MEMBER_AXIS,)), jax.P(MEMBER_AXIS)
+                devices = devices[: math.ceil(replicas / per_device)]
+            self.padded_replicas = per_device * len(devices)
+            self.mesh, spec = Mesh(np.array(devices), (REPLICA_AXIS,)), jax.P(REPLICA_AXIS)
         self.sharding = NamedSharding(self.mesh, spec)
-        # An accelerator holds its members side by side, so each has a share for its agents.
-        side_by_side = self.slots // len(devices) if self._by_member else 1
+        # An accelerator holds its replicas side by side, so each has a share for its agents.
+        side_by_side = self.padded_replicas // len(devices) if self._by_replica else 1
         self.agent_bytes = default_budget(memory_gb) // side_by_side
 
     def spread(self, function: Callable[..., Any]) -> Any:
-        """`function` of one member, jitted for all of them."""
+        """`function` of one replica, jitted for all of them."""
 
         @functools.wraps(function)
         def each(*arguments: Any) -> Any:
             # A CPU keeps the default, and with it what earlier checks have traced.
             with budget(self.agent_bytes if default_budget() else budget.value):
                 # A CPU gains nothing from a wider batch, and one at a time needs least memory.
-                if not self._by_member or jax.default_backend() == "cpu":
-                    return jax.lax.map(lambda member: function(*member), arguments)
+                if not self._by_replica or jax.default_backend() == "cpu":
+                    return jax.lax.map(lambda replica: function(*replica), arguments)
                 return jax.vmap(function)(*arguments)
 
         @functools.wraps(function)
         def everywhere(*arguments: Any) -> Any:
-            if not self._by_member:
+            if not self._by_replica:
                 return sharing_work(each, self.mesh)(*arguments)
             spec = self.sharding.spec
             return jax.shard_map(
@@ -61,19 +61,23 @@ class Layout:
 
         return jax.jit(everywhere, out_shardings=self.sharding)
 
-    def shapes(self, one_member: dict[str, Any]) -> dict[str, jax.ShapeDtypeStruct]:
-        """The shapes on the devices, given one member's."""
+    def shapes(self, one_replica: dict[str, Any]) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shapes on the devices, given one replica's."""
         return {
-            name: jax.ShapeDtypeStruct((self.slots, *x.shape), x.dtype, sharding=self.sharding)
-            for name, x in one_member.items()
+            name: jax.ShapeDtypeStruct(
+                (self.padded_replicas, *x.shape), x.dtype, sharding=self.sharding
+            )
+            for name, x in one_replica.items()
         }
 
     def put(self, arrays: HostArrays) -> dict[str, jax.Array]:
-        """Place arrays that every host has. Spare slots repeat the first members."""
-        slots = np.arange(self.slots) % self.members
+        """Place arrays that every host has. Spare slots repeat the first replicas."""
+        padded_replicas = np.arange(self.padded_replicas) % self.replicas
         return {
             name: jax.make_array_from_callback(
-                (self.slots, *array.shape[1:]), self.sharding, array[slots].__getitem__
+                (self.padded_replicas, *array.shape[1:]),
+                self.sharding,
+                array[padded_replicas].__getitem__,
             )
             for name, array in arrays.items()
         }
@@ -84,7 +88,7 @@ class Layout:
         arrays = jax.block_until_ready(arrays)
         if jax.process_count() > 1:
             arrays = multihost_utils.process_allgather(arrays, tiled=True)
-        return {name: np.asarray(array)[: self.members] for name, array in arrays.items()}
+        return {name: np.asarray(array)[: self.replicas] for name, array in arrays.items()}
 
 
 def is_main_process() -> bool:

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from pola_eqx.console import progress, say
+from pola_eqx.core.console import log, progress
+from pola_eqx.core.state_dict import HostArrays
+from pola_eqx.errors import StoppedError, TrackerError
 from pola_eqx.launch.devices import highest_on_any_host
 from pola_eqx.launch.programs import Arrays, Programs
 from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start
-from pola_eqx.launch.stopping import Requests, Signals, StoppedError, catching
-from pola_eqx.launch.tracking import TrackerError
-from pola_eqx.named import HostArrays
+from pola_eqx.launch.stopping import Requests, Signals, catching
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.folder import METRICS
 from pola_eqx.runs.metrics import scored_updates
@@ -26,10 +26,10 @@ _SECONDS_A_CALL = 0.1
 
 
 @dataclasses.dataclass(eq=False)
-class Lane:
-    """One run in a batch: its `members`, and on the main host its `recorder` and `checkpoint`."""
+class RunSlot:
+    """One run in a batch: its `replicas`, and on the main host its `recorder` and `checkpoint`."""
 
-    members: slice
+    replicas: slice
     recorder: Recorder | None
     checkpoint: Checkpoint | None = None
 
@@ -37,7 +37,7 @@ class Lane:
 class TrainingLoop:
     """Trains a batch of runs that all keep the schedule of `start`, from the state `arrays`.
 
-    Every host runs the loop. A run that a hook stops is recorded no further, though its members
+    Every host runs the loop. A run that a hook stops is recorded no further, though its replicas
     stay in the program until the others end.
     """
 
@@ -46,11 +46,11 @@ class TrainingLoop:
         start: Start,
         programs: Programs,
         arrays: HostArrays,
-        lanes: list[Lane],
+        slots: list[RunSlot],
         compile_seconds: float,
     ) -> None:
         self._start, self._experiment = start, start.run.experiment
-        self._programs, self._layout, self._going = programs, programs.layout, list(lanes)
+        self._programs, self._layout, self._going = programs, programs.layout, list(slots)
         self._update = start.checkpoint.update if start.checkpoint else 0
         self._last_update = self._experiment.schedule.updates
         self._state = self._layout.put(arrays)
@@ -63,12 +63,12 @@ class TrainingLoop:
         self._latest_scores = "not scored yet"
 
     def run(self, signals: Signals) -> None:
-        """Train to the end, and leave each lane with its last checkpoint.
+        """Train to the end, and leave each slot with its last checkpoint.
 
         Raises `StoppedError`, after saving, if one of `signals` asks it to stop.
         """
         if self._start.checkpoint:
-            say(f"Resuming from update {self._update}.")
+            log(f"Resuming from update {self._update}.")
         try:
             with catching(signals) as requests:
                 self._train(requests)
@@ -86,7 +86,7 @@ class TrainingLoop:
                 self._score(learned={})
             self._keep_if_due()
             self._recorded = self._update, self._state
-            while self._update < self._last_update and self._has_sound_seeds():
+            while self._update < self._last_update and self._has_finite_seeds():
                 learned = self._train_until_something_is_due()
                 scores = self._score(learned) if self._experiment.is_scored(self._update) else None
                 self._keep_if_due()
@@ -106,12 +106,12 @@ class TrainingLoop:
         return self._update == self._last_update and self._update not in scored_updates(metrics)
 
     def _recorders(self) -> list[Recorder]:
-        return [lane.recorder for lane in self._going if lane.recorder]
+        return [slot.recorder for slot in self._going if slot.recorder]
 
-    def _has_sound_seeds(self) -> bool:
-        return any(self._is_sound()[lane.members].any() for lane in self._going)
+    def _has_finite_seeds(self) -> bool:
+        return any(self._is_finite()[slot.replicas].any() for slot in self._going)
 
-    def _is_sound(self) -> Bool[np.ndarray, " member"]:
+    def _is_finite(self) -> Bool[np.ndarray, " replica"]:
         return ~np.asarray(self._health["failed"].any(axis=1))
 
     def _train_until_something_is_due(self) -> Arrays:
@@ -132,7 +132,7 @@ class TrainingLoop:
         affordable = min(_SECONDS_A_CALL, output.checkpoint_seconds) * count / max(seconds, 1e-6)
         self._updates_a_call = highest_on_any_host(max(1, int(affordable)))
         # That is `count`, unless the last sound seed failed on the way.
-        self._update += int(max(self._health["made"][lane.members].max() for lane in self._going))
+        self._update += int(max(self._health["made"][slot.replicas].max() for slot in self._going))
         for recorder in self._recorders():
             recorder.report_failures(self._health)
         return learned
@@ -159,14 +159,14 @@ class TrainingLoop:
         # A last update that is scored only for being the last would not be in a longer run.
         if not self._programs.can_stop or self._update % self._experiment.evaluation.every:
             return
-        is_done, is_sound = self._programs.stop(self._state, scores), self._is_sound()
-        for lane in list(self._going):
-            answers = is_done[lane.members][is_sound[lane.members]]
+        is_done, is_finite = self._programs.stop(self._state, scores), self._is_finite()
+        for slot in list(self._going):
+            answers = is_done[slot.replicas][is_finite[slot.replicas]]
             if answers.size and answers.all():
-                self._going.remove(lane)
-                self._save([lane], stopped=True)
-                if lane.recorder:
-                    say(f"A hook stopped {lane.recorder.run.folder} at update {self._update}.")
+                self._going.remove(slot)
+                self._save([slot], stopped=True)
+                if slot.recorder:
+                    log(f"A hook stopped {slot.recorder.run.folder} at update {self._update}.")
 
     def _save_or_leave_if_due(self, requests: Requests) -> None:
         is_time = time.monotonic() - self._saved_at >= self._experiment.output.checkpoint_seconds
@@ -184,15 +184,15 @@ class TrainingLoop:
             return
         self._update, self._state = self._recorded
         self._save(self._going)
-        say(f"Saved at update {self._update}. The run can be resumed from there.")
+        log(f"Saved at update {self._update}. The run can be resumed from there.")
 
-    def _save(self, lanes: list[Lane], stopped: bool = False) -> None:
+    def _save(self, slots: list[RunSlot], stopped: bool = False) -> None:
         seconds = {
             "compile": self._compile_seconds,
             "train": time.monotonic() - self._began,
             "update": self._update_seconds,
         }
         arrays = self._layout.get(self._state)
-        for lane in lanes:
-            if lane.recorder:
-                lane.checkpoint = lane.recorder.save(self._update, arrays, seconds, stopped)
+        for slot in slots:
+            if slot.recorder:
+                slot.checkpoint = slot.recorder.save(self._update, arrays, seconds, stopped)

@@ -10,11 +10,10 @@ import jax
 from pola_eqx.config.experiment import Experiment, build_experiment
 from pola_eqx.config.groups import prefix_of, seats_by_group, within_group
 from pola_eqx.config.layers import Layer
-from pola_eqx.diagnosis import planned_bytes
-from pola_eqx.launch.devices import Layout
+from pola_eqx.diagnostics.diagnosis import planned_bytes
+from pola_eqx.errors import SettingError, TooLargeError
+from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.free_memory import free_host_bytes
-from pola_eqx.runs.errors import RunError
-from pola_eqx.settings import SettingError
 
 _SIZES = (
     "learner.candidates",
@@ -39,10 +38,6 @@ _SIZES = (
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "out of memory", "bad_alloc", "cannot allocate memory")
 
 
-class TooLargeError(RunError):
-    """A run needs more memory than there is."""
-
-
 @contextlib.contextmanager
 def short_memory_errors(experiment: Experiment | None = None) -> Iterator[None]:
     """Turn a failed allocation into a `TooLargeError`, with advice if there is an `experiment`."""
@@ -57,18 +52,20 @@ def short_memory_errors(experiment: Experiment | None = None) -> Iterator[None]:
         raise TooLargeError(f"ran out of memory ({cause}).{advice}") from None
 
 
-def check_traced(largest: int, layout: Layout, experiment: Experiment) -> None:
+def check_traced(largest: int, layout: DeviceLayout, experiment: Experiment) -> None:
     """Refuse a program whose `largest` array is too large to hold, and so may not even compile."""
     _check(largest / (layout.mesh.size if layout.by_episode else 1), "at least", layout, experiment)
 
 
-def check_compiled(compiled: Any, layout: Layout, experiment: Experiment) -> None:
+def check_compiled(compiled: Any, layout: DeviceLayout, experiment: Experiment) -> None:
     """Refuse a program by the compiler's own plan of its buffers."""
     if (plan := compiled.memory_analysis()) is not None:
         _check(planned_bytes(plan), "about", layout, experiment)
 
 
-def _check(per_device: int | float, how_exact: str, layout: Layout, experiment: Experiment) -> None:
+def _check(
+    per_device: int | float, how_exact: str, layout: DeviceLayout, experiment: Experiment
+) -> None:
     statistics = jax.local_devices()[0].memory_stats()
     if statistics and "bytes_limit" in statistics:
         needed, available = per_device, statistics["bytes_limit"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import psutil
 
-from pola_eqx.runs.errors import RunError
+from pola_eqx.errors import RunError
 
 MAX_CACHE_BYTES = 2 * 10**9
 

@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from pola_eqx.axes import static_signature
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.score_names import is_reward
 from pola_eqx.config.setup import Setup
+from pola_eqx.core.axes import static_signature
+from pola_eqx.core.state_dict import from_state_dict, to_state_dict
+from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.compiler import Trace, trace
-from pola_eqx.launch.devices import Layout
+from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
-from pola_eqx.named import from_named, to_named
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.metrics import INDEX, NAME
 from pola_eqx.runs.summary import SUMMARY_KEYS
 
@@ -31,18 +31,18 @@ class Updated(NamedTuple):
 
     state: Arrays
     learned: Arrays
-    made: Int[Array, "*member"]
+    made: Int[Array, "*replica"]
 
 
 def program_signature(experiment: Experiment) -> Hashable:
     """Equal for experiments that one program can train together."""
     setup = experiment.setup
-    modules = _without_groups(setup), experiment.blank
+    modules = _without_groups(setup), experiment.abstract_state
     return static_signature(modules), experiment.evaluation, experiment.devices
 
 
 class Programs:
-    """Updates and scores every seed of `experiments`, in that order, as one batch of members.
+    """Updates and scores every seed of `experiments`, in that order, as one batch of replicas.
 
     Rates, payoffs and seeds are arguments, never constants, so the compilation cache can serve
     any run that differs only in them.
@@ -50,18 +50,20 @@ class Programs:
 
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         first = experiments[0]
-        setup, blank = _without_groups(first.setup), first.blank
-        members = []
+        setup, abstract_state = _without_groups(first.setup), first.abstract_state
+        replicas = []
         for experiment in experiments:
-            settings = jax.device_get(to_named(_without_groups(experiment.setup)))
-            members += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
-        self.layout = layout = Layout(len(members), first.devices.split, first.devices.memory_gb)
+            settings = jax.device_get(to_state_dict(_without_groups(experiment.setup)))
+            replicas += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
+        self.layout = layout = DeviceLayout(
+            len(replicas), first.devices.split, first.devices.memory_gb
+        )
 
         @jax.jit  # so that it is traced once, for its shapes and for the loop
         def update_once(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
-            own = from_named(setup, numbers)
-            new_state, learned = own.update(numbers["seed"], from_named(blank, state))
-            return to_named(new_state), learned
+            own = from_state_dict(setup, numbers)
+            new_state, learned = own.update(numbers["seed"], from_state_dict(abstract_state, state))
+            return to_state_dict(new_state), learned
 
         def update(numbers: Arrays, state: Arrays, count: Int[Array, ""]) -> dict[str, Any]:
             def advance(last: Updated) -> Updated:
@@ -76,18 +78,20 @@ class Programs:
             return jax.lax.while_loop(goes_on, advance, start)._asdict()
 
         def score(numbers: Arrays, state: Arrays) -> Arrays:
-            return from_named(setup, numbers).score(numbers["seed"], from_named(blank, state))
+            return from_state_dict(setup, numbers).score(
+                numbers["seed"], from_state_dict(abstract_state, state)
+            )
 
         def stop(numbers: Arrays, state: Arrays, scores: Arrays) -> Arrays:
-            own = from_named(setup, numbers)
-            return {"stop": own.stop(numbers["seed"], from_named(blank, state), scores)}
+            own = from_state_dict(setup, numbers)
+            return {
+                "stop": own.stop(numbers["seed"], from_state_dict(abstract_state, state), scores)
+            }
 
         def traced(function: Callable[..., Any], *more_shapes: Any) -> Trace:
             result = trace(
                 layout.spread(function),
-                (layout.shapes(members[0]), layout.shapes(first.shapes), *more_shapes),
-                subject=(static_signature((setup, blank)), first.devices.split, layout.agent_bytes),
-                out_shardings=layout.sharding,
+                (layout.shapes(replicas[0]), layout.shapes(first.shapes), *more_shapes),
             )
             check_traced(result.largest_bytes, layout, first)
             return result
@@ -111,12 +115,12 @@ class Programs:
         for compiled in (self._update, self._score):
             check_compiled(compiled, layout, first)
         self._numbers = layout.put(
-            {name: np.stack([m[name] for m in members]) for name in members[0]}
+            {name: np.stack([m[name] for m in replicas]) for name in replicas[0]}
         )
 
     def update(self, state: Arrays, count: int = 1) -> Updated:
-        """Make `count` updates. A member stops at the one in which it fails."""
-        counts = self.layout.put({"count": np.full(self.layout.members, count, np.int32)})
+        """Make `count` updates. A replica stops at the one in which it fails."""
+        counts = self.layout.put({"count": np.full(self.layout.replicas, count, np.int32)})
         return Updated(**self._update(self._numbers, state, counts["count"]))
 
     def update_text(self) -> str:
@@ -127,8 +131,8 @@ class Programs:
         """Each agent's scores."""
         return self._score(self._numbers, state)
 
-    def stop(self, state: Arrays, scores: Arrays) -> Bool[np.ndarray, " member"]:
-        """Whether each member has trained enough, given its scores and its learner's metrics."""
+    def stop(self, state: Arrays, scores: Arrays) -> Bool[np.ndarray, " replica"]:
+        """Whether each replica has trained enough, given its scores and its learner's metrics."""
         return self.layout.get(self._stop(self._numbers, state, scores))["stop"]
 
 
@@ -136,7 +140,9 @@ def _measures(experiment: Experiment, scores: Collection[str]) -> list[str]:
     """Those of `scores` that come from hooks."""
     if not defines(experiment.setup.hooks, "measure"):
         return []
-    plain = eqx.filter_eval_shape(experiment.setup.plain_scores, jnp.int32(0), experiment.blank)
+    plain = eqx.filter_eval_shape(
+        experiment.setup.plain_scores, jnp.int32(0), experiment.abstract_state
+    )
     return [name for name in scores if name not in plain]
 
 
@@ -155,5 +161,5 @@ def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str
 
 
 def _without_groups(setup: Setup) -> Setup:
-    """Groups only make the first state, and may differ among the members of one program."""
+    """Groups only make the first state, and may differ among the replicas of one program."""
     return dataclasses.replace(setup, groups=())

@@ -5,13 +5,13 @@ import contextlib
 import numpy as np
 
 from pola_eqx.config.score_names import find_score
-from pola_eqx.console import warn
+from pola_eqx.core.console import warn
+from pola_eqx.core.state_dict import HostArrays
+from pola_eqx.errors import RunError
 from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.tracking import tracking
-from pola_eqx.named import HostArrays
 from pola_eqx.runs.checkpoint import Checkpoint, binding_settings, save_checkpoint
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, METRICS, SUMMARY
 from pola_eqx.runs.history import keep, trim_history
 from pola_eqx.runs.metrics import (
@@ -27,16 +27,16 @@ from pola_eqx.runs.summary import failures
 
 
 class Recorder:
-    """Records the `members` of a batch of runs that belong to one run, from its `start` on.
+    """Records the `replicas` of a batch of runs that belong to one run, from its `start` on.
 
     Its trackers stay open until `stack` closes.
     """
 
     def __init__(
-        self, start: Start, members: slice, programs: Programs, stack: contextlib.ExitStack
+        self, start: Start, replicas: slice, programs: Programs, stack: contextlib.ExitStack
     ) -> None:
         self.run = run = start.run
-        self._members, self._header = members, _header(start, programs.columns)
+        self._replicas, self._header = replicas, _header(start, programs.columns)
         self._earlier_seconds = start.checkpoint.seconds if start.checkpoint else {}
         self._reported: list[dict] = []
         saved = start.checkpoint.update if start.checkpoint else -1
@@ -55,7 +55,7 @@ class Recorder:
 
     def log(self, update: int, values: HostArrays, health: HostArrays) -> None:
         """Write the rows of `update`, for the seeds that have not failed."""
-        healthy = np.flatnonzero(~health["failed"][self._members].any(axis=1))
+        healthy = np.flatnonzero(~health["failed"][self._replicas].any(axis=1))
         seeds = [self.run.experiment.seeds[index] for index in healthy]
         values = {name: array[healthy] for name, array in self._own(values).items()}
         if seeds:
@@ -94,7 +94,7 @@ class Recorder:
         return checkpoint
 
     def _own(self, arrays: HostArrays) -> HostArrays:
-        return {name: array[self._members] for name, array in arrays.items()}
+        return {name: array[self._replicas] for name, array in arrays.items()}
 
 
 def _header(start: Start, columns: list[str]) -> list[str]:

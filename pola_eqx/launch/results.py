@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 
 from pola_eqx.agents.population import Population
+from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.tracker import Columns
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
 from pola_eqx.runs.loading import as_trained

@@ -9,16 +9,16 @@ import numpy as np
 
 from pola_eqx.analysis.results import write_results
 from pola_eqx.config.errors import import_extra
-from pola_eqx.console import say, warn
+from pola_eqx.core.console import log, warn
+from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.launch.devices import is_main_process
-from pola_eqx.launch.loop import Lane, TrainingLoop
+from pola_eqx.launch.loop import RunSlot, TrainingLoop
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.programs import Programs, program_signature
 from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
-from pola_eqx.launch.transplant import begin_initial_arrays
-from pola_eqx.named import HostArrays
+from pola_eqx.launch.warm_start import begin_initial_arrays
 from pola_eqx.runs.checkpoint import Checkpoint, save_checkpoint
 from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
 from pola_eqx.runs.own_code import own_code
@@ -56,9 +56,9 @@ def train_runs(runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL) -> None:
 def _tell_finished(run: Run) -> None:
     summary = read_summary(run.folder)
     if summary.get(STOPPED):
-        say(f"{run.folder} has finished: a hook stopped it at update {summary['updates']}.")
+        log(f"{run.folder} has finished: a hook stopped it at update {summary['updates']}.")
     else:
-        say(f"{run.folder} has finished its {summary['updates']} updates.")
+        log(f"{run.folder} has finished its {summary['updates']} updates.")
     for start in read_record(run.folder)["starts"][-1:]:
         for file in changed_code(start, own_code(run.experiment)):
             warn(f"Warning: {file} has changed since then, so the results are of the earlier code.")
@@ -83,7 +83,7 @@ def _batch_key(start: Start) -> Hashable:
 def _train_batch(batch: list[Start], signals: Signals) -> None:
     experiments = [start.run.experiment for start in batch]
     seeds = _counted(sum(len(experiment.seeds) for experiment in experiments), "seed")
-    say(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
+    log(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
     began = time.monotonic()
     with leaving_at_once(signals):
         first_states = [_begin_first_state(start) for start in batch]
@@ -92,17 +92,19 @@ def _train_batch(batch: list[Start], signals: Signals) -> None:
     compile_seconds = time.monotonic() - began
     mesh = programs.layout.mesh
     devices = _counted(mesh.size, f"{mesh.devices[0].device_kind} device")
-    say(f"Compiled in {compile_seconds:.1f} s. Training on {devices}.")
+    log(f"Compiled in {compile_seconds:.1f} s. Training on {devices}.")
 
     with contextlib.ExitStack() as stack:
-        lanes = [
-            Lane(members, Recorder(start, members, programs, stack) if is_main_process() else None)
-            for start, members in zip(batch, _members(batch), strict=True)
+        slots = [
+            RunSlot(
+                replicas, Recorder(start, replicas, programs, stack) if is_main_process() else None
+            )
+            for start, replicas in zip(batch, _replicas(batch), strict=True)
         ]
-        TrainingLoop(batch[0], programs, arrays, lanes, compile_seconds).run(signals)
-    for start, lane in zip(batch, lanes, strict=True):
-        if lane.checkpoint:
-            write_results(start.run, lane.checkpoint)
+        TrainingLoop(batch[0], programs, arrays, slots, compile_seconds).run(signals)
+    for start, slot in zip(batch, slots, strict=True):
+        if slot.checkpoint:
+            write_results(start.run, slot.checkpoint)
 
 
 def _begin_first_state(start: Start) -> Callable[[], HostArrays]:
@@ -116,7 +118,7 @@ def _joined(states: list[HostArrays]) -> HostArrays:
     return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
 
 
-def _members(batch: list[Start]) -> list[slice]:
+def _replicas(batch: list[Start]) -> list[slice]:
     """Where each run's seeds are among all of them."""
     ends = itertools.accumulate((len(start.run.experiment.seeds) for start in batch), initial=0)
     return [slice(*pair) for pair in itertools.pairwise(ends)]

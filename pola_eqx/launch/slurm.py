@@ -12,10 +12,10 @@ from typing import Any
 from pola_eqx.config.errors import import_extra
 from pola_eqx.config.layers import parse_overrides
 from pola_eqx.config.values import parse_untyped
+from pola_eqx.errors import RunError, StoppedError
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.runner import train_runs
-from pola_eqx.launch.stopping import Signals, StoppedError
-from pola_eqx.runs.errors import RunError
+from pola_eqx.launch.stopping import Signals
 from pola_eqx.runs.folder import Run, locked
 
 MAX_REQUEUES = 100

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
-from pola_eqx.console import warn
+from pola_eqx.core.console import warn
+from pola_eqx.errors import RunError
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.runs.checkpoint import Checkpoint, latest_checkpoint
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, METRICS, Run, read_record
 from pola_eqx.runs.metrics import scored_updates
 from pola_eqx.runs.provenance import changes_between, provenance

@@ -34,14 +34,6 @@ class Requests:
     save: bool = False
 
 
-class StoppedError(Exception):
-    """Training was saved and stopped at a signal's request."""
-
-    def __init__(self, signal_number: int, update: int) -> None:
-        super().__init__(signal_number, update)
-        self.signal_number, self.update = signal_number, update
-
-
 @contextlib.contextmanager
 def catching(signals: Signals) -> Iterator[Requests]:
     """Yields the requests, which change as signals arrive. A second Ctrl-C does not wait."""

@@ -19,16 +19,15 @@ from pola_eqx.analysis.rule_league import rule_league, rule_league_game
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
 from pola_eqx.config.layers import RECORD, parse_overrides
-from pola_eqx.console import say
+from pola_eqx.core.console import log
+from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.check import check_game
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
-from pola_eqx.launch.memory import TooLargeError
 from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.slurm import check_cluster, submit
-from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, StoppedError
+from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
 from pola_eqx.runs.checkpoint import is_fixed
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import (
     CHECKPOINTS,
     LOCK,
@@ -135,8 +134,8 @@ def submit_sweep(sweep: Sweep, folder: Path, cluster: str, options: Sequence[str
     with _opened(folder, ()) as runs:
         unfinished = [run for run in runs if not is_finished(run)]
     jobs = submit(unfinished, folder / "jobs", cluster, options) if unfinished else []
-    say(f"Submitted {len(jobs)} jobs, which log in {folder / 'jobs'}.")
-    say(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
+    log(f"Submitted {len(jobs)} jobs, which log in {folder / 'jobs'}.")
+    log(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
 
 
 def _lay_out(sweep: Sweep, folder: Path, may_differ: bool = False) -> None:
@@ -222,14 +221,14 @@ def _has_nothing_to_lose(folder: Path, error: Exception) -> bool:
 
 
 def _train(folder: Path, runs: list[Run], overrides: Sequence[str], signals: Signals) -> None:
-    say(f"Writing to {folder}")
+    log(f"Writing to {folder}")
     try:
         train_runs(runs, signals)
     except StoppedError as stop:
         # The points of a sweep that have not started again do not know the overrides yet.
         still_needed = overrides if len(runs) > 1 else ()
         command = shlex.join(["pola-eqx", "resume", str(folder), *still_needed])
-        say(f"Saved at update {stop.update}. Continue with: {command}")
+        log(f"Saved at update {stop.update}. Continue with: {command}")
         raise
     if is_main_process():
         _present(folder, runs)

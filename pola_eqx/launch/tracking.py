@@ -4,16 +4,12 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterator
 
-from pola_eqx.checking import in_words
+from pola_eqx.core.checking import describe
+from pola_eqx.errors import TrackerError
 from pola_eqx.hooks.tracker import Columns, Tracker
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import python_settings
 from pola_eqx.runs.tensorboard import TensorBoard
-
-
-class TrackerError(RunError):
-    """A tracker failed. The run itself is sound, so it is saved first."""
 
 
 @contextlib.contextmanager
@@ -40,7 +36,7 @@ def _opened(tracker: Tracker, run: Run, first_update: int) -> Iterator[Callable]
         with _blaming(tracker):
             steps = tracker.track(run.folder, settings, first_update)
             if not inspect.isgenerator(steps):
-                raise TypeError(f"track must yield a function, but returned {in_words(steps)}")
+                raise TypeError(f"track must yield a function, but returned {describe(steps)}")
             log = stack.enter_context(contextlib.contextmanager(lambda: steps)())
         try:
             yield log

@@ -1,1 +1,1 @@
-"""Learning rules, one to a file, and the wrappers that choose whom a rule faces."""
+"""Learning rules, one to a file, and the update that applies them to a population."""

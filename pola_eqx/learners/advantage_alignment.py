@@ -17,11 +17,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pola_eqx import maths
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.estimators import maths
 from pola_eqx.learners.ppo import EPOCHS, PPO, ByRound, Estimates
-from pola_eqx.settings import Scalar, Setting, as_count, as_scalar
 
 
 class AdvantageAlignment(PPO):

@@ -9,20 +9,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from typing_extensions import TypeVar
 
-from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, with_fields
-from pola_eqx.agents.fit import requires_fit
+from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, replace
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, Index, seats_from, take
+from pola_eqx.agents.validation import validates_population
+from pola_eqx.core.axes import Batched, Index, seats_from, tree_index
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.settings import Configured, Scalar, Setting
+from pola_eqx.core.sharding import shard_agents
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.graphs import Everyone
-from pola_eqx.learners.machinery.checks import checked_update, own_hooks
-from pola_eqx.learners.machinery.seating import draw_present, table_of
-from pola_eqx.learners.machinery.tables import CoPlayers, Table, drawn_tables
-from pola_eqx.loops import filter_scan
-from pola_eqx.overrides import bypassed_by, overridden
-from pola_eqx.settings import Configured, Scalar, Setting, SettingError
-from pola_eqx.sharding import shard_agents
+from pola_eqx.learners.checks import checked_update, own_hooks
+from pola_eqx.learners.table import CoPlayers, Table, drawn_tables
+from pola_eqx.matchmaking.graphs import Everyone
+from pola_eqx.matchmaking.seating import draw_present, table_of
 
 State = TypeVar("State", default=Any, covariant=True)
 AnyPopulation = TypeVar("AnyPopulation", bound=Population)
@@ -147,7 +148,7 @@ class Learner(Configured, Generic[State]):
         """
         return {}
 
-    @requires_fit
+    @validates_population
     def init(
         self,
         game: Game,
@@ -168,11 +169,11 @@ class Learner(Configured, Generic[State]):
 
         def with_state(agent: Agent, index: Int[Array, ""], key: PRNGKeyArray) -> Any:
             state = self._for_agent(index).initial_state(game, agent, key)
-            return with_fields(agent, learner_state=state)
+            return replace(agent, learner_state=state)
 
         return Population(eqx.filter_vmap(with_state)(population.agents, *_turns(population, key)))
 
-    @requires_fit
+    @validates_population
     def step(
         self, game: Game, population: Batched[AnyPopulation, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Float[Array, " agent"]]]:
@@ -198,10 +199,10 @@ class Learner(Configured, Generic[State]):
             )
         self._require_state(game, population, key)
         agents, metrics = self.improve_all(game, population, key)
-        updated: Any = Population(with_fields(agents, updates=agents.updates + 1))
+        updated: Any = Population(replace(agents, updates=agents.updates + 1))
         return updated, metrics
 
-    @requires_fit
+    @validates_population
     def step_agent(
         self,
         game: Game,
@@ -223,10 +224,10 @@ class Learner(Configured, Generic[State]):
         index = jnp.asarray(population.checked_index(seat), dtype=int) % len(population)
         self._require_state(game, population, key)
         agent, metrics = self.improve_seat(game, population, index, key)
-        updated: Any = population.replace(index, with_fields(agent, updates=agent.updates + 1))
+        updated: Any = population.replace(index, replace(agent, updates=agent.updates + 1))
         return updated, metrics
 
-    @requires_fit
+    @validates_population
     def improve_all(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
@@ -246,11 +247,11 @@ class Learner(Configured, Generic[State]):
                 return self.improve_seat(game, population, index, key)
             stepped, metrics = self.step_agent(game, population, index, key)
             agent = stepped[index]
-            return with_fields(agent, updates=agent.updates - 1), metrics
+            return replace(agent, updates=agent.updates - 1), metrics
 
         return shard_agents(lambda turn: improve_one(*turn), _turns(population, key))
 
-    @requires_fit
+    @validates_population
     def improve_seat(
         self,
         game: Game,
@@ -275,7 +276,7 @@ class Learner(Configured, Generic[State]):
             draw = eqx.Partial(self._draw_table, game, population, seat)
             result = learner.improve_in_pool(agent, drawn_tables(draw, draw_key), key)
         else:
-            others = take(population.agents, seats_from(seat, game.agents)[1:])
+            others = tree_index(population.agents, seats_from(seat, game.agents)[1:])
             seated = game.at_table(jnp.arange(game.agents))
             result = learner.improve(seated, agent, others, seat, key)
         return checked_update(agent, result)
@@ -301,7 +302,7 @@ class Learner(Configured, Generic[State]):
         self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
     ) -> Table:
         seating = draw_present(Everyone(), game, len(population), index, key)
-        return table_of(game, index, seating, take(population.agents, seating.agents))
+        return table_of(game, index, seating, tree_index(population.agents, seating.agents))
 
     def _require_state(
         self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray

@@ -3,11 +3,11 @@
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched, Index
+from pola_eqx.core.axes import Batched, Index
+from pola_eqx.core.settings import Scalar
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.settings import Scalar
 
 
 class Frozen(Learner):

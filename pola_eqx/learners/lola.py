@@ -18,15 +18,16 @@ import jax
 from jaxtyping import Array, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched
-from pola_eqx.learners.machinery.gradient import OneStepShaper
-from pola_eqx.learners.machinery.losses import Outcome, co_player_gradients, own_loss
-from pola_eqx.learners.machinery.optimizer import descend
-from pola_eqx.learners.machinery.rates import INNER_RATE
-from pola_eqx.learners.machinery.tables import Table
-from pola_eqx.learners.machinery.taylor import taylor_terms
-from pola_eqx.loops import filter_scan
-from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_optional_scalar, as_scalar
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
+from pola_eqx.errors import SettingError
+from pola_eqx.learners.gradient import OneStepShaper
+from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss
+from pola_eqx.learners.optimizer import sgd_step
+from pola_eqx.learners.rates import INNER_RATE
+from pola_eqx.learners.table import Table
+from pola_eqx.learners.taylor import taylor_terms
 
 
 class LOLA(OneStepShaper):
@@ -55,19 +56,19 @@ class LOLA(OneStepShaper):
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
-    ) -> tuple[Scalar, Outcome]:
-        loss, outcome = self._look_ahead_loss(agent, table, keys)
+    ) -> tuple[Scalar, LossAux]:
+        loss, aux = self._look_ahead_loss(agent, table, keys)
         if self.shaping_share is None:
-            return loss, outcome
+            return loss, aux
         plain, _ = own_loss(self.outer_loss, self.estimator, agent, table, keys[0])
-        return self.shaping_share * loss + (1 - self.shaping_share) * plain, outcome
+        return self.shaping_share * loss + (1 - self.shaping_share) * plain, aux
 
     def _look_ahead_loss(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
-    ) -> tuple[Scalar, Outcome]:
+    ) -> tuple[Scalar, LossAux]:
         def step(table: Table, key: PRNGKeyArray) -> Table:
             gradients = co_player_gradients(self.inner_loss, self.estimator, agent, table, key)
-            policies = descend(table.others.policy, gradients.policies, self.inner_rate)
+            policies = sgd_step(table.others.policy, gradients.policies, self.inner_rate)
             return table.with_others(policy=policies)
 
         if self.form == "unrolled":
@@ -78,8 +79,8 @@ class LOLA(OneStepShaper):
                 imagined, _ = filter_scan(lambda *now: (step(*now), None), table, step_keys)
             return own_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
 
-        terms, outcome = taylor_terms(
+        terms, aux = taylor_terms(
             self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
         )
         correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
-        return terms.naive - self.inner_rate * correction, outcome
+        return terms.naive - self.inner_rate * correction, aux

@@ -9,13 +9,13 @@ import equinox as eqx
 from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched
-from pola_eqx.learners.machinery.gradient import OneStepShaper
-from pola_eqx.learners.machinery.losses import Outcome
-from pola_eqx.learners.machinery.rates import INNER_RATE
-from pola_eqx.learners.machinery.tables import Table
-from pola_eqx.learners.machinery.taylor import taylor_terms
-from pola_eqx.settings import Scalar, as_scalar
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import Scalar, as_scalar
+from pola_eqx.learners.gradient import OneStepShaper
+from pola_eqx.learners.losses import LossAux
+from pola_eqx.learners.rates import INNER_RATE
+from pola_eqx.learners.table import Table
+from pola_eqx.learners.taylor import taylor_terms
 
 
 class LookAhead(OneStepShaper):
@@ -27,8 +27,8 @@ class LookAhead(OneStepShaper):
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
-    ) -> tuple[Scalar, Outcome]:
-        terms, outcome = taylor_terms(
+    ) -> tuple[Scalar, LossAux]:
+        terms, aux = taylor_terms(
             self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
         )
-        return terms.naive - self.inner_rate * terms.look_ahead, outcome
+        return terms.naive - self.inner_rate * terms.look_ahead, aux

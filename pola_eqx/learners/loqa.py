@@ -18,17 +18,19 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx import maths
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched, Index
+from pola_eqx.core.axes import Batched, Index
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.distributions import log_probs
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import replay_role
 from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.checks import require_discrete
+from pola_eqx.learners.checks import require_discrete
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
-from pola_eqx.network import Network, replay
-from pola_eqx.settings import Scalar, Setting, SettingError, as_count, as_scalar
+from pola_eqx.networks.base import Network, replay
 
 
 class _Estimates(Estimates):
@@ -77,12 +79,12 @@ class LOQA(PPO):
         was_taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
         offered = without_masked(q, play, role)[:, :-1]
         model_logits = jnp.where(was_taken, returns[None], offered) / self.temperature
-        p = jnp.exp(maths.at_actions(jax.nn.log_softmax(model_logits, axis=0), actions))
+        p = jnp.exp(log_probs.select_action(jax.nn.log_softmax(model_logits, axis=0), actions))
 
         target_q = q  # a co-player comes without its state, and its targets are not used
         if agent.learner_state is not None:
             target_q = _action_values(agent.learner_state.target, play, role)
-        next_q = maths.at_actions(target_q[:, 1:-1], actions[1:])
+        next_q = log_probs.select_action(target_q[:, 1:-1], actions[1:])
         # No action follows the last round, so there the policy's mean stands for it.
         last_q = (policy * target_q).sum(0)[-1:]
         targets = rewards + discount * jnp.concatenate([next_q, last_q])
@@ -108,7 +110,9 @@ class LOQA(PPO):
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
         """The Huber loss of the Q-value of each action that was taken."""
-        taken = maths.at_actions(_action_values(critic, play, role)[:, :-1], play.actions[role])
+        taken = log_probs.select_action(
+            _action_values(critic, play, role)[:, :-1], play.actions[role]
+        )
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:

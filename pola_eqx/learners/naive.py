@@ -6,14 +6,14 @@
 from jaxtyping import Array, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched, Index
+from pola_eqx.core.axes import Batched, Index
+from pola_eqx.core.overrides import bypassed_by
+from pola_eqx.core.settings import Scalar
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.gradient import OneStepLearner, step_on_play
-from pola_eqx.learners.machinery.losses import Outcome, own_loss
-from pola_eqx.learners.machinery.tables import Table
-from pola_eqx.overrides import bypassed_by
-from pola_eqx.settings import Scalar
+from pola_eqx.learners.gradient import OneStepLearner, step_on_play
+from pola_eqx.learners.losses import LossAux, own_loss
+from pola_eqx.learners.table import Table
 
 
 class Naive(OneStepLearner):
@@ -21,7 +21,7 @@ class Naive(OneStepLearner):
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "1"]
-    ) -> tuple[Scalar, Outcome]:
+    ) -> tuple[Scalar, LossAux]:
         return own_loss(self.outer_loss, self.estimator, agent, table, keys[0])
 
     def learn_from(

@@ -8,23 +8,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent, with_fields
-from pola_eqx.agents.fit import requires_fit
+from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import AxisError, Batched, stack, static_signature, take
-from pola_eqx.checking import is_tracer
+from pola_eqx.agents.validation import validates_population
+from pola_eqx.core.axes import Batched, stack, static_signature, tree_index
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.loops import filter_switch
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Scalar, as_scalar
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import AnyPopulation, Learner
-from pola_eqx.learners.machinery.checks import (
+from pola_eqx.learners.checks import (
     POPULATION_HOOKS,
     checked_update,
     refuse_one_table_hooks,
     refuse_skipped_hooks,
 )
-from pola_eqx.learners.machinery.tables import CoPlayers
-from pola_eqx.loops import filter_switch
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import Scalar, SettingError, as_scalar
+from pola_eqx.learners.table import CoPlayers
 
 _Update = Callable[[Learner, Agent], tuple[Agent, dict[str, Scalar]]]
 
@@ -97,20 +98,20 @@ class PerAgent(Learner):
             lambda rule, own: _improve_in_pool(rule, own, co_players, key), agent, 0
         )
 
-    @requires_fit
+    @validates_population
     def init(self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray) -> Any:
         if not self._acts_as_one(len(population)):
             return super().init(game, population, key)
         return _with_state_in_tuple(self._rule(0, 0).init(game, population, key))
 
-    @requires_fit
+    @validates_population
     def step(
         self, game: Game, population: Batched[AnyPopulation, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Float[Array, " agent"]]]:
         state = population.agents.learner_state
         if not (self._acts_as_one(len(population)) and type(state) is tuple and len(state) == 1):
             return super().step(game, population, key)
-        plain = Population(with_fields(population.agents, learner_state=state[0]))
+        plain = Population(replace(population.agents, learner_state=state[0]))
         stepped, metrics = self._rule(0, 0).step(game, plain, key)
         return _with_state_in_tuple(stepped), metrics
 
@@ -127,7 +128,7 @@ class PerAgent(Learner):
             raise AxisError(f"{len(self.kind_of_seat)} learners cannot serve {agents} agents")
         for kind in self.kinds:
             refuse_skipped_hooks("PerAgent (groups, or a list of rates)", kind)
-            take(kind, 0)._check(game, agents)
+            tree_index(kind, 0)._check(game, agents)
 
     def _for_agent(self, index: Int[Array, ""]) -> Learner:
         """The same rules, with a single entry that holds for every seat."""
@@ -145,7 +146,7 @@ class PerAgent(Learner):
     def _rule(self, kind: int, entry: int | Int[Array, ""]) -> Learner:
         """The learner of that entry if it is of this kind, and otherwise any of this kind."""
         place = jnp.where(self.kind_of_seat[entry] == kind, self.place_of_seat[entry], 0)
-        return take(self.kinds[kind], 0 if self.all_equal else place)
+        return tree_index(self.kinds[kind], 0 if self.all_equal else place)
 
     def _by_own_rule(
         self, update: _Update, agent: Agent, entry: int | Int[Array, ""]
@@ -153,10 +154,10 @@ class PerAgent(Learner):
         states, kinds = agent.learner_state, range(len(self.kinds))
 
         def by_kind(kind: int) -> tuple[Agent, dict[str, Scalar]]:
-            own = with_fields(agent, learner_state=states[kind])
+            own = replace(agent, learner_state=states[kind])
             own, metrics = update(self._rule(kind, entry), own)
             new_states = (*states[:kind], own.learner_state, *states[kind + 1 :])
-            return with_fields(own, learner_state=new_states), metrics
+            return replace(own, learner_state=new_states), metrics
 
         names = [name for kind in kinds for name in eqx.filter_eval_shape(by_kind, kind)[1]]
 
@@ -173,7 +174,7 @@ class PerAgent(Learner):
 def sole_rule(learner: Learner) -> Learner:
     """The one rule of a `PerAgent` whose rules are all equal, and otherwise `learner` itself."""
     if isinstance(learner, PerAgent) and learner.all_equal:
-        return take(learner.kinds[0], 0)
+        return tree_index(learner.kinds[0], 0)
     return learner
 
 
@@ -202,4 +203,4 @@ def _holds_per_agent(learner: Learner) -> bool:
 
 def _with_state_in_tuple(population: Population) -> Any:
     agents = population.agents
-    return Population(with_fields(agents, learner_state=(agents.learner_state,)))
+    return Population(replace(agents, learner_state=(agents.learner_state,)))

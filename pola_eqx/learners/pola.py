@@ -18,27 +18,27 @@ import jax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.axes import Batched
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.overrides import defining_class, overridden
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.checks import refuse_one_table_hooks
-from pola_eqx.learners.machinery.gradient import (
+from pola_eqx.learners.checks import refuse_one_table_hooks
+from pola_eqx.learners.gradient import (
     GradientLearner,
-    Stepped,
+    StepResult,
     has_own_plan,
     optimizer_step,
     policy_gradient,
     repeat_steps,
 )
-from pola_eqx.learners.machinery.losses import Experience, Outcome, co_player_gradients, own_loss
-from pola_eqx.learners.machinery.optimizer import descend
-from pola_eqx.learners.machinery.rates import INNER_RATE
-from pola_eqx.learners.machinery.tables import CoPlayers, Table, same_table
-from pola_eqx.loops import filter_scan
-from pola_eqx.network import Network
-from pola_eqx.overrides import defining_class, overridden
-from pola_eqx.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
+from pola_eqx.learners.losses import Experience, LossAux, co_player_gradients, own_loss
+from pola_eqx.learners.optimizer import sgd_step
+from pola_eqx.learners.rates import INNER_RATE
+from pola_eqx.learners.table import CoPlayers, Table, same_table
+from pola_eqx.networks.base import Network
 
 
 class POLA(GradientLearner):
@@ -113,8 +113,8 @@ class POLA(GradientLearner):
                 of_critics=critics_learn,
             )
             return imagined.with_others(
-                policy=descend(imagined.others.policy, gradients.policies, self.inner_rate),
-                critic=descend(imagined.others.critic, gradients.critics, self.critic_rate),
+                policy=sgd_step(imagined.others.policy, gradients.policies, self.inner_rate),
+                critic=sgd_step(imagined.others.critic, gradients.critics, self.critic_rate),
             )
 
         if self.inner_steps == 0:
@@ -141,7 +141,7 @@ class POLA(GradientLearner):
 
     def objective(
         self, agent: Agent, anchor: Network, table: Table, keys: Batched[Array, " batch"]
-    ) -> tuple[Scalar, Outcome]:
+    ) -> tuple[Scalar, LossAux]:
         """The outer loss among co-players who have learned from the agent.
 
         Args:
@@ -172,17 +172,17 @@ class POLA(GradientLearner):
         anchor = agent.policy
         keys = jax.random.split(key, (self.outer_steps, self.inner_steps + 1))
 
-        def outer_step(agent: Agent, step: Int[Array, ""]) -> Stepped:
+        def outer_step(agent: Agent, step: Int[Array, ""]) -> StepResult:
             table = co_players(step)
-            gradient, outcome = policy_gradient(
+            gradient, aux = policy_gradient(
                 lambda agent: self.objective(agent, anchor, table, keys[step]), agent
             )
             return optimizer_step(
                 self,
                 agent,
-                outcome,
+                aux,
                 policy=gradient,  # the outer step, at α
-                critic=outcome.critic_gradient,  # the critic's step down ∇ C_i, at α_v
+                critic=aux.critic_gradient,  # the critic's step down ∇ C_i, at α_v
                 share_of_rate=1 - self.outer_rate_decay * (as_scalar(step) / self.outer_steps),
             )
 

@@ -17,33 +17,34 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx import maths
-from pola_eqx.agents.agent import Agent, with_fields
-from pola_eqx.agents.exploring import Exploring
-from pola_eqx.agents.one_of import NoCritic
+from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, Index, concatenate, map_agents, repeat, seats_from, take
+from pola_eqx.core.axes import (
+    Batched,
+    Index,
+    concatenate,
+    map_agents,
+    seats_from,
+    tree_broadcast,
+    tree_index,
+)
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
+from pola_eqx.core.sharding import shard_agents
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes, select_episodes
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.checks import checked_loss, own_hooks, require_discrete
-from pola_eqx.learners.machinery.losses import Experience
-from pola_eqx.learners.machinery.optimizer import clipped, dealt_out, norm
-from pola_eqx.learners.machinery.rates import OptimizingLearner
-from pola_eqx.loops import filter_scan
-from pola_eqx.network import Network
-from pola_eqx.overrides import overridden
-from pola_eqx.settings import (
-    Scalar,
-    Setting,
-    SettingError,
-    as_count,
-    as_flag,
-    as_optional_scalar,
-    as_scalar,
-)
-from pola_eqx.sharding import shard_agents
+from pola_eqx.learners.checks import checked_loss, own_hooks, require_discrete
+from pola_eqx.learners.losses import Experience
+from pola_eqx.learners.optimizer import clip_by_global_norm, global_norm, minibatch_indices
+from pola_eqx.learners.rates import OptimizingLearner
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.exploring import Exploring
+from pola_eqx.networks.one_of import NoCritic
 
 ByRound = Float[Array, "round episode"]
 EPOCHS = Setting("Passes over each batch.", 1)
@@ -156,10 +157,10 @@ class PPO(OptimizingLearner):
         own = self.estimate(agent, play, role)
         theirs = map_agents(
             lambda other, role: self.estimate(other, play, role),
-            with_fields(others, learner_state=None, critic=others.critic or NoCritic()),
+            replace(others, learner_state=None, critic=others.critic or NoCritic()),
             seats_from(role, game.agents)[1:],
         )
-        advantages = self.shaped(concatenate([repeat(own, 1), theirs]))[0]
+        advantages = self.shaped(concatenate([tree_broadcast(own, 1), theirs]))[0]
         return self._run_epochs(agent, play, role, advantages, own.critic_targets, key)
 
     # 1. Collect a batch.
@@ -244,7 +245,7 @@ class PPO(OptimizingLearner):
         ratio = jnp.exp(new - play.log_probability(experience.anchor, experience.role))
         gain = ratio * advantages
         if self.epochs * self.minibatches > 1:  # in the first step, the ratio is 1
-            gain = maths.clipped_gain(ratio, advantages, self.clip)
+            gain = maths.clipped_surrogate(ratio, advantages, self.clip)
         return -play.per_round(gain + self.entropy_bonus * play.entropy(experience.log_policy))
 
     def critic_losses(
@@ -299,18 +300,18 @@ class PPO(OptimizingLearner):
             (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
                 (agent.policy, agent.critic), whole if episodes is None else whole.select(episodes)
             )
-            gradients = clipped(for_policy, self.max_gradient_norm), for_critic
+            gradients = clip_by_global_norm(for_policy, self.max_gradient_norm), for_critic
             stepped = self.make_optimizer().step(agent, gradients, state)
-            return stepped, {"gradient_norm": norm(for_policy), "critic_loss": critic_loss}
+            return stepped, {"gradient_norm": global_norm(for_policy), "critic_loss": critic_loss}
 
         kept, steps = agent.learner_state, self.epochs * self.minibatches
         deal_key = jax.random.fold_in(key, 2**31 - 3)  # `key` itself has played the batch
-        episodes = dealt_out(advantages.shape[1], self.epochs, self.minibatches, deal_key)
+        episodes = minibatch_indices(advantages.shape[1], self.epochs, self.minibatches, deal_key)
         (agent, state), metrics = filter_scan(step, (agent, kept.optimizer), episodes, steps)
         assert agent.critic is not None
         kept = ActorCriticState(state, self.next_target(kept.target, agent.critic))
         means = {name: values.mean() for name, values in metrics.items()}
-        return with_fields(agent, learner_state=kept), means
+        return replace(agent, learner_state=kept), means
 
     # The rest is the rule's state and settings, and the batch that all seats can share.
 
@@ -324,12 +325,16 @@ class PPO(OptimizingLearner):
             return super().improve_all(game, population, key)
         agents, roles = population.agents, jnp.arange(game.agents)
         play = self._collect(game.at_table(roles), Lineup.of(agents.policy), key)
-        estimates = shard_agents(lambda role: self.estimate(take(agents, role), play, role), roles)
+        estimates = shard_agents(
+            lambda role: self.estimate(tree_index(agents, role), play, role), roles
+        )
         advantages = self.shaped(estimates)
 
         def learn(role: Int[Array, ""]) -> tuple[Agent, dict[str, Scalar]]:
             targets = estimates.critic_targets[role]
-            return self._run_epochs(take(agents, role), play, role, advantages[role], targets, key)
+            return self._run_epochs(
+                tree_index(agents, role), play, role, advantages[role], targets, key
+            )
 
         return shard_agents(learn, roles)
 

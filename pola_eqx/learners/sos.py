@@ -16,17 +16,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from pola_eqx.agents.agent import Agent, with_fields
+from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
-from pola_eqx.axes import Batched, seats_from, take
+from pola_eqx.core.axes import Batched, seats_from, tree_index
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.games.base import Game
-from pola_eqx.learners.machinery.gradient import OneStepShaper, has_own_plan, one_step
-from pola_eqx.learners.machinery.losses import Outcome
-from pola_eqx.learners.machinery.rates import INNER_RATE
-from pola_eqx.learners.machinery.tables import Table
-from pola_eqx.learners.machinery.taylor import taylor_terms
-from pola_eqx.network import Network
-from pola_eqx.settings import Scalar, Setting, as_scalar
+from pola_eqx.learners.gradient import OneStepShaper, has_own_plan, one_step
+from pola_eqx.learners.losses import LossAux
+from pola_eqx.learners.rates import INNER_RATE
+from pola_eqx.learners.table import Table
+from pola_eqx.learners.taylor import taylor_terms
+from pola_eqx.networks.base import Network
 
 
 class _Products(NamedTuple):
@@ -50,12 +50,12 @@ class SOS(OneStepShaper):
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"], share: Scalar | int = 1
-    ) -> tuple[Scalar, Outcome]:
+    ) -> tuple[Scalar, LossAux]:
         """The loss whose gradient is ξ0 - p η χ, where p is `share`."""
-        terms, outcome = taylor_terms(
+        terms, aux = taylor_terms(
             self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
         )
-        return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping), outcome
+        return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping), aux
 
     def improve(
         self,
@@ -76,7 +76,7 @@ class SOS(OneStepShaper):
 
     def plan(self, shaping: Scalar | int = 1) -> Any:
         """The rule's step as data, where p is `shaping`. See `GradientLearner.plan`."""
-        from pola_eqx.learners.machinery.plans import plan_of  # which imports the rules
+        from pola_eqx.learners.plans import plan_of  # which imports the rules
 
         return plan_of(self, shaping)
 
@@ -85,9 +85,9 @@ class SOS(OneStepShaper):
         game, everyone = table.game, Population.mix([agent, Population(table.others)]).agents
 
         def products_of(role: Int[Array, ""], keys: Batched[Array, "2"]) -> _Products:
-            rest = take(everyone, seats_from(role, game.agents)[1:])
+            rest = tree_index(everyone, seats_from(role, game.agents)[1:])
             own_table = Table(game, rest, (table.seat + role) % game.agents)
-            return self._products(take(everyone, role), own_table, keys)
+            return self._products(tree_index(everyone, role), own_table, keys)
 
         turns = jnp.arange(game.agents), jax.random.split(key, (game.agents, 2))
         total = jax.tree.map(jnp.sum, jax.lax.map(lambda turn: products_of(*turn), turns))
@@ -101,7 +101,7 @@ class SOS(OneStepShaper):
         """One agent's part of the products."""
 
         def terms_of(policy: Network) -> Array:
-            own = with_fields(agent, policy=policy)
+            own = replace(agent, policy=policy)
             terms, _ = taylor_terms(
                 self.inner_loss, self.outer_loss, self.estimator, own, table, keys
             )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.runs.errors import RunError
+from pola_eqx.errors import RunError
 
 PARTIAL = ".partial"
 

@@ -12,9 +12,9 @@ import safetensors
 import safetensors.numpy
 
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.named import HostArrays
+from pola_eqx.core.state_dict import HostArrays
+from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import replacing
-from pola_eqx.runs.errors import RunError
 
 FORMAT_VERSION = 1
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import filelock
 
-from pola_eqx.config.describe import describe
 from pola_eqx.config.experiment import Experiment, load_experiment
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD
+from pola_eqx.config.writing import to_toml
+from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.from_python import outlines_of, own_folders
 
 RUNS = Path("runs")  # where a run goes unless it is given a folder
@@ -76,7 +76,7 @@ class Run:
         write_json(self.folder / RECORD, record)
 
     def _described(self) -> str:
-        text = describe(self.experiment)
+        text = to_toml(self.experiment)
         if not self.experiment.given:
             return text
         return f"{FROM_PYTHON} = true  # {RECORD} outlines the modules that Python gave.\n{text}"

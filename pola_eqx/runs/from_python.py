@@ -20,11 +20,11 @@ from pola_eqx.config.kinds import search_in
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Setup
-from pola_eqx.console import warn
+from pola_eqx.core.console import warn
+from pola_eqx.errors import RunError
 from pola_eqx.learners.frozen import Frozen
-from pola_eqx.runs.errors import RunError
-from pola_eqx.runs.outline import Container, flattened, names_in, outline, rebuild
-from pola_eqx.training import TrainState
+from pola_eqx.runs.serialization import Container, deserialize, flattened, names_in, serialize
+from pola_eqx.training.loop import TrainState
 
 # First weights that were drawn on other hardware may differ by rounding.
 _TOLERANCE = 1e-4
@@ -34,11 +34,11 @@ def outlines_of(experiment: Experiment) -> dict[str, Any]:
     """The entries for `run.json`, of which an experiment file without hooks needs none."""
     setup, entries = experiment.setup, {}
     if experiment.given:
-        entries["python"] = {name: outline(value) for name, value in experiment.given.items()}
+        entries["python"] = {name: serialize(value) for name, value in experiment.given.items()}
     if experiment.given or setup.hooks:
         parts = {"game": setup.game, "graph": setup.graph, "scorer": setup.scorer}
-        parts["population"] = experiment.blank.population
-        entries["outlines"] = {name: outline(value) for name, value in parts.items()}
+        parts["population"] = experiment.abstract_state.population
+        entries["outlines"] = {name: serialize(value) for name, value in parts.items()}
     return entries
 
 
@@ -58,7 +58,7 @@ def own_folders(entries: dict[str, Any]) -> list[str]:
 
 def python_settings(record: dict[str, Any]) -> dict[str, Any]:
     """The numbers, texts and classes in the modules that a run was given, by dotted path."""
-    settings, no_hooks = {}, outline(())
+    settings, no_hooks = {}, serialize(())
     for name, node in record.get("python", {}).items():
         if name not in ("population", FIRST_WEIGHTS) and node != no_hooks:
             settings |= flattened(node, name)
@@ -87,7 +87,7 @@ def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
     for key, cause in lost.items():
         warn(f"The agents of {folder} come without metadata.{key} ({cause}).")
     try:
-        return rebuild(node)
+        return deserialize(node)
     except RunError as error:
         agents = node["fields"]["agents"]
         bare = agents | {"fields": agents["fields"] | {"learner_state": None}}
@@ -104,7 +104,7 @@ def without_lost_metadata(population: Any) -> tuple[Any, dict[str, RunError]]:
         entries = label["fields"]["metadata"]["dict"]
         for key, value in list(entries):
             try:
-                rebuild(value)
+                deserialize(value)
             except RunError as error:
                 lost[key] = error
                 entries.remove([key, value])
@@ -123,9 +123,9 @@ def outlined_experiment(
             _rebuilt(record["outlines"][name], f"the {name} of {folder}")
             for name in ("game", "scorer", "graph")
         )
-        blank = eqx.filter_eval_shape(_state_of, population)
+        abstract_state = eqx.filter_eval_shape(_state_of, population)
     setup = Setup(game, Frozen(), (), scorer, graph)
-    return experiment_of(resolved, setup, {}, record["import_folders"], blank)
+    return experiment_of(resolved, setup, {}, record["import_folders"], abstract_state)
 
 
 def _state_of(population: Population) -> TrainState:
@@ -135,7 +135,7 @@ def _state_of(population: Population) -> TrainState:
 
 def _rebuilt(node: Any, what: str) -> Any:
     try:
-        return rebuild(node)
+        return deserialize(node)
     except RunError as error:
         raise RunError(
             f"cannot rebuild {what}: {error}. Make the call that began the run again, and read "

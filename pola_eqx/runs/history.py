@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import SupportsIndex
 
+from pola_eqx.errors import RunError
 from pola_eqx.runs.checkpoint import (
     Checkpoint,
     newest_whole_checkpoint,
@@ -12,7 +13,6 @@ from pola_eqx.runs.checkpoint import (
     saved_updates,
     write_checkpoint,
 )
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, HISTORY
 
 MAX_UPDATES_LISTED = 8

@@ -13,11 +13,11 @@ import numpy as np
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import under
-from pola_eqx.console import warn
+from pola_eqx.core.console import warn
+from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
+from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
-from pola_eqx.named import HostArrays, from_named, to_named
 from pola_eqx.runs.checkpoint import Checkpoint, check_arrays, check_settings
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
 from pola_eqx.runs.from_python import outlined_experiment, outlined_population
 from pola_eqx.runs.history import checkpoint_at
@@ -35,13 +35,15 @@ class TrainedRun(Run):
 
     def population(self, seed: SupportsIndex | None = None) -> Population:
         """The agents of `seed`, or else of the first, in the precision that JAX now has."""
-        return _population(self.folder, self.checkpoint, self.experiment.blank.population, seed)
+        return _population(
+            self.folder, self.checkpoint, self.experiment.abstract_state.population, seed
+        )
 
     def game(self, seed: SupportsIndex | None = None) -> Game:
         """The game as that seed then had it, which a hook may have changed."""
         numbers = under("game.", _of_seed(self.folder, self.checkpoint, seed))
         game = load_game(self.experiment)
-        return from_named(game, numbers) if numbers else game
+        return from_state_dict(game, numbers) if numbers else game
 
 
 def load_population(
@@ -120,20 +122,20 @@ def trained_runs(
     return runs
 
 
-def sound_populations(run: Run, most: int | None = None) -> dict[int, Population]:
+def finite_populations(run: Run, most: int | None = None) -> dict[int, Population]:
     """The population of each seed that stayed finite, or of the first `most` of them."""
     trained = as_trained(run)
     seeds, failed = run.experiment.seeds, trained.checkpoint.arrays["failed"].any(axis=1)
     if failed.any():
         warn(f"{failed.sum()} seeds of {run.folder} went non-finite, and are left out.")
-    sound = [seeds[index] for index in np.flatnonzero(~failed)]
-    return {seed: trained.population(seed) for seed in sound[:most]}
+    finite = [seeds[index] for index in np.flatnonzero(~failed)]
+    return {seed: trained.population(seed) for seed in finite[:most]}
 
 
 def load_game(experiment: Experiment) -> Game:
     """An experiment's game as it begins, in the precision that JAX now has."""
     game = experiment.setup.game
-    return from_named(game, jax.device_get(to_named(game)))
+    return from_state_dict(game, jax.device_get(to_state_dict(game)))
 
 
 def _record_of_one_run(folder: Path) -> dict[str, Any]:
@@ -152,9 +154,11 @@ def _of_seed(folder: Path, checkpoint: Checkpoint, seed: SupportsIndex | None) -
 
 
 def _population(
-    folder: Path, checkpoint: Checkpoint, blank: Any, seed: SupportsIndex | None
+    folder: Path, checkpoint: Checkpoint, abstract_state: Any, seed: SupportsIndex | None
 ) -> Population:
-    population = from_named(blank, under("population.", _of_seed(folder, checkpoint, seed)))
+    population = from_state_dict(
+        abstract_state, under("population.", _of_seed(folder, checkpoint, seed))
+    )
     if population.agents.labels is not None:
         return population
     # A file's names are no part of the trained state, so that they never make a run compile anew.

@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
+from pola_eqx.core.state_dict import HostArrays
+from pola_eqx.errors import RunError
 from pola_eqx.hooks.tracker import Columns
-from pola_eqx.named import HostArrays
 from pola_eqx.runs.atomic import replacing, text_cell
-from pola_eqx.runs.errors import RunError
 
 INDEX = ("update", "seed", "agent")
 NAME = "name"  # follows the index, if the experiment names its agents

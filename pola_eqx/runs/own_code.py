@@ -15,7 +15,7 @@ from typing import Any
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import own_kinds
-from pola_eqx.runs.outline import names_in, outline
+from pola_eqx.runs.serialization import names_in, serialize
 
 MAIN = "__main__"
 
@@ -29,7 +29,7 @@ def own_code(experiment: Experiment) -> dict[str, dict[str, str]]:
     kinds = own_kinds(
         {k: v for k, v in experiment.settings.items() if not k.startswith("tracker.")}
     )
-    names = dict.fromkeys([*kinds, *names_in(outline(experiment.given))])
+    names = dict.fromkeys([*kinds, *names_in(serialize(experiment.given))])
     found = {name: _in_main(name) for name in names if name.startswith(f"{MAIN}:")}
     waiting = [name.partition(":")[0] for name in names if name not in found]
     own_packages = {_package(kind.partition(":")[0]) for kind in kinds}

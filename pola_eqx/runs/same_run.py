@@ -1,8 +1,8 @@
 """Whether a folder holds the run that a call asks for, so that the call can continue it."""
 
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, read_settings
+from pola_eqx.errors import RunError
 from pola_eqx.runs.checkpoint import is_fixed
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import difference_in_modules
 

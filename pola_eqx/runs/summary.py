@@ -11,10 +11,10 @@ from jaxtyping import Float
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import FOUND_TFT_EVER
+from pola_eqx.core.state_dict import HostArrays, to_state_dict
+from pola_eqx.errors import RunError
 from pola_eqx.evaluation.scores import scripted_self_play
-from pola_eqx.named import HostArrays, to_named
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
 from pola_eqx.runs.metrics import Metrics
 
@@ -120,7 +120,7 @@ def _succeeded(experiment: Experiment, scores: dict[str, list[float | None]]) ->
 def _levels(experiment: Experiment, checkpoint: Checkpoint) -> dict[str, float]:
     game, scorer = experiment.setup.game, experiment.setup.scorer
     # What a hook has changed is another game, in which these levels do not hold.
-    for name, first in to_named({"game": game}).items():
+    for name, first in to_state_dict({"game": game}).items():
         if name in checkpoint.arrays and (checkpoint.arrays[name] != np.asarray(first)).any():
             return {}
     return {

@@ -12,10 +12,10 @@ from typing import Any
 
 from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
 from pola_eqx.config.layers import EXPERIMENT, RECORD, parse_overrides
-from pola_eqx.console import warn
+from pola_eqx.core.console import warn
+from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
-from pola_eqx.runs.errors import RunError
 from pola_eqx.runs.folder import (
     Run,
     complete_layout,

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.config.experiment import Experiment, blank_state, build_experiment
+from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
 from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
 from pola_eqx.config.kinds import KINDS, RULE_TABLES
 from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
+from pola_eqx.core.state_dict import state_dict_shapes
 from pola_eqx.learners.frozen import Frozen
-from pola_eqx.named import named_shapes
 from pola_eqx.runs.folder import read_record
 
 _OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker"))
@@ -44,9 +44,11 @@ def experiments_without_learners(folder: Path) -> Iterator[Experiment]:
         )
         setup = dataclasses.replace(experiment.setup, learner=Frozen(), groups=groups)
         with experiment.precision():
-            blank = blank_state(setup)
-            shapes = named_shapes(blank)
-        yield dataclasses.replace(experiment, setup=setup, blank=blank, shapes=shapes)
+            abstract_state = abstract_state_of(setup)
+            shapes = state_dict_shapes(abstract_state)
+        yield dataclasses.replace(
+            experiment, setup=setup, abstract_state=abstract_state, shapes=shapes
+        )
 
 
 def _action_values(saved: dict[str, Any], prefix: str) -> list[bool]:

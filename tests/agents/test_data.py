@@ -27,7 +27,7 @@ from pola_eqx import (
     probe,
     train,
 )
-from pola_eqx.named import from_named, to_named
+from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from tests.helpers import KEY, step
 
 GAME = ContributionGame(rounds=3)
@@ -151,7 +151,7 @@ def test_labels_and_data_survive_every_way_of_joining(five):
 
 def test_data_is_saved_and_labels_are_pickled(five):
     blank = five.annotate(data={"number": 0})
-    assert eqx.tree_equal(from_named(blank, to_named(five)), five)
+    assert eqx.tree_equal(from_state_dict(blank, to_state_dict(five)), five)
     assert pickle.loads(pickle.dumps(five))["bob"].metadata["parents"] == ["BOB"]
 
 

@@ -187,7 +187,7 @@ def test_long_episodes_have_the_same_losses_without_a_square_matrix(monkeypatch)
     discount = jnp.array(0.97)
 
     def terms(log_probs):
-        advantages = maths.discounted_sums(rewards, discount) + maths.earlier_sums(
+        advantages = maths.discounted_returns(rewards, discount) + maths.earlier_sums(
             rewards, discount
         )
         return maths.loaded_dice_loss(log_probs, advantages, discount)

@@ -22,9 +22,9 @@ from pola_eqx import (
     Sampled,
     SettingError,
     evaluate,
-    maths,
     probe,
 )
+from pola_eqx.distributions import log_probs
 from tests.helpers import (
     KEY,
     ONE_LOGIT,
@@ -116,7 +116,7 @@ def test_float32_resolves_the_divergence_of_the_stopping_rule():
     old, new = (jax.nn.log_softmax(jnp.array([0, z]))[:, None, None] for z in (0.5, 0.5003))
     variance = jax.nn.sigmoid(0.5) * jax.nn.sigmoid(-0.5)
     np.testing.assert_allclose(
-        maths.fine_kl_divergence(old, new), variance * 3e-4**2 / 2, rtol=0.01
+        log_probs.fine_kl_divergence(old, new), variance * 3e-4**2 / 2, rtol=0.01
     )
 
 

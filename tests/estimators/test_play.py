@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from pola_eqx import AxisError, CoinGame, ContributionGame, Lineup, Sampled
-from pola_eqx.axes import seats_from, take
+from pola_eqx.core.axes import seats_from, tree_index
 from pola_eqx.estimators.episodes import play_episodes
 from tests.helpers import KEY, SMALL_GRU, Countdown, ShortChanged, population_for
 
 
 def lineup_at(population, seat):
-    policies = take(population.agents.policy, seats_from(seat, len(population)))
-    return Lineup(take(policies, 0), take(policies, slice(1, None)), seat)
+    policies = tree_index(population.agents.policy, seats_from(seat, len(population)))
+    return Lineup(tree_index(policies, 0), tree_index(policies, slice(1, None)), seat)
 
 
 @pytest.mark.parametrize(

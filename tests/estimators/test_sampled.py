@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import Sampled, maths
+from pola_eqx import Sampled
+from pola_eqx.distributions import log_probs
 from pola_eqx.estimators.episodes import Episodes
 
 DISCOUNT, ROUNDS, START = 0.9, 3, 4
@@ -26,7 +27,7 @@ def only_episode(tables, actions):
         live=jnp.ones((ROUNDS + 1, 1), dtype=bool),
         metrics={},
     )
-    return play, states, jnp.exp(maths.at_actions(play.log_policy, play.actions).sum())
+    return play, states, jnp.exp(log_probs.select_action(play.log_policy, play.actions).sum())
 
 
 def exact_loss(tables, role):

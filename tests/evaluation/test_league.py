@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from pola_eqx import Chicken, ContributionGame, Identified, MatrixGame
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.evaluation.league import Entrant, cross_play, own_seed_play
-from pola_eqx.graphs import Adjacency
+from pola_eqx.matchmaking.graphs import Adjacency
 from tests.evaluation.test_pools import pool
 from tests.helpers import population_for
 
@@ -62,6 +62,6 @@ def test_a_league_shows_identities_and_none_for_scripted_entrants():
     game = Identified(Chicken(rounds=2), 3)
     yields_to_the_first = np.broadcast_to(np.arange(20) // 5 == 1, (3, 20))
     agents = Entrant([pool(game, yields_to_the_first).agents.policy], range(3))
-    hawks = Entrant([repeat(game.scripted()["always_hawk"], 2)], range(2), scripted=True)
+    hawks = Entrant([tree_broadcast(game.scripted()["always_hawk"], 2)], range(2), scripted=True)
     assert cross_play(game, hawks, agents, 7).mean == pytest.approx(-10)
     assert own_seed_play(game, agents, 7).mean == pytest.approx((5 - 6 - 6) / 3)

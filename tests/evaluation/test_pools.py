@@ -21,7 +21,7 @@ from pola_eqx import (
 )
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.evaluation.tables import TABLES, partner_tables
-from pola_eqx.graphs import Adjacency, Everyone, Ring
+from pola_eqx.matchmaking.graphs import Adjacency, Everyone, Ring
 from tests.helpers import KEY
 
 GAME = ContributionGame(rounds=3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import CoinGame, Lineup, SettingError
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.games.coin import DOWN, LEFT, RIGHT, UP, CoinState
 from tests.helpers import KEY
@@ -92,14 +92,14 @@ def test_scripted_strategies_earn_what_they_do_in_the_official_game(focal, other
     scripted = GAME.scripted()
     for seat in jnp.arange(2):
         play = play_episodes(
-            GAME, Lineup(scripted[focal], repeat(scripted[other], 1), seat), 4000, KEY
+            GAME, Lineup(scripted[focal], tree_broadcast(scripted[other], 1), seat), 4000, KEY
         )
         np.testing.assert_allclose(play.per_round(play.rewards), rewards, atol=0.01)
 
 
 def test_tit_for_tat_steals_exactly_while_its_last_reward_was_negative():
     scripted = GAME.scripted()
-    lineup = Lineup(scripted["tit_for_tat"], repeat(scripted["always_defect"], 1), 0)
+    lineup = Lineup(scripted["tit_for_tat"], tree_broadcast(scripted["always_defect"], 1), 0)
     play = play_episodes(GAME, lineup, 101, KEY)
     seen = play.observations[0, :-1]
     kind, thief = (

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pola_eqx import ContributionGame, Lineup, SettingError
-from pola_eqx.axes import repeat
 from pola_eqx.config.experiment import load_experiment
+from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.estimators.episodes import play_episodes
 from tests.helpers import KEY
 
@@ -15,7 +15,7 @@ OBSERVATIONS = ["full", "own_and_share", "share"]
 
 
 def joint_actions(agents):
-    return np.array(list(itertools.product([0, 1], repeat=agents)))
+    return np.array(list(itertools.product([0, 1], tree_broadcast=agents)))
 
 
 @pytest.mark.parametrize("agents", np.arange(2, 7))
@@ -65,7 +65,7 @@ def test_scripted_strategies_earn_their_closed_forms_from_every_seat(observation
     scripted = game.scripted()
     for (focal, others), rewards in expected.items():
         for seat in jnp.arange(agents):
-            lineup = Lineup(scripted[focal], repeat(scripted[others], agents - 1), seat)
+            lineup = Lineup(scripted[focal], tree_broadcast(scripted[others], agents - 1), seat)
             play = play_episodes(game, lineup, 5, KEY)
             np.testing.assert_allclose(play.rewards[0].T, [rewards] * 5, atol=1e-6)
 

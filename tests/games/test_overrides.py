@@ -23,7 +23,7 @@ from pola_eqx import (
     evaluate,
     probe,
 )
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.base import Unconditional
 from tests.helpers import KEY, population_for
@@ -35,7 +35,7 @@ WRAPPERS = {
     "identified in trembling": lambda game: Trembling(Identified(game, 2), 0.0),
     "trembling in identified": lambda game: Identified(Trembling(game, 0.0), 2, tag_size=3),
 }
-COOPERATORS = Lineup(Unconditional(1, 2), repeat(Unconditional(1, 2), 1), 0)
+COOPERATORS = Lineup(Unconditional(1, 2), tree_broadcast(Unconditional(1, 2), 1), 0)
 
 
 def subclass(parent, **members):
@@ -218,7 +218,7 @@ def test_found_tit_for_tat_is_judged_by_the_games_own_rewards(wrapper):
     rows = jnp.arange(game.observation_space.count) % 5
     cooperates = jnp.array([-9.0, 9, -9, 9, 9])[rows]  # after DD, DC, CD, CC and at the start
     table = jnp.stack([-cooperates, cooperates], axis=1)
-    population = eqx.tree_at(lambda p: p.agents.policy.table, population, repeat(table, 2))
+    population = eqx.tree_at(lambda p: p.agents.policy.table, population, tree_broadcast(table, 2))
     assert evaluate(game, population, KEY, estimator=Exact())["found_tft"].tolist() == [1, 1]
     np.testing.assert_allclose(probe(game, population, ["DC", "CD"])["DC"], 1, atol=1e-6)
 

@@ -21,7 +21,7 @@ from pola_eqx import (
     Trembling,
     check_game,
 )
-from pola_eqx.axes import repeat
+from pola_eqx.core.axes import tree_broadcast
 from tests.helpers import KEY, population_for
 
 PAIR = ContributionGame(rounds=3)
@@ -68,7 +68,7 @@ def test_tags_are_distinct_and_the_same_in_any_population():
 def test_scripted_strategies_ignore_identities():
     game = Identified(PAIR, 5).at_table(jnp.array([4, 3]))
     scripted = game.scripted()
-    lineup = Lineup(scripted["tit_for_tat"], repeat(scripted["always_defect"], 1), 0)
+    lineup = Lineup(scripted["tit_for_tat"], tree_broadcast(scripted["always_defect"], 1), 0)
     play = Sampled(batch=2).play(game, lineup, KEY)
     assert play.actions[0, :, 0].tolist() == [1, 0, 0]
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from pola_eqx import POLA, PPO, ContributionGame, Frozen, Naive, PerAgent, Population, Sampled
-from pola_eqx import chunks as chunking
-from pola_eqx.chunks import budget, default_budget, map_in_chunks
-from pola_eqx.launch.devices import Layout
+from pola_eqx.core import chunks as chunking
+from pola_eqx.core.chunks import budget, default_budget, map_in_chunks
+from pola_eqx.launch.devices import DeviceLayout
 from tests.helpers import KEY, SMALL_GRU, TABLE, flat, step
 
 GAME = ContributionGame(rounds=3)
@@ -44,8 +44,8 @@ def test_a_cpu_has_no_budget():
 
 def test_seeds_side_by_side_share_half_of_the_memory(accelerator):
     assert default_budget() == 4 * 10**9
-    assert Layout(4 * jax.device_count(), "seeds").agent_bytes == 10**9
-    assert Layout(4, "agents", memory_gb=2).agent_bytes == 10**9
+    assert DeviceLayout(4 * jax.device_count(), "seeds").agent_bytes == 10**9
+    assert DeviceLayout(4, "agents", memory_gb=2).agent_bytes == 10**9
 
 
 @pytest.mark.parametrize(

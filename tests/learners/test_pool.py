@@ -36,7 +36,7 @@ from pola_eqx import (
     evaluate,
     train,
 )
-from pola_eqx.equations import count_equations
+from pola_eqx.diagnostics.equations import count_equations
 from tests.helpers import KEY, TABLE, step, weights
 
 GAME = ContributionGame(rounds=3)

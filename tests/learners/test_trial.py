@@ -31,7 +31,7 @@ from pola_eqx import (
     Table,
     Trial,
 )
-from pola_eqx.axes import take
+from pola_eqx.core.axes import tree_index
 from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, flat, population_for
 from tests.kinds_of_games import Bazaar, Dropout
 
@@ -40,7 +40,7 @@ IPD, SMALL = MatrixGame("prisoners_dilemma", rounds=3), Sampled(batch=4)
 
 @eqx.filter_jit
 def play(trial, game, population, seat=0, key=KEY, **options):
-    others = take(population.agents, (seat + np.arange(1, game.agents)) % game.agents)
+    others = tree_index(population.agents, (seat + np.arange(1, game.agents)) % game.agents)
     return trial.play(population[seat], Table(game, others, jnp.array(seat)), key, **options)
 
 
@@ -80,10 +80,10 @@ def test_learners_learn_from_the_very_batch_that_the_shaper_played():
         population[1], learner_state=rule.initial_state(IPD, population[1], KEY)
     )
     for stage in range(3):
-        played = take(stages.lineups, stage).others
+        played = tree_index(stages.lineups, stage).others
         np.testing.assert_allclose(flat(played), flat(learner.policy), atol=1e-5)
         learner, _ = eqx.filter_jit(rule.learn_from)(
-            IPD, learner, population[:1].agents, take(stages.plays, stage), 1, KEY
+            IPD, learner, population[:1].agents, tree_index(stages.plays, stage), 1, KEY
         )
 
 
@@ -178,7 +178,7 @@ def test_any_rule_can_be_the_learner(game, rule):
     network = partial(Dropout, hidden=3) if isinstance(game, Bazaar) else TABLE
     trial = Trial(rule, policy=network, critic=network, stages=2)
     stages = play(trial, game, population_for(game, None, SMALL_GRU, None), lasting_memory=True)
-    before, after = (flat(take(stages.lineups.others, stage)) for stage in range(2))
+    before, after = (flat(tree_index(stages.lineups.others, stage)) for stage in range(2))
     assert np.isfinite(after).all() and (before != after).any()
 
 

@@ -2,9 +2,9 @@ import tomllib
 
 import pytest
 
-from pola_eqx.config.describe import describe_cases
 from pola_eqx.config.experiment import load_cases, load_experiment
 from pola_eqx.config.layers import read_settings, shipped_experiments
+from pola_eqx.config.writing import cases_to_toml
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
@@ -12,7 +12,7 @@ def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, reques
     if read_settings(shipped_experiments()[name]).get("game.kind") == "jaxmarl":
         request.getfixturevalue("jaxmarl")
     cases = load_cases(name)
-    (tmp_path / "shown.toml").write_text(text := describe_cases(cases))
+    (tmp_path / "shown.toml").write_text(text := cases_to_toml(cases))
     assert load_experiment("shown.toml").settings == next(iter(cases.values())).settings
     assert all("#" in line for line in text.splitlines() if "=" in line)
     assert tomllib.loads(text)["description"][:20] in cli("list").out

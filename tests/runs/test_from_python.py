@@ -20,7 +20,7 @@ import pytest
 
 import pola_eqx
 from pola_eqx import Population, RunError, SettingError, load_metrics, load_population
-from pola_eqx.runs.outline import flattened, outline, rebuild
+from pola_eqx.runs.serialization import deserialize, flattened, serialize
 from tests.runs.helpers import PAIR, assert_equal_to_rounding, assert_identical, rows
 from tests.runs.hooked import Drift, pair
 
@@ -216,7 +216,7 @@ def test_metadata_comes_back_or_is_named_and_never_costs_the_agents(tmp_path, ca
 
 
 def through_json(value):
-    return rebuild(json.loads(json.dumps(outline(value), allow_nan=False)))
+    return deserialize(json.loads(json.dumps(serialize(value), allow_nan=False)))
 
 
 def test_outlines_rebuild_the_librarys_modules():
@@ -230,20 +230,20 @@ def test_outlines_rebuild_the_librarys_modules():
             game, mixed, key
         )
 
-    blank = eqx.filter_eval_shape(agents)
-    assert eqx.tree_equal(through_json(blank), blank)
+    abstract_state = eqx.filter_eval_shape(agents)
+    assert eqx.tree_equal(through_json(abstract_state), abstract_state)
     own = eqx.filter_eval_shape(eqx.nn.MLP, 1, 1, 1, 1, key=key)
     for module in (own, game, pola_eqx.Identified(pair().game, 3), pola_eqx.Ring()):
         assert eqx.tree_equal(through_json(module), module)
 
 
 def test_an_outline_tells_closures_apart_and_builds_only_data():
-    slow, fast = (flattened(outline(optax.adam(rate)), "") for rate in (0.1, 0.2))
+    slow, fast = (flattened(serialize(optax.adam(rate)), "") for rate in (0.1, 0.2))
     assert slow.keys() == fast.keys() and slow != fast
     with pytest.raises(RunError, match="folder cannot store"):
         through_json(optax.adam(0.1))
     with pytest.raises(RunError, match="is no longer a module"):
-        rebuild({"class": "pathlib:Path", "fields": {}})
-    node = outline(dataclasses.replace(pola_eqx.Ring(), reach=2))
+        deserialize({"class": "pathlib:Path", "fields": {}})
+    node = serialize(dataclasses.replace(pola_eqx.Ring(), reach=2))
     with pytest.raises(RunError, match="gained or lost the field span"):
-        rebuild(node | {"fields": {"span": 2}})
+        deserialize(node | {"fields": {"span": 2}})

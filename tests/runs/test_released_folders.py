@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import load_population
-from pola_eqx.named import to_named
+from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.runs.sweep import run_folders
 from tests.runs.helpers import rows, saved_arrays, summary
 
@@ -28,7 +28,7 @@ def test_a_released_folder_opens_whole_and_goes_on_as_the_release_did(cli, tmp_p
         scores = summary(run)["self_play"]
         assert f"{np.mean(scores) if name == 'sweep' else scores[0]:.3f}" in printed
         saved = {k: v[1] for k, v in saved_arrays(run).items() if k.startswith("population.")}
-        np.testing.assert_equal(to_named({"population": load_population(run, seed=1)}), saved)
+        np.testing.assert_equal(to_state_dict({"population": load_population(run, seed=1)}), saved)
 
     before = [(run / "metrics.csv").read_bytes() for run in runs]
     cli("resume", name, "updates=4")

@@ -1,0 +1,1 @@
+"""What every other package stands on: axes, settings, loops, checks and devices."""

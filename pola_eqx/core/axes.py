@@ -1,0 +1,177 @@
+"""The agent axis: how to annotate it, and how to stack, take and put along it."""
+
+import functools
+import textwrap
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin, no_type_check
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Shaped
+
+from pola_eqx.errors import AxisError
+
+Tree = TypeVar("Tree")
+Index = int | Int[Array, ""]
+
+
+class _BatchedMeta(type):
+    inner: type
+    leaf: type
+
+    # The import hook would give a checked method its own axis scope, and then "agent"
+    # here would no longer have to equal "agent" in the signature being checked.
+    @no_type_check
+    def __instancecheck__(cls, module: object) -> bool:
+        return isinstance(module, cls.inner) and all(
+            isinstance(leaf, cls.leaf) for leaf in jax.tree.leaves(module) if eqx.is_array(leaf)
+        )
+
+    @no_type_check
+    @functools.cache  # noqa: B019 (the classes are meant to live as long as the process)
+    def __getitem__(cls, item: tuple[type, str]) -> type:
+        inner, axes = item
+        inner = get_origin(inner) or getattr(inner, "__bound__", None) or inner
+        name = f"Batched[{getattr(inner, '__name__', inner)}, {axes!r}]"
+        return _BatchedMeta(name, (), {"inner": inner, "leaf": Shaped[Array, f"{axes} ..."]})
+
+
+if TYPE_CHECKING:
+    from typing import Annotated as Batched
+else:
+
+    class Batched(metaclass=_BatchedMeta):
+        """`Batched[Agent, "agent"]` is an `Agent` whose every array leads with that axis.
+
+        Axis names are jaxtyping's, so they must agree with the arrays in the same signature. To a
+        static type checker it is plainly an `Agent`.
+        """
+
+
+def agent_count(module: Any) -> int:
+    """The size of the leading axis that all the arrays of `module` share."""
+    shapes = {
+        jax.tree_util.keystr(path): leaf.shape
+        for path, leaf in jax.tree.leaves_with_path(module)
+        if eqx.is_array(leaf)
+    }
+    name = type(module).__name__
+    if not shapes or not all(shapes.values()):
+        raise AxisError(
+            f"this {name} has no 'agent' axis: use Population.create or Population.stack"
+        )
+    (first, first_shape), *rest = shapes.items()
+    for path, shape in rest:
+        if shape[0] != first_shape[0]:
+            raise AxisError(
+                f"the 'agent' axis is {first_shape[0]} in {name}{first} but {shape[0]} in "
+                f"{name}{path}"
+            )
+    return first_shape[0]
+
+
+def tree_index(batched: Tree, index: Index | Int[Array, " taken"] | slice) -> Tree:
+    """Index the leading axis of every array."""
+    return jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, batched)
+
+
+def tree_set(batched: Tree, index: Index, single: Tree) -> Tree:
+    """A copy of `batched` with `single` at `index` of the leading axis."""
+    _require_alike(tree_index(batched, 0), single)
+    return jax.tree.map(
+        lambda leaf, new: leaf.at[index].set(new) if eqx.is_array(leaf) else leaf, batched, single
+    )
+
+
+def stack(modules: Sequence[Tree]) -> Tree:
+    """Join modules of one architecture along a new leading axis."""
+    if not modules:
+        raise AxisError("there is nothing to stack")
+    for module in modules[1:]:
+        _require_alike(modules[0], module)
+    return jax.tree.map(
+        lambda *leaves: jnp.stack(leaves) if eqx.is_array(leaves[0]) else leaves[0], *modules
+    )
+
+
+def concatenate(batches: Sequence[Tree]) -> Tree:
+    """Join batched modules of one architecture along their leading axis."""
+    return jax.tree.map(
+        lambda *leaves: jnp.concatenate(leaves) if eqx.is_array(leaves[0]) else leaves[0], *batches
+    )
+
+
+def static_signature(module: Any) -> Hashable:
+    """All of a module but its arrays' values. Modules that are equal in it compile once."""
+    leaves, structure = jax.tree.flatten(module)
+    return structure, tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
+
+
+def tree_broadcast(module: Tree, count: int) -> Tree:
+    """`count` copies of `module` along a new leading axis."""
+    return jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)) if eqx.is_array(leaf) else leaf,
+        module,
+    )
+
+
+def map_agents(function: Callable[..., Tree], *batched: Any) -> Tree:
+    """`eqx.filter_vmap(function)(*batched)`.
+
+    A single agent runs unbatched, so that it shares the compiled kernels of the focal agent.
+    """
+    if agent_count(batched) == 1:
+        return tree_broadcast(function(*tree_index(batched, 0)), 1)
+    return eqx.filter_vmap(function)(*batched)
+
+
+def tree_where(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> Tree:
+    """`jnp.where` over two modules of one architecture."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(condition, a, b) if eqx.is_array(a) else a, if_true, if_false
+    )
+
+
+def nan_unless_in_range(indices: Int[Array, "..."], count: int, tree: Tree) -> Tree:
+    """`tree`, whose floats are all NaN unless every index is from 0 to below `count`.
+
+    JAX clamps a wrong index, and a callback that raised would turn the compilation cache off.
+    This way the seed fails, and does not train on with the wrong agent.
+    """
+    is_valid = ((indices >= 0) & (indices < count)).all()
+    return jax.tree.map(
+        lambda leaf: jnp.where(is_valid, leaf, jnp.nan) if eqx.is_inexact_array(leaf) else leaf,
+        tree,
+    )
+
+
+def seats_from(seat: Index, agents: int) -> Int[Array, " agent"]:
+    """Every seat in cyclic order, starting at `seat`."""
+    return (seat + jnp.arange(agents)) % agents
+
+
+def _require_alike(first: Any, second: Any, path: str = "") -> None:
+    """Name the first field that stops two modules from sharing an axis."""
+    path = path or type(first).__name__
+    if type(first) is type(second) and isinstance(first, eqx.Module):
+        for name in first.__dataclass_fields__:  # pyright: ignore[reportAttributeAccessIssue]
+            _require_alike(getattr(first, name), getattr(second, name), f"{path}.{name}")
+        return
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        for index, pair in enumerate(zip(first, second, strict=True)):
+            _require_alike(*pair, path=f"{path}[{index}]")
+        return
+    shapes = [
+        jax.tree.map(lambda x: f"shape {x.shape}" if eqx.is_array(x) else x, tree)
+        for tree in (first, second)
+    ]
+    if not eqx.tree_equal(*shapes):
+        one, other = map(_describe_shapes, shapes)
+        raise AxisError(f"agents in one population must match in {path}: got {one} and {other}")
+
+
+def _describe_shapes(shapes: Any) -> str:
+    if isinstance(shapes, eqx.Module):
+        return type(shapes).__name__
+    return textwrap.shorten(str(shapes), 100)

@@ -1,0 +1,192 @@
+"""The type checker behind the import hook. It is the one module that is not checked itself."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import io
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, SupportsIndex
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from beartype import BeartypeConf, FrozenDict, beartype
+from beartype.door import is_bearable
+from beartype.roar import BeartypeCallHintViolation
+from jaxtyping import ArrayLike, PRNGKeyArray, Real, print_bindings
+
+from pola_eqx.core.overrides import declaring_classes
+from pola_eqx.errors import ArgumentError
+
+CHECKER = f"{__name__}.beartype_on_first_call"
+MAX_SHOWN = 60
+
+# NumPy's numbers serve wherever Python's do.
+_CONFIGURATION = BeartypeConf(
+    hint_overrides=FrozenDict(
+        {
+            bool: bool | np.bool_,
+            int: int | np.integer,
+            float: float | int | np.floating | np.integer,
+        }
+    )
+)
+_IN_WORDS = [
+    (bool, "True or False"),
+    (int, "a whole number"),
+    (SupportsIndex, "a whole number"),
+    (float, "a number"),
+    (int | float, "a number"),
+    (Real[ArrayLike, ""], "one number"),
+    (typing.Optional[Real[ArrayLike, ""]], "one number or None"),  # noqa: UP045
+    (PRNGKeyArray, "a random key, such as jax.random.key(0)"),
+    (type(None), "None"),
+]
+
+
+def beartype_on_first_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`beartype`, whose work on functions that are never called would double the import's time."""
+    checked = functools.cache(lambda: beartype(conf=_CONFIGURATION)(function))
+
+    def check(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return checked()(*arguments, **keywords)
+        except BeartypeCallHintViolation:
+            pass
+        _refuse_mismatch(function, arguments, keywords)
+        return None
+
+    return check
+
+
+def _refuse_mismatch(function: Callable[..., Any], arguments: tuple, keywords: dict) -> None:
+    """Name what failed the check, unless all that did was a NumPy array in place of JAX's.
+
+    `function` is jaxtyping's stand-in, which has the real one's signature and does no work.
+    """
+    signature = inspect.signature(function)
+    given = signature.bind(*arguments, **keywords).arguments
+    owner = function.__qualname__.removesuffix(".__init__").rpartition("<locals>.")[2]
+    for name, value in given.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            values = value.values()
+        else:
+            values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+        for each in values:
+            _require(each, parameter.annotation, f"{owner}: {name} must be")
+    result = function(*arguments, **keywords)
+    _require(result, signature.return_annotation, f"{owner} must return")
+
+
+def check_inherited_arguments(cls: type, arguments: tuple, keywords: dict[str, Any]) -> None:
+    """Check what the library declares in a subclass's constructor, as it would in its own.
+
+    A subclass gets a constructor of its own from `dataclasses`, which the import hook never sees.
+    """
+    if hints := _inherited_hints(cls):
+        positional = zip(_parameters(cls), arguments, strict=False)
+        for name, value in (dict(positional) | keywords).items():
+            if name in hints:
+                _require(value, hints[name], f"{cls.__name__}: {name} must be")
+
+
+@functools.cache
+def _inherited_hints(cls: Any) -> dict[str, Any]:
+    if _is_of_library(cls) or not cls.__dataclass_params__.init:
+        return {}
+    declared_by = declaring_classes(cls)
+    parameters = _parameters(cls)
+    return {
+        field.name: parameters[field.name].annotation
+        for field in dataclasses.fields(cls)
+        if field.init and _is_of_library(field.metadata.get("converter", declared_by[field.name]))
+    }
+
+
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
+    _, *parameters = inspect.signature(cls.__init__).parameters.items()
+    return dict(parameters)
+
+
+def _is_of_library(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).startswith("pola_eqx.")
+
+
+def _require(value: Any, hint: Any, subject: str) -> None:
+    if hint is inspect.Parameter.empty or is_bearable(value, hint, conf=_CONFIGURATION):
+        return
+    if is_bearable(jax.tree.map(_as_jax, value), hint, conf=_CONFIGURATION):
+        return
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        print_bindings()
+    expected = _describe_hint(hint)
+    sizes = [
+        line
+        for line in printed.getvalue().splitlines()
+        if "=" in line and line.partition("=")[0] in expected
+    ]
+    where = f" with {', '.join(sizes)}" if sizes else ""
+    raise ArgumentError(f"{subject} {expected}{where}, got {describe(value)}")
+
+
+def _as_jax(leaf: Any) -> Any:
+    is_numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+    return jnp.asarray(leaf) if is_numeric else leaf
+
+
+def _describe_hint(hint: Any) -> str:
+    for known, words in _IN_WORDS:
+        if str(hint) == str(known):  # jaxtyping makes a new class for each use of a shape
+            return words
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return _describe_hint(members[0])
+    if origin is Literal:
+        return f"one of {', '.join(map(repr, members))}"
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_describe_hint, members))
+    if isinstance(hint, typing.TypeVar):
+        return _describe_hint(hint.__bound__)
+    if origin is Callable:
+        return "a class or a function"
+    if origin is Sequence:
+        return f"a list, each {_describe_hint(members[0])}"
+    if origin is Mapping:
+        is_of_lists = typing.get_origin(members[1]) in (Sequence, Iterable)
+        return "a dictionary of lists" if is_of_lists else "a dictionary"
+    if origin in (tuple, list, dict):
+        return f"a {origin.__name__} of ({', '.join(map(_describe_hint, members))})"
+    name = getattr(origin or hint, "__name__", str(hint)).replace("jaxlib._jax.", "")
+    return name if "[" in name or hint is ... else _with_article(name)
+
+
+def is_tracer(value: Any) -> bool:
+    """Whether `value` is being traced, so that only its shape can be checked."""
+    return isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def describe(value: Any) -> str:
+    """A value as an error message shows it, in part of a line."""
+    if eqx.is_array(value):
+        return f"an array of {value.dtype}{list(value.shape)}"
+    if isinstance(value, type):
+        return f"the class {value.__name__} itself, not an instance"
+    if isinstance(value, eqx.Module):
+        shapes = [list(leaf.shape) for leaf in jax.tree.leaves(value) if eqx.is_array(leaf)]
+        leading = f" whose first array has the shape {shapes[0]}" if any(shapes) else ""
+        return _with_article(type(value).__name__) + leading
+    if isinstance(value, tuple | list | dict) and value:
+        items = list(value.values() if isinstance(value, dict) else value)
+        shown = ", ".join([*map(describe, items[:2]), *(["..."] if items[2:] else [])])
+        return f"{_with_article(type(value).__name__)} of ({shown})"
+    text = " ".join(repr(value).split())
+    return text if len(text) <= MAX_SHOWN else _with_article(type(value).__name__)
+
+
+def _with_article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"

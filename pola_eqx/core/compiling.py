@@ -1,0 +1,56 @@
+"""Compiling in less time and memory."""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.stages import Compiled, Lowered, Traced
+
+_ON_CPU = {
+    # These spare a third of the time, and the programs run as fast without the passes they skip.
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    # The library to which XLA hands its products is slow at sums over short axes.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_SMALL_ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+def compiler_options(is_small: bool = False) -> dict[str, Any]:
+    """The options that suit training on this backend, less those that `XLA_FLAGS` sets."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options = _ON_CPU | (_SMALL_ON_CPU if is_small else {})
+    chosen = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if name not in chosen}
+
+
+def compile_quickly(program: Traced | Lowered, *, is_small: bool = False) -> Compiled:
+    """`program`, compiled with `compiler_options`. If it `is_small`, no loop uses threads."""
+    lowered = program.lower() if isinstance(program, Traced) else program
+    compiled = lowered.compile(compiler_options(is_small))
+    _release_freed_memory()
+    return compiled
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps the 400 MB or so that the compiler has freed, where no large array can use it."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+def array_bytes(jaxpr: Jaxpr) -> Iterator[int]:
+    """The size of each array that a program makes. One in a loop's body counts once."""
+    for equation in jaxpr.eqns:
+        for variable in equation.outvars:
+            value: Any = variable.aval
+            if hasattr(value, "shape"):
+                yield math.prod(value.shape) * value.dtype.itemsize
+        for inner in jaxprs_in_params(equation.params):
+            yield from array_bytes(inner)

@@ -1,0 +1,149 @@
+"""What keeps the promise that an override always runs.
+
+A *shortcut* computes in one go what other methods would, so it holds only while those are
+unchanged. It says so with `restates`, and its callers need not know which of the two ran.
+"""
+
+import difflib
+import functools
+import inspect
+import re
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import equinox as eqx
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_PLAIN_METHOD = object()
+_NEARLY_EQUAL = 0.82  # `chnage` is 0.83 like `change`, and `inner_step` 0.56 like `inner_loop`
+
+
+def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method], Method]:
+    """Declare a method, or the function of a property, to be a shortcut for `methods`.
+
+    If a subclass has replaced one of them, the version that the shortcut overrides runs in its
+    place, or else `otherwise` is the result. A subclass that replaces the shortcut too vouches for
+    it, and may call it through `super()`.
+    """
+
+    def declare(shortcut: Any) -> Any:
+        name = shortcut.__name__
+
+        @functools.wraps(shortcut)
+        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            if not bypassed_by(name, self, *methods):
+                return shortcut(self, *arguments, **keywords)
+            if otherwise is not _PLAIN_METHOD:
+                return otherwise
+            owner = next(c for c in type(self).__mro__ if _function(vars(c).get(name)) is call)
+            plain = getattr(super(owner, self), name)
+            is_property = isinstance(vars(owner)[name], property)
+            return plain if is_property else plain(*arguments, **keywords)
+
+        return call
+
+    return declare
+
+
+def overrides_restate(*methods: str) -> Callable[[Method], Method]:
+    """Declare on a plain method that each of its overrides, a user's too, `restates` `methods`."""
+
+    def declare(plain: Any) -> Any:
+        plain.restated_by_overrides = methods
+        return plain
+
+    return declare
+
+
+def overridden(instance: object, base: type, *methods: str) -> list[str]:
+    """Those of `methods` that `instance` does not inherit unchanged from `base`."""
+    return [
+        name
+        for name in methods
+        if defining_class(type(instance), name) is not defining_class(base, name)
+    ]
+
+
+def bypassed_by(shortcut: str, instance: object, *methods: str) -> list[str]:
+    """Those of `methods` that were replaced after the method `shortcut` was written."""
+    return overridden(instance, defining_class(type(instance), shortcut) or object, *methods)
+
+
+def defining_class(cls: type, name: str) -> type | None:
+    """The class from which `cls` has its attribute `name`."""
+    return next((base for base in cls.__mro__ if name in vars(base)), None)
+
+
+def declaring_classes(cls: type) -> dict[str, type]:
+    """Each annotated name of `cls`, with the class whose annotation holds."""
+    return {name: base for base in cls.__mro__[::-1] for name in inspect.get_annotations(base)}
+
+
+class Extensible(eqx.Module):
+    """A module whose subclasses are refused if they define a method that would never run."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        library = [base for base in cls.__mro__[1:] if base.__module__.startswith("pola_eqx.")]
+        inherited = {name: each for base in library for name, each in _methods_of(base).items()}
+        for name, method in _added_by(cls).items():
+            if getattr(inherited.get(name), "__final__", False):
+                raise TypeError(
+                    f"{cls.__name__} cannot override {name}. For one agent's update, override "
+                    "improve or draw. For the whole population's, subclass Algorithm"
+                )
+            if restated := getattr(inherited.get(name), "restated_by_overrides", None):
+                setattr(cls, name, restates(*restated)(method))
+            if name not in inherited and not name.startswith("_"):
+                _refuse_near_miss(cls, name, [each for each in inherited if _is_public(each)])
+
+
+def _added_by(cls: type) -> dict[str, Any]:
+    """The methods that `cls` defines, or takes from a mixin."""
+    mixins = [base for base in cls.__mro__ if not issubclass(base, Extensible)]
+    return {
+        name: method
+        for base in (cls, *mixins)
+        for name, method in _methods_of(base).items()
+        if defining_class(cls, name) is base
+    }
+
+
+def _refuse_near_miss(cls: type, name: str, called: list[str]) -> None:
+    """Refuse a method that is named nearly as one that is `called`, and that nothing uses."""
+    own = _added_by(cls)
+    by_stem = {_stem(each): each for each in called if each not in own}
+    matches = difflib.get_close_matches(_stem(name), by_stem, n=1, cutoff=_NEARLY_EQUAL)
+    if matches and not any(name in _names_used_by(base) for base in cls.__mro__):
+        raise TypeError(
+            f"{cls.__name__}.{name} would never be called: did you mean {by_stem[matches[0]]}? "
+            "If not, give it another name, or begin its name with _"
+        )
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"^(on|get|compute|make|is|should)_|_", "", name).lower()
+
+
+def _is_public(name: str) -> bool:
+    return name == "__call__" or not name.startswith("_")
+
+
+def _methods_of(cls: type) -> dict[str, Any]:
+    return {name: each for name, each in vars(cls).items() if inspect.isfunction(_function(each))}
+
+
+def _function(attribute: Any) -> Any:
+    """The function behind a property or a static method, and otherwise `attribute` itself."""
+    if isinstance(attribute, property):
+        return attribute.fget
+    return attribute.__func__ if isinstance(attribute, staticmethod) else attribute
+
+
+def _names_used_by(cls: type) -> Iterator[str]:
+    codes = [inspect.unwrap(_function(method)).__code__ for method in _methods_of(cls).values()]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+        yield from code.co_names

@@ -1,0 +1,89 @@
+"""Making one of JaxMARL's environments, or saying in a line why it cannot be made."""
+
+import contextlib
+import functools
+import importlib.util
+import inspect
+import io
+import json
+import sys
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+
+from pola_eqx.errors import SettingError
+
+# The environments that JaxMARL registers even when the package behind them is missing.
+_NEEDS_PACKAGE = {
+    "JaxRobotarium_": "jaxrobotarium",
+    **dict.fromkeys(("ant_", "halfcheetah_", "hopper_", "humanoid_", "walker2d_"), "brax"),
+}
+# What an environment raises over an argument that it cannot use.
+BAD_OPTION = (
+    TypeError,
+    ValueError,
+    AssertionError,
+    ImportError,
+    LookupError,
+    AttributeError,
+    NotImplementedError,
+)
+
+
+@functools.cache
+def make_environment(name: str, options: str) -> Any:
+    """`jaxmarl.make`, given the options as JSON."""
+    jaxmarl = _import_jaxmarl()
+    if name not in jaxmarl.registered_envs:
+        raise SettingError("name", f"choose from {', '.join(jaxmarl.registered_envs)}")
+    if name == "LearnedPolicyEnemySMAX":
+        raise SettingError("name", f"{name} needs a trained Flax network, which is no plain option")
+    try:
+        with jax.ensure_compile_time_eval():  # the cached environment must hold no tracer
+            arguments = {key: _as_argument(value) for key, value in json.loads(options).items()}
+            environment = jaxmarl.make(name, **arguments)
+    except BAD_OPTION as error:
+        package = next((v for k, v in _NEEDS_PACKAGE.items() if name.startswith(k)), None)
+        if package and not importlib.util.find_spec(package):
+            raise SettingError("name", f"{name} needs {package}, which is not installed") from None
+        raise SettingError("options", f"{name} cannot be made: {first_line(error)}") from None
+    if name.startswith("MPE_") and (unread := arguments.keys() - _names_read(type(environment))):
+        raise SettingError("options", f"{name} would ignore {min(unread)!r}")
+    return environment
+
+
+def _names_read(cls: type) -> set[Any]:
+    """The particle environments take any keyword, and look for some by name among the rest."""
+    constructors = [vars(base).get("__init__") for base in cls.__mro__]
+    codes = [each.__code__ for each in constructors if inspect.isfunction(each)]
+    return {name for code in codes for name in (*inspect.getargs(code).args, *code.co_consts)}
+
+
+def first_line(error: Exception) -> str:
+    """An error's message, without the page that JAX may add."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _as_argument(value: Any) -> Any:
+    """A table of numbers, such as STORM's payoffs, must be an array."""
+    if isinstance(value, list) and value and isinstance(value[0], list):
+        with contextlib.suppress(TypeError, ValueError):
+            return jnp.asarray(value)
+    return value
+
+
+def _import_jaxmarl() -> Any:
+    try:
+        # It greets standard output, where `pola-eqx show` prints an experiment, and it sets both
+        # streams back to the process's own.
+        with (
+            mock.patch.multiple(sys, stdout=(unread := io.StringIO()), __stdout__=unread),
+            contextlib.redirect_stderr(sys.stderr),
+        ):
+            return importlib.import_module("jaxmarl")
+    except ImportError:
+        raise SettingError(
+            "kind", "jaxmarl is not installed: install the `jaxmarl` extra"
+        ) from None

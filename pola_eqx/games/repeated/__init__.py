@@ -1,0 +1,1 @@
+"""One-shot games, played again in every round."""

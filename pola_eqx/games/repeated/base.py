@@ -1,0 +1,236 @@
+"""What all repeated matrix games share: the state is last round's actions."""
+
+import abc
+import dataclasses
+import itertools
+from typing import Annotated, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
+from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.repeated.histories import play_history
+from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
+
+DEFECT, COOPERATE, START = range(3)
+MAX_JOINT_ACTIONS = 2**10
+
+# Every observation of two agents with two actions. More have too many for a listing to pay.
+_D, _C, _S = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+_FULL = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
+_OWN_AND_SHARE = (*_D, 0.0), (*_D, 1.0), (*_C, 0.0), (*_C, 1.0), (*_S, 0.0)
+
+Observation = Literal["full", "own_and_share", "share"]
+
+
+class RepeatedGame(Game):
+    """A one-shot game, played again and again. Of two actions, 0 defects and 1 cooperates.
+
+    A subclass defines `actions` and `rewards`. The state is each seat's last action, and at the
+    start the number `actions` in every seat.
+
+    Attributes:
+        observation: What a seat sees. "full" is every last action, its own first;
+            "own_and_share" is its own, and the share of the others who cooperated; "share" is
+            the share of all who cooperated.
+    """
+
+    observation: Annotated[
+        Observation,
+        Setting("All last actions; one's own and the others' share of cooperators; or the share."),
+    ] = eqx.field(default="full", static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if self.observation != "full" and self.actions != 2:
+            raise SettingError("observation", f"must be 'full' for {self.actions} actions")
+
+    @abc.abstractmethod
+    def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:
+        """The payoffs of one round. Sampled and exact values both use this method.
+
+        Args:
+            actions: Each seat's action, of shape `(agent,)`.
+
+        Returns:
+            Each seat's reward.
+        """
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        n = self.agents
+        if self.observation == "share":
+            space = ObservationSpace(size=2, count=n + 2, strides=(n, n + 1))
+        elif self.observation == "own_and_share":
+            listing = _OWN_AND_SHARE if n == 2 else None
+            space = ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), listing)
+        else:
+            space = last_actions_space(n, self.actions)
+        if overridden(self, RepeatedGame, "reset", "observe", "step"):
+            return dataclasses.replace(space, listing=None)
+        return space
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether moving every action up a seat moves the rewards with them."""
+        return pays_seats_alike(self)
+
+    def reset(self, key: PRNGKeyArray) -> Int[Array, " {self.agents}"]:
+        return jnp.full(self.agents, self.actions, dtype=int)
+
+    def observe(self, state: Int[Array, " {self.agents}"]) -> Float[Array, "{self.agents} feature"]:
+        last = jax.nn.one_hot(state, self.actions + 1, dtype=float)
+        if self.observation == "full":
+            return own_view_first(last).reshape(self.agents, -1)
+        cooperators = last[:, COOPERATE].sum()
+        if self.observation == "share":
+            share = jnp.full(self.agents, cooperators / self.agents)
+            return jnp.column_stack([share, last[:, START]])
+        return jnp.column_stack([last, (cooperators - last[:, COOPERATE]) / (self.agents - 1)])
+
+    def step(
+        self,
+        state: Int[Array, " {self.agents}"],
+        actions: Int[Array, " {self.agents}"],
+        key: PRNGKeyArray,
+    ) -> Transition:
+        metrics = {"cooperation": actions.astype(float)} if self.actions == 2 else {}
+        return Transition(actions, self.rewards(actions), metrics=metrics)
+
+    def scripted(self) -> dict[str, Network]:
+        if self.actions != 2:
+            return {}
+        strategies: dict[str, Network] = {
+            "always_defect": Unconditional(DEFECT, 2),
+            "always_cooperate": Unconditional(COOPERATE, 2),
+        }
+        # It would misread observations that are laid out in another way.
+        if not bypassed_by("scripted", self, "observe"):
+            strategies["tit_for_tat"] = _TitForTat(self.observation, self.agents)
+        return strategies
+
+    def observe_history(self, history: str) -> Float[Array, "round feature"]:
+        if self.actions != 2:
+            return super().observe_history(history)
+        return play_history(self, history)
+
+    def chain(self) -> Chain:
+        require_chain_for(self, "reset", "step")
+        if self.actions**self.agents > MAX_JOINT_ACTIONS:
+            raise SettingError(
+                "agents",
+                f"exact values need a state for each of {self.actions}^{self.agents} joint "
+                f"actions, and the limit is {MAX_JOINT_ACTIONS:,}. The contribution game has no "
+                "such limit with game.observation=share, unless a subclass replaces its rules",
+            )
+        joint = joint_actions(self)
+        return JointActions(
+            self.observations_after(joint),
+            jax.nn.one_hot(joint.T, self.actions, dtype=float, axis=1),
+            jax.vmap(self.rewards, out_axes=1)(joint),
+        )
+
+    def observations_after(
+        self, actions: Int[Array, "joint agent"]
+    ) -> Float[Array, "agent joint+1 feature"]:
+        """What each seat sees after each of these joint actions, and then at the start."""
+        start = jnp.full((1, self.agents), self.actions, dtype=int)
+        return jax.vmap(self.observe, out_axes=1)(jnp.concatenate([actions, start]))
+
+
+def last_actions_space(agents: int, actions: int) -> ObservationSpace:
+    """The space of every seat's last action, each one-hot over the actions and the start."""
+    size, count = (actions + 1) * agents, actions**agents + 1
+    if count > MAX_NUMBERED:
+        return ObservationSpace(size, count)
+    # Actions are digits, one's own first, and the start comes last: DD, DC, CD, CC, start.
+    strides = []
+    for role in range(agents):
+        place_value = actions ** (agents - 1 - role)
+        strides += [action * place_value for action in range(actions)]
+        strides.append(count - 1 if role == 0 else 0)
+    return ObservationSpace(size, count, tuple(strides), _FULL if count == 5 else None)
+
+
+def joint_actions(game: Game) -> Int[Array, "joint agent"]:
+    """Every combination of the seats' actions, with the last seat's changing fastest."""
+    return jnp.asarray(np.array(list(itertools.product(range(game.actions), repeat=game.agents))))
+
+
+def first_rewards(game: Game, actions: Int[Array, "joint agent"]) -> Float[Array, "joint agent"]:
+    """What `step` pays for each of these joint actions, in the first round."""
+    key = jax.random.key(0)
+    return jax.vmap(lambda joint: game.step(game.reset(key), joint, key).rewards)(actions)
+
+
+def pays_seats_alike(game: Game) -> bool:
+    """Whether the first round's rewards follow the actions round the table. False if too many."""
+    if game.actions**game.agents > MAX_JOINT_ACTIONS:
+        return False
+    with jax.ensure_compile_time_eval():
+        joint = joint_actions(game)
+        paid = np.asarray(first_rewards(game, joint))
+        paid_when_moved = np.asarray(first_rewards(game, jnp.roll(joint, 1, axis=1)))
+    return bool(np.allclose(np.roll(paid, 1, axis=1), paid_when_moved, atol=1e-6))
+
+
+class RepeatedChain(Chain):
+    """The chain of a repeated game."""
+
+    def metrics(self, log_policy: StatePolicy) -> dict[str, Float[Array, " state"]]:
+        return {"cooperation": jnp.exp(log_policy[COOPERATE])} if len(log_policy) == 2 else {}
+
+
+class JointActions(RepeatedChain):
+    """A state for each joint action. The total is that action's log-probability."""
+
+    chosen: Float[Array, "agent action joint"]
+    payoffs: Float[Array, "agent joint"]
+
+    def term(self, seat: Int[Array, ""], log_policy: StatePolicy) -> Float[Array, "state joint"]:
+        # Not a matrix product: on a CPU, jax 0.10.2 miscompiles the second derivative of their sum.
+        return (log_policy[:, :, None] * self.chosen[seat][:, None]).sum(0)
+
+    def transitions(self, total: Float[Array, "state joint"]) -> Float[Array, "state state"]:
+        return jnp.pad(jnp.exp(total), ((0, 0), (0, 1)))
+
+    def rewards(
+        self, seat: Int[Array, ""], log_policy: StatePolicy, total: Float[Array, "state joint"]
+    ) -> Float[Array, " state"]:
+        return jnp.matmul(jnp.exp(total), self.payoffs[seat], precision="highest")
+
+
+class _TitForTat(Network):
+    """Cooperates at the start, and then with the share of the others who just did.
+
+    The `share` observation counts the agent itself and hides its action. There it subtracts the
+    probability with which it last cooperated, which for two agents is its action exactly.
+    """
+
+    observation: Observation = eqx.field(static=True)
+    agents: int = eqx.field(static=True)
+
+    def initial_memory(self) -> Scalar | None:
+        return as_scalar(1) if self.observation == "share" else None
+
+    def __call__(
+        self, memory: Scalar | None, observation: Float[Array, " feature"]
+    ) -> tuple[Scalar | None, Float[Array, "2"]]:
+        if memory is not None:
+            start, cooperators = observation[1], observation[0] * self.agents
+            share = (cooperators - memory) / (self.agents - 1)
+        elif self.observation == "full":
+            start, share = observation[START], observation.reshape(-1, 3)[1:, COOPERATE].mean()
+        else:
+            start, share = observation[START], observation[-1]
+        cooperate = jnp.where(start > 0, 1, jnp.clip(share, 0, 1))
+        logits = logits_of(jnp.stack([1 - cooperate, cooperate]))
+        if memory is None:
+            return None, logits
+        return cooperate, logits

@@ -1,0 +1,85 @@
+"""A repeated game with any table of payoffs."""
+
+import itertools
+from typing import Annotated, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Setting
+from pola_eqx.errors import SettingError
+from pola_eqx.games.repeated.base import RepeatedGame
+
+
+def _by_other_cooperators(defector: list[int], cooperator: list[int]) -> Float[np.ndarray, "..."]:
+    """The table of a symmetric game, from what each action pays as 0, 1, ... others cooperate."""
+    agents = len(defector)
+    payoffs = [
+        [cooperator[sum(joint) - 1] if action else defector[sum(joint)] for action in joint]
+        for joint in itertools.product((0, 1), repeat=agents)
+    ]
+    return np.array(payoffs, dtype=float).reshape(*[2] * agents, agents)
+
+
+NAMED = {
+    "prisoners_dilemma": _by_other_cooperators([-2, 0], [-3, -1]),
+    "stag_hunt": _by_other_cooperators([1, 3], [0, 4]),
+    "chicken": _by_other_cooperators([-100, 1], [-1, 0]),
+    "matching_pennies": [[[1, -1], [-1, 1]], [[-1, 1], [1, -1]]],
+    "three_player_dilemma": _by_other_cooperators([1, 3, 5], [0, 2, 4]),
+}
+
+
+def as_table(payoffs: Any) -> Float[Array, "..."]:
+    """The converter for payoffs, which may be given by name."""
+    if isinstance(payoffs, str):
+        if payoffs not in NAMED:
+            raise SettingError("payoffs", f"give a table, or choose from {', '.join(NAMED)}")
+        payoffs = NAMED[payoffs]
+    try:
+        # Two conversions, since a single one would read None as NaN and "1" as a number.
+        return jnp.asarray(jnp.asarray(payoffs), dtype=float)
+    except (TypeError, ValueError, OverflowError):
+        raise SettingError("payoffs", "must be numbers, in rows of equal length") from None
+
+
+class MatrixGame(RepeatedGame):
+    """A repeated game with any table of payoffs.
+
+    Attributes:
+        payoffs: `payoffs[a_0][a_1]...[i]` is what seat i gets when the seats play a_0, a_1, ...
+            In place of a table, give one of the names "prisoners_dilemma", "stag_hunt",
+            "chicken", "matching_pennies" and "three_player_dilemma".
+    """
+
+    payoffs: Annotated[
+        Float[Array, "..."],
+        Setting(f"Every seat's payoff for each joint action, or one of {', '.join(NAMED)}."),
+    ] = eqx.field(converter=as_table)
+
+    def __post_init__(self) -> None:
+        shape, n = list(as_table(self.payoffs).shape), self.agents
+        if not shape or shape[0] < 2 or shape != [shape[0]] * n + [n]:
+            raise SettingError(
+                "payoffs",
+                f"{n} agents need {n} equal axes of at least 2 actions and a last axis of {n} "
+                f"payoffs, but the table's shape is {shape}",
+            )
+
+    @property
+    def actions(self) -> int:
+        return len(self.payoffs)
+
+    @property
+    def symmetric(self) -> bool:
+        if overridden(self, MatrixGame, "rewards", "step"):
+            return super().symmetric
+        table = np.asarray(self.payoffs)
+        return np.array_equal(table, np.roll(np.moveaxis(table, 0, -2), -1, axis=-1))
+
+    def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:
+        place_values = self.actions ** jnp.arange(self.agents)[::-1]
+        return self.payoffs.reshape(-1, self.agents)[(actions * place_values).sum()]

@@ -1,0 +1,1 @@
+"""Games that change another game."""

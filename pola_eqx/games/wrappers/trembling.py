@@ -1,0 +1,113 @@
+"""A game in which actions sometimes go wrong."""
+
+import dataclasses
+from typing import Annotated, SupportsIndex
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
+
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game, Transition, logits_of
+from pola_eqx.games.chain import Chain, StatePolicy
+from pola_eqx.games.scoring import Scoring
+from pola_eqx.games.shapes import checked_masks
+from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
+from pola_eqx.networks.base import Network, ObservationSpace
+
+
+class Trembling(GameWrapper):
+    """A game with discrete actions, each of which is by chance replaced with another.
+
+    Seats tremble independently, scripted ones too. The inner game gets only the actions that
+    were carried out, so those are what it pays for, shows and measures, and what a probe's
+    history lists.
+
+    Args:
+        game: The inner game.
+        chance: The chance that an action is replaced. The replacement is drawn uniformly from
+            the other actions that the game allows.
+        agents: The inner game's number of seats, if given.
+        rounds: Replaces the inner game's number of rounds, if given.
+    """
+
+    chance: Annotated[Scalar, Setting("Chance that an action is replaced by another.", 0, 1)]
+
+    def __init__(
+        self,
+        game: Game,
+        chance: Real[ArrayLike, ""],
+        *,
+        agents: SupportsIndex | None = None,
+        rounds: SupportsIndex | None = None,
+    ) -> None:
+        super().__init__(game, agents=agents, rounds=rounds)
+        self.chance = as_scalar(chance)
+        if not isinstance(distribution := game.action_distribution, Categorical):
+            name = type(distribution).__name__
+            raise SettingError("game", f"trembling needs discrete actions, and these are {name}")
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        return super().observation_space  # restated, since this class's `step` keeps it true
+
+    def step(self, state: PyTree, actions: Int[Array, " agent"], key: PRNGKeyArray) -> Transition:
+        tremble_key, game_key = jax.random.split(key)
+        # One draw for both: each call to the generator adds to the compile time.
+        whether, which = jax.random.uniform(tremble_key, (2, self.agents))
+        if (masks := checked_masks(self, state)) is None:
+            others = self.actions - 1
+            shifts = 1 + jnp.minimum((which * others).astype(actions.dtype), others - 1)
+        else:
+            shifts = jax.vmap(_shift_to_allowed)(actions, masks, which).astype(actions.dtype)
+        carried_out = jnp.where(whether < self.chance, (actions + shifts) % self.actions, actions)
+        return self.game.step(state, carried_out, game_key)
+
+    def chain(self) -> Chain:
+        inner = super().chain()
+        return _TremblingChain(inner.observations, inner, self.chance)
+
+    def inner_scoring(self, scoring: Scoring) -> Scoring:
+        policies = eqx.filter_vmap(
+            lambda policy: _TremblingPolicy(policy, self.chance), axis_size=scoring.agents
+        )(scoring.policies)
+        return dataclasses.replace(scoring, policies=policies)
+
+
+def _shift_to_allowed(
+    action: Int[Array, ""], mask: Bool[Array, " action"], uniform: Scalar
+) -> Int[Array, ""]:
+    """How far after `action` another allowed one lies, or 0 if there is none."""
+    counts = jnp.cumsum(jnp.roll(mask, -action).at[0].set(False))
+    return jnp.argmax(counts > uniform * counts[-1])
+
+
+def _trembled(log_policy: Float[Array, " action"], chance: Scalar) -> Float[Array, " action"]:
+    """The log-probabilities of the actions carried out. In logarithms, they stay finite."""
+    actions = len(log_policy)
+    chances = jnp.where(jnp.eye(actions, dtype=bool), 1 - chance, chance / (actions - 1))
+    return jax.nn.logsumexp(jax.vmap(logits_of)(chances) + log_policy[None], axis=1)
+
+
+class _TremblingChain(ChainWrapper):
+    chance: Scalar
+
+    def carried_out(self, log_policy: StatePolicy) -> StatePolicy:
+        return jax.vmap(_trembled, in_axes=(1, None), out_axes=1)(log_policy, self.chance)
+
+
+class _TremblingPolicy(Network):
+    policy: Network
+    chance: Scalar
+
+    def initial_memory(self) -> PyTree[Array]:
+        return self.policy.initial_memory()
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
+        memory, logits = self.policy(memory, observation)
+        return memory, _trembled(jax.nn.log_softmax(logits), self.chance)

@@ -1,0 +1,155 @@
+"""The first state of each seed, with the weights and data of agents that come from other runs."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from pola_eqx.agents.agent import describe_actions
+from pola_eqx.agents.data import without_data
+from pola_eqx.agents.population import Population
+from pola_eqx.config.data import kept_data
+from pola_eqx.config.errors import keys_under
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.groups import prefix_of, seats_by_group
+from pola_eqx.config.setup import GivenAgents, Group
+from pola_eqx.core.axes import stack, static_signature
+from pola_eqx.core.console import warn
+from pola_eqx.core.loops import pack, unpack
+from pola_eqx.core.state_dict import HostArrays, to_state_dict
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
+from pola_eqx.launch.compiler import Compiling, trace
+from pola_eqx.learners.per_agent import sole_rule
+from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.networks.one_of import OneOf
+from pola_eqx.runs.loading import finite_populations, open_trained
+
+
+def initial_arrays(experiment: Experiment) -> HostArrays:
+    """Every seed's state before the first update."""
+    return begin_initial_arrays(experiment)()
+
+
+def begin_initial_arrays(experiment: Experiment) -> Callable[[], HostArrays]:
+    """Begin to compile `initial_arrays`, and return the function that waits for them."""
+    setup, settings = experiment.setup, experiment.settings
+    by_seed = []
+    for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
+        with keys_under(prefix_of(name)):
+            own = experiment.resolved.part(prefix_of(name)).settings
+            if make := experiment.agents_of_seed:
+                by_seed.append([GivenAgents.of(make(seed)) for seed in experiment.seeds])
+            elif "from_run" in own:
+                by_seed.append(_taken_from_run(group, setup.game, own, kept_data(settings, name)))
+            else:
+                by_seed.append([group])
+    if isinstance(sole_rule(setup.learner), SelfPlay):
+        _require_equal_agents(by_seed[0][0], setup.game)
+
+    starts, jax_settings = [], repr(jax.config.values)
+    for index, seed in enumerate(experiment.seeds):
+        groups = tuple(options[index % len(options)] for options in by_seed)
+        own_setup = dataclasses.replace(setup, groups=groups)
+        leaves, structure = jax.tree.flatten((pack(own_setup), np.int32(seed)))
+        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        starts.append((_start_program(structure, shapes, jax_settings), leaves))
+
+    def wait() -> HostArrays:
+        states = [jax.device_get(program.result()(*leaves)) for program, leaves in starts]
+        return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+    return wait
+
+
+@functools.lru_cache(maxsize=16)  # the seeds of a run and the points of a sweep share it
+def _start_program(structure: Any, shapes: tuple, jax_settings: str) -> Compiling:
+    """`jax_settings`, such as the precision, only tell the remembered programs apart."""
+
+    def start(*leaves: Array) -> dict[str, Array]:
+        setup, seed = jax.tree.unflatten(structure, leaves)
+        return to_state_dict(unpack(setup).start(seed))
+
+    return trace(jax.jit(start), shapes).begin_compiling()
+
+
+def _taken_from_run(
+    group: Group, game: Game, settings: dict, kept: dict[str, tuple[int, ...]]
+) -> list[Group]:
+    """`group` with the weights and the `kept` data of each seed that it may come from."""
+    folder, first = Path(settings["from_run"]), settings.get("from_agent", 0)
+    populations = finite_populations(open_trained(folder))
+    if "from_seed" in settings:
+        if settings["from_seed"] not in populations:
+            raise SettingError("from_seed", f"{folder} has no sound seed {settings['from_seed']}")
+        populations = {0: populations[settings["from_seed"]]}
+    if not populations:
+        raise SettingError("from_run", f"every seed of {folder} went non-finite")
+    sources, seats = list(populations.values()), range(first, first + group.count)
+    if seats[-1] >= len(sources[0]):
+        raise SettingError("count", f"{folder} has no agent {seats[-1]}")
+
+    abstract_agent = eqx.filter_eval_shape(lambda: group.create(game, jax.random.key(0))[0])
+    fitting = [
+        part
+        for part in ("policy", "critic")
+        if all(
+            static_signature(_network_of(sources[0], s, part))
+            == static_signature(without_data(getattr(abstract_agent, part)))
+            for s in seats
+        )
+    ]
+    if (source := sources[0][first]).action_distribution != abstract_agent.action_distribution:
+        theirs, ours = describe_actions(source), describe_actions(abstract_agent)
+        why = f"they act by {theirs}, and it asks for {ours}"
+        raise SettingError("from_run", f"the policies in {folder} do not fit this game: {why}")
+    if "policy" not in fitting:
+        theirs = source.observation_size, source.actions
+        ours = abstract_agent.observation_size, abstract_agent.actions
+        if theirs != ours:
+            why = f"their observations and actions number {theirs}, and the game's {ours}"
+        else:
+            why = "the group's policy settings or the game's observations differ"
+        raise SettingError("from_run", f"the policies in {folder} do not fit this game: {why}")
+    if "critic" not in fitting and group.critic is not None:
+        warn(f"{folder} has no critics of this group's kind, so they start afresh.")
+
+    def weights(source: Population) -> dict[str, Array]:
+        return to_state_dict(
+            {part: stack([_network_of(source, s, part) for s in seats]) for part in fitting}
+        )
+
+    for key, shape in kept.items():
+        if key not in sources[0].agents.data or sources[0].agents.data[key].shape[1:] != shape:
+            raise SettingError("from_data", f"{folder} has no data.{key} of shape {list(shape)}")
+
+    def data(source: Population) -> dict[str, Array]:
+        return {key: source.agents.data[key][seats.start : seats.stop] for key in kept}
+
+    return [
+        dataclasses.replace(
+            group, weights=weights(source) | group.weights, data=group.data | data(source)
+        )
+        for source in sources
+    ]
+
+
+def _require_equal_agents(group: Group, game: Game) -> None:
+    """Self-play gives everyone the weights of agent 0, which must not lose any that were given."""
+    if group.weights:
+        arrays = to_state_dict(eqx.filter_jit(group.create)(game, jax.random.key(0)).agents)
+        if any((arrays[name] != arrays[name][:1]).any() for name in group.weights):
+            raise SettingError(
+                "opponents.kind", "self-play shares one agent's weights, but the given ones differ"
+            )
+
+
+def _network_of(population: Population, seat: int, part: str) -> object:
+    network = getattr(population[seat], part)
+    return without_data(network.chosen if isinstance(network, OneOf) else network)

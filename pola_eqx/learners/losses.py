@@ -1,0 +1,185 @@
+"""Playing a batch, and taking a rule's losses and gradients on it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.data import Data
+from pola_eqx.core.axes import Batched, Index, map_agents
+from pola_eqx.core.settings import Scalar
+from pola_eqx.estimators.base import Estimator, LogPolicy, Values
+from pola_eqx.estimators.play import Play
+from pola_eqx.learners.checks import checked_loss
+from pola_eqx.learners.table import Table
+from pola_eqx.networks.base import Network
+
+
+class Experience(eqx.Module):
+    """One agent's side of a batch, which is what a rule's losses are computed from.
+
+    A loss reaches the agent's policy only through `log_policy`, so use that and not
+    `play.log_policy[role]`.
+
+    Attributes:
+        play: The whole batch. `play.per_round(values)` is the mean over rounds and episodes.
+        role: The agent's place on the agent axis of `play`.
+        log_policy: Its log-probability of every action, indexed by action, round and episode. For
+            actions that are not discrete, its distribution's parameters take their place.
+        values: Its critic's values, indexed by round and episode, if it has a critic.
+        data: Its `Agent.data`.
+        anchor_policy: Its policy when the present loop began, unless that is the one that played.
+    """
+
+    play: Play
+    role: Index
+    log_policy: LogPolicy
+    values: Values | None
+    data: Data
+    anchor_policy: Network | None = None
+
+    @property
+    def anchor(self) -> LogPolicy:
+        """The log-probabilities that the agent had when the present loop began, on this batch."""
+        if self.anchor_policy is None:
+            return jax.lax.stop_gradient(self.play.log_policy[self.role])
+        return self.play.replay_policy(self.anchor_policy, self.role)
+
+    @property
+    def entropy(self) -> Scalar:
+        """The mean entropy of the agent's policy on this batch, in nats."""
+        return self.play.per_round(self.play.entropy(self.log_policy))
+
+
+Loss = Callable[[Experience], Scalar]
+
+
+class LossAux(eqx.Module):
+    """What comes of an agent's own batch, beside the loss of its policy."""
+
+    play: Play
+    critic_gradient: Network | None
+    metrics: dict[str, Scalar]
+
+
+class CoPlayerGradients(NamedTuple):
+    """Each co-player's gradients of its own losses, as batches."""
+
+    policies: Network
+    critics: Network | None
+
+
+class CriticFit(NamedTuple):
+    loss: Scalar
+    values: Values
+    gradient: Network
+
+
+def own_loss(
+    loss: Loss,
+    estimator: Estimator,
+    agent: Agent,
+    table: Table,
+    key: PRNGKeyArray,
+    anchor: Network | None = None,
+) -> tuple[Scalar, LossAux]:
+    """The agent's `loss` on a fresh batch, differentiable in every policy at the table."""
+
+    def estimate(key: PRNGKeyArray) -> tuple[dict, Play]:
+        play = estimator.part().play(table.game, table.lineup(agent.policy), key)
+        value, aux = loss_on(loss, estimator, agent, play, 0, _focal_log_policy(play), anchor)
+        return {"loss": value, "critic": aux.critic_gradient, "metrics": aux.metrics}, play
+
+    means, play = estimator.averaged(estimate, key)
+    return means["loss"], LossAux(play, means["critic"], means["metrics"])
+
+
+def _focal_log_policy(play: Play) -> LogPolicy:
+    """`play.log_policy[0]`, by a mask: the derivative of a slice is a padding, which is slow."""
+    is_focal = jnp.arange(len(play.log_policy)) == 0
+    return jnp.where(is_focal[:, None, None, None], play.log_policy, 0).sum(0)
+
+
+def loss_on(
+    loss: Loss,
+    estimator: Estimator,
+    agent: Agent,
+    play: Play,
+    role: Index,
+    log_policy: LogPolicy,
+    anchor: Network | None = None,
+) -> tuple[Scalar, LossAux]:
+    """The agent's `loss` on `play`, as a function of its `log_policy`."""
+    aux, values = LossAux(play, None, {}), None
+    if agent.critic is not None:
+        fit = fit_critic(estimator, agent.critic, play, role)
+        aux, values = LossAux(play, fit.gradient, {"critic_loss": fit.loss}), fit.values
+    experience = Experience(play, role, log_policy, values, agent.data, anchor)
+    return checked_loss("outer_loss", loss(experience)), aux
+
+
+def co_player_gradients(
+    loss: Loss,
+    estimator: Estimator,
+    agent: Agent,
+    table: Table,
+    key: PRNGKeyArray,
+    *,
+    anchors: Batched[Network, "other"] | None = None,
+    of_critics: bool = False,
+) -> CoPlayerGradients:
+    """Each co-player's gradient of its own `loss` on a fresh batch, differentiable in the agent."""
+    others, roles = table.others, jnp.arange(1, table.game.agents)
+
+    def play_with(policies: Network, key: PRNGKeyArray) -> tuple[Float[Array, "other ..."], Play]:
+        play = estimator.part().play(table.game, table.lineup(agent.policy, policies), key)
+        return play.log_policy[1:], play
+
+    def grads(
+        play: Play,
+        role: Int[Array, ""],
+        log_policy: LogPolicy,
+        anchor: Network | None,
+        critic: Network | None,
+        data: Data,
+    ) -> tuple[LogPolicy, Network | None]:
+        values, for_critic = None, None
+        if critic is not None and of_critics:
+            fit = fit_critic(estimator, critic, play, role)
+            values, for_critic = fit.values, fit.gradient
+        elif critic is not None:
+            _, values = estimator.critic_loss(critic, play, role)
+
+        def of_log_policy(own: LogPolicy) -> Scalar:
+            experience = Experience(play, role, own, values, data, anchor)
+            return checked_loss("inner_loss", loss(experience))
+
+        return jax.grad(of_log_policy)(log_policy), for_critic
+
+    def estimate(key: PRNGKeyArray) -> tuple[CoPlayerGradients, Play]:
+        # Each co-player's loss is differentiated only as far as its own log-probabilities.
+        # One backward pass through the networks then serves them all.
+        log_policy, pull_back, play = eqx.filter_vjp(
+            partial(play_with, key=key), others.policy, has_aux=True
+        )
+        cotangents, for_critics = map_agents(
+            partial(grads, play), roles, log_policy, anchors, others.critic, others.data
+        )
+        (for_policies,) = pull_back(cotangents)
+        return CoPlayerGradients(for_policies, for_critics), play
+
+    gradients, _ = estimator.averaged(estimate, key)
+    return gradients
+
+
+def fit_critic(estimator: Estimator, critic: Network, play: Play, role: Index) -> CriticFit:
+    """A critic's loss, its values and its gradient."""
+    (loss, values), gradient = eqx.filter_value_and_grad(estimator.critic_loss, has_aux=True)(
+        critic, play, role
+    )
+    return CriticFit(loss, values, gradient)

@@ -1,0 +1,69 @@
+"""Where an agent's co-players come from."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.core.axes import Batched
+from pola_eqx.estimators.play import Lineup
+from pola_eqx.games.base import Game
+from pola_eqx.networks.base import Network
+
+
+class Table(eqx.Module):
+    """One agent's place in a game, and the co-players there.
+
+    Attributes:
+        game: The game as it is played at this table.
+        others: The co-players as one batched agent, in cyclic order from the next seat on.
+        seat: The agent's own seat.
+    """
+
+    game: Game
+    others: Batched[Agent, "other"]
+    seat: Int[Array, ""]
+
+    def lineup(self, policy: Network, others: Batched[Network, "other"] | None = None) -> Lineup:
+        """Seat a policy at this table.
+
+        Args:
+            policy: The policy for the seat.
+            others: Policies to play in place of the co-players' own.
+
+        Returns:
+            The lineup, for an estimator to play.
+        """
+        return Lineup(policy, self.others.policy if others is None else others, self.seat)
+
+    def with_others(self, **fields: Any) -> "Table":
+        """The same table, with these fields of the co-players replaced."""
+        return Table(self.game, replace(self.others, **fields), self.seat)
+
+
+# Gives the table of an update's outer step, from that step's number. Those made here are pytrees,
+# so they can be passed to jitted functions.
+CoPlayers = Callable[[int | Int[Array, ""]], Table]
+
+
+def same_table(table: Table) -> CoPlayers:
+    """Co-players who stay for the whole update."""
+    return eqx.Partial(_stay, table)
+
+
+def drawn_tables(draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray) -> CoPlayers:
+    """Co-players whom `draw` chooses anew for each outer step."""
+    return eqx.Partial(_draw_at, draw, key)
+
+
+def _stay(table: Table, step: int | Int[Array, ""]) -> Table:
+    return table
+
+
+def _draw_at(
+    draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray, step: int | Int[Array, ""]
+) -> Table:
+    return draw(jax.random.fold_in(key, step))

@@ -1,0 +1,53 @@
+"""One imagined step of the co-players, expanded to first order (Letcher et al., 2019)."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import optax
+from jax.lax import stop_gradient
+from jaxtyping import Array
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import Scalar, as_scalar
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.learners.losses import Loss, LossAux, co_player_gradients, own_loss
+from pola_eqx.learners.table import Table
+from pola_eqx.networks.base import Network
+
+
+class TaylorTerms(NamedTuple):
+    """Three numbers whose gradients in agent i's policy are ξ, h and χ. Sums are over j ≠ i.
+
+    Attributes:
+        naive: L_i, whose gradient is ξ.
+        look_ahead: Σ <∇_j L_i, sg(∇_j L_j)>. Its gradient h is how the co-players' step changes
+            one's own gradient.
+        shaping: Σ <sg(∇_j L_i), ∇_j L_j>. Its gradient χ is how one changes their step.
+    """
+
+    naive: Scalar
+    look_ahead: Scalar
+    shaping: Scalar
+
+
+def taylor_terms(
+    inner_loss: Loss,
+    outer_loss: Loss,
+    estimator: Estimator,
+    agent: Agent,
+    table: Table,
+    keys: Batched[Array, "2"],
+    anchor: Network | None = None,
+) -> tuple[TaylorTerms, LossAux]:
+    """The terms. Their two factors come from different batches, so each product is unbiased."""
+
+    def among(policies: Network) -> tuple[Scalar, LossAux]:
+        imagined = table.with_others(policy=policies)
+        return own_loss(outer_loss, estimator, agent, imagined, keys[1], anchor)
+
+    theirs = co_player_gradients(inner_loss, estimator, agent, table, keys[0]).policies
+    (naive, aux), effect = eqx.filter_value_and_grad(among, has_aux=True)(table.others.policy)
+    look_ahead = optax.tree.vdot(effect, stop_gradient(theirs))
+    shaping = optax.tree.vdot(stop_gradient(effect), theirs)
+    return TaylorTerms(naive, as_scalar(look_ahead), as_scalar(shaping)), aux

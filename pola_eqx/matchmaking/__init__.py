@@ -1,0 +1,1 @@
+"""Whom a rule faces: pools, graphs, self-play and opponent models."""

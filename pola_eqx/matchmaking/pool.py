@@ -1,0 +1,265 @@
+"""Learning in a pool: among co-players who are drawn anew at each outer step.
+
+A population of N agents plays a game of k ≤ N seats. At each outer step, agent i
+
+1. draws a seat and k - 1 co-players: other agents as they are or once were, or scripted ones;
+2. looks ahead, if its rule does, for those co-players only, from the copies that were drawn;
+3. steps its own policy, whose penalty stays anchored where the update began.
+
+So an update costs N k, and the shaping signal does not fade as N grows.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from pola_eqx.agents.agent import Agent, replace, scripted_strategy
+from pola_eqx.agents.population import Population
+from pola_eqx.agents.validation import validates_population
+from pola_eqx.core.axes import Batched, nan_unless_in_range, tree_index
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.overrides import overridden
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
+from pola_eqx.games.wrappers.trembling import Trembling
+from pola_eqx.learners.base import AnyPopulation
+from pola_eqx.learners.checks import (
+    POPULATION_HOOKS,
+    checked_update,
+    refuse_one_table_hooks,
+    require_discrete,
+)
+from pola_eqx.learners.per_agent import sole_rule
+from pola_eqx.learners.table import CoPlayers, Table
+from pola_eqx.matchmaking.graphs import Everyone, Graph, has_own_draw
+from pola_eqx.matchmaking.seating import (
+    NONE,
+    Seating,
+    check_seating,
+    draw_present,
+    table_of,
+    with_past_selves,
+    with_scripted,
+)
+from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.matchmaking.snapshots import Past
+from pola_eqx.matchmaking.wrapper import Wrapper
+
+SCRIPTED_WEIGHT = Setting("Weight of this strategy among the co-players.", 0)
+
+
+class PoolState(eqx.Module):
+    """An agent's learner state in a pool that has a past.
+
+    Attributes:
+        past: Its snapshots.
+        inner: The state of its rule.
+    """
+
+    past: Past
+    inner: PyTree
+
+
+def _as_weights(weights: Mapping[str, Any]) -> dict[str, Scalar]:
+    return {name: as_scalar(weights[name]) for name in sorted(weights)}
+
+
+class Pool(Wrapper):
+    """Trains a population by any rule, among co-players who are drawn anew at each outer step.
+
+    Each co-player is drawn by itself: from the `present`, the `past` or a `scripted` strategy,
+    with chances in proportion to those weights. `Pool(POLA(), present=0, past=1)` meets only past
+    copies of the other agents. For another way to draw, override `draw`.
+
+    A pool goes around any other wrapper, as in `Pool(PerAgent(rules))`.
+
+    Attributes:
+        learner: The rule.
+        scripted: A weight for any of the strategies in `game.scripted()`, by name.
+        graph: Who may meet whom. Pass the same one to `evaluate`.
+    """
+
+    present: Annotated[Scalar, Setting("Weight of other agents as they are now.", 0)] = eqx.field(
+        default=1.0, converter=as_scalar, kw_only=True
+    )
+    past: Annotated[
+        Scalar | None, Setting("Weight of other agents as they were at any update so far.", 0)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    scripted: dict[str, Scalar] = eqx.field(
+        default_factory=dict, converter=_as_weights, kw_only=True
+    )
+    snapshots: Annotated[int, Setting("The most past copies that are kept of each agent.", 2)] = (
+        eqx.field(default=32, converter=as_count, static=True, kw_only=True)
+    )
+    graph: Graph = eqx.field(default_factory=Everyone, kw_only=True)
+    trembles: Annotated[
+        Scalar | None, Setting("Chance that an action is replaced by another, in training.", 0, 1)
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    redraw: Annotated[
+        Literal["step", "update"], Setting("Draw co-players at each outer step, or once an update.")
+    ] = eqx.field(default="step", static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        for name, weight in self.scripted.items():
+            SCRIPTED_WEIGHT.check(f"pool.scripted.{name}", weight)
+        weights = jax.tree.leaves([self.present, self.past, self.scripted])
+        if not any(is_tracer(weight) or float(weight) > 0 for weight in weights):
+            raise SettingError("pool.present", "present, past and scripted have no weight at all")
+        if isinstance(sole_rule(self.learner), SelfPlay):
+            raise SettingError(
+                "opponents.kind",
+                "self-play meets only its own copies, and would ignore the pool's co-players. "
+                "For its own past, set opponents.past_selves",
+            )
+
+    def draw(
+        self,
+        game: Game,
+        population: Batched[Population, "agent"],
+        index: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> Seating:
+        """Choose one agent's seat and co-players for one outer step.
+
+        Args:
+            game: The game.
+            population: All the agents, as they were when the update began.
+            index: The agent's index in the population. It is traced.
+            key: A random key for this agent and this step.
+
+        Returns:
+            The seat, and who takes each of the others. An index that is no agent's makes the
+            table's numbers NaN, so that the seed fails.
+        """
+        seating = draw_present(self.graph, game, len(population), index, key)
+        source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, 2**30))
+        past_weight = as_scalar(0) if self.past is None else self.past
+        weights = jnp.stack([self.present, past_weight, *self.scripted.values()])
+        sources = jax.random.choice(source_key, len(weights), seating.agents.shape, p=weights)
+        snapshots = strategies = None
+        if self.past is not None:
+            kept = self.snapshots_kept(population)[seating.agents]
+            drawn = jax.random.randint(snapshot_key, kept.shape, 0, kept)
+            snapshots = jnp.where(sources == 1, drawn, NONE)
+        if self.scripted:
+            strategies = jnp.where(sources >= 2, sources - 2, NONE)
+        return Seating(seating.seat, seating.agents, snapshots, strategies)
+
+    def snapshots_kept(self, population: Batched[Population, "agent"]) -> Int[Array, " agent"]:
+        """How many past copies of each agent a `Seating` can choose from.
+
+        Args:
+            population: The agents, with this pool's learner state.
+
+        Returns:
+            A count for each agent, which is 0 if `past` is not set.
+        """
+        if self.past is None:
+            return jnp.zeros(len(population), dtype=int)
+        return population.agents.learner_state.past.kept
+
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
+        inner = self.learner.initial_state(game, agent, key)
+        return inner if self.past is None else PoolState(Past.begin(agent, self.snapshots), inner)
+
+    def improve(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        inner_state = self._inner_state(agent)
+        improved, metrics = self.improve_against(game, agent, inner_state, others, seat, key)
+        return self._with_past(agent, improved), metrics
+
+    def improve_in_pool(
+        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        if self.redraw == "update":
+            return super().improve_in_pool(agent, co_players, key)
+        refuse_one_table_hooks(self, "improve_against", instead="improve_in_pool instead")
+        own = replace(agent, learner_state=self._inner_state(agent))
+        improved, metrics = checked_update(own, self.learner.improve_in_pool(own, co_players, key))
+        return self._with_past(agent, improved), metrics
+
+    @validates_population
+    def step(
+        self, game: Game, population: Batched[AnyPopulation, "agent"], key: PRNGKeyArray
+    ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Float[Array, " agent"]]]:
+        if not self._adds_nothing(game, len(population)):
+            return super().step(game, population, key)
+        # The rule's own step may share one batch among the seats.
+        self._check(game, len(population))
+        return self.learner.step(game, population, key)
+
+    def _ignored_in_pool(self, game: Game, agents: int) -> dict[str, str]:
+        """The reason for each of the pool's own settings that has no effect."""
+        ignored = {}
+        if self.past is None:
+            ignored["pool.snapshots"] = "pool.past is not set"
+        if self.past is None and not self.scripted and not overridden(self, Pool, "draw"):
+            ignored["pool.present"] = "neither pool.past nor pool.scripted is set"
+            if agents == game.agents:
+                ignored["pool.redraw"] = "no co-player is drawn: set seats or pool.past"
+        return ignored
+
+    def _adds_nothing(self, game: Game, agents: int) -> bool:
+        """Whether the rule would meet the same co-players without this pool."""
+        hooks = *POPULATION_HOOKS, "initial_state", "improve", "improve_against", "improve_in_pool"
+        if overridden(self, Pool, *hooks) or self._changes_co_players():
+            return False
+        return agents == game.agents or (type(self.graph) is Everyone and self.redraw == "step")
+
+    def _changes_co_players(self) -> bool:
+        has_settings = self.past is not None or bool(self.scripted) or self.trembles is not None
+        return has_settings or bool(overridden(self, Pool, "draw"))
+
+    def _check(self, game: Game, agents: int) -> None:
+        super()._check(game, agents)
+        self.graph.check(agents, game.agents)
+        if self.trembles is not None:
+            require_discrete(game, "pool.trembles", "trembling")
+        for name in self.scripted:
+            try:
+                scripted_strategy(game, name)
+            except SettingError as error:
+                raise SettingError(f"pool.scripted.{name}", error.problem) from None
+
+    def _draws_co_players(self, game: Game, agents: int) -> bool:
+        return agents > game.agents or self._changes_co_players()
+
+    def _draw_table(
+        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+    ) -> Table:
+        seating = self.draw(game, population, index, key)
+        check_seating(seating, game, has_past=self.past is not None, scripted=list(self.scripted))
+        others = tree_index(population.agents, seating.agents)
+        if self.past is not None:
+            others = with_past_selves(others, seating, population.agents.learner_state.past)
+        if self.scripted:
+            strategies = [scripted_strategy(game, name) for name in self.scripted]
+            others = with_scripted(others, seating, strategies)
+        if self.trembles is not None:
+            game = Trembling(game, self.trembles)
+        table = table_of(game, index, seating, others)
+        if has_own_draw(self.graph) or overridden(self, Pool, "draw"):
+            return nan_unless_in_range(seating.agents, len(population), table)
+        return table
+
+    def _inner_state(self, agent: Agent) -> PyTree:
+        return agent.learner_state if self.past is None else agent.learner_state.inner
+
+    def _with_past(self, before: Agent, improved: Agent) -> Agent:
+        """`improved`, with the past that it had `before` and this update added to it."""
+        if self.past is None:
+            return improved
+        counted = replace(improved, updates=improved.updates + 1)
+        past = before.learner_state.past.after_update(counted)
+        return replace(improved, learner_state=PoolState(past, improved.learner_state))

@@ -1,0 +1,116 @@
+"""Drawing the agents who sit down at one table of a pool."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.core.axes import Batched, map_agents, seats_from, tree_where
+from pola_eqx.core.checking import describe
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
+from pola_eqx.learners.table import Table
+from pola_eqx.matchmaking.graphs import Graph
+from pola_eqx.matchmaking.snapshots import Past
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.one_of import NoCritic, OneOf
+
+NONE = -1
+
+
+class Seating(eqx.Module):
+    """Whom one agent meets at a table. Co-players are in cyclic order from the next seat on.
+
+    Attributes:
+        seat: The agent's own seat.
+        agents: Each co-player's index in the population.
+        snapshots: For each co-player, which of its snapshots plays, counted from the oldest, or
+            -1 for its present self. If `None`, all are their present selves.
+        strategies: For each co-player, which of the pool's `scripted` strategies plays in its
+            place, in alphabetical order from 0, or -1 for none. If `None`, none does.
+    """
+
+    seat: Int[Array, ""]
+    agents: Int[Array, " other"]
+    snapshots: Int[Array, " other"] | None = None
+    strategies: Int[Array, " other"] | None = None
+
+
+def draw_present(
+    graph: Graph, game: Game, agents: int, index: Int[Array, ""], key: PRNGKeyArray
+) -> Seating:
+    """A seat for agent `index`, and neighbours for the other seats."""
+    if agents == game.agents:
+        # Everyone is at the table, so they keep their seats, as they do when they are scored.
+        return Seating(index, seats_from(index, agents)[1:])
+    seat_key, neighbours_key = jax.random.split(key)
+    seat = jax.random.randint(seat_key, (), 0, game.agents)
+    return Seating(seat, graph.draw(index, game.agents - 1, agents, neighbours_key))
+
+
+def table_of(
+    game: Game, index: Int[Array, ""], seating: Seating, others: Batched[Agent, "other"]
+) -> Table:
+    """The table at which agent `index` meets `others`, in a game that is told who they are."""
+    identities = seating.agents
+    if seating.strategies is not None:
+        identities = jnp.where(seating.strategies == NONE, identities, NONE)
+    by_role = jnp.concatenate([index[None], identities])
+    by_seat = by_role[seats_from(-seating.seat, game.agents)]
+    return Table(game.at_table(by_seat), others, seating.seat)
+
+
+def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequence[str]) -> None:
+    """Refuse what a subclass's `draw` returned, if it cannot be seated."""
+    if not isinstance(seating, Seating):
+        raise SettingError("pool", f"draw must return a Seating, got {describe(seating)}")
+    if len(seating.agents) != game.agents - 1:
+        problem = f"draw must choose {game.agents - 1} co-players, got {len(seating.agents)}"
+        raise SettingError("pool", problem)
+    if seating.snapshots is not None and not has_past:
+        raise SettingError("pool.past", "must be set, since draw chooses snapshots")
+    if seating.strategies is not None and not scripted:
+        raise SettingError("pool.scripted", "must be set, since draw chooses strategies")
+
+
+def with_past_selves(
+    others: Batched[Agent, "other"], seating: Seating, pasts: Past
+) -> Batched[Agent, "other"]:
+    """`others` without learner state, each as it once was if `seating` says so."""
+    present, chosen = others.without_state(), seating.snapshots
+    if chosen is None:
+        return present
+
+    def one(present: Agent, agent: Int[Array, ""], snapshot: Int[Array, ""]) -> Agent:
+        earlier = jax.tree.map(
+            lambda leaf: leaf[agent, snapshot] if eqx.is_array(leaf) else leaf, pasts.snapshots
+        )
+        return tree_where(snapshot == NONE, present, earlier)
+
+    return map_agents(one, present, seating.agents, chosen)
+
+
+def with_scripted(
+    others: Batched[Agent, "other"], seating: Seating, strategies: Sequence[Network]
+) -> Batched[Agent, "other"]:
+    """`others` without learner state, each replaced by a strategy if `seating` says so.
+
+    As in a scripted group, a strategy's critic and data are all zeros.
+    """
+    if seating.strategies is None:
+        return others.without_state()
+
+    def one(agent: Agent, strategy: Int[Array, ""]) -> Agent:
+        is_scripted = strategy != NONE
+        policy = OneOf((agent.policy, *strategies), (strategy + 1).astype(jnp.int32))
+        critic = None
+        if agent.critic is not None:
+            critic = OneOf((agent.critic, NoCritic()), is_scripted.astype(jnp.int32))
+        data = tree_where(is_scripted, jax.tree.map(jnp.zeros_like, agent.data), agent.data)
+        return replace(agent, policy=policy, critic=critic, data=data)
+
+    return map_agents(one, others.without_state(), seating.strategies)

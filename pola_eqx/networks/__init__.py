@@ -1,0 +1,1 @@
+"""Policies and critics, and how they are run along episodes."""

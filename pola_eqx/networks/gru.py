@@ -1,0 +1,145 @@
+"""The recurrent network of the POLA paper."""
+
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from pola_eqx.core.settings import Setting, as_count, check_settings
+from pola_eqx.networks.base import Network, ObservationSpace, Tabulating, has_own_call
+from pola_eqx.networks.initialization import gru_cell, linear
+
+
+class GRU(Network):
+    """Linear, ReLU, GRU, Linear. As in the official code, a second encoder layer has no ReLU.
+
+    Args:
+        observation_space: What it reads.
+        outputs: The number of actions for a policy, and 1 for a critic.
+        key: Draws the first weights, as Flax does.
+
+    Attributes:
+        encoder: The layers before the cell.
+        cell: The recurrent cell, whose state is the memory.
+        head: The layer from the memory to the outputs.
+    """
+
+    encoder: tuple[eqx.nn.Linear, ...]
+    cell: eqx.nn.GRUCell
+    head: eqx.nn.Linear
+    observation_space: ObservationSpace = eqx.field(static=True)
+
+    def __init__(
+        self,
+        observation_space: ObservationSpace,
+        outputs: int,
+        *,
+        hidden: Annotated[int, Setting("Units in the GRU and each encoder layer.", minimum=1)] = 64,
+        encoder_layers: Annotated[
+            int, Setting("Linear layers before the GRU.", minimum=0, maximum=2)
+        ] = 1,
+        key: PRNGKeyArray,
+    ) -> None:
+        check_settings(GRU, {"hidden": hidden, "encoder_layers": encoder_layers})
+        hidden, encoder_layers = as_count(hidden), as_count(encoder_layers)
+        cell_key, head_key, *encoder_keys = jax.random.split(key, 2 + encoder_layers)
+        inputs = [observation_space.size, hidden, hidden]
+        self.encoder = tuple(linear(inputs[i], hidden, key) for i, key in enumerate(encoder_keys))
+        self.cell = gru_cell(inputs[encoder_layers], hidden, cell_key)
+        self.head = linear(hidden, as_count(outputs), head_key)
+        self.observation_space = observation_space
+
+    def initial_memory(self) -> Float[Array, " hidden"]:
+        return jnp.zeros(self.cell.hidden_size)
+
+    def __call__(
+        self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
+    ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
+        memory = self.cell(_encode(self.encoder, observation), memory)
+        return memory, self.head(memory)
+
+    def prepared(self) -> Network:
+        cell, layers = self.cell, (*self.encoder, self.head)
+        is_plain = type(cell) is eqx.nn.GRUCell and all(map(_is_plain_linear, layers))
+        if has_own_call(self) or not is_plain or cell.bias is None or cell.bias_n is None:
+            return self
+        return _PreparedGRU(
+            _InputGates(tuple(map(_Affine.of, self.encoder)), _Affine(cell.weight_ih.T, cell.bias)),
+            cell.weight_hh.T,
+            cell.bias_n,
+            _Affine.of(self.head),
+        )
+
+
+def _encode(layers: tuple, observation: Float[Array, " feature"]) -> Float[Array, " encoded"]:
+    features = observation
+    for depth, layer in enumerate(layers):
+        features = jax.nn.relu(layer(features)) if depth == 0 else layer(features)
+    return features
+
+
+def _is_plain_linear(layer: object) -> bool:
+    return type(layer) is eqx.nn.Linear and layer.bias is not None
+
+
+class _Affine(eqx.Module):
+    """Stores its weight as (in, out). The other way round, XLA transposes every activation."""
+
+    weight: Float[Array, "input output"]
+    bias: Float[Array, " output"]
+
+    @classmethod
+    def of(cls, layer: eqx.nn.Linear) -> "_Affine":
+        assert layer.bias is not None
+        return cls(layer.weight.T, layer.bias)
+
+    def __call__(self, features: Float[Array, " input"]) -> Float[Array, " output"]:
+        return features @ self.weight + self.bias
+
+
+class _InputGates(eqx.Module):
+    """The observation's part of the gates."""
+
+    encoder: tuple[_Affine, ...]
+    gates: _Affine
+
+    def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
+        return self.gates(_encode(self.encoder, observation))
+
+
+class _InputGateTable(eqx.Module):
+    """`_InputGates`, worked out for every observation. It halves a GRU's arithmetic."""
+
+    table: Float[Array, "row gate"]
+    space: ObservationSpace = eqx.field(static=True)
+
+    def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
+        return self.space.look_up(self.table, observation)
+
+
+class _PreparedGRU(Tabulating):
+    """A `GRU`, laid out for speed."""
+
+    input_gates: _InputGates | _InputGateTable
+    recurrent_weight: Float[Array, "hidden gate"]
+    new_bias: Float[Array, " hidden"]
+    head: _Affine
+
+    def initial_memory(self) -> Float[Array, " hidden"]:
+        return jnp.zeros(self.new_bias.shape)
+
+    def tabulated(self, space: ObservationSpace) -> Network:
+        table = jax.vmap(self.input_gates)(jnp.asarray(np.array(space.listing), float))
+        return eqx.tree_at(lambda gru: gru.input_gates, self, _InputGateTable(table, space))
+
+    def __call__(
+        self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
+    ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
+        reset_in, update_in, new_in = jnp.split(self.input_gates(observation), 3)
+        reset_own, update_own, new_own = jnp.split(memory @ self.recurrent_weight, 3)
+        new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))
+        memory = new + jax.nn.sigmoid(update_in + update_own) * (memory - new)
+        return memory, self.head(memory)

@@ -1,0 +1,39 @@
+"""A policy that begins each episode with what it remembers from earlier ones."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from pola_eqx.networks.base import Network, ObservationSpace, Tabulating, prepare, tabulate
+from pola_eqx.networks.context import Context, is_context
+
+
+class Resumed(Tabulating):
+    """`policy`, starting from a random one of `memories`, which lead with an episode axis."""
+
+    policy: Network
+    memories: PyTree[Array]
+
+    def initial_memory(self) -> tuple[Context, PyTree[Array]]:
+        return Context(), self.policy.initial_memory()
+
+    def prepared(self) -> Network:
+        return Resumed(prepare(self.policy), self.memories)
+
+    def tabulated(self, space: ObservationSpace) -> Network:
+        return Resumed(tabulate(self.policy, space), self.memories)
+
+    def __call__(
+        self, memory: tuple[Context, PyTree[Array]], observation: Float[Array, " feature"]
+    ) -> tuple[tuple[Context, PyTree[Array]], Float[Array, " output"]]:
+        context, own_memory = memory
+
+        def resumed(present: PyTree, kept: PyTree) -> PyTree:
+            if is_context(present) or context.seed is None:
+                return present
+            drawn = jax.lax.stop_gradient(kept)[context.seed % len(kept)]
+            return jnp.where(context.round == 0, drawn, present)
+
+        own_memory = jax.tree.map(resumed, own_memory, self.memories, is_leaf=is_context)
+        own_memory, outputs = self.policy(own_memory, observation)
+        return (context, own_memory), outputs

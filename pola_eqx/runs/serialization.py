@@ -1,0 +1,228 @@
+"""Modules as JSON, so that a run made from Python can be recognised and read without a pickle.
+
+An *outline* names each class and function, and holds each field. Rebuilding one imports those
+names, and calls none of them.
+"""
+
+import base64
+import dataclasses
+import enum
+import functools
+import importlib
+import inspect
+import math
+import operator
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pola_eqx.config.layers import plain_value
+from pola_eqx.errors import RunError
+
+MAX_CLOSURE_DEPTH = 4
+
+
+def serialize(value: Any, depth: int = 0) -> Any:
+    """`value` in a form that JSON holds. What cannot be rebuilt is at least described."""
+    inner = functools.partial(serialize, depth=depth)
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else {"float": repr(value)}
+    if eqx.is_array(value) or isinstance(value, jax.ShapeDtypeStruct):
+        return _outline_of_array(value)
+    if type(value) in (list, tuple):
+        return {type(value).__name__: [inner(item) for item in value]}
+    if type(value) is dict:
+        return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
+    if (names := _field_names(type(value))) is not None:
+        fields = {name: inner(getattr(value, name)) for name in names if hasattr(value, name)}
+        return {"class": _name_of(type(value)), "fields": fields}
+    if isinstance(value, functools.partial):
+        return {"partial": [inner(value.func), inner(value.args), inner(value.keywords)]}
+    if isinstance(value, enum.Enum) and value.name in type(value).__members__:
+        return {"name": f"{_name_of(type(value))}.{value.name}"}
+    if isinstance(value, Path):
+        return {"path": str(value)}
+    if isinstance(value, np.dtype):
+        return {"dtype": value.name}
+    if name := _importable_name(value):
+        return {"name": name}
+    holds = {name: serialize(item, depth + 1) for name, item in _enclosed(value, depth).items()}
+    return {"opaque": _name_of(value if inspect.isroutine(value) else type(value)), "fields": holds}
+
+
+def deserialize(node: Any) -> Any:
+    """The value that `node` outlines. Raises `RunError` if a part of it cannot be had."""
+    match node:
+        case {"float": text}:
+            return float(text)
+        case {"array": _}:
+            return _rebuild_array(node)
+        case {"list": items}:
+            return [deserialize(item) for item in items]
+        case {"tuple": items}:
+            return tuple(deserialize(item) for item in items)
+        case {"dict": entries}:
+            return {deserialize(key): deserialize(item) for key, item in entries}
+        case {"class": name, "fields": fields}:
+            return _instance(name, {field: deserialize(item) for field, item in fields.items()})
+        case {"partial": [function, arguments, keywords]}:
+            return functools.partial(
+                deserialize(function), *deserialize(arguments), **deserialize(keywords)
+            )
+        case {"path": text}:
+            return Path(text)
+        case {"dtype": name}:
+            return jnp.dtype(name)
+        case {"name": name}:
+            return _imported(name)
+        case {"opaque": name}:
+            raise RunError(f"it holds a {name}, which a run's folder cannot store")
+    return node
+
+
+class Container(str):
+    """In a flattened outline, the description of a list or a table, which is no setting itself."""
+
+
+def flattened(node: Any, path: str) -> dict[str, Any]:
+    """Each number, text and class in an outline, by its dotted path, as a setting would be."""
+    match node:
+        case {"array": dtype, "shape": shape, **content}:
+            return {
+                path: plain_value(path, _values(node)) if "bytes" in content else f"{dtype}{shape}"
+            }
+        case {"list": items} | {"tuple": items} | {"partial": items}:
+            if not any(isinstance(item, dict) for item in items):
+                return {path: items}
+            own, parts = Container(f"a list of {len(items)}"), dict(enumerate(items))
+        case {"dict": entries}:
+            parts = {str(key): item for key, item in entries}
+            own = Container(f"a table of {sorted(parts)}")
+        case {"class": name, "fields": parts} | {"opaque": name, "fields": parts}:
+            own = name.partition(":")[2]
+        case {"name": name}:
+            return {path: name.partition(":")[2]}
+        case {"float": text} | {"dtype": text} | {"path": text}:
+            return {path: text}
+        case _:
+            return {path: node}
+    entries = {path: own}
+    for name, part in parts.items():
+        entries |= flattened(part, f"{path}.{name}")
+    return entries
+
+
+def names_in(node: Any) -> Iterator[str]:
+    """Every class and function that an outline names, as `module:name`."""
+    match node:
+        case {"class": name, "fields": fields} | {"opaque": name, "fields": fields}:
+            yield name
+            yield from names_in(list(fields.values()))
+        case {"name": name}:
+            yield name
+        case dict():
+            yield from names_in(list(node.values()))
+        case list():
+            for item in node:
+                yield from names_in(item)
+
+
+def _outline_of_array(array: Any) -> dict[str, Any]:
+    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    node = {"array": "key" if is_key else array.dtype.name, "shape": list(array.shape)}
+    if isinstance(array, jax.ShapeDtypeStruct):
+        return node
+    values = np.asarray(jax.random.key_data(array) if is_key else array)
+    return node | {"bytes": base64.b64encode(values.tobytes()).decode()}
+
+
+def _rebuild_array(node: dict[str, Any]) -> Any:
+    is_key = node["array"] == "key"
+    if "bytes" not in node:
+        dtype = jax.eval_shape(jax.random.key, 0).dtype if is_key else jnp.dtype(node["array"])
+        return jax.ShapeDtypeStruct(tuple(node["shape"]), dtype)
+    values = jnp.asarray(_values(node))
+    return jax.random.wrap_key_data(values) if is_key else values
+
+
+def _values(node: dict[str, Any]) -> Any:
+    content = base64.b64decode(node["bytes"])
+    if node["array"] == "key":
+        return np.frombuffer(content, np.uint32).reshape(*node["shape"], -1)
+    return np.frombuffer(content, jnp.dtype(node["array"])).reshape(node["shape"])
+
+
+def _field_names(cls: type) -> list[str] | None:
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _instance(name: str, values: dict[str, Any]) -> Any:
+    cls = _imported(name)
+    if not isinstance(cls, type) or (names := _field_names(cls)) is None:
+        raise RunError(f"{name} is no longer a module")
+    if dataclasses.is_dataclass(cls):  # a field that was added since then keeps its default
+        for field in dataclasses.fields(cls):
+            if field.name not in values and field.default is not dataclasses.MISSING:
+                values[field.name] = field.default
+            elif field.name not in values and field.default_factory is not dataclasses.MISSING:
+                values[field.name] = field.default_factory()
+    if changed := set(names) ^ set(values):
+        raise RunError(f"{name} has gained or lost the field {min(changed)}")
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, [values[field] for field in names])
+    instance = object.__new__(cls)
+    for field, value in values.items():
+        object.__setattr__(instance, field, value)
+    return instance
+
+
+def _name_of(value: Any) -> str:
+    return f"{getattr(value, '__module__', None)}:{value.__qualname__}"
+
+
+def _importable_name(value: Any) -> str | None:
+    """Where a class or a function is to be found. A lambda may have a name in its module."""
+    module = sys.modules.get(getattr(value, "__module__", None) or "")
+    if module is None or not hasattr(value, "__qualname__"):
+        return None
+    owner: Any = module
+    for part in value.__qualname__.split("."):
+        owner = getattr(owner, part, None)
+    if owner is value:
+        return _name_of(value)
+    names = [name for name, item in vars(module).items() if item is value]
+    return f"{module.__name__}:{names[0]}" if names else None
+
+
+def _imported(name: str) -> Any:
+    module, _, path = name.partition(":")
+    try:
+        return operator.attrgetter(path)(importlib.import_module(module))
+    except (ImportError, AttributeError):
+        if module == "__main__" or "<locals>" in path:
+            where = "in a function" if "<locals>" in path else "in a script or a notebook"
+            raise RunError(
+                f"{path.rpartition('.')[2]} was defined {where}, and cannot be imported"
+            ) from None
+        raise RunError(f"cannot import {name}") from None
+
+
+def _enclosed(function: Any, depth: int) -> dict[str, Any]:
+    """The numbers and functions that a closure holds, such as the rate in `optax.adam(0.1)`."""
+    if not inspect.isfunction(function) or depth == MAX_CLOSURE_DEPTH:
+        return {}
+    return {
+        name: item
+        for name, item in inspect.getclosurevars(function).nonlocals.items()
+        if eqx.is_array_like(item) or isinstance(item, str | tuple) or inspect.isfunction(item)
+    }

@@ -1,0 +1,139 @@
+"""The training loop. It is pure, so `eqx.filter_vmap` runs it for many seeds or rates at once."""
+
+from typing import Any, Generic, Literal, SupportsIndex, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Critic, NewCritic, NewPolicy, Policy, State
+from pola_eqx.agents.data import without_data
+from pola_eqx.agents.population import NewState, Population
+from pola_eqx.agents.validation import validate_population, validates_population
+from pola_eqx.core.axes import Batched, tree_where
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.settings import checked_count
+from pola_eqx.errors import AxisError
+from pola_eqx.games.base import Game
+from pola_eqx.learners.base import Learner
+from pola_eqx.training.splitting import on_all_devices, require_episodes, require_splittable
+
+
+class TrainState(eqx.Module, Generic[Policy, Critic, State]):
+    """All that is needed to go on training. It is generic as `Agent` is.
+
+    Attributes:
+        population: The agents, with their learner's state.
+        key: The random key from which every update's is derived.
+        update: How many updates have succeeded.
+        failed: Marks the agents to which an update gave a weight that is not finite. From then
+            on, the state stays as it was before that update.
+    """
+
+    population: Batched[Population[Policy, Critic, State], "agent"]
+    key: PRNGKeyArray
+    update: Int[Array, ""]
+    failed: Bool[Array, " agent"]
+
+    @classmethod
+    @validates_population
+    def create(
+        cls,
+        game: Game,
+        learner: Learner[NewState],
+        population: Batched[Population[NewPolicy, NewCritic], "agent"],
+        key: PRNGKeyArray,
+    ) -> "TrainState[NewPolicy, NewCritic, NewState]":
+        """The state before the first update.
+
+        Args:
+            game: The game.
+            learner: The rule, whose state the agents are given.
+            population: An agent for each seat, or more for a pool.
+            key: Decides all the chance in training.
+
+        Returns:
+            The state to pass to `train`.
+        """
+        init_key, key = jax.random.split(key)
+        started: Any = learner.init(game, population, init_key)
+        state: Any = cls(started, key, jnp.zeros((), dtype=int), jnp.zeros(len(started), bool))
+        return state
+
+
+AnyTrainState = TypeVar("AnyTrainState", bound=TrainState)
+
+
+def train(
+    game: Game,
+    learner: Learner,
+    state: AnyTrainState,
+    updates: SupportsIndex,
+    *,
+    split: Literal["episodes", "agents"] | None = None,
+) -> tuple[AnyTrainState, dict[str, Float[Array, "update agent"]]]:
+    """Update every agent several times, in one compiled program.
+
+    An update's randomness depends only on the state's key and its number, so it makes no
+    difference how a run is split into calls.
+
+    Args:
+        game: The game.
+        learner: The rule.
+        state: From `TrainState.create`, or from an earlier call.
+        updates: How many updates to make. Each new number compiles anew.
+        split: Train as `pola-eqx run` does with this `devices.split`: every device takes a share
+            of each batch's episodes, or some of the agents. That pays for large batches or many
+            agents. On a CPU, call `configure_jax` first, which makes each core a device. Such a
+            call cannot be inside `jit`, `vmap` or `grad`.
+
+    Returns:
+        The new state, and each of the learner's metrics by update and agent. They are NaN from
+        a failed update on.
+    """
+    updates = checked_count("updates", updates)
+    if split is None:
+        return _train(game, learner, state, updates)
+    require_splittable(learner, split)
+    require_episodes(learner, split)
+    return on_all_devices(_train, split, game, learner, state, updates)
+
+
+@eqx.filter_jit
+def _train(game: Game, learner: Learner, state: TrainState, updates: int) -> Any:
+    population = validate_population(game, state.population)
+    if state.failed.shape != (len(population),):
+        raise AxisError(
+            f"the state was made for {len(state.failed)} agents, but now holds {len(population)}: "
+            "make a new one with TrainState.create"
+        )
+
+    def update(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
+        key = jax.random.fold_in(state.key, state.update)
+        population, metrics = learner.step(game, state.population, key)
+        diverged = _diverged(state.population, population)
+        failed = jnp.where(state.failed.any(), state.failed, diverged)
+        population = tree_where(failed.any(), state.population, population)
+        count = jnp.where(failed.any(), state.update, state.update + 1)
+        metrics = {name: jnp.where(failed.any(), jnp.nan, value) for name, value in metrics.items()}
+        return TrainState(population, state.key, count, failed), metrics
+
+    start = TrainState(population, state.key, state.update, state.failed)
+    return filter_scan(update, start, length=updates)
+
+
+def _diverged(
+    before: Batched[Population, "agent"], after: Batched[Population, "agent"]
+) -> Bool[Array, " agent"]:
+    """Only weights count. One that was infinite before, as in a mask, may stay so."""
+    old, new = joined_weights(before), joined_weights(after)
+    return (~jnp.isfinite(new) & (new != old)).any(axis=1)
+
+
+def joined_weights(population: Batched[Population, "agent"]) -> Float[Array, "agent weight"]:
+    """The weights of each agent's policy and critic, as one vector."""
+    networks = without_data((population.agents.policy, population.agents.critic))
+    leaves = jax.tree.leaves(eqx.filter(networks, eqx.is_inexact_array))
+    leaves.append(jnp.zeros(len(population)))  # scripted agents have no weights at all
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)

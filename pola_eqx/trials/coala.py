@@ -1,0 +1,183 @@
+"""COALA-PG: a policy gradient that is aware of co-agents' learning (Meulemans et al., 2025).
+
+The shaper's memory lasts the trial. An action in episode b changes the rest of that episode, but
+through the learners' update it changes all B episodes of every later stage. So its score is
+weighted by
+
+    coala       (b's remaining reward in this stage) + B × (mean over episodes of later stages')
+    mfos        (b's remaining reward in this stage) +     (mean over episodes of later stages')
+    ordinary    (b's remaining reward in this stage) +     (b's own reward in later stages)
+
+and averaged over b. Only the first gives the gradient of the trial's return: the other two lose
+the shaping term as B grows. A critic's TD errors stand in for the rewards, and the steps are PPO's.
+"""
+
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators import maths
+from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.games.base import Game
+from pola_eqx.learners.optimizer import clip_by_global_norm, global_norm, minibatch_indices
+from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS, MAX_GRADIENT_NORM, STANDARDIZE
+from pola_eqx.learners.table import Table
+from pola_eqx.networks.base import Network
+from pola_eqx.trials.base import TRIALS, TrialLearner, sharded_vmap
+from pola_eqx.trials.replay import trial_log_policy, trial_values
+
+ByRound = Float[Array, "stage round episode"]
+
+
+class _Batch(NamedTuple):
+    """One trial's plays and what to learn from them, or several trials'."""
+
+    plays: Episodes
+    advantages: Float[Array, "*trial stage round episode"]
+    critic_targets: Float[Array, "*trial stage round episode"]
+
+
+class COALA(TrialLearner):
+    """Trains a policy whose memory lasts the trial, by a batch-aware policy gradient.
+
+    It needs sampled play, a critic, and learners that `learn_from` each stage's batch.
+    For the paper's pool of shapers and naive learners, set the trial's `learner_share`.
+    """
+
+    lasting_memory: ClassVar[bool] = True
+    uses_critic: ClassVar[bool] = True
+
+    gradient: Annotated[
+        Literal["coala", "mfos", "ordinary"], Setting("How later stages weigh on an action.")
+    ] = eqx.field(default="coala", static=True, kw_only=True)
+    trials: Annotated[int, TRIALS] = eqx.field(
+        default=32, converter=as_count, static=True, kw_only=True
+    )
+    outer_rate: Annotated[Scalar, Setting("Rate of the policy and the critic.", 0)] = eqx.field(
+        default=0.003, converter=as_scalar, kw_only=True
+    )
+    discount: Annotated[Scalar, Setting("The shaper's discount per round (gamma).", 0, 1)] = (
+        eqx.field(default=1.0, converter=as_scalar, kw_only=True)
+    )
+    gae_lambda: Annotated[Scalar, Setting("Decay of its advantage estimate (lambda).", 0, 1)] = (
+        eqx.field(default=1.0, converter=as_scalar, kw_only=True)
+    )
+    epochs: Annotated[int, EPOCHS] = eqx.field(
+        default=4, converter=as_count, static=True, kw_only=True
+    )
+    minibatches: Annotated[
+        int, Setting("Steps in an epoch, each on a random share of the trials.", 1)
+    ] = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
+    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar, kw_only=True)
+    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(
+        default=0.0, converter=as_scalar, kw_only=True
+    )
+    max_gradient_norm: Annotated[Scalar | None, MAX_GRADIENT_NORM] = eqx.field(
+        default=None, converter=as_optional_scalar, kw_only=True
+    )
+    standardize: Annotated[bool, STANDARDIZE] = eqx.field(
+        default=False, converter=as_flag, static=True, kw_only=True
+    )
+
+    def __check_init__(self) -> None:
+        if self.trials % self.minibatches:
+            problem = f"must divide the {self.trials} trials, got {self.minibatches}"
+            raise SettingError("minibatches", problem)
+        if not self.trial.learner._learns_from_batches():
+            raise SettingError(
+                "trial.learner.kind",
+                f"COALA-PG shapes through each stage's batch, but this "
+                f"{type(self.trial.learner).__name__} plays batches of its own: use one with a "
+                "learn_from, such as 'naive' or 'ppo' without exploration",
+            )
+
+    def advantages(self, errors: ByRound, has_learners: Bool[Array, ""]) -> ByRound:
+        """The weight of each action's score, as at the top of this file.
+
+        Args:
+            errors: The critic's TD errors in one trial, by stage, round and episode.
+            has_learners: Whether anyone learned in it. If not, the estimate is the ordinary one.
+
+        Returns:
+            The advantages, in the same shape.
+        """
+        stages, rounds, episodes = errors.shape
+        decay = self.discount * self.gae_lambda
+        ordinary = maths.discounted_returns(errors.reshape(stages * rounds, episodes), decay)
+        ordinary = ordinary.reshape(errors.shape)
+        if self.gradient == "ordinary":
+            return ordinary
+        remaining = jax.vmap(maths.discounted_returns, in_axes=(0, None))(errors, decay)
+        later = (ordinary - remaining).mean(2, keepdims=True)
+        reach = episodes if self.gradient == "coala" else 1
+        return jnp.where(has_learners, remaining + reach * later, ordinary)
+
+    def improve(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        play_key, deal_key = jax.random.split(key)
+        stages = self.play_trials(agent, Table(game, others, seat), play_key)
+        batch = sharded_vmap(self._estimate, agent.critic, stages.plays, ~stages.is_shaper.all(1))
+        if self.standardize:
+            centred = batch.advantages - batch.advantages.mean()
+            batch = batch._replace(advantages=centred / (centred.std() + 1e-8))
+
+        def loss(networks: tuple, minibatch: _Batch) -> tuple[Scalar, Scalar]:
+            policy_losses, critic_losses = sharded_vmap(self._losses, networks, minibatch)
+            return policy_losses.mean() + critic_losses.mean(), critic_losses.mean()
+
+        def step(agent: Agent, trials: Array | None) -> tuple[Agent, dict[str, Scalar]]:
+            (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
+                (agent.policy, agent.critic), batch if trials is None else tree_index(batch, trials)
+            )
+            stepped = self._stepped(
+                agent, clip_by_global_norm(for_policy, self.max_gradient_norm), for_critic
+            )
+            return stepped, {"gradient_norm": global_norm(for_policy), "critic_loss": critic_loss}
+
+        dealt = minibatch_indices(self.trials, self.epochs, self.minibatches, deal_key)
+        agent, by_step = filter_scan(step, agent, dealt, self.epochs * self.minibatches)
+        metrics = {name: values.mean() for name, values in by_step.items()}
+        return agent, metrics | self._metrics(stages.rewards, stages.is_shaper)
+
+    def _estimate(self, critic: Network, plays: Episodes, has_learners: Bool[Array, ""]) -> _Batch:
+        """The critic values each episode's own return, across the ends of stages."""
+        values = trial_values(critic, plays)
+        in_order = values.reshape(-1, values.shape[2])
+        next_values = jnp.concatenate([in_order[1:], jnp.zeros_like(in_order[:1])])
+        # The critic's values are means over the trial's rounds, which keeps them near 1.
+        rewards = plays.rewards[:, 0] / len(in_order)
+        errors = rewards + self.discount * next_values.reshape(values.shape) - values
+        targets = values + self.advantages(errors, has_learners=jnp.array(False))
+        return _Batch(plays, len(in_order) * self.advantages(errors, has_learners), targets)
+
+    def _losses(self, networks: tuple, batch: _Batch) -> tuple[Scalar, Scalar]:
+        def gain(play: Episodes, log_policy: Array, advantages: Array) -> Scalar:
+            played = play.log_probability(play.log_policy[0], 0)
+            ratio = jnp.exp(play.log_probability(log_policy, 0) - played)
+            gains = maths.clipped_surrogate(ratio, advantages, self.clip)
+            gains += self.entropy_bonus * play.entropy(log_policy)
+            return jnp.where(play.live[:-1], gains, 0).mean()
+
+        policy, critic = networks
+        log_policy = trial_log_policy(policy, batch.plays)
+        gains = eqx.filter_vmap(gain)(batch.plays, log_policy, batch.advantages)
+        errors = trial_values(critic, batch.plays) - batch.critic_targets
+        return -gains.mean(), (errors**2).mean()
+
+    def ignored_settings(self, agent: Agent) -> dict[str, str]:
+        is_one_step = self.epochs * self.minibatches == 1
+        return {"clip": "it acts from the second epoch on"} if is_one_step else {}

@@ -1,0 +1,36 @@
+"""Shaper (Khan et al., 2024).
+
+A recurrent policy φ keeps its memory h for a whole trial, so it can tell how far the learners have
+come, and change its play to suit. Episode b of each stage goes on from episode b of the last:
+
+    h_b, action ← φ(h_b, observation)    in every round of every stage
+
+φ is trained on its mean reward over the trial, by the search of `evolution.py`.
+"""
+
+from typing import ClassVar
+
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.core.axes import Batched
+from pola_eqx.core.settings import Scalar
+from pola_eqx.games.base import Game
+from pola_eqx.learners.table import Table
+from pola_eqx.trials.evolution import Evolving
+
+
+class Shaper(Evolving):
+    """Evolves a policy whose memory lasts the trial. It needs sampled play, and no critic."""
+
+    lasting_memory: ClassVar[bool] = True
+
+    def improve(
+        self,
+        game: Game,
+        agent: Agent,
+        others: Batched[Agent, "{game.agents}-1"],
+        seat: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Agent, dict[str, Scalar]]:
+        return self.evolve(agent, Table(game, others, seat), key)

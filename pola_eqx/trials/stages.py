@@ -1,0 +1,152 @@
+"""Playing a trial's stages, for training a shaper and for a league of rules alike."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.population import Population
+from pola_eqx.core.axes import map_agents, seats_from, tree_broadcast, tree_index
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.overrides import overridden
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.episodes import play_remembering
+from pola_eqx.estimators.play import Lineup, Memories, Play, without_memories
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.learners.checks import checked_update
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.meta_policy import chances_of, views_of
+from pola_eqx.trials.seat_group import SeatGroup
+
+
+class Stages(eqx.Module):
+    """What happened in a trial. Agents are in the order of roles, so the focal one is first.
+
+    Attributes:
+        rewards: Each agent's reward per round, by stage and role.
+        plays: Each stage's `Play`, as a batch.
+        lineups: Each stage's `Lineup`, as a batch: the policies as they played.
+        is_shaper: Whether each role was a shaper's.
+    """
+
+    rewards: Float[Array, "stage agent"]
+    plays: Play
+    lineups: Lineup
+    is_shaper: Bool[Array, " agent"]
+
+
+class SeatGroups(NamedTuple):
+    """The focal seat, and all the others in cyclic order."""
+
+    focal: SeatGroup
+    others: SeatGroup
+
+
+def play_stages(
+    game: Game,
+    estimator: Estimator,
+    sides: SeatGroups,
+    seat: Int[Array, ""],
+    stages: int,
+    key: PRNGKeyArray,
+) -> Stages:
+    """A trial: in each stage all play, and then every learner takes one update."""
+
+    def stage(sides: SeatGroups, key: PRNGKeyArray) -> tuple[SeatGroups, tuple[Play, Lineup]]:
+        play_key, learn_key, choose_key = jax.random.split(key, 3)
+        lineup = Lineup(tree_index(sides.focal.policies, 0), sides.others.policies, seat)
+        play, remembering = _play(game, estimator, lineup, sides, play_key)
+        learned = _learn(game, sides, without_memories(play), seat, learn_key)
+        after = SeatGroups(*map(_with_learners, remembering, learned))
+        return _choose_tables(game, after, lineup, choose_key), (play, lineup)
+
+    focal_key, others_key, stages_key = jax.random.split(key, 3)
+    episodes = estimator.batch if isinstance(estimator, Sampled) else 1
+    start = SeatGroups(
+        sides.focal.reset(game, episodes, focal_key), sides.others.reset(game, episodes, others_key)
+    )
+    _, (plays, lineups) = filter_scan(stage, start, jax.random.split(stages_key, stages))
+    rewards = eqx.filter_vmap(lambda play: play.per_round(play.rewards))(plays)
+    rewards = jax.lax.stop_gradient(rewards)  # exact play would give a part of their derivative
+    return Stages(rewards, plays, lineups, jnp.concatenate([_is_shaper(side) for side in sides]))
+
+
+def lineup_views(game: Game, lineup: Lineup) -> Float[Array, "agent view"]:
+    """What a `MetaPolicy` in each role sees of the policies."""
+
+    def chances(policy: Network, _: Int[Array, ""] | None = None) -> Float[Array, " chance"]:
+        return chances_of(policy, game.observation_space)
+
+    theirs = map_agents(chances, lineup.others, jnp.arange(game.agents - 1))
+    return views_of(jnp.concatenate([chances(lineup.focal)[None], theirs]))
+
+
+def _play(
+    game: Game, estimator: Estimator, lineup: Lineup, sides: SeatGroups, key: PRNGKeyArray
+) -> tuple[Play, SeatGroups]:
+    """One stage's play, and the sides with what they remember of it."""
+    if not any(side.lasting_memory for side in sides):
+        return estimator.play(game, lineup, key), sides
+    if not isinstance(estimator, Sampled) or overridden(estimator, Sampled, "play", "play_on"):
+        raise SettingError(
+            "estimator.kind",
+            f"a trial-long memory needs the play of Sampled, not of {type(estimator).__name__}",
+        )
+    focal, others = (side.first_memories(estimator.batch) for side in sides)
+    first = Memories(tree_index(focal, 0), others)
+    play, last = play_remembering(game, lineup, first, estimator.batch, key)
+    return play, SeatGroups(
+        sides.focal.remembering(tree_broadcast(last.focal, 1)),
+        sides.others.remembering(last.others),
+    )
+
+
+def _learn(
+    game: Game, sides: SeatGroups, play: Play, seat: Int[Array, ""], key: PRNGKeyArray
+) -> tuple[Agent | None, Agent | None]:
+    """Each side's learners after one update."""
+    met, keys = [side.as_opponents() for side in sides], jax.random.split(key, game.agents)
+    roles = jnp.arange(game.agents)
+
+    def of_side(side: SeatGroup, own: slice, opposite: Agent) -> Agent | None:
+        if side.learners is None or (rule := side.rule) is None:
+            return None
+
+        def learn(agent: Agent, role: Int[Array, ""], key: PRNGKeyArray) -> Agent:
+            others = opposite
+            if side.seats > 1:
+                everyone = Population.mix(list(map(Population, met))).agents
+                others = tree_index(everyone, seats_from(role, game.agents)[1:])
+            if side.shares_batch:
+                result = rule.learn_from(game, agent, others, play, role, key)
+            else:
+                result = rule.improve(game, agent, others, (seat + role) % game.agents, key)
+            return replace(checked_update(agent, result)[0], updates=agent.updates + 1)
+
+        return map_agents(learn, side.learners, roles[own], keys[own])
+
+    return of_side(sides.focal, slice(1), met[1]), of_side(sides.others, slice(1, None), met[0])
+
+
+def _with_learners(side: SeatGroup, learners: Agent | None) -> SeatGroup:
+    return dataclasses.replace(side, learners=learners)
+
+
+def _choose_tables(game: Game, sides: SeatGroups, played: Lineup, key: PRNGKeyArray) -> SeatGroups:
+    if not any(side.has_meta_policies for side in sides):
+        return sides
+    views, keys = lineup_views(game, played), jax.random.split(key)
+    return SeatGroups(
+        sides.focal.with_next_tables(views[:1], keys[0]),
+        sides.others.with_next_tables(views[1:], keys[1]),
+    )
+
+
+def _is_shaper(side: SeatGroup) -> Any:
+    return jnp.full(side.seats, side.learners is None) if side.is_shaper is None else side.is_shaper
