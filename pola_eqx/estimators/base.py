@@ -37,6 +37,16 @@ class Estimator(Configured, Generic[Record]):
             A `Play`, whose `log_policy` is differentiable in the lineup's policies.
         """
 
+    @property
+    def treats_roles_alike(self) -> bool:
+        """Whether `play` favours no role, so that one play can serve every agent in it."""
+        return False
+
+    @property
+    def divergence_is_flat(self) -> bool:
+        """Whether `divergence` has no gradient where the two policies are equal."""
+        return False
+
     def part(self) -> "Estimator":
         """The estimator of as much experience as may be held in memory at once."""
         return self

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.core.axes import Index, map_agents, seats_from
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.categorical import Categorical
@@ -49,6 +50,16 @@ class Exact(Estimator[Visits]):
     discount: Annotated[Scalar, Setting("Discount per round (gamma).", 0, 0.9999)] = eqx.field(
         default=0.96, converter=as_scalar
     )
+
+    @property
+    @restates("play")
+    def treats_roles_alike(self) -> bool:
+        return True
+
+    @property
+    @restates("divergence")
+    def divergence_is_flat(self) -> bool:
+        return True
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Visits:
         check_lineup(game, lineup)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.axes import Index
 from pola_eqx.core.loops import remat
-from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.overrides import bypassed_by, overridden, restates
 from pola_eqx.core.settings import (
     Scalar,
     Setting,
@@ -55,6 +55,16 @@ class Sampled(Estimator[Episodes]):
     episodes_at_once: Annotated[
         int | None, Setting("Bounds memory: a larger batch is played in equal parts.", minimum=1)
     ] = eqx.field(default=None, converter=as_optional_count, static=True)
+
+    @property
+    @restates("play")
+    def treats_roles_alike(self) -> bool:
+        return True
+
+    @property
+    @restates("divergence")
+    def divergence_is_flat(self) -> bool:
+        return True
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         play = play_episodes(game, lineup, self.batch, key)
