@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 import types
 from unittest.mock import MagicMock
 
@@ -19,22 +20,29 @@ from tests.runs.helpers import ROOT, make_experiment, summary
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language="python"):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+def blocks(page, language="python", section=None):
+    """The blocks of code on a page, or under one of its `##` headings."""
+    text = (ROOT / page).read_text("utf-8")
+    if section:
+        text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def run_page(page, monkeypatch):
-    """The names that a page's blocks define, run in order as one module."""
-    monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
-    exec("\n".join(blocks(page)), vars(module))
-    return vars(module)
+@pytest.fixture
+def run_page(tmp_path, monkeypatch):
+    """Runs blocks in order as one module, in an empty folder, and returns the names they define."""
+    monkeypatch.chdir(tmp_path)
 
+    def run_blocks(page, section=None, replacing=None):
+        code = "\n".join(blocks(page, section=section))
+        for old, new in (replacing or {}).items():
+            assert old in code
+            code = code.replace(old, new)
+        monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
+        exec(code, vars(module))
+        return vars(module)
 
-def test_the_readme_example_trains_three_agents(capsys, monkeypatch):
-    names = run_page("README.md", monkeypatch)
-    assert names["state"].update == 5
-    assert np.all(names["metrics"]["outer_kl"] > 0)
-    assert len(capsys.readouterr().out.splitlines()[0].strip("[]").split()) == 3
+    return run_blocks
 
 
 def save_files(page, folder):
@@ -45,6 +53,22 @@ def save_files(page, folder):
     return "\n".join(code for code in blocks(page) if not re.match(r"# \w+\.py\n", code))
 
 
+def by_dotted_key(section, prefix=""):
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from by_dotted_key(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def test_the_readme_example_trains_three_agents(run_page, capsys):
+    names = run_page("README.md", replacing={"updates=5": "updates=2"})
+    assert names["state"].update == 2
+    assert np.all(names["metrics"]["outer_kl"] > 0)
+    assert len(capsys.readouterr().out.splitlines()[0].strip("[]").split()) == 3
+
+
+@pytest.mark.slow
 def test_every_block_passes_pyright(tmp_path):
     for page in PAGES:
         (tmp_path / f"page_{page.stem}.py").write_text(save_files(page, tmp_path), "utf-8")
@@ -52,6 +76,16 @@ def test_every_block_passes_pyright(tmp_path):
     subprocess.run([*pyright, *tmp_path.glob("*.py")], cwd=ROOT, check=True)
 
 
+def test_the_own_classes_train(tmp_path):
+    save_files("docs/extending.md", tmp_path)
+    small = {"seeds": 1, "updates": 2, "output.keep_every": 2}
+    results = run(tmp_path / "own.toml", small, out=tmp_path / "run")
+    first, last = (results.population(update=update).agents.policy for update in (0, 2))
+    assert np.abs(last.head.bias - first.head.bias).min() > 0
+    assert last.decay.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.slow
 def test_the_own_classes_learn_under_make(tmp_path):
     save_files("docs/extending.md", tmp_path)
     result = make_experiment(tmp_path / "own.toml", f"--out {tmp_path / 'run'}")
@@ -71,6 +105,16 @@ def test_the_variants_bonus_and_the_agents_boldness_have_their_effects(tmp_path)
     assert timid > bold + 0.1
 
 
+def test_the_tutorial_measures_every_agent(run_page):
+    # JAX is already running here, so its devices can no longer be set.
+    short = {"pola_eqx.configure_jax()": "", '"updates": 60': '"updates": 2'}
+    names = run_page("docs/tutorial.md", replacing=short)
+    assert (names["results"].folder / "answer.png").exists()
+    last = names["frame"].query("update == 2")
+    assert last.groupby("benefit")["discrimination"].count().to_dict() == {1.2: 12, 2: 12, 3: 12}
+
+
+@pytest.mark.slow
 def test_the_tutorial_finds_its_answer(tmp_path):
     (tmp_path / "study.py").write_text("\n".join(blocks("docs/tutorial.md")), "utf-8")
     optimised = os.environ | {"XLA_FLAGS": ""}  # it trains for longer than it compiles
@@ -82,12 +126,12 @@ def test_the_tutorial_finds_its_answer(tmp_path):
     assert last.filter(benefit=3.0)["discrimination"].min() > 0.5
 
 
-def test_the_studies_run_and_the_tracker_logs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_runs_from_python_finish_and_the_tracker_logs(run_page, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
-    names = run_page("docs/studies.md", monkeypatch)
+    # The page makes `runs/mine` from the command line.
+    names = run_page("docs/runs.md", replacing={"runs/mine": "runs/first"})
     assert sorted(set(names["frame"]["inner_rate"])) == [0.5, 2.0]
-    assert names["early"][0].updates == 2
+    assert names["early"][0].updates == 2 and names["population"][0].updates == 4
     assert names["results"].game().factor < 1.33
 
     run(names["modules"](), {"seeds": 2, "updates": 4}, trackers=[names["WeightsAndBiases"]()])
@@ -95,21 +139,75 @@ def test_the_studies_run_and_the_tracker_logs(tmp_path, monkeypatch):
     assert [call.args[0]["update"] for call in logged] == [0, 1, 2, 3, 4]
 
 
-def test_the_pools_train(monkeypatch):
-    names = run_page("docs/pools.md", monkeypatch)
-    assert names["metrics"]["outer_kl"].shape == (3, 10)
-    assert np.all(names["metrics"]["outer_kl"] > 0)
-
-
-def test_the_game_with_every_kind_of_action_trains(monkeypatch):
-    names = run_page("docs/actions.md", monkeypatch)
+def test_the_games_add_their_scores_and_every_kind_of_action_trains(run_page, capsys):
+    names = run_page("docs/games.md")
+    dominates, with_the_first = capsys.readouterr().out.splitlines()
+    assert [len(line.strip("[]").split()) for line in (dominates, with_the_first)] == [6, 3]
     assert names["state"].update == 2 and np.all(names["metrics"]["gradient_norm"] > 0)
     assert names["second"].actions["direction"][0].max() == 2
 
 
-def test_the_good_shepherd_earns_more_than_cooperation_pays(monkeypatch):
-    metrics = run_page("docs/trials.md", monkeypatch)["metrics"]
+def test_the_untrained_agents_are_scored_and_can_be_exploited(run_page):
+    names = run_page("docs/evaluation.md")
+    assert names["scores"]["vs_copy"].shape == (5,)
+    assert np.all(names["response"].gain > 0)
+
+
+def test_the_good_shepherd_trains(run_page):
+    metrics = run_page("docs/trials.md", replacing={"updates=100": "updates=2"})["metrics"]
+    assert metrics["vs_learners"].shape == (2, 2)
+    assert np.all((metrics["vs_learners"] > -3) & (metrics["vs_learners"] < 0))  # the payoffs
+
+
+@pytest.mark.slow
+def test_the_good_shepherd_earns_more_than_cooperation_pays(run_page):
+    metrics = run_page("docs/trials.md")["metrics"]
     assert metrics["vs_learners"][-1].min() > -1 > metrics["learners_earn"][-1].max()
+
+
+def test_a_mask_selects_agents_with_their_names(run_page):
+    names = run_page("docs/populations.md", "Names, data and metadata")
+    assert names["rich"].names == ("bob", "carol")
+
+
+def test_the_mixed_example_trains_all_but_the_scripted_agent(run_page):
+    names = run_page("docs/populations.md", "Groups")
+    assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]
+
+
+def test_the_pools_train(run_page):
+    names = run_page("docs/populations.md", "Pools")
+    assert names["metrics"]["outer_kl"].shape == (3, 10)
+    assert np.all(names["metrics"]["outer_kl"] > 0)
+
+
+def test_the_list_and_the_population_make_the_same_update():
+    start, before, after = blocks("docs/populations.md", section="From a list of agents")
+    names = {}
+    exec(start, names)
+    first = names["population"].agents.policy.table
+    exec(before + after, names)
+    tables = names["population"].agents.policy.table
+    np.testing.assert_allclose(
+        [each["policy"].table for each in names["states"]], tables, atol=1e-5
+    )
+    assert np.abs(tables - first).max() > 0.01
+
+
+@pytest.mark.parametrize("page", ["algorithms", "experiments", "populations", "games", "trials"])
+def test_the_example_files_set_what_they_say(tmp_path, page):
+    examples = blocks(f"docs/{page}.md", "toml")
+    standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]
+    assert standalone
+    for example in standalone:
+        (tmp_path / "example.toml").write_text(example)
+        points = load_cases(str(tmp_path / "example.toml"))
+        written = tomllib.loads(example)
+        assert len(points) == (6 if "cases" in written else 1)
+        for key, value in by_dotted_key(written):
+            if key.split(".")[0] not in ("extends", "cases"):
+                for point in points.values():
+                    np.testing.assert_equal(point.settings[key], value, err_msg=key)
 
 
 def test_the_api_reference_is_current():
@@ -125,34 +223,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-def test_the_list_and_the_population_make_the_same_update():
-    start, before, after = blocks("docs/from_a_list.md")
-    names = {}
-    exec(start, names)
-    first = names["population"].agents.policy.table
-    exec(before + after, names)
-    tables = names["population"].agents.policy.table
-    np.testing.assert_allclose(
-        [each["policy"].table for each in names["states"]], tables, atol=1e-5
-    )
-    assert np.abs(tables - first).max() > 0.01
-
-
-def test_the_mixed_example_trains_all_but_the_scripted_agent(monkeypatch):
-    names = run_page("docs/populations.md", monkeypatch)
-    assert names["rich"].names == ("bob", "carol")
-    assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]
-
-
-@pytest.mark.parametrize(
-    "page", ["algorithms", "experiments", "populations", "games", "pools", "trials"]
-)
-def test_the_example_files_load(tmp_path, page):
-    examples = blocks(f"docs/{page}.md", "toml")
-    standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]
-    assert standalone
-    for example in standalone:
-        (tmp_path / "example.toml").write_text(example)
-        assert load_cases(str(tmp_path / "example.toml"))

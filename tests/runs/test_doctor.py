@@ -9,7 +9,8 @@ import pytest
 from pola_eqx import ContributionGame, Naive, Population, Sampled, assert_does_not_grow, diagnose
 from tests.helpers import KEY, Mixer
 
-PAGE = (Path(__file__).parents[2] / "docs/compiling.md").read_text("utf-8")
+EXTENDING = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
+PAGE = EXTENDING.split("\n## Quick compiling\n")[1]
 
 
 class Looping(ContributionGame):
