@@ -24,8 +24,9 @@ def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method]
     """Declare a method, or the function of a property, to be a shortcut for `methods`.
 
     If a subclass has replaced one of them, the version that the shortcut overrides runs in its
-    place, or else `otherwise` is the result. A subclass that replaces the shortcut too vouches for
-    it, and may call it through `super()`.
+    place, or else `otherwise` is the result. If that is a function, it is called with the instance
+    and the replaced method's full name, and may refuse. A subclass that replaces the shortcut too
+    vouches for it, and may call it through `super()`.
     """
 
     def declare(shortcut: Any) -> Any:
@@ -33,8 +34,10 @@ def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method]
 
         @functools.wraps(shortcut)
         def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            if not bypassed_by(name, self, *methods):
+            if not (replaced := bypassed_by(name, self, *methods)):
                 return shortcut(self, *arguments, **keywords)
+            if inspect.isfunction(otherwise):
+                return otherwise(self, f"{type(self).__name__}.{replaced[0]}")
             if otherwise is not _PLAIN_METHOD:
                 return otherwise
             owner = next(c for c in type(self).__mro__ if _function(vars(c).get(name)) is call)
@@ -95,7 +98,8 @@ class Extensible(eqx.Module):
                     "improve or draw. For the whole population's, subclass Algorithm"
                 )
             if restated := getattr(inherited.get(name), "restated_by_overrides", None):
-                setattr(cls, name, restates(*restated)(method))
+                # On the class that wrote it, or `cls` would seem to vouch for a mixin's shortcut.
+                setattr(defining_class(cls, name), name, restates(*restated)(method))
             if name not in inherited and not name.startswith("_"):
                 _refuse_near_miss(cls, name, [each for each in inherited if _is_public(each)])
 
