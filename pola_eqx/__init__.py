@@ -72,13 +72,14 @@ from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.seating import Seating
 from pola_eqx.matchmaking.self_play import SelfPlay
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.cnn import CNN
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.gru import GRU
 from pola_eqx.networks.meta_policy import MetaPolicy
 from pola_eqx.networks.mlp import MLP
 from pola_eqx.networks.preconditioned import Preconditioned
+from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.networks.tabular import Tabular
 from pola_eqx.runs.loading import load_population
 from pola_eqx.runs.tidy import load_metrics

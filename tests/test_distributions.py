@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 from pola_eqx import Categorical, Composite, Gaussian, SettingError
-from pola_eqx.distributions import batched
 from tests.helpers import KEY
 
 P, Q = jnp.array([0.3, -0.4]), jnp.array([-0.2, 0.1])  # a mean, and the log of a deviation
@@ -73,11 +72,11 @@ def test_the_whole_array_path_gives_what_the_methods_do():
     actions = jnp.argmax(masks, axis=-1)
 
     def measures(distribution, masks, actions):
-        p, q = (batched.parameters(distribution, outputs, masks) for outputs in (first, second))
+        p, q = (distribution._batch_parameters(outputs, masks) for outputs in (first, second))
         return (
-            batched.log_probability(distribution, p, actions),
-            batched.divergence(distribution, p, q),
-            batched.entropy(distribution, p),
+            distribution._batch_log_probability(p, actions),
+            distribution._batch_divergence(p, q),
+            distribution._batch_entropy(p),
         )
 
     expected = measures(one_by_one, {"only": masks}, {"only": actions})
@@ -103,3 +102,35 @@ def test_bad_settings_are_refused(make, message):
 def test_a_scripted_action_beyond_a_bound_stands_for_the_bound(action, taken):
     chances = jax.nn.softmax(Categorical(3).outputs_for(action))
     np.testing.assert_array_equal(chances, np.eye(3)[taken])
+
+
+class Own(Categorical):
+    """Each method is a constant, which no whole-array form would give."""
+
+    def parameters(self, outputs, mask):
+        return jnp.array([-1e9, 0, -1e9])
+
+    def log_probability(self, parameters, sample):
+        return jnp.array(-7.0)
+
+    def divergence(self, first, second):
+        return jnp.array(8.0)
+
+    def entropy(self, parameters):
+        return jnp.array(9.0)
+
+
+class OwnSamples(Categorical):
+    def sample(self, parameters, key):
+        return jnp.array(2)
+
+
+def test_the_whole_array_path_gives_way_to_a_subclasss_methods():
+    outputs, own = jnp.zeros((3, 5, 7)), Own(3)
+    assert (own._batch_parameters(outputs, None).argmax(0) == 1).all()
+    assert (own._batch_log_probability(outputs, jnp.zeros((5, 7), int)) == -7).all()
+    assert (own._batch_divergence(outputs, outputs) == 8).all()
+    assert (own._batch_entropy(outputs) == 9).all()
+    for distribution, action in ((own, 1), (OwnSamples(3), 2)):
+        noise = distribution._batch_noise(1, 2, 7, KEY)[0]
+        assert (distribution._round_samples(jnp.zeros((2, 3, 7)), None, noise) == action).all()

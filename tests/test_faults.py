@@ -45,7 +45,7 @@ from pola_eqx import (
 from pola_eqx.core.axes import static_signature
 from pola_eqx.distributions import log_probs
 from pola_eqx.estimators.sampled import critic_outputs
-from pola_eqx.networks.base import replay
+from pola_eqx.networks.replay import replay
 from tests.helpers import KEY, SMALL_GRU, Scale, population_for, step, weights
 
 GAME, SAMPLED = ContributionGame(rounds=3), Sampled(batch=7)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Protocol, runtime_checkable
+from typing import Any, Generic, cast
 
 import equinox as eqx
 import jax
@@ -12,13 +12,15 @@ from typing_extensions import TypeVar
 
 from pola_eqx.agents.data import Data, as_data, with_data
 from pola_eqx.agents.labels import Label, Labels
-from pola_eqx.core.axes import tree_index
+from pola_eqx.core.axes import replace_unchecked, tree_index
 from pola_eqx.core.checking import describe
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.errors import ArgumentError, SettingError
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 
 # Called as `make(observation_space, outputs, key=key)`: a `Network` class, or a partial of one.
 NetworkMaker = Callable[..., Network]
@@ -28,19 +30,6 @@ Critic = TypeVar("Critic", bound=Network | None, default=Network | None, covaria
 State = TypeVar("State", default=Any, covariant=True)
 NewPolicy = TypeVar("NewPolicy", bound=Network, default=Network)
 NewCritic = TypeVar("NewCritic", bound=Network | None, default=Network | None)
-
-
-@runtime_checkable
-class Seats(Protocol):
-    """What agents have to fit. Every `Game` provides it."""
-
-    @property
-    def agents(self) -> Any: ...  # an int, but pyright cannot match a field with a converter
-    @property
-    def observation_space(self) -> ObservationSpace: ...
-    @property
-    def actions(self) -> int: ...
-    def scripted(self) -> dict[str, Network]: ...
 
 
 class Agent(eqx.Module, Generic[Policy, Critic, State]):
@@ -81,7 +70,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
     @classmethod
     def create(
         cls,
-        game: Seats,
+        game: Game,
         *,
         policy: Callable[..., NewPolicy],
         critic: Callable[..., NewCritic] | None = None,
@@ -107,7 +96,6 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The agent, without learner state.
         """
-        check_is_game(game)
         policy_key, critic_key = jax.random.split(key)
         space, actions = game.observation_space, as_count(game.actions)
         values = actions if action_values else 1
@@ -121,7 +109,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         return agent.annotate(name=name, data=data, metadata=metadata)
 
     @classmethod
-    def scripted(cls, game: Seats, name: str) -> "Agent":
+    def scripted(cls, game: Game, name: str) -> "Agent":
         """An agent that plays a fixed strategy.
 
         Args:
@@ -174,22 +162,24 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
 
     def without_state(self) -> "Agent[Policy, Critic, None]":
         """The agent as others may know it: without what its learner keeps."""
-        return replace(self, learner_state=None)
+        return cast("Agent[Policy, Critic, None]", replace(self, learner_state=None))
 
 
-def replace(agents: Agent, **fields: Any) -> Any:
+AnyAgent = TypeVar("AnyAgent", bound=Agent[Any, Any, Any])
+
+
+def replace(agents: AnyAgent, **fields: Any) -> AnyAgent:
     """`dataclasses.replace` for one agent or a batch, which the constructor would refuse."""
-    changed = object.__new__(type(agents))
-    vars(changed).update(vars(agents) | fields)
-    if changed.data:
-        policy, critic = with_data((changed.policy, changed.critic), changed.data)
-        vars(changed).update(policy=policy, critic=critic)
-    return changed
+    changed = replace_unchecked(agents, **fields)
+    if not changed.data:
+        return changed
+    policy, critic = with_data((changed.policy, changed.critic), changed.data)
+    return replace_unchecked(changed, policy=policy, critic=critic)
 
 
-def unusual_distribution(game: Seats) -> Distribution | None:
+def unusual_distribution(game: Game) -> Distribution | None:
     """The game's action distribution, unless the number of its actions says it all."""
-    distribution = getattr(game, "action_distribution", None)
+    distribution = game.action_distribution
     return None if type(distribution) is Categorical else distribution
 
 
@@ -203,15 +193,8 @@ def describe_distribution(distribution: Distribution) -> str:
     return eqx.tree_pformat(distribution, width=10**6)
 
 
-def check_is_game(game: object) -> None:
-    """Refuse anything else. A game's class has all its members too, and would pass for one."""
-    if isinstance(game, type) or not isinstance(game, Seats):
-        raise ArgumentError(f"game must be a Game, got {describe(game)}")
-
-
-def scripted_strategy(game: Seats, name: str) -> Network:
+def scripted_strategy(game: Game, name: str) -> Network:
     """The game's strategy of that name."""
-    check_is_game(game)
     strategies = game.scripted()
     if name not in strategies:
         known = f"choose from {', '.join(strategies)}" if strategies else "it has none"

@@ -17,9 +17,7 @@ from pola_eqx.agents.agent import (
     NewCritic,
     NewPolicy,
     Policy,
-    Seats,
     State,
-    check_is_game,
     describe_actions,
     replace,
 )
@@ -38,6 +36,7 @@ from pola_eqx.core.axes import (
 from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.core.settings import checked_count
 from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.games.base import Game
 from pola_eqx.networks.one_of import NoCritic, join_networks
 
 NewState = TypeVar("NewState", default=Any)
@@ -64,7 +63,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
     @classmethod
     def create(
         cls,
-        game: Seats,
+        game: Game,
         *,
         policy: Callable[..., NewPolicy],
         critic: Callable[..., NewCritic] | None = None,
@@ -92,7 +91,6 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The population, without learner state.
         """
-        check_is_game(game)
         agents = checked_count("count", game.agents if count is None else count)
 
         def create_agent(key: PRNGKeyArray) -> Any:
@@ -144,7 +142,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         groups, critic = _with_one_list_of_labels(groups), None
         if any(group.critic is not None for group in groups):
             critic = join_networks([group.critic or NoCritic() for group in groups], counts)
-        joined = replace(
+        joined: Any = replace(
             Agent(NoCritic(), None, *sizes.pop()),
             action_distribution=groups[0].action_distribution,
             policy=join_networks([group.policy for group in groups], counts),

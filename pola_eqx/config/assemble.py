@@ -317,7 +317,7 @@ def _network_spec(resolved: Resolved, table: str, game: Game) -> NetworkSpec | N
     if (cls := resolved.classes.get(table)) is None:
         return None
     spec = NetworkSpec(cls, resolved.table(table))
-    outputs = 1 if table.endswith("critic") else game.actions
+    outputs = 1 if table.endswith("critic") else int(game.actions)
     with keys_in(table):
         eqx.filter_eval_shape(_make, spec, game, outputs)
     return spec

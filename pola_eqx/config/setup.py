@@ -21,7 +21,8 @@ from pola_eqx.hooks.applying import Scores, SeedHooks
 from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.base import Learner
 from pola_eqx.matchmaking.graphs import Everyone, Graph
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.training.loop import TrainState, train
 
 Seed = int | Int[Array, ""]

@@ -1,5 +1,6 @@
 """The agent axis: how to annotate it, and how to stack, take and put along it."""
 
+import copy
 import functools
 import textwrap
 from collections.abc import Callable, Hashable, Sequence
@@ -102,6 +103,18 @@ def concatenate(batches: Sequence[Tree]) -> Tree:
     )
 
 
+def replace_unchecked(module: Tree, **fields: Any) -> Tree:
+    """`dataclasses.replace` without the constructor, which refuses a batch and resets fields."""
+    changed = copy.copy(module)
+    vars(changed).update(fields)
+    return changed
+
+
+def same_shapes(first: Any, second: Any) -> bool:
+    """Whether two trees have one structure, and leaves of the same shapes."""
+    return jax.tree.map(jnp.shape, first) == jax.tree.map(jnp.shape, second)
+
+
 def static_signature(module: Any) -> Hashable:
     """All of a module but its arrays' values. Modules that are equal in it compile once."""
     leaves, structure = jax.tree.flatten(module)
@@ -149,6 +162,11 @@ def nan_unless_in_range(indices: Int[Array, "..."], count: int, tree: Tree) -> T
 def seats_from(seat: Index, agents: int) -> Int[Array, " agent"]:
     """Every seat in cyclic order, starting at `seat`."""
     return (seat + jnp.arange(agents)) % agents
+
+
+def in_seat_order(by_role: Int[Array, " agent"], seat: Index) -> Int[Array, " agent"]:
+    """Entries that start at `seat` and go round the table, put in the order of seats."""
+    return jnp.roll(by_role, seat)
 
 
 def _require_alike(first: Any, second: Any, path: str = "") -> None:

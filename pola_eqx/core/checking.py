@@ -188,5 +188,10 @@ def describe(value: Any) -> str:
     return text if len(text) <= MAX_SHOWN else _with_article(type(value).__name__)
 
 
+def first_line(error: Exception) -> str:
+    """An error's message, without the page that JAX may add."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def _with_article(name: str) -> str:
     return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"

@@ -1,14 +1,20 @@
 """The interface of an action distribution."""
 
 import abc
+from collections.abc import Callable
+from typing import Any
 
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+import jax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.core.checking import describe
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Configured, Scalar
 from pola_eqx.errors import AxisError
 
 Parameters = Float[Array, " parameter"]
+BatchParameters = Float[Array, "*agent parameter round episode"]
+ByDecision = Float[Array, "*agent round episode"]
 
 
 class Distribution(Configured):
@@ -107,6 +113,54 @@ class Distribution(Configured):
         """
         raise NotImplementedError(f"{type(self).__name__} does not define outputs_for")
 
+    # The methods above for a whole batch. Parameters come before the round and the episode, and
+    # the axes of samples and masks after them.
+
+    def _batch_parameters(
+        self, outputs: Float[Array, "*agent output round episode"], masks: PyTree[Array]
+    ) -> BatchParameters:
+        return _for_each(self.parameters, outputs, in_axes=(1, 0), out_axis=1)(outputs, masks)
+
+    def _batch_log_probability(
+        self, parameters: BatchParameters, samples: PyTree[Array]
+    ) -> ByDecision:
+        return _for_each(self.log_probability, parameters, in_axes=(1, 0))(parameters, samples)
+
+    def _batch_divergence(self, first: BatchParameters, second: BatchParameters) -> ByDecision:
+        return _for_each(self.divergence, first, in_axes=(1, 1))(first, second)
+
+    def _batch_entropy(self, parameters: BatchParameters) -> ByDecision:
+        return _for_each(self.entropy, parameters, in_axes=(1,))(parameters)
+
+    def _batch_noise(
+        self, rounds: int, agents: int, episodes: int, key: PRNGKeyArray
+    ) -> Shaped[Array, "round agent noise episode"]:
+        """All the chance behind a batch's actions: by default, a key for each decision."""
+        typed_key = key if key.ndim == 0 else jax.random.wrap_key_data(key)
+        return jax.random.split(typed_key, (rounds, agents, 1, episodes))
+
+    def _sample_with(self, parameters: Parameters, noise: Shaped[Array, " noise"]) -> PyTree[Array]:
+        return self.sample(parameters, noise[0])
+
+    def _round_samples(
+        self,
+        outputs: Float[Array, "agent output episode"],
+        masks: PyTree[Shaped[Array, "agent episode ..."]],
+        noise: Shaped[Array, "agent noise episode"],
+    ) -> PyTree[Shaped[Array, "agent episode ..."]]:
+        """One round's samples, through which no derivative passes."""
+
+        def sample(outputs: Array, mask: PyTree[Array], noise: Array) -> PyTree[Array]:
+            return self._sample_with(self.parameters(outputs, mask), noise)
+
+        each = jax.vmap(jax.vmap(sample, in_axes=(1, 0, 1)))
+        return each(jax.lax.stop_gradient(outputs), masks, noise)
+
+    @property
+    @restates("action", otherwise=False)
+    def _samples_are_actions(self) -> bool:
+        return True
+
 
 def checked_mask(distribution: Distribution, mask: object, size: int) -> Bool[Array, " {size}"]:
     """`mask`, or a short error if it is not `size` flags."""
@@ -116,3 +170,13 @@ def checked_mask(distribution: Distribution, mask: object, size: int) -> Bool[Ar
             f"{type(distribution).__name__}, got {describe(mask)}"
         )
     return mask.astype(bool)
+
+
+def _for_each(
+    method: Callable[..., Any], like: BatchParameters, in_axes: tuple[int, ...], out_axis: int = 0
+) -> Callable[..., Any]:
+    """`method` over rounds and episodes, which are at `in_axes`, and over any axes before."""
+    mapped = jax.vmap(jax.vmap(method, in_axes, out_axis), in_axes, out_axis)
+    for _ in like.shape[:-3]:
+        mapped = jax.vmap(mapped)
+    return mapped

@@ -5,11 +5,18 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count
 from pola_eqx.distributions import log_probs
-from pola_eqx.distributions.base import Distribution, Parameters, checked_mask
+from pola_eqx.distributions.base import (
+    BatchParameters,
+    ByDecision,
+    Distribution,
+    Parameters,
+    checked_mask,
+)
 
 
 class Categorical(Distribution):
@@ -47,6 +54,52 @@ class Categorical(Distribution):
     def outputs_for(self, action: Int[ArrayLike, ""]) -> Float[Array, " output"]:
         is_taken = jnp.arange(self.count) == jnp.clip(action, 0, self.count - 1)
         return jnp.where(is_taken, 0, log_probs.LOG_ZERO).astype(float)
+
+    # On whole arrays, which is faster to trace and to run than mapping the methods above.
+
+    @restates("parameters")
+    def _batch_parameters(
+        self, outputs: Float[Array, "*agent output round episode"], masks: PyTree[Array]
+    ) -> BatchParameters:
+        if masks is not None:
+            outputs = masked_logits(outputs, jnp.moveaxis(masks, -1, -3), axis=-3)
+        return log_probs.log_softmax(outputs, axis=outputs.ndim - 3)
+
+    @restates("log_probability")
+    def _batch_log_probability(
+        self, parameters: BatchParameters, samples: PyTree[Array]
+    ) -> ByDecision:
+        return log_probs.select_action(parameters, samples)
+
+    @restates("divergence")
+    def _batch_divergence(self, first: BatchParameters, second: BatchParameters) -> ByDecision:
+        return log_probs.kl_divergence(first, second)
+
+    @restates("entropy")
+    def _batch_entropy(self, parameters: BatchParameters) -> ByDecision:
+        return log_probs.entropy(parameters)
+
+    @restates("sample")
+    def _batch_noise(
+        self, rounds: int, agents: int, episodes: int, key: PRNGKeyArray
+    ) -> Shaped[Array, "round agent noise episode"]:
+        return jax.random.gumbel(key, (rounds, agents, self.outputs, episodes))
+
+    @restates("sample")
+    def _sample_with(self, parameters: Parameters, noise: Shaped[Array, " noise"]) -> PyTree[Array]:
+        return jnp.argmax(parameters + noise)
+
+    @restates("sample", "parameters")
+    def _round_samples(
+        self,
+        outputs: Float[Array, "agent output episode"],
+        masks: PyTree[Shaped[Array, "agent episode ..."]],
+        noise: Shaped[Array, "agent noise episode"],
+    ) -> PyTree[Shaped[Array, "agent episode ..."]]:
+        if masks is not None:
+            outputs = masked_logits(outputs, jnp.moveaxis(masks, -1, 1), axis=1)
+            outputs -= outputs.max(1, keepdims=True)  # beside `LOG_ZERO`, the noise would round off
+        return jnp.argmax(outputs + noise, axis=1)
 
 
 def allowed_actions(mask: Bool[Array, "*shape"], axis: int) -> Bool[Array, "*shape"]:

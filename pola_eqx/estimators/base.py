@@ -26,7 +26,7 @@ class Estimator(Configured, Generic[Record]):
 
     @abc.abstractmethod
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Record:
-        """Gather the experience from which the losses are computed.
+        """Roll the policies out, to gather the experience from which the losses are computed.
 
         Args:
             game: The game.

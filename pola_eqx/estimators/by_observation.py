@@ -8,18 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 from pola_eqx.core.axes import tree_broadcast
-from pola_eqx.distributions import batched
 from pola_eqx.distributions.base import Distribution
-from pola_eqx.networks.base import (
-    SHORT_TABLE,
-    Network,
-    ObservationSpace,
-    prepare,
-    read_rows,
-    remembers,
-    row_number,
-    step_episodes,
-)
+from pola_eqx.networks.base import Network, prepare, remembers
+from pola_eqx.networks.replay import step_episodes
+from pola_eqx.networks.spaces import SHORT_TABLE, ObservationSpace, read_rows, row_number
 
 
 def can_replay(network: Network, space: ObservationSpace | None) -> bool:
@@ -29,7 +21,7 @@ def can_replay(network: Network, space: ObservationSpace | None) -> bool:
     return len(space.listing) <= SHORT_TABLE and not remembers(network)
 
 
-def replay(
+def replay_outputs(
     network: Network,
     observations: Shaped[Array, "round episode feature"],
     space: ObservationSpace,
@@ -48,5 +40,5 @@ def replay(
     )
     table = outputs.T[:, :, None]
     if distribution is not None:
-        table = batched.parameters(distribution, table, None)
+        table = distribution._batch_parameters(table, None)
     return read_rows(table[:, :, 0], rows)

@@ -1,6 +1,5 @@
 """A batch of episodes, played from their start or on from earlier rounds."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -8,20 +7,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
-from pola_eqx.core.axes import Batched, Index, map_agents, tree_index
+from pola_eqx.core.axes import (
+    Batched,
+    Index,
+    map_agents,
+    replace_unchecked,
+    same_shapes,
+    tree_index,
+)
+from pola_eqx.core.keys import CONTEXT_SEEDS, GAME_CHANCE
 from pola_eqx.core.sharding import shard_episodes
-from pola_eqx.distributions import batched
 from pola_eqx.errors import AxisError
 from pola_eqx.estimators import by_observation
-from pola_eqx.estimators.play import (
-    Lineup,
-    Memories,
-    Play,
-    check_lineup,
-    distribution_of,
-    with_space,
-)
-from pola_eqx.estimators.rollout import Carry, Rollout, Rounds
+from pola_eqx.estimators.play import Lineup, Memories, Play, check_lineup, distribution_of
+from pola_eqx.estimators.rollout import Carry, Rollout
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes, has_masks
 
@@ -41,7 +40,7 @@ _EPISODE_AXES = {
 
 
 class Episodes(Play):
-    """A batch of sampled episodes. `observations` include the state after the last round.
+    """A batch of sampled trajectories. `observations` include the state after the last round.
 
     Attributes:
         actions: What each agent did, by agent, round and episode. A continuous action adds a last
@@ -71,8 +70,8 @@ class Episodes(Play):
             The logarithm of each action's probability or density, by round and episode.
         """
         self.check_role(role)
-        return batched.log_probability(
-            distribution_of(self), log_policy, tree_index(samples_of(self), role)
+        return distribution_of(self)._batch_log_probability(
+            log_policy, tree_index(samples_of(self), role)
         )
 
     def per_round(self, values: Float[Array, "*agent round episode"]) -> Float[Array, "*agent"]:
@@ -100,7 +99,7 @@ def select_episodes(play: Episodes, episodes: Int[Array, " chosen"]) -> Episodes
         name: jax.tree.map(lambda x, axis=axis: jnp.take(x, episodes, axis), getattr(play, name))
         for name, axis in _EPISODE_AXES.items()
     }
-    return with_space(dataclasses.replace(play, **fields), play.space)
+    return replace_unchecked(play, **fields)
 
 
 def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Episodes:
@@ -118,14 +117,6 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     return sample(game, lineup, int(episodes), key)
 
 
-def play_rounds(
-    game: Game, lineup: Lineup, start: Carry | None, rounds: int, episodes: int, key: PRNGKeyArray
-) -> tuple[Episodes, Carry]:
-    """Sample `rounds` more rounds of the episodes of `start`, or the first of new ones."""
-    check_lineup(game, lineup)
-    return _play_rounds(game, lineup, start, rounds, episodes, key)
-
-
 def play_remembering(
     game: Game, lineup: Lineup, memories: Memories, episodes: int, key: PRNGKeyArray
 ) -> tuple[Episodes, Memories]:
@@ -138,8 +129,7 @@ def play_remembering(
     noise, game_keys = draw_randomness(game, episodes, key)
     rollout, seeds = Rollout(game, lineup), _draw_seeds(game, episodes, key)
     start = rollout.start(game_keys[0])._replace(memories=memories)
-    end, played = rollout.run(start, noise, game_keys[1:], seeds)
-    fields = _fields(game, rollout, start, played, end) | {"seeds": seeds}
+    fields, end = rollout.play(start, noise, game_keys[1:], seeds)
     return _episodes(game, fields, memories), rollout.after_reading(end, seeds, game.rounds)
 
 
@@ -149,13 +139,15 @@ def draw_randomness(
     """The noise in each role's actions, and the game's keys for its start and each round."""
     rounds = rounds or game.rounds
     # Folded rather than split, so that a game without chance compiles only the one draw.
-    game_key = jax.random.fold_in(key, 2**31 - 1)
-    noise = batched.draw_noise(game.action_distribution, rounds, game.agents, episodes, key)
+    game_key = jax.random.fold_in(key, GAME_CHANCE)
+    noise = game.action_distribution._batch_noise(rounds, game.agents, episodes, key)
     return noise, jax.random.split(game_key, (rounds + 1, episodes))
 
 
 def _draw_seeds(game: Game, episodes: int, key: PRNGKeyArray) -> UInt32[Array, "agent episode"]:
-    return jax.random.bits(jax.random.fold_in(key, 2**31 - 2), (game.agents, episodes), jnp.uint32)
+    return jax.random.bits(
+        jax.random.fold_in(key, CONTEXT_SEEDS), (game.agents, episodes), jnp.uint32
+    )
 
 
 @eqx.filter_jit  # so that the batches of one update share a trace
@@ -164,9 +156,7 @@ def _play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray)
 
     def play_shard(table: tuple, noise: Array, game_keys: Array, seeds: Array) -> dict[str, Any]:
         rollout = Rollout(*table)
-        start = rollout.start(game_keys[0])
-        end, rounds = rollout.run(start, noise, game_keys[1:], seeds)
-        return _fields(table[0], rollout, start, rounds, end) | {"seeds": seeds}
+        return rollout.play(rollout.start(game_keys[0]), noise, game_keys[1:], seeds)[0]
 
     randomness = *draw_randomness(game, episodes, key), _draw_seeds(game, episodes, key)
     fields = shard_episodes(
@@ -183,65 +173,30 @@ def _play_and_replay(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArra
     own = play.replay_policy(lineup.focal, 0)
     theirs = map_agents(play.replay_policy, lineup.others, jnp.arange(1, game.agents))
     log_policy = jnp.concatenate([own[None], theirs])
-    return with_space(dataclasses.replace(play, log_policy=log_policy), play.space)
+    return replace_unchecked(play, log_policy=log_policy)
 
 
 @eqx.filter_jit
-def _play_rounds(
+def play_rounds(
     game: Game, lineup: Lineup, start: Carry | None, rounds: int, episodes: int, key: PRNGKeyArray
 ) -> tuple[Episodes, Carry]:
+    """Sample `rounds` more rounds of the episodes of `start`, or the first of new ones."""
     check_shapes(game)
     noise, game_keys = draw_randomness(game, episodes, key, rounds)
     rollout, seeds = Rollout(game, lineup), _draw_seeds(game, episodes, key)
     fresh = rollout.start(game_keys[0])
-    if start is not None:
-        _require_like(start, fresh)
-    # What went before is given: a loss on these rounds does not reach back into it.
-    first = fresh if start is None else jax.lax.stop_gradient(start)
-    end, played = rollout.run(first, noise, game_keys[1:], seeds)
-    fields = _fields(game, rollout, first, played, end) | {"seeds": seeds}
-    return _episodes(game, fields, None if start is None else first.memories), end
-
-
-def _require_like(start: Carry, fresh: Carry) -> None:
-    for name, given, needed in zip(Carry._fields, start, fresh, strict=True):
-        if jax.tree.map(jnp.shape, given) != jax.tree.map(jnp.shape, needed):
+    for name, given, needed in zip(Carry._fields, start or fresh, fresh, strict=True):
+        if not same_shapes(given, needed):
             raise AxisError(
                 f"start.{name} does not fit: it must come from the same game, batch size and "
                 "kinds of policy"
             )
+    # What went before is given: a loss on these rounds does not reach back into it.
+    first = fresh if start is None else jax.lax.stop_gradient(start)
+    fields, end = rollout.play(first, noise, game_keys[1:], seeds)
+    return _episodes(game, fields, None if start is None else first.memories), end
 
 
 def _episodes(game: Game, fields: dict[str, Any], memories: Memories | None = None) -> Episodes:
     play = Episodes(**fields, distribution=game.action_distribution, memories=memories)
-    return with_space(play, game.observation_space)
-
-
-def _fields(
-    game: Game, rollout: Rollout, start: Carry, rounds: Rounds, end: Carry
-) -> dict[str, Any]:
-    """The arrays of `Episodes`."""
-
-    def agent_first(by_round: PyTree[Array]) -> PyTree[Array]:
-        return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_round)
-
-    def with_last(by_round: PyTree[Array], last: PyTree[Array]) -> PyTree[Array]:
-        return jax.tree.map(
-            lambda x, y: jnp.concatenate([x, y[:, None]], axis=1), agent_first(by_round), last
-        )
-
-    live = jnp.ones((len(rounds.rewards) + 1, len(start.live)), dtype=bool)
-    if rounds.done is not None:
-        live = jnp.concatenate([start.live[None], ~rounds.done])
-    outputs, masks = jnp.moveaxis(rounds.outputs, 0, 2), agent_first(rounds.masks)
-    return {
-        "log_policy": batched.parameters(game.action_distribution, outputs, masks),
-        "rewards": agent_first(rounds.rewards),
-        "observations": with_last(rounds.observations, rollout.inputs(end)),
-        "metrics": agent_first(rounds.metrics),
-        "actions": agent_first(rounds.actions),
-        "live": live,
-        "final_observations": rollout.observe(end.states),
-        "masks": with_last(rounds.masks, rollout.masks(end)),
-        "samples": agent_first(rounds.samples),
-    }
+    return replace_unchecked(play, space=game.observation_space)

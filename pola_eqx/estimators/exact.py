@@ -11,14 +11,14 @@ from pola_eqx.core.axes import Index, map_agents, seats_from
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
-from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play, check_lineup
 from pola_eqx.games.base import Game
-from pola_eqx.games.chain import Chain
-from pola_eqx.games.shapes import has_masks
-from pola_eqx.networks.base import Network, remembers, replay_policy
+from pola_eqx.games.chain import Chain, precise_product, total_of
+from pola_eqx.games.shapes import has_plain_actions
+from pola_eqx.networks.base import Network, remembers
+from pola_eqx.networks.replay import replay_policy
 
 
 class Visits(Play):
@@ -33,10 +33,10 @@ class Visits(Play):
     visits: Float[Array, "episode episode"]
 
     def per_round(self, values: Float[Array, "*agent 1 state"]) -> Float[Array, "*agent"]:
-        return _product(values[..., 0, :], self.visits[-1]) / self.visits[-1].sum()
+        return precise_product(values[..., 0, :], self.visits[-1]) / self.visits[-1].sum()
 
     def returns(self) -> Float[Array, " agent"]:
-        return _product(self.rewards[:, 0], self.visits[-1])
+        return precise_product(self.rewards[:, 0], self.visits[-1])
 
 
 class Exact(Estimator[Visits]):
@@ -77,7 +77,7 @@ class Exact(Estimator[Visits]):
             ]
         )
         by_state = log_policy[:, :, 0]
-        total = jax.tree.map(lambda terms: terms.sum(0), jax.vmap(chain.term)(seats, by_state))
+        total = total_of(chain, seats, by_state)
         rewards = jax.vmap(chain.rewards, in_axes=(0, 0, None))(seats, by_state, total)
         rewards, metrics = jax.tree.map(
             lambda values: values[:, None], (rewards, jax.vmap(chain.metrics)(by_state))
@@ -100,10 +100,10 @@ class Exact(Estimator[Visits]):
         transitions = chain.transitions(total)
         # Every role, and every derivative, solves the Bellman equation with one shared inverse.
         state_values = jax.lax.custom_linear_solve(
-            lambda v: v - self.discount * _product(transitions, v),
+            lambda v: v - self.discount * precise_product(transitions, v),
             chain.rewards(seat, own, total),
-            solve=lambda _, b: _product(play.visits, b),
-            transpose_solve=lambda _, b: _product(b, play.visits),
+            solve=lambda _, b: precise_product(play.visits, b),
+            transpose_solve=lambda _, b: precise_product(b, play.visits),
         )
         return -state_values[-1]
 
@@ -122,15 +122,11 @@ class Exact(Estimator[Visits]):
 def chain_of(game: Game) -> Chain:
     """`game.chain()`, unless the game's actions are more than a chain can state."""
     chain = game.chain()
-    if type(game.action_distribution) is not Categorical or has_masks(game):
+    if not has_plain_actions(game):
         raise SettingError(
             "estimator.kind", "exact values need discrete actions without masks: use 'sampled'"
         )
     return chain
-
-
-def _product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.matmul(left, right, precision="highest")
 
 
 # One at a time: two batched factorisations at once deadlock XLA on a two-core machine.

@@ -2,30 +2,31 @@
 
 import abc
 import contextlib
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree, Shaped, UInt32
 
-from pola_eqx.agents.validation import check_numbering
-from pola_eqx.core.axes import Batched, Index, agent_count, concatenate, tree_broadcast, tree_index
+from pola_eqx.core.axes import (
+    Batched,
+    Index,
+    agent_count,
+    concatenate,
+    same_shapes,
+    tree_broadcast,
+    tree_index,
+)
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.distributions import batched
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError
 from pola_eqx.estimators import by_observation
 from pola_eqx.games.base import Game
-from pola_eqx.networks.base import (
-    Conditions,
-    Network,
-    ObservationSpace,
-    replay,
-    replay_policy,
-    step_episodes,
-)
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.replay import Conditions, replay, replay_policy, step_episodes
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 def _as_index(index: Index) -> Index:
@@ -33,7 +34,7 @@ def _as_index(index: Index) -> Index:
 
 
 class Lineup(eqx.Module):
-    """The policies at a table, from the side of one of them.
+    """A policy and its opponents at a table, from the side of that policy.
 
     An agent's *role* is its place in the order focal, others. So role 0 is always the focal agent,
     and one traced function serves every seat.
@@ -62,14 +63,14 @@ class Lineup(eqx.Module):
 
 
 class Memories(NamedTuple):
-    """What the policies of a lineup remember, in each episode of a batch."""
+    """Hidden states: what the policies of a lineup remember, in each episode of a batch."""
 
     focal: PyTree[Shaped[Array, "episode ..."]]
     others: PyTree[Shaped[Array, "other episode ..."]]
 
 
 class Play(eqx.Module):
-    """What a lineup did. The agent axis is in the order of roles.
+    """The trajectories of a rollout: what a lineup did. The agent axis is in the order of roles.
 
     Attributes:
         log_policy: The parameters of each decision's distribution, which for discrete actions are
@@ -89,7 +90,7 @@ class Play(eqx.Module):
     rewards: Float[Array, "agent round episode"]
     observations: Shaped[Array, "agent observed episode feature"]
     metrics: dict[str, Float[Array, "agent round episode"]]
-    # Set only by `with_space`, so that a copy with other observations has none.
+    # Set by `replace_unchecked`, so that a user's copy, whose observations may differ, has none.
     space: ObservationSpace | None = eqx.field(default=None, init=False, static=True)
     distribution: Distribution | None = eqx.field(default=None, static=True, kw_only=True)
     masks: PyTree[Array] = eqx.field(default=None, kw_only=True)
@@ -127,7 +128,7 @@ class Play(eqx.Module):
         Returns:
             The entropy in nats, by round and episode.
         """
-        return batched.entropy(distribution_of(self), log_policy)
+        return distribution_of(self)._batch_entropy(log_policy)
 
     def replay_policy(self, policy: Network, role: Index) -> Float[Array, "action round episode"]:
         """Run a policy along what one agent saw.
@@ -153,7 +154,7 @@ class Play(eqx.Module):
         """
         self.check_role(role)
         if self.space and by_observation.can_replay(network, self.space):
-            return by_observation.replay(network, self.observations[role], self.space)
+            return by_observation.replay_outputs(network, self.observations[role], self.space)
         conditions = Conditions(*tree_index((self.masks, self.seeds), role))
         return jnp.moveaxis(replay(network, self.observations[role], self.space, conditions), -1, 0)
 
@@ -164,23 +165,6 @@ class Play(eqx.Module):
             role: A place in the lineup. A traced one passes.
         """
         _check_index("role", role, len(self.rewards))
-
-
-AnyPlay = TypeVar("AnyPlay", bound=Play)
-
-
-def with_space(play: AnyPlay, space: ObservationSpace | None) -> AnyPlay:
-    """A copy of `play` whose observations are known to lie in `space`."""
-    copy = object.__new__(type(play))
-    vars(copy).update(vars(play) | {"space": space})
-    return copy
-
-
-def without_memories(play: AnyPlay) -> AnyPlay:
-    """A copy of `play` in which every replay starts from a policy's initial memory."""
-    copy = with_space(play, play.space)
-    vars(copy).update(memories=None)
-    return copy
 
 
 def distribution_of(play: Play) -> Distribution:
@@ -195,7 +179,7 @@ def replay_role(
     play.check_role(role)
     seen, masks = jax.tree.map(lambda x: x[:, :rounds][role], (play.observations, play.masks))
     if masks is None and play.space and by_observation.can_replay(policy, play.space):
-        return by_observation.replay(policy, seen, play.space, distribution_of(play))
+        return by_observation.replay_outputs(policy, seen, play.space, distribution_of(play))
     conditions = Conditions(
         masks, tree_index(play.seeds, role), _first_memories(play, policy, role)
     )
@@ -206,9 +190,9 @@ def _first_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
     """What that role's policy remembered when the play went on, for one of its architecture."""
     if play.memories is None or not jax.tree.leaves(policy.initial_memory()):
         return None
-    own, (focal, others) = _shapes(policy.initial_memory()), play.memories
-    is_like_focal = own == _shapes(tree_index(focal, 0))
-    is_like_others = own == _shapes(tree_index(tree_index(others, 0), 0))
+    own, (focal, others) = policy.initial_memory(), play.memories
+    is_like_focal = same_shapes(own, tree_index(focal, 0))
+    is_like_others = same_shapes(own, tree_index(tree_index(others, 0), 0))
     if is_like_focal and is_like_others:
         return tree_index(concatenate([tree_broadcast(focal, 1), others]), role)
     if is_like_focal and (is_tracer(role) or role == 0):
@@ -221,11 +205,6 @@ def _first_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
     )
 
 
-def _shapes(memory: PyTree) -> Any:
-    leaves, structure = jax.tree.flatten(memory)
-    return structure, list(map(jnp.shape, leaves))
-
-
 def check_lineup(game: Game, lineup: Lineup) -> None:
     """Refuse a lineup that does not fill the game's seats with policies that fit it."""
     _check_index("seat", lineup.seat, game.agents)
@@ -236,8 +215,8 @@ def check_lineup(game: Game, lineup: Lineup) -> None:
             f"got a leading axis of {count}"
         )
     space = game.observation_space
-    check_numbering("focal policy", lineup.focal, space)
-    check_numbering("other policy", lineup.others, space)
+    lineup.focal._check_space("focal policy", space)
+    lineup.others._check_space("other policy", space)
     # Only tracing is needed, which `filter_jit` remembers.
     distribution = game.action_distribution
     eqx.filter_eval_shape(_check_policies, lineup.focal, lineup.others, space.size, distribution)

@@ -9,14 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
 from pola_eqx.core.axes import Batched, seats_from, tree_broadcast, tree_index, tree_where
-from pola_eqx.core.overrides import overridden
-from pola_eqx.distributions import batched
-from pola_eqx.distributions.base import Distribution
 from pola_eqx.estimators.play import Lineup, Memories
 from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.shapes import checked_masks, observation_rows, some_actions
-from pola_eqx.networks.base import Network, prepare, step_episodes
+from pola_eqx.networks.base import Network, prepare
 from pola_eqx.networks.context import Context, has_context
+from pola_eqx.networks.replay import step_episodes
 
 Observations = Shaped[Array, "agent episode feature"]
 ByRole = PyTree[Shaped[Array, "agent episode ..."]]
@@ -78,22 +76,40 @@ class Rollout:
         first = self.observe(states) if _can_end(self._game, tree_index(states, 0)) else None
         return Carry(states, jnp.ones(len(keys), dtype=bool), memories, first)
 
-    def run(
+    def play(
         self,
-        carry: Carry,
+        start: Carry,
         noise: Shaped[Array, "round agent noise episode"],
         keys: Batched[Array, "round episode"],
         seeds: UInt32[Array, "agent episode"],
-    ) -> tuple[Carry, Rounds]:
-        """Play on from `carry`, given the chance in the actions, the game and the networks."""
+    ) -> tuple[dict[str, Any], Carry]:
+        """Play on from `start`, given the chance in the actions, the game and the networks.
 
-        def play_round(carry: Carry, drawn: tuple) -> tuple[Carry, Rounds]:
-            noise, keys, number = drawn
-            return self._round(carry, noise, keys, number, seeds)
-
-        carry = carry._replace(memories=self._as_used(carry.memories))
-        carry, rounds = jax.lax.scan(play_round, carry, (noise, keys, jnp.arange(len(noise))))
-        return carry._replace(memories=self._as_kept(carry.memories)), rounds
+        Returns the arrays of `Episodes`, and where the episodes then stand.
+        """
+        end, rounds = jax.lax.scan(
+            lambda carry, drawn: self._round(carry, *drawn, seeds=seeds),
+            start._replace(memories=self._as_used(start.memories)),
+            (noise, keys, jnp.arange(len(noise))),
+        )
+        end = end._replace(memories=self._as_kept(end.memories))
+        live = jnp.ones((len(noise) + 1, len(start.live)), dtype=bool)
+        if rounds.done is not None:
+            live = jnp.concatenate([start.live[None], ~rounds.done])
+        outputs, masks = jnp.moveaxis(rounds.outputs, 0, 2), _swap_axes(rounds.masks)
+        fields = {
+            "log_policy": self._distribution._batch_parameters(outputs, masks),
+            "rewards": _swap_axes(rounds.rewards),
+            "observations": _with_last(rounds.observations, self.inputs(end)),
+            "metrics": _swap_axes(rounds.metrics),
+            "actions": _swap_axes(rounds.actions),
+            "live": live,
+            "final_observations": self.observe(end.states),
+            "masks": _with_last(rounds.masks, self.masks(end)),
+            "samples": _swap_axes(rounds.samples),
+            "seeds": seeds,
+        }
+        return fields, end
 
     def after_reading(
         self, carry: Carry, seeds: UInt32[Array, "agent episode"], number: int
@@ -129,7 +145,7 @@ class Rollout:
         observations, masks = self.inputs(carry), self.masks(carry)
         contexts = _contexts(carry, masks, seeds, number)
         memories, outputs = self._act(carry.memories, observations, contexts)
-        samples = batched.samples(self._distribution, outputs, masks, noise)
+        samples = self._distribution._round_samples(outputs, masks, noise)
         actions = jax.vmap(jax.vmap(self._distribution.action))(samples)
         by_seat = jax.tree.map(lambda x: jnp.swapaxes(x[self._role_of_seat], 0, 1), actions)
         result = jax.vmap(
@@ -138,8 +154,8 @@ class Rollout:
         rewards, metrics = self._by_role((result.rewards, result.metrics))
         live = carry.live if result.done is None else ~result.done
         carry = carry._replace(states=result.state, live=live, memories=memories)
-        if not overridden(self._distribution, Distribution, "action"):
-            samples = None  # they are the actions
+        if self._distribution._samples_are_actions:
+            samples = None
         return carry, Rounds(
             observations, masks, outputs, samples, actions, rewards, metrics, result.done
         )
@@ -156,9 +172,8 @@ class Rollout:
         return (own_memory, their_memories), jnp.swapaxes(outputs, 1, 2)
 
     def _as_used(self, memories: Memories) -> tuple:
-        return memories.focal, tree_index(
-            memories.others, 0
-        ) if self._one_other else memories.others
+        focal, others = memories
+        return focal, tree_index(others, 0) if self._one_other else others
 
     def _as_kept(self, memories: tuple) -> Memories:
         return Memories(memories[0], self._with_other_axis(memories[1]))
@@ -173,6 +188,16 @@ class Rollout:
 
     def _by_role(self, by_seat: PyTree[Shaped[Array, "episode agent ..."]]) -> ByRole:
         return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1)[self._seat_of_role], by_seat)
+
+
+def _swap_axes(tree: PyTree[Array]) -> PyTree[Array]:
+    return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), tree)
+
+
+def _with_last(by_round: PyTree[Array], last: PyTree[Array]) -> PyTree[Array]:
+    return jax.tree.map(
+        lambda x, y: jnp.concatenate([x, y[:, None]], axis=1), _swap_axes(by_round), last
+    )
 
 
 def _contexts(

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, SupportsIndex
+from typing import Annotated, NoReturn, SupportsIndex
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.core.axes import Index
+from pola_eqx.core.axes import Index, replace_unchecked
 from pola_eqx.core.loops import remat
-from pola_eqx.core.overrides import bypassed_by, overridden, restates
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import (
     Scalar,
     Setting,
@@ -21,16 +21,21 @@ from pola_eqx.core.settings import (
     as_scalar,
     checked_count,
 )
-from pola_eqx.distributions import batched, log_probs
+from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.categorical import Categorical, allowed_actions
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
 from pola_eqx.estimators.episodes import Episodes, play_episodes, play_rounds, samples_of
-from pola_eqx.estimators.play import Lineup, Play, distribution_of, with_space
+from pola_eqx.estimators.play import Lineup, Play, check_lineup, distribution_of
 from pola_eqx.estimators.rollout import Carry
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
+
+
+def _refuse_play_on(estimator: Estimator, skipped: str) -> NoReturn:
+    raise SettingError("estimator", f"play_on would skip {skipped}: override it too")
 
 
 class Sampled(Estimator[Episodes]):
@@ -68,9 +73,13 @@ class Sampled(Estimator[Episodes]):
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         play = play_episodes(game, lineup, self.batch, key)
-        # A subclass may go on to change the observations.
-        return with_space(play, None) if overridden(self, Sampled, "play") else play
+        return replace_unchecked(play, space=self._known_space(game))
 
+    @restates("play", otherwise=None)  # a subclass may go on to change the observations
+    def _known_space(self, game: Game) -> ObservationSpace | None:
+        return game.observation_space
+
+    @restates("play", otherwise=_refuse_play_on)
     def play_on(
         self,
         game: Game,
@@ -97,9 +106,7 @@ class Sampled(Estimator[Episodes]):
             In that play, `replay_policy` starts from the memories that the policies had. `replay`
             starts a critic from its initial memory.
         """
-        if bypassed_by("play_on", self, "play"):
-            name = type(self).__name__
-            raise SettingError("estimator", f"play_on would skip {name}.play: override it too")
+        check_lineup(game, lineup)
         rounds = checked_count("rounds", game.rounds if rounds is None else rounds)
         return play_rounds(game, lineup, start, rounds, self.batch, key)
 
@@ -131,7 +138,7 @@ class Sampled(Estimator[Episodes]):
     ) -> Scalar:
         play.check_role(role)
         # The total less one's own, so that all the agents' losses together cost O(agents).
-        played = batched.log_probability(distribution_of(play), play.log_policy, samples_of(play))
+        played = distribution_of(play)._batch_log_probability(play.log_policy, samples_of(play))
         joint = played.sum(0) - played[role] + play.log_probability(log_policy, role)
         if values is None:
             return maths.dice_loss(joint, play.rewards[role], self.discount)
@@ -145,7 +152,7 @@ class Sampled(Estimator[Episodes]):
 
     def divergence(self, play: Episodes, old: LogPolicy, new: LogPolicy) -> Scalar:
         pair = (new, old) if self.reverse_kl else (old, new)
-        return play.per_round(batched.divergence(distribution_of(play), *pair))
+        return play.per_round(distribution_of(play)._batch_divergence(*pair))
 
     def imitation_loss(self, play: Episodes, role: Index, log_policy: LogPolicy) -> Scalar:
         return -play.per_round(play.log_probability(log_policy, role))
@@ -160,9 +167,8 @@ def critic_outputs(
     if len(outputs) != 1 and not (is_discrete and len(outputs) == play.log_policy.shape[1]):
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
     if len(outputs) > 1:
-        outputs = without_masked(
-            log_probs.floored(outputs), play, role
-        )  # it may rule some out itself
+        # Floored, since the critic may rule some out itself.
+        outputs = without_masked(log_probs.floored(outputs), play, role)
     # With rewards and values both zero after an episode's end, so is every term of every loss.
     return jnp.where(play.live[None], outputs, 0)
 

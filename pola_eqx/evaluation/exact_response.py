@@ -11,8 +11,9 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import chain_of
 from pola_eqx.evaluation.tables import Match
 from pola_eqx.games.base import Game, logits_of
-from pola_eqx.games.chain import Chain, StatePolicy
-from pola_eqx.networks.base import Network, remembers, replay_policy
+from pola_eqx.games.chain import Chain, StatePolicy, precise_product, total_of
+from pola_eqx.networks.base import Network, remembers
+from pola_eqx.networks.replay import replay_policy
 
 # Below this chance of a next state, it is taken for a rounding error.
 NEGLIGIBLE = 1e-6
@@ -40,7 +41,7 @@ def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) 
         chain = chain_of(game)
     except SettingError:
         return f"{type(game).__name__} has no exact values"
-    if not _reveals_state(chain, game.actions):
+    if not _reveals_state(chain, int(game.actions)):
         return "a responder cannot see the game's state"
     return None
 
@@ -52,7 +53,7 @@ def exact_response(
     chain, seats = table.game_at(game).chain(), seats_from(table.seat, game.agents)
     seen = chain.observations[seats, None]
     log_policy = eqx.filter_vmap(replay_policy)(tree_index(policies, table.members), seen)[:, :, 0]
-    others = _total(chain, seats[1:], log_policy[1:])
+    others = total_of(chain, seats[1:], log_policy[1:])
     any_action = _choices(chain, table.seat, _pure_policies(chain, game.actions), others)
     as_it_does = _choices(chain, table.seat, log_policy[:1], others)
     return {
@@ -66,8 +67,8 @@ def _best_reward_per_round(choices: _Choices, rounds: int) -> Scalar:
     states = jnp.arange(choices.rewards.shape[1])
 
     def one_round_earlier(_: int | Int[Array, ""], later: _ToGo) -> _ToGo:
-        rewards = choices.rewards + _product(choices.transitions, later.reward)
-        lengths = 1 + _product(choices.transitions, later.rounds)
+        rewards = choices.rewards + precise_product(choices.transitions, later.reward)
+        lengths = 1 + precise_product(choices.transitions, later.rounds)
         best = rewards.argmax(axis=0)
         return _ToGo(rewards[best, states], lengths[best, states])
 
@@ -102,12 +103,12 @@ def _reveals_state(chain: Chain, actions: int) -> Bool[Array, ""]:
     anything = jnp.full((agents - 1, actions, states), -jnp.log(actions))
 
     def is_ever_unsure(seat: Int[Array, ""]) -> Bool[Array, ""]:
-        others = _total(chain, seats_from(seat, agents)[1:], anything)
+        others = total_of(chain, seats_from(seat, agents)[1:], anything)
         choices = _choices(chain, seat, _pure_policies(chain, actions), others)
         reached = choices.transitions > NEGLIGIBLE
         seen = chain.observations[seat]
         alike = (seen[:, None] == seen[None]).all(-1) & ~jnp.eye(states, dtype=bool)
-        return (reached & (_product(reached.astype(float), alike.astype(float)) > 0)).any()
+        return (reached & (precise_product(reached.astype(float), alike.astype(float)) > 0)).any()
 
     return ~jax.lax.map(is_ever_unsure, jnp.arange(agents)).any()
 
@@ -116,13 +117,3 @@ def _pure_policies(chain: Chain, actions: int) -> Float[Array, "action action st
     """For each action, the log-policy that plays it in every state."""
     certain = jax.vmap(logits_of)(jnp.eye(actions))
     return jnp.broadcast_to(certain[..., None], (actions, actions, chain.observations.shape[1]))
-
-
-def _total(
-    chain: Chain, seats: Int[Array, " seat"], log_policies: Float[Array, "seat action state"]
-) -> PyTree[Array]:
-    return jax.tree.map(lambda terms: terms.sum(0), jax.vmap(chain.term)(seats, log_policies))
-
-
-def _product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.matmul(left, right, precision="highest")

@@ -10,11 +10,10 @@ from jaxtyping import Array, Float, Int
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched
-from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.repeated.histories import cooperation_after
-from pola_eqx.games.shapes import has_masks
+from pola_eqx.games.shapes import has_plain_actions
 from pola_eqx.networks.base import Network
 
 LAST_ROUNDS = ("DD", "DC", "CD", "CC", "start")
@@ -63,5 +62,5 @@ def read_history(game: Game, history: str) -> None:
 
 
 def _require_plain_actions(game: Game) -> None:
-    if type(game.action_distribution) is not Categorical or has_masks(game):
+    if not has_plain_actions(game):
         raise SettingError("probes", "need discrete actions without masks")

@@ -25,6 +25,7 @@ from pola_eqx.evaluation.tables import (
     divided,
     for_each_agent,
     from_every_seat,
+    lineup_of,
     mean_over,
     partner_tables,
     reward_of,
@@ -152,11 +153,15 @@ def _evaluate(
     scores = dict(played.scores)
     for name, strategy in playable_strategies(game, estimator).items():
         scores[f"vs_{name}"] = _against(game, estimator, policies, agents, strategy, key)
-    if vs_copy:
-        _add(scores, {"vs_copy": _among_copies(game, estimator, policies, agents, key)})
     unnamed = (None,) * agents  # compiled code cannot read names
-    own = game.scores(_scoring(game, policies, unnamed, key, estimator, played))
-    _add(scores, _checked_scores(game, own, agents))
+    scoring = _scoring(game, policies, unnamed, key, estimator, played)
+
+    def among_copies(agent: Int[Array, ""]) -> Scalar:
+        return scoring.play(jnp.full(game.agents, agent)).rewards.mean()
+
+    if vs_copy:
+        _add(scores, {"vs_copy": shard_agents(among_copies, jnp.arange(agents))})
+    _add(scores, _checked_scores(game, game.scores(scoring), agents))
     _add(scores, played.metrics)
     return scores
 
@@ -213,35 +218,22 @@ def _against(
     return shard_agents(score, jnp.arange(agents))
 
 
-def _among_copies(
-    game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray
-) -> Float[Array, " {agents}"]:
-    play = _PlayAtTable(game, estimator, policies, key)
-    return shard_agents(
-        lambda agent: play(jnp.full(game.agents, agent)).rewards.mean(), jnp.arange(agents)
-    )
-
-
-class _PlayAtTable(eqx.Module):
-    """`Scoring.play`. It is a module so that scorings of several seeds share a compilation."""
-
-    game: Game
-    estimator: Estimator
-    policies: Network
-    key: PRNGKeyArray
-
-    def __call__(self, members: Int[Array, "..."], episodes: int | None = None) -> MatchResult:
-        if members.shape != (self.game.agents,):
-            raise AxisError(
-                f"members must name an agent for each of {self.game.agents} seats, "
-                f"got a shape of {members.shape}"
-            )
-        estimator = self.estimator if episodes is None else with_episodes(self.estimator, episodes)
-        lineup = Lineup(
-            tree_index(self.policies, members[0]), tree_index(self.policies, members[1:]), 0
+def _play_at_table(
+    game: Game,
+    estimator: Estimator,
+    policies: Network,
+    key: PRNGKeyArray,
+    members: Int[Array, "..."],
+    episodes: int | None = None,
+) -> MatchResult:
+    if members.shape != (game.agents,):
+        raise AxisError(
+            f"members must name an agent for each of {game.agents} seats, "
+            f"got a shape of {members.shape}"
         )
-        play = estimator.play(self.game.at_table(members), lineup, self.key)
-        return MatchResult(play.per_round(play.rewards), _per_round(play))
+    estimator = estimator if episodes is None else with_episodes(estimator, episodes)
+    play = estimator.play(game.at_table(members), lineup_of(policies, members, 0), key)
+    return MatchResult(play.per_round(play.rewards), _per_round(play))
 
 
 def _scoring(
@@ -252,7 +244,8 @@ def _scoring(
     estimator: Estimator,
     played: _SelfPlay,
 ) -> Scoring:
-    play = _PlayAtTable(game, estimator, policies, key)
+    # A pytree, so that scorings of several seeds share a compilation.
+    play = eqx.Partial(_play_at_table, game, estimator, policies, key)
     return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play)
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.axes import Batched, Index, tree_index
+from pola_eqx.core.axes import Batched, Index, in_seat_order, tree_index
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
@@ -41,13 +41,18 @@ class Match(eqx.Module):
 
     def game_at(self, game: Game) -> Game:
         """`game` as these members play it."""
-        return game.at_table(jnp.roll(self.members, self.seat))
+        return game.at_table(in_seat_order(self.members, self.seat))
 
     def lineup(self, policies: Batched[Network, "agent"]) -> Lineup:
         """The members' policies, out of the population's."""
-        return Lineup(
-            tree_index(policies, self.members[0]), tree_index(policies, self.members[1:]), self.seat
-        )
+        return lineup_of(policies, self.members, self.seat)
+
+
+def lineup_of(
+    policies: Batched[Network, "agent"], members: Int[Array, " role"], seat: Index
+) -> Lineup:
+    """The policies of `members`, the first of whom is in `seat`."""
+    return Lineup(tree_index(policies, members[0]), tree_index(policies, members[1:]), seat)
 
 
 def partner_tables(

@@ -16,8 +16,9 @@ from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.tables import Match, divided, mean_over, reward_of
 from pola_eqx.games.base import Game
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.gru import GRU
+from pola_eqx.networks.spaces import ObservationSpace
 
 # It only quietens the gradient: responders are scored without a discount.
 DISCOUNT = 0.9

@@ -1,12 +1,11 @@
 """The interface of a game: the rules of one episode, for all its seats."""
 
 import abc
-from typing import TYPE_CHECKING, Annotated, Any, no_type_check
+from typing import Annotated, Any, NoReturn
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.core.overrides import overridden
@@ -16,9 +15,14 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Drawing, Scoring
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_AGENTS = 4096
+
+# The annotations of `rounds`, in a game that could go on and in one that ends then.
+CutOff = Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)]
+Length = Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)]
 
 
 def _as_array(value: Any, name: str, expected: str) -> Array:
@@ -76,22 +80,20 @@ class Transition(eqx.Module):
 
 
 class Game(Configured):
-    """A simultaneous-move game. Write it for one episode: the library adds the batch.
+    """A simultaneous-move game, or environment. Write it for one episode: batches are added.
 
     A subclass must define `observation_space`, `reset`, `observe`, `step`, and either `actions`
     or `action_distribution`. The other methods are optional.
 
     Attributes:
         agents: The number of seats. A population of more agents than that is a pool.
-        rounds: The number of rounds after which an episode is cut off.
+        rounds: The number of rounds, or timesteps, after which an episode is cut off.
     """
 
     agents: Annotated[int, Setting("Number of agents.", 2, MAX_AGENTS)] = eqx.field(
         default=2, converter=as_count, static=True, kw_only=True
     )
-    rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
-        eqx.field(default=50, converter=as_count, static=True, kw_only=True)
-    )
+    rounds: CutOff = eqx.field(default=50, converter=as_count, static=True, kw_only=True)
 
     @property
     @abc.abstractmethod
@@ -105,7 +107,7 @@ class Game(Configured):
         A game that defines `action_distribution` leaves this out. It is then the number of
         outputs that a policy has.
         """
-        if not overridden(self, Game, "action_distribution"):
+        if not self._has_own_distribution:
             raise AxisError(f"{type(self).__name__} must define actions or action_distribution")
         return self.action_distribution.outputs
 
@@ -265,15 +267,14 @@ class Game(Configured):
         """
         return None
 
-    if not TYPE_CHECKING:
+    @property
+    def _has_own_distribution(self) -> bool:
+        return bool(overridden(self, Game, "action_distribution"))
 
-        @no_type_check
-        def __getattribute__(self, name: str) -> Any:
-            # A subclass may compute these with NumPy, and they go on to serve as static sizes.
-            value = super().__getattribute__(name)
-            if name in ("actions", "symmetric", "population_size"):
-                return value.item() if isinstance(value, np.generic) else value
-            return value
+
+def refuse_probes(game: Game, skipped: str) -> NoReturn:
+    """What takes the place of an `observe_history` that a subclass has outdated."""
+    raise SettingError("probes", f"would skip {skipped}: give the class an `observe_history`")
 
 
 class Unconditional(Network):

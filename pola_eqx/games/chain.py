@@ -1,18 +1,23 @@
 """A game as a Markov chain, which is what exact values need."""
 
 import abc
+from typing import NoReturn
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pola_eqx.core.overrides import bypassed_by
 from pola_eqx.errors import SettingError
 
 StatePolicy = Float[Array, "action state"]  # one seat's log-probabilities
 
 
 class Chain(eqx.Module):
-    """A game's states, of which the last is the start, and what each seat observes in them.
+    """A game as a Markov chain: what `Game.chain` returns, for `Exact` and `best_response`.
+
+    Its states are numbered, and the last is the start. A subclass defines `term`, `transitions`
+    and `rewards`, each differentiable twice in the log-probabilities.
 
     Policies act on it through the `total` of a `term` for each seat. So one agent's policy can be
     exchanged, for its derivatives, without going over all the others again.
@@ -73,11 +78,21 @@ class Chain(eqx.Module):
         return {}
 
 
-def require_chain_for(game: object, *methods: str) -> None:
-    """Refuse exact values if a subclass replaced any of `methods`, which its chain restates."""
-    if replaced := bypassed_by("chain", game, *methods):
-        raise SettingError(
-            "estimator.kind",
-            f"exact values would skip {type(game).__name__}.{replaced[0]}: use 'sampled', or give "
-            "the class a `chain` of its own",
-        )
+def total_of(
+    chain: Chain, seats: Int[Array, " seat"], log_policies: Float[Array, "seat action state"]
+) -> PyTree[Array]:
+    """The sum of these seats' terms."""
+    return jax.tree.map(lambda terms: terms.sum(0), jax.vmap(chain.term)(seats, log_policies))
+
+
+def precise_product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`left @ right`, which an accelerator would otherwise round to a few digits."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+def refuse_exact_values(game: object, skipped: str) -> NoReturn:
+    """What takes the place of a `chain` that a subclass has outdated."""
+    raise SettingError(
+        "estimator.kind",
+        f"exact values would skip {skipped}: use 'sampled', or give the class a `chain` of its own",
+    )

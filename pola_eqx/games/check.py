@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, TypeCheckError
 
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.checking import first_line
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError, GameError, SettingError
 from pola_eqx.games.base import Game
@@ -24,7 +24,8 @@ from pola_eqx.games.shapes import (
     some_actions,
     state_changes,
 )
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 
 EPISODES = 64
 MAX_ROUNDS = 100
@@ -65,9 +66,9 @@ def _report(game: Game, search: Iterator[str]) -> None:
     try:
         faults.extend(search)
     except (AxisError, TypeCheckError) as error:
-        faults.append(_first_line(error))
+        faults.append(first_line(error))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        faults.append(f"it needs a traced value in Python (use jnp.where): {_first_line(error)}")
+        faults.append(f"it needs a traced value in Python (use jnp.where): {first_line(error)}")
     if faults:
         raise GameError("\n  - ".join([f"{type(game).__name__} is not a valid game:", *faults]))
 
@@ -75,11 +76,11 @@ def _report(game: Game, search: Iterator[str]) -> None:
 def _structural_faults(game: Game) -> Iterator[str]:
     check_sizes(game)
     space, key = game.observation_space, jax.random.key(0)
-    if game.actions < 2 and not overridden(game, Game, "action_distribution"):
+    if game.actions < 2 and not game._has_own_distribution:
         raise AxisError(f"actions must be at least 2, got {game.actions}")
-    if not isinstance(game.symmetric, bool):
+    if not isinstance(game.symmetric, bool | np.bool_):
         raise AxisError("symmetric must be a @property that returns a Python or NumPy bool")
-    if not isinstance(game.population_size, int | None):
+    if not isinstance(game.population_size, int | np.integer | None):
         raise AxisError("population_size must be a @property that returns an integer or None")
     for name in ("scripted", "figures", "scores", "at_table", "action_masks"):
         if not callable(getattr(game, name)):
@@ -217,7 +218,3 @@ def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
 def _loses_digits(observations: PyTree) -> Bool[Array, ""]:
     whole = [x for x in jax.tree.leaves(observations) if jnp.issubdtype(x.dtype, jnp.integer)]
     return jnp.array([(x.astype(float).astype(x.dtype) != x).any() for x in whole], bool).any()
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]

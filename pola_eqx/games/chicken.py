@@ -1,8 +1,6 @@
 """Repeated chicken for two seats, the game of pecking orders in pools."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Annotated
 
 import equinox as eqx
 import jax
@@ -10,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import overridden
-from pola_eqx.core.settings import Setting, as_count
+from pola_eqx.core.overrides import restates
+from pola_eqx.core.settings import as_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition, Unconditional, own_view_first
-from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.base import Game, Length, Transition, Unconditional, own_view_first
+from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
 from pola_eqx.games.dominance import dominance, dominance_scores
 from pola_eqx.games.dominance_figure import dominance_figures
 from pola_eqx.games.repeated.base import (
+    LAST_ACTIONS,
     MAX_JOINT_ACTIONS,
     START,
     JointActions,
@@ -28,7 +27,8 @@ from pola_eqx.games.repeated.base import (
 )
 from pola_eqx.games.repeated.histories import play_history
 from pola_eqx.games.scoring import Drawing, MatchResult, Scoring
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import Listing, ObservationSpace
 
 MAX_EXACT_ROUNDS = MAX_JOINT_ACTIONS // 4
 EPISODES_FOR_WELFARE = 16  # for each pair; few, since it is a mean over many pairs
@@ -56,9 +56,7 @@ class Chicken(Game):
         rounds: The number of rounds after which an episode ends. Exact values end there too.
     """
 
-    rounds: Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)] = eqx.field(
-        default=5, converter=as_count, static=True, kw_only=True
-    )
+    rounds: Length = eqx.field(default=5, converter=as_count, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
         if self.agents != 2:
@@ -68,18 +66,21 @@ class Chicken(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        space = last_actions_space(2, 2)
-        if overridden(self, Chicken, "reset", "observe", "step"):
-            return dataclasses.replace(space, listing=None)
-        return space
+        return last_actions_space(2, 2, self._listing)
+
+    @property
+    @restates("reset", "observe", "step", otherwise=None)
+    def _listing(self) -> Listing | None:
+        return LAST_ACTIONS
 
     @property
     def actions(self) -> int:
         return 2
 
     @property
+    @restates("rewards", "step", otherwise=lambda game, _: pays_seats_alike(game))
     def symmetric(self) -> bool:
-        return not overridden(self, Chicken, "rewards", "step") or pays_seats_alike(self)
+        return True
 
     def reset(self, key: PRNGKeyArray) -> ChickenState:
         return _start()
@@ -113,8 +114,8 @@ class Chicken(Game):
         """In a history, D is hawk and C is dove."""
         return play_history(self, history)
 
+    @restates("reset", "step", otherwise=refuse_exact_values)
     def chain(self) -> Chain:
-        require_chain_for(self, "reset", "step")
         if self.rounds > MAX_EXACT_ROUNDS:
             raise SettingError(
                 "rounds", f"exact values allow {MAX_EXACT_ROUNDS} at most, got {self.rounds}"

@@ -8,17 +8,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.core.axes import Batched
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.keys import HAWK_RATE_SEEDS
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.categorical import masked_logits
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition, Unconditional
+from pola_eqx.games.base import Game, Length, Transition, Unconditional
 from pola_eqx.games.dominance import dominance, dominance_scores, mean_over_partners, polarity
 from pola_eqx.games.dominance_figure import dominance_figures
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
-from pola_eqx.networks.base import Network, ObservationSpace, checked_call, replay_policy
+from pola_eqx.networks.base import Network, checked_call
 from pola_eqx.networks.context import Context
+from pola_eqx.networks.replay import replay_policy
+from pola_eqx.networks.spaces import ObservationSpace
 
 HAWK, DOVE = range(2)
 PAYOFFS = ((-10.0, 5.0), (-2.0, 0.0))  # by one's own action, and then the partner's
@@ -50,9 +53,7 @@ class ChickenCoop(Game):
         accuracy: The chance of seeing the true partner, and not some third agent.
     """
 
-    rounds: Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)] = eqx.field(
-        default=1, converter=as_count, static=True, kw_only=True
-    )
+    rounds: Length = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
     accuracy: Annotated[
         Scalar, Setting("Chance of seeing the true partner, and not some third agent.", 0, 1)
     ] = eqx.field(default=1.0, converter=as_scalar)
@@ -127,8 +128,11 @@ class ChickenCoop(Game):
         Returns:
             The rates, with zeros on the diagonal.
         """
-        if overridden(self, ChickenCoop, "reset", "observe", "action_masks", "step"):
-            return _sampled_hawk_rates(self, scoring.policies, scoring.key)
+        exact = self._exact_hawk_rates(scoring)
+        return _sampled_hawk_rates(self, scoring.policies, scoring.key) if exact is None else exact
+
+    @restates("reset", "observe", "action_masks", "step", otherwise=None)
+    def _exact_hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"] | None:
         n = self.agents
 
         def when_shown(policy: Network) -> Float[Array, " agent"]:
@@ -159,7 +163,7 @@ def _sampled_hawk_rates(
     def play_round(now: _CoopPosition, key: PRNGKeyArray) -> tuple[_CoopPosition, dict[str, Array]]:
         action_key, step_key = jax.random.split(key)
         masks = checked_masks(game, now.state)
-        seeds = jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (n,), jnp.uint32)
+        seeds = jax.random.bits(jax.random.fold_in(key, HAWK_RATE_SEEDS), (n,), jnp.uint32)
         contexts = Context(masks, seeds, jnp.zeros(n, dtype=int))
         memories, logits = act(
             policies, now.memories, checked_observations(game, now.state), contexts

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
-from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
 RIGHT, LEFT, DOWN, UP = range(4)
 # The published game's observations. A table's gradient costs its whole length in every round.
@@ -74,19 +75,24 @@ class CoinGame(Game):
             return ObservationSpace(size, count)
         positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
         coins = [place * cells**n for place in range(n * cells)]
-        listing = None
-        if count <= MAX_LISTED and not overridden(self, CoinGame, "reset", "observe", "step"):
-            listing = _every_observation(n, cells)
+        listing = self._listing if count <= MAX_LISTED else None
         return ObservationSpace(size, count, (*positions, *coins), listing)
+
+    @property
+    @restates("reset", "observe", "step", otherwise=None)
+    def _listing(self) -> Listing | None:
+        return _every_observation(self.agents, self.grid**2)
 
     @property
     def actions(self) -> int:
         return 4
 
     @property
+    @restates("rewards", otherwise=lambda game, _: game._pays_seats_alike())
     def symmetric(self) -> bool:
-        if not overridden(self, CoinGame, "rewards"):
-            return True
+        return True
+
+    def _pays_seats_alike(self) -> bool:
         if self.agents > MAX_AGENTS_COMPARED:
             return False
         # Seat 0's coin with every set of finders, and then the same moved round the table.
@@ -151,21 +157,19 @@ class CoinGame(Game):
             owns, self.theft_penalty * thieves, 0
         )
 
+    @restates("observe")
     def scripted(self) -> dict[str, Network]:
-        if bypassed_by("scripted", self, "observe"):
-            return {}  # they would misread observations that are laid out in another way
         return {
             "always_defect": _Collector(self.grid, steals=True),
             "always_cooperate": _Collector(self.grid, steals=False),
             "tit_for_tat": _CoinTitForTat(self),
         }
 
+    @restates("observe")
     def picture(
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
         """Agents are rings, and the coin is a disc in its owner's colour."""
-        if bypassed_by("picture", self, "observe"):
-            return None
         state, seats = _read(observations[0], self.grid), jnp.arange(self.agents)
         phases = seats[:, None] / self.agents - jnp.array([[0, 1 / 3, 2 / 3]])
         colours = 0.5 + 0.4 * jnp.cos(2 * jnp.pi * phases)
@@ -189,7 +193,7 @@ class CoinGame(Game):
 
 
 @functools.cache
-def _every_observation(agents: int, cells: int) -> tuple[tuple[float, ...], ...]:
+def _every_observation(agents: int, cells: int) -> Listing:
     """In the order of their numbers, in which one's own position changes fastest."""
     places = [range(plane * cells, (plane + 1) * cells) for plane in range(agents)]
     places.append(range(agents * cells, 2 * agents * cells))  # the coin's, in any of its planes

@@ -10,8 +10,9 @@ from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Constant, Game, Transition, own_view_first
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.games.base import Constant, Game, Length, Transition, own_view_first
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 class Market(NamedTuple):
@@ -32,9 +33,7 @@ class Cournot(Game):
         rounds: The number of rounds after which an episode ends.
     """
 
-    rounds: Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)] = eqx.field(
-        default=1, converter=as_count, static=True, kw_only=True
-    )
+    rounds: Length = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
     intercept: Annotated[Scalar, Setting("The price when nothing is made.", 1e-6)] = eqx.field(
         default=100.0, converter=as_scalar
     )

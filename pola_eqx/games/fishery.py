@@ -10,8 +10,9 @@ from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Constant, Game, Transition, own_view_first
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.games.base import Constant, CutOff, Game, Transition, own_view_first
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 class Waters(NamedTuple):
@@ -33,9 +34,7 @@ class Fishery(Game):
         rounds: The number of rounds after which an episode is cut off.
     """
 
-    rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
-        eqx.field(default=300, converter=as_count, static=True, kw_only=True)
-    )
+    rounds: CutOff = eqx.field(default=300, converter=as_count, static=True, kw_only=True)
     growth: Annotated[Scalar, Setting("Growth rate of a small stock.", 0, 1)] = eqx.field(
         default=0.15, converter=as_scalar
     )

@@ -1,18 +1,19 @@
 """The negotiation game of Advantage Alignment (Duque et al., 2025)."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.core.overrides import bypassed_by
-from pola_eqx.core.settings import Setting, as_count
+from pola_eqx.core.overrides import restates
+from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Constant, Game, Transition, own_view_first
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.games.base import Constant, CutOff, Game, Transition, own_view_first
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 
 ITEMS = 3
 COUNT = 5.0  # of each item
@@ -40,9 +41,7 @@ class Negotiation(Game):
         rounds: The number of rounds after which an episode is cut off.
     """
 
-    rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
-        eqx.field(default=7, converter=as_count, static=True, kw_only=True)
-    )
+    rounds: CutOff = eqx.field(default=7, converter=as_count, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
         if self.agents != 2:
@@ -74,13 +73,14 @@ class Negotiation(Game):
         }
         return Transition(Offers(_draw_worths(key), actions), rewards, metrics=metrics)
 
+    @restates("observe", otherwise=lambda game, _: {"always_defect": _defector()})
     def scripted(self) -> dict[str, Network]:
         """`always_defect` claims everything, and `always_cooperate` only what is worth 5 to it."""
-        strategies: dict[str, Network] = {"always_defect": Constant(CLAIMS.outputs_for(COUNT))}
-        # It would misread observations that are laid out in another way.
-        if not bypassed_by("scripted", self, "observe"):
-            strategies["always_cooperate"] = _Cooperator()
-        return strategies
+        return {"always_defect": _defector(), "always_cooperate": _Cooperator()}
+
+
+def _defector() -> Network:
+    return Constant(CLAIMS.outputs_for(COUNT))
 
 
 def _draw_worths(key: PRNGKeyArray) -> Float[Array, "2 item"]:

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx.core.checking import describe
+from pola_eqx.core.checking import describe, first_line
 from pola_eqx.core.overrides import overridden
 from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import AxisError
 from pola_eqx.games.base import Game, Transition, as_state
-from pola_eqx.networks.base import ObservationSpace
 from pola_eqx.networks.layout import Layout, in_one_row, layout_of
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 def check_shapes(game: Game) -> None:
@@ -37,9 +39,9 @@ def check_shapes(game: Game) -> None:
     try:
         start, result = jax.eval_shape(one_round)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        first_line = str(error).partition("\n")[0]
         raise AxisError(
-            f"{type(game).__name__} needs a traced value in Python (use jnp.where): {first_line}"
+            f"{type(game).__name__} needs a traced value in Python (use jnp.where): "
+            + first_line(error)
         ) from error
     for name, array in (result.metrics | {"rewards": result.rewards}).items():
         _require_shape(game, name, array.shape, (game.agents,))
@@ -51,9 +53,9 @@ def check_sizes(game: Game) -> None:
     """Refuse a game whose observations or actions are not what `Game` asks for."""
     if not isinstance(game.observation_space, ObservationSpace):
         raise AxisError("observation_space must be a @property that returns an ObservationSpace")
-    if overridden(game, Game, "action_distribution"):
+    if game._has_own_distribution:
         _check_distribution(game.action_distribution)
-    if not isinstance(game.actions, int):
+    if not isinstance(game.actions, int | np.integer):
         raise AxisError("actions must be a @property that returns a Python or NumPy integer")
     if game.actions >= 1 and game.actions != (needed := game.action_distribution.outputs):
         raise AxisError(
@@ -113,6 +115,11 @@ def has_masks(game: Game) -> bool:
     if not overridden(game, Game, "action_masks"):
         return False
     return jax.eval_shape(lambda: game.action_masks(game.reset(jax.random.key(0)))) is not None
+
+
+def has_plain_actions(game: Game) -> bool:
+    """Whether a policy's logits alone tell the chance of each action."""
+    return type(game.action_distribution) is Categorical and not has_masks(game)
 
 
 def observation_rows(game: Game, state: PyTree) -> Shaped[Array, "agent feature"]:

@@ -5,10 +5,11 @@ from typing import NoReturn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
-from pola_eqx.networks.base import ObservationSpace
+from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 class Tandem(Game):
@@ -35,8 +36,8 @@ class Tandem(Game):
     def step(self, state: None, actions: Int[Array, " agent"], key: PRNGKeyArray) -> NoReturn:
         raise SettingError("game.kind", "tandem has exact values only, and cannot be played out")
 
+    @restates("reset", "step", otherwise=refuse_exact_values)
     def chain(self) -> Chain:
-        require_chain_for(self, "reset", "step")
         return _OneChoice(self.observe(None)[:, None])
 
 

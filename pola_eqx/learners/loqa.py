@@ -30,7 +30,8 @@ from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
 from pola_eqx.learners.checks import require_discrete
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
-from pola_eqx.networks.base import Network, replay
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.replay import replay
 
 
 class _Estimates(Estimates):

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.settings import Setting, as_count, check_settings
-from pola_eqx.errors import SettingError
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.initialization import gru_cell, linear
 from pola_eqx.networks.layout import Part, pieces
+from pola_eqx.networks.spaces import ObservationSpace
 
 KERNEL = 3
 
@@ -116,6 +117,11 @@ class CNN(Network):
             memory = hidden = self.cell(hidden, memory)
         return memory, self.head(hidden)
 
+    def _check_space(self, role: str, space: ObservationSpace) -> None:
+        own, shown = _shapes(self.observation_space), _shapes(space)
+        if own != shown:
+            raise AxisError(f"the {role} was made for arrays of {own}, but this game shows {shown}")
+
     def _features(self, observation: Float[Array, " feature"]) -> Float[Array, " convolved"]:
         assert self.observation_space.layout is not None
         features, stacks = [], iter(self.convolutions)
@@ -130,3 +136,7 @@ class CNN(Network):
 
 def _is_image(part: Part) -> bool:
     return len(part.shape) >= 2
+
+
+def _shapes(space: ObservationSpace) -> list[tuple[int, ...]]:
+    return [part.shape for part in space.layout or ()] or [(space.size,)]

@@ -6,24 +6,17 @@ from jaxtyping import Array, Float, PyTree
 from pola_eqx.core.settings import Scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.networks.base import Network, ObservationSpace, Tabulating, prepare, tabulate
+from pola_eqx.networks.base import NetworkWrapper
 from pola_eqx.networks.context import Context
 
 
-class Exploring(Tabulating):
+class Exploring(NetworkWrapper):
     """By `chance`, takes any action that neither `policy` nor the game rules out."""
 
-    policy: Network
     chance: Scalar
 
     def initial_memory(self) -> tuple[Context, PyTree[Array]]:
         return Context(), self.policy.initial_memory()
-
-    def prepared(self) -> Network:
-        return Exploring(prepare(self.policy), self.chance)
-
-    def tabulated(self, space: ObservationSpace) -> Network:
-        return Exploring(tabulate(self.policy, space), self.chance)
 
     def __call__(
         self, memory: tuple[Context, PyTree[Array]], observation: Float[Array, " feature"]

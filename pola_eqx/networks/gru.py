@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.settings import Setting, as_count, check_settings
-from pola_eqx.networks.base import Network, ObservationSpace, Tabulating, has_own_call
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.initialization import gru_cell, linear
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 class GRU(Network):
@@ -64,7 +65,7 @@ class GRU(Network):
     def prepared(self) -> Network:
         cell, layers = self.cell, (*self.encoder, self.head)
         is_plain = type(cell) is eqx.nn.GRUCell and all(map(_is_plain_linear, layers))
-        if has_own_call(self) or not is_plain or cell.bias is None or cell.bias_n is None:
+        if not is_plain or cell.bias is None or cell.bias_n is None:
             return self
         return _PreparedGRU(
             _InputGates(tuple(map(_Affine.of, self.encoder)), _Affine(cell.weight_ih.T, cell.bias)),
@@ -120,7 +121,7 @@ class _InputGateTable(eqx.Module):
         return self.space.look_up(self.table, observation)
 
 
-class _PreparedGRU(Tabulating):
+class _PreparedGRU(Network):
     """A `GRU`, laid out for speed."""
 
     input_gates: _InputGates | _InputGateTable
@@ -131,7 +132,9 @@ class _PreparedGRU(Tabulating):
     def initial_memory(self) -> Float[Array, " hidden"]:
         return jnp.zeros(self.new_bias.shape)
 
-    def tabulated(self, space: ObservationSpace) -> Network:
+    def _for_space(self, space: ObservationSpace | None) -> Network:
+        if space is None or space.listing is None:
+            return self
         table = jax.vmap(self.input_gates)(jnp.asarray(np.array(space.listing), float))
         return eqx.tree_at(lambda gru: gru.input_gates, self, _InputGateTable(table, space))
 

@@ -12,9 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pola_eqx.core.settings import Setting
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.networks.base import Network, ObservationSpace, checked_call
+from pola_eqx.networks.base import Network, checked_call
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.mlp import MLP
+from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.networks.tabular import Tabular
 
 # Each agent's chance of every action but the first, after each observation.

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.settings import Setting, as_count, check_settings
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.initialization import (
     PIN_FIRST_LOGIT,
     free_outputs,
@@ -16,6 +16,7 @@ from pola_eqx.networks.initialization import (
     orthogonal_linear,
     with_pinned,
 )
+from pola_eqx.networks.spaces import ObservationSpace
 
 Activation = Literal["relu", "tanh"]
 

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from pola_eqx.core.axes import concatenate, static_signature, tree_broadcast, tree_index
-from pola_eqx.networks.base import Network, ObservationSpace, Tabulating, prepare, tabulate
+from pola_eqx.networks.base import Network, prepare
+from pola_eqx.networks.spaces import ObservationSpace
 
 
-class OneOf(Tabulating):
+class OneOf(Network):
     """Holds a network of every architecture in the population, and answers with its own `choice`.
 
     The others are inert: they get no gradient, and nothing depends on them.
@@ -27,11 +28,12 @@ class OneOf(Tabulating):
     def initial_memory(self) -> tuple[PyTree[Array], ...]:
         return tuple(option.initial_memory() for option in self.options)
 
-    def prepared(self) -> Network:
-        return OneOf(tuple(map(prepare, self.options)), self.choice)
+    def _for_space(self, space: ObservationSpace | None) -> Network:
+        return OneOf(tuple(prepare(option, space) for option in self.options), self.choice)
 
-    def tabulated(self, space: ObservationSpace) -> Network:
-        return OneOf(tuple(tabulate(option, space) for option in self.options), self.choice)
+    def _check_space(self, role: str, space: ObservationSpace) -> None:
+        for option in self.options:
+            option._check_space(role, space)
 
     def __call__(
         self, memory: tuple[PyTree[Array], ...], observation: Float[Array, " feature"]

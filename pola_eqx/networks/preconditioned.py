@@ -6,9 +6,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, check_settings
 from pola_eqx.errors import SettingError
-from pola_eqx.networks.base import Network, ObservationSpace, has_own_call
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.networks.tabular import Tabular
 
 
@@ -47,7 +49,11 @@ class Preconditioned(Network):
         self.pivot = int(pivot)
 
     def prepared(self) -> Network:
-        return self if has_own_call(self) else self._skewed()
+        return self._skewed()
+
+    @restates("__call__")
+    def _check_space(self, role: str, space: ObservationSpace) -> None:
+        self.weights._check_space(role, space)
 
     def _skewed(self) -> Tabular:
         table = self.weights.table

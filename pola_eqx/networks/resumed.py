@@ -4,24 +4,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from pola_eqx.networks.base import Network, ObservationSpace, Tabulating, prepare, tabulate
+from pola_eqx.networks.base import NetworkWrapper
 from pola_eqx.networks.context import Context, is_context
 
 
-class Resumed(Tabulating):
+class Resumed(NetworkWrapper):
     """`policy`, starting from a random one of `memories`, which lead with an episode axis."""
 
-    policy: Network
     memories: PyTree[Array]
 
     def initial_memory(self) -> tuple[Context, PyTree[Array]]:
         return Context(), self.policy.initial_memory()
-
-    def prepared(self) -> Network:
-        return Resumed(prepare(self.policy), self.memories)
-
-    def tabulated(self, space: ObservationSpace) -> Network:
-        return Resumed(tabulate(self.policy, space), self.memories)
 
     def __call__(
         self, memory: tuple[Context, PyTree[Array]], observation: Float[Array, " feature"]

@@ -6,11 +6,13 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, check_settings
 from pola_eqx.distributions import log_probs
-from pola_eqx.errors import SettingError
-from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.initialization import PIN_FIRST_LOGIT, free_outputs, with_pinned
+from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
 
 
 class Tabular(Network):
@@ -60,3 +62,12 @@ class Tabular(Network):
         # Minus infinity would turn the sums and differences of outputs into NaN.
         row = self.observation_space.look_up(log_probs.floored(self.table), observation)
         return None, with_pinned(row, self.pin_first_logit)
+
+    @restates("__call__")
+    def _check_space(self, role: str, space: ObservationSpace) -> None:
+        own = self.observation_space
+        if space.strides is not None and (own.count, own.strides) != (space.count, space.strides):
+            raise AxisError(
+                f"the {role}'s table was made for another game: it numbers {own.count} "
+                f"observations in its own way, and this game has {space.count}"
+            )

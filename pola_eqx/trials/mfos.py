@@ -24,7 +24,6 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
-from pola_eqx.distributions import batched
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.games.base import Game
@@ -148,7 +147,7 @@ def _policy_outputs(policy: Network, episodes: _MetaEpisodes) -> _PolicyOutputs:
     meta = _meta_policy(policy)
     parameters = jnp.moveaxis(jax.vmap(jax.vmap(meta.parameters))(episodes.views), -1, 0)
     return _PolicyOutputs(
-        batched.log_probability(meta.distribution, parameters, episodes.tables),
-        batched.entropy(meta.distribution, parameters),
+        meta.distribution._batch_log_probability(parameters, episodes.tables),
+        meta.distribution._batch_entropy(parameters),
         jax.vmap(jax.vmap(lambda view: meta.critic(None, view)[1][0]))(episodes.views),
     )

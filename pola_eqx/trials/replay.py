@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pola_eqx.core.axes import tree_broadcast
-from pola_eqx.distributions import batched
 from pola_eqx.errors import AxisError
 from pola_eqx.estimators.episodes import Episodes
-from pola_eqx.networks.base import Network, prepare, step_episodes
+from pola_eqx.networks.base import Network, prepare
 from pola_eqx.networks.context import Context
+from pola_eqx.networks.replay import step_episodes
 
 
 def trial_log_policy(
@@ -18,9 +18,7 @@ def trial_log_policy(
     """A policy's parameters at each of the shaper's decisions. `plays` are a trial's."""
     assert plays.distribution is not None
     masks = jax.tree.map(lambda mask: mask[:, 0, :-1], plays.masks)
-    return batched.parameters(
-        plays.distribution, jnp.moveaxis(_outputs(policy, plays), 3, 1), masks
-    )
+    return plays.distribution._batch_parameters(jnp.moveaxis(_outputs(policy, plays), 3, 1), masks)
 
 
 def trial_values(critic: Network, plays: Episodes) -> Float[Array, "stage round episode"]:

@@ -10,13 +10,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
-from pola_eqx.core.axes import map_agents, seats_from, tree_broadcast, tree_index
+from pola_eqx.core.axes import map_agents, replace_unchecked, seats_from, tree_broadcast, tree_index
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import play_remembering
-from pola_eqx.estimators.play import Lineup, Memories, Play, without_memories
+from pola_eqx.estimators.play import Lineup, Memories, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.checks import checked_update
@@ -62,7 +62,7 @@ def play_stages(
         play_key, learn_key, choose_key = jax.random.split(key, 3)
         lineup = Lineup(tree_index(sides.focal.policies, 0), sides.others.policies, seat)
         play, remembering = _play(game, estimator, lineup, sides, play_key)
-        learned = _learn(game, sides, without_memories(play), seat, learn_key)
+        learned = _learn(game, sides, replace_unchecked(play, memories=None), seat, learn_key)
         after = SeatGroups(*map(_with_learners, remembering, learned))
         return _choose_tables(game, after, lineup, choose_key), (play, lineup)
 

@@ -4,7 +4,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import GRU, MLP, ContributionGame, ObservationSpace, SettingError, Tabular
+from pola_eqx import (
+    GRU,
+    MLP,
+    ContributionGame,
+    Network,
+    ObservationSpace,
+    Preconditioned,
+    SettingError,
+    Tabular,
+)
+from pola_eqx.networks.base import prepare
 from tests.helpers import KEY, flat
 
 
@@ -40,7 +50,7 @@ def test_the_gru_and_its_tabulated_form_compute_the_papers_network(layers):
         if layers > 1:
             features = gru.encoder[1](features)
         state = gru.cell(features, memory)
-        for network in (gru, gru.prepared()):
+        for network in (gru, gru.prepared(), prepare(gru, space)):
             np.testing.assert_allclose(
                 flat(network(memory, observation)), flat((state, gru.head(state))), atol=1e-6
             )
@@ -70,3 +80,28 @@ def test_impossible_networks_name_their_cause():
         Tabular(ObservationSpace(3), 2, key=KEY)
     with pytest.raises(SettingError, match="hidden: must be at least 1"):
         GRU(ObservationSpace(3), 2, hidden=0, key=KEY)
+
+
+class Shortcut:
+    def initial_memory(self):
+        return None
+
+    def __call__(self, memory, observation):
+        return None, jnp.zeros(2)
+
+    def prepared(self):
+        return Tabular(ContributionGame().observation_space, 2, key=KEY)
+
+
+def test_a_shortcut_is_not_taken_past_a_subclasss_own_call():
+    def call(self, memory, observation):
+        return memory, jnp.ones(2)
+
+    space = ContributionGame().observation_space
+    assert isinstance(prepare(type("Mixed", (Shortcut, Network), {})(), space), Tabular)
+    for network in (
+        type("Own", (GRU,), {"__call__": call})(space, 2, hidden=5, key=KEY),
+        type("Own", (Preconditioned,), {"__call__": call})(space, 2, key=KEY),
+        type("Own", (Shortcut, Network), {"__call__": call})(),
+    ):
+        assert prepare(network, space) is network

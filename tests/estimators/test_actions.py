@@ -24,7 +24,6 @@ from pola_eqx import (
     evaluate,
     maths,
 )
-from pola_eqx.distributions import batched
 from pola_eqx.estimators.episodes import Episodes
 from tests.helpers import KEY, SMALL_GRU, population_for
 from tests.kinds_of_games import Bazaar, Dropout, Fenced, Quadratic
@@ -71,7 +70,7 @@ def test_the_gaussian_loss_has_the_exact_first_and_second_derivatives(float64, h
         outputs = jax.vmap(lambda own, seen: jax.vmap(Linear(own), (None, 0))(None, seen)[1])(
             weights, seen[:, :2, 0]
         )
-        log_policy = batched.parameters(Gaussian(1), outputs.mT[..., None], None)
+        log_policy = Gaussian(1)._batch_parameters(outputs.mT[..., None], None)
         live = jnp.ones((3, 1), bool)
         play = Episodes(log_policy, rewards, seen, {}, actions, live, distribution=Gaussian(1))
         values = seen[0, :, :, 0].at[-1].set(0) if has_critic else None

@@ -16,10 +16,12 @@ from pola_eqx import (
     ObservationSpace,
     Sampled,
     Transition,
+    Trembling,
     check_game,
+    evaluate,
 )
 from pola_eqx.games.base import Unconditional
-from tests.helpers import KEY, Countdown, ShortChanged
+from tests.helpers import KEY, Countdown, ShortChanged, population_for
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,7 @@ from tests.helpers import KEY, Countdown, ShortChanged
     ids=lambda game: type(game).__name__,
 )
 def test_sound_games_pass(game):
-    assert check_game(game) is None
+    check_game(game)  # which raises for each of the `FAULTS` below
 
 
 def broken(**members):
@@ -136,4 +138,6 @@ def test_numpy_values_and_junk_after_the_end_are_accepted():
 
     game = broken(actions=property(lambda self: np.int64(3)), symmetric=np.True_, observe=observe)
     check_game(game)
-    assert type(game.actions) is int
+    population = population_for(Trembling(game, 0.1))
+    scores = evaluate(Trembling(game, 0.1), population, KEY, estimator=Sampled(batch=2))
+    assert type(population.agents.actions) is int and np.isfinite(scores["self_play"]).all()

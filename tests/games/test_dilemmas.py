@@ -131,4 +131,4 @@ def test_a_probe_can_name_the_draw():
     ids=lambda game: type(game).__name__,
 )
 def test_they_are_valid_games(game):
-    assert check_game(game) is None
+    check_game(game)  # which raises at any fault

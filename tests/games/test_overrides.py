@@ -1,4 +1,4 @@
-"""Each hook of a game runs, under each wrapper, or is refused by name."""
+"""Each method of a game runs under wrappers, and each shortcut gives way to what it restates."""
 
 import equinox as eqx
 import jax
@@ -7,16 +7,21 @@ import numpy as np
 import pytest
 
 from pola_eqx import (
+    Categorical,
     Chicken,
     ChickenCoop,
     CoinGame,
     ContributionGame,
     Exact,
+    Gaussian,
     Identified,
     Lineup,
     MatrixGame,
+    Negotiation,
+    RandomMatrixGame,
     Sampled,
     SettingError,
+    SocialDilemma,
     Tandem,
     Transition,
     Trembling,
@@ -26,16 +31,15 @@ from pola_eqx import (
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.base import Unconditional
+from pola_eqx.games.wrappers.base import GameWrapper
 from tests.helpers import KEY, population_for
 
-WRAPPERS = {
-    "bare": lambda game: game,
-    "identified": lambda game: Identified(game, 2),
-    "trembling": lambda game: Trembling(game, 0.0),
-    "identified in trembling": lambda game: Trembling(Identified(game, 2), 0.0),
-    "trembling in identified": lambda game: Identified(Trembling(game, 0.0), 2, tag_size=3),
-}
 COOPERATORS = Lineup(Unconditional(1, 2), tree_broadcast(Unconditional(1, 2), 1), 0)
+
+
+def wrapped(game):
+    """Inside each wrapper, with one over the other, and none of them changing a result."""
+    return Trembling(Identified(GameWrapper(game), 2), 0.0)
 
 
 def subclass(parent, **members):
@@ -111,7 +115,7 @@ HOOKS = {
         lambda game: game.scripted().keys() == {"own"},
         True,
     ),
-    "symmetric": ({"symmetric": np.False_}, lambda game: game.symmetric is False, True),
+    "symmetric": ({"symmetric": np.False_}, lambda game: not game.symmetric, True),
     "population_size": ({"population_size": np.int64(2)}, lambda game: game.population_size, 2),
     "picture": (
         {"picture": lambda self, seen: jnp.zeros((*seen.shape, 3))},
@@ -136,84 +140,136 @@ HOOKS = {
 }
 
 
-@pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("hook", HOOKS)
-def test_an_override_runs(hook, wrapper):
+def test_an_override_runs(hook):
     members, look, expected = HOOKS[hook]
-    game = WRAPPERS[wrapper](subclass(ContributionGame, **members)(observation="share"))
+    game = wrapped(subclass(ContributionGame, **members)(observation="share"))
     assert look(game) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_the_inner_game_is_told_who_plays(wrapper):
-    table = WRAPPERS[wrapper](Seated()).at_table(jnp.array([1, -1]))
+def test_the_inner_game_is_told_who_plays():
+    table = wrapped(Seated()).at_table(jnp.array([1, -1]))
     assert first_round(table).rewards.tolist() == [1, -1]
 
 
-@pytest.mark.parametrize("method", ["reset", "step"])
+INNER = {"game": ContributionGame()}
+TABLES = {"payoffs": "chicken", "high_payoffs": "stag_hunt"}
+
+
 @pytest.mark.parametrize(
-    ("parent", "settings"),
+    ("parent", "settings", "methods"),
     [
-        (ContributionGame, {}),
-        (ContributionGame, {"observation": "share"}),
-        (MatrixGame, {"payoffs": "chicken"}),
-        (Tandem, {}),
-        (Chicken, {}),
-        (Trembling, {"game": ContributionGame(), "chance": 0.1}),
-        (Identified, {"game": ContributionGame(), "population": 3}),
+        (ContributionGame, {"observation": "share"}, ["reset", "step"]),
+        (MatrixGame, {"payoffs": "chicken"}, ["reset", "step"]),
+        (Tandem, {}, ["reset", "step"]),
+        (Chicken, {}, ["reset", "step"]),
+        (GameWrapper, INNER, ["reset", "observe", "step"]),
+        (Identified, INNER | {"population": 3}, ["observe"]),  # which its parent replaces too
     ],
 )
-def test_exact_values_refuse_what_they_would_skip(parent, settings, method):
-    with pytest.raises(SettingError, match=f"would skip Own.{method}"):
-        subclass(parent, **{method: constant(None)})(**settings).chain()
+def test_exact_values_refuse_what_they_would_skip(parent, settings, methods):
+    for method in methods:
+        with pytest.raises(SettingError, match=f"would skip Own.{method}"):
+            subclass(parent, **{method: constant(None)})(**settings).chain()
 
 
-@pytest.mark.parametrize("method", ["reset", "observe", "step"])
+@pytest.mark.parametrize(("parent", "settings"), [(GameWrapper, INNER), (RandomMatrixGame, TABLES)])
+def test_probes_refuse_what_they_would_skip(parent, settings):
+    with pytest.raises(SettingError, match=r"would skip Own\.observe"):
+        subclass(parent, observe=constant(None))(**settings).observe_history("start")
+
+
+def test_the_parents_chain_still_uses_a_subclasss_rewards():
+    class Own(ContributionGame):
+        def rewards(self, actions):
+            return SEVENS
+
+        def step(self, state, actions, key):
+            return super().step(state, actions, key)
+
+        def chain(self):
+            return super().chain()
+
+    assert exact_rewards(Own(observation="share")) == pytest.approx([7, 7], rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("parent", "settings"),
     [
         (ContributionGame, {}),
-        (ContributionGame, {"observation": "own_and_share"}),
         (CoinGame, {}),
         (Chicken, {}),
-        (Trembling, {"game": ContributionGame(), "chance": 0.1}),
+        (GameWrapper, INNER),
+        (Trembling, INNER | {"chance": 0.1}),
     ],
 )
-def test_a_listing_is_dropped_when_observations_may_be_others(parent, settings, method):
+def test_a_listing_is_dropped_when_observations_may_be_others(parent, settings):
     assert parent(**settings).observation_space.listing
-    own = subclass(parent, **{method: constant(None)})(**settings)
-    assert own.observation_space.listing is None
+    for method in ("reset", "observe", "step"):
+        own = subclass(parent, **{method: constant(None)})(**settings)
+        assert own.observation_space.listing is None
 
 
-def test_what_reads_observations_is_not_offered_for_others():
-    def observe(self, state):
-        return jnp.zeros((2, self.observation_space.size))
+def test_a_wrappers_actions_and_its_distribution_follow_each_other():
+    more = subclass(GameWrapper, actions=property(constant(3)))(**INNER)
+    continuous = subclass(GameWrapper, action_distribution=property(constant(Gaussian(2))))(**INNER)
+    assert (more.action_distribution, continuous.actions) == (Categorical(3), 4)
 
-    repeated, coin = (subclass(game, observe=observe)() for game in (ContributionGame, CoinGame))
-    assert list(repeated.scripted()) == ["always_defect", "always_cooperate"]
-    assert (coin.scripted(), coin.picture(coin.observe(None))) == ({}, None)
-    vouched = subclass(CoinGame, observe=observe, scripted=CoinGame.scripted)()
-    assert "tit_for_tat" in vouched.scripted()
+
+@pytest.mark.parametrize(
+    ("parent", "settings", "kept"),
+    [
+        (ContributionGame, {}, ["always_defect", "always_cooperate"]),
+        (RandomMatrixGame, TABLES, ["always_defect", "always_cooperate"]),
+        (Negotiation, {}, ["always_defect"]),
+        (CoinGame, {}, []),
+        (GameWrapper, INNER, []),
+    ],
+)
+def test_strategies_that_read_observations_are_not_offered_for_others(parent, settings, kept):
+    assert list(subclass(parent, observe=constant(None))(**settings).scripted()) == kept
+    vouched = subclass(parent, observe=constant(None), scripted=lambda self: parent.scripted(self))
+    assert len(vouched(**settings).scripted()) == len(parent(**settings).scripted()) > len(kept)
+
+
+@pytest.mark.parametrize(
+    ("parent", "settings"), [(CoinGame, {}), (GameWrapper, {"game": CoinGame()})]
+)
+def test_no_picture_is_drawn_of_other_observations(parent, settings):
+    game = subclass(parent, observe=constant(None))(**settings)
+    assert game.picture(jnp.zeros((2, game.observation_space.size))) is None
 
 
 @pytest.mark.parametrize(
     ("parent", "settings"),
-    [(ContributionGame, {}), (MatrixGame, {"payoffs": "chicken"}), (Chicken, {}), (CoinGame, {})],
+    [
+        (ContributionGame, {}),
+        (MatrixGame, {"payoffs": "chicken"}),
+        (SocialDilemma, {}),
+        (Chicken, {}),
+        (CoinGame, {}),
+    ],
 )
-@pytest.mark.parametrize(("bonus", "symmetric"), [([1.0, 1.0], True), ([1.0, 0.0], False)])
-def test_symmetry_follows_the_rewards(parent, settings, bonus, symmetric):
-    def rewards(self, *arguments):
-        return parent.rewards(self, *arguments) + jnp.array(bonus)
+def test_symmetry_follows_the_rewards(parent, settings):
+    def with_bonus(*bonus):
+        def rewards(self, *arguments):
+            return parent.rewards(self, *arguments) + jnp.array(bonus)
 
-    assert subclass(parent, rewards=rewards)(**settings).symmetric == symmetric
+        return subclass(parent, rewards=rewards)(**settings)
+
+    assert with_bonus(1.0, 1.0).symmetric and not with_bonus(1.0, 0.0).symmetric
 
 
-@pytest.mark.parametrize("wrapper", ["bare", "identified in trembling"])
-def test_found_tit_for_tat_is_judged_by_the_games_own_rewards(wrapper):
+def test_random_tables_do_not_tell_the_symmetry_of_another_step():
+    assert RandomMatrixGame(**TABLES).symmetric
+    assert not subclass(RandomMatrixGame, step=constant(None))(**TABLES).symmetric
+
+
+def test_found_tit_for_tat_is_judged_by_the_games_own_rewards():
     def rewards(self, actions):
         return ContributionGame.rewards(self, actions) - 5
 
-    game = WRAPPERS[wrapper](subclass(ContributionGame, rewards=rewards)())
+    game = wrapped(subclass(ContributionGame, rewards=rewards)())
     population = population_for(game)
     rows = jnp.arange(game.observation_space.count) % 5
     cooperates = jnp.array([-9.0, 9, -9, 9, 9])[rows]  # after DD, DC, CD, CC and at the start

@@ -37,7 +37,7 @@ PAIR = ContributionGame(rounds=3)
     ids=["one-hot", "tags", "chicken"],
 )
 def test_wrapped_games_are_sound(game):
-    assert check_game(game) is None
+    check_game(game)  # which raises at any fault
 
 
 def test_co_players_are_shown_in_cyclic_order_and_every_table_has_its_own_rows():

@@ -11,15 +11,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.core.axes import tree_broadcast
-from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.checking import first_line
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.jaxmarl import formats
-from pola_eqx.games.jaxmarl.loading import BAD_OPTION, first_line, make_environment
-from pola_eqx.networks.base import ObservationSpace
+from pola_eqx.games.jaxmarl.loading import BAD_OPTION, make_environment
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 class JaxMARLState(eqx.Module):
@@ -76,21 +77,24 @@ class JaxMARL(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        if overridden(self, JaxMARL, "reset", "observe"):
-            seen = jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0))))
-            return ObservationSpace(seen.shape[1])
+        if space := self._environments_space:
+            return space
+        seen = jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0))))
+        return ObservationSpace(seen.shape[1])
+
+    @property
+    @restates("reset", "observe", otherwise=None)
+    def _environments_space(self) -> ObservationSpace | None:
         return _observation_space(self.name, self.options)
 
     @property
+    @restates("actions")
     def action_distribution(self) -> Distribution:
-        if self._has_own_actions:
-            return super().action_distribution
         return _distribution(self.name, self.options)
 
     @property
+    @restates("action_distribution")
     def actions(self) -> int:
-        if overridden(self, JaxMARL, "action_distribution"):
-            return self.action_distribution.outputs
         return _distribution(self.name, self.options).outputs
 
     @property
@@ -104,10 +108,10 @@ class JaxMARL(Game):
     def observe(self, state: JaxMARLState) -> Float[Array, "agent feature"]:
         return state.observations
 
+    @restates("actions")
     def action_masks(self, state: PyTree) -> Bool[Array, "agent action"] | None:
-        # The environment's masks say nothing about a subclass's own actions or state.
-        if self._has_own_actions or not isinstance(state, JaxMARLState):
-            return None
+        if not isinstance(state, JaxMARLState):
+            return None  # the environment's masks say nothing about a subclass's own state
         allowed = formats.allowed(self._environment, state.inner)
         after_the_end = jnp.zeros_like(allowed)
         if isinstance(self.action_distribution, Categorical):
@@ -136,10 +140,6 @@ class JaxMARL(Game):
     @property
     def _environment(self) -> Any:
         return make_environment(self.name, self.options)
-
-    @property
-    def _has_own_actions(self) -> bool:
-        return bool(bypassed_by("action_distribution", self, "actions"))
 
     def _as_rows(self, values: Any) -> Float[Array, "agent feature"]:
         return formats.padded_rows(formats.by_seat(self._environment, values))

@@ -13,6 +13,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 
+from pola_eqx.core.checking import first_line
 from pola_eqx.errors import SettingError
 
 # The environments that JaxMARL registers even when the package behind them is missing.
@@ -59,11 +60,6 @@ def _names_read(cls: type) -> set[Any]:
     constructors = [vars(base).get("__init__") for base in cls.__mro__]
     codes = [each.__code__ for each in constructors if inspect.isfunction(each)]
     return {name for code in codes for name in (*inspect.getargs(code).args, *code.co_consts)}
-
-
-def first_line(error: Exception) -> str:
-    """An error's message, without the page that JAX may add."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _as_argument(value: Any) -> Any:

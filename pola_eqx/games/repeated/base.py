@@ -1,7 +1,6 @@
 """What all repeated matrix games share: the state is last round's actions."""
 
 import abc
-import dataclasses
 import itertools
 from typing import Annotated, Literal
 
@@ -11,20 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
-from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.chain import Chain, StatePolicy, precise_product, refuse_exact_values
 from pola_eqx.games.repeated.histories import play_history
-from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
 DEFECT, COOPERATE, START = range(3)
 MAX_JOINT_ACTIONS = 2**10
 
 # Every observation of two agents with two actions. More have too many for a listing to pay.
 _D, _C, _S = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-_FULL = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
+LAST_ACTIONS = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
 _OWN_AND_SHARE = (*_D, 0.0), (*_D, 1.0), (*_C, 0.0), (*_C, 1.0), (*_S, 0.0)
 
 Observation = Literal["full", "own_and_share", "share"]
@@ -66,15 +66,17 @@ class RepeatedGame(Game):
     def observation_space(self) -> ObservationSpace:
         n = self.agents
         if self.observation == "share":
-            space = ObservationSpace(size=2, count=n + 2, strides=(n, n + 1))
-        elif self.observation == "own_and_share":
-            listing = _OWN_AND_SHARE if n == 2 else None
-            space = ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), listing)
-        else:
-            space = last_actions_space(n, self.actions)
-        if overridden(self, RepeatedGame, "reset", "observe", "step"):
-            return dataclasses.replace(space, listing=None)
-        return space
+            return ObservationSpace(size=2, count=n + 2, strides=(n, n + 1))
+        if self.observation == "own_and_share":
+            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), self._listing)
+        return last_actions_space(n, int(self.actions), self._listing)
+
+    @property
+    @restates("reset", "observe", "step", otherwise=None)
+    def _listing(self) -> Listing | None:
+        if (self.agents, self.actions) != (2, 2):
+            return None
+        return LAST_ACTIONS if self.observation == "full" else _OWN_AND_SHARE
 
     @property
     def symmetric(self) -> bool:
@@ -103,26 +105,21 @@ class RepeatedGame(Game):
         metrics = {"cooperation": actions.astype(float)} if self.actions == 2 else {}
         return Transition(actions, self.rewards(actions), metrics=metrics)
 
+    @restates("observe", otherwise=lambda game, _: unconditional_strategies(game))
     def scripted(self) -> dict[str, Network]:
         if self.actions != 2:
             return {}
-        strategies: dict[str, Network] = {
-            "always_defect": Unconditional(DEFECT, 2),
-            "always_cooperate": Unconditional(COOPERATE, 2),
-        }
-        # It would misread observations that are laid out in another way.
-        if not bypassed_by("scripted", self, "observe"):
-            strategies["tit_for_tat"] = _TitForTat(self.observation, self.agents)
-        return strategies
+        tit_for_tat = _TitForTat(self.observation, self.agents)
+        return unconditional_strategies(self) | {"tit_for_tat": tit_for_tat}
 
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         if self.actions != 2:
             return super().observe_history(history)
         return play_history(self, history)
 
+    @restates("reset", "step", otherwise=refuse_exact_values)
     def chain(self) -> Chain:
-        require_chain_for(self, "reset", "step")
-        if self.actions**self.agents > MAX_JOINT_ACTIONS:
+        if int(self.actions) ** self.agents > MAX_JOINT_ACTIONS:
             raise SettingError(
                 "agents",
                 f"exact values need a state for each of {self.actions}^{self.agents} joint "
@@ -144,7 +141,13 @@ class RepeatedGame(Game):
         return jax.vmap(self.observe, out_axes=1)(jnp.concatenate([actions, start]))
 
 
-def last_actions_space(agents: int, actions: int) -> ObservationSpace:
+def unconditional_strategies(game: Game) -> dict[str, Network]:
+    """Those that read nothing, and so hold however the observations are laid out."""
+    actions = {"always_defect": DEFECT, "always_cooperate": COOPERATE} if game.actions == 2 else {}
+    return {name: Unconditional(action, 2) for name, action in actions.items()}
+
+
+def last_actions_space(agents: int, actions: int, listing: Listing | None) -> ObservationSpace:
     """The space of every seat's last action, each one-hot over the actions and the start."""
     size, count = (actions + 1) * agents, actions**agents + 1
     if count > MAX_NUMBERED:
@@ -155,7 +158,7 @@ def last_actions_space(agents: int, actions: int) -> ObservationSpace:
         place_value = actions ** (agents - 1 - role)
         strides += [action * place_value for action in range(actions)]
         strides.append(count - 1 if role == 0 else 0)
-    return ObservationSpace(size, count, tuple(strides), _FULL if count == 5 else None)
+    return ObservationSpace(size, count, tuple(strides), listing)
 
 
 def joint_actions(game: Game) -> Int[Array, "joint agent"]:
@@ -171,7 +174,7 @@ def first_rewards(game: Game, actions: Int[Array, "joint agent"]) -> Float[Array
 
 def pays_seats_alike(game: Game) -> bool:
     """Whether the first round's rewards follow the actions round the table. False if too many."""
-    if game.actions**game.agents > MAX_JOINT_ACTIONS:
+    if int(game.actions) ** game.agents > MAX_JOINT_ACTIONS:
         return False
     with jax.ensure_compile_time_eval():
         joint = joint_actions(game)
@@ -203,7 +206,7 @@ class JointActions(RepeatedChain):
     def rewards(
         self, seat: Int[Array, ""], log_policy: StatePolicy, total: Float[Array, "state joint"]
     ) -> Float[Array, " state"]:
-        return jnp.matmul(jnp.exp(total), self.payoffs[seat], precision="highest")
+        return precise_product(jnp.exp(total), self.payoffs[seat])
 
 
 class _TitForTat(Network):

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar, check_settings
 from pola_eqx.errors import SettingError
-from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.repeated.base import (
     COOPERATE,
     DEFECT,
@@ -71,9 +71,8 @@ class ContributionGame(RepeatedGame):
         return paid.mean() * self.factor - paid
 
     @property
+    @restates("rewards", "step")
     def symmetric(self) -> bool:
-        if overridden(self, ContributionGame, "rewards", "step"):
-            return super().symmetric
         return True
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
@@ -102,12 +101,14 @@ class ContributionGame(RepeatedGame):
         found = (scoring.self_play.mean() > enough) & retaliates.all()
         return {"found_tft": jnp.full(2, found, dtype=float)}
 
+    @restates("reset", "step", otherwise=refuse_exact_values)
     def chain(self) -> Chain:
-        # Counting cooperators is enough only for this class's own rewards and observations.
-        replaced = overridden(self, ContributionGame, "rewards", "observe", "observations_after")
-        if self.observation != "share" or replaced:
-            return super().chain()
-        require_chain_for(self, "reset", "step")
+        return self._chain_of_counts() or super().chain()
+
+    @restates("rewards", "observe", "observations_after", otherwise=None)
+    def _chain_of_counts(self) -> Chain | None:
+        if self.observation != "share":
+            return None
         assert self.factor is not None
         with_each_count = jnp.tri(self.agents + 1, self.agents, -1, dtype=int)
         return _Cooperators(self.observations_after(with_each_count), self.factor)

@@ -6,8 +6,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, as_count
+from pola_eqx.games.base import CutOff
 from pola_eqx.games.repeated.base import COOPERATE, RepeatedGame
 
 Table = Literal["prisoners_dilemma", "snowdrift", "stag_hunt", "commons"]
@@ -27,9 +28,7 @@ class SocialDilemma(RepeatedGame):
         rounds: The number of rounds after which an episode is cut off.
     """
 
-    rounds: Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)] = (
-        eqx.field(default=100, converter=as_count, static=True, kw_only=True)
-    )
+    rounds: CutOff = eqx.field(default=100, converter=as_count, static=True, kw_only=True)
     table: Annotated[Table, Setting("Which of the four payoff tables.")] = eqx.field(
         default="prisoners_dilemma", static=True
     )
@@ -39,9 +38,8 @@ class SocialDilemma(RepeatedGame):
         return 2
 
     @property
+    @restates("rewards", "step")
     def symmetric(self) -> bool:
-        if overridden(self, SocialDilemma, "rewards", "step"):
-            return super().symmetric
         return True
 
     def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:

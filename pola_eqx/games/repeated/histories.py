@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int, PyTree
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import checked_observations
-from pola_eqx.networks.base import Network, replay_policy
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.replay import replay_policy
 
 LETTERS = "DC"  # of actions 0 and 1
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.games.repeated.base import RepeatedGame
@@ -74,9 +74,8 @@ class MatrixGame(RepeatedGame):
         return len(self.payoffs)
 
     @property
+    @restates("rewards", "step")
     def symmetric(self) -> bool:
-        if overridden(self, MatrixGame, "rewards", "step"):
-            return super().symmetric
         table = np.asarray(self.payoffs)
         return np.array_equal(table, np.roll(np.moveaxis(table, 0, -2), -1, axis=-1))
 

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import bypassed_by
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Prefixed, Transition
+from pola_eqx.games.base import Game, Prefixed, Transition, refuse_probes
+from pola_eqx.games.repeated.base import unconditional_strategies
 from pola_eqx.games.repeated.matrix import MatrixGame, as_table
-from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
 
 
 class Drawn(NamedTuple):
@@ -77,9 +79,8 @@ class RandomMatrixGame(Game):
         return len(self.payoffs)
 
     @property
+    @restates("step", otherwise=False)
     def symmetric(self) -> bool:
-        if bypassed_by("symmetric", self, "step"):
-            return False  # the tables no longer tell
         return self._low.symmetric and self._with(self.high_payoffs).symmetric
 
     def reset(self, key: PRNGKeyArray) -> Drawn:
@@ -96,18 +97,13 @@ class RandomMatrixGame(Game):
         result = now.step(state.actions, actions, key)
         return Transition(Drawn(actions, self._draw(key)), result.rewards, metrics=result.metrics)
 
+    @restates("observe", otherwise=lambda game, _: unconditional_strategies(game))
     def scripted(self) -> dict[str, Network]:
-        strategies, size = self._low.scripted(), self._low.observation_space.size
-        if bypassed_by("scripted", self, "observe"):
-            strategies.pop("tit_for_tat", None)  # it would misread the observations
-        return {name: Prefixed(each, size) for name, each in strategies.items()}
+        size = self._low.observation_space.size
+        return {name: Prefixed(each, size) for name, each in self._low.scripted().items()}
 
+    @restates("reset", "observe", "step", otherwise=refuse_probes)
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
-        if skipped := bypassed_by("observe_history", self, "reset", "observe", "step"):
-            method = f"{type(self).__name__}.{skipped[0]}"
-            raise SettingError(
-                "probes", f"would skip {method}: give the class an `observe_history`"
-            )
         rounds, marker, draw = history.partition("@")
         last = self._low.observe_history(rounds.strip() or ("start" if marker else ""))
         shown = self._read_draw(draw) if marker else self._middle_draw

@@ -7,22 +7,33 @@ from typing import Any, SupportsIndex, no_type_check
 import equinox as eqx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition
-from pola_eqx.games.chain import Chain, StatePolicy, require_chain_for
+from pola_eqx.games.base import Game, Transition, refuse_probes
+from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import check_sizes
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import Listing, ObservationSpace
 
 
 class GameWrapper(Game):
-    """A game that is another one, except where a subclass says otherwise.
+    """An environment wrapper: a game that is another one, except where a subclass says otherwise.
 
-    Attributes that the wrapper lacks, such as a contribution game's `factor`, are the inner
-    game's.
+    Every method of `Game` is passed on to the inner game, as are attributes that the wrapper
+    lacks, such as a contribution game's `factor`. A subclass overrides what it changes. If it has
+    fields, its constructor sets them after calling this one, and passes on `agents` and `rounds`
+    so that `dataclasses.replace` works.
+
+    Replacing `reset`, `observe` or `step` turns off the inner game's exact values and `listing`,
+    and replacing `observe` its probes, strategies and picture too. To get one back, define it.
+
+    Args:
+        game: The inner game.
+        agents: The inner game's number of seats, if given.
+        rounds: Replaces the inner game's number of rounds, if given.
 
     Attributes:
         game: The inner game.
@@ -55,21 +66,21 @@ class GameWrapper(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        space = self.game.observation_space
-        if bypassed_by("observation_space", self, "reset", "observe", "step"):
-            return dataclasses.replace(space, listing=None)
-        return space
+        return dataclasses.replace(self.game.observation_space, listing=self._listing)
 
     @property
+    @restates("reset", "observe", "step", otherwise=None)
+    def _listing(self) -> Listing | None:
+        return self.game.observation_space.listing
+
+    @property
+    @restates("action_distribution")
     def actions(self) -> int:
-        if overridden(self, GameWrapper, "action_distribution"):
-            return self.action_distribution.outputs
-        return self.game.actions
+        return int(self.game.actions)
 
     @property
+    @restates("actions")
     def action_distribution(self) -> Distribution:
-        if bypassed_by("action_distribution", self, "actions"):
-            return super().action_distribution
         return self.game.action_distribution
 
     @property
@@ -92,11 +103,12 @@ class GameWrapper(Game):
     def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         return self.game.step(state, actions, key)
 
+    @restates("observe")
     def scripted(self) -> dict[str, Network]:
         return self.game.scripted()
 
+    @restates("reset", "observe", "step", otherwise=refuse_exact_values)
     def chain(self) -> Chain:
-        require_chain_for(self, "reset", "observe", "step")
         return self.game.chain()
 
     def at_table(self, identities: Int[Array, " seat"]) -> Game:
@@ -111,21 +123,27 @@ class GameWrapper(Game):
             for name, draw in self.game.figures().items()
         }
 
+    @restates("observe", otherwise=refuse_probes)
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
-        if bypassed_by("observe_history", self, "observe"):
-            raise SettingError(
-                "probes",
-                f"would skip {type(self).__name__}.observe: give the class an `observe_history`",
-            )
         return self.game.observe_history(history)
 
+    @restates("observe")
     def picture(
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
         return self.game.picture(observations)
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
-        """`scoring` for the inner game, whose policies see and act as that game has them do."""
+        """Translate a population for the inner game's `scores` and `figures`.
+
+        Override it if the wrapper changes what policies see, or what their actions do.
+
+        Args:
+            scoring: The population, with policies that play this game.
+
+        Returns:
+            The same, with policies that play the inner game. By default, `scoring` itself.
+        """
         return scoring
 
     def _draw_inner(self, draw: Drawing, figure: Any, scorings: dict[int, Scoring]) -> None:

@@ -18,8 +18,9 @@ from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_observations
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
-from pola_eqx.networks.base import MAX_NUMBERED, Network, ObservationSpace
+from pola_eqx.networks.base import Network, NetworkWrapper
 from pola_eqx.networks.layout import with_part
+from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
 
 
 class Identified(GameWrapper):
@@ -173,14 +174,13 @@ def _append(
     return jnp.concatenate([observations, repeated], axis=1)
 
 
-class _Introduced(Network):
+class _Introduced(NetworkWrapper):
     """A policy that reads the inner game's observations, and is always shown the same tags."""
 
-    policy: Network
     shown: Float[Array, " shown"]
 
-    def initial_memory(self) -> PyTree[Array]:
-        return self.policy.initial_memory()
+    def _for_space(self, space: ObservationSpace | None) -> Network:
+        return super()._for_space(None)  # the policy reads more than `space` holds
 
     def __call__(
         self, memory: PyTree[Array], observation: Float[Array, " feature"]

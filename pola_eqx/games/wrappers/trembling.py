@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
@@ -16,7 +17,8 @@ from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
-from pola_eqx.networks.base import Network, ObservationSpace
+from pola_eqx.networks.base import NetworkWrapper
+from pola_eqx.networks.spaces import ObservationSpace
 
 
 class Trembling(GameWrapper):
@@ -51,8 +53,9 @@ class Trembling(GameWrapper):
             raise SettingError("game", f"trembling needs discrete actions, and these are {name}")
 
     @property
+    @restates("reset", "observe", "step")
     def observation_space(self) -> ObservationSpace:
-        return super().observation_space  # restated, since this class's `step` keeps it true
+        return self.game.observation_space  # a tremble leads to no new observation
 
     def step(self, state: PyTree, actions: Int[Array, " agent"], key: PRNGKeyArray) -> Transition:
         tremble_key, game_key = jax.random.split(key)
@@ -99,12 +102,8 @@ class _TremblingChain(ChainWrapper):
         return jax.vmap(_trembled, in_axes=(1, None), out_axes=1)(log_policy, self.chance)
 
 
-class _TremblingPolicy(Network):
-    policy: Network
+class _TremblingPolicy(NetworkWrapper):
     chance: Scalar
-
-    def initial_memory(self) -> PyTree[Array]:
-        return self.policy.initial_memory()
 
     def __call__(
         self, memory: PyTree[Array], observation: Float[Array, " feature"]

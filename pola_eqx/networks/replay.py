@@ -1,0 +1,106 @@
+"""Running a network over a batch of episodes: a round at a time, or along recorded ones."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree, Shaped, UInt32
+
+from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.loops import remat
+from pola_eqx.core.sharding import shard_episodes
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.networks.base import Network, checked_call, prepare
+from pola_eqx.networks.context import Context, has_context
+from pola_eqx.networks.spaces import ObservationSpace
+
+# With so few episodes, a loop over rounds costs more than their arithmetic.
+_FEW_EPISODES = 8
+
+
+def step_episodes(
+    network: Network,
+    memories: PyTree[Array],
+    observations: Shaped[Array, "episode feature"],
+    contexts: Context | None = None,
+) -> tuple[PyTree[Array], Float[Array, "episode output"]]:
+    """One round of a batch of episodes. The arrays of `contexts` lead with the episode."""
+
+    def step(
+        memory: PyTree[Array], observation: Array, context: Context | None
+    ) -> tuple[PyTree[Array], Array]:
+        if not eqx.is_inexact_array(observation):
+            observation = observation.astype(float)
+        memory, outputs = checked_call(network, memory, observation, context)
+        return memory, outputs.astype(float)  # losses keep full precision, whatever the weights'
+
+    contexts = contexts if has_context(memories) else None
+    # Recomputing a round is faster than storing its activations.
+    return remat(jax.vmap(step))(memories, observations, contexts)
+
+
+class Conditions(NamedTuple):
+    """What one agent played under, beside its observations, and what a replay must restore.
+
+    Attributes:
+        masks: Its action masks, if the game has any.
+        seeds: The source of its `Context.key` in each episode.
+        memories: Its memories before the first round, if that did not start the episodes.
+    """
+
+    masks: PyTree[Shaped[Array, "round episode ..."]] = None
+    seeds: UInt32[Array, " episode"] | None = None
+    memories: PyTree[Shaped[Array, "episode ..."]] = None
+
+
+_EPISODE_AXES = Conditions(masks=1, seeds=0, memories=0)  # pyright: ignore[reportArgumentType]
+
+
+@eqx.filter_jit  # so that the replays of one update share a trace
+def replay(
+    network: Network,
+    observations: Shaped[Array, "round episode feature"],
+    space: ObservationSpace | None = None,
+    conditions: Conditions | None = None,
+) -> Float[Array, "round episode output"]:
+    """The outputs of `network` along recorded episodes, whose observations lie in `space`."""
+    conditions = conditions or Conditions()
+    if conditions.seeds is None:
+        conditions = conditions._replace(seeds=jnp.arange(observations.shape[1], dtype=jnp.uint32))
+
+    def along(network: Network, observations: Array, conditions: Conditions) -> Array:
+        network, (rounds, episodes, _) = prepare(network, space), observations.shape
+        memories, contexts = conditions.memories, None
+        if memories is None:
+            memories = tree_broadcast(network.initial_memory(), episodes)
+        if memories is None and episodes <= _FEW_EPISODES:
+            _, outputs = step_episodes(network, None, jax.lax.collapse(observations, 0, 2))
+            return outputs.reshape(rounds, episodes, -1)
+        if has_context(memories):
+            numbers = jnp.broadcast_to(jnp.arange(rounds)[:, None], (rounds, episodes))
+            contexts = Context(conditions.masks, tree_broadcast(conditions.seeds, rounds), numbers)
+        _, outputs = jax.lax.scan(
+            lambda memories, given: step_episodes(network, memories, *given),
+            memories,
+            (observations, contexts),
+        )
+        return outputs
+
+    return shard_episodes(
+        along, network, (observations, conditions), in_axes=(1, _EPISODE_AXES), out_axes=1
+    )
+
+
+def replay_policy(
+    policy: Network,
+    observations: Shaped[Array, "round episode feature"],
+    space: ObservationSpace | None = None,
+    conditions: Conditions | None = None,
+    distribution: Distribution | None = None,
+) -> Float[Array, "parameter round episode"]:
+    """The parameters along recorded episodes: by default, every action's log-probability."""
+    outputs = jnp.moveaxis(replay(policy, observations, space, conditions), -1, 0)
+    masks = None if conditions is None else conditions.masks
+    return (distribution or Categorical(len(outputs)))._batch_parameters(outputs, masks)
