@@ -1,0 +1,69 @@
+"""Folders of release 2bffb55 that name classes and fields: `stored.py` made them, to update 2.
+
+`released/ran_on` has what that release made of them by update 4.
+"""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from pola_eqx import load_population
+from pola_eqx.core.state_dict import to_state_dict
+from pola_eqx.runs.loading import open_trained
+from pola_eqx.runs.serialization import deserialize
+from pola_eqx.runs.upgrade import upgraded_record
+from tests.runs import stored
+from tests.runs.helpers import rows, saved_arrays
+
+RELEASED = Path(__file__).with_name("released")
+NAMES = [*stored.FROM_PYTHON, "file_hook", "file_trial"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_opens_with_its_learner_state_and_no_warning(name, capsys):
+    saved = {
+        k: v[0] for k, v in saved_arrays(RELEASED / name).items() if k.startswith("population")
+    }
+    for population in load_population(RELEASED / name), open_trained(RELEASED / name).population():
+        assert jax.tree.leaves(population.agents.learner_state)
+        np.testing.assert_equal(to_state_dict({"population": population}), saved)
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name == "python_equal_rules" else pytest.param(name, marks=pytest.mark.slow)
+        for name in NAMES
+    ],
+)
+def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
+    folder, expected = tmp_path / name, RELEASED / "ran_on" / name
+    shutil.copytree(RELEASED / name, folder)
+    if name in stored.FROM_PYTHON:
+        stored.train(name, folder, 4)
+    else:
+        cli("resume", folder, "updates=4")
+    ours, theirs = saved_arrays(folder), saved_arrays(expected)
+    assert ours.keys() == theirs.keys()
+    for key, array in theirs.items():
+        # Equal rules were once saved as one.
+        array = np.broadcast_to(array, ours[key].shape) if ".kinds." in key else array
+        np.testing.assert_allclose(ours[key], array, rtol=1e-3, atol=1e-5, err_msg=key)
+    for column in rows(expected)[0].keys() - {"name"}:
+        ours, theirs = ([float(r[column] or "nan") for r in rows(f)] for f in (folder, expected))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5, err_msg=column)
+
+
+def test_every_class_that_a_folder_can_hold_is_found_with_its_fields():
+    for name, stored_fields in json.loads((RELEASED / "classes.json").read_text()).items():
+        fields = dataclasses.fields(deserialize(upgraded_record({"name": name})))
+        assert set(stored_fields) <= {field.name for field in fields}, name
+        for field in fields:
+            has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+            assert field.name in stored_fields or has_default, (name, field.name)
