@@ -1,6 +1,6 @@
 """The rule and the hook of the experiment `coin_pola`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import equinox as eqx
 import jax
@@ -75,19 +75,14 @@ class AdaptiveInnerRate(Hook):
     )
 
     def start(self, now: Snapshot) -> Snapshot:
-        if not isinstance(getattr(now.learner, "learner", None), POLA):
-            raise SettingError("kind", "AdaptiveInnerRate needs POLA in self-play")
+        if not isinstance(now.rule, POLA):
+            raise SettingError("kind", "AdaptiveInnerRate needs POLA")
         return now
 
     def change(self, now: Snapshot) -> Snapshot:
         moved_too_far = now.scores["inner_kl"].mean() > self.inner_kl
         factor = jnp.where(moved_too_far, 1 / self.factor, self.factor)
-        return eqx.tree_at(_inner_rate, now, _inner_rate(now) * factor)
+        return eqx.tree_at(lambda now: now.rule.inner_rate, now, now.rule.inner_rate * factor)
 
     def measure(self, now: Snapshot) -> dict[str, ArrayLike]:
-        return {"inner_rate": _inner_rate(now)}
-
-
-def _inner_rate(now: Snapshot) -> Any:  # `tree_at` also calls it on a tree of placeholders
-    # The run's learner is `SelfPlay`, which wraps POLA.
-    return now.learner.learner.inner_rate  # pyright: ignore[reportAttributeAccessIssue]
+        return {"inner_rate": now.rule.inner_rate}

@@ -39,8 +39,8 @@ class Annealing(Hook):
     def start(self, now: Snapshot) -> Snapshot:
         if self.end <= self.begin:
             raise SettingError("end", f"must be after begin, which is {self.begin}")
-        if not isinstance(getattr(now.learner, "learner", None), AdvantageAlignment):
-            raise SettingError("kind", "it anneals Advantage Alignment in self-play")
+        if not isinstance(now.rule, AdvantageAlignment):
+            raise SettingError("kind", "it anneals Advantage Alignment")
         return dataclasses.replace(now, state=jnp.stack(_annealed(now)))
 
     def change(self, now: Snapshot) -> Snapshot:
@@ -50,5 +50,4 @@ class Annealing(Hook):
 
 
 def _annealed(now: Snapshot) -> list[Any]:
-    rule = now.learner.learner  # pyright: ignore[reportAttributeAccessIssue]
-    return [rule.shaping_weight, rule.estimator.discount, rule.outer_rate]
+    return [now.rule.shaping_weight, now.rule.estimator.discount, now.rule.outer_rate]

@@ -1,4 +1,7 @@
-"""Opponent shaping for any number of agents, on one batched Equinox module."""
+"""Opponent shaping for any number of agents, on one batched Equinox module.
+
+Only the names that this file exports are public. Module paths may change in any release.
+"""
 
 # Ahead of the hook, under which Python would not find their bytecode and would compile them anew.
 import equinox as _equinox  # noqa: F401
@@ -17,11 +20,12 @@ from pola_eqx.config.modules import Modules
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.diagnostics.diagnosis import assert_does_not_grow, diagnose
+from pola_eqx.diagnostics.learner_check import check_learner
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.gaussian import Gaussian
-from pola_eqx.errors import AxisError, GameError, RunError, SettingError
+from pola_eqx.errors import AxisError, GameError, LearnerError, RunError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import Episodes
@@ -33,6 +37,7 @@ from pola_eqx.evaluation.hierarchy import Hierarchy
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
+from pola_eqx.games.chain import Chain
 from pola_eqx.games.check import check_game
 from pola_eqx.games.chicken import Chicken
 from pola_eqx.games.chicken_coop import ChickenCoop
@@ -47,6 +52,7 @@ from pola_eqx.games.repeated.matrix import MatrixGame
 from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.tandem import Tandem
+from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.hooks.base import Hook, Snapshot
@@ -64,10 +70,19 @@ from pola_eqx.learners.losses import Experience
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
-from pola_eqx.learners.ppo import PPO
+from pola_eqx.learners.ppo import PPO, Estimates
 from pola_eqx.learners.sos import SOS
 from pola_eqx.learners.table import CoPlayers, Table
-from pola_eqx.matchmaking.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
+from pola_eqx.learners.update import Algorithm
+from pola_eqx.matchmaking.graphs import (
+    Adjacency,
+    Cliques,
+    Everyone,
+    Graph,
+    Lattice,
+    Neighbours,
+    Ring,
+)
 from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.seating import Seating
@@ -105,10 +120,12 @@ __all__ = [
     "AdvantageAlignment",
     "Agent",
     "AgentData",
+    "Algorithm",
     "AxisError",
     "Batched",
     "BestResponse",
     "Categorical",
+    "Chain",
     "Chicken",
     "ChickenCoop",
     "Cliques",
@@ -120,6 +137,7 @@ __all__ = [
     "Cournot",
     "Distribution",
     "Episodes",
+    "Estimates",
     "Estimator",
     "Everyone",
     "Exact",
@@ -128,6 +146,7 @@ __all__ = [
     "Frozen",
     "Game",
     "GameError",
+    "GameWrapper",
     "Gaussian",
     "GoodShepherd",
     "Graph",
@@ -137,6 +156,7 @@ __all__ = [
     "JaxMARL",
     "Lattice",
     "Learner",
+    "LearnerError",
     "Lineup",
     "LookAhead",
     "MatrixGame",
@@ -145,6 +165,7 @@ __all__ = [
     "Modules",
     "Naive",
     "Negotiation",
+    "Neighbours",
     "Network",
     "ObservationSpace",
     "PerAgent",
@@ -178,6 +199,7 @@ __all__ = [
     "assert_does_not_grow",
     "best_response",
     "check_game",
+    "check_learner",
     "configure_jax",
     "diagnose",
     "evaluate",

@@ -32,6 +32,10 @@ class GameError(ValueError):
     """A game breaks the rules of `Game`. The message has a line for each fault."""
 
 
+class LearnerError(ValueError):
+    """A rule breaks the contract of `Learner`. The message has a line for each fault."""
+
+
 class RunError(Exception):
     """An experiment file or a run folder cannot be used.
 

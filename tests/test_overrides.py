@@ -1,4 +1,4 @@
-"""Every public hook, under every wrapper, reaches the result of an update or is refused by name.
+"""Every public hook reaches the result of an update, and `improve` does so under every wrapper.
 
 An override here multiplies its parent's result by a number of its own. The update is traced, all
 that its result does not depend on is removed, and that number must be among what is left.
@@ -97,7 +97,6 @@ WRAPPERS = {
     "turns": (2, lambda s: s.learner(order="turns")),
     "groups": (2, lambda s: PerAgent([Frozen(), s.learner()])),
     "rates": (2, lambda s: PerAgent([s.learner(outer_rate=rate) for rate in (0.1, 0.2)])),
-    "equal rates": (2, lambda s: PerAgent([s.learner(), s.learner()])),
     "self-play": (2, lambda s: SelfPlay(s.learner(), past_selves=2)),
     "modelling": (2, modelling),
     "pool": (3, Setup.learner),
@@ -147,15 +146,10 @@ def own_game(hooks, rule=Naive):
     return Setup(rule, game=marking(ContributionGame, hooks))
 
 
-def case(name, make, hooks, refused=(), under=WRAPPERS):
-    return [
-        pytest.param(make, hooks.split(), each, each in refused, id=f"{name}: {hooks}: {each}")
-        for each in under
-    ]
+def case(name, make, hooks, under=("alone",)):
+    return [pytest.param(make, hooks.split(), x, id=f"{name}: {hooks}: {x}") for x in under]
 
 
-ONE_AGENT_AT_A_TIME = "groups", "rates", "self-play", "modelling", "past"
-ALONE = ["alone"]
 pola = partial(own_rule, POLA, inner_steps=1, outer_steps=2)
 SHARED = "initial_state make_optimizer"
 LOSSES = "policy_loss inner_loss outer_loss"
@@ -164,82 +158,66 @@ ACTOR_CRITIC = f"{SHARED} exploring estimate scaled shaped surrogate_loss critic
 # Hooks share a row unless one of them turns off a fast path that could skip another.
 CASES = [
     *case("POLA", pola, f"{SHARED} {LOSSES} divergence objective inner_loop outer_loop"),
-    *case("POLA", pola, "improve", refused=["pool", "past"]),
-    *case("POLA", pola, "plan follow", refused=["pool"], under=["alone", "rates", "pool"]),
-    *case("POLA", pola, "improve_in_pool", under=["pool", "past"]),
-    *case("POLA", pola, "inner_loss", under=ALONE),
-    *case("LOLA", partial(own_rule, LOLA), f"{SHARED} {LOSSES} objective improve", under=ALONE),
-    *case("LOLA", partial(own_rule, LOLA, form="taylor"), LOSSES, under=ALONE),
-    *case("LookAhead", partial(own_rule, LookAhead), f"{LOSSES} objective", under=ALONE),
-    *case("SOS", partial(own_rule, SOS), f"{LOSSES} objective improve", under=ALONE),
-    *case("LOLA", partial(own_rule, LOLA), "plan follow policy_loss", under=ALONE),
+    *case("POLA", pola, "improve", under=["alone", "pool", "past"]),
+    *case("POLA", pola, "improve_in_pool", under=["alone", "self-play", "past"]),
+    *case("POLA", pola, "inner_loss"),
+    *case("LOLA", partial(own_rule, LOLA), f"{SHARED} {LOSSES} objective improve"),
+    *case("LOLA", partial(own_rule, LOLA, form="taylor"), LOSSES),
+    *case("LookAhead", partial(own_rule, LookAhead), f"{LOSSES} objective"),
+    *case("SOS", partial(own_rule, SOS), f"{LOSSES} objective improve"),
     *case("PPO", partial(own_rule, PPO, exploration=0.1), ACTOR_CRITIC),
-    *case("PPO", partial(own_rule, PPO), "improve"),
-    *case("LOQA", partial(own_rule, LOQA), f"{ACTOR_CRITIC} next_target", under=ALONE),
-    *case("AdAlign", partial(own_rule, AdvantageAlignment), ACTOR_CRITIC, under=ALONE),
-    *case("PPO", partial(own_rule, PPO), "init step", refused=ONE_AGENT_AT_A_TIME),
-    *case("PPO", partial(own_rule, PPO), "step_agent", refused=ONE_AGENT_AT_A_TIME),
-    *case("PPO", partial(own_rule, PPO), "improve_seat", refused=ONE_AGENT_AT_A_TIME),
-    *case("PPO", partial(own_rule, PPO), "improve_all", refused=[*ONE_AGENT_AT_A_TIME, "turns"]),
+    *case("PPO", partial(own_rule, PPO), "improve", under=WRAPPERS),
+    *case("PPO", partial(own_rule, PPO), "improve_in_pool"),
+    *case("PPO", partial(own_rule, PPO), "learn_from"),
+    *case("LOQA", partial(own_rule, LOQA), f"{ACTOR_CRITIC} next_target"),
+    *case("AdAlign", partial(own_rule, AdvantageAlignment), ACTOR_CRITIC),
     *case(
         "Sampled",
         partial(own_estimator, Sampled, batch=4, episodes_at_once=2),
         "play averaged policy_loss critic_loss",
     ),
-    *case("Sampled", partial(own_estimator, Sampled, batch=4, rule=PPO), "play", under=ALONE),
-    *case("Sampled", partial(own_estimator, Sampled, rule=PPO), "policy_loss", ALONE, ALONE),
+    *case("Sampled", partial(own_estimator, Sampled, batch=4, rule=PPO), "play"),
     *case("Sampled", partial(own_estimator, Sampled), "imitation_loss", under=["modelling"]),
-    *case("Exact", partial(own_estimator, Exact), "play policy_loss", under=["alone", "pool"]),
+    *case("Exact", partial(own_estimator, Exact), "play policy_loss"),
     *case(
         "Exact",
         partial(own_estimator, Exact, rule=partial(POLA, inner_steps=1, outer_steps=1)),
         "divergence",
-        under=ALONE,
     ),
-    *case("game", own_game, "reset observe step rewards at_table"),
-    *case("game, PPO", partial(own_game, rule=PPO), "rewards at_table", under=["alone", "pool"]),
+    *case("game", own_game, "reset observe step rewards at_table", under=["alone", "past"]),
+    *case("game, PPO", partial(own_game, rule=PPO), "rewards at_table"),
     *case("GRU", partial(own_policy, GRU, hidden=2), "__call__"),
-    *case("GRU", partial(own_policy, GRU, hidden=2), "initial_memory", under=ALONE),
-    *case("GRU", partial(own_policy, GRU, hidden=2), "prepared", under=ALONE),
-    *case("GRU critic", partial(own_critic, GRU, hidden=2), "__call__", under=ALONE),
+    *case("GRU", partial(own_policy, GRU, hidden=2), "initial_memory"),
+    *case("GRU", partial(own_policy, GRU, hidden=2), "prepared"),
+    *case("GRU critic", partial(own_critic, GRU, hidden=2), "__call__"),
     *case(
         "exploring GRU",
         partial(own_policy, GRU, hidden=2, rule=partial(PPO, exploration=0.1)),
         "__call__",
-        under=ALONE,
     ),
-    *case("MLP", partial(own_policy, MLP, hidden=2), "__call__", under=ALONE),
-    *case("Tabular", partial(own_policy, Tabular), "__call__", under=ALONE),
-    *case("Preconditioned", partial(own_policy, Preconditioned), "__call__", under=ALONE),
+    *case("MLP", partial(own_policy, MLP, hidden=2), "__call__"),
+    *case("Tabular", partial(own_policy, Tabular), "__call__"),
+    *case("Preconditioned", partial(own_policy, Preconditioned), "__call__"),
 ]
 
 
-@pytest.mark.parametrize(("make", "hooks", "wrapper", "is_refused"), CASES)
-def test_an_override_counts_or_is_refused_by_name(make, hooks, wrapper, is_refused):
-    if is_refused:
-        with pytest.raises(SettingError, match=f"Own has its own {hooks[0]}|{hooks[0]} of Own"):
-            hooks_that_count(make(hooks), wrapper)
-    else:
-        assert hooks_that_count(make(hooks), wrapper) == set(hooks)
+@pytest.mark.parametrize(("make", "hooks", "wrapper"), CASES)
+def test_an_override_counts(make, hooks, wrapper):
+    assert hooks_that_count(make(hooks), wrapper) == set(hooks)
 
 
-def test_a_hook_whose_result_is_thrown_away_does_not_count():
-    class Careless(marking(Naive, ["outer_loss"])):
-        def outer_loss(self, experience):
-            super().outer_loss(experience)
-            return self.policy_loss(experience)
-
-    assert hooks_that_count(Setup(Careless), "alone") == set()
+def test_losses_of_an_estimator_that_ppo_would_skip_are_refused():
+    with pytest.raises(SettingError, match="policy_loss of Own would never run"):
+        PPO(estimator=marking(Sampled, ["policy_loss"])())
 
 
-@pytest.mark.parametrize("hook", ["improve", "step", "step_agent", "improve_all", "improve_seat"])
 @pytest.mark.parametrize("parent", [PerAgent, SelfPlay])
-def test_a_wrappers_own_override_counts(parent, hook):
+def test_a_wrappers_own_improve_counts(parent):
     def rule(estimator):
         learner = PPO(estimator=estimator, epochs=1)
-        return marking(parent, [hook])([learner, learner] if parent is PerAgent else learner)
+        return marking(parent, ["improve"])([learner, learner] if parent is PerAgent else learner)
 
-    assert hooks_that_count(Setup(rule), "alone") == {hook}
+    assert hooks_that_count(Setup(rule), "alone") == {"improve"}
 
 
 def test_an_estimators_own_part_is_what_is_played():

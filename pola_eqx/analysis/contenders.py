@@ -15,12 +15,11 @@ from pola_eqx.errors import RunError
 from pola_eqx.evaluation.rule_league import Contender
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.checks import refuse_skipped_hooks
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import SelfPlay
-from pola_eqx.matchmaking.wrapper import estimator_of
 from pola_eqx.runs.loading import TrainedRun, finite_populations
 from pola_eqx.trials.trial import Trial
 
@@ -45,12 +44,11 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
     for (name, seats), group in zip(groups.items(), experiment.setup.groups, strict=True):
         own_label = label if len(groups) == 1 else f"{label} / {name}"
         rule = _rule_of(own_label, experiment.setup.learner, seats)
-        trial = getattr(rule, "trial", None)
+        trial = getattr(rule, "trial", None)  # a user's own shaper has one too
         trial = trial if isinstance(trial, Trial) else None
         if trial is None and type(rule) is not Frozen:
-            refuse_skipped_hooks("a league of rules", rule)
             starts = _first_agents(run, group, game, trials)
-            entries[own_label] = Entry(Contender(starts, rule, estimator_of(rule)), None)
+            entries[own_label] = Entry(Contender(starts, rule, rule._estimator()), None)
         elif trained := list(finite_populations(run).values()):
             teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
             estimator = None if trial is None else trial.stage_estimator
@@ -59,10 +57,12 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
     return entries
 
 
-def _rule_of(label: str, learner: Learner, seats: range) -> Learner:
+def _rule_of(label: str, learner: Algorithm, seats: range) -> Learner:
     """The one rule of these agents, in today's precision, without what chose their co-players."""
     if isinstance(learner, Pool | SelfPlay):
         return _rule_of(label, learner.learner, seats)
+    if not isinstance(learner, Learner):
+        raise RunError(f"{label} trains all its agents at once, and so has no rule for one agent")
     if not isinstance(learner, PerAgent):
         return from_state_dict(learner, jax.device_get(to_state_dict(learner)))
     rules = [learner._rule(int(learner.kind_of_seat[seat]), seat) for seat in seats]

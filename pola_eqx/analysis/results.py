@@ -33,7 +33,7 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
 def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = read_summary(run.folder)
-    final, success = _final_metrics(run, summary), summary["success"]
+    final, success = final_metrics(_read_metrics(run), summary["updates"]), summary["success"]
     wanted = [*filter(is_reward, final.values), *run.experiment.report.scores, *success]
     known = final.curves(wanted)
     scores = [name for name in dict.fromkeys(wanted) if name in known]
@@ -61,13 +61,6 @@ def _measures(run: Run) -> list[str]:
 
 def _read_metrics(run: Run) -> Metrics:
     return read_metrics(run.folder / METRICS, run.experiment.seeds, run.experiment.schedule.agents)
-
-
-def _final_metrics(run: Run, summary: dict[str, Any]) -> Metrics:
-    if "agent_scores" not in summary:  # the first release kept only the means there
-        return final_metrics(_read_metrics(run), summary["updates"])
-    values = {name: np.array([each], dtype=float) for name, each in summary["agent_scores"].items()}
-    return Metrics([summary["updates"]], values)
 
 
 def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:

@@ -10,14 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.config.data import data_by_group
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
-from pola_eqx.config.groups import REST, named_tables, prefix_of, seats_by_group
+from pola_eqx.config.groups import REST, data_by_group, named_tables, prefix_of, seats_by_group
 from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
-from pola_eqx.config.pools import check_split, in_pool, seats_at_a_table, with_identities
+from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
-from pola_eqx.config.score_names import asks_for
-from pola_eqx.config.setup import Group, NetworkSpec, Setup
+from pola_eqx.config.setup import Group, NetworkSpec, Setup, make_setup
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.settings import Scalar, arguments_of
@@ -28,14 +26,16 @@ from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.games.check import check_structure
+from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.update import Algorithm
+from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
-from pola_eqx.matchmaking.wrapper import estimator_of
 from pola_eqx.trials.base import example_learner
 from pola_eqx.trials.trial import Trial
 
@@ -48,7 +48,7 @@ _NETWORKS = ("policy", "critic", "model", "trial.policy", "trial.critic")
 class _Rule:
     """How a seat learns. `estimator` and `trial` are those inside `learner`, if it has them."""
 
-    learner: Learner
+    learner: Algorithm
     estimator: Estimator | None = None
     trial: Trial | None = None
 
@@ -70,7 +70,7 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     """The setup, and the reason for each key that has no effect on it."""
     settings = resolved.settings
     overruled = {key: f"{by} is set" for key, by in _OVERRULED_BY.items() if by in settings}
-    game, ignored = with_identities(resolved, _game(resolved, without=overruled))
+    game, ignored = _with_identities(resolved, _game(resolved, without=overruled))
     ignored |= overruled
     data = data_by_group(settings)
     parts = {}
@@ -84,30 +84,21 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         ignored |= dict.fromkeys(defaults, "the groups fill every seat")
     _require_critics_alike(parts)
 
-    estimators = [each for part in parts.values() for each in part.estimators]
-    scorer = Sampled(batch=settings["evaluation.episodes"])
-    # Exact scores depend on the discount, so all agents must have the same.
-    if estimators and all(
-        isinstance(each, Exact) and eqx.tree_equal(each, estimators[0]) for each in estimators
-    ):
-        scorer = estimators[0]
-        ignored["evaluation.episodes"] = "values are exact"
-        if not _chain_counts_rounds(game):
-            ignored["game.rounds"] = "values are exact"
-
     graph = _module(resolved, "graph")
-    learner, unused = in_pool(resolved, game, _learner(list(parts.values())), graph)
-    check_split(settings, learner)
+    learner, by_pool = _in_pool(resolved, game, _learner(list(parts.values())), graph)
     groups = tuple(part.group for part in parts.values())
-    vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", settings)
-    return Setup(game, learner, groups, scorer, graph, vs_copy, _hooks(resolved)), ignored | unused
+    setup, by_setup = make_setup(game, learner, groups, graph, _hooks(resolved), settings)
+    is_built_in = not is_own_kind(settings["game.kind"])
+    if isinstance(setup.scorer, Exact) and is_built_in and not _chain_counts_rounds(game):
+        ignored["game.rounds"] = "values are exact"
+    return setup, ignored | by_pool | by_setup
 
 
 def _game(resolved: Resolved, without: Container[str]) -> Game:
     settings = {key: value for key, value in resolved.settings.items() if key not in without}
     resolved = dataclasses.replace(resolved, settings=settings)
     try:
-        game = _module(resolved, "game", agents=seats_at_a_table(settings))
+        game = _module(resolved, "game", agents=_seats_at_a_table(settings))
     except SettingError as error:
         if error.key == "agents" and "seats" in settings:
             raise SettingError("seats", error.problem) from None
@@ -147,19 +138,18 @@ def trackers_of(resolved: Resolved) -> tuple[Tracker, ...]:
     return tuple(trackers)
 
 
-def _learner(parts: list[_Part]) -> Learner:
+def _learner(parts: list[_Part]) -> Algorithm:
     """The one learner that serves every seat."""
     if len(parts) == 1 and len(parts[0].rules) == 1:
         return parts[0].rules[0].learner
-    by_seat = []
+    by_seat: list[Any] = []
     for part in parts:
         if len(part.rules) == 1:
             by_seat += [part.rules[0].learner] * part.group.count
         else:
             by_seat += [rule.learner for rule in part.rules]
-    with keys_under("learner."):
-        # Groups may differ in their networks, so they share no weights even under equal rules.
-        return PerAgent(by_seat, separate=len(parts) > 1)
+    with keys_in("learner"):
+        return PerAgent(by_seat)
 
 
 def _part(
@@ -187,7 +177,7 @@ def _part(
         len(seats),
         specs["policy"],
         specs["critic"],
-        getattr(resolved.classes["learner"], "action_values", False),
+        learner.action_values,
         weights={
             key.removeprefix("weights."): _as_weights(key, value)
             for key, value in resolved.settings.items()
@@ -198,7 +188,8 @@ def _part(
 
     def inspect() -> None:
         agent = _create(group, game)
-        learner.initial_state(game, agent, jax.random.key(0))
+        if isinstance(learner, Learner):
+            learner.initial_state(game, agent, jax.random.key(0))
         for name, reason in learner.ignored_settings(agent).items():
             ignored[name if "." in name else f"learner.{name}"] = reason
         if (trial := rules[0].trial) is not None:
@@ -283,7 +274,7 @@ def _trial(resolved: Resolved, specs: dict[str, NetworkSpec | None], estimator: 
         learner=learner,
         policy=specs["trial.policy"],
         critic=specs["trial.critic"],
-        estimator=None if estimator_of(learner) else estimator,
+        estimator=None if learner._estimator() else estimator,
     )
 
 
@@ -346,3 +337,42 @@ def _require_critics_alike(parts: dict[str, _Part]) -> None:
                 f"{prefix_of(name)}critic.kind",
                 "if any agent has a critic, all that learn need one",
             )
+
+
+def _seats_at_a_table(settings: dict[str, Any]) -> int:
+    """The size of the game."""
+    agents = settings["agents"]
+    if (seats := settings.get("seats", agents)) > agents:
+        raise SettingError("seats", f"{agents} agents cannot fill a table of {seats}")
+    return seats
+
+
+def _in_pool(
+    resolved: Resolved, game: Game, learner: Any, graph: Graph
+) -> tuple[Algorithm, dict[str, str]]:
+    """`learner` in the experiment's pool, if that adds anything, and the keys without effect."""
+    agents, cls = resolved.settings["agents"], resolved.classes["pool"]
+    assert cls is not None
+    given = resolved.table("pool")
+    if scripted := resolved.table("pool.scripted"):
+        given["scripted"] = scripted
+    defaults = {name: argument.default for name, argument in arguments_of(Pool).items()}
+    is_default = cls is Pool and all(value == defaults[name] for name, value in given.items())
+    draws_itself = not isinstance(learner, Learner) and type(graph) is Everyone
+    if is_default and (agents == game.agents or draws_itself):
+        graph.check(agents, game.agents)
+        unused = ["pool.present", "pool.snapshots", "pool.redraw"]
+        return learner, dict.fromkeys(unused, "no co-player is drawn: set seats or pool.past")
+
+    with keys_in("pool"):
+        pool = cls(learner=learner, graph=graph, **given)
+    ignored = pool._ignored_in_pool(game, agents)
+    return (learner if pool._adds_nothing(game, agents) else pool), ignored
+
+
+def _with_identities(resolved: Resolved, game: Game) -> tuple[Game, dict[str, str]]:
+    """`game` as the `identities` table has it, and the keys without effect."""
+    identities = Identities(**resolved.table("identities"))
+    if not identities.shown:
+        return game, {"identities.tag_size": "identities.shown is false"}
+    return Identified(game, resolved.settings["agents"], identities.tag_size), {}

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
-from pola_eqx.errors import RunError, SettingError
+from pola_eqx.errors import ArgumentError, RunError, SettingError
 
 MAX_CHOICES_LISTED = 12
 
@@ -60,6 +60,8 @@ def keys_in(table: str) -> Iterator[None]:
         raise SettingError(
             error.key if is_whole else f"{table}.{error.key}", error.problem
         ) from None
+    except ArgumentError as error:  # such as an `Algorithm`, where only a `Learner` will do
+        raise SettingError(table, str(error)) from None
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from jaxtyping import install_import_hook
 
 from pola_eqx.config.errors import nearest
 from pola_eqx.core.checking import CHECKER
+from pola_eqx.core.definitions import is_of_library, library_definitions
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
@@ -40,6 +41,7 @@ from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.sos import SOS
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
@@ -106,7 +108,7 @@ KINDS = {
     "game": Kinds(Game, _GAMES),
     "policy": Kinds(Network, _POLICIES | {"meta": MetaPolicy}),
     "critic": Kinds(Network, _NETWORKS | {"none": None}),
-    "learner": Kinds(Learner, _LEARNERS | _TRIAL_LEARNERS),
+    "learner": Kinds(Algorithm, _LEARNERS | _TRIAL_LEARNERS),
     "estimator": Kinds(Estimator, {"sampled": Sampled, "exact": Exact}),
     "opponents": Kinds(Learner, {"live": None, "modelling": Modelling, "self_play": SelfPlay}),
     "model": Kinds(Network, {"policy": None} | _POLICIES),
@@ -163,6 +165,8 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
 
     search_in(folders)
     try:
+        if is_of_library(module_name) and class_name in library_definitions():
+            module_name = library_definitions()[class_name].__module__
         with install_import_hook(module_name, CHECKER):
             module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:

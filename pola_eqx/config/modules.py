@@ -1,11 +1,10 @@
 """An experiment whose game, learner and agents were built in Python."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -14,21 +13,15 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.experiment import Experiment, check_score_names, experiment_of
-from pola_eqx.config.pools import check_split
 from pola_eqx.config.resolve import resolve_options
-from pola_eqx.config.score_names import asks_for
-from pola_eqx.config.setup import GivenAgents, Setup, keys_of_seed
-from pola_eqx.core.axes import static_signature, tree_index
+from pola_eqx.config.setup import GivenAgents, keys_of_seed, make_setup
+from pola_eqx.core.axes import static_signature
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.base import Estimator
-from pola_eqx.estimators.exact import Exact
-from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
-from pola_eqx.learners.base import Learner
-from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Everyone
 from pola_eqx.matchmaking.pool import Pool
 
@@ -55,7 +48,7 @@ class Modules:
     """
 
     game: Game
-    learner: Learner
+    learner: Algorithm
     population: Population | Callable[[PRNGKeyArray], Population]
     hooks: Sequence[Hook] = ()
 
@@ -73,17 +66,11 @@ def experiment_from(
     _require_options(settings)
     first = _agents(modules, resolve_options(settings).settings["seed"])
     resolved = resolve_options(settings | _decided(game, first))
-    check_split(resolved.settings, learner)
-
-    scorer, ignored = Sampled(batch=resolved.settings["evaluation.episodes"]), {}
-    estimators = list(_estimators(learner))
-    if estimators and isinstance(estimators[0], Exact) and eqx.tree_equal(*estimators):
-        if "evaluation.episodes" in settings:
-            raise SettingError("evaluation.episodes", "would be ignored: values are exact")
-        scorer, ignored = estimators[0], {"evaluation.episodes": "values are exact"}
     graph = learner.graph if isinstance(learner, Pool) else Everyone()
-    vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", resolved.settings)
-    setup = Setup(game, learner, (GivenAgents.of(first),), scorer, graph, vs_copy, hooks)
+    groups = (GivenAgents.of(first),)
+    setup, ignored = make_setup(game, learner, groups, graph, hooks, resolved.settings)
+    for key in sorted(ignored.keys() & settings.keys()):
+        raise SettingError(key, f"would be ignored: {ignored[key]}")
 
     def agents_of_seed(seed: int) -> Population:
         agents = _agents(modules, seed)
@@ -129,17 +116,6 @@ def _decided(game: Game, population: Population) -> dict[str, Any]:
             for index, name in enumerate(names)
         ]
     return settings
-
-
-def _estimators(learner: Learner) -> Iterator[Estimator]:
-    for node in jax.tree.leaves(learner, is_leaf=lambda x: isinstance(x, Estimator | PerAgent)):
-        if isinstance(node, Estimator):
-            yield node
-        elif isinstance(node, PerAgent):
-            for kind in node.kinds:
-                arrays = jax.tree.leaves(eqx.filter(kind, eqx.is_array))
-                for place in range(len(arrays[0]) if arrays else 1):
-                    yield from _estimators(tree_index(kind, place))
 
 
 def _fingerprints(population: Population) -> dict[str, float]:

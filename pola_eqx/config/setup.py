@@ -1,6 +1,6 @@
 """What one seed of an experiment trains: its game, its learner and its first agents."""
 
-import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,20 +10,26 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
-from pola_eqx.config.errors import nearest
-from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.config.errors import keys_under, nearest
+from pola_eqx.config.score_names import asks_for
+from pola_eqx.core.axes import tree_broadcast, tree_index
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks
 from pola_eqx.hooks.base import Hook
-from pola_eqx.learners.base import Learner
+from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Everyone, Graph
+from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.training.loop import TrainState, train
+from pola_eqx.training.splitting import require_splittable
 
 Seed = int | Int[Array, ""]
 
@@ -112,7 +118,7 @@ class Setup(eqx.Module):
     """All that a seed's training depends on. `scorer`, `graph` and `vs_copy` go to `evaluate`."""
 
     game: Game
-    learner: Learner
+    learner: Algorithm
     groups: tuple[Group, ...]
     scorer: Estimator
     graph: Graph = eqx.field(default_factory=Everyone)
@@ -132,9 +138,8 @@ class Setup(eqx.Module):
     def update(self, seed: Seed, state: TrainState) -> tuple[TrainState, Scores]:
         """The state after one update and the changes that follow it, and the learner's metrics."""
         hooks = self._hooks(seed)
-        trained, metrics = train(*hooks.modules(state), state, 1)
+        state, metrics = train(*hooks.modules(state), state, 1)
         learned = {name: values[0] for name, values in metrics.items()}
-        state = dataclasses.replace(state, **vars(trained))
         return hooks.change(state, lambda state: self.score(seed, state) | learned), learned
 
     def score(self, seed: Seed, state: TrainState) -> Scores:
@@ -159,3 +164,37 @@ class Setup(eqx.Module):
 
     def _hooks(self, seed: Seed) -> SeedHooks:
         return SeedHooks(self.hooks, self.game, self.learner, seed)
+
+
+def make_setup(
+    game: Game,
+    learner: Algorithm,
+    groups: tuple[Group, ...],
+    graph: Graph,
+    hooks: tuple[Hook, ...],
+    settings: dict[str, Any],
+) -> tuple[Setup, dict[str, str]]:
+    """The setup of a file's modules or of Python's, and the reason for each key without effect."""
+    with keys_under("devices."):
+        require_splittable(learner, settings["devices.split"])
+    scorer, ignored = Sampled(batch=settings["evaluation.episodes"]), {}
+    estimators = list(_estimators(learner))
+    is_exact = bool(estimators) and all(isinstance(each, Exact) for each in estimators)
+    if is_exact and settings["devices.split"] == "episodes":
+        ignored["devices.split"] = "exact values play no episodes that could be split"
+    # Exact scores depend on the discount, so all agents must have the same.
+    if is_exact and eqx.tree_equal(*estimators):
+        scorer, ignored["evaluation.episodes"] = estimators[0], "values are exact"
+    vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", settings)
+    return Setup(game, learner, groups, scorer, graph, vs_copy, hooks), ignored
+
+
+def _estimators(learner: Algorithm) -> Iterator[Estimator]:
+    for node in jax.tree.leaves(learner, is_leaf=lambda x: isinstance(x, Estimator | PerAgent)):
+        if isinstance(node, Estimator):
+            yield node
+        elif isinstance(node, PerAgent):
+            for kind in node.kinds:
+                arrays = jax.tree.leaves(eqx.filter(kind, eqx.is_array))
+                for place in range(len(arrays[0]) if arrays else 1):
+                    yield from _estimators(tree_index(kind, place))

@@ -3,8 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.config.data import data_shapes
-from pola_eqx.config.groups import group_names, prefix_of, seats_by_group, under, within_group
+from pola_eqx.config.groups import (
+    data_shapes,
+    group_names,
+    prefix_of,
+    seats_by_group,
+    under,
+    within_group,
+)
 from pola_eqx.config.layers import EXPERIMENT, RECORD, Layer, read_settings
 from pola_eqx.config.values import interpret
 from pola_eqx.core.settings import Argument, Setting

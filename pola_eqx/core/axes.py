@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_origin, no_type_check
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
-from pola_eqx.errors import AxisError
+from pola_eqx.core.checking import describe
+from pola_eqx.errors import AxisError, SettingError
 
 Tree = TypeVar("Tree")
 Index = int | Int[Array, ""]
@@ -146,7 +147,9 @@ def tree_where(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> T
     )
 
 
-def nan_unless_in_range(indices: Int[Array, "..."], count: int, tree: Tree) -> Tree:
+def nan_unless_in_range(
+    indices: Int[Array, "..."], count: int | Int[Array, "..."], tree: Tree
+) -> Tree:
     """`tree`, whose floats are all NaN unless every index is from 0 to below `count`.
 
     JAX clamps a wrong index, and a callback that raised would turn the compilation cache off.
@@ -193,3 +196,56 @@ def _describe_shapes(shapes: Any) -> str:
     if isinstance(shapes, eqx.Module):
         return type(shapes).__name__
     return textwrap.shorten(str(shapes), 100)
+
+
+def require_like(before: Tree, after: Tree, owner: str, name: str) -> Tree:
+    """`after`, in the types of `before`, of which `owner` may change only the arrays' values."""
+    if jax.tree.structure(before) != jax.tree.structure(after):
+        problem = (
+            f"changed the structure or a size of the {name}, but only arrays' values can change"
+        )
+        raise SettingError(owner, problem)
+
+    def like(path: tuple, old: Any, new: Any) -> Any:
+        where = name + jax.tree_util.keystr(path)
+        if not eqx.is_array(old):
+            if eqx.is_array(new) or new != old:
+                problem = "which must therefore be an array: give a field converter=as_scalar"
+                raise SettingError(owner, f"changed {where}, {problem}")
+            return old
+        if eqx.is_array_like(new) and jnp.shape(new) == old.shape:
+            if (
+                isinstance(new, Array)
+                and new.dtype == old.dtype
+                and not getattr(new, "weak_type", False)
+            ):
+                return new
+            if jnp.can_cast(jnp.result_type(new), old.dtype, "same_kind"):
+                return jnp.asarray(new, dtype=old.dtype)
+        raise SettingError(owner, f"{where} was {describe(old)}, and is now {describe(new)}")
+
+    return jax.tree.map_with_path(like, before, after)
+
+
+def draw_others(
+    agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
+) -> Int[Array, " {count}"]:
+    """`count` different indices other than `agent`, drawn evenly at a cost that is free of N."""
+    return (agent + 1 + _distinct_below(agents - 1, count, key)) % agents
+
+
+def _distinct_below(limit: int, count: int, key: PRNGKeyArray) -> Int[Array, " {count}"]:
+    """`count` different whole numbers below `limit`, at a cost that does not depend on it."""
+    if count == 1:
+        return jax.random.randint(key, (1,), 0, limit)
+    # Floyd's algorithm: draw i is from 0 to its ceiling, and is the ceiling if already taken.
+    draw_key, order_key = jax.random.split(key)
+    ceilings = jnp.arange(limit - count, limit)
+    draws = jax.random.randint(draw_key, (count,), 0, ceilings + 1)
+
+    def choose(index: Int[Array, ""], chosen: Int[Array, " count"]) -> Int[Array, " count"]:
+        taken = (chosen == draws[index]).any()
+        return chosen.at[index].set(jnp.where(taken, ceilings[index], draws[index]))
+
+    chosen = jax.lax.fori_loop(0, count, choose, jnp.full(count, -1, dtype=int))
+    return jax.random.permutation(order_key, chosen)

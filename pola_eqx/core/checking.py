@@ -1,4 +1,4 @@
-"""The type checker behind the import hook. It is the one module that is not checked itself."""
+"""The type checker behind the import hook. It and what it imports are not checked."""
 
 import contextlib
 import dataclasses
@@ -19,6 +19,7 @@ from beartype.door import is_bearable
 from beartype.roar import BeartypeCallHintViolation
 from jaxtyping import ArrayLike, PRNGKeyArray, Real, print_bindings
 
+from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.overrides import declaring_classes
 from pola_eqx.errors import ArgumentError
 
@@ -97,24 +98,25 @@ def check_inherited_arguments(cls: type, arguments: tuple, keywords: dict[str, A
 
 @functools.cache
 def _inherited_hints(cls: Any) -> dict[str, Any]:
-    if _is_of_library(cls) or not cls.__dataclass_params__.init:
+    if is_of_library(cls.__module__) or not cls.__dataclass_params__.init:
         return {}
     declared_by = declaring_classes(cls)
     parameters = _parameters(cls)
-    return {
-        field.name: parameters[field.name].annotation
+    owners = {
+        field.name: field.metadata.get("converter", declared_by[field.name])
         for field in dataclasses.fields(cls)
-        if field.init and _is_of_library(field.metadata.get("converter", declared_by[field.name]))
+        if field.init
+    }
+    return {
+        name: parameters[name].annotation
+        for name, owner in owners.items()
+        if is_of_library(getattr(owner, "__module__", None))
     }
 
 
 def _parameters(cls: type) -> dict[str, inspect.Parameter]:
     _, *parameters = inspect.signature(cls.__init__).parameters.items()
     return dict(parameters)
-
-
-def _is_of_library(definition: Any) -> bool:
-    return str(getattr(definition, "__module__", "")).startswith("pola_eqx.")
 
 
 def _require(value: Any, hint: Any, subject: str) -> None:

@@ -9,10 +9,12 @@ import functools
 import inspect
 import re
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import equinox as eqx
+
+from pola_eqx.core.definitions import is_of_library
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -28,26 +30,25 @@ def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method]
     and the replaced method's full name, and may refuse. A subclass that replaces the shortcut too
     vouches for it, and may call it through `super()`.
     """
+    return lambda shortcut: _guarded(shortcut, shortcut.__name__, methods, otherwise)
 
-    def declare(shortcut: Any) -> Any:
-        name = shortcut.__name__
 
-        @functools.wraps(shortcut)
-        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            if not (replaced := bypassed_by(name, self, *methods)):
-                return shortcut(self, *arguments, **keywords)
-            if inspect.isfunction(otherwise):
-                return otherwise(self, f"{type(self).__name__}.{replaced[0]}")
-            if otherwise is not _PLAIN_METHOD:
-                return otherwise
-            owner = next(c for c in type(self).__mro__ if _function(vars(c).get(name)) is call)
-            plain = getattr(super(owner, self), name)
-            is_property = isinstance(vars(owner)[name], property)
-            return plain if is_property else plain(*arguments, **keywords)
+def _guarded(
+    shortcut: Any, name: str, methods: tuple[str, ...], otherwise: Any = _PLAIN_METHOD
+) -> Any:
+    @functools.wraps(shortcut)
+    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not (replaced := bypassed_by(name, self, *methods)):
+            return shortcut(self, *arguments, **keywords)
+        if inspect.isfunction(otherwise):
+            return otherwise(self, f"{type(self).__name__}.{replaced[0]}")
+        if otherwise is not _PLAIN_METHOD:
+            return otherwise
+        owner = next(c for c in type(self).__mro__ if _function(vars(c).get(name)) is call)
+        plain = getattr(super(owner, self), name)
+        return plain if isinstance(vars(owner)[name], property) else plain(*arguments, **keywords)
 
-        return call
-
-    return declare
+    return call
 
 
 def overrides_restate(*methods: str) -> Callable[[Method], Method]:
@@ -89,19 +90,26 @@ class Extensible(eqx.Module):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        library = [base for base in cls.__mro__[1:] if base.__module__.startswith("pola_eqx.")]
+        library = [base for base in cls.__mro__[1:] if is_of_library(base.__module__)]
         inherited = {name: each for base in library for name, each in _methods_of(base).items()}
         for name, method in _added_by(cls).items():
-            if getattr(inherited.get(name), "__final__", False):
+            if any(hasattr(vars(base).get(name), "__final__") for base in library):
                 raise TypeError(
                     f"{cls.__name__} cannot override {name}. For one agent's update, override "
                     "improve or draw. For the whole population's, subclass Algorithm"
                 )
             if restated := getattr(inherited.get(name), "restated_by_overrides", None):
                 # On the class that wrote it, or `cls` would seem to vouch for a mixin's shortcut.
-                setattr(defining_class(cls, name), name, restates(*restated)(method))
-            if name not in inherited and not name.startswith("_"):
-                _refuse_near_miss(cls, name, [each for each in inherited if _is_public(each)])
+                setattr(defining_class(cls, name), name, _guarded(method, name, restated))
+            if name not in inherited and _is_public(name):
+                _refuse_near_miss(cls, name, list(filter(_is_public, inherited)))
+
+
+def refuse_uncalled(cls: type, names: Iterable[str], advice: str) -> None:
+    """Refuse any method of `names` that `cls` adds, unless its own code uses it."""
+    for name in sorted(_added_by(cls).keys() & set(names)):
+        if not any(name in _names_used_by(base, besides=name) for base in cls.__mro__):
+            raise TypeError(f"{cls.__name__}.{name} would never be called: {advice}")
 
 
 def _added_by(cls: type) -> dict[str, Any]:
@@ -116,15 +124,12 @@ def _added_by(cls: type) -> dict[str, Any]:
 
 
 def _refuse_near_miss(cls: type, name: str, called: list[str]) -> None:
-    """Refuse a method that is named nearly as one that is `called`, and that nothing uses."""
+    """Refuse a method whose name is nearly that of one which the library has `called`."""
     own = _added_by(cls)
     by_stem = {_stem(each): each for each in called if each not in own}
-    matches = difflib.get_close_matches(_stem(name), by_stem, n=1, cutoff=_NEARLY_EQUAL)
-    if matches and not any(name in _names_used_by(base) for base in cls.__mro__):
-        raise TypeError(
-            f"{cls.__name__}.{name} would never be called: did you mean {by_stem[matches[0]]}? "
-            "If not, give it another name, or begin its name with _"
-        )
+    for match in difflib.get_close_matches(_stem(name), by_stem, n=1, cutoff=_NEARLY_EQUAL):
+        advice = f"did you mean {by_stem[match]}? If not, begin its name with _"
+        refuse_uncalled(cls, [name], advice)
 
 
 def _stem(name: str) -> str:
@@ -146,8 +151,9 @@ def _function(attribute: Any) -> Any:
     return attribute.__func__ if isinstance(attribute, staticmethod) else attribute
 
 
-def _names_used_by(cls: type) -> Iterator[str]:
-    codes = [inspect.unwrap(_function(method)).__code__ for method in _methods_of(cls).values()]
+def _names_used_by(cls: type, besides: str) -> Iterator[str]:
+    methods = [method for name, method in _methods_of(cls).items() if name != besides]
+    codes = [inspect.unwrap(_function(method)).__code__ for method in methods]
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
         yield from code.co_names

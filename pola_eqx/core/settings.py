@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
-from pola_eqx.core.checking import check_inherited_arguments, is_tracer
+from pola_eqx.core.checking import check_inherited_arguments, describe, is_tracer
 from pola_eqx.core.overrides import Extensible, declaring_classes
 from pola_eqx.errors import SettingError
 
@@ -145,3 +145,10 @@ class Configured(Extensible):
 
     def __check_init__(self) -> None:
         check_settings(type(self), vars(self))
+
+
+def checked_number(what: str, value: Any) -> Scalar:
+    """A loss or a metric that a subclass of a rule gave, as a float array."""
+    if not eqx.is_array_like(value) or jnp.ndim(value):
+        raise SettingError("learner", f"{what} must be one number, got {describe(value)}")
+    return as_scalar(value)

@@ -10,7 +10,6 @@ from pola_eqx.core.axes import tree_index
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.matchmaking.wrapper import estimator_of
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, play_stages
 
@@ -73,7 +72,7 @@ def _claim(contender: Contender) -> tuple[bool, bool, int]:
 def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:
     if rule is None or not rule._learns_from_batches():
         return False
-    return (own := estimator_of(rule)) is None or bool(eqx.tree_equal(own, estimator))
+    return (own := rule._estimator()) is None or bool(eqx.tree_equal(own, estimator))
 
 
 @eqx.filter_jit

@@ -16,7 +16,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.matchmaking.graphs import Everyone, Graph, has_own_draw
+from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.networks.base import Network
 
 TABLES = 8
@@ -131,7 +131,7 @@ def _co_players(
     keys = jax.random.split(key, TABLES)
     drawn = jax.vmap(lambda key: graph.draw(agent, seats - 1, agents, key))(keys)
     even_weights = jnp.full(TABLES, 1 / TABLES, dtype=float)
-    if has_own_draw(graph):
+    if not graph._draws_evenly:
         return drawn, even_weights  # it may favour some neighbours
     if type(graph) is Everyone and agents - 1 > TABLES:
         return drawn, even_weights  # listing every agent's neighbours would cost N²

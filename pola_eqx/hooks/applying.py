@@ -12,14 +12,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.agents.validation import validate_population
-from pola_eqx.core.axes import static_signature, tree_where
+from pola_eqx.core.axes import require_like, tree_where
 from pola_eqx.core.checking import describe
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook, Snapshot
-from pola_eqx.learners.base import Learner
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.training.loop import TrainState, joined_weights
 
 Method = Literal["start", "change", "measure", "stop"]
@@ -39,7 +39,7 @@ class HookedState(TrainState):
     """The state of a run whose hooks change things, and which must therefore save them too."""
 
     game: Game
-    learner: Learner
+    learner: Algorithm
     hook_states: tuple[Any, ...]
 
 
@@ -85,10 +85,10 @@ class SeedHooks(eqx.Module):
 
     hooks: tuple[Hook, ...]
     game: Game
-    learner: Learner
+    learner: Algorithm
     seed: int | Int[Array, ""]
 
-    def modules(self, state: TrainState) -> tuple[Game, Learner]:
+    def modules(self, state: TrainState) -> tuple[Game, Algorithm]:
         """The game and the learner, with their numbers as they are in `state`."""
         holder = state if isinstance(state, HookedState) else self
         return holder.game, holder.learner
@@ -184,16 +184,18 @@ class SeedHooks(eqx.Module):
         after = self._call(index, method, before)
         if not isinstance(after, Snapshot):
             raise SettingError(name, f"must return a Snapshot, got {describe(after)}")
-        game = _like(before.game, after.game, name, "game")
-        learner = _like(before.learner, after.learner, name, "learner")
+        game = require_like(before.game, after.game, name, "game")
+        learner = require_like(before.learner, after.learner, name, "learner")
+        if after.update is not before.update:
+            raise SettingError(name, "cannot change update; for a run to end early, define stop")
         population = validate_population(game, after.population)
         if len(population) != len(before.population):
             raise SettingError(name, f"must keep the number of agents, {len(before.population)}")
         if method == "start":
             own = jax.tree.map(_as_array, after.state)
         else:
-            own = _like(before.state, after.state, name, "state")
-            population = _like(before.population, population, name, "population")
+            own = require_like(before.state, after.state, name, "state")
+            population = require_like(before.population, population, name, "population")
         states = (*state.hook_states[:index], own, *state.hook_states[index + 1 :])
         return dataclasses.replace(
             state, population=population, game=game, learner=learner, hook_states=states
@@ -205,29 +207,6 @@ def _as_array(leaf: Any) -> Any:
     if isinstance(leaf, bool | int | float) or getattr(leaf, "weak_type", False):
         return jnp.asarray(leaf, dtype=jnp.result_type(leaf))
     return jnp.asarray(leaf) if eqx.is_array(leaf) else leaf
-
-
-def _like(before: Any, after: Any, method: str, part: str) -> Any:
-    """`after`, with the types of `before`, from which it may differ only in its arrays' values."""
-    advice = "only the values of arrays can change; make new arrays in start"
-    if jax.tree.structure(before) != jax.tree.structure(after):
-        raise SettingError(method, f"changed the structure or a size of the {part}, but {advice}")
-
-    def like(path: tuple, old: Any, new: Any) -> Any:
-        where = part + jax.tree_util.keystr(path)
-        if not eqx.is_array(old):
-            if eqx.is_array(new) or new != old:
-                problem = "which is no array: give its field converter=as_scalar"
-                raise SettingError(method, f"changed {where}, {problem}")
-            return old
-        if static_signature(new) == static_signature(old):
-            return new
-        fits = eqx.is_array_like(new) and jnp.shape(new) == old.shape
-        if not (fits and jnp.can_cast(jnp.result_type(new), old.dtype, "same_kind")):
-            raise SettingError(method, f"{where} was {describe(old)}, and is now {describe(new)}")
-        return jnp.asarray(new, dtype=old.dtype)
-
-    return jax.tree.map_with_path(like, before, after)
 
 
 def _line_in(method: Any, error: Exception) -> str:

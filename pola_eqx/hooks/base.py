@@ -10,14 +10,14 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import nan_unless_in_range
 from pola_eqx.core.settings import Configured, Setting, as_count
-from pola_eqx.errors import AxisError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
 from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.update import Algorithm, rules_in
 
 
 class Snapshot(eqx.Module):
-    """One seed of a run between two updates, as a `Hook` sees it.
+    """The training state of one seed between two updates, as a `Hook` sees it.
 
     A hook returns a changed copy, made by `dataclasses.replace`, `eqx.tree_at` or `copy_agents`.
     It may change the first four attributes.
@@ -25,7 +25,7 @@ class Snapshot(eqx.Module):
     Attributes:
         population: The agents, with their learner's state.
         game: The game, with its numbers as they now are.
-        learner: The rule, likewise.
+        learner: What trains them, likewise. `rule` looks through any wrappers.
         state: The hook's own arrays, which its `start` made. They are saved with the run.
         update: How many updates there have been.
         key: A random key for this seed, update, hook and method.
@@ -36,11 +36,27 @@ class Snapshot(eqx.Module):
 
     population: Population
     game: Game
-    learner: Learner
+    learner: Algorithm
     state: Any
     update: Int[Array, ""]
     key: PRNGKeyArray
     scores: dict[str, Float[Array, " agent"]]
+
+    @property
+    def rules(self) -> list[Any]:
+        """The rules inside `learner`, without any pool, self-play or opponent models around them.
+
+        Rules that differ only in their numbers, as a list of rates gives, are one entry. Its
+        arrays then have a leading axis, in the order of the agents who began with those rules.
+        """
+        return rules_in(self.learner)
+
+    @property
+    def rule(self) -> Any:
+        """The one entry of `rules`, as in `eqx.tree_at(lambda x: x.rule.outer_rate, now, rate)`."""
+        if len(rules := self.rules) > 1:
+            raise SettingError("hooks", f"the run has {len(rules)} kinds of rule: use now.rules")
+        return rules[0]
 
     def copy_agents(self, parents: Int[Array, " agent"]) -> "Snapshot":
         """Make each agent a copy of its parent: in weights, learner's state, data and rule.
@@ -64,7 +80,7 @@ class Snapshot(eqx.Module):
 
 
 class Hook(Configured):
-    """Takes part in a run: it measures the agents, changes things between updates, or stops it.
+    """A callback in a run: it measures the agents, changes things between updates, or stops it.
 
     A subclass defines any of the four methods, for one seed. They are compiled with the run, so
     they are pure functions of arrays, and use `jnp.where` in place of `if`. What a hook changes

@@ -11,8 +11,8 @@ from pola_eqx.errors import RunError
 from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.tracking import tracking
-from pola_eqx.runs.checkpoint import Checkpoint, binding_settings, save_checkpoint
-from pola_eqx.runs.folder import CHECKPOINTS, METRICS, SUMMARY
+from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, binding_settings, save_checkpoint
+from pola_eqx.runs.folder import METRICS, SUMMARY
 from pola_eqx.runs.history import keep, trim_history
 from pola_eqx.runs.metrics import (
     INDEX,

@@ -19,8 +19,8 @@ from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
 from pola_eqx.launch.warm_start import begin_initial_arrays
-from pola_eqx.runs.checkpoint import Checkpoint, save_checkpoint
-from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
+from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, save_checkpoint
+from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.own_code import own_code
 from pola_eqx.runs.provenance import changed_code
 from pola_eqx.runs.summary import STOPPED, is_finished, read_summary

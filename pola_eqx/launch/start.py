@@ -6,8 +6,9 @@ from typing import Any
 from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError
 from pola_eqx.launch.devices import is_main_process
-from pola_eqx.runs.checkpoint import Checkpoint, latest_checkpoint
-from pola_eqx.runs.folder import CHECKPOINTS, METRICS, Run, read_record
+from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
+from pola_eqx.runs.folder import METRICS, Run, read_record
+from pola_eqx.runs.loading import fitted_checkpoint
 from pola_eqx.runs.metrics import scored_updates
 from pola_eqx.runs.provenance import changes_between, provenance
 
@@ -40,7 +41,8 @@ def find_start(run: Run) -> Start:
 
 def _resume_point(run: Run) -> Checkpoint | None:
     experiment, metrics = run.experiment, run.folder / METRICS
-    checkpoint = latest_checkpoint(run.folder / CHECKPOINTS, experiment, warn)
+    if checkpoint := newest_whole_checkpoint(run.folder / CHECKPOINTS, warn):
+        checkpoint = fitted_checkpoint(run, checkpoint)
     scored = scored_updates(metrics)
     reached = max([checkpoint.update if checkpoint else 0, *scored])
     if reached > experiment.schedule.updates:

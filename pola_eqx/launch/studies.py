@@ -20,6 +20,7 @@ from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
 from pola_eqx.config.layers import RECORD, parse_overrides
 from pola_eqx.core.console import log
+from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.check import check_game
@@ -27,9 +28,8 @@ from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.slurm import check_cluster, submit
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
-from pola_eqx.runs.checkpoint import is_fixed
+from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
 from pola_eqx.runs.folder import (
-    CHECKPOINTS,
     LOCK,
     METRICS,
     Run,
@@ -160,10 +160,8 @@ def _check_ahead(experiments: dict[str, Experiment]) -> None:
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:
-    settings, setup = experiment.settings, experiment.setup
-    if "game.kind" in settings:
-        return is_own_kind(settings["game.kind"]) and "game.rounds" in settings
-    is_own = type(setup.game).__module__.partition(".")[0] != "pola_eqx"
+    setup, kind = experiment.setup, experiment.settings.get("game.kind", "")
+    is_own = is_own_kind(kind) or not is_of_library(type(setup.game).__module__)
     return is_own and not isinstance(setup.scorer, Exact)
 
 

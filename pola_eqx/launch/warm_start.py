@@ -14,10 +14,9 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import describe_actions
 from pola_eqx.agents.data import without_data
 from pola_eqx.agents.population import Population
-from pola_eqx.config.data import kept_data
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.groups import prefix_of, seats_by_group
+from pola_eqx.config.groups import kept_data, prefix_of, seats_by_group
 from pola_eqx.config.setup import GivenAgents, Group
 from pola_eqx.core.axes import stack, static_signature
 from pola_eqx.core.console import warn
@@ -26,7 +25,6 @@ from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.launch.compiler import Compiling, trace
-from pola_eqx.learners.per_agent import sole_rule
 from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.loading import finite_populations, open_trained
@@ -50,7 +48,7 @@ def begin_initial_arrays(experiment: Experiment) -> Callable[[], HostArrays]:
                 by_seed.append(_taken_from_run(group, setup.game, own, kept_data(settings, name)))
             else:
                 by_seed.append([group])
-    if isinstance(sole_rule(setup.learner), SelfPlay):
+    if isinstance(setup.learner, SelfPlay):
         _require_equal_agents(by_seed[0][0], setup.game)
 
     starts, jax_settings = [], repr(jax.config.values)

@@ -10,6 +10,7 @@ With sums over co-players j and earlier rounds k, three forms of A*_t - A_t are 
 The batch and the steps are those of `ppo.py`.
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, Literal
 
 import equinox as eqx
@@ -31,19 +32,18 @@ class AdvantageAlignment(PPO):
     proximal variant.
     """
 
-    epochs: Annotated[int, EPOCHS] = eqx.field(
-        default=1, converter=as_count, static=True, kw_only=True
-    )
+    _: KW_ONLY
+    epochs: Annotated[int, EPOCHS] = eqx.field(default=1, converter=as_count, static=True)
     form: Annotated[
         Literal["discounted", "mean", "loqa"],
         Setting("The paper's formula, its released N-agent code, or its Coin Game agents."),
-    ] = eqx.field(default="discounted", static=True, kw_only=True)
+    ] = eqx.field(default="discounted", static=True)
     shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (w).", 0)] = eqx.field(
-        default=1.0, converter=as_scalar, kw_only=True
+        default=1.0, converter=as_scalar
     )
     shaping_decay: Annotated[
         Scalar, Setting("Decay of one's past advantages, beside the discount (lambda).", 0, 1)
-    ] = eqx.field(default=0.9, converter=as_scalar, kw_only=True)
+    ] = eqx.field(default=0.9, converter=as_scalar)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
         """A*, as at the top of this file."""

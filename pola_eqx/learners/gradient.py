@@ -10,17 +10,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.core.axes import Batched, Index, map_agents
+from pola_eqx.core.axes import Batched, map_agents
 from pola_eqx.core.loops import filter_scan, filter_while
-from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar, Setting, as_flag, as_scalar
 from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.losses import Experience, LossAux, loss_on
-from pola_eqx.learners.optimizer import global_norm
-from pola_eqx.learners.rates import OptimizingLearner
-from pola_eqx.learners.table import CoPlayers, Table
+from pola_eqx.learners.losses import Experience, LossAux
+from pola_eqx.learners.optimizer import OptimizingLearner, global_norm
+from pola_eqx.learners.table import CoPlayers, Others, Seat, Table
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 
 # An agent's loss as a function of the agent, and what else came of its batch.
@@ -105,35 +104,23 @@ class GradientLearner(OptimizingLearner):
             ignored["keep_optimizer_state"] = "sgd has no state"
         return ignored
 
-    def plan(self) -> Any:
-        """The rule's steps and penalties as data, which a subclass may change for `follow`.
-
-        The losses are the simpler thing to override, and they also work in a pool.
-        """
-        from pola_eqx.learners.plans import plan_of  # which imports the rules
-
-        return plan_of(self)
-
-    def follow(
-        self,
-        plan: Any,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
-        """`improve`, by any `plan`."""
-        from pola_eqx.learners.plans import follow_plan  # which imports the rules
-
-        return follow_plan(self, plan, agent, Table(game, others, seat), key)
-
 
 class OneStepLearner(GradientLearner):
     """A rule whose update is one step down its `objective`."""
 
-    # How many batches the objective plays. A second is for the co-players' imagined step.
-    batches: ClassVar[int] = 1
+    # How many batches the objective plays. The second is for the co-players' imagined step.
+    batches: ClassVar[int] = 2
+
+    def inner_loss(self, experience: Experience) -> Scalar:
+        """What each imagined co-player descends, if there is one: by default, `policy_loss`.
+
+        Args:
+            experience: That co-player's side of a batch.
+
+        Returns:
+            The loss, as a function of `experience.log_policy`.
+        """
+        return self.policy_loss(experience)
 
     @abc.abstractmethod
     def objective(
@@ -151,100 +138,34 @@ class OneStepLearner(GradientLearner):
         """
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
-        if has_own_plan(self):
-            return self.follow(self.plan(), game, agent, others, seat, key)
-        return one_step(self, self.objective, agent, Table(game, others, seat), key)
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
+        return self._descend(self.objective, agent, Table(game, others, seat), key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        ignored = super().ignored_settings(agent)
-        if self.plan().beta is None:
-            ignored["estimator.reverse_kl"] = "there is no penalty"
-        return ignored
+        return super().ignored_settings(agent) | {"estimator.reverse_kl": "there is no penalty"}
+
+    def _descend(
+        self, objective: Callable[..., Any], agent: Agent, table: Table, key: PRNGKeyArray
+    ) -> Improved:
+        keys = jax.random.split(key, self.batches)
+        start = with_optimizer_state(self, agent, table.game, key)
+        end = gradient_step(self, lambda agent: objective(agent, table, keys), start)
+        moved = divergences(self, agent, end.agent, table, end.play, self.batches > 1)
+        return end.agent, end.metrics | moved
 
 
-class OneStepShaper(OneStepLearner):
-    """A one-step rule that imagines its co-players taking one step too."""
-
-    batches: ClassVar[int] = 2
-
-    def inner_loss(self, experience: Experience) -> Scalar:
-        """What each imagined co-player descends: by default, `policy_loss`.
-
-        Args:
-            experience: That co-player's side of a batch.
-
-        Returns:
-            The loss, as a function of `experience.log_policy`.
-        """
-        return self.policy_loss(experience)
-
-
-def has_own_plan(learner: GradientLearner, parent: type = GradientLearner) -> bool:
-    """Whether a subclass of `parent` says what its update is through `plan` or `follow`."""
-    return bool(overridden(learner, parent, "plan", "follow"))
-
-
-def policy_gradient(objective: Objective, agent: Agent) -> tuple[Network, LossAux]:
-    """The total derivative of `objective` in the agent's policy."""
-
-    def of_policy(policy: Network) -> tuple[Scalar, LossAux]:
-        return objective(replace(agent, policy=policy))
-
-    return eqx.filter_grad(of_policy, has_aux=True)(agent.policy)
-
-
-def optimizer_step(
-    learner: GradientLearner,
-    agent: Agent,
-    aux: LossAux,
-    *,
-    policy: Network,
-    critic: Network | None,
-    share_of_rate: Scalar | int = 1,
+def gradient_step(
+    learner: GradientLearner, objective: Objective, agent: Agent, share_of_rate: Scalar | int = 1
 ) -> StepResult:
-    """Step the agent's networks down the gradients `policy` and `critic`."""
+    """Step the policy down the total derivative of `objective`, and the critic down its loss."""
+    gradient, aux = eqx.filter_grad(
+        lambda policy: objective(replace(agent, policy=policy)), has_aux=True
+    )(agent.policy)
     optimizer = learner.make_optimizer(share_of_rate)
-    agent, state = optimizer.step(agent, (policy, critic), agent.learner_state)
-    metrics = aux.metrics | {"gradient_norm": global_norm(policy)}
+    agent, state = optimizer.step(agent, (gradient, aux.critic_gradient), agent.learner_state)
+    metrics = aux.metrics | {"gradient_norm": global_norm(gradient)}
     return StepResult(replace(agent, learner_state=state), aux.play, metrics)
-
-
-def one_step(
-    learner: OneStepLearner,
-    objective: Callable[[Agent, Table, Array], tuple[Scalar, LossAux]],
-    agent: Agent,
-    table: Table,
-    key: PRNGKeyArray,
-) -> tuple[Agent, dict[str, Scalar]]:
-    """An update that consists of one step down `objective`."""
-    keys = jax.random.split(key, learner.batches)
-    start = _with_optimizer_state(learner, agent, table.game, key)
-    gradient, aux = policy_gradient(lambda agent: objective(agent, table, keys), start)
-    end = optimizer_step(learner, start, aux, policy=gradient, critic=aux.critic_gradient)
-    moved = _divergences(learner, agent, end.agent, table, end.play, learner.batches > 1)
-    return end.agent, end.metrics | moved
-
-
-def step_on_play(
-    learner: GradientLearner, game: Game, agent: Agent, play: Play, role: Index, key: PRNGKeyArray
-) -> tuple[Agent, dict[str, Scalar]]:
-    """An update that consists of one step down the agent's `outer_loss` on a given batch."""
-
-    def objective(agent: Agent) -> tuple[Scalar, LossAux]:
-        log_policy = play.replay_policy(agent.policy, role)
-        return loss_on(learner.outer_loss, learner.estimator, agent, play, role, log_policy)
-
-    start = _with_optimizer_state(learner, agent, game, key)
-    gradient, aux = policy_gradient(objective, start)
-    end = optimizer_step(learner, start, aux, policy=gradient, critic=aux.critic_gradient)
-    return end.agent, end.metrics
 
 
 def repeat_steps(
@@ -257,7 +178,7 @@ def repeat_steps(
     steps: int,
     tolerance: Scalar | None,
     looks_ahead: bool,
-) -> tuple[Agent, dict[str, Scalar]]:
+) -> Improved:
     """An update of `steps` outer steps, or fewer if one diverges less than `tolerance`."""
     table = co_players(0)
 
@@ -271,7 +192,7 @@ def repeat_steps(
     blank_play = eqx.filter_eval_shape(play, table.game, table.lineup(agent.policy), key)
     names = ["gradient_norm"] + ([] if agent.critic is None else ["critic_loss"])
     start = _Progress(
-        agent=_with_optimizer_state(learner, agent, table.game, key),
+        agent=with_optimizer_state(learner, agent, table.game, key),
         play=jax.tree.map(jnp.zeros_like, blank_play),
         totals=dict.fromkeys(names, as_scalar(0)),
         steps=jnp.zeros((), dtype=int),
@@ -285,13 +206,14 @@ def repeat_steps(
     if tolerance is not None:
         metrics["outer_steps"] = as_scalar(end.steps)
     last_table = co_players(end.steps - 1)
-    moved = _divergences(learner, agent, end.agent, last_table, end.play, looks_ahead)
+    moved = divergences(learner, agent, end.agent, last_table, end.play, looks_ahead)
     return end.agent, metrics | moved
 
 
-def _with_optimizer_state(
+def with_optimizer_state(
     learner: GradientLearner, agent: Agent, game: Game, key: PRNGKeyArray
 ) -> Agent:
+    """The agent as an update begins."""
     if learner.keep_optimizer_state:
         return agent
     return replace(agent, learner_state=learner.initial_state(game, agent, key))
@@ -305,7 +227,7 @@ def _step_size(learner: GradientLearner, step: StepResult) -> Scalar:
     )
 
 
-def _divergences(
+def divergences(
     learner: GradientLearner,
     before: Agent,
     after: Agent,

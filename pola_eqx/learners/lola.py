@@ -11,6 +11,7 @@ The unrolled form may imagine K steps. It may also descend p times its gradient 
 plain ξ, which stops two such agents from extorting each other (Meulemans et al., 2025).
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, Literal
 
 import equinox as eqx
@@ -22,33 +23,31 @@ from pola_eqx.core.axes import Batched
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.learners.gradient import OneStepShaper
+from pola_eqx.learners.gradient import OneStepLearner
 from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss
-from pola_eqx.learners.optimizer import sgd_step
-from pola_eqx.learners.rates import INNER_RATE
+from pola_eqx.learners.optimizer import INNER_RATE, sgd_step
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.taylor import taylor_terms
+from pola_eqx.learners.taylor import stopped_gradients, taylor_terms
 
 
-class LOLA(OneStepShaper):
+class LOLA(OneStepLearner):
     """One step, differentiated through one imagined step of the co-players.
 
     For a variant, override `inner_loss` or `outer_loss`.
     """
 
-    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
-        default=0.05, converter=as_scalar, kw_only=True
-    )
+    _: KW_ONLY
+    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.05, converter=as_scalar)
     form: Annotated[
         Literal["unrolled", "taylor", "shaping_term"],
         Setting("Take the imagined step, expand it to first order, or keep one term of that."),
-    ] = eqx.field(default="unrolled", static=True, kw_only=True)
+    ] = eqx.field(default="unrolled", static=True)
     unrolled_steps: Annotated[int, Setting("Imagined steps of the unrolled form (K).", 1)] = (
-        eqx.field(default=1, converter=as_count, static=True, kw_only=True)
+        eqx.field(default=1, converter=as_count, static=True)
     )
     shaping_share: Annotated[
         Scalar | None, Setting("Share of its gradient (p). The rest is the plain gradient.", 0, 1)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    ] = eqx.field(default=None, converter=as_optional_scalar)
 
     def __check_init__(self) -> None:
         if self.form != "unrolled" and self.unrolled_steps > 1:
@@ -79,8 +78,9 @@ class LOLA(OneStepShaper):
                 imagined, _ = filter_scan(lambda *now: (step(*now), None), table, step_keys)
             return own_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
 
-        terms, aux = taylor_terms(
-            self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
-        )
+        terms, aux = taylor_terms(self, agent, table, keys)
         correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
         return terms.naive - self.inner_rate * correction, aux
+
+    def _obstacle_to_backpropagation(self) -> str | None:
+        return None if self.form == "unrolled" else stopped_gradients(self)

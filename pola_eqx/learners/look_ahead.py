@@ -11,14 +11,14 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.settings import Scalar, as_scalar
-from pola_eqx.learners.gradient import OneStepShaper
+from pola_eqx.learners.gradient import OneStepLearner
 from pola_eqx.learners.losses import LossAux
-from pola_eqx.learners.rates import INNER_RATE
+from pola_eqx.learners.optimizer import INNER_RATE
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.taylor import taylor_terms
+from pola_eqx.learners.taylor import stopped_gradients, taylor_terms
 
 
-class LookAhead(OneStepShaper):
+class LookAhead(OneStepLearner):
     """Responds to where the co-players are going, without trying to change it."""
 
     inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
@@ -28,7 +28,8 @@ class LookAhead(OneStepShaper):
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
     ) -> tuple[Scalar, LossAux]:
-        terms, aux = taylor_terms(
-            self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
-        )
+        terms, aux = taylor_terms(self, agent, table, keys)
         return terms.naive - self.inner_rate * terms.look_ahead, aux
+
+    def _obstacle_to_backpropagation(self) -> str | None:
+        return stopped_gradients(self)

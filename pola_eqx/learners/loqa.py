@@ -10,6 +10,7 @@ policy follows
 The batch and the steps are those of `ppo.py`.
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
@@ -28,7 +29,7 @@ from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import replay_role
 from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
-from pola_eqx.learners.checks import require_discrete
+from pola_eqx.learners.base import require_discrete
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import replay
@@ -49,21 +50,20 @@ class LOQA(PPO):
 
     action_values: ClassVar[bool] = True
 
-    epochs: Annotated[int, EPOCHS] = eqx.field(
-        default=1, converter=as_count, static=True, kw_only=True
-    )
+    _: KW_ONLY
+    epochs: Annotated[int, EPOCHS] = eqx.field(default=1, converter=as_count, static=True)
     shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (w).", 0)] = eqx.field(
-        default=1.0, converter=as_scalar, kw_only=True
+        default=1.0, converter=as_scalar
     )
     shaping_decay: Annotated[
         Scalar, Setting("Decay of one's past advantages, beside the discount (lambda).", 0, 1)
-    ] = eqx.field(default=0.9, converter=as_scalar, kw_only=True)
+    ] = eqx.field(default=0.9, converter=as_scalar)
     temperature: Annotated[Scalar, Setting("Of the co-players' modelled softmax (tau).", 1e-6)] = (
-        eqx.field(default=1.0, converter=as_scalar, kw_only=True)
+        eqx.field(default=1.0, converter=as_scalar)
     )
     target_decay: Annotated[
         Scalar, Setting("Share of the critic's slow copy that an update leaves.", 0, 1)
-    ] = eqx.field(default=0.99, converter=as_scalar, kw_only=True)
+    ] = eqx.field(default=0.99, converter=as_scalar)
 
     def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
         """One-step advantages, the softmax model of the agent, and SARSA's targets."""

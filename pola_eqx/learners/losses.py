@@ -12,10 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.data import Data
 from pola_eqx.core.axes import Batched, Index, map_agents
-from pola_eqx.core.settings import Scalar
+from pola_eqx.core.settings import Scalar, checked_number
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Play
-from pola_eqx.learners.checks import checked_loss
 from pola_eqx.learners.table import Table
 from pola_eqx.networks.base import Network
 
@@ -120,7 +119,7 @@ def loss_on(
         fit = fit_critic(estimator, agent.critic, play, role)
         aux, values = LossAux(play, fit.gradient, {"critic_loss": fit.loss}), fit.values
     experience = Experience(play, role, log_policy, values, agent.data, anchor)
-    return checked_loss("outer_loss", loss(experience)), aux
+    return checked_number("outer_loss", loss(experience)), aux
 
 
 def co_player_gradients(
@@ -157,7 +156,7 @@ def co_player_gradients(
 
         def of_log_policy(own: LogPolicy) -> Scalar:
             experience = Experience(play, role, own, values, data, anchor)
-            return checked_loss("inner_loss", loss(experience))
+            return checked_number("inner_loss", loss(experience))
 
         return jax.grad(of_log_policy)(log_policy), for_critic
 

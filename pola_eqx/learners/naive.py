@@ -3,21 +3,26 @@
 θ_i ← θ_i - α ∇_i L_i
 """
 
+from typing import ClassVar
+
 from jaxtyping import Array, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched, Index
-from pola_eqx.core.overrides import bypassed_by
 from pola_eqx.core.settings import Scalar
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.gradient import OneStepLearner, step_on_play
-from pola_eqx.learners.losses import LossAux, own_loss
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.gradient import OneStepLearner, gradient_step, with_optimizer_state
+from pola_eqx.learners.losses import LossAux, loss_on, own_loss
+from pola_eqx.learners.table import Others, Table
+from pola_eqx.learners.update import Improved
 
 
 class Naive(OneStepLearner):
     """One step on one's own loss, with no look-ahead. For a variant, override `outer_loss`."""
+
+    batches: ClassVar[int] = 1
+    _restated_by_learn_from: ClassVar = "improve", "objective"
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "1"]
@@ -25,16 +30,11 @@ class Naive(OneStepLearner):
         return own_loss(self.outer_loss, self.estimator, agent, table, keys[0])
 
     def learn_from(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        play: Play,
-        role: Index,
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
-        return step_on_play(self, game, agent, play, role, key)
+        self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
+    ) -> Improved:
+        def objective(agent: Agent) -> tuple[Scalar, LossAux]:
+            log_policy = play.replay_policy(agent.policy, role)
+            return loss_on(self.outer_loss, self.estimator, agent, play, role, log_policy)
 
-    def _learns_from_batches(self) -> bool:
-        has_own_way = bypassed_by("learn_from", self, "objective", "plan", "follow")
-        return super()._learns_from_batches() and not has_own_way
+        end = gradient_step(self, objective, with_optimizer_state(self, agent, game, key))
+        return end.agent, end.metrics

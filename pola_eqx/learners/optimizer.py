@@ -1,7 +1,8 @@
 """Stepping an agent's policy and critic with Adam or plain descent."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,12 +14,18 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import without_data
 from pola_eqx.core.axes import tree_broadcast
-from pola_eqx.core.settings import Scalar
+from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 
 OptimizerName = Literal["adam", "sgd"]
 Gradients = tuple[Network, Network | None]  # of a policy and a critic
 Weights = TypeVar("Weights")
+INNER_RATE = Setting("Learning rate of the imagined co-players (eta).", 0)
 
 
 class Optimizer(eqx.Module):
@@ -53,6 +60,42 @@ class Optimizer(eqx.Module):
         return optax.scale_by_adam(eps_root=1e-36) if self.name == "adam" else optax.identity()
 
 
+class OptimizingLearner(Learner):
+    """Steps an agent's own policy and critic with an optimiser.
+
+    Attributes:
+        estimator: Supplies the play and the losses: `Sampled`, the default, or `Exact`.
+    """
+
+    _: KW_ONLY
+    estimator: Estimator = eqx.field(default_factory=Sampled)
+    outer_rate: Annotated[Scalar, Setting("Learning rate of one's policy (alpha).", 0)] = eqx.field(
+        default=0.003, converter=as_scalar
+    )
+    critic_rate: Annotated[Scalar, Setting("Learning rate of critics (alpha_v).", 0)] = eqx.field(
+        default=0.0005, converter=as_scalar
+    )
+    optimizer: Annotated[OptimizerName, Setting("Steps one's own policy and critic.")] = eqx.field(
+        default="adam", static=True
+    )
+
+    def make_optimizer(self, share_of_rate: Scalar | int = 1) -> Optimizer:
+        """The optimiser of an agent's own policy and critic.
+
+        Args:
+            share_of_rate: Scales the policy's rate.
+
+        Returns:
+            An object with `init(agent)`, which gives a state, and
+            `step(agent, (policy_gradient, critic_gradient), state)`, which gives the new agent
+            and state.
+        """
+        return Optimizer(self.optimizer, share_of_rate * self.outer_rate, self.critic_rate)
+
+    def _learns_from_batches(self) -> bool:
+        return self.estimator.treats_roles_alike and super()._learns_from_batches()
+
+
 def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
     """weights - rate * direction, in the types that the weights have."""
 
@@ -63,7 +106,7 @@ def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
 
 
 def global_norm(tree: PyTree[Array]) -> Scalar:
-    """The Euclidean norm of all the arrays together."""
+    """The norm of all the arrays together. Optax's would compile a kernel for each."""
     vector, _ = _as_vector(tree)
     return jnp.linalg.norm(vector).astype(float)
 
@@ -76,12 +119,34 @@ def clip_by_global_norm(gradient: Weights, limit: Scalar | None) -> Weights:
     return jax.tree.map(lambda grad: jnp.where(size > limit, limit / size, 1) * grad, gradient)
 
 
+def run_epochs(
+    loss: Callable[[Gradients, Int[Array, " chosen"] | None], tuple[Scalar, dict[str, Scalar]]],
+    step: Callable[[Agent, Network, Network | None], Agent],
+    agent: Agent,
+    minibatches: Int[Array, "step chosen"] | int,
+    max_gradient_norm: Scalar | None = None,
+) -> Improved:
+    """`step` down `loss((policy, critic), minibatch)` for each minibatch, with mean metrics."""
+
+    def on_minibatch(agent: Agent, chosen: Int[Array, " chosen"] | None) -> Improved:
+        networks = agent.policy, agent.critic
+        (policy, critic), metrics = eqx.filter_grad(loss, has_aux=True)(networks, chosen)
+        stepped = step(agent, clip_by_global_norm(policy, max_gradient_norm), critic)
+        return stepped, {"gradient_norm": global_norm(policy)} | metrics
+
+    if isinstance(minibatches, int):
+        agent, metrics = filter_scan(on_minibatch, agent, length=minibatches)
+    else:
+        agent, metrics = filter_scan(on_minibatch, agent, minibatches)
+    return agent, {name: values.mean() for name, values in metrics.items()}
+
+
 def minibatch_indices(
     count: int, epochs: int, minibatches: int, key: PRNGKeyArray
-) -> Int[Array, "step chosen"] | None:
-    """Which of `count` things each step takes, dealt anew in each epoch. `None` if it is all."""
+) -> Int[Array, "step chosen"] | int:
+    """Which of `count` things each step takes, or if each takes all, the number of steps."""
     if minibatches == 1:
-        return None
+        return epochs
     in_order = tree_broadcast(jnp.arange(count), epochs)
     shuffled = jax.random.permutation(key, in_order, axis=1, independent=True)
     return shuffled.reshape(epochs * minibatches, -1)

@@ -11,6 +11,7 @@ The estimator defines L, C and D. From sampled play, L is the Loaded DiCE loss, 
 of the critic's values, and D the KL divergence on the batch's histories.
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 import equinox as eqx
@@ -20,24 +21,14 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.loops import filter_scan
-from pola_eqx.core.overrides import defining_class, overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
-from pola_eqx.estimators.exact import Exact
-from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.learners.checks import refuse_one_table_hooks
-from pola_eqx.learners.gradient import (
-    GradientLearner,
-    StepResult,
-    has_own_plan,
-    optimizer_step,
-    policy_gradient,
-    repeat_steps,
-)
+from pola_eqx.learners.gradient import GradientLearner, StepResult, gradient_step, repeat_steps
 from pola_eqx.learners.losses import Experience, LossAux, co_player_gradients, own_loss
-from pola_eqx.learners.optimizer import sgd_step
-from pola_eqx.learners.rates import INNER_RATE
-from pola_eqx.learners.table import CoPlayers, Table, same_table
+from pola_eqx.learners.optimizer import INNER_RATE, sgd_step
+from pola_eqx.learners.table import CoPlayers, Others, Seat, Table, same_table
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 
 
@@ -49,30 +40,29 @@ class POLA(GradientLearner):
     override `inner_loss`, `outer_loss` or `divergence`.
     """
 
+    _: KW_ONLY
     inner_steps: Annotated[int, Setting("Imagined steps of the co-players (K).", 0)] = eqx.field(
-        default=2, converter=as_count, static=True, kw_only=True
+        default=2, converter=as_count, static=True
     )
-    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
-        default=0.005, converter=as_scalar, kw_only=True
-    )
+    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.005, converter=as_scalar)
     inner_beta: Annotated[Scalar, Setting("Penalty on the co-players' divergence.", 0)] = eqx.field(
-        default=10.0, converter=as_scalar, kw_only=True
+        default=10.0, converter=as_scalar
     )
     inner_critic_learns: Annotated[
         bool, Setting("Step the imagined co-players' critics too, at critic_rate.")
-    ] = eqx.field(default=True, converter=as_flag, static=True, kw_only=True)
+    ] = eqx.field(default=True, converter=as_flag, static=True)
     outer_steps: Annotated[int, Setting("Steps of an agent in one update (M).", 1)] = eqx.field(
-        default=200, converter=as_count, static=True, kw_only=True
+        default=200, converter=as_count, static=True
     )
     outer_beta: Annotated[Scalar, Setting("Penalty on the agent's own divergence.", 0)] = eqx.field(
-        default=100.0, converter=as_scalar, kw_only=True
+        default=100.0, converter=as_scalar
     )
     outer_rate_decay: Annotated[
         Scalar, Setting("Share of outer_rate that is lost, linearly, within each update.", 0, 1)
-    ] = eqx.field(default=0.0, converter=as_scalar, kw_only=True)
+    ] = eqx.field(default=0.0, converter=as_scalar)
     outer_tolerance: Annotated[
         Scalar | None, Setting("End the outer steps with the first that diverges less.", 0)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    ] = eqx.field(default=None, converter=as_optional_scalar)
 
     def inner_loss(self, experience: Experience) -> Scalar:
         """The inner objective, L_j + β_in D(θ_j, φ_j), which each imagined co-player descends.
@@ -174,15 +164,11 @@ class POLA(GradientLearner):
 
         def outer_step(agent: Agent, step: Int[Array, ""]) -> StepResult:
             table = co_players(step)
-            gradient, aux = policy_gradient(
-                lambda agent: self.objective(agent, anchor, table, keys[step]), agent
-            )
-            return optimizer_step(
+            # The policy's outer step at α, and the critic's step down ∇ C_i at α_v.
+            return gradient_step(
                 self,
+                lambda agent: self.objective(agent, anchor, table, keys[step]),
                 agent,
-                aux,
-                policy=gradient,  # the outer step, at α
-                critic=aux.critic_gradient,  # the critic's step down ∇ C_i, at α_v
                 share_of_rate=1 - self.outer_rate_decay * (as_scalar(step) / self.outer_steps),
             )
 
@@ -198,23 +184,15 @@ class POLA(GradientLearner):
         )
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
-        if has_own_plan(self):
-            return self.follow(self.plan(), game, agent, others, seat, key)
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         return self.outer_loop(agent, same_table(Table(game, others, seat)), key)
 
     def improve_in_pool(
         self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
     ) -> tuple[Agent, dict[str, Scalar]]:
-        if self.outer_steps == 1:
-            return super().improve_in_pool(agent, co_players, key)
-        refuse_one_table_hooks(self, "plan", "follow", instead="outer_loop instead")
+        if self.outer_steps == 1:  # so that its one table is drawn only once
+            co_players = same_table(co_players(0))
         return self.outer_loop(agent, co_players, key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
@@ -235,7 +213,10 @@ class POLA(GradientLearner):
             ignored["estimator.reverse_kl"] = "a single step has no penalty"
         return ignored | super().ignored_settings(agent)
 
+    @restates("inner_loss", "divergence", otherwise=False)
     def _penalises_by_kl(self) -> bool:
-        """Whether no subclass has changed the inner penalty."""
-        is_kl = defining_class(type(self.estimator), "divergence") in (Sampled, Exact)
-        return is_kl and not overridden(self, POLA, "inner_loss", "divergence")
+        return self.estimator.divergence_is_flat
+
+    def _obstacle_to_backpropagation(self) -> str | None:
+        is_fixed = self.outer_tolerance is None
+        return None if is_fixed else f"{type(self).__name__}'s loop, whose length is not fixed"

@@ -10,7 +10,8 @@ played, H the entropy, and means over rounds and episodes, each step descends
 For PPO, A* = A. A rule that shapes its co-players through A* overrides `shaped`.
 """
 
-from typing import Annotated, Any, ClassVar, NamedTuple
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
 
 import equinox as eqx
 import jax
@@ -28,9 +29,16 @@ from pola_eqx.core.axes import (
     tree_broadcast,
     tree_index,
 )
-from pola_eqx.core.loops import filter_scan
-from pola_eqx.core.overrides import overridden
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
+from pola_eqx.core.overrides import overridden, restates
+from pola_eqx.core.settings import (
+    Scalar,
+    Setting,
+    as_count,
+    as_flag,
+    as_optional_scalar,
+    as_scalar,
+    checked_number,
+)
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
@@ -38,10 +46,15 @@ from pola_eqx.estimators.episodes import Episodes, select_episodes
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
-from pola_eqx.learners.checks import checked_loss, own_hooks, require_discrete
+from pola_eqx.learners.base import require_discrete
 from pola_eqx.learners.losses import Experience
-from pola_eqx.learners.optimizer import clip_by_global_norm, global_norm, minibatch_indices
-from pola_eqx.learners.rates import OptimizingLearner
+from pola_eqx.learners.optimizer import (
+    OptimizingLearner,
+    minibatch_indices,
+    run_epochs,
+)
+from pola_eqx.learners.table import Others, Seat
+from pola_eqx.learners.update import AllImproved, Improved
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.exploring import Exploring
 from pola_eqx.networks.one_of import NoCritic
@@ -55,7 +68,9 @@ STANDARDIZE = Setting("Scale each agent's advantages to mean 0 and variance 1 ov
 
 
 class Estimates(eqx.Module):
-    """What one agent's critic makes of a batch, for each round and episode.
+    """The advantages and value targets of one agent in a batch, for each round and episode.
+
+    A rule that needs more in `shaped` returns a subclass of this from `estimate`.
 
     Attributes:
         advantages: A, the estimate that the policy follows.
@@ -75,16 +90,6 @@ class ActorCriticState(eqx.Module):
     target: Network | None = None
 
 
-class _Minibatch(NamedTuple):
-    play: Episodes
-    advantages: ByRound
-    critic_targets: ByRound
-
-    def select(self, episodes: Int[Array, " chosen"]) -> Any:
-        play = select_episodes(self.play, episodes)
-        return _Minibatch(play, self.advantages[:, episodes], self.critic_targets[:, episodes])
-
-
 class PPO(OptimizingLearner):
     """Each agent follows its own advantages, and shapes no one. It needs sampled play and critics.
 
@@ -92,26 +97,21 @@ class PPO(OptimizingLearner):
     costs O(agents).
     """
 
-    _improve_says_all: ClassVar[bool] = True
-
-    epochs: Annotated[int, EPOCHS] = eqx.field(
-        default=4, converter=as_count, static=True, kw_only=True
-    )
+    _: KW_ONLY
+    epochs: Annotated[int, EPOCHS] = eqx.field(default=4, converter=as_count, static=True)
     minibatches: Annotated[
         int, Setting("Steps in an epoch, each on a random share of the episodes.", 1)
-    ] = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
-    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar, kw_only=True)
-    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(
-        default=0.0, converter=as_scalar, kw_only=True
-    )
+    ] = eqx.field(default=1, converter=as_count, static=True)
+    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar)
+    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(default=0.0, converter=as_scalar)
     exploration: Annotated[
         Scalar | None, Setting("Chance of a uniformly random action in training (epsilon).", 0, 1)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    ] = eqx.field(default=None, converter=as_optional_scalar)
     max_gradient_norm: Annotated[Scalar | None, MAX_GRADIENT_NORM] = eqx.field(
-        default=None, converter=as_optional_scalar, kw_only=True
+        default=None, converter=as_optional_scalar
     )
     standardize: Annotated[bool, STANDARDIZE] = eqx.field(
-        default=False, converter=as_flag, static=True, kw_only=True
+        default=False, converter=as_flag, static=True
     )
 
     def __check_init__(self) -> None:
@@ -134,25 +134,14 @@ class PPO(OptimizingLearner):
             )
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         play = self._collect(game, Lineup(agent.policy, others.policy, seat), key)
         return self.learn_from(game, agent, others, play, 0, key)
 
     def learn_from(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        play: Play,
-        role: Index,
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
+    ) -> Improved:
         assert isinstance(play, Episodes)
         own = self.estimate(agent, play, role)
         theirs = map_agents(
@@ -284,45 +273,37 @@ class PPO(OptimizingLearner):
         advantages: ByRound,
         targets: ByRound,
         key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
-        whole = _Minibatch(play, advantages, targets)
+    ) -> Improved:
+        def loss(networks: tuple, episodes: Array | None) -> tuple[Scalar, dict[str, Scalar]]:
+            (policy, critic), part, chosen = networks, play, slice(None)
+            if episodes is not None:
+                part, chosen = select_episodes(play, episodes), episodes
+            log_policy = part.replay_policy(self.exploring(policy), role)
+            experience = Experience(part, role, log_policy, None, agent.data)
+            critic_loss = part.per_round(self.critic_losses(critic, part, role, targets[:, chosen]))
+            surrogate = self.surrogate_loss(experience, advantages[:, chosen])
+            total = critic_loss + checked_number("surrogate_loss", surrogate)
+            return total, {"critic_loss": critic_loss}
 
-        def loss(networks: tuple, minibatch: _Minibatch) -> tuple[Scalar, Scalar]:
-            (policy, critic), (play, advantages, targets) = networks, minibatch
-            log_policy = play.replay_policy(self.exploring(policy), role)
-            experience = Experience(play, role, log_policy, None, agent.data)
-            critic_loss = play.per_round(self.critic_losses(critic, play, role, targets))
-            surrogate = checked_loss("surrogate_loss", self.surrogate_loss(experience, advantages))
-            return critic_loss + surrogate, critic_loss
+        def step(agent: Agent, *gradients: Any) -> Agent:
+            agent, state = self.make_optimizer().step(agent, gradients, agent.learner_state)
+            return replace(agent, learner_state=state)
 
-        def step(carry: tuple[Agent, PyTree], episodes: Array | None) -> tuple[tuple, dict]:
-            agent, state = carry
-            (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
-                (agent.policy, agent.critic), whole if episodes is None else whole.select(episodes)
-            )
-            gradients = clip_by_global_norm(for_policy, self.max_gradient_norm), for_critic
-            stepped = self.make_optimizer().step(agent, gradients, state)
-            return stepped, {"gradient_norm": global_norm(for_policy), "critic_loss": critic_loss}
-
-        kept, steps = agent.learner_state, self.epochs * self.minibatches
+        kept = agent.learner_state
         deal_key = jax.random.fold_in(key, 2**31 - 3)  # `key` itself has played the batch
         episodes = minibatch_indices(advantages.shape[1], self.epochs, self.minibatches, deal_key)
-        (agent, state), metrics = filter_scan(step, (agent, kept.optimizer), episodes, steps)
-        assert agent.critic is not None
-        kept = ActorCriticState(state, self.next_target(kept.target, agent.critic))
-        means = {name: values.mean() for name, values in metrics.items()}
-        return replace(agent, learner_state=kept), means
+        start = replace(agent, learner_state=kept.optimizer)
+        end, metrics = run_epochs(loss, step, start, episodes, self.max_gradient_norm)
+        assert end.critic is not None
+        kept = ActorCriticState(end.learner_state, self.next_target(kept.target, end.critic))
+        return replace(end, learner_state=kept), metrics
 
     # The rest is the rule's state and settings, and the batch that all seats can share.
 
-    def improve_all(
-        self, game: Game, population: Batched[Population, "agent"], key: PRNGKeyArray
-    ) -> tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]:
-        has_own_way = overridden(self, PPO, "improve", "learn_from") or own_hooks(
-            self, "improve_seat", "step_agent"
-        )
-        if has_own_way or len(population) != game.agents:
-            return super().improve_all(game, population, key)
+    @restates("improve", "improve_in_pool", "learn_from")
+    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
+        if len(population) != game.agents or not self.estimator.treats_roles_alike:
+            return super()._improve_all(game, population, key)
         agents, roles = population.agents, jnp.arange(game.agents)
         play = self._collect(game.at_table(roles), Lineup.of(agents.policy), key)
         estimates = shard_agents(
@@ -330,7 +311,7 @@ class PPO(OptimizingLearner):
         )
         advantages = self.shaped(estimates)
 
-        def learn(role: Int[Array, ""]) -> tuple[Agent, dict[str, Scalar]]:
+        def learn(role: Int[Array, ""]) -> Improved:
             targets = estimates.critic_targets[role]
             return self._run_epochs(
                 tree_index(agents, role), play, role, advantages[role], targets, key
@@ -351,9 +332,12 @@ class PPO(OptimizingLearner):
             ignored["clip"] = "it acts from the second epoch on"
         return ignored
 
+    @restates("exploring", otherwise=False)
     def _learns_from_batches(self) -> bool:
-        explores = self.exploration is not None or overridden(self, PPO, "exploring")
-        return super()._learns_from_batches() and not explores
+        return self.exploration is None and super()._learns_from_batches()
+
+    def _obstacle_to_backpropagation(self) -> str | None:
+        return f"{type(self).__name__}, which takes its batch as given"
 
     @property
     def sampled(self) -> Sampled:

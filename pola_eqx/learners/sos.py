@@ -8,8 +8,9 @@ shaping term. Norms and products run over all the agents at the table, so p is o
     p2 = |ξ|²                     where |ξ| < b                    (which keeps the fixed points)
 """
 
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import equinox as eqx
 import jax
@@ -21,11 +22,12 @@ from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, seats_from, tree_index
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.games.base import Game
-from pola_eqx.learners.gradient import OneStepShaper, has_own_plan, one_step
+from pola_eqx.learners.gradient import OneStepLearner
 from pola_eqx.learners.losses import LossAux
-from pola_eqx.learners.rates import INNER_RATE
-from pola_eqx.learners.table import Table
-from pola_eqx.learners.taylor import taylor_terms
+from pola_eqx.learners.optimizer import INNER_RATE
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.taylor import stopped_gradients, taylor_terms
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 
 
@@ -35,50 +37,33 @@ class _Products(NamedTuple):
     agreement: Scalar  # <-η χ, ξ0>
 
 
-class SOS(OneStepShaper):
+class SOS(OneStepLearner):
     """LookAhead, plus as much of LOLA's shaping term as keeps its fixed points."""
 
-    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(
-        default=0.05, converter=as_scalar, kw_only=True
-    )
+    _: KW_ONLY
+    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.05, converter=as_scalar)
     alignment: Annotated[
         Scalar, Setting("Share of LookAhead's progress that shaping may undo (a).", 0, 1)
-    ] = eqx.field(default=0.5, converter=as_scalar, kw_only=True)
+    ] = eqx.field(default=0.5, converter=as_scalar)
     threshold: Annotated[Scalar, Setting("Shaping fades below this gradient norm (b).", 0, 1)] = (
-        eqx.field(default=0.1, converter=as_scalar, kw_only=True)
+        eqx.field(default=0.1, converter=as_scalar)
     )
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"], share: Scalar | int = 1
     ) -> tuple[Scalar, LossAux]:
         """The loss whose gradient is ξ0 - p η χ, where p is `share`."""
-        terms, aux = taylor_terms(
-            self.inner_loss, self.outer_loss, self.estimator, agent, table, keys
-        )
+        terms, aux = taylor_terms(self, agent, table, keys)
         return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping), aux
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         share_key, key = jax.random.split(key)
         table = Table(game, others, seat)
         share = self._shaping_share(agent, table, share_key)
-        if has_own_plan(self, SOS):
-            agent, metrics = self.follow(self.plan(share), game, agent, others, seat, key)
-        else:
-            agent, metrics = one_step(self, partial(self.objective, share=share), agent, table, key)
+        agent, metrics = self._descend(partial(self.objective, share=share), agent, table, key)
         return agent, metrics | {"shaping_share": share}
-
-    def plan(self, shaping: Scalar | int = 1) -> Any:
-        """The rule's step as data, where p is `shaping`. See `GradientLearner.plan`."""
-        from pola_eqx.learners.plans import plan_of  # which imports the rules
-
-        return plan_of(self, shaping)
 
     def _shaping_share(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Scalar:
         """p, from every agent's own view of the table."""
@@ -102,12 +87,13 @@ class SOS(OneStepShaper):
 
         def terms_of(policy: Network) -> Array:
             own = replace(agent, policy=policy)
-            terms, _ = taylor_terms(
-                self.inner_loss, self.outer_loss, self.estimator, own, table, keys
-            )
+            terms, _ = taylor_terms(self, own, table, keys)
             return jnp.stack(terms)
 
         rows = jax.tree.leaves(eqx.filter_jacrev(terms_of)(agent.policy))
         xi, h, chi = jnp.concatenate([row.reshape(3, -1) for row in rows], axis=1, dtype=float)
         xi0 = xi - self.inner_rate * h
         return _Products((xi**2).sum(), (xi0**2).sum(), (-self.inner_rate * chi * xi0).sum())
+
+    def _obstacle_to_backpropagation(self) -> str | None:
+        return stopped_gradients(self)

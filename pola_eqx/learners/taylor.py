@@ -10,8 +10,8 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.settings import Scalar, as_scalar
-from pola_eqx.estimators.base import Estimator
-from pola_eqx.learners.losses import Loss, LossAux, co_player_gradients, own_loss
+from pola_eqx.learners.gradient import OneStepLearner
+from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss
 from pola_eqx.learners.table import Table
 from pola_eqx.networks.base import Network
 
@@ -32,22 +32,21 @@ class TaylorTerms(NamedTuple):
 
 
 def taylor_terms(
-    inner_loss: Loss,
-    outer_loss: Loss,
-    estimator: Estimator,
-    agent: Agent,
-    table: Table,
-    keys: Batched[Array, "2"],
-    anchor: Network | None = None,
+    rule: OneStepLearner, agent: Agent, table: Table, keys: Batched[Array, "2"]
 ) -> tuple[TaylorTerms, LossAux]:
     """The terms. Their two factors come from different batches, so each product is unbiased."""
 
     def among(policies: Network) -> tuple[Scalar, LossAux]:
         imagined = table.with_others(policy=policies)
-        return own_loss(outer_loss, estimator, agent, imagined, keys[1], anchor)
+        return own_loss(rule.outer_loss, rule.estimator, agent, imagined, keys[1])
 
-    theirs = co_player_gradients(inner_loss, estimator, agent, table, keys[0]).policies
+    theirs = co_player_gradients(rule.inner_loss, rule.estimator, agent, table, keys[0]).policies
     (naive, aux), effect = eqx.filter_value_and_grad(among, has_aux=True)(table.others.policy)
     look_ahead = optax.tree.vdot(effect, stop_gradient(theirs))
     shaping = optax.tree.vdot(stop_gradient(effect), theirs)
     return TaylorTerms(naive, as_scalar(look_ahead), as_scalar(shaping)), aux
+
+
+def stopped_gradients(rule: OneStepLearner) -> str:
+    """Why an update that uses these terms cannot itself be differentiated."""
+    return f"the stopped gradients of {type(rule).__name__}'s Taylor terms"

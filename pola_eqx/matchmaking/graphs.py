@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from pola_eqx.core.axes import draw_others
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Configured, Setting, as_count, as_optional_count
 from pola_eqx.errors import SettingError
 
@@ -50,9 +51,7 @@ class Graph(Configured):
         Returns:
             The indices of `count` different neighbours, by default drawn uniformly.
         """
-        indices, counts = self.neighbours(agent, agents)
-        priorities = jnp.where(counts, jax.random.uniform(key, counts.shape), -1)
-        return indices[jax.lax.top_k(priorities, count)[1]]
+        return self._draw_evenly(agent, count, agents, key)
 
     def check(self, agents: int, seats: int) -> None:
         """Raise a `SettingError` if some agent has too few neighbours to fill a table.
@@ -61,12 +60,27 @@ class Graph(Configured):
             agents: The size of the population.
             seats: The number of seats at a table.
         """
+        self._check_neighbours(agents, seats)
+
+    @property
+    @restates("draw", otherwise=False)
+    def _draws_evenly(self) -> bool:
+        return True
+
+    def _draw_evenly(
+        self, agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
+    ) -> Int[Array, " {count}"]:
+        indices, counts = self.neighbours(agent, agents)
+        priorities = jnp.where(counts, jax.random.uniform(key, counts.shape), -1)
+        return indices[jax.lax.top_k(priorities, count)[1]]
+
+    def _check_neighbours(self, agents: int, seats: int) -> None:
         with jax.ensure_compile_time_eval():
             found = jax.vmap(lambda agent: self.neighbours(agent, agents))(jnp.arange(agents))
         if any(map(is_tracer, found)):
             return
         for agent, (indices, counts) in enumerate(zip(*map(np.asarray, found), strict=True)):
-            _check_neighbours(agent, indices[counts].tolist(), agents, seats)
+            _check_agent(agent, indices[counts].tolist(), agents, seats)
 
 
 class Everyone(Graph):
@@ -75,17 +89,15 @@ class Everyone(Graph):
     def neighbours(self, agent: Int[Array, ""], agents: int) -> Neighbours:
         return (agent + jnp.arange(1, agents)) % agents, jnp.ones(agents - 1, dtype=bool)
 
-    def draw(
+    @restates("neighbours")
+    def _draw_evenly(
         self, agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
     ) -> Int[Array, " {count}"]:
-        if overridden(self, Everyone, "neighbours"):
-            return super().draw(agent, count, agents, key)
-        # Listing every neighbour of every agent would make an update cost N².
-        return (agent + 1 + _distinct_below(agents - 1, count, key)) % agents
+        return draw_others(agent, count, agents, key)  # listing every neighbour would cost N²
 
-    def check(self, agents: int, seats: int) -> None:
-        if overridden(self, Everyone, "neighbours"):
-            super().check(agents, seats)
+    @restates("neighbours")
+    def _check_neighbours(self, agents: int, seats: int) -> None:
+        """There are always enough."""
 
 
 class Ring(Graph):
@@ -156,7 +168,7 @@ class Adjacency(Graph):
         return jnp.asarray(padded)[agent], jnp.arange(max(lengths)) < jnp.array(lengths)[agent]
 
 
-def _check_neighbours(agent: int, neighbours: list[int], agents: int, seats: int) -> None:
+def _check_agent(agent: int, neighbours: list[int], agents: int, seats: int) -> None:
     if strangers := [other for other in neighbours if not 0 <= other < agents]:
         raise SettingError("graph", f"agent {agent} meets {strangers[0]}, who is not in the pool")
     if agent in neighbours or len(set(neighbours)) < len(neighbours):
@@ -167,25 +179,3 @@ def _check_neighbours(agent: int, neighbours: list[int], agents: int, seats: int
             f"agent {agent} has {len(neighbours)} neighbours, and a table of {seats} needs "
             f"{seats - 1}",
         )
-
-
-def has_own_draw(graph: Graph) -> bool:
-    """Whether a subclass has replaced the library's uniform `draw`."""
-    return bool(overridden(graph, Everyone if isinstance(graph, Everyone) else Graph, "draw"))
-
-
-def _distinct_below(limit: int, count: int, key: PRNGKeyArray) -> Int[Array, " {count}"]:
-    """`count` different whole numbers below `limit`, at a cost that does not depend on it."""
-    if count == 1:
-        return jax.random.randint(key, (1,), 0, limit)
-    # Floyd's algorithm: draw i is from 0 to its ceiling, and is the ceiling if already taken.
-    draw_key, order_key = jax.random.split(key)
-    ceilings = jnp.arange(limit - count, limit)
-    draws = jax.random.randint(draw_key, (count,), 0, ceilings + 1)
-
-    def choose(index: Int[Array, ""], chosen: Int[Array, " count"]) -> Int[Array, " count"]:
-        taken = (chosen == draws[index]).any()
-        return chosen.at[index].set(jnp.where(taken, ceilings[index], draws[index]))
-
-    chosen = jax.lax.fori_loop(0, count, choose, jnp.full(count, -1, dtype=int))
-    return jax.random.permutation(order_key, chosen)

@@ -10,45 +10,38 @@ So an update costs N k, and the shaping signal does not fade as N grows.
 """
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace, scripted_strategy
 from pola_eqx.agents.population import Population
-from pola_eqx.agents.validation import validates_population
-from pola_eqx.core.axes import Batched, nan_unless_in_range, tree_index
+from pola_eqx.core.axes import Batched, tree_index
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.wrappers.trembling import Trembling
-from pola_eqx.learners.base import AnyPopulation
-from pola_eqx.learners.checks import (
-    POPULATION_HOOKS,
-    checked_update,
-    refuse_one_table_hooks,
-    require_discrete,
-)
-from pola_eqx.learners.per_agent import sole_rule
-from pola_eqx.learners.table import CoPlayers, Table
-from pola_eqx.matchmaking.graphs import Everyone, Graph, has_own_draw
+from pola_eqx.learners.base import Learner, improve_among, require_discrete
+from pola_eqx.learners.table import Table, drawn_tables, same_table
+from pola_eqx.learners.update import AgentByAgent, AllImproved, Improved
+from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.seating import (
     NONE,
     Seating,
     check_seating,
     draw_present,
+    nan_unless_valid,
     table_of,
     with_past_selves,
     with_scripted,
 )
-from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.matchmaking.self_play import meets_only_itself
 from pola_eqx.matchmaking.snapshots import Past
-from pola_eqx.matchmaking.wrapper import Wrapper
 
 SCRIPTED_WEIGHT = Setting("Weight of this strategy among the co-players.", 0)
 
@@ -69,8 +62,8 @@ def _as_weights(weights: Mapping[str, Any]) -> dict[str, Scalar]:
     return {name: as_scalar(weights[name]) for name in sorted(weights)}
 
 
-class Pool(Wrapper):
-    """Trains a population by any rule, among co-players who are drawn anew at each outer step.
+class Pool(AgentByAgent):
+    """Trains a population by any rule, among opponents that are sampled at each outer step.
 
     Each co-player is drawn by itself: from the `present`, the `past` or a `scripted` strategy,
     with chances in proportion to those weights. `Pool(POLA(), present=0, past=1)` meets only past
@@ -84,25 +77,29 @@ class Pool(Wrapper):
         graph: Who may meet whom. Pass the same one to `evaluate`.
     """
 
+    learner: Learner
+    order: Literal["simultaneous", "turns"] = eqx.field(init=False, static=True)
+    _: KW_ONLY
     present: Annotated[Scalar, Setting("Weight of other agents as they are now.", 0)] = eqx.field(
-        default=1.0, converter=as_scalar, kw_only=True
+        default=1.0, converter=as_scalar
     )
     past: Annotated[
         Scalar | None, Setting("Weight of other agents as they were at any update so far.", 0)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
-    scripted: dict[str, Scalar] = eqx.field(
-        default_factory=dict, converter=_as_weights, kw_only=True
-    )
+    ] = eqx.field(default=None, converter=as_optional_scalar)
+    scripted: dict[str, Scalar] = eqx.field(default_factory=dict, converter=_as_weights)
     snapshots: Annotated[int, Setting("The most past copies that are kept of each agent.", 2)] = (
-        eqx.field(default=32, converter=as_count, static=True, kw_only=True)
+        eqx.field(default=32, converter=as_count, static=True)
     )
-    graph: Graph = eqx.field(default_factory=Everyone, kw_only=True)
+    graph: Graph = eqx.field(default_factory=Everyone)
     trembles: Annotated[
         Scalar | None, Setting("Chance that an action is replaced by another, in training.", 0, 1)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    ] = eqx.field(default=None, converter=as_optional_scalar)
     redraw: Annotated[
         Literal["step", "update"], Setting("Draw co-players at each outer step, or once an update.")
-    ] = eqx.field(default="step", static=True, kw_only=True)
+    ] = eqx.field(default="step", static=True)
+
+    def __post_init__(self) -> None:
+        self.order = self.learner.order
 
     def __check_init__(self) -> None:
         for name, weight in self.scripted.items():
@@ -110,12 +107,10 @@ class Pool(Wrapper):
         weights = jax.tree.leaves([self.present, self.past, self.scripted])
         if not any(is_tracer(weight) or float(weight) > 0 for weight in weights):
             raise SettingError("pool.present", "present, past and scripted have no weight at all")
-        if isinstance(sole_rule(self.learner), SelfPlay):
-            raise SettingError(
-                "opponents.kind",
-                "self-play meets only its own copies, and would ignore the pool's co-players. "
-                "For its own past, set opponents.past_selves",
-            )
+
+    @property
+    def action_values(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.learner.action_values
 
     def draw(
         self,
@@ -133,8 +128,8 @@ class Pool(Wrapper):
             key: A random key for this agent and this step.
 
         Returns:
-            The seat, and who takes each of the others. An index that is no agent's makes the
-            table's numbers NaN, so that the seed fails.
+            The seat, and who takes each of the others. A seat, an agent or a snapshot that there is
+            not makes the table's numbers NaN, so that the seed fails.
         """
         seating = draw_present(self.graph, game, len(population), index, key)
         source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, 2**30))
@@ -163,48 +158,50 @@ class Pool(Wrapper):
             return jnp.zeros(len(population), dtype=int)
         return population.agents.learner_state.past.kept
 
-    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
-        inner = self.learner.initial_state(game, agent, key)
+    def ignored_settings(self, agent: Agent) -> dict[str, str]:
+        return self.learner.ignored_settings(agent)
+
+    def _state_of(
+        self, game: Game, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
+    ) -> PyTree:
+        inner = self.learner._state_of(game, agent, index, key)
         return inner if self.past is None else PoolState(Past.begin(agent, self.snapshots), inner)
 
-    def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
-        inner_state = self._inner_state(agent)
-        improved, metrics = self.improve_against(game, agent, inner_state, others, seat, key)
-        return self._with_past(agent, improved), metrics
+    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
+        if meets_only_itself(self.learner):
+            raise SettingError(
+                "opponents.kind",
+                "self-play meets only its own copies, and would ignore the pool's co-players. "
+                "For its own past, set opponents.past_selves",
+            )
+        if self._adds_nothing(game, len(population)):  # so the rule may share one batch
+            return self.learner._improve_all(game, population, key)
+        return super()._improve_all(game, population, key)
 
-    def improve_in_pool(
-        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
-    ) -> tuple[Agent, dict[str, Scalar]]:
+    def _improve_agent(
+        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+    ) -> Improved:
+        if self._adds_nothing(game, len(population)):
+            return self.learner._improve_agent(game, population, index, key)
+        draw_key, key = jax.random.split(key)
+        co_players = drawn_tables(eqx.Partial(self._draw_table, game, population, index), draw_key)
         if self.redraw == "update":
-            return super().improve_in_pool(agent, co_players, key)
-        refuse_one_table_hooks(self, "improve_against", instead="improve_in_pool instead")
-        own = replace(agent, learner_state=self._inner_state(agent))
-        improved, metrics = checked_update(own, self.learner.improve_in_pool(own, co_players, key))
-        return self._with_past(agent, improved), metrics
-
-    @validates_population
-    def step(
-        self, game: Game, population: Batched[AnyPopulation, "agent"], key: PRNGKeyArray
-    ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Float[Array, " agent"]]]:
-        if not self._adds_nothing(game, len(population)):
-            return super().step(game, population, key)
-        # The rule's own step may share one batch among the seats.
-        self._check(game, len(population))
-        return self.learner.step(game, population, key)
+            co_players = same_table(co_players(0))
+        rule, agent = self.learner._for_agent(index), population[index]
+        if self.past is None:
+            return improve_among(rule, agent, co_players, key)
+        state = agent.learner_state
+        own = replace(agent, learner_state=state.inner)
+        own, metrics = improve_among(rule, own, co_players, key)
+        past = state.past.after_update(replace(own, updates=own.updates + 1))
+        return replace(own, learner_state=PoolState(past, own.learner_state)), metrics
 
     def _ignored_in_pool(self, game: Game, agents: int) -> dict[str, str]:
         """The reason for each of the pool's own settings that has no effect."""
         ignored = {}
         if self.past is None:
             ignored["pool.snapshots"] = "pool.past is not set"
-        if self.past is None and not self.scripted and not overridden(self, Pool, "draw"):
+        if self.past is None and not self.scripted and type(self) is Pool:
             ignored["pool.present"] = "neither pool.past nor pool.scripted is set"
             if agents == game.agents:
                 ignored["pool.redraw"] = "no co-player is drawn: set seats or pool.past"
@@ -212,17 +209,13 @@ class Pool(Wrapper):
 
     def _adds_nothing(self, game: Game, agents: int) -> bool:
         """Whether the rule would meet the same co-players without this pool."""
-        hooks = *POPULATION_HOOKS, "initial_state", "improve", "improve_against", "improve_in_pool"
-        if overridden(self, Pool, *hooks) or self._changes_co_players():
+        has_settings = self.past is not None or self.scripted or self.trembles is not None
+        if has_settings or type(self) is not Pool:
             return False
         return agents == game.agents or (type(self.graph) is Everyone and self.redraw == "step")
 
-    def _changes_co_players(self) -> bool:
-        has_settings = self.past is not None or bool(self.scripted) or self.trembles is not None
-        return has_settings or bool(overridden(self, Pool, "draw"))
-
     def _check(self, game: Game, agents: int) -> None:
-        super()._check(game, agents)
+        self.learner._check(game, agents)
         self.graph.check(agents, game.agents)
         if self.trembles is not None:
             require_discrete(game, "pool.trembles", "trembling")
@@ -231,9 +224,6 @@ class Pool(Wrapper):
                 scripted_strategy(game, name)
             except SettingError as error:
                 raise SettingError(f"pool.scripted.{name}", error.problem) from None
-
-    def _draws_co_players(self, game: Game, agents: int) -> bool:
-        return agents > game.agents or self._changes_co_players()
 
     def _draw_table(
         self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
@@ -249,17 +239,6 @@ class Pool(Wrapper):
         if self.trembles is not None:
             game = Trembling(game, self.trembles)
         table = table_of(game, index, seating, others)
-        if has_own_draw(self.graph) or overridden(self, Pool, "draw"):
-            return nan_unless_in_range(seating.agents, len(population), table)
-        return table
-
-    def _inner_state(self, agent: Agent) -> PyTree:
-        return agent.learner_state if self.past is None else agent.learner_state.inner
-
-    def _with_past(self, before: Agent, improved: Agent) -> Agent:
-        """`improved`, with the past that it had `before` and this update added to it."""
-        if self.past is None:
-            return improved
-        counted = replace(improved, updates=improved.updates + 1)
-        past = before.learner_state.past.after_update(counted)
-        return replace(improved, learner_state=PoolState(past, improved.learner_state))
+        if type(self) is Pool and self.graph._draws_evenly:
+            return table
+        return nan_unless_valid(table, seating, self.snapshots_kept(population), len(self.scripted))

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.core.axes import Batched, map_agents, seats_from, tree_where
+from pola_eqx.core.axes import Batched, map_agents, nan_unless_in_range, seats_from, tree_where
 from pola_eqx.core.checking import describe
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.table import Table, seated
 from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.matchmaking.snapshots import Past
 from pola_eqx.networks.base import Network
@@ -55,13 +55,11 @@ def draw_present(
 def table_of(
     game: Game, index: Int[Array, ""], seating: Seating, others: Batched[Agent, "other"]
 ) -> Table:
-    """The table at which agent `index` meets `others`, in a game that is told who they are."""
+    """The table of `seating`, at which scripted co-players have no identity."""
     identities = seating.agents
     if seating.strategies is not None:
         identities = jnp.where(seating.strategies == NONE, identities, NONE)
-    by_role = jnp.concatenate([index[None], identities])
-    by_seat = by_role[seats_from(-seating.seat, game.agents)]
-    return Table(game.at_table(by_seat), others, seating.seat)
+    return seated(game, index, seating.seat, identities, others)
 
 
 def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequence[str]) -> None:
@@ -114,3 +112,16 @@ def with_scripted(
         return replace(agent, policy=policy, critic=critic, data=data)
 
     return map_agents(one, others.without_state(), seating.strategies)
+
+
+def nan_unless_valid(
+    table: Table, seating: Seating, kept: Int[Array, " agent"], strategies: int
+) -> Table:
+    """`table`, with NaN for its numbers if a subclass's `draw` chose what there is not."""
+    table = nan_unless_in_range(seating.agents, len(kept), table)
+    table = nan_unless_in_range(seating.seat, table.game.agents, table)
+    if seating.snapshots is not None:
+        table = nan_unless_in_range(seating.snapshots - NONE, kept[seating.agents] - NONE, table)
+    if seating.strategies is not None:
+        table = nan_unless_in_range(seating.strategies - NONE, strategies - NONE, table)
+    return table

@@ -17,6 +17,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import replacing
 
 FORMAT_VERSION = 1
+CHECKPOINTS = "checkpoints"
 
 # Keys that may change between a checkpoint and its resumption without changing a result.
 FREE_KEYS = ("updates", "description", "output.", "devices.", "success.", "report.", "tracker.")
@@ -71,17 +72,6 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     folder.mkdir(exist_ok=True)
     with replacing(_path(folder, checkpoint)) as file:
         file.write(safetensors.numpy.save(arrays, metadata))
-
-
-def latest_checkpoint(
-    folder: Path, experiment: Experiment, warn: Callable[[str], object]
-) -> Checkpoint | None:
-    """The newest checkpoint that is whole, if there is one. It must be one of `experiment`."""
-    checkpoint = newest_whole_checkpoint(folder, warn)
-    if checkpoint is not None:
-        check_settings(folder, checkpoint, experiment)
-        check_arrays(folder, checkpoint, experiment)
-    return checkpoint
 
 
 def newest_whole_checkpoint(folder: Path, warn: Callable[[str], object]) -> Checkpoint | None:
@@ -160,21 +150,17 @@ def binding_settings(experiment: Experiment) -> dict[str, Any]:
     return settings | {key: None for key in sorted(unset) if not key.startswith(FREE_KEYS)}
 
 
-def check_settings(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> None:
-    """Refuse a checkpoint in `folder` that was trained with other settings."""
+def checked_checkpoint(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:
+    """`checkpoint`, unless it has other settings or arrays than the experiment of that folder."""
+    path, arrays = _path(folder / CHECKPOINTS, checkpoint), checkpoint.arrays
     # Only the saved keys are compared: a later release may have more.
     current = binding_settings(experiment)
     for key, value in checkpoint.settings.items():
         if current.get(key) != value:
             raise RunError(
-                f"{key}: {_path(folder, checkpoint).name} was trained with {value!r}, but the "
+                f"{key}: {path.name} was trained with {value!r}, but the "
                 f"run's experiment.toml now says {current.get(key)!r}"
             )
-
-
-def check_arrays(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> None:
-    """Refuse a checkpoint in `folder` whose arrays are not those of the experiment's state."""
-    path, arrays = _path(folder, checkpoint), checkpoint.arrays
     needed = {
         name: f"{shape.dtype}{[len(experiment.seeds), *shape.shape]}"
         for name, shape in experiment.shapes.items()
@@ -186,3 +172,4 @@ def check_arrays(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -
                 f"{path} has {found.get(name, 'nothing')} for {name}, "
                 f"where the experiment needs {needed.get(name, 'nothing')}"
             )
+    return checkpoint

@@ -18,6 +18,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.from_python import outlines_of, own_folders
+from pola_eqx.runs.upgrade import upgraded_record
 
 RUNS = Path("runs")  # where a run goes unless it is given a folder
 LOCK = ".lock"
@@ -25,7 +26,6 @@ METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 FIGURE = "learning_curve.png"
 MEASURES_FIGURE = "measures.png"
-CHECKPOINTS = "checkpoints"
 HISTORY = "history"
 TENSORBOARD = "tensorboard"
 
@@ -118,7 +118,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     """A run's `run.json`."""
     if not (folder / RECORD).is_file():
         raise RunError(f"{folder} is not a run folder: it has no {RECORD}")
-    return read_versioned(folder / RECORD, {"import_folders", "starts"})
+    return upgraded_record(read_versioned(folder / RECORD, {"import_folders", "starts"}))
 
 
 def read_versioned(path: Path, fields: set[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment, experiment_of
-from pola_eqx.config.kinds import search_in
+from pola_eqx.config.kinds import own_kinds, search_in
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Setup
@@ -31,11 +31,11 @@ _TOLERANCE = 1e-4
 
 
 def outlines_of(experiment: Experiment) -> dict[str, Any]:
-    """The entries for `run.json`, of which an experiment file without hooks needs none."""
+    """The entries for `run.json`. A file of built-in kinds alone needs none."""
     setup, entries = experiment.setup, {}
     if experiment.given:
         entries["python"] = {name: serialize(value) for name, value in experiment.given.items()}
-    if experiment.given or setup.hooks:
+    if experiment.given or own_kinds(experiment.settings):
         parts = {"game": setup.game, "graph": setup.graph, "scorer": setup.scorer}
         parts["population"] = experiment.abstract_state.population
         entries["outlines"] = {name: serialize(value) for name, value in parts.items()}
@@ -83,7 +83,7 @@ def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str
 def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
     """The run's population with shapes for arrays, and without a learner's state that is gone."""
     search_in(record["import_folders"])
-    node, lost = without_lost_metadata(record["outlines"]["population"])
+    node, lost = _without_lost_metadata(record["outlines"]["population"])
     for key, cause in lost.items():
         warn(f"The agents of {folder} come without metadata.{key} ({cause}).")
     try:
@@ -96,7 +96,7 @@ def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
         return population
 
 
-def without_lost_metadata(population: Any) -> tuple[Any, dict[str, RunError]]:
+def _without_lost_metadata(population: Any) -> tuple[Any, dict[str, RunError]]:
     """A population's outline without the metadata that cannot be rebuilt, and why, by key."""
     population, lost = copy.deepcopy(population), {}
     labels = population["fields"]["agents"]["fields"].get("labels")

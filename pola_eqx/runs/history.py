@@ -7,13 +7,14 @@ from typing import SupportsIndex
 
 from pola_eqx.errors import RunError
 from pola_eqx.runs.checkpoint import (
+    CHECKPOINTS,
     Checkpoint,
     newest_whole_checkpoint,
     read_checkpoint,
     saved_updates,
     write_checkpoint,
 )
-from pola_eqx.runs.folder import CHECKPOINTS, HISTORY
+from pola_eqx.runs.folder import HISTORY
 
 MAX_UPDATES_LISTED = 8
 

@@ -17,14 +17,12 @@ from pola_eqx.core.console import warn
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
-from pola_eqx.runs.checkpoint import Checkpoint, check_arrays, check_settings
-from pola_eqx.runs.folder import CHECKPOINTS, Run, read_record
+from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
+from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import outlined_experiment, outlined_population
 from pola_eqx.runs.history import checkpoint_at
 from pola_eqx.runs.sweep import SWEEP, labelled_folders
-from pola_eqx.runs.without_learners import experiments_without_learners, is_of_rules
-
-_LEARNER_STATE = "population.agents.learner_state"
+from pola_eqx.runs.upgrade import agents_without_learners, upgraded_arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,11 +84,11 @@ def open_trained(folder: Path, update: SupportsIndex | None = None) -> TrainedRu
     if "python" in record:
         return _outlined(folder, record, checkpoint)
     try:
-        return _checked(Run.open(folder), checkpoint)
+        return _trained(Run.open(folder), checkpoint)
     except Exception as error:  # a user's learner or hook that has changed can fail in any way
         if "outlines" in record:
             return _outlined(folder, record, checkpoint)
-        trained = _open_without_learners(folder, checkpoint)
+        trained = TrainedRun(folder, *agents_without_learners(folder, record, checkpoint))
         cause = str(error).partition("\n")[0]
         warn(f"The agents of {folder} come without their learners' state ({cause}).")
         return trained
@@ -100,7 +98,7 @@ def as_trained(run: Run, update: SupportsIndex | None = None) -> TrainedRun:
     """`run`, which is open already, with its checkpoint of `update` or its latest."""
     if isinstance(run, TrainedRun) and update is None:
         return run
-    return _checked(run, checkpoint_at(run.folder, update))
+    return _trained(run, checkpoint_at(run.folder, update))
 
 
 def trained_runs(
@@ -170,21 +168,13 @@ def _outlined(folder: Path, record: dict[str, Any], checkpoint: Checkpoint) -> T
     return TrainedRun(folder, outlined_experiment(folder, record, settings), checkpoint)
 
 
-def _checked(run: Run, checkpoint: Checkpoint) -> TrainedRun:
-    check_settings(run.folder / CHECKPOINTS, checkpoint, run.experiment)
-    check_arrays(run.folder / CHECKPOINTS, checkpoint, run.experiment)
-    return TrainedRun(run.folder, run.experiment, checkpoint)
+def _trained(run: Run, checkpoint: Checkpoint) -> TrainedRun:
+    return TrainedRun(run.folder, run.experiment, fitted_checkpoint(run, checkpoint))
 
 
-def _open_without_learners(folder: Path, checkpoint: Checkpoint) -> TrainedRun:
-    refusals = []
-    for experiment in experiments_without_learners(folder):
-        # Keys that the rules made idle were never saved, and those of the rules no longer count.
-        settings = {k: v for k, v in checkpoint.settings.items() if not is_of_rules(k)}
-        arrays = {k: v for k, v in checkpoint.arrays.items() if not k.startswith(_LEARNER_STATE)}
-        agents_only = dataclasses.replace(checkpoint, arrays=arrays, settings=settings)
-        try:
-            return _checked(Run(folder, experiment), agents_only)
-        except RunError as refusal:
-            refusals.append(refusal)
-    raise refusals[0] from None
+def fitted_checkpoint(run: Run, checkpoint: Checkpoint) -> Checkpoint:
+    """`checkpoint` in this release's form, if it is one of `run`."""
+    arrays = upgraded_arrays(checkpoint.arrays, run.experiment.shapes)
+    return checked_checkpoint(
+        run.folder, dataclasses.replace(checkpoint, arrays=arrays), run.experiment
+    )

@@ -23,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pola_eqx.config.layers import plain_value
+from pola_eqx.core.definitions import LIBRARY, is_of_library, library_definitions
 from pola_eqx.errors import RunError
 
 MAX_CLOSURE_DEPTH = 4
@@ -187,7 +188,10 @@ def _instance(name: str, values: dict[str, Any]) -> Any:
 
 
 def _name_of(value: Any) -> str:
-    return f"{getattr(value, '__module__', None)}:{value.__qualname__}"
+    module = getattr(value, "__module__", None)
+    if is_of_library(module) and library_definitions().get(value.__qualname__) is value:
+        module = LIBRARY
+    return f"{module}:{value.__qualname__}"
 
 
 def _importable_name(value: Any) -> str | None:
@@ -206,6 +210,8 @@ def _importable_name(value: Any) -> str | None:
 
 def _imported(name: str) -> Any:
     module, _, path = name.partition(":")
+    if is_of_library(module) and path in library_definitions():
+        return library_definitions()[path]
     try:
         return operator.attrgetter(path)(importlib.import_module(module))
     except (ImportError, AttributeError):

@@ -11,12 +11,13 @@ from pola_eqx.agents.agent import Critic, NewCritic, NewPolicy, Policy, State
 from pola_eqx.agents.data import without_data
 from pola_eqx.agents.population import NewState, Population
 from pola_eqx.agents.validation import validate_population, validates_population
-from pola_eqx.core.axes import Batched, tree_where
+from pola_eqx.core.axes import Batched, require_like, tree_where
+from pola_eqx.core.checking import describe
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.settings import checked_count
-from pola_eqx.errors import AxisError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.training.splitting import on_all_devices, require_episodes, require_splittable
 
 
@@ -41,7 +42,7 @@ class TrainState(eqx.Module, Generic[Policy, Critic, State]):
     def create(
         cls,
         game: Game,
-        learner: Learner[NewState],
+        learner: Algorithm[NewState],
         population: Batched[Population[NewPolicy, NewCritic], "agent"],
         key: PRNGKeyArray,
     ) -> "TrainState[NewPolicy, NewCritic, NewState]":
@@ -67,7 +68,7 @@ AnyTrainState = TypeVar("AnyTrainState", bound=TrainState)
 
 def train(
     game: Game,
-    learner: Learner,
+    learner: Algorithm,
     state: AnyTrainState,
     updates: SupportsIndex,
     *,
@@ -93,25 +94,34 @@ def train(
         a failed update on.
     """
     updates = checked_count("updates", updates)
+    plain = _own_fields(state)
     if split is None:
-        return _train(game, learner, state, updates)
-    require_splittable(learner, split)
-    require_episodes(learner, split)
-    return on_all_devices(_train, split, game, learner, state, updates)
+        trained, metrics = _train(game, learner, plain, updates)
+    else:
+        require_splittable(learner, split)
+        require_episodes(learner, split)
+        trained, metrics = on_all_devices(_train, split, game, learner, plain, updates)
+    return eqx.tree_at(_own_fields, state, _own_fields(trained)), metrics
+
+
+def _own_fields(state: TrainState) -> tuple:
+    """A subclass's other fields pass through `train` as they are."""
+    return state.population, state.key, state.update, state.failed
 
 
 @eqx.filter_jit
-def _train(game: Game, learner: Learner, state: TrainState, updates: int) -> Any:
-    population = validate_population(game, state.population)
-    if state.failed.shape != (len(population),):
+def _train(game: Game, learner: Algorithm, fields: tuple, updates: int) -> Any:
+    population, key, count, failed = validate_population(game, fields[0]), *fields[1:]
+    if failed.shape != (len(population),):
         raise AxisError(
-            f"the state was made for {len(state.failed)} agents, but now holds {len(population)}: "
+            f"the state was made for {len(failed)} agents, but now holds {len(population)}: "
             "make a new one with TrainState.create"
         )
 
     def update(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
         key = jax.random.fold_in(state.key, state.update)
-        population, metrics = learner.step(game, state.population, key)
+        result = learner.step(game, state.population, key)
+        population, metrics = _checked_step(state.population, result)
         diverged = _diverged(state.population, population)
         failed = jnp.where(state.failed.any(), state.failed, diverged)
         population = tree_where(failed.any(), state.population, population)
@@ -119,8 +129,16 @@ def _train(game: Game, learner: Learner, state: TrainState, updates: int) -> Any
         metrics = {name: jnp.where(failed.any(), jnp.nan, value) for name, value in metrics.items()}
         return TrainState(population, state.key, count, failed), metrics
 
-    start = TrainState(population, state.key, state.update, state.failed)
-    return filter_scan(update, start, length=updates)
+    return filter_scan(update, TrainState(population, key, count, failed), length=updates)
+
+
+def _checked_step(before: Population, result: Any) -> tuple[Population, dict[str, Array]]:
+    match result:
+        case (Population() as after, dict() as metrics):
+            if all(jnp.shape(values) == (len(before),) for values in metrics.values()):
+                return require_like(before, after, "learner", "population"), metrics
+    expected = "a population, and a dict of metrics with a number for each agent"
+    raise SettingError("learner", f"step must return {expected}, got {describe(result)}")
 
 
 def _diverged(

@@ -17,22 +17,23 @@ from pola_eqx.core.sharding import mesh_of, sharing_work
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
-from pola_eqx.learners.base import Learner
-from pola_eqx.learners.per_agent import sole_rule
+from pola_eqx.learners.update import AgentByAgent, Algorithm
 from pola_eqx.matchmaking.self_play import SelfPlay
 
 
-def require_splittable(learner: Learner, split: str) -> None:
+def require_splittable(learner: Algorithm, split: str) -> None:
     """Refuse to spread agents over devices if only one at a time is updated."""
     if split != "agents":
         return
-    if isinstance(sole_rule(learner), SelfPlay):
+    if not isinstance(learner, AgentByAgent):
+        raise SettingError("split", f"{type(learner).__name__} updates all its agents at once")
+    if isinstance(learner, SelfPlay):
         raise SettingError("split", "self-play updates one agent, which cannot be split")
     if learner.order == "turns":
         raise SettingError("split", "agents that take turns cannot update side by side")
 
 
-def require_episodes(learner: Learner, split: str) -> None:
+def require_episodes(learner: Algorithm, split: str) -> None:
     """Refuse to spread episodes over devices if none are played."""
     parts = jax.tree.leaves(learner, is_leaf=lambda part: isinstance(part, Estimator))
     estimators = [part for part in parts if isinstance(part, Estimator)]

@@ -1,6 +1,7 @@
 """What the rules that learn from whole trials share: settings, batches of trials and metrics."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import equinox as eqx
@@ -43,14 +44,13 @@ class TrialLearner(Learner):
     uses_critic: ClassVar[bool] = False
 
     trial: Trial
-    trials: Annotated[int, TRIALS] = eqx.field(
-        default=1, converter=as_count, static=True, kw_only=True
-    )
+    _: KW_ONLY
+    trials: Annotated[int, TRIALS] = eqx.field(default=1, converter=as_count, static=True)
     outer_rate: Annotated[Scalar, Setting("Rate of the shaper's weights.", 0)] = eqx.field(
-        default=0.01, converter=as_scalar, kw_only=True
+        default=0.01, converter=as_scalar
     )
     optimizer: Annotated[OptimizerName, Setting("Steps the shaper's weights.")] = eqx.field(
-        default="adam", static=True, kw_only=True
+        default="adam", static=True
     )
 
     def make_optimizer(self) -> Optimizer:
@@ -88,7 +88,9 @@ class TrialLearner(Learner):
     def _stepped(self, agent: Agent, policy: Network, critic: Network | None = None) -> Agent:
         """The agent after one step of the optimiser down these gradients."""
         trained, state = self.make_optimizer().step(
-            self._trained_part(agent), (policy, critic), agent.learner_state
+            self._trained_part(agent),
+            (policy, critic if self.uses_critic else None),
+            agent.learner_state,
         )
         critic = trained.critic if self.uses_critic else agent.critic
         return replace(trained, critic=critic, learner_state=state)

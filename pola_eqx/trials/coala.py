@@ -12,24 +12,28 @@ and averaged over b. Only the first gives the gradient of the trial's return: th
 the shaping term as B grows. A critic's TD errors stand in for the rewards, and the steps are PPO's.
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import Batched, tree_index
-from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.axes import tree_index
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.games.base import Game
-from pola_eqx.learners.optimizer import clip_by_global_norm, global_norm, minibatch_indices
+from pola_eqx.learners.optimizer import (
+    minibatch_indices,
+    run_epochs,
+)
 from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS, MAX_GRADIENT_NORM, STANDARDIZE
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 from pola_eqx.trials.base import TRIALS, TrialLearner, sharded_vmap
 from pola_eqx.trials.replay import trial_log_policy, trial_values
@@ -55,36 +59,31 @@ class COALA(TrialLearner):
     lasting_memory: ClassVar[bool] = True
     uses_critic: ClassVar[bool] = True
 
+    _: KW_ONLY
     gradient: Annotated[
         Literal["coala", "mfos", "ordinary"], Setting("How later stages weigh on an action.")
-    ] = eqx.field(default="coala", static=True, kw_only=True)
-    trials: Annotated[int, TRIALS] = eqx.field(
-        default=32, converter=as_count, static=True, kw_only=True
-    )
+    ] = eqx.field(default="coala", static=True)
+    trials: Annotated[int, TRIALS] = eqx.field(default=32, converter=as_count, static=True)
     outer_rate: Annotated[Scalar, Setting("Rate of the policy and the critic.", 0)] = eqx.field(
-        default=0.003, converter=as_scalar, kw_only=True
+        default=0.003, converter=as_scalar
     )
     discount: Annotated[Scalar, Setting("The shaper's discount per round (gamma).", 0, 1)] = (
-        eqx.field(default=1.0, converter=as_scalar, kw_only=True)
+        eqx.field(default=1.0, converter=as_scalar)
     )
     gae_lambda: Annotated[Scalar, Setting("Decay of its advantage estimate (lambda).", 0, 1)] = (
-        eqx.field(default=1.0, converter=as_scalar, kw_only=True)
+        eqx.field(default=1.0, converter=as_scalar)
     )
-    epochs: Annotated[int, EPOCHS] = eqx.field(
-        default=4, converter=as_count, static=True, kw_only=True
-    )
+    epochs: Annotated[int, EPOCHS] = eqx.field(default=4, converter=as_count, static=True)
     minibatches: Annotated[
         int, Setting("Steps in an epoch, each on a random share of the trials.", 1)
-    ] = eqx.field(default=1, converter=as_count, static=True, kw_only=True)
-    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar, kw_only=True)
-    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(
-        default=0.0, converter=as_scalar, kw_only=True
-    )
+    ] = eqx.field(default=1, converter=as_count, static=True)
+    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar)
+    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(default=0.0, converter=as_scalar)
     max_gradient_norm: Annotated[Scalar | None, MAX_GRADIENT_NORM] = eqx.field(
-        default=None, converter=as_optional_scalar, kw_only=True
+        default=None, converter=as_optional_scalar
     )
     standardize: Annotated[bool, STANDARDIZE] = eqx.field(
-        default=False, converter=as_flag, static=True, kw_only=True
+        default=False, converter=as_flag, static=True
     )
 
     def __check_init__(self) -> None:
@@ -121,13 +120,8 @@ class COALA(TrialLearner):
         return jnp.where(has_learners, remaining + reach * later, ordinary)
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         play_key, deal_key = jax.random.split(key)
         stages = self.play_trials(agent, Table(game, others, seat), play_key)
         batch = sharded_vmap(self._estimate, agent.critic, stages.plays, ~stages.is_shaper.all(1))
@@ -135,22 +129,13 @@ class COALA(TrialLearner):
             centred = batch.advantages - batch.advantages.mean()
             batch = batch._replace(advantages=centred / (centred.std() + 1e-8))
 
-        def loss(networks: tuple, minibatch: _Batch) -> tuple[Scalar, Scalar]:
-            policy_losses, critic_losses = sharded_vmap(self._losses, networks, minibatch)
-            return policy_losses.mean() + critic_losses.mean(), critic_losses.mean()
+        def loss(networks: tuple, trials: Array | None) -> tuple[Scalar, dict[str, Scalar]]:
+            minibatch = batch if trials is None else tree_index(batch, trials)
+            of_policy, of_critic = sharded_vmap(self._losses, networks, minibatch)
+            return of_policy.mean() + of_critic.mean(), {"critic_loss": of_critic.mean()}
 
-        def step(agent: Agent, trials: Array | None) -> tuple[Agent, dict[str, Scalar]]:
-            (for_policy, for_critic), critic_loss = eqx.filter_grad(loss, has_aux=True)(
-                (agent.policy, agent.critic), batch if trials is None else tree_index(batch, trials)
-            )
-            stepped = self._stepped(
-                agent, clip_by_global_norm(for_policy, self.max_gradient_norm), for_critic
-            )
-            return stepped, {"gradient_norm": global_norm(for_policy), "critic_loss": critic_loss}
-
-        dealt = minibatch_indices(self.trials, self.epochs, self.minibatches, deal_key)
-        agent, by_step = filter_scan(step, agent, dealt, self.epochs * self.minibatches)
-        metrics = {name: values.mean() for name, values in by_step.items()}
+        trials = minibatch_indices(self.trials, self.epochs, self.minibatches, deal_key)
+        agent, metrics = run_epochs(loss, self._stepped, agent, trials, self.max_gradient_norm)
         return agent, metrics | self._metrics(stages.rewards, stages.is_shaper)
 
     def _estimate(self, critic: Network, plays: Episodes, has_learners: Bool[Array, ""]) -> _Batch:

@@ -4,6 +4,7 @@ With P candidates φ ± σ ε_k, all of which play the same trials, and F a cand
 after centring or ranking, the optimiser ascends Σ_k F_k ε_k / (P σ).
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
 import equinox as eqx
@@ -31,21 +32,22 @@ SEARCH_SETTINGS = ("candidates", "noise", "noise_decay", "min_noise", "fitness")
 class Evolving(TrialLearner):
     """A rule whose update can be one generation of a search. Each candidate plays every trial."""
 
+    _: KW_ONLY
     candidates: Annotated[int, Setting("Perturbed copies in a generation, in pairs (P).", 2)] = (
-        eqx.field(default=128, converter=as_count, static=True, kw_only=True)
+        eqx.field(default=128, converter=as_count, static=True)
     )
     noise: Annotated[Scalar, Setting("Size of the first perturbations (sigma).", 1e-9)] = eqx.field(
-        default=0.04, converter=as_scalar, kw_only=True
+        default=0.04, converter=as_scalar
     )
     noise_decay: Annotated[Scalar, Setting("Share of that which a generation leaves.", 0, 1)] = (
-        eqx.field(default=0.999, converter=as_scalar, kw_only=True)
+        eqx.field(default=0.999, converter=as_scalar)
     )
     min_noise: Annotated[Scalar, Setting("The size at which the decay stops.", 1e-9)] = eqx.field(
-        default=0.01, converter=as_scalar, kw_only=True
+        default=0.01, converter=as_scalar
     )
     fitness: Annotated[
         Literal["centred", "standardized", "ranked"], Setting("How mean rewards become weights.")
-    ] = eqx.field(default="centred", static=True, kw_only=True)
+    ] = eqx.field(default="centred", static=True)
 
     def __check_init__(self) -> None:
         if self.candidates % 2:

@@ -11,25 +11,16 @@ by backpropagation through every U, or by the search of `evolution.py`.
 from typing import Annotated, Literal
 
 import equinox as eqx
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.core.axes import Batched
 from pola_eqx.core.settings import Scalar, Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner
-from pola_eqx.learners.lola import LOLA
-from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.optimizer import global_norm
-from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.pola import POLA
-from pola_eqx.learners.ppo import PPO
-from pola_eqx.learners.sos import SOS
-from pola_eqx.learners.table import Table
-from pola_eqx.matchmaking.modelling import Modelling
-from pola_eqx.matchmaking.wrapper import Wrapper
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 from pola_eqx.trials.evolution import SEARCH_SETTINGS, Evolving
 
@@ -46,19 +37,15 @@ class GoodShepherd(Evolving):
     ] = eqx.field(default="evolution", static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        if self.method == "backpropagation" and (obstacle := _obstacle(self.trial.learner)):
+        obstacle = self.trial.learner._obstacle_to_backpropagation()
+        if self.method == "backpropagation" and obstacle:
             raise SettingError(
                 "method", f"backpropagation cannot pass through {obstacle}: use 'evolution'"
             )
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         table = Table(game, others, seat)
         if self.method == "evolution":
             return self.evolve(agent, table, key)
@@ -78,17 +65,3 @@ class GoodShepherd(Evolving):
         if self.method == "evolution":
             return {}
         return dict.fromkeys(SEARCH_SETTINGS, "the method is not 'evolution'")
-
-
-def _obstacle(rule: Learner) -> str | None:
-    """What would make the derivative of the rule's update wrong, or impossible."""
-    name = type(rule).__name__
-    if isinstance(rule, PerAgent):
-        return next(filter(None, map(_obstacle, rule.kinds)), None)
-    if isinstance(rule, PPO):
-        return f"{name}, which takes its batch as given"
-    if isinstance(rule, LookAhead | SOS) or (isinstance(rule, LOLA) and rule.form != "unrolled"):
-        return f"the stopped gradients of {name}'s Taylor terms"
-    if isinstance(rule, Modelling) or (isinstance(rule, POLA) and rule.outer_tolerance is not None):
-        return f"{name}'s loop, whose length is not fixed"
-    return _obstacle(rule.learner) if isinstance(rule, Wrapper) else None

@@ -13,24 +13,25 @@ an action's density to what it was when played, each epoch descends
     -mean[min(ρ A, clip(ρ, 1 - ε, 1 + ε) A) + c H] + w mean[(V(s) - G)²]
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched
-from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.games.base import Game
-from pola_eqx.learners.checks import require_discrete
-from pola_eqx.learners.optimizer import global_norm
+from pola_eqx.learners.base import require_discrete
+from pola_eqx.learners.optimizer import run_epochs
 from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.meta_policy import MetaPolicy, map_meta, meta_policies
 from pola_eqx.trials.base import TRIALS, TrialLearner
@@ -61,24 +62,19 @@ class MFOS(TrialLearner):
     `learner_share_decay`.
     """
 
-    trials: Annotated[int, TRIALS] = eqx.field(
-        default=256, converter=as_count, static=True, kw_only=True
-    )
+    _: KW_ONLY
+    trials: Annotated[int, TRIALS] = eqx.field(default=256, converter=as_count, static=True)
     outer_rate: Annotated[Scalar, Setting("Rate of the actor and its critic.", 0)] = eqx.field(
-        default=0.002, converter=as_scalar, kw_only=True
+        default=0.002, converter=as_scalar
     )
     discount: Annotated[Scalar, Setting("Discount per stage.", 0, 1)] = eqx.field(
-        default=0.99, converter=as_scalar, kw_only=True
+        default=0.99, converter=as_scalar
     )
-    epochs: Annotated[int, EPOCHS] = eqx.field(
-        default=4, converter=as_count, static=True, kw_only=True
-    )
-    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar, kw_only=True)
-    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(
-        default=0.01, converter=as_scalar, kw_only=True
-    )
+    epochs: Annotated[int, EPOCHS] = eqx.field(default=4, converter=as_count, static=True)
+    clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar)
+    entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(default=0.01, converter=as_scalar)
     value_weight: Annotated[Scalar, Setting("Weight of the critic's loss (w).", 0)] = eqx.field(
-        default=0.5, converter=as_scalar, kw_only=True
+        default=0.5, converter=as_scalar
     )
 
     def __check_init__(self) -> None:
@@ -88,33 +84,24 @@ class MFOS(TrialLearner):
             raise SettingError("trial.stages", "M-FOS acts from the second stage on")
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         stages = self.play_trials(agent, Table(game, others, seat), key)
         episodes = self._meta_episodes(game, stages)
         played = _policy_outputs(agent.policy, episodes)
 
-        def loss(policy: Network) -> Scalar:
-            now = _policy_outputs(policy, episodes)
+        def loss(networks: tuple, _: Array | None) -> tuple[Scalar, dict[str, Scalar]]:
+            now = _policy_outputs(networks[0], episodes)
             advantages = episodes.returns - jax.lax.stop_gradient(now.value)
             ratio = jnp.exp(now.log_density - played.log_density)
             gain = maths.clipped_surrogate(ratio, advantages, self.clip)
             errors = (now.value - episodes.returns) ** 2
-            return (self.value_weight * errors - gain - self.entropy_bonus * now.entropy).mean()
+            return (self.value_weight * errors - gain - self.entropy_bonus * now.entropy).mean(), {}
 
-        def epoch(agent: Agent, _: None) -> tuple[Agent, Scalar]:
-            gradient = eqx.filter_grad(loss)(agent.policy)
-            return self._stepped(agent, gradient), global_norm(gradient)
-
-        agent, norms = filter_scan(epoch, agent, length=self.epochs)
+        agent, metrics = run_epochs(loss, self._stepped, agent, self.epochs)
         policy = map_meta(lambda meta: meta.playing(episodes.tables[-1, 0]), agent.policy)
-        metrics = self._metrics(stages.rewards, stages.is_shaper)
-        return replace(agent, policy=policy), metrics | {"gradient_norm": norms.mean()}
+        metrics |= self._metrics(stages.rewards, stages.is_shaper)
+        return replace(agent, policy=policy), metrics
 
     def _meta_episodes(self, game: Game, stages: Batched[Stages, "trial"]) -> _MetaEpisodes:
         each = eqx.filter_vmap(eqx.filter_vmap(lambda lineup: lineup_views(game, lineup)[0]))

@@ -10,13 +10,12 @@ come, and change its play to suit. Episode b of each stage goes on from episode 
 
 from typing import ClassVar
 
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import Batched
-from pola_eqx.core.settings import Scalar
 from pola_eqx.games.base import Game
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.update import Improved
 from pola_eqx.trials.evolution import Evolving
 
 
@@ -26,11 +25,6 @@ class Shaper(Evolving):
     lasting_memory: ClassVar[bool] = True
 
     def improve(
-        self,
-        game: Game,
-        agent: Agent,
-        others: Batched[Agent, "{game.agents}-1"],
-        seat: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Agent, dict[str, Scalar]]:
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> Improved:
         return self.evolve(agent, Table(game, others, seat), key)

@@ -19,7 +19,7 @@ from pola_eqx.estimators.episodes import play_remembering
 from pola_eqx.estimators.play import Lineup, Memories, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.learners.checks import checked_update
+from pola_eqx.learners.base import checked_update
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.meta_policy import chances_of, views_of
 from pola_eqx.trials.seat_group import SeatGroup

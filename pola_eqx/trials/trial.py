@@ -8,6 +8,7 @@
 A shaper's state is its memory, if that lasts the trial, or the table of a `MetaPolicy`.
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -23,9 +24,8 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.checks import refuse_skipped_hooks
 from pola_eqx.learners.table import Table
-from pola_eqx.matchmaking.wrapper import estimator_of
+from pola_eqx.learners.update import rules_in
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, Stages, play_stages
 
@@ -45,30 +45,30 @@ class Trial(Configured):
     """
 
     learner: Learner
-    policy: NetworkMaker | None = eqx.field(default=None, kw_only=True)
-    critic: NetworkMaker | None = eqx.field(default=None, kw_only=True)
-    estimator: Estimator | None = eqx.field(default=None, kw_only=True)
+    _: KW_ONLY
+    policy: NetworkMaker | None = eqx.field(default=None)
+    critic: NetworkMaker | None = eqx.field(default=None)
+    estimator: Estimator | None = eqx.field(default=None)
     stages: Annotated[int, Setting("Stages in a trial (M).", 1)] = eqx.field(
-        default=100, converter=as_count, static=True, kw_only=True
+        default=100, converter=as_count, static=True
     )
     shapers: Annotated[int, Setting("Seats that shapers take. Learners take the rest.", 1)] = (
-        eqx.field(default=1, converter=as_count, static=True, kw_only=True)
+        eqx.field(default=1, converter=as_count, static=True)
     )
     learner_share: Annotated[
         Scalar | None, Setting("Share of trials with learners (p). The rest have none.", 0, 1)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    ] = eqx.field(default=None, converter=as_optional_scalar)
     learner_share_decay: Annotated[
         Scalar | None, Setting("What each update takes off that share.", 0, 1)
-    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+    ] = eqx.field(default=None, converter=as_optional_scalar)
 
     def __check_init__(self) -> None:
-        refuse_skipped_hooks("a trial", self.learner)
         name = type(self.learner).__name__
         if self.learner.order != "simultaneous":
             raise SettingError("trial.learner.order", "a trial's learners all update at once")
-        if self.estimator is None and estimator_of(self.learner) is None:
+        if self.estimator is None and self.learner._estimator() is None:
             raise SettingError("estimator", f"is needed to play the stages, as {name} has none")
-        if self.estimator is not None and estimator_of(self.learner) is not None:
+        if self.estimator is not None and self.learner._estimator() is not None:
             raise SettingError("estimator", f"would be ignored: that of {name} plays the stages")
         if getattr(self.stage_estimator, "episodes_at_once", None) is not None:
             raise SettingError("estimator.episodes_at_once", "a stage plays its batch whole")
@@ -78,7 +78,7 @@ class Trial(Configured):
     @property
     def stage_estimator(self) -> Estimator:
         """The estimator that plays the stages."""
-        estimator: Any = self.estimator or estimator_of(self.learner)
+        estimator: Any = self.estimator or self.learner._estimator()
         return estimator
 
     def play(
@@ -134,7 +134,7 @@ class Trial(Configured):
             game,
             policy=self.policy,
             critic=self.critic,
-            action_values=getattr(self.learner, "learner", self.learner).action_values,
+            action_values=any(x.action_values for x in (self.learner, *rules_in(self.learner))),
             count=game.agents - 1,
             key=key,
         )

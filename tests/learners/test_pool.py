@@ -30,7 +30,6 @@ from pola_eqx import (
     Population,
     Ring,
     Sampled,
-    SelfPlay,
     SettingError,
     TrainState,
     evaluate,
@@ -160,16 +159,15 @@ def test_an_agent_keeps_its_own_rule_and_rate_in_any_seat():
     np.testing.assert_allclose(moved, [0.1, 0, 0.2, 0, 0.4], atol=1e-4)  # Adam's first step
 
 
-def test_models_need_one_table_for_a_whole_update():
+def test_models_keep_one_table_for_a_whole_update():
     pola = POLA(estimator=Exact(), inner_steps=1, outer_steps=2)
     modelling = Modelling(pola, policy=TABLE, batches=1)
     population = started(Pool(modelling, past=1), critic=None)
-    with pytest.raises(SettingError, match=r"Modelling .* pool.redraw"):
-        step(Pool(modelling, past=1), GAME, population)
-    _, metrics = eqx.filter_eval_shape(
-        step, Pool(modelling, past=1, redraw="update"), GAME, population
+    each_step, once = (
+        eqx.filter_make_jaxpr(Pool(modelling, past=1, redraw=redraw).step)(GAME, population, KEY)[0]
+        for redraw in ("step", "update")
     )
-    assert metrics["model_loss"].shape == (5,)
+    assert str(each_step) == str(once)
 
 
 @pytest.mark.parametrize(
@@ -181,10 +179,6 @@ def test_models_need_one_table_for_a_whole_update():
         (lambda: Pool(Naive(), scripted={"tit_for_tat": -1}), "tit_for_tat: must be at least 0"),
         (lambda: Pool(Naive(), scripted={"grim": 1}), "pool.scripted.grim: .* tit_for_tat"),
         (lambda: Pool(Naive(), graph=Cliques(2)), "graph: agent 4 has 0 neighbours"),
-        (lambda: Pool(SelfPlay(Naive())), "self-play .* would ignore"),
-        (lambda: SelfPlay(Pool(Naive(), past=1)), "Pool .* under SelfPlay"),
-        (lambda: Pool(Pool(Naive(), past=1)), "Pool .* under Pool"),
-        (lambda: PerAgent([Pool(Naive(), past=1)] + 4 * [Frozen()]), "Pool .* under PerAgent"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(make, message):

@@ -1,0 +1,118 @@
+"""Bringing what earlier releases stored into today's form, as it is read."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
+from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
+from pola_eqx.config.kinds import KINDS, RULE_TABLES
+from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
+from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
+from pola_eqx.errors import RunError
+from pola_eqx.learners.frozen import Frozen
+from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
+from pola_eqx.runs.serialization import deserialize, serialize
+
+# A class of the library is found by its name, whatever module the folder gives. These have another.
+RENAMED = {"pola_eqx.games.coin:_TitForTat": "pola_eqx:_CoinTitForTat"}
+_OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker"))
+_LEARNER_STATE = "population.agents.learner_state"
+
+
+def upgraded_record(record: Any) -> Any:
+    """The content of a `run.json`, or a part of it, as this release would have written it."""
+    if isinstance(record, list):
+        return [upgraded_record(item) for item in record]
+    if not isinstance(record, dict):
+        return RENAMED.get(record, record)
+    record = {name: upgraded_record(item) for name, item in record.items()}
+    if str(record.get("class")).endswith(":PerAgent") and record["fields"].pop("all_equal", False):
+        _repeat_rule(record["fields"])
+    return record
+
+
+def upgraded_arrays(arrays: HostArrays, shapes: dict[str, jax.ShapeDtypeStruct]) -> HostArrays:
+    """A checkpoint's arrays. Under equal rules, hooked runs saved one rule for all the agents."""
+    upgraded = dict(arrays)
+    for name in arrays.keys() & shapes.keys():
+        is_of_rules = name.startswith("learner.") and ".kinds." in name
+        if is_of_rules and arrays[name].shape[1:] == (1, *shapes[name].shape[1:]):
+            upgraded[name] = np.repeat(arrays[name], shapes[name].shape[0], axis=1)
+    return upgraded
+
+
+def _repeat_rule(fields: dict[str, Any]) -> None:
+    """Give each agent the one rule that a `PerAgent` of equal rules kept."""
+    (agents,) = fields["kind_of_seat"]["shape"][-1:]
+
+    def repeated(node: Any) -> Any:
+        if isinstance(node, dict) and "array" in node:
+            return serialize(np.repeat(deserialize(node), agents, axis=0))
+        if isinstance(node, dict):
+            return {name: repeated(item) for name, item in node.items()}
+        return [repeated(item) for item in node] if isinstance(node, list) else node
+
+    fields["kinds"] = repeated(fields["kinds"])
+    del fields["place_of_seat"]
+
+
+def agents_without_learners(
+    folder: Path, record: dict[str, Any], checkpoint: Checkpoint
+) -> tuple[Experiment, Checkpoint]:
+    """The experiment and the checkpoint of a run without outlines, whose learner cannot be made."""
+    settings = {k: v for k, v in checkpoint.settings.items() if not _is_of_rules(k)}
+    arrays = {k: v for k, v in checkpoint.arrays.items() if not k.startswith(_LEARNER_STATE)}
+    checkpoint, refusals = dataclasses.replace(checkpoint, arrays=arrays, settings=settings), []
+    for experiment in _experiments_without_learners(folder, record):
+        try:
+            return experiment, checked_checkpoint(folder, checkpoint, experiment)
+        except RunError as refusal:
+            refusals.append(refusal)
+    raise refusals[0] from None
+
+
+def _is_of_rules(key: str) -> bool:
+    """Whether a key says only how the agents learn, or who watches them do so."""
+    return within_group(key).startswith(_OF_RULES)
+
+
+def _experiments_without_learners(folder: Path, record: dict[str, Any]) -> Iterator[Experiment]:
+    """The run's game and networks, under frozen learners.
+
+    A user's learner decides whether its critics give a value for each action, and can no longer be
+    asked. So there is an experiment for each possibility, of which a checkpoint fits one.
+    """
+    saved = read_settings(folder / EXPERIMENT)
+    settings = {key: value for key, value in saved.items() if not _is_of_rules(key)}
+    for prefix in map(prefix_of, [REST, *group_names(saved)]):
+        if f"{prefix}scripted" not in saved:
+            settings[f"{prefix}learner.kind"] = "frozen"
+            settings.setdefault(f"{prefix}critic.kind", "none")  # exact values leave it out
+    experiment = build_experiment([Layer(settings)], record["import_folders"])
+
+    choices = [_action_values(saved, prefix_of(name)) for name in seats_by_group(saved)]
+    for choice in itertools.product(*choices):
+        groups = tuple(
+            dataclasses.replace(group, action_values=action_values)
+            for group, action_values in zip(experiment.setup.groups, choice, strict=True)
+        )
+        setup = dataclasses.replace(experiment.setup, learner=Frozen(), groups=groups)
+        with experiment.precision():
+            abstract_state = abstract_state_of(setup)
+            shapes = state_dict_shapes(abstract_state)
+        yield dataclasses.replace(
+            experiment, setup=setup, abstract_state=abstract_state, shapes=shapes
+        )
+
+
+def _action_values(saved: dict[str, Any], prefix: str) -> list[bool]:
+    kind, built_in = saved.get(f"{prefix}learner.kind", "frozen"), KINDS["learner"].built_in
+    if kind in built_in:
+        return [getattr(built_in[kind], "action_values", False)]
+    return [False, True]

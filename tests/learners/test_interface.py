@@ -1,0 +1,280 @@
+"""What a subclass may and may not do, and what `check_learner` finds."""
+
+import dataclasses
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jaxtyping import TypeCheckError
+
+import pola_eqx as pe
+from pola_eqx.config.kinds import KINDS
+from pola_eqx.core.overrides import Extensible, restates
+from tests.helpers import KEY, TABLE, Scale, population_for, step
+
+GAME, SAMPLED = pe.ContributionGame(rounds=3), pe.Sampled(batch=4)
+
+
+class Averaging(pe.Algorithm):
+    """Gives every agent the population's mean table, which no rule for one agent could."""
+
+    def init(self, game, population, key):
+        return population
+
+    def step(self, game, population, key):
+        table, updates = population.agents.policy.table, population.agents.updates
+        mean = jnp.broadcast_to(table.mean(0), table.shape)
+        changed = eqx.tree_at(
+            lambda p: (p.agents.policy.table, p.agents.updates), population, (mean, updates + 1)
+        )
+        return changed, {"moved": jnp.abs(mean - table).sum((1, 2))}
+
+
+def test_an_algorithm_trains_a_whole_population_and_no_wrapper_takes_it():
+    population = population_for(GAME)
+    state = pe.TrainState.create(GAME, Averaging(), population, KEY)
+    state, metrics = pe.train(GAME, Averaging(), state, 2)
+    np.testing.assert_allclose(
+        state.population[1].policy.table, population.agents.policy.table.mean(0), rtol=1e-6
+    )
+    assert (metrics["moved"][0] > 0).all() and (metrics["moved"][1] == 0).all()
+    for wrapper in pe.Pool, pe.SelfPlay, pe.Trial, lambda each: pe.PerAgent([each]):
+        for algorithm in Averaging(), pe.Pool(pe.Naive()):
+            with pytest.raises(TypeCheckError, match="a Learner"):
+                wrapper(algorithm)
+
+
+def test_an_algorithm_whose_metrics_lack_the_agent_axis_is_refused():
+    class Terse(Averaging):
+        def step(self, game, population, key):
+            return population, {"loss": jnp.zeros(())}
+
+    state = pe.TrainState.create(GAME, Terse(), population_for(GAME), KEY)
+    with pytest.raises(pe.SettingError, match="a number for each agent"):
+        pe.train(GAME, Terse(), state, 1)
+
+
+def test_train_keeps_a_subclass_of_the_state():
+    class Noted(pe.TrainState):
+        note: jax.Array
+
+    plain = pe.TrainState.create(GAME, Scale(), population_for(GAME), KEY)
+    state, _ = pe.train(GAME, Scale(), Noted(**vars(plain), note=jnp.array(7)), 2)
+    assert (type(state), state.note, state.update) == (Noted, 7, 2)
+
+
+@pytest.mark.parametrize(
+    ("parent", "name", "message"),
+    [
+        (pe.PPO, "step", "cannot override step.*subclass Algorithm"),
+        (pe.Pool, "init", "cannot override init"),
+        (pe.SelfPlay, "step_agent", "cannot override step_agent"),
+        (pe.PPO, "improve_all", "never be called"),
+        (pe.POLA, "plan", "never be called"),
+        (pe.POLA, "outer_los", "did you mean outer_loss"),
+        (pe.PPO, "critic_loss", "did you mean critic_losses"),
+        (pe.ContributionGame, "action_mask", "did you mean action_masks"),
+        (pe.ContributionGame, "reward", "did you mean rewards"),
+        (pe.Hook, "on_change", "did you mean change"),
+        (pe.Hook, "chnage", "did you mean change"),
+        (pe.Ring, "neighbors", "did you mean neighbours"),
+        (pe.GRU, "init_memory", "did you mean initial_memory"),
+        (pe.GRU, "call", "did you mean __call__"),
+        (pe.Sampled, "policyLoss", "did you mean policy_loss"),
+    ],
+)
+def test_a_method_that_would_never_run_is_refused(parent, name, message):
+    with pytest.raises(TypeError, match=message):
+        type("Own", (parent,), {name: lambda self: None})
+    with pytest.raises(TypeError, match=message):
+        type("Own", (type("Mixin", (), {name: lambda self: None}), parent), {})
+
+
+def test_a_helper_may_have_any_name():
+    class Halved(pe.ContributionGame):
+        def observed(self, x):
+            return x / 2
+
+        def rewards(self, actions):
+            return jax.tree.map(lambda x: self.observed(x), super().rewards(actions))
+
+    both = jnp.array([1, 1])
+    np.testing.assert_array_equal(Halved().rewards(both), pe.ContributionGame().rewards(both) / 2)
+
+
+def test_a_shortcut_gives_way_unless_the_subclass_vouches_for_it():
+    class Plain(Extensible):
+        def one(self):
+            return 1
+
+        def two(self):
+            return f"plain {2 * self.one()}"
+
+    class Fast(Plain):
+        @restates("one")
+        def two(self):
+            return "fast"
+
+        @property
+        @restates("one", otherwise=False)
+        def is_fast(self):
+            return True
+
+    class Changed(Fast):
+        def one(self):
+            return 5
+
+    class Vouching(Changed):
+        def two(self):
+            return super().two()
+
+    assert [cls().two() for cls in (Fast, Changed, Vouching)] == ["fast", "plain 10", "fast"]
+    assert Fast().is_fast and not Changed().is_fast
+
+
+def test_a_users_own_improve_in_pool_gives_way_to_a_later_improve():
+    class Stepping(Scale):
+        def improve_in_pool(self, agent, co_players, key):
+            return agent, {"ran": 1}
+
+    class Later(Stepping):
+        def improve(self, game, agent, others, seat, key):
+            return agent, {"ran": 2}
+
+    for rule, expected in (Stepping(), 1), (Later(), 2):
+        assert step(rule, GAME, population_for(GAME, rule))[1]["ran"].tolist() == [expected] * 2
+
+
+def test_an_estimators_own_play_reaches_every_seat_of_ppo():
+    class Caring(pe.Sampled):
+        def play(self, game, lineup, key):
+            play = super().play(game, lineup, key)
+            return dataclasses.replace(play, rewards=play.rewards.at[0].add(50 * play.rewards[1]))
+
+    def cooperation(estimator):
+        rule = pe.PPO(estimator=estimator, epochs=1, optimizer="sgd", outer_rate=0.1)
+        population, _ = step(rule, GAME, population_for(GAME, rule, policy=pe.Tabular))
+        return jax.nn.softmax(population.agents.policy.table)[..., 1].mean(1)
+
+    assert (cooperation(Caring(batch=1024)) > cooperation(pe.Sampled(batch=1024)) + 0.01).all()
+
+
+class Witness(pe.Learner):
+    def improve(self, game, agent, others, seat, key):
+        return agent, {"met": others.data["id"][0], "weight": others.policy.table.sum()}
+
+
+@pytest.mark.parametrize("past_selves", [0, 2])
+def test_in_self_play_each_seat_keeps_its_own_data(past_selves):
+    rule = pe.SelfPlay(Witness(), past_selves=past_selves)
+    population = rule.init(GAME, population_for(GAME).annotate(data={"id": [3.0, 4.0]}), KEY)
+    population, first = step(rule, GAME, population)
+    assert (first["met"][0], step(rule, GAME, population)[1]["met"][0]) == (4, 3)
+
+
+def test_a_pool_around_nothing_but_self_play_is_refused():
+    rules = [pe.SelfPlay(pe.Naive(estimator=SAMPLED, outer_rate=rate)) for rate in (0.1, 0.2)]
+    for pool in pe.Pool(rules[0], past=1), pe.Pool(pe.PerAgent(rules), past=1):
+        with pytest.raises(pe.SettingError, match="would ignore the pool's co-players"):
+            step(pool, GAME, population_for(GAME, pool))
+
+
+@pytest.mark.parametrize(
+    ("seat", "snapshot", "is_valid"), [(1, 0, True), (2, 0, False), (1, 1, False)]
+)
+def test_a_draw_of_what_there_is_not_makes_the_table_nan(seat, snapshot, is_valid):
+    class Fixed(pe.Pool):
+        def draw(self, game, population, index, key):
+            return pe.Seating(jnp.array(seat), (1 - index)[None], jnp.array([snapshot]))
+
+    pool = Fixed(Witness(), past=1)
+    population = pool.init(GAME, population_for(GAME).annotate(data={"id": 0.0}), KEY)
+    assert np.isfinite(step(pool, GAME, population)[1]["weight"]).tolist() == [is_valid] * 2
+
+
+def test_what_is_wrapped_shows_through_any_wrappers():
+    loqa = pe.LOQA(estimator=SAMPLED)
+    wrapped = pe.Pool(pe.SelfPlay(pe.Modelling(loqa, policy=TABLE, critic=TABLE)))
+    assert wrapped.action_values and not pe.Pool(pe.SelfPlay(pe.PPO())).action_values
+    now = pe.Snapshot(population_for(GAME), GAME, wrapped, None, jnp.array(0), KEY, {})
+    changed = eqx.tree_at(lambda now: now.rule.outer_rate, now, jnp.array(0.5))
+    assert changed.learner.learner.learner.learner.outer_rate == 0.5
+
+    rates = [pe.Naive(outer_rate=0.25), pe.Naive(outer_rate=0.5)]
+    now = dataclasses.replace(now, learner=pe.PerAgent([*rates, pe.Frozen()]))
+    assert now.rules[0].outer_rate.tolist() == [0.25, 0.5]
+    with pytest.raises(pe.SettingError, match=r"use now\.rules"):
+        _ = now.rule
+
+
+def built_in(kind):
+    """The smallest form of a built-in rule, and the networks that it needs."""
+    cls, small_gru = KINDS["learner"].built_in[kind], partial(pe.GRU, hidden=2, encoder_layers=0)
+    trial = pe.Trial(pe.Naive(estimator=SAMPLED), policy=TABLE, stages=2)
+    return {
+        "frozen": lambda: (cls(), {}),
+        "pola": lambda: (cls(estimator=pe.Exact(), outer_steps=2), {"policy": TABLE}),
+        "good_shepherd": lambda: (cls(trial, candidates=2), {"policy": TABLE}),
+        "shaper": lambda: (cls(trial, candidates=2), {"policy": small_gru}),
+        "mfos": lambda: (cls(trial, trials=2), {"policy": partial(pe.MetaPolicy, hidden=2)}),
+        "coala": lambda: (cls(trial, trials=2), {"policy": small_gru, "critic": small_gru}),
+    }.get(kind, lambda: (cls(estimator=SAMPLED), {"policy": TABLE, "critic": TABLE}))()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        kind if kind in ("frozen", "naive") else pytest.param(kind, marks=pytest.mark.slow)
+        for kind in KINDS["learner"].built_in
+    ],
+)
+def test_check_learner_finds_no_fault_in_a_built_in_rule(kind):
+    learner, networks = built_in(kind)
+    try:
+        pe.check_learner(learner, GAME, **networks)
+    except pe.LearnerError as error:
+        pytest.fail(str(error))
+
+
+class Counting(Scale):
+    def improve(self, game, agent, others, seat, key):
+        return dataclasses.replace(agent, updates=agent.updates + 1), {}
+
+
+class Branching(Scale):
+    def improve(self, game, agent, others, seat, key):
+        return agent, {"first": 1 if seat == 0 else 0}
+
+
+class Looping(Scale):
+    def improve(self, game, agent, others, seat, key):
+        return agent, {"sum": sum(others.policy.table[i].sum() for i in range(game.agents - 1))}
+
+
+class Diverging(Scale):
+    def improve_in_pool(self, agent, co_players, key):
+        return agent, {}
+
+
+class Wordy(Scale):
+    def improve(self, game, agent, others, seat, key):
+        return agent, {"table": agent.policy.table}
+
+
+@pytest.mark.parametrize(
+    ("learner", "fault"),
+    [
+        (Scale(factor=1e30), "update 2 gives weights that are not finite"),
+        (Counting(), r"`updates` are \[4, 4\]"),
+        (Branching(), "needs a traced value in Python"),
+        (Looping(), r"(?s)with the seats, its program GROWS.*test_interface\.py"),
+        (Diverging(), "differs from improve"),
+        (Wordy(), "'table' must be one number"),
+    ],
+)
+def test_check_learner_names_the_fault(learner, fault):
+    with pytest.raises(pe.LearnerError, match=fault):
+        pe.check_learner(learner, pe.ContributionGame(observation="share"), policy=TABLE)
