@@ -45,6 +45,10 @@ class RunError(Exception):
     """
 
 
+class ChangedError(RunError):
+    """Code or data has changed, so that a run would compute something else than it did."""
+
+
 class UnknownExperimentError(RunError):
     """A name is neither a shipped experiment nor a file."""
 

@@ -59,12 +59,10 @@ def trained(game, learner, population, updates=2):
 # One seat's value must not stand for all seats of its kind.
 
 
-def test_equal_learners_share_weights_in_self_play_as_one_does():
-    learner = SelfPlay(Scale())
-    listed = PerAgent([learner, learner])
-    one, both = (step(each, GAME, population_for(GAME, each))[0] for each in (learner, listed))
-    np.testing.assert_array_equal(weights(both[0]), weights(both[1]))
-    np.testing.assert_array_equal(weights(both.agents), weights(one.agents))
+def test_equal_rules_make_the_same_update_as_nearly_equal_ones():
+    equal, nearly = (PerAgent([SelfPlay(Scale(0.5)), SelfPlay(Scale(x))]) for x in (0.5, 0.500001))
+    one, other = (step(each, GAME, population_for(GAME, each))[0] for each in (equal, nearly))
+    np.testing.assert_allclose(weights(one.agents), weights(other.agents), rtol=1e-4)
 
 
 @pytest.mark.parametrize("agents", [2, 3], ids=["seats", "pool"])

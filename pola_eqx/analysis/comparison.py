@@ -36,7 +36,8 @@ def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[s
             # Hollow markers of different sizes stay visible where lines coincide.
             style = {"marker": "os^Dv<>"[index % 7], "ms": 12 - index % 7, "mfc": "none"}
             handles[label] = axes.errorbar(xs, means, errors, capsize=2, lw=1.2, **style)
-        axes.set(title=score, xlabel=matches[0]["key"])
+        axes.set_title(score, parse_math=False)
+        axes.set_xlabel(matches[0]["key"], parse_math=False)
         axes.set_xscale("log" if is_logarithmic else "linear")
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()

@@ -1,5 +1,6 @@
 """The rules of some runs, as a league of rules takes them."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,7 +11,6 @@ from pola_eqx.agents.population import Population
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.setup import Group
 from pola_eqx.core.axes import stack
-from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.rule_league import Contender
 from pola_eqx.games.base import Game
@@ -40,31 +40,41 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
             f"the rule of {run.folder} cannot be rebuilt from its folder. If it was built in "
             "Python, give rule_league the Results of its run"
         )
-    groups, entries = seats_by_group(experiment.settings), {}
+    groups, entries, populations = seats_by_group(experiment.settings), {}, finite_populations(run)
+    games = _as_left(run, game, "game", populations)
+    learners = _as_left(run, experiment.setup.learner, "learner", populations)
     for (name, seats), group in zip(groups.items(), experiment.setup.groups, strict=True):
         own_label = label if len(groups) == 1 else f"{label} / {name}"
-        rule = _rule_of(own_label, experiment.setup.learner, seats)
+        rules = [_rule_of(own_label, learner, seats) for learner in learners]
+        rule = rules[0]
         trial = getattr(rule, "trial", None)  # a user's own shaper has one too
         trial = trial if isinstance(trial, Trial) else None
         if trial is None and type(rule) is not Frozen:
             starts = _first_agents(run, group, game, trials)
-            entries[own_label] = Entry(Contender(starts, rule, rule._estimator()), None)
-        elif trained := list(finite_populations(run).values()):
+            entries[own_label] = Entry(Contender(starts, games, rules, rule._estimator()), None)
+        elif trained := list(populations.values()):
             teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
             estimator = None if trial is None else trial.stage_estimator
             lasting_memory = getattr(rule, "lasting_memory", False)
-            entries[own_label] = Entry(Contender(teams, None, estimator, lasting_memory), trial)
+            contender = Contender(teams, games, None, estimator, lasting_memory)
+            entries[own_label] = Entry(contender, trial)
     return entries
 
 
+def _as_left(run: TrainedRun, module: Any, name: str, seeds: Iterable[int]) -> list[Any]:
+    """`module` as hooks left it in each of `seeds`, or once if they left it the same in all."""
+    modules = [run.as_left(module, name, seed) for seed in list(seeds) or [None]]
+    return modules[:1] if eqx.tree_equal(*modules) else modules
+
+
 def _rule_of(label: str, learner: Algorithm, seats: range) -> Learner:
-    """The one rule of these agents, in today's precision, without what chose their co-players."""
+    """The one rule of these agents, without what chose their co-players."""
     if isinstance(learner, Pool | SelfPlay):
         return _rule_of(label, learner.learner, seats)
     if not isinstance(learner, Learner):
         raise RunError(f"{label} trains all its agents at once, and so has no rule for one agent")
     if not isinstance(learner, PerAgent):
-        return from_state_dict(learner, jax.device_get(to_state_dict(learner)))
+        return learner
     rules = [learner._rule(int(learner.kind_of_seat[seat]), seat) for seat in seats]
     if not eqx.tree_equal(*rules):
         raise RunError(f"the agents of {label} have different rules: give each a group or a run")

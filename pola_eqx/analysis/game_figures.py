@@ -25,9 +25,8 @@ def draw_game_figures(run: Run) -> None:
         return
     # In the precision that JAX now has, as the game and the agents are.
     scorer = from_state_dict(setup.scorer, jax.device_get(to_state_dict(setup.scorer)))
-    graph = setup.graph
     scorings = {
-        seed: scoring_of(run.game(seed), population, jax.random.key(seed), scorer, graph)
+        seed: scoring_of(run.game(seed), population, jax.random.key(seed), scorer, run.graph(seed))
         for seed, population in populations.items()
     }
     for name, draw in drawings.items():

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import operator
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -10,6 +9,7 @@ import equinox as eqx
 import numpy as np
 
 from pola_eqx.analysis.heat_map import draw_heat_map
+from pola_eqx.analysis.limits import require_count
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.core.axes import tree_broadcast, tree_index
@@ -22,7 +22,6 @@ from pola_eqx.hooks.tracker import Columns
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.folder import Run
 from pola_eqx.runs.loading import TrainedRun, finite_populations, load_game
 
 OWN_SEED = "own seed"
@@ -31,9 +30,7 @@ EPISODES = 200
 
 def league(runs: dict[str, TrainedRun], out: Path, episodes: SupportsIndex = EPISODES) -> Columns:
     """Write `league.csv` and `league.png` in `out`, print the table, and return the file's."""
-    episodes = operator.index(episodes)
-    if episodes < 2:
-        raise RunError(f"--episodes: must be at least 2, got {episodes}")
+    episodes = require_count("--episodes", episodes, 2)
     game = league_game({label: run.experiment for label, run in runs.items()})
     entrants = {}
     for label, run in runs.items():
@@ -71,12 +68,16 @@ def common_game(experiments: dict[str, Experiment]) -> Game:
     return game
 
 
-def _entrants(label: str, run: Run, game: Game) -> dict[str, Entrant]:
+def _entrants(label: str, run: TrainedRun, game: Game) -> dict[str, Entrant]:
     """The run, or each of its groups if their agents can fill any seat."""
     groups = seats_by_group(run.experiment.settings)
-    policies = [population.agents.policy for population in finite_populations(run).values()]
+    populations = finite_populations(run)
+    policies = [population.agents.policy for population in populations.values()]
     whole = Entrant(
-        policies, range(run.experiment.schedule.agents), graph=run.experiment.setup.graph
+        policies,
+        range(run.experiment.schedule.agents),
+        graphs=[run.graph(seed) for seed in populations],
+        games=[run.as_left(game, "game", seed) for seed in populations],
     )
     if not policies:
         return {}

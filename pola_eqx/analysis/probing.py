@@ -30,15 +30,16 @@ class _Probed:
     cooperation: Float[np.ndarray, "seed agent history"]
 
 
-def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str], out: Path) -> None:
-    """Write `probes.csv` and `probes.png` in `out`, for runs by label."""
-    histories = tuple(dict.fromkeys(histories))
-    answers = [_probe_run(label, run, histories) for label, run in runs.items()]
+def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str] | None, out: Path) -> None:
+    """Write `probes.csv` and `probes.png` in `out`: of `histories`, or of what each run asks."""
+    asked = {label: tuple(histories or run.experiment.report.probes) for label, run in runs.items()}
+    histories = tuple(dict.fromkeys(history for own in asked.values() for history in own))
+    answers = [_probe_run(label, run, asked[label], histories) for label, run in runs.items()]
     probed = [each for each in answers if each is not None]
     if not probed:
         raise RunError("there is nothing to probe: every seed went non-finite")
     rows = _condensed(probed)
-    texts = [[f"{value:.3f}" for value in row] for row in rows.values()]
+    texts = [["-" if np.isnan(x) else f"{x:.3f}" for x in row] for row in rows.values()]
     title = "Probability of cooperating after each history (own action first)"
     out.mkdir(parents=True, exist_ok=True)
     write_csv(out / "probes.csv", _records(probed, histories))
@@ -49,14 +50,17 @@ def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str], out: Pat
     log(f"Wrote probes.png and probes.csv in {out}.")
 
 
-def _probe_run(label: str, run: TrainedRun, histories: tuple[str, ...]) -> _Probed | None:
+def _probe_run(
+    label: str, run: TrainedRun, own: tuple[str, ...], histories: tuple[str, ...]
+) -> _Probed | None:
     populations = finite_populations(run)
     if not populations:
         return None
     answers = [
-        eqx.filter_jit(probe)(run.game(seed), each, histories) for seed, each in populations.items()
+        eqx.filter_jit(probe)(run.game(seed), each, own) for seed, each in populations.items()
     ]
-    by_seed = [np.column_stack([answer[history] for history in histories]) for answer in answers]
+    unasked = np.full(run.experiment.schedule.agents, np.nan)
+    by_seed = [np.column_stack([each.get(x, unasked) for x in histories]) for each in answers]
     return _Probed(
         run=label,
         seeds=list(populations),

@@ -1,16 +1,17 @@
 """A league of rules: its table and its heat map."""
 
 import math
-import operator
 from pathlib import Path
 from typing import Any, SupportsIndex
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.analysis.contenders import Entry, entries_of
 from pola_eqx.analysis.heat_map import draw_heat_map
 from pola_eqx.analysis.league import common_game
+from pola_eqx.analysis.limits import require_count
 from pola_eqx.analysis.report import estimate_over_seeds
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log, show_table, warn
@@ -33,7 +34,7 @@ def rule_league(
     stages: SupportsIndex | None = None,
 ) -> Columns:
     """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's."""
-    trials = _at_least("--trials", trials, 2)
+    trials = require_count("--trials", trials, 2)
     game = rule_league_game({label: run.experiment for label, run in runs.items()})
     entries: dict[str, Entry] = {}
     for label, run in runs.items():
@@ -41,7 +42,7 @@ def rule_league(
     if not entries:
         raise RunError("no league can be played: every seed went non-finite")
     trained_for = [entry.trial.stages for entry in entries.values() if entry.trial]
-    stages = _at_least(
+    stages = require_count(
         "--stages", max(trained_for, default=STAGES) if stages is None else stages, 1
     )
     rules = _rules_among(list(entries))
@@ -59,7 +60,7 @@ def rule_league(
             # Every seed plays from every seat equally often.
             count = math.ceil(trials / (seeds * game.agents)) * seeds * game.agents
             try:
-                own, theirs = np.asarray(meet(game, row, column, scorer, stages, count), float)
+                own, theirs = np.asarray(meet(row, column, scorer, stages, count), float)
                 if failed := int((~np.isfinite(own + theirs)).sum()):
                     warn(
                         f"{failed} trials of {rule} and {other} went non-finite, and are left out."
@@ -67,7 +68,7 @@ def rule_league(
             except SettingError as error:  # such as an exact rule against a policy with a memory
                 warn(f"{rule} cannot meet {other}, so their cell is empty: {error.problem}.")
                 own = theirs = np.full(count, np.nan)
-            if game.agents == 2 and rule != other:
+            if game.agents == 2 and rule != other and eqx.tree_equal(row.games, column.games):
                 cells[other, rule] = _cell(other, rule, labels[1], theirs, own, seeds)
             cells[rule, other] = _cell(rule, other, labels[0], own, theirs, seeds)
     return _write([cells[rule, other] for rule in rules for other in rules], rules, stages, out)
@@ -82,12 +83,6 @@ def rule_league_game(experiments: dict[str, Experiment]) -> Game:
             first = next(iter(sampled))
             raise RunError(f"no league can be played: {first} and {label} have different rounds")
     return game
-
-
-def _at_least(flag: str, value: SupportsIndex, least: int) -> int:
-    if (count := operator.index(value)) < least:
-        raise RunError(f"{flag}: must be at least {least}, got {count}")
-    return count
 
 
 def _rules_among(labels: list[str]) -> list[str]:

@@ -20,8 +20,9 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
+from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.runs.atomic import replacing
-from pola_eqx.runs.loading import open_trained
+from pola_eqx.runs.loading import TrainedRun
 
 MILLISECONDS_A_ROUND = 350
 MAX_IN_TITLE = 6
@@ -30,19 +31,17 @@ MAX_PANELS = 8
 
 
 def watch(
-    folder: Path,
+    run: TrainedRun,
     seed: SupportsIndex | None,
     episode: SupportsIndex,
     out: Path | None,
-    update: SupportsIndex | None = None,
 ) -> None:
     """Save an animation if the game can be drawn, and otherwise each agent's actions and gains."""
     episode = operator.index(episode)
     if not 0 <= episode < 2**31:
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
-    run = open_trained(folder, update)
     population, game = run.population(seed), run.game(seed)
-    members = _members(run.experiment, episode)
+    members = _members(run.experiment, run.graph(seed), episode)
     lineup = Lineup.of(population[members].agents.policy)
     play = play_episodes(game.at_table(jnp.array(members)), lineup, 1, jax.random.key(episode))
     labels = [run.experiment.agent_labels[member] for member in members]
@@ -51,7 +50,7 @@ def watch(
     seen = play.observations[:, : rounds + 1, 0].at[:, -1].set(play.final_observations[:, 0])
     pictures = jax.vmap(game.picture, in_axes=1)(seen.astype(float))
 
-    path = out or folder / ("episode.png" if pictures is None else "episode.gif")
+    path = out or run.folder / ("episode.png" if pictures is None else "episode.gif")
     allowed = [".png"] if pictures is None else [".gif", ".png"]
     if path.suffix.lower() not in allowed:
         raise RunError(f"--out: for this game, name a {' or '.join(allowed)} file")
@@ -68,13 +67,13 @@ def watch(
     log(f"Wrote {path}.")
 
 
-def _members(experiment: Experiment, episode: int) -> list[int]:
+def _members(experiment: Experiment, graph: Graph, episode: int) -> list[int]:
     """Who sits where. In a pool the episodes take the agents in turn, each among its neighbours."""
     agents, seats = experiment.schedule.agents, experiment.setup.game.agents
     if agents == seats:
         return list(range(agents))
     first, key = episode % agents, jax.random.fold_in(jax.random.key(episode), 2**30)
-    return [first, *experiment.setup.graph.draw(jnp.array(first), seats - 1, agents, key).tolist()]
+    return [first, *graph.draw(jnp.array(first), seats - 1, agents, key).tolist()]
 
 
 def _animate(

@@ -23,7 +23,7 @@ from pola_eqx.launch import studies
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
 from pola_eqx.runs.folder import RUNS, fresh_folder
-from pola_eqx.runs.loading import trained_runs
+from pola_eqx.runs.loading import TrainedRun, open_trained, require_same_behaviour, trained_runs
 from pola_eqx.runs.sweep import Sweep
 
 
@@ -50,12 +50,13 @@ def _show(options: Namespace) -> None:
 def _run(options: Namespace) -> None:
     _join_hosts(options)
     cases = load_cases(options.name, options.overrides)
-    studies.start_cases(cases, studies.folder_for(options.out, Path(options.name).stem))
+    folder = studies.folder_for(options.out, Path(options.name).stem)
+    studies.start_cases(cases, folder, _caller(options))
 
 
 def _resume(options: Namespace) -> None:
     _join_hosts(options)
-    studies.resume(options.folder, options.overrides)
+    studies.resume(options.folder, options.overrides, _caller(options))
 
 
 def _sweep(options: Namespace) -> None:
@@ -67,9 +68,9 @@ def _sweep(options: Namespace) -> None:
     sweep = Sweep.plan(options.name, options.overrides)
     folder = options.out or RUNS / f"{Path(options.name).stem}-sweep-{sweep.identity}"
     if options.cluster:
-        studies.submit_sweep(sweep, folder, options.cluster, options.job)
+        studies.submit_sweep(sweep, folder, options.cluster, options.job, options.accept_changes)
     else:
-        studies.start_sweep(sweep, folder)
+        studies.start_sweep(sweep, folder, _caller(options))
 
 
 def _report(options: Namespace) -> None:
@@ -77,31 +78,42 @@ def _report(options: Namespace) -> None:
 
 
 def _league(options: Namespace) -> None:
-    runs = trained_runs(options.folders, options.update)
+    runs = _trained(options.folders, options.update, options)
     league(runs, options.out or fresh_folder("league"), options.episodes)
 
 
 def _rules(options: Namespace) -> None:
     out = options.out or fresh_folder("rules")
-    rule_league(trained_runs(options.folders), out, options.trials, options.stages)
+    rule_league(_trained(options.folders, [], options), out, options.trials, options.stages)
 
 
 def _probe(options: Namespace) -> None:
-    runs = trained_runs([options.folder], options.update)
+    runs = _trained([options.folder], options.update, options)
     write_probes(runs, options.histories or LAST_ROUNDS, options.out or fresh_folder("probe"))
 
 
 def _exploit(options: Namespace) -> None:
     out = options.out or fresh_folder("exploit")
-    exploit(options.folder, out, options.method, options.steps, options.episodes, options.update)
+    runs = _trained([options.folder], options.update, options)
+    exploit(runs, out, options.method, options.steps, options.episodes)
 
 
 def _watch(options: Namespace) -> None:
-    watch(options.folder, options.seed, options.episode, options.out, options.update)
+    run = open_trained(options.folder, options.update)
+    require_same_behaviour(run, options.accept_changes)
+    watch(run, options.seed, options.episode, options.out)
 
 
 def _doctor(options: Namespace) -> None:
     doctor(load_experiment(options.name, options.overrides))
+
+
+def _caller(options: Namespace) -> studies.Caller:
+    return studies.Caller(accept_changes=options.accept_changes)
+
+
+def _trained(folders: list[Path], updates: list[int], options: Namespace) -> dict[str, TrainedRun]:
+    return trained_runs(folders, updates, accept_changes=options.accept_changes)
 
 
 def _join_hosts(options: Namespace) -> None:

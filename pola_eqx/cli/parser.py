@@ -93,6 +93,10 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
     for name in ("run", "sweep", "report", "league", "rules", "probe", "exploit"):
         each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
+    for name in ("run", "resume", "sweep", "league", "rules", "probe", "exploit", "watch"):
+        each[name].add_argument(
+            "--accept-changes", action="store_true", help="go on though the run's code has changed"
+        )
     for name in ("run", "resume", "sweep"):
         hosts = each[name].add_argument_group("several hosts")
         hosts.add_argument("--coordinator", metavar="HOST:PORT", help="of process 0, or auto")

@@ -12,10 +12,10 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
 from pola_eqx.config.groups import REST, data_by_group, named_tables, prefix_of, seats_by_group
-from pola_eqx.config.kinds import AGENT_TABLES, RULE_TABLES, is_own_kind
+from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
-from pola_eqx.config.setup import Group, NetworkSpec, Setup, make_setup
+from pola_eqx.config.setup import Group, NetworkSpec, Setup, estimators_in, make_setup
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.settings import Scalar, arguments_of
@@ -33,7 +33,7 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.update import Algorithm
+from pola_eqx.learners.update import Algorithm, rules_in
 from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.trials.base import example_learner
@@ -41,6 +41,7 @@ from pola_eqx.trials.trial import Trial
 
 # Two ways to say one thing. Where both are set, the second holds, so that it can be overridden.
 _OVERRULED_BY = {"game.benefit_cost": "game.factor"}
+NO_SEATS = "the groups fill every seat"
 _NETWORKS = ("policy", "critic", "model", "trial.policy", "trial.critic")
 
 
@@ -81,7 +82,7 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         ignored |= {prefix + key: reason for key, reason in parts[name].ignored.items()}
     if REST not in parts:
         defaults = [key for key in resolved.arguments if key.partition(".")[0] in AGENT_TABLES]
-        ignored |= dict.fromkeys(defaults, "the groups fill every seat")
+        ignored |= dict.fromkeys(defaults, NO_SEATS)
     _require_critics_alike(parts)
 
     graph = _module(resolved, "graph")
@@ -190,13 +191,28 @@ def _part(
         agent = _create(group, game)
         if isinstance(learner, Learner):
             learner.initial_state(game, agent, jax.random.key(0))
-        for name, reason in learner.ignored_settings(agent).items():
+        for name, reason in _ignored_by(learner, agent).items():
             ignored[name if "." in name else f"learner.{name}"] = reason
         if (trial := rules[0].trial) is not None:
             ignored.update(_ignored_in_trial(trial, game, agent))
 
     jax.eval_shape(inspect)
     return _Part(group, rules, ignored)
+
+
+def _ignored_by(learner: Algorithm, agent: Agent) -> dict[str, str]:
+    """`learner.ignored_settings`, less what a subclass may have found a use for."""
+    built_in = {cls for kinds in KINDS.values() for cls in kinds.built_in.values()}
+
+    def may_use_more(each: Any) -> bool:
+        return type(each) not in built_in and "ignored_settings" not in vars(type(each))
+
+    if any(map(may_use_more, [learner, *rules_in(learner)])):
+        return {}
+    ignored = learner.ignored_settings(agent)
+    if all(type(each) in built_in for each in estimators_in(learner)):
+        return ignored
+    return {key: reason for key, reason in ignored.items() if not key.startswith("estimator.")}
 
 
 def _unused_critics(resolved: Resolved) -> dict[str, str]:
@@ -219,7 +235,7 @@ def _ignored_in_trial(trial: Trial, game: Game, shaper: Agent) -> dict[str, str]
         trial.stage_estimator.play(game, lineup, jax.random.key(0))
     return {
         name if "." in name else f"trial.learner.{name}": reason
-        for name, reason in trial.learner.ignored_settings(learner).items()
+        for name, reason in _ignored_by(trial.learner, learner).items()
     }
 
 

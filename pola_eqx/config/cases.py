@@ -3,7 +3,7 @@
 from typing import Any
 
 from pola_eqx.config.errors import nearest
-from pola_eqx.config.layers import Layer, dotted
+from pola_eqx.config.layers import MAX_FILES, Layer, dotted
 from pola_eqx.config.values import interpret
 from pola_eqx.core.settings import Argument, Setting
 from pola_eqx.errors import RunError
@@ -28,6 +28,8 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
     cases = owner.settings["cases"]
     if not (isinstance(cases, dict) and cases and all(isinstance(c, dict) for c in cases.values())):
         raise RunError("cases: expected a table for each case, such as [cases.NAME]")
+    if len(cases) > MAX_CASES:
+        raise RunError(f"cases: at most {MAX_CASES} are allowed, and these are {len(cases)}")
     overridden = {key for layer in plain[depth:] for key in layer.settings}
     expanded = {}
     for name in cases:
@@ -65,6 +67,8 @@ def _lineage(name: str, cases: dict[str, dict]) -> list[dict[str, Any]]:
     while (parent := cases[names[0]].get("extends")) is not None:
         if not isinstance(parent, str) or parent not in cases or parent in names:
             raise RunError(f"cases.{names[0]}.extends: expected another case, got {parent!r}")
+        if len(names) == MAX_FILES:
+            raise RunError(f"cases.{name}.extends: a chain of more than {MAX_FILES} cases")
         names.insert(0, parent)
     return [
         {key: value for key, value in cases[each].items() if key != "extends"} for each in names
@@ -90,6 +94,8 @@ def _points(name: str, varied: dict[str, Any]) -> dict[str, dict[str, Any]]:
     lengths = {len(values) if isinstance(values, list) else 0 for values in varied.values()}
     if len(lengths) > 1 or 0 in lengths:
         raise RunError(f"cases.{name}.vary: expected lists that all have the same length")
+    if max(lengths) > MAX_CASES:
+        raise RunError(f"cases.{name}.vary: at most {MAX_CASES} values are allowed")
     first, points = next(iter(varied)), {}
     for values in zip(*varied.values(), strict=True):
         if (label := f"{name} {first}={values[0]}") in points:

@@ -97,7 +97,7 @@ def load_cases(
     last = overrides if isinstance(overrides, Layer) else parse_overrides(overrides)
     layers = [*read_layers(locate(name)), last]
     beside_files = [str(layer.path.parent) for layer in reversed(layers) if layer.path]
-    folders = list(dict.fromkeys([*import_folders, str(Path.cwd()), *beside_files]))
+    folders = list(dict.fromkeys([*import_folders, *beside_files, str(Path.cwd())]))
     experiments = {}
     for label, own_layers in expand_cases(layers).items():
         with keys_under(f"in the case {label!r}, " if label else ""):
@@ -183,6 +183,8 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
             or key not in experiment.resolved.arguments
             or not _is_unused(key, experiment)
         ):
+            continue
+        if key in layers[depths[-1] - 1].unused:
             continue
         if (depth := depths[-1]) not in earlier:
             try:

@@ -1,15 +1,14 @@
 """Finding the class that a table's `kind` names."""
 
 import dataclasses
-import importlib
 import inspect
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from jaxtyping import install_import_hook
 
 from pola_eqx.config.errors import nearest
+from pola_eqx.config.importing import import_own
 from pola_eqx.core.checking import CHECKER
 from pola_eqx.core.definitions import is_of_library, library_definitions
 from pola_eqx.errors import SettingError
@@ -142,12 +141,6 @@ def own_kinds(settings: dict[str, Any]) -> list[str]:
     return [kind for kind in kinds if isinstance(kind, str) and is_own_kind(kind)]
 
 
-def search_in(folders: Sequence[str]) -> None:
-    """Let Python import from `folders`, after the places where it looks already."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
-    importlib.invalidate_caches()
-
-
 def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     """A built-in kind, or `package.module:Class` from the installed packages or `folders`."""
     kinds = KINDS.get(table) or NAMED_KINDS[table.partition(".")[0]]
@@ -163,12 +156,11 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
             key, f"{kind!r} is not built in or 'package.module:Class'; {nearest(kind, built_in)}"
         )
 
-    search_in(folders)
     try:
         if is_of_library(module_name) and class_name in library_definitions():
             module_name = library_definitions()[class_name].__module__
         with install_import_hook(module_name, CHECKER):
-            module = importlib.import_module(module_name)
+            module = import_own(module_name, folders)
     except (ImportError, SyntaxError) as error:
         raise SettingError(key, f"cannot import {module_name}: {error}") from None
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,10 +16,14 @@ from pola_eqx.core.checking import describe
 from pola_eqx.errors import RunError, SettingError, UnknownExperimentError
 
 EXPERIMENT, RECORD = "experiment.toml", "run.json"  # in a run's folder
+SWEEP = "sweep.json"
+UNUSED = "unused"  # the section of a written experiment for the values that have no effect
 FROM_PYTHON = "from_python"  # marks the experiment of a run that was given modules or hooks
 MAX_BYTES = 2**18
 MAX_FILES = 16
 MAX_NESTING = 24
+_PART_OF_KEY = r"""\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:{_PART_OF_KEY}){{{4 * MAX_NESTING}}}")
 
 
 class Typed(str):
@@ -27,13 +32,18 @@ class Typed(str):
 
 @dataclasses.dataclass(frozen=True)
 class Layer:
-    """The settings from one file, or from the command line if `path` is `None`."""
+    """The settings from one file, or from the command line if `path` is `None`.
+
+    Its `unused` keys are known to have no effect, and are not refused for that.
+    """
 
     settings: dict[str, Any]
     path: Path | None = None
+    unused: frozenset[str] = frozenset()
 
     def without(self, *keys: str) -> "Layer":
-        return Layer({k: v for k, v in self.settings.items() if k not in keys}, self.path)
+        settings = {k: v for k, v in self.settings.items() if k not in keys}
+        return dataclasses.replace(self, settings=settings)
 
 
 def shipped_experiments() -> dict[str, Path]:
@@ -72,7 +82,7 @@ def read_layers(path: Path) -> list[Layer]:
             raise RunError(f"extends: a chain of more than {MAX_FILES} files")
         settings = read_settings(path)
         parent = settings.pop("extends", None)
-        layers.append(Layer(settings, path))
+        layers.append(_file_layer(settings, path))
         if parent is None:
             return layers[::-1]
         if not isinstance(parent, str):
@@ -83,6 +93,22 @@ def read_layers(path: Path) -> list[Layer]:
             raise RunError(f"extends: {error}") from None
 
 
+def is_of_a_run(file: Path | None) -> bool:
+    """Whether `file` is a run's own experiment, which says all that the run was trained with."""
+    return file is not None and file.name == EXPERIMENT and file.with_name(RECORD).exists()
+
+
+def _file_layer(settings: dict[str, Any], path: Path) -> Layer:
+    prefix = f"{UNUSED}."
+    unused = {
+        k.removeprefix(prefix): settings.pop(k) for k in list(settings) if k.startswith(prefix)
+    }
+    unused = {key: value for key, value in unused.items() if key not in settings}
+    settings |= unused
+    # A later release may find more to be without effect, which must not close a stored run.
+    return Layer(settings, path, frozenset(settings if is_of_a_run(path) else unused))
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     """One TOML file, as dotted keys."""
     with path.open("rb") as file:
@@ -91,6 +117,8 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise RunError(f"{path}: an experiment file may have at most {MAX_BYTES // 1024} KiB")
     try:
         text = content.decode("utf-8-sig")
+        if _LONG_KEY.search(text):  # which would take the parser minutes
+            raise RecursionError
         document = tomllib.loads(text)
     except UnicodeDecodeError:
         raise RunError(f"{path}: the file is not UTF-8; save it with that encoding") from None
@@ -138,6 +166,8 @@ def parse_overrides(arguments: Sequence[str]) -> Layer:
         key, equals, value = argument.partition("=")
         if not (equals and key.strip()):
             raise RunError(f"expected key=value, got {argument!r}")
+        if key.count(".") > MAX_NESTING:
+            raise RunError(f"{key[:40]}...: a key may have at most {MAX_NESTING} parts")
         if key.strip() in settings:
             raise RunError(f"{key.strip()}: given twice")
         settings[key.strip()] = Typed(value.strip())

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.groups import under
@@ -31,16 +31,20 @@ class Score:
     def over_agents(
         self, values: Float[np.ndarray, "*batch agent"]
     ) -> Float[np.ndarray, " *batch"]:
-        """The statistic of `values`, which is NaN if any agent's value is."""
+        """The statistic of the agents that have a value. A reward is NaN unless all have one."""
+        agents = np.asarray((~np.isnan(values)).sum(axis=-1))
         if self.statistic == "mean":
-            return np.asarray(values.mean(axis=-1))
-        ranked = np.sort(values, axis=-1)[..., self._rank(values.shape[-1])]
-        return np.where(np.isnan(values).any(axis=-1), np.nan, ranked)
+            result = np.nansum(values, axis=-1) / np.maximum(agents, 1)
+        else:
+            ranks = np.asarray(self._rank(agents))[..., None]
+            result = np.take_along_axis(np.sort(values, axis=-1), ranks, axis=-1)[..., 0]
+        needed = values.shape[-1] if is_reward(self.metric) else 1
+        return np.where(agents >= needed, result, np.nan)
 
-    def _rank(self, agents: int) -> int:
+    def _rank(self, agents: Int[np.ndarray, "..."]) -> Any:
         """How many agents come below the one whose value counts."""
         if self.statistic == "worst":
-            return 0
+            return np.zeros_like(agents)
         if self.statistic == "best":
             return agents - 1
         # Never interpolated, so that q10 >= x exactly when at least 90% of the agents reach x.

@@ -148,13 +148,13 @@ class Setup(eqx.Module):
 
     def plain_scores(self, seed: Seed, state: TrainState) -> Scores:
         """`score` without the measures."""
-        game, _ = self._hooks(seed).modules(state)
+        game, learner = self._hooks(seed).modules(state)
         return evaluate(
             game,
             state.population,
             jax.random.fold_in(keys_of_seed(seed).scores, state.update),
             estimator=self.scorer,
-            graph=self.graph,
+            graph=learner.graph if isinstance(learner, Pool) else self.graph,
             vs_copy=self.vs_copy,
         )
 
@@ -178,7 +178,7 @@ def make_setup(
     with keys_under("devices."):
         require_splittable(learner, settings["devices.split"])
     scorer, ignored = Sampled(batch=settings["evaluation.episodes"]), {}
-    estimators = list(_estimators(learner))
+    estimators = list(estimators_in(learner))
     is_exact = bool(estimators) and all(isinstance(each, Exact) for each in estimators)
     if is_exact and settings["devices.split"] == "episodes":
         ignored["devices.split"] = "exact values play no episodes that could be split"
@@ -189,7 +189,8 @@ def make_setup(
     return Setup(game, learner, groups, scorer, graph, vs_copy, hooks), ignored
 
 
-def _estimators(learner: Algorithm) -> Iterator[Estimator]:
+def estimators_in(learner: Algorithm) -> Iterator[Estimator]:
+    """The estimator of each agent's rule, or the one that they all have."""
     for node in jax.tree.leaves(learner, is_leaf=lambda x: isinstance(x, Estimator | PerAgent)):
         if isinstance(node, Estimator):
             yield node
@@ -197,4 +198,4 @@ def _estimators(learner: Algorithm) -> Iterator[Estimator]:
             for kind in node.kinds:
                 arrays = jax.tree.leaves(eqx.filter(kind, eqx.is_array))
                 for place in range(len(arrays[0]) if arrays else 1):
-                    yield from _estimators(tree_index(kind, place))
+                    yield from estimators_in(tree_index(kind, place))

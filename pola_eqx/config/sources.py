@@ -11,7 +11,7 @@ from pola_eqx.config.groups import (
     under,
     within_group,
 )
-from pola_eqx.config.layers import EXPERIMENT, RECORD, Layer, read_settings
+from pola_eqx.config.layers import EXPERIMENT, Layer, is_of_a_run, read_settings
 from pola_eqx.config.values import interpret
 from pola_eqx.core.settings import Argument, Setting
 from pola_eqx.errors import SettingError
@@ -38,7 +38,7 @@ def with_sources(layers: list[Layer]) -> list[Layer]:
         if f"{prefix}policy.kind" not in given:
             seat = interpret(f"{prefix}from_agent", given.get(f"{prefix}from_agent", 0), _SEAT)
             networks |= {prefix + k: v for k, v in _networks(folder, seat, prefix).items()}
-        if f"{prefix}from_data" not in given and not _is_of_a_run(file):
+        if f"{prefix}from_data" not in given and not is_of_a_run(file):
             kept |= _data(folder, prefix)
     if given.get("critic.kind") == "none":
         networks = {k: v for k, v in networks.items() if within_group(k).startswith("policy.")}
@@ -47,11 +47,6 @@ def with_sources(layers: list[Layer]) -> list[Layer]:
     # The groups must keep their order, which is that of their first keys.
     counts = {f"{prefix_of(name)}count": 1 for name in group_names(given)}
     return [Layer(counts | networks | kept), *layers, Layer(paths)]
-
-
-def _is_of_a_run(file: Path | None) -> bool:
-    """Whether `file` is a run's own experiment, which already says all that its agents have."""
-    return file is not None and file.name == EXPERIMENT and file.with_name(RECORD).exists()
 
 
 def _data(folder: Path, prefix: str) -> dict[str, Any]:

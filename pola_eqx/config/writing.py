@@ -5,7 +5,9 @@ from typing import Any
 
 import tomli_w
 
+from pola_eqx.config.assemble import NO_SEATS
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.layers import UNUSED
 from pola_eqx.config.values import choices
 
 
@@ -19,8 +21,12 @@ def cases_to_toml(cases: dict[str, Experiment]) -> str:
     return f"{heading}{listing}\n{first}"
 
 
-def to_toml(experiment: Experiment) -> str:
-    """Every setting with its meaning. Running this text runs the same experiment."""
+def to_toml(experiment: Experiment, is_record: bool = False) -> str:
+    """Every setting with its meaning. Running this text runs the same experiment.
+
+    Values without effect come last, since a hook or a later command may read them. Unless the text
+    `is_record`, those that are defaults are left out.
+    """
     settings = experiment.settings
     lines, current_table = [], ""
     for key, argument in experiment.resolved.arguments.items():
@@ -38,6 +44,15 @@ def to_toml(experiment: Experiment) -> str:
         else:
             entry = _assignment(name, settings[key])
         lines.append(f"{entry:<30} # {meaning}" if meaning else entry)
+    resolved = experiment.resolved
+    unused = [
+        _assignment(json.dumps(key), value)
+        for key, value in resolved.settings.items()
+        if experiment.ignored.get(key, NO_SEATS) != NO_SEATS
+        and (is_record or value != resolved.arguments[key].default)
+    ]
+    if unused:
+        lines += [f"\n[{UNUSED}]  # The values of the settings that have no effect here.", *unused]
     return "\n".join(lines) + "\n"
 
 
@@ -52,4 +67,4 @@ def _assignment(name: str, value: Any) -> str:
         inline = json.dumps(value, ensure_ascii=False, default=str)
         if "{" not in inline:
             return f"{name} = {inline}"
-    return tomli_w.dumps({name: value}).strip()
+    return name + tomli_w.dumps({"_": value}).strip().removeprefix("_")

@@ -30,14 +30,16 @@ class Entrant:
         teams: For each seed, the agents' policies, with a leading axis.
         seats: The agents' indices in their population. Outside a pool these are their seats.
         whole: If the agents are only a part of a run, the entrant that is all of it.
-        graph: Who met whom, if the run is a pool: by default, everyone.
+        graphs: For each seed, who met whom, if the run is a pool: by default, everyone.
+        games: For each seed, the game as hooks left it. A match is played in the row's.
         scripted: Whether they play a scripted strategy, and so have no identities.
     """
 
     teams: list[Network]
     seats: range
     whole: Any = None  # an Entrant, which beartype cannot name in its own class
-    graph: Graph | None = None
+    graphs: list[Graph] | None = None
+    games: list[Game] | None = None
     scripted: bool = False
 
     def is_pool(self, game: Game) -> bool:
@@ -108,7 +110,9 @@ def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Cros
     for seed in range(len(entrant.teams)):
         key = jax.random.key(seed)
         if entrant.is_pool(game):
-            graph = checked_graph(whole.graph, len(whole.seats), game)
+            graph = checked_graph(
+                whole.graphs[seed] if whole.graphs else None, len(whole.seats), game
+            )
             scored = jnp.asarray(np.array(entrant.seats))
             tables = _tables_with_partners(scored, len(whole.seats), game.agents, graph, key)
         else:
@@ -127,6 +131,11 @@ class _Team:
 
     entrant: Entrant
     seed: int
+
+    @property
+    def game(self) -> Game | None:
+        games = (self.entrant.whole or self.entrant).games
+        return games[self.seed] if games else None
 
     def policies_of(self, members: Any) -> Network:
         return _take(self.entrant.teams[self.seed], jnp.asarray(members - self.entrant.seats[0]))
@@ -187,7 +196,7 @@ def _meet(
 ) -> tuple[float, float]:
     """The mean reward of `row` over `tables`, and that mean's variance."""
     members, seats, weights = jax.device_get((tables.members, tables.seat, tables.weight))
-    results = []
+    game, results = row.game or column.game or game, []
     # A loop outside the program, so that entrants of any size share its compilation.
     for number, (table, seat) in enumerate(zip(members, seats, strict=True)):
         focal, others = row.policies_of(table[0]), column.policies_of(table[1:])

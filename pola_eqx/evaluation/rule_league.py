@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import tree_index
+from pola_eqx.core.axes import Tree, stack, tree_index
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
@@ -19,15 +19,22 @@ class Contender(eqx.Module):
 
     Attributes:
         teams: Agents with two leading axes, team and member. Trials take the teams in turn.
-        rule: What they learn by in a trial. Without it, their weights stay.
+        games: The game as each seed left it, or the one of them all. Trials take them in turn.
+        rules: What they learn by in a trial, likewise. Without any, their weights stay.
         estimator: The one that they learn from, or were trained with.
         lasting_memory: Whether their memories last a trial.
     """
 
     teams: Agent
-    rule: Learner | None = None
+    games: list[Game]
+    rules: list[Learner] | None = None
     estimator: Estimator | None = None
     lasting_memory: bool = eqx.field(default=False, static=True)
+
+    @property
+    def rule(self) -> Learner | None:
+        """The first of `rules`, which differ only in their numbers."""
+        return self.rules[0] if self.rules else None
 
     @property
     def seeds(self) -> int:
@@ -39,13 +46,14 @@ class Contender(eqx.Module):
     ) -> SeatGroup:
         teams, size = self.teams.updates.shape
         agents = tree_index(tree_index(self.teams, team % teams), members % size)
-        if self.rule is None:
+        if self.rules is None:
             return SeatGroup(shapers=agents, lasting_memory=self.lasting_memory)
-        return SeatGroup(learners=agents, rule=self.rule, shares_batch=shares_batch)
+        return SeatGroup(
+            learners=agents, rule=_in_turn(self.rules, team), shares_batch=shares_batch
+        )
 
 
 def meet(
-    game: Game,
     row: Contender,
     column: Contender,
     default_estimator: Estimator,
@@ -60,7 +68,7 @@ def meet(
     estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
     estimator = estimator or default_estimator
     shares_batch = tuple(_shares_batch(each.rule, estimator) for each in (row, column))
-    return _meet(game, row, column, estimator, shares_batch, stages, trials)
+    return _meet(row, column, estimator, shares_batch, stages, trials)
 
 
 def _claim(contender: Contender) -> tuple[bool, bool, int]:
@@ -77,7 +85,6 @@ def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:
 
 @eqx.filter_jit
 def _meet(
-    game: Game,
     row: Contender,
     column: Contender,
     estimator: Estimator,
@@ -86,6 +93,7 @@ def _meet(
     trials: int,
 ) -> Float[Array, "2 {trials}"]:
     def trial(number: Int[Array, ""], key: PRNGKeyArray) -> Float[Array, "2"]:
+        game = _in_turn(row.games, number)
         members = number // max(row.seeds, column.seeds) + jnp.arange(game.agents)
         seat = members[0] % game.agents
         # Learners take the next team, or one that has a single member would meet its own start.
@@ -100,3 +108,7 @@ def _meet(
 
     keys = jax.random.split(jax.random.key(0), trials)
     return jax.vmap(trial, out_axes=1)(jnp.arange(trials), keys)
+
+
+def _in_turn(modules: list[Tree], number: Int[Array, ""]) -> Tree:
+    return modules[0] if len(modules) == 1 else tree_index(stack(modules), number % len(modules))

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, SupportsIndex
 
+import jax
+
 from pola_eqx.analysis import league as leagues
 from pola_eqx.analysis import rule_league as rule_leagues
 from pola_eqx.config.experiment import Experiment, load_cases
@@ -38,12 +40,14 @@ def run(
     trackers: Sequence[Tracker] = (),
     out: Folder | None = None,
     quiet: bool = False,
+    accept_changes: bool = False,
 ) -> Results:
     """Train an experiment as `pola-eqx run` does: with its seeds, checkpoints and figures.
 
     If `out` holds the same run already, it continues, or is extended to more `updates`. An
     interrupt saves the run before it is raised. The seeds spread over the devices that JAX has,
-    and no global setting is changed: see `configure_jax`.
+    and no global setting is changed: see `configure_jax`. JAX's in-memory caches are cleared
+    first, so that the run is of the code as it now is.
 
     Args:
         experiment: The name of a shipped experiment, a file, or `Modules`.
@@ -54,18 +58,22 @@ def run(
         trackers: Trackers to receive the rows of metrics.
         out: The run's folder. By default, a new one under `runs/`.
         quiet: Print no progress and no tables. Warnings are still printed.
+        accept_changes: Go on with the run in `out`, even if code or data has changed what it
+            computes. That is recorded in `run.json`.
 
     Returns:
         The results. Those of an experiment with several cases are a sweep's.
 
     Raises:
         SettingError: A setting or a hook cannot work.
-        RunError: `out` holds something else, memory is short, or every seed went non-finite.
+        RunError: `out` holds another run or one of other code, memory is short, or every seed
+            went non-finite.
     """
     with _called(quiet):
+        caller = studies.Caller(NO_SIGNALS, accept_changes)
         cases = _cases(experiment, layer_of(settings or {}).settings, hooks, trackers)
         folder = studies.folder_for(_path(out), _name(experiment))
-        return Results(folder, studies.start_cases(cases, folder, NO_SIGNALS, may_continue=True))
+        return Results(folder, studies.start_cases(cases, folder, caller, may_continue=True))
 
 
 def sweep(
@@ -77,6 +85,7 @@ def sweep(
     trackers: Sequence[Tracker] = (),
     out: Folder | None = None,
     quiet: bool = False,
+    accept_changes: bool = False,
 ) -> Results:
     """Train every combination of some values, as `pola-eqx sweep` does, and compare them.
 
@@ -92,6 +101,7 @@ def sweep(
         trackers: As for `run`. Each follows every point.
         out: The sweep's folder. By default, a new one under `runs/`.
         quiet: As for `run`.
+        accept_changes: As for `run`.
 
     Returns:
         The results, whose `metrics` have a column for each thing that was varied.
@@ -110,9 +120,10 @@ def sweep(
         return _cases(experiment, shared | layer_of(point).settings, hooks, trackers)
 
     with _called(quiet):
+        caller = studies.Caller(NO_SIGNALS, accept_changes)
         plan = Sweep.over(axes, [key for key in axes if key != "case"], load)
         folder = studies.folder_for(_path(out), f"{_name(experiment)}-sweep")
-        return Results(folder, studies.start_sweep(plan, folder, NO_SIGNALS, as_planned=True))
+        return Results(folder, studies.start_sweep(plan, folder, caller, as_planned=True))
 
 
 def league(
@@ -122,6 +133,7 @@ def league(
     episodes: SupportsIndex = leagues.EPISODES,
     out: Folder | None = None,
     quiet: bool = False,
+    accept_changes: bool = False,
 ) -> Columns:
     """Play the agents of runs and the scripted ones against each other, as `pola-eqx league` does.
 
@@ -133,12 +145,13 @@ def league(
         episodes: Episodes in each match.
         out: The folder for `league.csv` and `league.png`. By default, a new one under `runs/`.
         quiet: As for `run`.
+        accept_changes: Play even if a game or a network no longer behaves as it did in training.
 
     Returns:
         The columns `entrant`, `against`, `reward` and `standard_error`, as NumPy arrays.
 
     Raises:
-        RunError: A folder has no such update, or the games differ.
+        RunError: A folder has no such update, the games differ, or one has changed.
     """
     folders = folder, *more
     if update is None or isinstance(update, Iterable):
@@ -146,7 +159,7 @@ def league(
     else:
         updates = [update]
     with silenced(quiet), short_memory_errors():
-        runs = _trained(folders, updates)
+        runs = _trained(folders, updates, accept_changes)
         return leagues.league(runs, _path(out) or fresh_folder("league"), episodes)
 
 
@@ -157,6 +170,7 @@ def rule_league(
     stages: SupportsIndex | None = None,
     out: Folder | None = None,
     quiet: bool = False,
+    accept_changes: bool = False,
 ) -> Columns:
     """Let the rules of runs meet in trials, where they go on learning, as `pola-eqx rules` does.
 
@@ -168,6 +182,7 @@ def rule_league(
         stages: Stages in a trial. By default, the most that a shaper was trained with, or 100.
         out: The folder for `rules.csv` and `rules.png`. By default, a new one under `runs/`.
         quiet: As for `run`.
+        accept_changes: Play even if a game or a network no longer behaves as it did in training.
 
     Returns:
         The columns `rule`, `against`, `reward`, `ci95`, `other_reward`, `other_ci95` and `run`, as
@@ -177,18 +192,24 @@ def rule_league(
         RunError: The games differ, or a run's rule cannot be rebuilt.
     """
     with silenced(quiet), short_memory_errors():
-        runs = _trained((folder, *more), [])
+        runs = _trained((folder, *more), [], accept_changes)
         return rule_leagues.rule_league(runs, _path(out) or fresh_folder("rules"), trials, stages)
 
 
-def _trained(folders: Sequence[Folder], updates: Sequence[SupportsIndex]) -> dict[str, TrainedRun]:
+def _trained(
+    folders: Sequence[Folder], updates: Sequence[SupportsIndex], accept_changes: bool
+) -> dict[str, TrainedRun]:
+    forget_traces()
     results = [each for each in folders if isinstance(each, Results)]
     open_already = [run for each in results for run in each._runs.values()]
-    return trained_runs([Path(each) for each in folders], updates, open_already)
+    return trained_runs(
+        [Path(each) for each in folders], updates, open_already, accept_changes=accept_changes
+    )
 
 
 @contextlib.contextmanager
 def _called(quiet: bool) -> Iterator[None]:
+    forget_traces()
     with silenced(quiet or not is_main_process()), short_memory_errors():
         yield
     wait_for_all_hosts()  # until the main one has written the results
@@ -247,3 +268,8 @@ def _name(experiment: Any) -> str:
 
 def _path(folder: Folder | None) -> Path | None:
     return None if folder is None else Path(folder)
+
+
+def forget_traces() -> None:
+    """JAX would reuse a trace after a notebook has changed a global or a class that it read."""
+    jax.clear_caches()

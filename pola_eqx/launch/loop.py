@@ -12,13 +12,14 @@ from pola_eqx.core.console import log, progress
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import StoppedError, TrackerError
 from pola_eqx.launch.devices import highest_on_any_host
-from pola_eqx.launch.programs import Arrays, Programs
+from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.stopping import Requests, Signals, catching
 from pola_eqx.runs.checkpoint import Checkpoint
+from pola_eqx.runs.computation import Arrays
 from pola_eqx.runs.folder import METRICS
-from pola_eqx.runs.metrics import scored_updates
+from pola_eqx.runs.metrics import rows_by_update
 
 _SHOWN_IN_PROGRESS = ("self_play", "vs_always_defect")
 # Tiny updates are made many to a call. The host still sees signals and reports progress this often.
@@ -103,7 +104,7 @@ class TrainingLoop:
             return True
         # A run that is told to end where it stopped may not have been scored there.
         metrics = self._start.run.folder / METRICS
-        return self._update == self._last_update and self._update not in scored_updates(metrics)
+        return self._update == self._last_update and self._update not in rows_by_update(metrics)
 
     def _recorders(self) -> list[Recorder]:
         return [slot.recorder for slot in self._going if slot.recorder]

@@ -68,7 +68,11 @@ def _check(
 ) -> None:
     statistics = jax.local_devices()[0].memory_stats()
     if statistics and "bytes_limit" in statistics:
-        needed, available = per_device, statistics["bytes_limit"]
+        # The limit is the allocator's cap, of which this process may hold some already.
+        needed, available = (
+            per_device,
+            statistics["bytes_limit"] - statistics.get("bytes_in_use", 0),
+        )
     else:  # CPU devices share the host's memory
         needed, available = per_device * len(layout.mesh.local_devices), free_host_bytes()
     limit = "free"

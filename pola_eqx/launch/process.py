@@ -1,9 +1,14 @@
 """The global JAX settings of a process that trains. Importing the library changes none."""
 
 import contextlib
+import functools
 import gc
 import os
+import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import psutil
@@ -11,6 +16,7 @@ import psutil
 from pola_eqx.errors import RunError
 
 MAX_CACHE_BYTES = 2 * 10**9
+_DAMAGED_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 
 
 def configure_jax() -> None:
@@ -30,6 +36,7 @@ def configure_jax() -> None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "pola_eqx"))
     _limit_cache()
+    warnings.showwarning = functools.partial(_mend_cache_or_show, warnings.showwarning)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -55,6 +62,15 @@ def _limit_cache() -> None:
     with contextlib.suppress(OSError):
         for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
             entry.with_name(f"{entry.name.removesuffix('-cache')}-atime").touch()
+
+
+def _mend_cache_or_show(show: Callable[..., None], message: Any, *rest: Any, **more: Any) -> None:
+    """JAX never writes over a damaged entry of its cache, and names only the entry's program."""
+    if damaged := _DAMAGED_ENTRY.match(str(message)):
+        for file in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{damaged[1]}-*"):
+            file.unlink(missing_ok=True)
+    else:
+        show(message, *rest, **more)
 
 
 def _usable_cores() -> int:

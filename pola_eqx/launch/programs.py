@@ -1,6 +1,6 @@
 """The compiled programs of a batch of runs that differ only in their arrays."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,22 +8,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Bool, Int
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.score_names import is_reward
-from pola_eqx.config.setup import Setup
-from pola_eqx.core.axes import static_signature
-from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.compiler import Trace, trace
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
+from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of
 from pola_eqx.runs.metrics import INDEX, NAME
 from pola_eqx.runs.summary import SUMMARY_KEYS
-
-Arrays = dict[str, jax.Array]
 
 
 class Updated(NamedTuple):
@@ -36,9 +33,7 @@ class Updated(NamedTuple):
 
 def program_signature(experiment: Experiment) -> Hashable:
     """Equal for experiments that one program can train together."""
-    setup = experiment.setup
-    modules = _without_groups(setup), experiment.abstract_state
-    return static_signature(modules), experiment.evaluation, experiment.devices
+    return modules_signature(experiment), experiment.evaluation, experiment.devices
 
 
 class Programs:
@@ -48,45 +43,41 @@ class Programs:
     any run that differs only in them.
     """
 
-    def __init__(self, experiments: Sequence[Experiment]) -> None:
-        first = experiments[0]
-        setup, abstract_state = _without_groups(first.setup), first.abstract_state
-        replicas = []
+    def __init__(
+        self, experiments: Sequence[Experiment], computation: Computation | None = None
+    ) -> None:
+        first, replicas = experiments[0], []
+        computation = computation or Computation(first)
         for experiment in experiments:
-            settings = jax.device_get(to_state_dict(_without_groups(experiment.setup)))
-            replicas += [{"seed": np.int32(seed)} | settings for seed in experiment.seeds]
+            numbers = numbers_of(experiment)
+            replicas += [{"seed": np.int32(seed)} | numbers for seed in experiment.seeds]
         self.layout = layout = DeviceLayout(
             len(replicas), first.devices.split, first.devices.memory_gb
         )
+        # Work that is shared among devices, or done on many agents at once, is traced otherwise.
+        is_as_traced = first.devices.split == "seeds" and not layout.agent_bytes
 
-        @jax.jit  # so that it is traced once, for its shapes and for the loop
-        def update_once(numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
-            own = from_state_dict(setup, numbers)
-            new_state, learned = own.update(numbers["seed"], from_state_dict(abstract_state, state))
-            return to_state_dict(new_state), learned
+        def program(name: str) -> Callable[..., Any]:
+            own, method = computation.traced[name], getattr(computation, name)
+
+            @functools.wraps(method)
+            def replay_trace(*arguments: Any) -> Any:
+                outputs = jaxpr_as_fun(own.jaxpr)(*jax.tree.leaves(arguments))
+                return jax.tree.unflatten(jax.tree.structure(own.out_info), outputs)
+
+            return replay_trace if is_as_traced else method
 
         def update(numbers: Arrays, state: Arrays, count: Int[Array, ""]) -> dict[str, Any]:
             def advance(last: Updated) -> Updated:
-                state, learned = update_once(numbers, last.state)
+                state, learned = program("update")(numbers, last.state)
                 return Updated(state, learned, last.made + 1)
 
             def goes_on(last: Updated) -> Bool[Array, ""]:
                 return (last.made < count) & ~last.state["failed"].any()
 
-            _, learned = update_once.eval_shape(numbers, state)
+            _, learned = computation.traced["update"].out_info
             start = Updated(state, jax.tree.map(jnp.zeros_like, learned), jnp.zeros_like(count))
             return jax.lax.while_loop(goes_on, advance, start)._asdict()
-
-        def score(numbers: Arrays, state: Arrays) -> Arrays:
-            return from_state_dict(setup, numbers).score(
-                numbers["seed"], from_state_dict(abstract_state, state)
-            )
-
-        def stop(numbers: Arrays, state: Arrays, scores: Arrays) -> Arrays:
-            own = from_state_dict(setup, numbers)
-            return {
-                "stop": own.stop(numbers["seed"], from_state_dict(abstract_state, state), scores)
-            }
 
         def traced(function: Callable[..., Any], *more_shapes: Any) -> Trace:
             result = trace(
@@ -99,17 +90,17 @@ class Programs:
         # Compiling begins on one core, which leaves another for the scoring.
         traced_update = traced(update, layout.shapes({"count": np.int32(1)})["count"])
         updating = traced_update.begin_compiling()
-        traced_score = traced(score)
+        traced_score = traced(program("score"))
         scoring = traced_score.begin_compiling()
         scores, learned = traced_score.program.out_info, traced_update.program.out_info["learned"]
         has_names = any(experiment.schedule.names for experiment in experiments)
         self.columns = _columns(list(scores), list(learned), has_names)
         self.measures = _measures(first, scores)
-        self.can_stop = defines(setup.hooks, "stop")
+        self.can_stop = "stop" in computation.traced
         if self.can_stop:
             row = scores | learned
             one = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in row.items()}
-            self._stop = traced(stop, layout.shapes(one)).begin_compiling().result()
+            self._stop = traced(program("stop"), layout.shapes(one)).begin_compiling().result()
 
         self._update, self._score = updating.result(), scoring.result()
         for compiled in (self._update, self._score):
@@ -158,8 +149,3 @@ def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str
             )
     leading = ["self_play", *filter(is_reward, scores), "return"]
     return list(dict.fromkeys([*leading, *scores, *learned]))
-
-
-def _without_groups(setup: Setup) -> Setup:
-    """Groups only make the first state, and may differ among the replicas of one program."""
-    return dataclasses.replace(setup, groups=())

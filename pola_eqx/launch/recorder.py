@@ -1,6 +1,7 @@
 """Keeping one run's folder up to date while it trains."""
 
 import contextlib
+import dataclasses
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pola_eqx.launch.tracking import tracking
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, binding_settings, save_checkpoint
 from pola_eqx.runs.folder import METRICS, SUMMARY
 from pola_eqx.runs.history import keep, trim_history
+from pola_eqx.runs.loading import TrainedRun
 from pola_eqx.runs.metrics import (
     INDEX,
     NAME,
@@ -49,7 +51,7 @@ class Recorder:
         self._send = stack.enter_context(tracking(run, saved + 1))
         (run.folder / SUMMARY).unlink(missing_ok=True)
         run.write_experiment()
-        run.record_start(start.provenance | {"changes": start.changes}, programs.measures)
+        run.record_start(start.record, programs.measures)
         trim_metrics(run.folder / METRICS, self._header, is_kept)
         trim_history(run.folder, saved)
 
@@ -76,8 +78,7 @@ class Recorder:
 
     def keep(self, update: int, arrays: HostArrays) -> None:
         """Add the state to the run's history."""
-        settings = binding_settings(self.run.experiment)
-        keep(self.run.folder, Checkpoint(update, self._own(arrays), {}, settings))
+        keep(self.run.folder, self._checkpoint(update, arrays, {}))
 
     def save(
         self, update: int, arrays: HostArrays, seconds: dict[str, float], stopped: bool
@@ -86,12 +87,16 @@ class Recorder:
         total = {
             name: spent + self._earlier_seconds.get(name, 0) for name, spent in seconds.items()
         }
-        checkpoint = Checkpoint(
-            update, self._own(arrays), total, binding_settings(self.run.experiment), stopped
-        )
+        checkpoint = dataclasses.replace(self._checkpoint(update, arrays, total), stopped=stopped)
         sync_metrics(self.run.folder / METRICS)
         save_checkpoint(self.run.folder / CHECKPOINTS, checkpoint)
         return checkpoint
+
+    def _checkpoint(self, update: int, arrays: HostArrays, seconds: dict[str, float]) -> Checkpoint:
+        folder, experiment = self.run.folder, self.run.experiment
+        checkpoint = Checkpoint(update, self._own(arrays), seconds, binding_settings(experiment))
+        behaviour = TrainedRun(folder, experiment, checkpoint).behaviour()
+        return dataclasses.replace(checkpoint, behaviour=behaviour)
 
     def _own(self, arrays: HostArrays) -> HostArrays:
         return {name: array[self._replicas] for name, array in arrays.items()}

@@ -16,52 +16,70 @@ from pola_eqx.launch.loop import RunSlot, TrainingLoop
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.programs import Programs, program_signature
 from pola_eqx.launch.recorder import Recorder
-from pola_eqx.launch.start import Start, find_start
+from pola_eqx.launch.start import Start, accepted_changes, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
 from pola_eqx.launch.warm_start import begin_initial_arrays
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, save_checkpoint
+from pola_eqx.runs.computation import Computation, Computations
 from pola_eqx.runs.folder import Run, read_record
-from pola_eqx.runs.own_code import own_code
-from pola_eqx.runs.provenance import changed_code
 from pola_eqx.runs.summary import STOPPED, is_finished, read_summary
 
 
-def train_runs(runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL) -> None:
+def train_runs(
+    runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL, accept_changes: bool = False
+) -> None:
     """Train each run from its latest checkpoint. The caller holds the folders' locks.
 
-    Runs that differ only in their arrays train together, in one program.
+    Runs that differ only in their arrays train together, in one program. If any computes something
+    else than it did, none is touched, unless with `accept_changes`.
     """
-    starts = []
-    for run in runs:
-        if run.experiment.output.tensorboard:
-            import_extra("tensorboardX", "tensorboard")
-        if is_finished(run):
-            _tell_finished(run)
-        elif (start := find_start(run)).checkpoint and start.checkpoint.stopped:
-            _finish_stopped(run, start.checkpoint)
-        else:
-            starts.append(start)
-    for change in dict.fromkeys(change for start in starts for change in start.changes):
+    computations = Computations()
+    with leaving_at_once(signals):
+        finished, starts = find_starts(runs, computations, accept_changes)
+    for run, changes in finished:
+        _tell_finished(run, changes)
+    for change in dict.fromkeys(change for start in starts for change in start.record["changes"]):
         warn(f"Warning: {change}")
 
     batches: dict[Hashable, list[Start]] = {}
     for start in starts:
-        batches.setdefault(_batch_key(start), []).append(start)
+        if start.checkpoint and start.checkpoint.stopped:
+            _finish_stopped(start.run, start.checkpoint)
+        else:
+            batches.setdefault(_batch_key(start), []).append(start)
     for batch in batches.values():
         experiment = batch[0].run.experiment
         with experiment.precision(), short_memory_errors(experiment):
-            _train_batch(batch, signals)
+            _train_batch(batch, computations.of(experiment), signals)
 
 
-def _tell_finished(run: Run) -> None:
+def find_starts(
+    runs: Sequence[Run], computations: Computations, accept_changes: bool
+) -> tuple[list[tuple[Run, list[str]]], list[Start]]:
+    """The finished runs with their accepted changes, and how each of the others goes on."""
+    log("Tracing ...")
+    finished, starts = [], []
+    for run in runs:
+        if run.experiment.output.tensorboard:
+            import_extra("tensorboardX", "tensorboard")
+        with short_memory_errors(run.experiment):
+            if is_finished(run):
+                last = read_record(run.folder)["starts"][-1]
+                finished.append((run, accepted_changes(run, last, computations, accept_changes)))
+            else:
+                starts.append(find_start(run, computations, accept_changes))
+    return finished, starts
+
+
+def _tell_finished(run: Run, changes: list[str]) -> None:
     summary = read_summary(run.folder)
     if summary.get(STOPPED):
         log(f"{run.folder} has finished: a hook stopped it at update {summary['updates']}.")
     else:
         log(f"{run.folder} has finished its {summary['updates']} updates.")
-    for start in read_record(run.folder)["starts"][-1:]:
-        for file in changed_code(start, own_code(run.experiment)):
-            warn(f"Warning: {file} has changed since then, so the results are of the earlier code.")
+    if changes and is_main_process():
+        run.record_accepted(changes)
+        warn(f"Warning: {changes[0]} The results are those of the earlier code.")
 
 
 def _finish_stopped(run: Run, checkpoint: Checkpoint) -> None:
@@ -80,14 +98,15 @@ def _batch_key(start: Start) -> Hashable:
     return program_signature(experiment), experiment.output, updates
 
 
-def _train_batch(batch: list[Start], signals: Signals) -> None:
+def _train_batch(batch: list[Start], computation: Computation, signals: Signals) -> None:
     experiments = [start.run.experiment for start in batch]
     seeds = _counted(sum(len(experiment.seeds) for experiment in experiments), "seed")
     log(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
-    began = time.monotonic()
+    began = time.monotonic() - computation.seconds
     with leaving_at_once(signals):
-        first_states = [_begin_first_state(start) for start in batch]
-        programs = Programs(experiments)
+        start_programs = {}
+        first_states = [_begin_first_state(start, start_programs) for start in batch]
+        programs = Programs(experiments, computation)
         arrays = _joined([wait() for wait in first_states])
     compile_seconds = time.monotonic() - began
     mesh = programs.layout.mesh
@@ -107,10 +126,10 @@ def _train_batch(batch: list[Start], signals: Signals) -> None:
             write_results(start.run, slot.checkpoint)
 
 
-def _begin_first_state(start: Start) -> Callable[[], HostArrays]:
+def _begin_first_state(start: Start, programs: dict) -> Callable[[], HostArrays]:
     if checkpoint := start.checkpoint:
         return lambda: checkpoint.arrays
-    return begin_initial_arrays(start.run.experiment)
+    return begin_initial_arrays(start.run.experiment, programs)
 
 
 def _joined(states: list[HostArrays]) -> HostArrays:

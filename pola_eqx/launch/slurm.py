@@ -29,6 +29,7 @@ class Job:
 
     folder: Path
     notice_seconds: float = NOTICE_SECONDS["slurm"]
+    accept_changes: bool = False
 
     def __call__(self) -> None:
         configure_jax()
@@ -40,7 +41,7 @@ class Job:
         )
         try:
             with locked(self.folder):
-                train_runs([Run.open(self.folder)], signals)
+                train_runs([Run.open(self.folder)], signals, self.accept_changes)
         except StoppedError as stop:
             signal.raise_signal(stop.signal_number)
 
@@ -57,12 +58,20 @@ def check_cluster(folder: Path, cluster: str, options: Sequence[str]) -> None:
         _executor(Path(scratch), cluster, options)
 
 
-def submit(runs: Sequence[Run], logs: Path, cluster: str, options: Sequence[str]) -> list[Any]:
+def submit(
+    runs: Sequence[Run],
+    logs: Path,
+    cluster: str,
+    options: Sequence[str],
+    accept_changes: bool = False,
+) -> list[Any]:
     """Submit the runs as one array of jobs. `options` are submitit's, as `key=value`."""
     executor = _executor(logs, cluster, options)
     notice = job_parameters(options).get(f"{cluster}_signal_delay_s", NOTICE_SECONDS[cluster])
     try:
-        return executor.submit_array([Job(run.folder.resolve(), float(notice)) for run in runs])
+        return executor.submit_array(
+            [Job(run.folder.resolve(), float(notice), accept_changes) for run in runs]
+        )
     except import_extra("submitit.core.utils", "slurm").FailedJobError as error:
         raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
 

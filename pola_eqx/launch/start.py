@@ -1,61 +1,91 @@
-"""Where a run goes on from, and what has changed since it last trained."""
+"""Where a run goes on from, and whether it still computes what it did."""
 
 import dataclasses
 from typing import Any
 
+from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import warn
-from pola_eqx.errors import RunError
-from pola_eqx.launch.devices import is_main_process
+from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
+from pola_eqx.runs.computation import PARTS, Computations
 from pola_eqx.runs.folder import METRICS, Run, read_record
 from pola_eqx.runs.loading import fitted_checkpoint
-from pola_eqx.runs.metrics import scored_updates
-from pola_eqx.runs.provenance import changes_between, provenance
+from pola_eqx.runs.metrics import rows_by_update
+from pola_eqx.runs.provenance import other_environment, provenance
 
 
 @dataclasses.dataclass(frozen=True)
 class Start:
     """A run that is about to train, from `checkpoint` or else from its first weights.
 
-    `provenance` describes this process, and `changes` how it differs from the one before.
+    `record` describes this process, and its `changes` how it differs from the one before.
     """
 
     run: Run
     checkpoint: Checkpoint | None
-    provenance: dict[str, Any]
-    changes: list[str]
+    record: dict[str, Any]
 
 
-def find_start(run: Run) -> Start:
+def find_start(run: Run, computations: Computations, accept_changes: bool) -> Start:
     """How `run` goes on. Nothing is written, and a run that would lose results is refused."""
-    checkpoint = _resume_point(run)
-    now = provenance(run.experiment, checkpoint.update if checkpoint else 0)
-    changes = []
-    if checkpoint and is_main_process():
-        # A start that was killed before it saved has left nothing in the run.
-        starts = read_record(run.folder)["starts"]
-        earlier = [start for start in starts if start["update"] < checkpoint.update]
-        changes = changes_between(earlier[-1], now) if earlier else []
-    return Start(run, checkpoint, now, changes)
+    checkpoint, experiment = _resume_point(run), run.experiment
+    now, changes = provenance(experiment, checkpoint.update if checkpoint else 0), []
+    # A start that was killed before it saved has left nothing in the run.
+    starts = read_record(run.folder)["starts"] if checkpoint else []
+    for earlier in [start for start in starts if start["update"] < now["update"]][-1:]:
+        changes = accepted_changes(run, earlier, computations, accept_changes)
+        if environment := other_environment(earlier, now):
+            changes.append(f"{environment}, so the numbers may differ from an unbroken run's.")
+    computation = {"digest": computations.digest(experiment), "vs_copy": experiment.setup.vs_copy}
+    return Start(run, checkpoint, now | {"computation": computation, "changes": changes})
+
+
+def accepted_changes(
+    run: Run, earlier: dict[str, Any], computations: Computations, accept_changes: bool
+) -> list[str]:
+    """Refuse a run that computes something else than at an `earlier` start, or say what it is."""
+    if (before := earlier.get("computation")) is None:
+        return []
+    # Which scores are reported may change on resuming, and decides whether this one is computed.
+    setup = dataclasses.replace(run.experiment.setup, vs_copy=before["vs_copy"])
+    now = computations.digest(dataclasses.replace(run.experiment, setup=setup))
+    parts = [words for part, words in PARTS.items() if before["digest"].get(part) != now.get(part)]
+    if not parts:
+        return []
+    change = f"{run.folder} was trained by other code or data, which changed {' and '.join(parts)}"
+    if accept_changes:
+        return [f"{change}. That was accepted."]
+    environment = other_environment(earlier, provenance(run.experiment, 0))
+    raise ChangedError(
+        f"{change}{f'; {environment}' if environment else ''}.\nUndo the change or choose another "
+        "folder. To go on all the same, add --accept-changes, or accept_changes=True from Python"
+    )
 
 
 def _resume_point(run: Run) -> Checkpoint | None:
     experiment, metrics = run.experiment, run.folder / METRICS
     if checkpoint := newest_whole_checkpoint(run.folder / CHECKPOINTS, warn):
         checkpoint = fitted_checkpoint(run, checkpoint)
-    scored = scored_updates(metrics)
-    reached = max([checkpoint.update if checkpoint else 0, *scored])
+    rows = rows_by_update(metrics)
+    reached = max([checkpoint.update if checkpoint else 0, *rows])
     if reached > experiment.schedule.updates:
         raise RunError(f"updates: {run.folder} has already had {reached}")
     if checkpoint is None:
         if reached:
             warn(f"{run.folder} has no usable checkpoint, so it trains again from update 0.")
-        return None
-    # Seeds get no rows from their failure on.
-    last_good = int(checkpoint.arrays["update"].max())
-    if missing := set(range(0, last_good + 1, experiment.evaluation.every)) - scored:
+    elif (update := _first_incomplete(experiment, checkpoint, rows)) is not None:
         raise RunError(
-            f"{metrics} lacks the rows of update {min(missing)}: restore it, or delete "
+            f"{metrics} lacks the rows of update {update}: restore it, or delete "
             f"{CHECKPOINTS}/ to train again from update 0"
         )
     return checkpoint
+
+
+def _first_incomplete(
+    experiment: Experiment, checkpoint: Checkpoint, rows: dict[int, int]
+) -> int | None:
+    last_good = checkpoint.arrays["update"]  # seeds get no rows from their failure on
+    for update in range(0, int(last_good.max()) + 1, experiment.evaluation.every):
+        if rows.get(update, 0) < experiment.schedule.agents * (last_good >= update).sum():
+            return update
+    return None

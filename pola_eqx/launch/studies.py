@@ -4,6 +4,7 @@ Nothing here changes a setting of JAX. `process.configure_jax` does, for a calle
 """
 
 import contextlib
+import dataclasses
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,17 +19,18 @@ from pola_eqx.analysis.results import show_results
 from pola_eqx.analysis.rule_league import rule_league, rule_league_game
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import RECORD, parse_overrides
+from pola_eqx.config.layers import RECORD, SWEEP, parse_overrides
 from pola_eqx.core.console import log
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.check import check_game
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
-from pola_eqx.launch.runner import train_runs
+from pola_eqx.launch.runner import find_starts, train_runs
 from pola_eqx.launch.slurm import check_cluster, submit
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
 from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
+from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import (
     LOCK,
     METRICS,
@@ -40,11 +42,21 @@ from pola_eqx.runs.folder import (
     read_record,
     require_unused,
 )
-from pola_eqx.runs.loading import trained_runs
-from pola_eqx.runs.metrics import scored_updates
+from pola_eqx.runs.loading import TrainedRun, as_trained
+from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.same_run import require_same
 from pola_eqx.runs.summary import is_finished, read_summary
-from pola_eqx.runs.sweep import SWEEP, Sweep, complete_points, labelled_folders, run_folders
+from pola_eqx.runs.sweep import Sweep, complete_points, labelled_folders, run_folders
+
+MAX_SEEDS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Caller:
+    """Which `signals` stop the training, and whether a run may go on under changed code."""
+
+    signals: Signals = FROM_A_TERMINAL
+    accept_changes: bool = False
 
 
 def folder_for(out: Path | None, name: str) -> Path:
@@ -57,7 +69,7 @@ def folder_for(out: Path | None, name: str) -> Path:
 def start_cases(
     cases: dict[str, Experiment],
     folder: Path,
-    signals: Signals = FROM_A_TERMINAL,
+    caller: Caller,
     may_continue: bool = False,
 ) -> dict[str, Run]:
     """Train an experiment, or its cases as a sweep, and return the runs by label.
@@ -65,28 +77,28 @@ def start_cases(
     With `may_continue`, the folder may hold the same run, which then goes on.
     """
     if len(cases) > 1:
-        return start_sweep(Sweep(cases), folder, signals, may_continue)
+        return start_sweep(Sweep(cases), folder, caller, may_continue)
     (experiment,) = cases.values()
     run = Run(folder, experiment)
     is_begun = may_continue and (folder / RECORD).exists()
     wait_for_all_hosts()  # or a late one could find what the main one has just laid out
     if is_begun:
-        _continue_run(run, signals)
+        _continue_run(run, caller)
     else:
-        _start_run(run, signals)
+        _start_run(run, caller)
     return {"": run}
 
 
-def _continue_run(run: Run, signals: Signals) -> None:
+def _continue_run(run: Run, caller: Caller) -> None:
     with _claimed([run.folder]):
         if is_main_process():
             complete_layout(run.folder)
         wait_for_all_hosts()
         require_same(run)
-        _train(run.folder, [run], (), signals)
+        _train(run.folder, [run], (), caller)
 
 
-def _start_run(run: Run, signals: Signals) -> None:
+def _start_run(run: Run, caller: Caller) -> None:
     folder = run.folder
     _check_ahead({"": run.experiment})
     if is_main_process() and not (folder / LOCK).exists():
@@ -96,11 +108,11 @@ def _start_run(run: Run, signals: Signals) -> None:
             require_unused(folder)
             run.create()
         with _discarded_if_refused(folder):
-            _train(folder, [run], (), signals)
+            _train(folder, [run], (), caller)
 
 
 def start_sweep(
-    sweep: Sweep, folder: Path, signals: Signals = FROM_A_TERMINAL, as_planned: bool = False
+    sweep: Sweep, folder: Path, caller: Caller, as_planned: bool = False
 ) -> dict[str, Run]:
     """Train every point of `sweep` in `folder`, or continue the same sweep there.
 
@@ -111,11 +123,11 @@ def start_sweep(
     _lay_out(sweep, folder, as_planned)
     on_refusal = _discarded_if_refused(folder) if is_new else contextlib.nullcontext()
     with _opened(folder, (), sweep.runs(folder) if as_planned else None) as runs, on_refusal:
-        _train(folder, runs, (), signals)
+        _train(folder, runs, (), caller)
     return dict(zip(sweep.points, runs, strict=True))
 
 
-def resume(folder: Path, overrides: Sequence[str] = (), signals: Signals = FROM_A_TERMINAL) -> None:
+def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
     """Continue a run or a sweep. The `key=value` overrides may extend it to more updates."""
     for key in parse_overrides(overrides).settings:
         if is_fixed(key):
@@ -124,17 +136,22 @@ def resume(folder: Path, overrides: Sequence[str] = (), signals: Signals = FROM_
                 "updates, output.*, devices.*, report.* and tracker.* can"
             )
     with _opened(folder, overrides) as runs:
-        _train(folder, runs, overrides, signals)
+        _train(folder, runs, overrides, caller)
 
 
-def submit_sweep(sweep: Sweep, folder: Path, cluster: str, options: Sequence[str]) -> None:
+def submit_sweep(
+    sweep: Sweep, folder: Path, cluster: str, options: Sequence[str], accept_changes: bool
+) -> None:
     """Send each unfinished point to `cluster` as a job. `options` are submitit's."""
     check_cluster(folder, cluster, options)
     _lay_out(sweep, folder)
     with _opened(folder, ()) as runs:
+        begun = [run for run in runs if read_record(run.folder)["starts"]]
+        find_starts(begun, Computations(), accept_changes)  # to refuse here, and not in a job's log
         unfinished = [run for run in runs if not is_finished(run)]
-    jobs = submit(unfinished, folder / "jobs", cluster, options) if unfinished else []
-    log(f"Submitted {len(jobs)} jobs, which log in {folder / 'jobs'}.")
+    logs = folder / "jobs"
+    jobs = submit(unfinished, logs, cluster, options, accept_changes) if unfinished else []
+    log(f"Submitted {len(jobs)} jobs, which log in {logs}.")
     log(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
 
 
@@ -149,14 +166,15 @@ def _lay_out(sweep: Sweep, folder: Path, may_differ: bool = False) -> None:
 def _check_ahead(experiments: dict[str, Experiment]) -> None:
     """Refuse what would otherwise show only after training, or only as wrong results."""
     for experiment in experiments.values():
+        if len(experiment.seeds) > MAX_SEEDS:
+            raise RunError(f"seeds: a run may have at most {MAX_SEEDS:,}")
         if _samples_an_own_game(experiment):
             with experiment.precision():
                 check_game(experiment.setup.game)
-    wanted = next(iter(experiments.values())).report
-    if wanted.league:
-        league_game(experiments)
-    if wanted.rules:
-        rule_league_game(experiments)
+    if in_league := {label: each for label, each in experiments.items() if each.report.league}:
+        league_game(in_league)
+    if in_league := {label: each for label, each in experiments.items() if each.report.rules}:
+        rule_league_game(in_league)
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:
@@ -215,13 +233,13 @@ def _discarded_if_refused(folder: Path) -> Iterator[None]:
 def _has_nothing_to_lose(folder: Path, error: Exception) -> bool:
     if not isinstance(error, TooLargeError):
         return not read_record(folder)["starts"]
-    return not (folder / CHECKPOINTS).exists() and scored_updates(folder / METRICS) <= {0}
+    return not (folder / CHECKPOINTS).exists() and rows_by_update(folder / METRICS).keys() <= {0}
 
 
-def _train(folder: Path, runs: list[Run], overrides: Sequence[str], signals: Signals) -> None:
+def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
     log(f"Writing to {folder}")
     try:
-        train_runs(runs, signals)
+        train_runs(runs, caller.signals, caller.accept_changes)
     except StoppedError as stop:
         # The points of a sweep that have not started again do not know the overrides yet.
         still_needed = overrides if len(runs) > 1 else ()
@@ -238,14 +256,20 @@ def _present(folder: Path, runs: list[Run]) -> None:
         raise RunError("every seed went non-finite: try lower rates")
     for run in runs:
         draw_game_figures(run)
-    wanted = runs[0].experiment.report
     if (folder / SWEEP).exists():
         report([folder], folder)
     else:
         show_results(runs[0])
-    if wanted.probes:
-        write_probes(trained_runs([folder], (), runs), wanted.probes, folder)
-    if wanted.league:
-        league(trained_runs([folder], (), runs), folder)
-    if wanted.rules:
-        rule_league(trained_runs([folder], (), runs), folder)
+
+    def asking_for(name: str) -> dict[str, TrainedRun]:
+        """The runs whose own `report` section asks for that. They were checked as they began."""
+        labels = {path: label for label, path in run_folders(folder).items()}
+        asking = [run for run in runs if getattr(run.experiment.report, name)]
+        return {labels[run.folder]: as_trained(run) for run in asking}
+
+    if probed := asking_for("probes"):
+        write_probes(probed, None, folder)
+    if entrants := asking_for("league"):
+        league(entrants, folder)
+    if contenders := asking_for("rules"):
+        rule_league(contenders, folder)

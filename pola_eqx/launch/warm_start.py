@@ -1,8 +1,7 @@
 """The first state of each seed, with the weights and data of agents that come from other runs."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +31,16 @@ from pola_eqx.runs.loading import finite_populations, open_trained
 
 def initial_arrays(experiment: Experiment) -> HostArrays:
     """Every seed's state before the first update."""
-    return begin_initial_arrays(experiment)()
+    return begin_initial_arrays(experiment, {})()
 
 
-def begin_initial_arrays(experiment: Experiment) -> Callable[[], HostArrays]:
-    """Begin to compile `initial_arrays`, and return the function that waits for them."""
+def begin_initial_arrays(
+    experiment: Experiment, programs: dict[Hashable, Compiling]
+) -> Callable[[], HostArrays]:
+    """Begin to compile `initial_arrays`, and return the function that waits for them.
+
+    The seeds of a run and the points of a sweep share what is entered in `programs`.
+    """
     setup, settings = experiment.setup, experiment.settings
     by_seed = []
     for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
@@ -51,13 +55,15 @@ def begin_initial_arrays(experiment: Experiment) -> Callable[[], HostArrays]:
     if isinstance(setup.learner, SelfPlay):
         _require_equal_agents(by_seed[0][0], setup.game)
 
-    starts, jax_settings = [], repr(jax.config.values)
+    starts = []
     for index, seed in enumerate(experiment.seeds):
         groups = tuple(options[index % len(options)] for options in by_seed)
         own_setup = dataclasses.replace(setup, groups=groups)
         leaves, structure = jax.tree.flatten((pack(own_setup), np.int32(seed)))
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        starts.append((_start_program(structure, shapes, jax_settings), leaves))
+        if (structure, shapes) not in programs:
+            programs[structure, shapes] = _start_program(structure, shapes)
+        starts.append((programs[structure, shapes], leaves))
 
     def wait() -> HostArrays:
         states = [jax.device_get(program.result()(*leaves)) for program, leaves in starts]
@@ -66,10 +72,7 @@ def begin_initial_arrays(experiment: Experiment) -> Callable[[], HostArrays]:
     return wait
 
 
-@functools.lru_cache(maxsize=16)  # the seeds of a run and the points of a sweep share it
-def _start_program(structure: Any, shapes: tuple, jax_settings: str) -> Compiling:
-    """`jax_settings`, such as the precision, only tell the remembered programs apart."""
-
+def _start_program(structure: Any, shapes: tuple) -> Compiling:
     def start(*leaves: Array) -> dict[str, Array]:
         setup, seed = jax.tree.unflatten(structure, leaves)
         return to_state_dict(unpack(setup).start(seed))

@@ -199,9 +199,11 @@ class Pool(AgentByAgent):
     def _ignored_in_pool(self, game: Game, agents: int) -> dict[str, str]:
         """The reason for each of the pool's own settings that has no effect."""
         ignored = {}
-        if self.past is None:
-            ignored["pool.snapshots"] = "pool.past is not set"
-        if self.past is None and not self.scripted and type(self) is Pool:
+        if type(self) is not Pool:  # a subclass may have a use for any
+            return ignored
+        if self.past is None or self.past == 0:
+            ignored["pool.snapshots"] = "pool.past is not set, or is 0"
+        if self.past is None and not self.scripted:
             ignored["pool.present"] = "neither pool.past nor pool.scripted is set"
             if agents == game.agents:
                 ignored["pool.redraw"] = "no co-player is drawn: set seats or pool.past"

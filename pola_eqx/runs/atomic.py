@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ PARTIAL = ".partial"
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Any]:
     """A binary file that takes the place of `path` once it is safely on disk."""
-    partial = path.with_name(PARTIAL)
+    partial = path.with_name(f"{PARTIAL}-{uuid.uuid4().hex}")  # another command may write here too
     try:
         with partial.open("wb") as file:
             yield file
@@ -46,6 +47,11 @@ def text_cell(text: str) -> str:
     return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
 
 
+def cell_text(cell: str) -> str:
+    """The opposite of `text_cell`."""
+    return cell[1:] if cell == text_cell(cell[1:]) else cell
+
+
 def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
@@ -55,7 +61,7 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     text = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({name: text_cell(name) for name in columns})
     writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
     write_text(path, text.getvalue())
 

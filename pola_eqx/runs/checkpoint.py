@@ -12,15 +12,17 @@ import safetensors
 import safetensors.numpy
 
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.layers import UNUSED
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
-from pola_eqx.runs.atomic import replacing
+from pola_eqx.runs.atomic import PARTIAL, replacing
 
 FORMAT_VERSION = 1
 CHECKPOINTS = "checkpoints"
 
 # Keys that may change between a checkpoint and its resumption without changing a result.
-FREE_KEYS = ("updates", "description", "output.", "devices.", "success.", "report.", "tracker.")
+_FREE_SECTIONS = "output", "devices", "success", "report", "tracker", UNUSED
+FREE_KEYS = ("updates", "description", *(f"{section}." for section in _FREE_SECTIONS))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Checkpoint:
     """Every array leads with a seed axis. `seconds` is the time spent so far, by activity.
 
     `settings` are those that it was trained with, less the `FREE_KEYS`. `stopped` says that a hook
-    ended the run there.
+    ended the run there. `behaviour` is that of the first seed's game and networks.
     """
 
     update: int
@@ -36,6 +38,7 @@ class Checkpoint:
     seconds: dict[str, float]
     settings: dict[str, Any]
     stopped: bool = False
+    behaviour: dict[str, list[float]] | None = None
 
 
 class _DamagedError(Exception):
@@ -52,7 +55,7 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     write_checkpoint(folder, checkpoint)
     # Any later file is a damaged one that this run fell back from.
     keep = [other for other in _newest_first(folder) if other <= _path(folder, checkpoint)][:2]
-    for other in set(_newest_first(folder)) - set(keep):
+    for other in {*_newest_first(folder), *folder.glob(f"{PARTIAL}*")} - set(keep):
         other.unlink()
 
 
@@ -65,6 +68,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "update": str(checkpoint.update),
         "seconds": json.dumps(checkpoint.seconds),
         "settings": json.dumps(checkpoint.settings),
+        "behaviour": json.dumps(checkpoint.behaviour),
     }
     if checkpoint.stopped:
         metadata["stopped"] = "true"
@@ -133,6 +137,7 @@ def _read(path: Path) -> Checkpoint:
         seconds=json.loads(metadata["seconds"]),
         settings=json.loads(metadata["settings"]),
         stopped="stopped" in metadata,
+        behaviour=json.loads(metadata.get("behaviour", "null")),
     )
 
 

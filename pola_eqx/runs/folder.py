@@ -75,8 +75,14 @@ class Run:
         record.pop("experiment", None)  # it has its own file by now
         write_json(self.folder / RECORD, record)
 
+    def record_accepted(self, changes: list[str]) -> None:
+        """Note that a finished run's results were taken, though it would now compute others."""
+        record = read_record(self.folder)
+        record["accepted"] = list(dict.fromkeys([*record.get("accepted", []), *changes]))
+        write_json(self.folder / RECORD, record)
+
     def _described(self) -> str:
-        text = to_toml(self.experiment)
+        text = to_toml(self.experiment, is_record=True)
         if not self.experiment.given:
             return text
         return f"{FROM_PYTHON} = true  # {RECORD} outlines the modules that Python gave.\n{text}"
@@ -135,7 +141,7 @@ def require_unused(folder: Path) -> None:
     """Refuse a folder that holds anything."""
     if folder.exists() and not folder.is_dir():
         raise RunError(f"{folder} is a file, not a folder")
-    if folder.exists() and {path.name for path in folder.iterdir()} - {LOCK, PARTIAL}:
+    if folder.exists() and any(not x.name.startswith((LOCK, PARTIAL)) for x in folder.iterdir()):
         hint = "continue it with `pola-eqx resume`, or " if (folder / RECORD).exists() else ""
         raise RunError(f"{folder} is not empty: {hint}choose another folder")
 

@@ -6,7 +6,6 @@ is recognised. `outlines` has what it takes to read the agents, without their le
 
 import copy
 import math
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment, experiment_of
-from pola_eqx.config.kinds import own_kinds, search_in
+from pola_eqx.config.importing import own_file
+from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Setup
@@ -46,14 +46,11 @@ def own_folders(entries: dict[str, Any]) -> list[str]:
     """The folders from which the modules that `entries` name were imported."""
     folders = []
     for name in dict.fromkeys(name.partition(":")[0] for name in names_in(entries)):
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file and name.partition(".")[0] not in ("pola_eqx", "__main__"):
-            levels = name.count(".") + (Path(file).stem == "__init__")
-            folders.append(Path(file).parents[levels])
-    # Not the installed packages, which another environment must not borrow from this one.
-    installed = Path(sys.prefix), Path(sys.base_prefix)
-    own = [folder for folder in folders if not any(map(folder.is_relative_to, installed))]
-    return list(dict.fromkeys(map(str, own)))
+        # Not the installed packages, which another environment must not borrow from this one.
+        if file := own_file(name):
+            levels = name.count(".") + (file.stem == "__init__")
+            folders.append(str(file.parents[levels].resolve()))
+    return list(dict.fromkeys(folders))
 
 
 def python_settings(record: dict[str, Any]) -> dict[str, Any]:
@@ -82,21 +79,23 @@ def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str
 
 def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
     """The run's population with shapes for arrays, and without a learner's state that is gone."""
-    search_in(record["import_folders"])
-    node, lost = _without_lost_metadata(record["outlines"]["population"])
+    folders = _import_folders(record)
+    node, lost = _without_lost_metadata(record["outlines"]["population"], folders)
     for key, cause in lost.items():
         warn(f"The agents of {folder} come without metadata.{key} ({cause}).")
     try:
-        return deserialize(node)
+        return deserialize(node, folders)
     except RunError as error:
         agents = node["fields"]["agents"]
         bare = agents | {"fields": agents["fields"] | {"learner_state": None}}
-        population = _rebuilt(node | {"fields": {"agents": bare}}, f"the agents of {folder}")
+        population = _rebuilt(
+            node | {"fields": {"agents": bare}}, folders, f"the agents of {folder}"
+        )
         warn(f"The agents of {folder} come without their learners' state ({error}).")
         return population
 
 
-def _without_lost_metadata(population: Any) -> tuple[Any, dict[str, RunError]]:
+def _without_lost_metadata(population: Any, folders: list[str]) -> tuple[Any, dict[str, RunError]]:
     """A population's outline without the metadata that cannot be rebuilt, and why, by key."""
     population, lost = copy.deepcopy(population), {}
     labels = population["fields"]["agents"]["fields"].get("labels")
@@ -104,7 +103,7 @@ def _without_lost_metadata(population: Any) -> tuple[Any, dict[str, RunError]]:
         entries = label["fields"]["metadata"]["dict"]
         for key, value in list(entries):
             try:
-                deserialize(value)
+                deserialize(value, folders)
             except RunError as error:
                 lost[key] = error
                 entries.remove([key, value])
@@ -120,7 +119,7 @@ def outlined_experiment(
     resolved = Resolved(options.settings | counts, options.arguments, {})
     with jax.enable_x64(settings["float64"]):
         game, scorer, graph = (
-            _rebuilt(record["outlines"][name], f"the {name} of {folder}")
+            _rebuilt(record["outlines"][name], _import_folders(record), f"the {name} of {folder}")
             for name in ("game", "scorer", "graph")
         )
         abstract_state = eqx.filter_eval_shape(_state_of, population)
@@ -133,9 +132,13 @@ def _state_of(population: Population) -> TrainState:
     return TrainState(population, jax.random.key(0), jnp.zeros((), dtype=int), failed)
 
 
-def _rebuilt(node: Any, what: str) -> Any:
+def _import_folders(record: dict[str, Any]) -> list[str]:
+    return [*record["import_folders"], str(Path.cwd())]
+
+
+def _rebuilt(node: Any, folders: list[str], what: str) -> Any:
     try:
-        return deserialize(node)
+        return deserialize(node, folders)
     except RunError as error:
         raise RunError(
             f"cannot rebuild {what}: {error}. Make the call that began the run again, and read "

@@ -13,15 +13,19 @@ import numpy as np
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import under
+from pola_eqx.config.layers import SWEEP
+from pola_eqx.core.axes import Tree
 from pola_eqx.core.console import warn
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
-from pola_eqx.errors import RunError
+from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.games.base import Game
+from pola_eqx.matchmaking.graphs import Graph
+from pola_eqx.runs.behaviour import Behaviour, behaviour_of, changed_parts
 from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import outlined_experiment, outlined_population
 from pola_eqx.runs.history import checkpoint_at
-from pola_eqx.runs.sweep import SWEEP, labelled_folders
+from pola_eqx.runs.sweep import labelled_folders
 from pola_eqx.runs.upgrade import agents_without_learners, upgraded_arrays
 
 
@@ -39,9 +43,21 @@ class TrainedRun(Run):
 
     def game(self, seed: SupportsIndex | None = None) -> Game:
         """The game as that seed then had it, which a hook may have changed."""
-        numbers = under("game.", _of_seed(self.folder, self.checkpoint, seed))
-        game = load_game(self.experiment)
-        return from_state_dict(game, numbers) if numbers else game
+        return self.as_left(self.experiment.setup.game, "game", seed)
+
+    def graph(self, seed: SupportsIndex | None = None) -> Graph:
+        """Who could meet whom in that seed then."""
+        return self.as_left(self.experiment.setup.graph, "learner.graph", seed)
+
+    def as_left(self, module: Tree, name: str, seed: SupportsIndex | None = None) -> Tree:
+        """`module` with the numbers that hooks had left under `name`, in JAX's precision now."""
+        saved = under(f"{name}.", _of_seed(self.folder, self.checkpoint, seed))
+        return from_state_dict(module, jax.device_get(to_state_dict(module)) | saved)
+
+    def behaviour(self) -> Behaviour:
+        """How the first seed's game and networks behave, by the code that there is now."""
+        with self.experiment.precision():
+            return behaviour_of(self.game(), self.population())
 
 
 def load_population(
@@ -94,6 +110,20 @@ def open_trained(folder: Path, update: SupportsIndex | None = None) -> TrainedRu
         return trained
 
 
+def require_same_behaviour(run: TrainedRun, accept_changes: bool) -> None:
+    """Refuse to play agents whose game or networks no longer do what they did in training."""
+    before = run.checkpoint.behaviour
+    if before is None or not (parts := changed_parts(before, run.behaviour())):
+        return
+    change = f"the {' and the '.join(parts)} of {run.folder} behaved otherwise in training"
+    if not accept_changes:
+        raise ChangedError(
+            f"{change}: their code or data has changed.\nUndo the change, or train again. To go on "
+            "all the same, add --accept-changes, or accept_changes=True from Python"
+        )
+    warn(f"Warning: {change}, so these results are of the code as it is now.")
+
+
 def as_trained(run: Run, update: SupportsIndex | None = None) -> TrainedRun:
     """`run`, which is open already, with its checkpoint of `update` or its latest."""
     if isinstance(run, TrainedRun) and update is None:
@@ -102,7 +132,11 @@ def as_trained(run: Run, update: SupportsIndex | None = None) -> TrainedRun:
 
 
 def trained_runs(
-    folders: Sequence[Path], updates: Sequence[SupportsIndex] = (), open_already: Sequence[Run] = ()
+    folders: Sequence[Path],
+    updates: Sequence[SupportsIndex] = (),
+    open_already: Sequence[Run] = (),
+    *,
+    accept_changes: bool = False,
 ) -> dict[str, TrainedRun]:
     """Each run in `folders` by label, at each of `updates` or else at its latest.
 
@@ -116,6 +150,7 @@ def trained_runs(
                 if folder in known
                 else open_trained(folder, update)
             )
+            require_same_behaviour(run, accept_changes)
             runs[label if update is None else f"{label} at {run.checkpoint.update}"] = run
     return runs
 

@@ -1,6 +1,7 @@
 """`metrics.csv`: a row for each scored update, seed and agent."""
 
 import array
+import collections
 import csv
 import dataclasses
 import io
@@ -16,7 +17,8 @@ from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.tracker import Columns
-from pola_eqx.runs.atomic import replacing, text_cell
+from pola_eqx.runs.atomic import cell_text, replacing, text_cell
+from pola_eqx.runs.checkpoint import CHECKPOINTS, saved_updates
 
 INDEX = ("update", "seed", "agent")
 NAME = "name"  # follows the index, if the experiment names its agents
@@ -83,18 +85,18 @@ def read_columns(path: Path) -> Columns:
 
 def read_header(path: Path) -> list[str]:
     """The file's columns, or none if it is missing."""
-    return next(_lines(path), [])
+    return list(map(cell_text, next(_lines(path), [])))
 
 
-def scored_updates(path: Path) -> set[int]:
-    """The updates that have rows. Reading them all also proves the file sound."""
-    return {row.update for row in _rows(path)}
+def rows_by_update(path: Path) -> dict[int, int]:
+    """How many rows each scored update has. Reading them all also proves the file sound."""
+    return dict(collections.Counter(row.update for row in _rows(path)))
 
 
 def trim_metrics(path: Path, header: Sequence[str], keep: Callable[[int], bool]) -> None:
     """Start the file, or drop the rows of the updates that `keep` rejects."""
     with replacing(path) as new:
-        new.write(_encoded([header]))
+        new.write(_encoded([list(map(text_cell, header))]))
         for row in _rows(path):
             if keep(row.update):
                 new.write(_encoded([row.cells]))
@@ -170,11 +172,18 @@ def _lines(path: Path) -> Iterator[list[str]]:
         return
     # A killed process may have left half a line, or even half a character of a name.
     with path.open(encoding="utf-8-sig", newline="", errors="replace") as file:
-        reader = csv.reader(line for line in file if line.endswith("\n"))
+        reader = csv.reader(line for line in file if line.endswith("\n") or _is_saved(line, path))
         try:
             yield from reader
         except csv.Error:
             raise RunError(f"{path} is damaged at line {reader.line_num}") from None
+
+
+def _is_saved(line: str, path: Path) -> bool:
+    """Whether a row was on disk before a checkpoint, so that only an editor has cut its newline."""
+    update, comma, _ = line.partition(",")
+    last = max(saved_updates(path.parent / CHECKPOINTS), default=-1)
+    return bool(comma) and update.isdecimal() and int(update) <= last
 
 
 def _encoded(rows: Iterable[Sequence]) -> bytes:

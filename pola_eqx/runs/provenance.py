@@ -1,4 +1,4 @@
-"""What produced a run: versions, commit, the user's code, devices and command."""
+"""What produced a run: versions, commit, devices and command."""
 
 import collections
 import datetime
@@ -14,9 +14,8 @@ from typing import Any
 import jax
 
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.runs.own_code import own_code
 
-_PACKAGES = ("pola_eqx", "jax", "jaxlib", "equinox", "optax", "jaxtyping", "numpy")
+_PACKAGES = ("pola_eqx", "jax", "jaxlib", "equinox", "optax", "jaxtyping", "numpy", "jaxmarl")
 
 
 def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
@@ -31,40 +30,18 @@ def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
         "devices": [device.device_kind for device in jax.devices()],
         "processes": jax.process_count(),
         "split": experiment.devices.split,
-        "own_code": own_code(experiment),
     }
 
 
-def changes_between(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """A sentence on each difference between two records that can change a run's numbers."""
-    changes = [
-        f"{file} has changed since the run last trained, so the run now mixes two versions of "
-        "that code."
-        for file in changed_code(earlier, now["own_code"])
-    ]
+def other_environment(earlier: dict[str, Any], now: dict[str, Any]) -> str:
+    """How the devices and versions of two records differ. It is empty if they do not."""
     before, after = _environment(earlier), _environment(now)
-    differences = [
+    differences = "; ".join(
         f"{name} {before[name]}, now {after[name]}"
         for name in after
         if name in before and before[name] != after[name]
-    ]
-    if differences:
-        changes.append(
-            f"the devices or versions differ from the last start's ({'; '.join(differences)}), "
-            "so the numbers may differ from an unbroken run's."
-        )
-    return changes
-
-
-def changed_code(earlier: dict[str, Any], code: dict[str, dict[str, str]]) -> list[str]:
-    """The files among `code` that are not as the record of an `earlier` start has them."""
-    if "own_code" not in earlier:  # the first release did not record it
-        return []
-    return [
-        source["file"]
-        for module, source in code.items()
-        if source["sha256"] != earlier["own_code"].get(module, {}).get("sha256")
-    ]
+    )
+    return differences and f"the devices or versions differ from the last start's ({differences})"
 
 
 def _environment(record: dict[str, Any]) -> dict[str, Any]:

@@ -8,12 +8,11 @@ import base64
 import dataclasses
 import enum
 import functools
-import importlib
 import inspect
 import math
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pola_eqx.config.importing import import_own, own_file
 from pola_eqx.config.layers import plain_value
 from pola_eqx.core.definitions import LIBRARY, is_of_library, library_definitions
 from pola_eqx.errors import RunError
@@ -59,31 +59,34 @@ def serialize(value: Any, depth: int = 0) -> Any:
     return {"opaque": _name_of(value if inspect.isroutine(value) else type(value)), "fields": holds}
 
 
-def deserialize(node: Any) -> Any:
-    """The value that `node` outlines. Raises `RunError` if a part of it cannot be had."""
+def deserialize(node: Any, folders: Sequence[str] = ()) -> Any:
+    """The value that `node` outlines, with the user's classes from `folders`, or a `RunError`."""
+    inner = functools.partial(deserialize, folders=folders)
     match node:
         case {"float": text}:
             return float(text)
         case {"array": _}:
             return _rebuild_array(node)
         case {"list": items}:
-            return [deserialize(item) for item in items]
+            return [inner(item) for item in items]
         case {"tuple": items}:
-            return tuple(deserialize(item) for item in items)
+            return tuple(inner(item) for item in items)
         case {"dict": entries}:
-            return {deserialize(key): deserialize(item) for key, item in entries}
+            return {inner(key): inner(item) for key, item in entries}
         case {"class": name, "fields": fields}:
-            return _instance(name, {field: deserialize(item) for field, item in fields.items()})
-        case {"partial": [function, arguments, keywords]}:
-            return functools.partial(
-                deserialize(function), *deserialize(arguments), **deserialize(keywords)
+            return _instance(
+                name,
+                _imported(name, folders),
+                {field: inner(item) for field, item in fields.items()},
             )
+        case {"partial": [function, arguments, keywords]}:
+            return _partial(inner(function), inner(arguments), inner(keywords))
         case {"path": text}:
             return Path(text)
         case {"dtype": name}:
             return jnp.dtype(name)
         case {"name": name}:
-            return _imported(name)
+            return _harmless(name, _imported(name, folders))
         case {"opaque": name}:
             raise RunError(f"it holds a {name}, which a run's folder cannot store")
     return node
@@ -167,8 +170,7 @@ def _field_names(cls: type) -> list[str] | None:
     return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def _instance(name: str, values: dict[str, Any]) -> Any:
-    cls = _imported(name)
+def _instance(name: str, cls: Any, values: dict[str, Any]) -> Any:
     if not isinstance(cls, type) or (names := _field_names(cls)) is None:
         raise RunError(f"{name} is no longer a module")
     if dataclasses.is_dataclass(cls):  # a field that was added since then keeps its default
@@ -208,19 +210,38 @@ def _importable_name(value: Any) -> str | None:
     return f"{module.__name__}:{names[0]}" if names else None
 
 
-def _imported(name: str) -> Any:
+def _imported(name: str, folders: Sequence[str]) -> Any:
     module, _, path = name.partition(":")
     if is_of_library(module) and path in library_definitions():
         return library_definitions()[path]
     try:
-        return operator.attrgetter(path)(importlib.import_module(module))
-    except (ImportError, AttributeError):
+        return operator.attrgetter(path)(import_own(module, folders))
+    except (ImportError, AttributeError) as error:
         if module == "__main__" or "<locals>" in path:
             where = "in a function" if "<locals>" in path else "in a script or a notebook"
             raise RunError(
                 f"{path.rpartition('.')[2]} was defined {where}, and cannot be imported"
             ) from None
-        raise RunError(f"cannot import {name}") from None
+        raise RunError(f"cannot import {name}: {error}") from None
+
+
+def _harmless(name: str, value: Any) -> Any:
+    """A network calls the functions that it holds, so a received folder must not name `exec`."""
+    package = str(getattr(value, "__module__", "")).partition(".")[0]
+    is_for_numbers = package in ("math", "_operator") or any(value is x for x in (bool, int, float))
+    if package in sys.stdlib_module_names and not is_for_numbers:
+        raise RunError(f"it holds {name}, which a run's folder may not name")
+    return value
+
+
+def _partial(function: Any, arguments: tuple, keywords: dict[str, Any]) -> functools.partial:
+    """Text could be code or a pickle's path, so it may go only to a module or the user's own."""
+    has_text = any(isinstance(x, str | Path) for x in jax.tree.leaves((arguments, keywords)))
+    is_module = isinstance(function, type) and issubclass(function, eqx.Module)
+    module = str(getattr(function, "__module__", ""))
+    if has_text and not (is_module or module == "__main__" or own_file(module)):
+        raise RunError(f"it gives text to a function of {module}, which a run's folder may not")
+    return functools.partial(function, *arguments, **keywords)
 
 
 def _enclosed(function: Any, depth: int) -> dict[str, Any]:

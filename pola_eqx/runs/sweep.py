@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
-from pola_eqx.config.layers import EXPERIMENT, RECORD, parse_overrides
+from pola_eqx.config.layers import EXPERIMENT, RECORD, SWEEP, parse_overrides
 from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_json
@@ -25,7 +25,6 @@ from pola_eqx.runs.folder import (
 )
 from pola_eqx.runs.same_run import require_same
 
-SWEEP = "sweep.json"
 MAX_POINTS = 1000
 
 

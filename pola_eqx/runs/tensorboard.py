@@ -1,5 +1,7 @@
 """The tracker behind `output.tensorboard`."""
 
+import itertools
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -7,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from pola_eqx.config.errors import import_extra
+from pola_eqx.config.score_names import Score
 from pola_eqx.hooks.tracker import Columns, Tracker
-from pola_eqx.runs.folder import TENSORBOARD
-from pola_eqx.runs.metrics import INDEX
+from pola_eqx.runs.folder import METRICS, TENSORBOARD
+from pola_eqx.runs.metrics import INDEX, read_columns
 
 
 class TensorBoard(Tracker):
@@ -19,15 +22,22 @@ class TensorBoard(Tracker):
         self, folder: Path, settings: dict[str, Any], first_update: int
     ) -> Iterator[Callable[[Columns], object]]:
         summary_writer = import_extra("tensorboardX", "tensorboard").SummaryWriter
-        # Purging hides what an interrupted process logged after its last checkpoint.
-        with summary_writer(str(folder.resolve() / TENSORBOARD), purge_step=first_update) as writer:
+        logs = folder.resolve() / TENSORBOARD
+        # A crash loses what the writer had not flushed, so the log is made anew from the rows.
+        shutil.rmtree(logs, ignore_errors=True)
+        with summary_writer(str(logs), purge_step=0) as writer:
 
             def log(rows: Columns) -> None:
                 seeds, update = np.unique(rows["seed"]), int(rows["update"][0])
                 for name, column in rows.items():
                     if name not in INDEX and column.dtype.kind != "U":
-                        means = column.reshape(len(seeds), -1).mean(axis=1)
+                        means = Score(name).over_agents(column.reshape(len(seeds), -1))
                         for seed, mean in zip(seeds, means, strict=True):
                             writer.add_scalar(f"{name}/seed_{seed}", float(mean), update)
 
+            earlier = read_columns(folder / METRICS)
+            ends = np.flatnonzero(np.diff(earlier["update"], append=-1)) + 1
+            for rows in itertools.starmap(slice, itertools.pairwise([0, *ends])):
+                if earlier["update"][rows.start] < first_update:
+                    log({name: column[rows] for name, column in earlier.items()})
             yield log

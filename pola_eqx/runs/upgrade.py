@@ -12,7 +12,7 @@ import numpy as np
 from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
 from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
 from pola_eqx.config.kinds import KINDS, RULE_TABLES
-from pola_eqx.config.layers import EXPERIMENT, Layer, read_settings
+from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
 from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
 from pola_eqx.errors import RunError
 from pola_eqx.learners.frozen import Frozen
@@ -21,7 +21,7 @@ from pola_eqx.runs.serialization import deserialize, serialize
 
 # A class of the library is found by its name, whatever module the folder gives. These have another.
 RENAMED = {"pola_eqx.games.coin:_TitForTat": "pola_eqx:_CoinTitForTat"}
-_OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker"))
+_OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker", UNUSED))
 _LEARNER_STATE = "population.agents.learner_state"
 
 

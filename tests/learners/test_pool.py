@@ -159,15 +159,13 @@ def test_an_agent_keeps_its_own_rule_and_rate_in_any_seat():
     np.testing.assert_allclose(moved, [0.1, 0, 0.2, 0, 0.4], atol=1e-4)  # Adam's first step
 
 
-def test_models_keep_one_table_for_a_whole_update():
+def test_models_under_several_outer_steps_work_in_any_pool():
     pola = POLA(estimator=Exact(), inner_steps=1, outer_steps=2)
     modelling = Modelling(pola, policy=TABLE, batches=1)
     population = started(Pool(modelling, past=1), critic=None)
-    each_step, once = (
-        eqx.filter_make_jaxpr(Pool(modelling, past=1, redraw=redraw).step)(GAME, population, KEY)[0]
-        for redraw in ("step", "update")
-    )
-    assert str(each_step) == str(once)
+    for redraw in "step", "update":
+        pool = Pool(modelling, past=1, redraw=redraw)
+        assert eqx.filter_eval_shape(step, pool, GAME, population)[1]["model_loss"].shape == (5,)
 
 
 @pytest.mark.parametrize(

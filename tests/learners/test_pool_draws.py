@@ -154,8 +154,8 @@ class NextInLine(Pool):
 
 
 def test_a_subclass_draws_in_its_own_way():
-    _, metrics = trained(NextInLine(Spy(), redraw="update"), 5)
-    assert metrics["badge"].tolist() == [[2, 3, 4, 5, 1]]
+    once = seen(NextInLine(Spy(), redraw="update"), 5)["badge"]
+    assert (once[..., 0] == np.array([[2], [3], [4], [5], [1]])).all()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from pola_eqx.analysis.report import estimate_over_seeds
 from pola_eqx.launch.slurm import submit
-from pola_eqx.runs.metrics import scored_updates
+from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.sweep import Sweep, run_folders
 from tests.runs.helpers import (
     TINY,
@@ -105,7 +105,7 @@ def test_a_job_saves_before_it_is_requeued(cli, tmp_path):
     sweep.create(tmp_path)
     run = sweep.runs(tmp_path)[0]
     (job,) = submit([run], tmp_path / "jobs", "local", [])
-    wait_for(lambda: scored_updates(run.folder / "metrics.csv"))
+    wait_for(lambda: rows_by_update(run.folder / "metrics.csv"))
     (task,) = psutil.Process(int(job.job_id)).children()
     task.send_signal(signal.SIGUSR2)  # what Slurm sends before it takes the node back
     job.result()

@@ -1,0 +1,103 @@
+"""Importing a user's module: the one beside the experiment, as it now is, and never a run's own."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from pola_eqx.config.layers import RECORD, SWEEP
+from pola_eqx.core.definitions import is_of_library
+
+_INSTALLED = tuple(os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))  # noqa: PTH118
+
+# Python has one module of each name, and two studies may each have a `my_game`. So this keeps
+# track of what it has added: the entries of `sys.path`, and each module's file and time of change.
+_added_to_path: list[str] = []
+_imported: dict[str, tuple[Path, int]] = {}
+
+
+def import_own(name: str, folders: Sequence[str]) -> ModuleType:
+    """The module from the first of `folders` that has it, or else from where Python looks."""
+    searched = [folder for folder in folders if _may_hold_code(Path(folder))]
+    sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
+    _added_to_path[:] = [folder for folder in searched if folder not in sys.path]
+    sys.path.extend(_added_to_path)  # where they stay, for what the module imports later
+    importlib.invalidate_caches()
+
+    home = next((folder for folder in searched if _source(name, folder)), None)
+    _refuse_code_of_a_run(name, [*sys.path, *searched])
+    _forget_what_is_stale(name, home)
+    known, first = set(sys.modules), [] if home is None else [home]
+    sys.path[:0] = first
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        if skipped := [each for each in folders if each not in searched and _source(name, each)]:
+            raise _untrusted(Path(skipped[0])) from None
+        raise
+    finally:
+        for folder in first:
+            sys.path.remove(folder)
+        for new in sys.modules.keys() - known:
+            if file := own_file(new):
+                _imported[new] = file, file.stat().st_mtime_ns
+
+
+def own_file(name: str) -> Path | None:
+    """The file of a loaded module, if that is the user's: neither installed nor the library's."""
+    file = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
+    if not isinstance(file, str) or file.startswith(_INSTALLED) or name == "__main__":
+        return None
+    return Path(file) if not is_of_library(name) and Path(file).is_file() else None
+
+
+def _source(name: str, folder: str) -> Path | None:
+    stem = Path(folder, *name.split("."))
+    files = stem / "__init__.py", stem.with_suffix(".py")
+    return next((file.resolve() for file in files if file.is_file()), None)
+
+
+def _forget_what_is_stale(name: str, home: str | None) -> None:
+    """Unload the user's modules, if one has been edited or stands in for another of its name."""
+    own = {each: file for each in list(sys.modules) if (file := own_file(each))}
+    stale = {
+        each
+        for each, file in own.items()
+        if (home is not None and _source(each, home) not in (None, file.resolve()))
+        or (each in _imported and _imported[each] != (file, file.stat().st_mtime_ns))
+    }
+    if name in _imported and home is None and not any(_source(name, each) for each in sys.path):
+        stale.add(name)
+    if stale:  # the rest may have imported from those
+        packages = {each.partition(".")[0] for each in stale}
+        for each in own:
+            if each in _imported or each.partition(".")[0] in packages:
+                del sys.modules[each]
+        _imported.clear()
+
+
+def _may_hold_code(folder: Path) -> bool:
+    """A record holds real paths. Any other, such as `.`, would lead to a received folder."""
+    return folder == folder.resolve() and not _is_in_a_run(folder)
+
+
+def _is_in_a_run(folder: Path) -> bool:
+    levels = folder, *folder.parents
+    return any((level / name).is_file() for level in levels for name in (RECORD, SWEEP))
+
+
+def _refuse_code_of_a_run(name: str, roots: Sequence[str]) -> None:
+    """From the folder above it, a run is a package, as in `received.their_game`."""
+    for root in map(Path, roots):
+        package = root.joinpath(*name.split(".")).resolve()
+        has_code = package.parent != root.resolve() or any(package.glob("__init__.*"))
+        if has_code and _is_in_a_run(package) and not _is_in_a_run(root.resolve()):
+            raise _untrusted(package.parent)
+
+
+def _untrusted(folder: Path) -> ImportError:
+    return ImportError(
+        f"it came with a run, in {folder}. If you trust that code, put its folder on PYTHONPATH"
+    )

@@ -1,0 +1,148 @@
+"""What a run computes: its programs as they are traced, and a digest by which to know them again.
+
+The digest covers constants too, so it sees a change in any code or data that a trace has read, and
+no change that leaves the programs as they were.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import re
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.stages import Traced
+
+from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.setup import GivenAgents, Setup
+from pola_eqx.core.axes import static_signature
+from pola_eqx.core.chunks import budget
+from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
+from pola_eqx.hooks.applying import defines
+
+Arrays = dict[str, jax.Array]
+
+# The parts of a digest, and what an error calls them.
+PARTS = {
+    "start": "the way that its agents begin",
+    "update": "its update",
+    "score": "its scores",
+    "stop": "the rule by which a hook stops it",
+    "numbers": "a number in its game, learner or hooks",
+}
+_NAME = r'@("[^"]*"|[\w.$-]+)'
+_SEED = {"seed": np.int32(0)}
+
+
+class Computation:
+    """The programs of one seed, which serve any experiment that differs only in its numbers.
+
+    Each takes those numbers and a state, as dictionaries of arrays. They are traced for one
+    device, whatever the run then uses.
+    """
+
+    def __init__(self, experiment: Experiment) -> None:
+        began = time.monotonic()
+        self._setup, self._state = without_groups(experiment.setup), experiment.abstract_state
+        arguments = numbers_of(experiment) | _SEED, experiment.shapes
+        self.traced = {
+            name: _trace(getattr(self, name), *arguments) for name in ("update", "score")
+        }
+        if defines(self._setup.hooks, "stop"):
+            row = self.traced["score"].out_info | self.traced["update"].out_info[1]
+            self.traced["stop"] = _trace(self.stop, *arguments, row)
+        self.seconds = time.monotonic() - began
+
+    def update(self, numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
+        """The next state, and the learner's metrics."""
+        new_state, learned = self._call("update", numbers, state)
+        return to_state_dict(new_state), learned
+
+    def score(self, numbers: Arrays, state: Arrays) -> Arrays:
+        return self._call("score", numbers, state)
+
+    def stop(self, numbers: Arrays, state: Arrays, scores: Arrays) -> Arrays:
+        return {"stop": self._call("stop", numbers, state, scores)}
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: _digest_of_program(traced) for name, traced in self.traced.items()}
+
+    def _call(self, method: str, numbers: Arrays, state: Arrays, *more: Any) -> Any:
+        setup = from_state_dict(self._setup, numbers)
+        return getattr(setup, method)(numbers["seed"], from_state_dict(self._state, state), *more)
+
+
+class Computations:
+    """Traces each computation once, however many of a sweep's points have it."""
+
+    def __init__(self) -> None:
+        self._computations: dict[Hashable, Computation] = {}
+        self._starts: dict[Hashable, str] = {}
+
+    def of(self, experiment: Experiment) -> Computation:
+        signature = modules_signature(experiment), experiment.schedule.float64
+        if signature not in self._computations:
+            with experiment.precision():
+                self._computations[signature] = Computation(experiment)
+        return self._computations[signature]
+
+    def digest(self, experiment: Experiment) -> dict[str, str]:
+        """A checksum for each of `PARTS` that the experiment has."""
+        setup = experiment.setup
+        # Agents from Python are compared with a tolerance, as other hardware rounds them otherwise.
+        is_given = any(isinstance(group, GivenAgents) for group in setup.groups)
+        numbers = numbers_of(experiment) if is_given else jax.device_get(to_state_dict(setup))
+        with experiment.precision():
+            if (signature := static_signature(setup)) not in self._starts:
+                start = _trace(functools.partial(_start, setup), to_state_dict(setup) | _SEED)
+                self._starts[signature] = _digest_of_program(start)
+            programs = {"start": self._starts[signature]} | self.of(experiment).digests
+        return programs | {"numbers": _checksum(*(x.tobytes() for _, x in sorted(numbers.items())))}
+
+
+def modules_signature(experiment: Experiment) -> Hashable:
+    """Equal for experiments whose updates and scores differ only in their numbers."""
+    return static_signature((without_groups(experiment.setup), experiment.abstract_state))
+
+
+def numbers_of(experiment: Experiment) -> HostArrays:
+    """The rates, payoffs and other arrays that its programs are given."""
+    return jax.device_get(to_state_dict(without_groups(experiment.setup)))
+
+
+def without_groups(setup: Setup) -> Setup:
+    """Groups only make the first state, and may differ among the replicas of one program."""
+    return dataclasses.replace(setup, groups=())
+
+
+def _start(setup: Setup, numbers: Arrays) -> Arrays:
+    return to_state_dict(from_state_dict(setup, numbers).start(numbers["seed"]))
+
+
+def _trace(function: Callable[..., Any], *arguments: Any) -> Traced:
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), x.dtype), arguments)
+    # One agent at a time, as on a CPU. Unused arguments stay, so that each keeps its number.
+    with budget(0 if jax.default_backend() != "cpu" else budget.value):
+        return jax.jit(function, keep_unused=True).trace(*shapes)
+
+
+def _digest_of_program(traced: Traced) -> str:
+    """Each function stands for its body, since its name and its copies depend on JAX's caches."""
+    text = traced.lower(lowering_platforms=("cpu",)).as_text().removesuffix("}\n")
+    bodies = dict(re.findall(rf"(?s)func\.func \w+ {_NAME}(.*?)(?=\n  func\.func |\Z)", text))
+
+    @functools.cache
+    def digest(name: str) -> str:
+        body = re.sub(rf"\bcall {_NAME}", lambda call: digest(call[1]), bodies[name])
+        return _checksum(body.strip().encode())
+
+    return digest("main")
+
+
+def _checksum(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
