@@ -10,10 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import LOLA, MLP, Gaussian, JaxMARL, Lineup, Sampled, SettingError, check_game
+from pola_eqx import (
+    LOLA,
+    MLP,
+    AxisError,
+    Gaussian,
+    JaxMARL,
+    Lineup,
+    Sampled,
+    SettingError,
+    check_game,
+)
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.estimators.episodes import draw_randomness, play_episodes
 from pola_eqx.games.check import check_structure
+from pola_eqx.games.shapes import check_shapes, random_actions
 from tests.helpers import KEY, flat, population_for, step
 from tests.runs.helpers import finish, launch
 
@@ -61,6 +72,11 @@ def test_a_shaper_learns_in_its_coin_game():
         ({"name": "MPE_simple_push_v3", "options": {"action_type": "any"}}, "cannot be made"),
         ({"name": "MPE_simple_v3"}, "has only one agent"),
         ({"name": "LearnedPolicyEnemySMAX"}, "needs a trained Flax network"),
+        ({"name": "MPE_simple_facmac_v1"}, "has 3, got 2"),
+        ({"name": "overcooked", "options": {"layout": "attic"}}, "layout must be one of cramped"),
+        ({"name": "SMAX", "options": {"scenario": "9z"}}, "scenario must be one of 3m"),
+        ({"name": "overcooked", "options": {"max_steps": "long"}}, "length must be a number"),
+        ({"name": "coin_game", "shaped_reward": 1}, "would be ignored: coin_game has none"),
         ({"name": "coin_game", "options": {"size": 9}}, "options: coin_game cannot be made"),
     ],
 )
@@ -69,9 +85,154 @@ def test_what_does_not_fit_is_refused(settings, message):
         JaxMARL(**settings)
 
 
-def test_its_greeting_stays_out_of_a_shown_experiment():
-    shown = finish(launch("show", "quick", "game.kind=jaxmarl", "game.name=coin_game"))
-    assert tomllib.loads(shown)["game"]["name"] == "coin_game"
+@pytest.mark.slow
+def test_a_shown_experiment_has_the_environments_length_and_not_its_greeting(tmp_path):
+    (tmp_path / "mine.toml").write_text('game = { kind = "jaxmarl", name = "coin_game" }')
+    shown = tomllib.loads(finish(launch("show", str(tmp_path / "mine.toml"))))
+    assert shown["game"]["rounds"] == 100
+
+
+def test_an_experiment_records_the_length_that_it_uses(tmp_path):
+    (tmp_path / "mine.toml").write_text('game = { kind = "jaxmarl", name = "MPE_simple_push_v3" }')
+    for override, rounds in (("game.options.max_steps=200", 201), ("game.rounds=50", 50)):
+        experiment = load_experiment(str(tmp_path / "mine.toml"), [override])
+        assert experiment.settings["game.rounds"] == experiment.setup.game.rounds == rounds
+
+
+SHORT = {"max_steps": 3}
+NESTED = {"num_inner_steps": 2, "num_outer_steps": 3}
+NAVIGATION = SHORT | {"lidar_num_beams": 4, "map_params": {"map_size": [5, 5], "fill": 0.0}}
+# Each one's name, seats and options.
+QUICK_ENVIRONMENTS = [("MPE_simple_facmac_v1", 3, SHORT), ("coin_game", 2, NESTED)]
+OTHER_ENVIRONMENTS = [
+    ("storm_2p", 2, NESTED),
+    ("storm", 2, NESTED),
+    ("storm_np", 2, NESTED),
+    ("overcooked", 2, SHORT),
+    ("overcooked_v2", 2, SHORT),
+    ("hanabi", 2, {}),
+    ("switch_riddle", 3, {}),
+    ("SMAX", 11, SHORT | {"num_enemies": 6}),
+    ("HeuristicEnemySMAX", 5, SHORT),
+    ("jaxnav", 2, NAVIGATION),
+    ("jaxnav", 2, NAVIGATION | {"act_type": "Discrete"}),
+    ("MPE_simple_spread_v3", 3, SHORT),
+    ("MPE_simple_adversary_v3", 3, SHORT),
+    ("MPE_simple_tag_v3", 4, SHORT),
+    ("MPE_simple_push_v3", 2, SHORT),
+    ("MPE_simple_crypto_v3", 3, SHORT),
+    ("MPE_simple_reference_v3", 2, SHORT),
+    ("MPE_simple_speaker_listener_v4", 2, SHORT),
+    ("MPE_simple_world_comm_v3", 6, SHORT),
+    ("MPE_simple_facmac_3a_v1", 3, {}),
+    ("MPE_simple_facmac_6a_v1", 6, {}),
+    ("MPE_simple_facmac_9a_v1", 9, {}),
+]
+
+
+def of_agent(name, values, agent):
+    """One agent's part, in each form that JaxMARL gives it."""
+    if name == "storm":
+        values = (
+            values | {"inventory": values["inventory"].T} if isinstance(values, dict) else values
+        )
+        return jax.tree.map(lambda x: x[agent], values)
+    return values[agent]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # from within `storm`
+@pytest.mark.parametrize(
+    ("name", "seats", "options"),
+    QUICK_ENVIRONMENTS
+    + [pytest.param(*each, marks=pytest.mark.slow) for each in OTHER_ENVIRONMENTS],
+)
+def test_a_whole_episode_is_that_of_the_environments_own_step(jaxmarl, name, seats, options):
+    game, environment = JaxMARL(name, options, agents=seats), jaxmarl.make(name, **options)
+    agents, (seen, inner) = environment.agents, environment.reset(KEY)
+
+    @jax.jit
+    def play_round(state, key):
+        actions = random_actions(game, game.action_masks(state), key)
+        return actions, game.step(state, actions, jax.random.split(key)[0])  # as `step` splits it
+
+    state, played, done = jax.jit(game.reset)(KEY), 0, {"__all__": False}
+    while not done["__all__"]:
+        for row, agent in zip(np.array(game.observe(state)), agents[:seats], strict=True):
+            own = np.concatenate(list(map(np.ravel, jax.tree.leaves(of_agent(name, seen, agent)))))
+            np.testing.assert_allclose(row, np.pad(own, (0, len(row) - len(own))), atol=1e-4)
+        key = jax.random.fold_in(KEY, played)
+        actions, result = play_round(state, key)
+        # Those without a seat are given another's action, which must not matter.
+        given = {agent: np.array(actions)[place % seats] for place, agent in enumerate(agents)}
+        if actions.ndim == 2:
+            given = {a: x[: environment.action_space(a).shape[0]] for a, x in given.items()}
+        seen, inner, paid, done, info = environment.step(
+            key, inner, actions if name.startswith("storm") else given
+        )
+        expected = np.ravel([of_agent(name, paid, agent) for agent in agents[:seats]])
+        np.testing.assert_allclose(result.rewards, expected, atol=1e-4)
+        assert result.done == done["__all__"]
+        for metric, value in info.items():
+            value = [value[agent] for agent in agents] if isinstance(value, dict) else value
+            np.testing.assert_allclose(result.metrics[metric], np.squeeze(value), atol=1e-4)
+        state, played = result.state, played + 1
+    can_end_early = name in ("hanabi", "switch_riddle")
+    assert played <= game.rounds if can_end_early else played == game.rounds
+
+
+@pytest.mark.slow
+def test_the_slowest_play_of_hanabi_is_not_cut_off():
+    game = JaxMARL("hanabi")
+    preference = jnp.array([1] * 5 + [0] * 5 + [2] * 10 + [0])  # a hint, or else a discard
+
+    @jax.jit
+    def play_round(state):
+        return game.step(state, jnp.where(game.action_masks(state), preference, -1).argmax(1), KEY)
+
+    result, played = play_round(game.reset(KEY)), 1
+    while not result.done:
+        result, played = play_round(result.state), played + 1
+    assert 80 < played <= game.rounds
+
+
+def test_a_mask_of_the_wrong_size_is_never_padded(monkeypatch):
+    game = JaxMARL("jaxnav", NAVIGATION | {"act_type": "Discrete"})
+    masks = jax.jit(lambda: game.action_masks(game.reset(KEY)))()
+    assert masks.tolist() == [[True] * 15] * 2
+
+    game = JaxMARL("MPE_simple_push_v3")
+    two_flags = dict.fromkeys(game._environment.agents, jnp.ones(2))
+    monkeypatch.setattr(game._environment, "get_avail_actions", lambda state: two_flags)
+    with pytest.raises(AxisError, match=r"masks of \[2, 2\] flags for \[5, 5\] actions"):
+        check_shapes(game)
+
+
+def test_a_seat_whose_action_is_discarded_has_no_choice():
+    game = JaxMARL("MPE_simple_facmac_v1", agents=4)
+    masks = jax.jit(lambda: game.action_masks(game.reset(KEY)))()
+    assert masks.sum(1).tolist() == [5, 5, 5, 0]
+
+
+@pytest.mark.slow
+def test_overcooked_takes_a_layout_by_name_and_can_pay_its_shaped_reward(jaxmarl):
+    layout = jaxmarl.environments.overcooked.overcooked_layouts["asymm_advantages"]
+    game = JaxMARL("overcooked", {"layout": "asymm_advantages"}, shaped_reward=0.5)
+    assert game.observation_space.layout[0].shape[:2] == (layout["height"], layout["width"])
+    play = play_episodes(
+        game, Lineup.of(population_for(game, None, NETWORK, None).agents.policy), 8, KEY
+    )
+    shaped = np.array(play.metrics["shaped_reward"])
+    assert shaped.any() and np.isin(play.rewards - 0.5 * shaped, [0, 20]).all()
+
+
+def test_named_scenarios_and_flat_lists_reach_the_environment():
+    health = [1, 2, 3, 4, 5, 6]
+    game = JaxMARL(
+        "HeuristicEnemySMAX", {"scenario": "3s_vs_5z", "unit_type_health": health}, agents=3
+    )
+    started = jax.jit(game.reset)(KEY).inner.state.unit_health
+    assert started.dtype == jnp.float32 and started.tolist() == [3] * 3 + [4] * 5
+    assert JaxMARL("hanabi", {"num_cards_of_rank": [2, 2, 2, 2, 1]})._environment.deck_size == 45
 
 
 def test_storm_pays_the_matrix_for_pure_inventories():

@@ -3,11 +3,11 @@
 JaxMARL keeps its agents in dictionaries, so the loops over them here cannot be avoided.
 """
 
-import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ from pola_eqx.core.axes import tree_index
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.gaussian import Gaussian
-from pola_eqx.errors import SettingError
+from pola_eqx.errors import AxisError, SettingError
 
 
 def by_seat(environment: Any, values: Any) -> list[Any]:
@@ -32,13 +32,13 @@ def by_seat(environment: Any, values: Any) -> list[Any]:
     return [tree_index(values, seat) for seat in range(len(agents))]
 
 
-def padded_rows(each_seats: list[Any], length: int = 0) -> Float[Array, "agent feature"]:
-    """Each seat's arrays as one vector, with zeros up to the longest or to `length`."""
+def padded_rows(each_seats: list[Any]) -> Float[Array, "agent feature"]:
+    """Each seat's arrays as one vector, with zeros up to the longest."""
     rows = [
         jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(own)])
         for own in each_seats
     ]
-    longest = max(length, *map(len, rows))
+    longest = max(map(len, rows))
     return jnp.stack([jnp.pad(row, (0, longest - len(row))) for row in rows])
 
 
@@ -65,17 +65,45 @@ def shared_distribution(name: str, spaces: list[Any]) -> Distribution:
     return Gaussian(largest.shape[1], *largest)
 
 
+def players(environment: Any) -> int:
+    """How many agents' actions count. They come first: FACMAC's prey follow a built-in policy."""
+    is_facmac = type(environment).__name__ == "SimpleFacmacMPE"
+    return environment.num_adversaries if is_facmac else len(environment.agents)
+
+
+def episode_length(name: str, environment: Any) -> int:
+    """The most rounds that an episode can last."""
+    if hasattr(environment, "num_inner_steps"):
+        return environment.num_inner_steps * environment.num_outer_steps
+    if name == "hanabi":
+        # A turn uses up a card or a hint, and a discard or a finished colour gives a hint back.
+        turns = environment.deck_size - environment.num_agents * (environment.hand_size - 1) + 1
+        return int(2 * turns + environment.max_info_tokens + environment.num_colors)
+    limit = getattr(environment, "max_steps", getattr(environment, "episode_length", None))
+    if limit is None:
+        raise SettingError("rounds", f"must be set, since {name} does not tell its length")
+    # The others test their limit before they count the step.
+    is_exact = name in ("overcooked", "overcooked_v2", "jaxnav", "switch_riddle")
+    return math.ceil(limit) + (0 if is_exact else 1)
+
+
 def allowed(environment: Any, state: PyTree) -> Bool[Array, "agent action"]:
     """The actions that each agent has, less those that the environment rules out in `state`."""
-    spaces = action_spaces(environment)
+    spaces, name = action_spaces(environment), type(environment).__name__
     sizes = np.array(list(map(_size, spaces)))
+    sizes[players(environment) :] = 0
     own = jnp.asarray(np.arange(sizes.max())[None] < sizes[:, None])
-    if not hasattr(spaces[0], "n"):
+    # JaxNav allows everything, and says so with two flags however many actions it has.
+    if not hasattr(spaces[0], "n") or name == "JaxNav":
         return own
-    read = getattr(environment, "get_legal_moves", environment.get_avail_actions)
-    with contextlib.suppress(NotImplementedError):
-        return own & (padded_rows(by_seat(environment, read(state)), int(sizes.max())) > 0)
-    return own
+    try:
+        offered = getattr(environment, "get_legal_moves", environment.get_avail_actions)(state)
+    except NotImplementedError:
+        return own
+    masks = by_seat(environment, offered)
+    if (given := [np.size(mask) for mask in masks]) != sizes.tolist():
+        raise AxisError(f"{name} gives masks of {given} flags for {sizes.tolist()} actions")
+    return padded_rows(masks) > 0
 
 
 def ended(environment: Any, done: Mapping[Any, Any]) -> Bool[Array, " agent"]:
@@ -84,7 +112,9 @@ def ended(environment: Any, done: Mapping[Any, Any]) -> Bool[Array, " agent"]:
 
 
 def given_actions(environment: Any, actions: Array) -> Any:
-    """The seats' actions, as the environment takes them."""
+    """The seats' actions, as the environment takes them. It wants some for those without a seat."""
+    if unseated := len(environment.agents) - len(actions):
+        actions = jnp.pad(actions, ((0, unseated), (0, 0)))
     each_seats = [
         action if hasattr(space, "n") else action[: _size(space)].reshape(space.shape)
         for action, space in zip(actions, action_spaces(environment), strict=True)
@@ -94,7 +124,22 @@ def given_actions(environment: Any, actions: Array) -> Any:
     return dict(zip(environment.agents, each_seats, strict=True))
 
 
-def metrics(environment: Any, before: Any, after: Any) -> dict[str, Float[Array, " agent"]]:
+def info_metrics(environment: Any, info: Mapping[Any, Any]) -> dict[str, Float[Array, " agent"]]:
+    """The entries of `info` that are one number, or one for each agent."""
+    found, agents = {}, environment.agents
+    for name, value in info.items():
+        if isinstance(value, Mapping) and not all(agent in value for agent in agents):
+            found |= {f"{name}_{key}": x for key, x in info_metrics(environment, value).items()}
+            continue
+        numbers = by_seat(environment, value) if isinstance(value, Mapping) else [value]
+        if all(map(eqx.is_array_like, numbers)):
+            row = jnp.concatenate([jnp.ravel(jnp.asarray(each, float)) for each in numbers])
+            if len(row) in (1, len(agents)):
+                found[str(name)] = jnp.broadcast_to(row, len(agents))
+    return found
+
+
+def storm_metrics(environment: Any, before: Any, after: Any) -> dict[str, Float[Array, " agent"]]:
     """In `storm_2p`, the coins of each kind that an agent took, and whether the two interacted."""
     if type(environment).__name__ != "InTheGrid_2p":
         return {}

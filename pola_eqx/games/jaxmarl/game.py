@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.checking import first_line
 from pola_eqx.core.overrides import restates
-from pola_eqx.core.settings import Setting
+from pola_eqx.core.settings import Scalar, Setting, as_optional_count, as_optional_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
@@ -53,9 +53,17 @@ class JaxMARL(Game):
     has and that the environment's mask leaves, and after its own end it has no choice. An episode
     ends when all are done, and is never reset in mid-batch.
 
+    Each number in the environment's `info` is a metric. FACMAC's prey follow a built-in policy, so
+    only its predators need seats. A seat for a prey has no choice.
+
     Attributes:
         name: A registered environment, such as "coin_game".
-        options: A dictionary of the environment's own arguments.
+        options: A dictionary of the environment's own arguments. Give Overcooked's `layout` and
+            SMAX's `scenario` by name.
+        rounds: The number of rounds after which an episode is cut off. By default none is, since
+            this becomes the length of the environment's longest episode.
+        shaped_reward: If set, this many times the `shaped_reward` in Overcooked's `info` is added
+            to the reward.
     """
 
     name: Annotated[str, Setting("A registered environment, such as coin_game.")] = eqx.field(
@@ -64,15 +72,30 @@ class JaxMARL(Game):
     options: Annotated[Any, Setting("A table of the environment's own arguments.")] = eqx.field(
         default_factory=dict, converter=_as_json, static=True
     )
+    rounds: Annotated[  # pyright: ignore[reportIncompatibleVariableOverride]
+        int | None,
+        Setting("Rounds after which an episode is cut off. If unset, none is.", minimum=1),
+    ] = eqx.field(default=None, converter=as_optional_count, static=True, kw_only=True)
+    shaped_reward: Annotated[
+        Scalar | None, Setting("Weight of the environment's shaped reward. If unset, it is unpaid.")
+    ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.rounds is None:
+            environment = make_environment(self.name, _as_json(self.options))
+            try:
+                self.rounds = formats.episode_length(self.name, environment)
+            except TypeError:
+                raise SettingError("options", "the episode's length must be a number") from None
 
     def __check_init__(self) -> None:
-        seats = len(self._environment.agents)
+        seats = formats.players(self._environment)
         if seats < 2:
             raise SettingError("name", f"{self.name} has only one agent, and a game needs two")
-        if seats != self.agents:
+        if self.agents not in (seats, len(self._environment.agents)):
             raise SettingError("agents", f"{self.name} has {seats}, got {self.agents}")
         _distribution(self.name, self.options)
-        if self.options != "{}":
+        if self.options != "{}" or self.shaped_reward is not None:
             self._check_options()
 
     @property
@@ -112,7 +135,7 @@ class JaxMARL(Game):
     def action_masks(self, state: PyTree) -> Bool[Array, "agent action"] | None:
         if not isinstance(state, JaxMARLState):
             return None  # the environment's masks say nothing about a subclass's own state
-        allowed = formats.allowed(self._environment, state.inner)
+        allowed = formats.allowed(self._environment, state.inner)[: self.agents]
         after_the_end = jnp.zeros_like(allowed)
         if isinstance(self.action_distribution, Categorical):
             after_the_end = allowed & (jnp.cumsum(allowed, axis=1) == 1)  # the first it may take
@@ -123,34 +146,38 @@ class JaxMARL(Game):
     ) -> Transition:
         environment = self._environment
         # Unlike `step`, `step_env` does not start the next episode.
-        observations, inner, rewards, done, _ = environment.step_env(
+        observations, inner, rewards, done, info = environment.step_env(
             key, state.inner, formats.given_actions(environment, actions)
         )
         inner = jax.tree.map(
             lambda new, old: jnp.asarray(new, jnp.result_type(old)), inner, state.inner
         )
-        ended = state.ended | formats.ended(environment, done)
-        return Transition(
-            JaxMARLState(inner, self._as_rows(observations), ended),
-            self._as_rows(rewards)[:, 0],
-            jnp.all(done["__all__"]),
-            formats.metrics(environment, state.inner, inner),
-        )
+        ended = state.ended | formats.ended(environment, done)[: self.agents]
+        metrics = formats.info_metrics(environment, info)
+        metrics |= formats.storm_metrics(environment, state.inner, inner)
+        metrics = {name: values[: self.agents] for name, values in metrics.items()}
+        rewards = self._as_rows(rewards)[:, 0]
+        if self.shaped_reward is not None:
+            rewards += self.shaped_reward * metrics["shaped_reward"]
+        state = JaxMARLState(inner, self._as_rows(observations), ended)
+        return Transition(state, rewards, jnp.all(done["__all__"]), metrics)
 
     @property
     def _environment(self) -> Any:
         return make_environment(self.name, self.options)
 
     def _as_rows(self, values: Any) -> Float[Array, "agent feature"]:
-        return formats.padded_rows(formats.by_seat(self._environment, values))
+        return formats.padded_rows(formats.by_seat(self._environment, values))[: self.agents]
 
     def _check_options(self) -> None:
         """An environment takes most options unseen, and fails on a wrong one in its first round."""
         try:
-            _trace_a_round(self.name, self.options)
+            info = _trace_a_round(self.name, self.options)
         except BAD_OPTION as error:
             problem = f"{self.name} cannot be played with these: {first_line(error)}"
             raise SettingError("options", problem) from None
+        if self.shaped_reward is not None and "shaped_reward" not in info:
+            raise SettingError("shaped_reward", f"would be ignored: {self.name} has none")
 
 
 @functools.cache
@@ -172,7 +199,8 @@ def _observation_space(name: str, options: str) -> ObservationSpace:
 
 
 @functools.cache
-def _trace_a_round(name: str, options: str) -> None:
+def _trace_a_round(name: str, options: str) -> dict[str, Any]:
+    """The shapes of the environment's `info`."""
     environment, distribution = make_environment(name, options), _distribution(name, options)
 
     def one_round(key: PRNGKeyArray) -> Any:
@@ -184,4 +212,4 @@ def _trace_a_round(name: str, options: str) -> None:
         )
         return environment.step_env(key, environment.reset(key)[1], actions)
 
-    jax.eval_shape(one_round, jax.random.key(0))
+    return jax.eval_shape(one_round, jax.random.key(0))[-1]

@@ -6,12 +6,15 @@ import importlib.util
 import inspect
 import io
 import json
+import pkgutil
 import sys
 from typing import Any
 from unittest import mock
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pola_eqx.core.checking import first_line
 from pola_eqx.errors import SettingError
@@ -20,6 +23,12 @@ from pola_eqx.errors import SettingError
 _NEEDS_PACKAGE = {
     "JaxRobotarium_": "jaxrobotarium",
     **dict.fromkeys(("ant_", "halfcheetah_", "hopper_", "humanoid_", "walker2d_"), "brax"),
+}
+# The options that take an object, and where JaxMARL keeps those objects by name.
+_NAMED_OBJECTS = {
+    ("overcooked", "layout"): "overcooked:overcooked_layouts",
+    ("SMAX", "scenario"): "smax.smax_env:MAP_NAME_TO_SCENARIO",
+    ("HeuristicEnemySMAX", "scenario"): "smax.smax_env:MAP_NAME_TO_SCENARIO",
 }
 # What an environment raises over an argument that it cannot use.
 BAD_OPTION = (
@@ -43,7 +52,7 @@ def make_environment(name: str, options: str) -> Any:
         raise SettingError("name", f"{name} needs a trained Flax network, which is no plain option")
     try:
         with jax.ensure_compile_time_eval():  # the cached environment must hold no tracer
-            arguments = {key: _as_argument(value) for key, value in json.loads(options).items()}
+            arguments = {key: _as_argument(name, key, x) for key, x in json.loads(options).items()}
             environment = jaxmarl.make(name, **arguments)
     except BAD_OPTION as error:
         package = next((v for k, v in _NEEDS_PACKAGE.items() if name.startswith(k)), None)
@@ -62,11 +71,22 @@ def _names_read(cls: type) -> set[Any]:
     return {name for code in codes for name in (*inspect.getargs(code).args, *code.co_consts)}
 
 
-def _as_argument(value: Any) -> Any:
-    """A table of numbers, such as STORM's payoffs, must be an array."""
-    if isinstance(value, list) and value and isinstance(value[0], list):
+def _as_argument(name: str, key: str, value: Any) -> Any:
+    """An option in the form that the environment wants: an array, or the object that it names."""
+    if isinstance(value, str) and (name, key) in _NAMED_OBJECTS:
+        known = pkgutil.resolve_name(f"jaxmarl.environments.{_NAMED_OBJECTS[name, key]}")
+        if value not in known:
+            raise ValueError(f"{key} must be one of {', '.join(known)}, got {value!r}")
+        return known[value]
+    if not isinstance(value, list) or not value:
+        return value
+    if isinstance(value[0], list):  # a table, such as STORM's payoffs
         with contextlib.suppress(TypeError, ValueError):
             return jnp.asarray(value)
+    # Some flat lists must stay lists, so each takes the form of its default.
+    elif eqx.is_array(default := getattr(make_environment(name, "{}"), key, None)):
+        dtype = float if eqx.is_inexact_array(default) else None
+        return (np if isinstance(default, np.ndarray) else jnp).asarray(value, dtype)
     return value
 
 
