@@ -132,6 +132,8 @@ def build_experiment(
     resolved = resolve(layers, folders)
     with jax.enable_x64(Schedule(**resolved.table("")).float64):
         setup, ignored = assemble(resolved)
+    if "game.rounds" in resolved.arguments:  # a game may work its own length out
+        resolved.settings.setdefault("game.rounds", setup.game.rounds)
     setup = dataclasses.replace(setup, hooks=(*setup.hooks, *hooks))
     experiment = experiment_of(resolved, setup, ignored, folders)
     return dataclasses.replace(experiment, given={"hooks": tuple(hooks)} if hooks else {})
