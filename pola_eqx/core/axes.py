@@ -81,9 +81,11 @@ def tree_index(batched: Tree, index: Index | Int[Array, " taken"] | slice) -> Tr
 def tree_set(batched: Tree, index: Index, single: Tree) -> Tree:
     """A copy of `batched` with `single` at `index` of the leading axis."""
     _require_alike(tree_index(batched, 0), single)
-    return jax.tree.map(
-        lambda leaf, new: leaf.at[index].set(new) if eqx.is_array(leaf) else leaf, batched, single
-    )
+
+    def put(leaf: Any, new: Any) -> Any:
+        return jnp.asarray(leaf).at[index].set(new) if eqx.is_array(leaf) else leaf
+
+    return jax.tree.map(put, batched, single)
 
 
 def stack(modules: Sequence[Tree]) -> Tree:
@@ -189,6 +191,8 @@ def _require_alike(first: Any, second: Any, path: str = "") -> None:
     ]
     if not eqx.tree_equal(*shapes):
         one, other = map(_describe_shapes, shapes)
+        if one == other and type(first) is not type(second):
+            other = f"another class named {other}. If it was defined anew, make the agents anew"
         raise AxisError(f"agents in one population must match in {path}: got {one} and {other}")
 
 

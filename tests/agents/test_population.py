@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from pola_eqx import MLP, AxisError, ContributionGame, Naive, Population, Sampled
+from pola_eqx.agents.agent import Agent
+from pola_eqx.networks.tabular import Tabular
 from tests.helpers import KEY, SMALL_GRU, TABLE, Mixer, population_for, weights
 
 GAME = ContributionGame(agents=3, rounds=5)
@@ -69,3 +71,16 @@ def test_unlike_agents_are_refused_by_field(other, field):
 def test_a_population_is_a_tree_of_arrays_with_the_agent_axis():
     population = population_for(GAME, Naive(), policy=SMALL_GRU)
     assert {leaf.shape[0] for leaf in jax.tree.leaves(population)} == {3}
+
+
+def test_numpy_weights_take_a_replacement():
+    population = jax.device_get(population_for(ContributionGame()))
+    tables = population.replace(0, population[1]).agents.policy.table
+    np.testing.assert_array_equal(tables, population.agents.policy.table[[1, 1]])
+
+
+def test_a_class_that_was_defined_twice_is_named_as_the_cause():
+    game = ContributionGame()
+    twice = [Agent.create(game, policy=type("Own", (Tabular,), {}), key=KEY) for _ in range(2)]
+    with pytest.raises(AxisError, match="got Own and another class named Own"):
+        Population.stack(twice)
