@@ -94,11 +94,14 @@ def samples_of(play: Episodes) -> PyTree[Array]:
 
 
 def select_episodes(play: Episodes, episodes: Int[Array, " chosen"]) -> Episodes:
-    """Some of the episodes of a batch that started with them."""
-    fields = {
-        name: jax.tree.map(lambda x, axis=axis: jnp.take(x, episodes, axis), getattr(play, name))
-        for name, axis in _EPISODE_AXES.items()
-    }
+    """Some of the episodes of a batch."""
+
+    def take(tree: PyTree[Array], axis: int) -> PyTree[Array]:
+        return jax.tree.map(lambda x: jnp.take(x, episodes, axis), tree)
+
+    fields = {name: take(getattr(play, name), axis) for name, axis in _EPISODE_AXES.items()}
+    if play.memories is not None:
+        fields["memories"] = Memories(take(play.memories.focal, 0), take(play.memories.others, 1))
     return replace_unchecked(play, **fields)
 
 

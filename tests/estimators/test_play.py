@@ -5,7 +5,7 @@ import pytest
 
 from pola_eqx import AxisError, CoinGame, ContributionGame, Lineup, Sampled
 from pola_eqx.core.axes import seats_from, tree_index
-from pola_eqx.estimators.episodes import play_episodes
+from pola_eqx.estimators.episodes import play_episodes, select_episodes
 from tests.helpers import KEY, SMALL_GRU, Countdown, ShortChanged, population_for
 
 
@@ -73,3 +73,14 @@ def test_a_game_that_leaves_a_seat_out_is_refused():
     game = ShortChanged(agents=3)
     with pytest.raises(AxisError, match=r"rewards of shape \(2,\), but 3 agents need \(3,\)"):
         play_episodes(game, lineup_at(population_for(game), 0), 5, KEY)
+
+
+def test_part_of_a_batch_replays_from_its_own_memories():
+    game, estimator = ContributionGame(rounds=7), Sampled(batch=11)
+    population = population_for(game, policy=SMALL_GRU, critic=None)
+    lineup, chosen = lineup_at(population, 0), jnp.array([7, 2, 5])
+    play, _ = estimator.play_on(game, lineup, KEY, estimator.play_on(game, lineup, KEY)[1])
+    part = select_episodes(play, chosen)
+    for role in (0, 1):
+        replayed = part.replay_policy(population[role].policy, role)
+        np.testing.assert_allclose(replayed, play.log_policy[role][..., chosen], atol=1e-5)
