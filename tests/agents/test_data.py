@@ -165,7 +165,11 @@ def test_a_policy_reads_its_own_agents_data_however_that_was_set():
         first_logits(Population.create(GAME, policy=Tempered, key=KEY))
 
 
-@pytest.mark.parametrize("wrap", [lambda rule: rule, SelfPlay], ids=["alone", "self-play"])
+@pytest.mark.parametrize(
+    "wrap",
+    [pytest.param(lambda rule: rule, marks=pytest.mark.slow), SelfPlay],
+    ids=["alone", "self-play"],
+)
 def test_training_leaves_data_and_names_as_they_were(wrap):
     learner, start = wrap(Naive(estimator=Exact())), tempered([1.0, -2.0]).annotate(names=NAMES[:2])
     state, _ = train(GAME, learner, TrainState.create(GAME, learner, start, KEY), 2)
@@ -184,6 +188,7 @@ def test_a_rule_reads_everyones_data_and_changes_its_own():
     np.testing.assert_allclose(first_logits(state.population), [-1, 2], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_loss_reads_the_data_of_the_agent_whose_loss_it_is():
     class Eager(LOLA):
         def policy_loss(self, experience):

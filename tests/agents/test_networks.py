@@ -18,8 +18,13 @@ from pola_eqx.networks.base import prepare
 from tests.helpers import KEY, flat
 
 
+@eqx.filter_jit  # one program, in place of one for each operation
+def make(kind, *arguments, **settings):
+    return kind(*arguments, **settings)
+
+
 def test_the_gru_starts_as_in_flax():
-    gru = GRU(ObservationSpace(37), 101, hidden=211, key=KEY)
+    gru = make(GRU, ObservationSpace(37), 101, hidden=211, key=KEY)
     for weight, fan_in in (
         (gru.encoder[0].weight, 37),
         (gru.cell.weight_ih, 211),
@@ -37,27 +42,30 @@ def test_the_gru_starts_as_in_flax():
 @pytest.mark.parametrize("layers", [0, 1, 2])
 def test_the_gru_and_its_tabulated_form_compute_the_papers_network(layers):
     space = ContributionGame().observation_space
-    gru = GRU(space, 3, hidden=5, encoder_layers=layers, key=KEY)
-    gru = jax.tree.map(
-        lambda x: x + 0.3 * jnp.cos(jnp.arange(x.size, dtype=float)).reshape(x.shape), gru
-    )
     memory = jnp.linspace(-1, 1, 5)
-    assert not isinstance(gru.prepared(), GRU)
-    for observation in jnp.array(space.listing):
+
+    @jax.jit
+    @jax.vmap
+    def results(observation):
+        gru = GRU(space, 3, hidden=5, encoder_layers=layers, key=KEY)
+        gru = jax.tree.map(lambda x: x + 0.3 * np.cos(np.arange(x.size)).reshape(x.shape), gru)
+        assert not isinstance(gru.prepared(), GRU)
         features = observation
         if layers > 0:
             features = jax.nn.relu(gru.encoder[0](features))
         if layers > 1:
             features = gru.encoder[1](features)
         state = gru.cell(features, memory)
-        for network in (gru, gru.prepared(), prepare(gru, space)):
-            np.testing.assert_allclose(
-                flat(network(memory, observation)), flat((state, gru.head(state))), atol=1e-6
-            )
+        forms = gru, gru.prepared(), prepare(gru, space)
+        return (state, gru.head(state)), [network(memory, observation) for network in forms]
+
+    expected, found = results(jnp.array(space.listing))
+    for result in found:
+        np.testing.assert_allclose(flat(result), flat(expected), atol=1e-6)
 
 
 def test_the_mlp_applies_its_activation_between_layers():
-    mlp = MLP(ObservationSpace(3), 2, hidden=5, depth=2, activation="tanh", key=KEY)
+    mlp = make(MLP, ObservationSpace(3), 2, hidden=5, depth=2, activation="tanh", key=KEY)
     first, second, head = mlp.layers
     observation = jnp.array([1.0, -2.0, 0.5])
     assert eqx.tree_equal(
@@ -67,7 +75,7 @@ def test_the_mlp_applies_its_activation_between_layers():
 
 @pytest.mark.parametrize(("outputs", "head_gain"), [(1, 1), (4, 0.01)], ids=["critic", "policy"])
 def test_an_orthogonal_mlp_has_ppos_gains(outputs, head_gain):
-    mlp = MLP(ObservationSpace(3), outputs, hidden=5, depth=2, init="orthogonal", key=KEY)
+    mlp = make(MLP, ObservationSpace(3), outputs, hidden=5, depth=2, init="orthogonal", key=KEY)
     for layer, gain in zip(mlp.layers, [2**0.5, 2**0.5, head_gain], strict=True):
         np.testing.assert_allclose(np.linalg.svd(layer.weight, compute_uv=False), gain, rtol=1e-4)
         assert not layer.bias.any()
@@ -100,7 +108,7 @@ def test_a_shortcut_is_not_taken_past_a_subclasss_own_call():
     space = ContributionGame().observation_space
     assert isinstance(prepare(type("Mixed", (Shortcut, Network), {})(), space), Tabular)
     for network in (
-        type("Own", (GRU,), {"__call__": call})(space, 2, hidden=5, key=KEY),
+        make(type("Own", (GRU,), {"__call__": call}), space, 2, hidden=5, key=KEY),
         type("Own", (Preconditioned,), {"__call__": call})(space, 2, key=KEY),
         type("Own", (Shortcut, Network), {"__call__": call})(),
     ):

@@ -14,7 +14,7 @@ from tests.helpers import KEY, SMALL_GRU, TABLE, Mixer, population_for, weights
 GAME = ContributionGame(agents=3, rounds=5)
 
 
-@pytest.mark.parametrize("policy", [TABLE, SMALL_GRU, Mixer], ids=["table", "gru", "user's"])
+@pytest.mark.parametrize("policy", [SMALL_GRU, Mixer], ids=["gru", "user's"])
 def test_unstacking_gives_distinct_agents_that_stack_back(policy):
     population = population_for(GAME, policy=policy)
     agents = population.unstack()

@@ -29,7 +29,11 @@ class Fragile(Tabular):
         return None, row * jnp.sqrt(1 - 2 * observation[1]) + jnp.array([0, -jnp.inf])
 
 
-@pytest.mark.parametrize("network", [TABLE, partial(MLP, hidden=3)], ids=["table", "mlp"])
+@pytest.mark.parametrize(
+    "network",
+    [TABLE, pytest.param(partial(MLP, hidden=3), marks=pytest.mark.slow)],
+    ids=["table", "mlp"],
+)
 def test_an_update_with_second_derivatives_is_the_plain_one(network):
     sizes = {"inner_steps": 2, "outer_steps": 2, "estimator": Sampled(batch=11)}
     learner = POLA(inner_rate=0.3, optimizer="sgd", outer_rate=0.01, **sizes)

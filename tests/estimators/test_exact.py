@@ -72,6 +72,7 @@ def test_counting_cooperators_gives_the_update_of_the_full_chain(float64):
     np.testing.assert_allclose(counted, full, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_64_agents_learn_from_exact_values():
     game = ContributionGame(agents=64, observation="share")
     learner = LOLA(estimator=Exact(), **SGD)
@@ -120,6 +121,7 @@ def test_float32_resolves_the_divergence_of_the_stopping_rule():
     )
 
 
+@pytest.mark.slow
 def test_a_converged_pola_update_does_not_depend_on_the_parameterisation(float64):
     game = ContributionGame()
     table, co_player = population_for(game, policy=ONE_LOGIT, critic=None)
@@ -158,6 +160,7 @@ def test_a_converged_pola_update_does_not_depend_on_the_parameterisation(float64
 
 
 @pytest.mark.parametrize("agents", [2, 3])
+@pytest.mark.slow
 def test_the_sampled_shaping_gradient_approaches_the_exact_one(agents):
     game = ContributionGame(agents=agents, rounds=17)  # 0.6 ** 17 is 2e-4
     rule = partial(

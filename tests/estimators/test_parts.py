@@ -18,6 +18,7 @@ RULES = {
     "pola": lambda **shared: POLA(outer_steps=2, inner_beta=3, outer_beta=2, **shared),
     "taylor": lambda **shared: LOLA(form="taylor", **shared),
 }
+POLA_SLOWLY = [pytest.param(RULES["pola"], marks=pytest.mark.slow), RULES["taylor"]]
 
 
 class Joined(Sampled):
@@ -40,7 +41,7 @@ def first_agents_update(rule, estimator):
     return before[0], lambda: learner.step_agent(GAME, before, 0, KEY)[0][0]
 
 
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+@pytest.mark.parametrize("rule", POLA_SLOWLY, ids=RULES)
 def test_the_update_is_that_of_the_whole_batch(rule, float64):
     def change(estimator):
         before, update = first_agents_update(rule, estimator)
@@ -58,7 +59,7 @@ def largest_array(jaxpr):
     return max(sizes + inner, default=0)
 
 
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+@pytest.mark.parametrize("rule", POLA_SLOWLY, ids=RULES)
 def test_no_array_grows_with_the_batch(rule):
     def largest(batch, limit):
         _, update = first_agents_update(rule, Sampled(batch=batch, episodes_at_once=limit))

@@ -88,7 +88,7 @@ def test_a_copy_is_scored_outside_a_pool_only_on_request():
     assert "vs_copy" not in eqx.filter_eval_shape(evaluate, GAME, population, KEY)
 
 
-@pytest.mark.parametrize("agents", [5, 17])
+@pytest.mark.parametrize("agents", [5, pytest.param(17, marks=pytest.mark.slow)])
 def test_a_ladder_of_chickens_is_scored_probed_and_drawn(agents):
     game = Identified(Chicken(rounds=2), agents)
     # An agent yields to those before it. A table has five rows for each identity, from -1 on.

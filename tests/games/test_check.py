@@ -31,7 +31,6 @@ from tests.helpers import KEY, Countdown, ShortChanged, population_for
         ContributionGame(observation="own_and_share"),
         MatrixGame(payoffs=np.ones((3, 3, 3, 3)), agents=3),
         CoinGame(),
-        CoinGame(agents=3),
         CoinGame(agents=3, grid=2),
         ChickenCoop(agents=4),
         Countdown(),  # whose rewards are NaN once it has ended

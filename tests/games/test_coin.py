@@ -1,5 +1,6 @@
 import itertools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +31,9 @@ def state(cells, coin, owner):
 )
 def test_payoffs_and_ownership(actions, rewards):
     # The coin is at the top, in the middle. The third agent reaches it round the torus.
-    result = CoinGame(agents=3).step(state([0, 2, 7], 1, 0), jnp.array(actions), KEY)
+    result = eqx.filter_jit(CoinGame(agents=3).step)(
+        state([0, 2, 7], 1, 0), jnp.array(actions), KEY
+    )
     assert result.rewards.tolist() == rewards
     assert (result.state.owner, result.state.coin == 1) == (
         (1, False) if any(rewards) else (0, True)
@@ -59,16 +62,15 @@ def test_swapping_seats_swaps_the_outcome_in_every_state():
 @pytest.mark.parametrize(("actions", "occupied"), [([RIGHT, LEFT], [1]), ([RIGHT, DOWN], [1, 5])])
 def test_a_coin_reappears_uniformly_on_the_free_cells(actions, occupied):
     keys = jax.random.split(KEY, 20_000)
-    coins = jax.vmap(
-        lambda key: GAME.step(state([0, 2], 1, 0), jnp.array(actions), key).state.coin
-    )(keys)
+    step = jax.vmap(lambda key: GAME.step(state([0, 2], 1, 0), jnp.array(actions), key).state.coin)
+    coins = jax.jit(step)(keys)
     shares = np.bincount(coins, minlength=9) / len(keys)
     assert not shares[occupied].any()
     np.testing.assert_allclose(np.delete(shares, occupied), 1 / (9 - len(occupied)), atol=0.01)
 
 
 def test_an_episode_starts_uniformly_with_the_coin_on_a_free_cell():
-    start = jax.device_get(jax.vmap(GAME.reset)(jax.random.split(KEY, 20_000)))
+    start = jax.device_get(jax.jit(jax.vmap(GAME.reset))(jax.random.split(KEY, 20_000)))
     assert (start.cells != start.coin[:, None]).all()
     for values, count in ((start.cells @ [9, 1], 81), (start.coin * 2 + start.owner, 18)):
         np.testing.assert_allclose(np.bincount(values) / 20_000, 1 / count, rtol=0.25)
@@ -83,9 +85,11 @@ def test_the_observation_is_self_other_own_coin_others_coin():
 @pytest.mark.parametrize(
     ("focal", "other", "rewards"),
     [
-        ("always_cooperate", "always_cooperate", [0.3325, 0.3325]),
+        pytest.param(
+            "always_cooperate", "always_cooperate", [0.3325, 0.3325], marks=pytest.mark.slow
+        ),
         ("always_defect", "always_cooperate", [0.623, -0.262]),
-        ("always_defect", "always_defect", [0, 0]),
+        pytest.param("always_defect", "always_defect", [0, 0], marks=pytest.mark.slow),
     ],
 )
 def test_scripted_strategies_earn_what_they_do_in_the_official_game(focal, other, rewards):
@@ -103,7 +107,7 @@ def test_tit_for_tat_steals_exactly_while_its_last_reward_was_negative():
     play = play_episodes(GAME, lineup, 101, KEY)
     seen = play.observations[0, :-1]
     kind, thief = (
-        jax.vmap(jax.vmap(lambda o, name=name: scripted[name](None, o)[1].argmax()))(seen)
+        jax.jit(jax.vmap(jax.vmap(lambda o, name=name: scripted[name](None, o)[1].argmax())))(seen)
         for name in ("always_cooperate", "always_defect")
     )
     steals = np.zeros((GAME.rounds + 1, 101), dtype=bool)

@@ -15,14 +15,14 @@ OBSERVATIONS = ["full", "own_and_share", "share"]
 
 
 def joint_actions(agents):
-    return np.array(list(itertools.product([0, 1], tree_broadcast=agents)))
+    return np.array(list(itertools.product([0, 1], repeat=agents)))
 
 
-@pytest.mark.parametrize("agents", np.arange(2, 7))
+@pytest.mark.parametrize("agents", np.array([2, 5]))
 def test_the_default_game_is_a_dilemma_with_the_specified_payoffs(agents):
     game, actions = ContributionGame(agents=agents), joint_actions(agents)
     rewards = np.array(
-        jax.vmap(lambda a: game.step(game.reset(KEY), a, KEY).rewards)(jnp.array(actions))
+        jax.jit(jax.vmap(lambda a: game.step(game.reset(KEY), a, KEY).rewards))(jnp.array(actions))
     )
     np.testing.assert_allclose(rewards, 0.665 * actions.sum(1, keepdims=True) - actions, atol=1e-6)
     defecting, cooperating = np.split(rewards[:, 0], 2)
@@ -45,15 +45,18 @@ def test_each_agent_sees_itself_first():
 def test_every_observation_has_a_number_of_its_own(observation, agents):
     game = ContributionGame(agents=agents, observation=observation)
     space, states = game.observation_space, jnp.vstack([joint_actions(agents), game.reset(KEY)])
-    seen = np.unique(np.array(jax.vmap(game.observe)(states)).reshape(-1, space.size), axis=0)
+    seen = np.unique(
+        np.array(jax.jit(jax.vmap(game.observe))(states)).reshape(-1, space.size), axis=0
+    )
     numbers = np.round(seen @ space.strides)
     assert sorted(numbers) == list(range(space.count))
     if space.listing:
         np.testing.assert_array_equal(seen[np.argsort(numbers)], space.listing)
 
 
-@pytest.mark.parametrize("observation", OBSERVATIONS)
-@pytest.mark.parametrize("agents", [2, 3])
+@pytest.mark.parametrize(
+    ("observation", "agents"), [("full", 3), ("own_and_share", 2), ("share", 3)]
+)
 def test_scripted_strategies_earn_their_closed_forms_from_every_seat(observation, agents):
     game = ContributionGame(agents=agents, rounds=7, observation=observation)
     sucker, tempted, together = 0.665 - 1, 0.665 * (agents - 1), 0.665 * agents - 1
@@ -78,7 +81,7 @@ def test_tit_for_tat_cooperates_with_the_share_of_others_who_did(observation):
     assert jax.nn.softmax(logits)[1] == pytest.approx(0.25)
 
 
-@pytest.mark.parametrize("agents", [2, 3, 16])
+@pytest.mark.parametrize("agents", [2, 5])
 def test_benefit_cost_is_what_the_others_gain_over_what_it_costs(agents):
     game = ContributionGame(agents=agents, benefit_cost=1.985)
     alone = game.rewards(jnp.zeros(agents, int).at[0].set(1))

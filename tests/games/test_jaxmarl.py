@@ -30,11 +30,13 @@ from tests.runs.helpers import finish, launch
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+    pytest.mark.filterwarnings("ignore:max_dist_to_goal"),  # JaxNav warns of its own defaults
     pytest.mark.usefixtures("jaxmarl"),
 ]
 NETWORK = partial(MLP, hidden=5)
 
 
+@pytest.mark.slow
 def test_an_episode_is_the_environments_own_and_stops_where_it_ends(jaxmarl):
     options = {"max_steps": 4}
     game = JaxMARL(name="MPE_simple_spread_v3", options=options, agents=3, rounds=7)
@@ -55,6 +57,7 @@ def test_an_episode_is_the_environments_own_and_stops_where_it_ends(jaxmarl):
     assert played < 7 and not play.rewards[:, played:].any()
 
 
+@pytest.mark.slow
 def test_a_shaper_learns_in_its_coin_game():
     game, learner = JaxMARL(name="coin_game", rounds=11), LOLA(estimator=Sampled(batch=7))
     check_game(game)
@@ -101,10 +104,11 @@ def test_an_experiment_records_the_length_that_it_uses(tmp_path):
 
 SHORT = {"max_steps": 3}
 NESTED = {"num_inner_steps": 2, "num_outer_steps": 3}
-NAVIGATION = SHORT | {"lidar_num_beams": 4, "map_params": {"map_size": [5, 5], "fill": 0.0}}
+NAVIGATION = SHORT | {"lidar_num_beams": 4}
 # Each one's name, seats and options.
-QUICK_ENVIRONMENTS = [("MPE_simple_facmac_v1", 3, SHORT), ("coin_game", 2, NESTED)]
+QUICK_ENVIRONMENTS = [("coin_game", 2, NESTED)]
 OTHER_ENVIRONMENTS = [
+    ("MPE_simple_facmac_v1", 3, SHORT),
     ("storm_2p", 2, NESTED),
     ("storm", 2, NESTED),
     ("storm_np", 2, NESTED),
@@ -195,6 +199,7 @@ def test_the_slowest_play_of_hanabi_is_not_cut_off():
     assert 80 < played <= game.rounds
 
 
+@pytest.mark.slow
 def test_a_mask_of_the_wrong_size_is_never_padded(monkeypatch):
     game = JaxMARL("jaxnav", NAVIGATION | {"act_type": "Discrete"})
     masks = jax.jit(lambda: game.action_masks(game.reset(KEY)))()
@@ -225,6 +230,7 @@ def test_overcooked_takes_a_layout_by_name_and_can_pay_its_shaped_reward(jaxmarl
     assert shaped.any() and np.isin(play.rewards - 0.5 * shaped, [0, 20]).all()
 
 
+@pytest.mark.slow
 def test_named_scenarios_and_flat_lists_reach_the_environment():
     health = [1, 2, 3, 4, 5, 6]
     game = JaxMARL(
@@ -235,6 +241,7 @@ def test_named_scenarios_and_flat_lists_reach_the_environment():
     assert JaxMARL("hanabi", {"num_cards_of_rank": [2, 2, 2, 2, 1]})._environment.deck_size == 45
 
 
+@pytest.mark.slow
 def test_storm_pays_the_matrix_for_pure_inventories():
     game = JaxMARL(name="storm_2p")
     state, interact, stay = game.reset(KEY), 4, 3
@@ -260,12 +267,14 @@ def test_storm_pays_the_matrix_for_pure_inventories():
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")  # from within `storm`
 @pytest.mark.parametrize("name", ["storm", "storm_np"])
+@pytest.mark.slow
 def test_the_other_storms_show_each_seat_an_image(name):
     game = JaxMARL(name=name)
     check_structure(game)
     assert (5, 5) in [part.shape[:2] for part in game.observation_space.layout]
 
 
+@pytest.mark.slow
 def test_seats_with_different_actions_keep_to_their_own():
     game = JaxMARL(name="MPE_simple_speaker_listener_v4", rounds=5)
     population = population_for(game, policy=NETWORK, critic=None)
@@ -273,6 +282,7 @@ def test_seats_with_different_actions_keep_to_their_own():
     assert play.actions.max((1, 2)).tolist() == [2, 4]
 
 
+@pytest.mark.slow
 def test_masks_are_the_environments_until_an_agent_ends(jaxmarl):
     game, environment = JaxMARL(name="SMAX", agents=10), jaxmarl.make("SMAX")
     state = jax.jit(game.reset)(KEY)

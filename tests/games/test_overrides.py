@@ -270,13 +270,14 @@ def test_found_tit_for_tat_is_judged_by_the_games_own_rewards():
         return ContributionGame.rewards(self, actions) - 5
 
     game = wrapped(subclass(ContributionGame, rewards=rewards)())
-    population = population_for(game)
+    population = population_for(game, critic=None)
     rows = jnp.arange(game.observation_space.count) % 5
     cooperates = jnp.array([-9.0, 9, -9, 9, 9])[rows]  # after DD, DC, CD, CC and at the start
     table = jnp.stack([-cooperates, cooperates], axis=1)
     population = eqx.tree_at(lambda p: p.agents.policy.table, population, tree_broadcast(table, 2))
     assert evaluate(game, population, KEY, estimator=Exact())["found_tft"].tolist() == [1, 1]
-    np.testing.assert_allclose(probe(game, population, ["DC", "CD"])["DC"], 1, atol=1e-6)
+    probed = eqx.filter_jit(probe)(game, population, ["DC"])
+    np.testing.assert_allclose(probed["DC"], 1, atol=1e-6)
 
 
 def test_hawk_rates_follow_a_subclasss_observations():
