@@ -27,8 +27,8 @@ SECTIONS = {
     "Agents and networks": ("agents", "network"),
     "Games": ("games",),
     "Estimators": ("estimators",),
-    "Learners": ("learners",),
-    "Graphs": ("graphs",),
+    "Learners": ("learners", "trials"),
+    "Pools, graphs and wrappers": ("matchmaking",),
     "Training and scoring": ("training", "evaluation"),
     "Runs and hooks": ("launch", "runs", "config", "hooks"),
     "Types, settings and diagnosis": ("",),
@@ -36,6 +36,7 @@ SECTIONS = {
 # Aliases have no docstrings.
 ALIASES = {
     "CoPlayers": "A function from the number of an outer step to that step's `Table`.",
+    "Neighbours": "What `Graph.neighbours` returns: indices, and a mask of those that count.",
     "Scalar": '`Float[Array, ""]`: one number, as an array.',
 }
 PUBLIC = {name: getattr(pola_eqx, name) for name in sorted(pola_eqx.__all__, key=str.lower)}
@@ -54,7 +55,8 @@ def page() -> str:
 
 
 def section_of(name: str) -> str:
-    module = "" if name in ALIASES else PUBLIC[name].__module__.removeprefix("pola_eqx.")
+    module = getattr(inspect.getmodule(PUBLIC[name]), "__name__", "").removeprefix("pola_eqx.")
+    module = "" if name in ALIASES else module
     return next(section for section, starts in SECTIONS.items() if module.startswith(starts))
 
 
@@ -65,6 +67,13 @@ def entry(name: str, described: dict[ast.FunctionDef, str]) -> Iterator[str]:
         yield ALIASES[name]
         return
     value = PUBLIC[name]
+    if inspect.ismodule(value):
+        yield as_markdown(tree := module_tree(value.__name__))
+        for function in tree.body:
+            if isinstance(function, ast.FunctionDef) and not function.name.startswith("_"):
+                yield signature(function, f"{name}.{function.name}")
+                yield as_markdown(function)
+        return
     node = definition(value)
     if isinstance(node, ast.FunctionDef):
         yield signature(node, name)

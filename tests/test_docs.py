@@ -17,7 +17,7 @@ from pola_eqx import load_metrics, run, sweep
 from pola_eqx.config.experiment import load_cases
 from tests.runs.helpers import ROOT, make_experiment, summary
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language="python", section=None):
@@ -74,6 +74,17 @@ def test_every_block_passes_pyright(tmp_path):
         (tmp_path / f"page_{page.stem}.py").write_text(save_files(page, tmp_path), "utf-8")
     pyright = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable]
     subprocess.run([*pyright, *tmp_path.glob("*.py")], cwd=ROOT, check=True)
+
+
+@pytest.mark.slow
+def test_the_own_learner_passes_its_check_and_the_own_algorithm_trains(tmp_path, monkeypatch):
+    save_files("docs/extending.md", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    runpy.run_path(str(tmp_path / "check_prosocial.py"))
+    settings = {"learner.kind": "federated:Federated", "updates": 1, "agents": 3, "seats": 2}
+    results = run(ROOT / "tests/runs/pair.toml", settings, out=tmp_path / "run")
+    tables = results.population().agents.policy.table
+    assert (tables == tables[0]).all() and results.population()[0].updates == 1
 
 
 def test_the_own_classes_train(tmp_path):

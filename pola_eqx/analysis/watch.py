@@ -15,6 +15,7 @@ from jaxtyping import Float, Int, PyTree, Shaped
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log
+from pola_eqx.core.keys import WATCHED_TABLE
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import RunError
@@ -72,7 +73,7 @@ def _members(experiment: Experiment, graph: Graph, episode: int) -> list[int]:
     agents, seats = experiment.schedule.agents, experiment.setup.game.agents
     if agents == seats:
         return list(range(agents))
-    first, key = episode % agents, jax.random.fold_in(jax.random.key(episode), 2**30)
+    first, key = episode % agents, jax.random.fold_in(jax.random.key(episode), WATCHED_TABLE)
     return [first, *graph.draw(jnp.array(first), seats - 1, agents, key).tolist()]
 
 

@@ -13,6 +13,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.config.errors import keys_under, nearest
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.axes import tree_broadcast, tree_index
+from pola_eqx.core.keys import LATER_GROUPS
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
@@ -129,7 +130,9 @@ class Setup(eqx.Module):
     def start(self, seed: Seed) -> TrainState:
         """The state before the first update."""
         own = keys_of_seed(seed)
-        later_groups = jax.random.split(jax.random.fold_in(own.weights, 2**30), len(self.groups))
+        later_groups = jax.random.split(
+            jax.random.fold_in(own.weights, LATER_GROUPS), len(self.groups)
+        )
         keys = [own.weights, *later_groups[1:]]
         parts = [group.create(self.game, key) for group, key in zip(self.groups, keys, strict=True)]
         state = TrainState.create(self.game, self.learner, Population.mix(parts), own.training)

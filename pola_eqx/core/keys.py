@@ -10,3 +10,16 @@ CONTEXT_SEEDS = 2**31 - 2
 
 # Into the key of a round, where `ChickenCoop` samples its hawk rates.
 HAWK_RATE_SEEDS = 2**31 - 1
+
+
+# Into the key with which PPO has played a batch, to deal its minibatches.
+MINIBATCHES = 2**31 - 3
+
+# Into the key that draws a table, to choose between present, past and scripted co-players.
+CO_PLAYER_SOURCES = 2**30
+
+# Into a seed's key for its weights, for the groups after the first; and into its own, for hooks.
+LATER_GROUPS = HOOKS = 2**30
+
+# Into the key of an episode that is watched, to draw who plays it.
+WATCHED_TABLE = 2**30

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import Tree, stack, tree_index
+from pola_eqx.core.axes import Tree, in_seat_order, stack, tree_index
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
@@ -102,7 +102,7 @@ def _meet(
             row.side(number, members[:1], shares_batch[0]),
             column.side(column_team, members[1:], shares_batch[1]),
         )
-        table = game.at_table(jnp.roll(members, seat) % (game.population_size or game.agents))
+        table = game.at_table(in_seat_order(members, seat) % (game.population_size or game.agents))
         rewards = play_stages(table, estimator, sides, seat, stages, key).rewards.mean(0)
         return jnp.stack([rewards[0], rewards[1:].mean()])
 

@@ -13,7 +13,7 @@ from pola_eqx.core.checking import describe, first_line
 from pola_eqx.core.overrides import overridden
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.errors import AxisError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game, Transition, as_state
 from pola_eqx.networks.layout import Layout, in_one_row, layout_of
 from pola_eqx.networks.spaces import ObservationSpace
@@ -193,3 +193,10 @@ def _require_shape(game: Game, name: str, shape: tuple[int, ...], needed: tuple[
             f"{type(game).__name__} returns {name} of shape {shape}, but "
             f"{game.agents} agents need {needed}"
         )
+
+
+def require_discrete(game: Game, key: str, subject: str) -> None:
+    """Refuse a game in which an action is not one of several."""
+    if not isinstance(distribution := game.action_distribution, Categorical):
+        kind = f"those of {type(game).__name__} are {type(distribution).__name__}"
+        raise SettingError(key, f"{subject} needs discrete actions, but {kind}")

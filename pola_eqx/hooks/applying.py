@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.core.axes import require_like, tree_where
 from pola_eqx.core.checking import describe
+from pola_eqx.core.keys import HOOKS
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
@@ -26,7 +27,6 @@ Method = Literal["start", "change", "measure", "stop"]
 METHODS: tuple[Method, ...] = get_args(Method)
 Scores = dict[str, Float[Array, " agent"]]
 
-_KEY_OF_HOOKS = 2**30  # apart from the keys that a seed is split into
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -158,7 +158,7 @@ class SeedHooks(eqx.Module):
 
     def _snapshot(self, index: int, method: Method, state: TrainState, scores: Scores) -> Snapshot:
         key = jax.random.key(self.seed)
-        for number in (_KEY_OF_HOOKS, index, METHODS.index(method), state.update):
+        for number in (HOOKS, index, METHODS.index(method), state.update):
             key = jax.random.fold_in(key, number)
         own = state.hook_states[index] if isinstance(state, HookedState) else None
         game, learner = self.modules(state)

@@ -13,7 +13,6 @@ from pola_eqx.core.axes import Batched, Index, require_like
 from pola_eqx.core.checking import describe
 from pola_eqx.core.overrides import bypassed_by, overrides_restate, refuse_uncalled
 from pola_eqx.core.settings import Scalar, checked_number
-from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Play
@@ -176,10 +175,3 @@ def checked_update(before: Agent, result: Any) -> Improved:
         raise SettingError("learner", problem)
     after = require_like(before, replace(after), "learner", "agent")  # networks see any new data
     return after, {name: checked_number(f"the metric {name!r}", x) for name, x in metrics.items()}
-
-
-def require_discrete(game: Game, key: str, subject: str) -> None:
-    """Refuse a game in which an action is not one of several."""
-    if not isinstance(distribution := game.action_distribution, Categorical):
-        kind = f"those of {type(game).__name__} are {type(distribution).__name__}"
-        raise SettingError(key, f"{subject} needs discrete actions, but {kind}")

@@ -29,7 +29,7 @@ from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import replay_role
 from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import require_discrete
+from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import replay

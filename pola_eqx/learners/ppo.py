@@ -29,6 +29,7 @@ from pola_eqx.core.axes import (
     tree_broadcast,
     tree_index,
 )
+from pola_eqx.core.keys import MINIBATCHES
 from pola_eqx.core.overrides import overridden, restates
 from pola_eqx.core.settings import (
     Scalar,
@@ -46,7 +47,7 @@ from pola_eqx.estimators.episodes import Episodes, select_episodes
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import require_discrete
+from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.losses import Experience
 from pola_eqx.learners.optimizer import (
     OptimizingLearner,
@@ -290,7 +291,7 @@ class PPO(OptimizingLearner):
             return replace(agent, learner_state=state)
 
         kept = agent.learner_state
-        deal_key = jax.random.fold_in(key, 2**31 - 3)  # `key` itself has played the batch
+        deal_key = jax.random.fold_in(key, MINIBATCHES)
         episodes = minibatch_indices(advantages.shape[1], self.epochs, self.minibatches, deal_key)
         start = replace(agent, learner_state=kept.optimizer)
         end, metrics = run_epochs(loss, step, start, episodes, self.max_gradient_norm)

@@ -22,11 +22,13 @@ from pola_eqx.agents.agent import Agent, replace, scripted_strategy
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, tree_index
 from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.keys import CO_PLAYER_SOURCES
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
+from pola_eqx.games.shapes import require_discrete
 from pola_eqx.games.wrappers.trembling import Trembling
-from pola_eqx.learners.base import Learner, improve_among, require_discrete
+from pola_eqx.learners.base import Learner, improve_among
 from pola_eqx.learners.table import Table, drawn_tables, same_table
 from pola_eqx.learners.update import AgentByAgent, AllImproved, Improved
 from pola_eqx.matchmaking.graphs import Everyone, Graph
@@ -40,10 +42,14 @@ from pola_eqx.matchmaking.seating import (
     with_past_selves,
     with_scripted,
 )
-from pola_eqx.matchmaking.self_play import meets_only_itself
+from pola_eqx.matchmaking.self_play import SelfPlay, meets_only_itself
 from pola_eqx.matchmaking.snapshots import Past
 
 SCRIPTED_WEIGHT = Setting("Weight of this strategy among the co-players.", 0)
+_SELF_PLAY_IGNORES_IT = (
+    "self-play meets only its own copies, and would ignore the pool's co-players. "
+    "For its own past, set opponents.past_selves"
+)
 
 
 class PoolState(eqx.Module):
@@ -69,7 +75,7 @@ class Pool(AgentByAgent):
     with chances in proportion to those weights. `Pool(POLA(), present=0, past=1)` meets only past
     copies of the other agents. For another way to draw, override `draw`.
 
-    A pool goes around any other wrapper, as in `Pool(PerAgent(rules))`.
+    A pool is an `Algorithm`, and so goes around any other wrapper, as in `Pool(PerAgent(rules))`.
 
     Attributes:
         learner: The rule.
@@ -107,6 +113,8 @@ class Pool(AgentByAgent):
         weights = jax.tree.leaves([self.present, self.past, self.scripted])
         if not any(is_tracer(weight) or float(weight) > 0 for weight in weights):
             raise SettingError("pool.present", "present, past and scripted have no weight at all")
+        if isinstance(self.learner, SelfPlay):
+            raise SettingError("opponents.kind", _SELF_PLAY_IGNORES_IT)
 
     @property
     def action_values(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -132,7 +140,7 @@ class Pool(AgentByAgent):
             not makes the table's numbers NaN, so that the seed fails.
         """
         seating = draw_present(self.graph, game, len(population), index, key)
-        source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, 2**30))
+        source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, CO_PLAYER_SOURCES))
         past_weight = as_scalar(0) if self.past is None else self.past
         weights = jnp.stack([self.present, past_weight, *self.scripted.values()])
         sources = jax.random.choice(source_key, len(weights), seating.agents.shape, p=weights)
@@ -168,12 +176,8 @@ class Pool(AgentByAgent):
         return inner if self.past is None else PoolState(Past.begin(agent, self.snapshots), inner)
 
     def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
-        if meets_only_itself(self.learner):
-            raise SettingError(
-                "opponents.kind",
-                "self-play meets only its own copies, and would ignore the pool's co-players. "
-                "For its own past, set opponents.past_selves",
-            )
+        if meets_only_itself(self.learner):  # not refused sooner, so that such stored runs open
+            raise SettingError("opponents.kind", _SELF_PLAY_IGNORES_IT)
         if self._adds_nothing(game, len(population)):  # so the rule may share one batch
             return self.learner._improve_all(game, population, key)
         return super()._improve_all(game, population, key)

@@ -27,7 +27,7 @@ from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import require_discrete
+from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.optimizer import run_epochs
 from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS
 from pola_eqx.learners.table import Others, Seat, Table
