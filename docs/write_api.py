@@ -21,6 +21,18 @@ INTRODUCTION = """\
 
 All that `pola_eqx` exports. `make docs` writes this page from the docstrings, so edit those.
 A subclass lists only what it adds to its parent. The [glossary](glossary.md) defines the terms.
+
+Signatures use these short names for types, which you need not import:
+
+| Name | Stands for |
+|---|---|
+| `LogPolicy`, `StatePolicy` | log-probabilities by action, round and episode; by action and state |
+| `ByRound`, `Values` | floats by round and episode; the same, with one more after the last round |
+| `Parameters` | the vector of a `Distribution`'s parameters |
+| `Index` | an `int`, or one that is traced |
+| `Columns` | a table, as a dictionary of NumPy arrays |
+| `NetworkMaker` | a `Network` class, or a partial of one |
+| `Drawing` | a function of a Matplotlib figure and a `Scoring` for each seed |
 """
 # Each section has the names whose module begins in one of these ways.
 SECTIONS = {

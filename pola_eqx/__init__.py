@@ -31,6 +31,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.rollout import Carry
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.exploit import BestResponse, best_response
 from pola_eqx.evaluation.hierarchy import Hierarchy
@@ -50,7 +51,7 @@ from pola_eqx.games.repeated.contribution import ContributionGame
 from pola_eqx.games.repeated.dilemmas import SocialDilemma
 from pola_eqx.games.repeated.matrix import MatrixGame
 from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
-from pola_eqx.games.scoring import Scoring
+from pola_eqx.games.scoring import MatchResult, Scoring
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.identified import Identified
@@ -66,8 +67,9 @@ from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.look_ahead import LookAhead
 from pola_eqx.learners.loqa import LOQA
-from pola_eqx.learners.losses import Experience
+from pola_eqx.learners.losses import Experience, LossAux
 from pola_eqx.learners.naive import Naive
+from pola_eqx.learners.optimizer import Optimizer
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO, Estimates
@@ -103,6 +105,7 @@ from pola_eqx.trials.coala import COALA
 from pola_eqx.trials.good_shepherd import GoodShepherd
 from pola_eqx.trials.mfos import MFOS
 from pola_eqx.trials.shaper import Shaper
+from pola_eqx.trials.stages import Stages
 from pola_eqx.trials.trial import Trial
 
 __all__ = [
@@ -124,6 +127,7 @@ __all__ = [
     "AxisError",
     "Batched",
     "BestResponse",
+    "Carry",
     "Categorical",
     "Chain",
     "Chicken",
@@ -159,6 +163,8 @@ __all__ = [
     "LearnerError",
     "Lineup",
     "LookAhead",
+    "LossAux",
+    "MatchResult",
     "MatrixGame",
     "MetaPolicy",
     "Modelling",
@@ -168,6 +174,7 @@ __all__ = [
     "Neighbours",
     "Network",
     "ObservationSpace",
+    "Optimizer",
     "PerAgent",
     "Play",
     "Pool",
@@ -187,6 +194,7 @@ __all__ = [
     "Shaper",
     "Snapshot",
     "SocialDilemma",
+    "Stages",
     "Table",
     "Tabular",
     "Tandem",

@@ -59,7 +59,13 @@ Loss = Callable[[Experience], Scalar]
 
 
 class LossAux(eqx.Module):
-    """What comes of an agent's own batch, beside the loss of its policy."""
+    """What comes of an agent's own batch, beside the loss of its policy.
+
+    Attributes:
+        play: The batch.
+        critic_gradient: That of the critic's loss on it, if the agent has a critic.
+        metrics: What the step reports, by name.
+    """
 
     play: Play
     critic_gradient: Network | None

@@ -29,14 +29,17 @@ INNER_RATE = Setting("Learning rate of the imagined co-players (eta).", 0)
 
 
 class Optimizer(eqx.Module):
-    """Made inside the step: an optax optimiser in a field would retrace."""
+    """Adam or plain descent, at a learning rate for the policy and another for the critic.
+
+    A rule makes it inside each step, since an optax optimiser in a field would retrace.
+    """
 
     name: OptimizerName = eqx.field(static=True)
     policy_rate: Scalar
     critic_rate: Scalar
 
     def init(self, agent: Agent) -> PyTree[Array]:
-        """The state before the first step."""
+        """The state before the first step of `agent`."""
         weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
         vector, _ = _as_vector(weights)
         return self._transform().init(vector)
@@ -44,7 +47,7 @@ class Optimizer(eqx.Module):
     def step(
         self, agent: Agent, gradients: Gradients, state: PyTree[Array]
     ) -> tuple[Agent, PyTree[Array]]:
-        """The agent after one step, and the next state."""
+        """The agent after one step down its policy's and critic's `gradients`, and the state."""
         vector, unflatten = _as_vector(gradients)
         direction, new_state = self._transform().update(vector, state)
         if isinstance(new_state, optax.ScaleByAdamState):
