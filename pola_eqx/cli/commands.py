@@ -1,5 +1,6 @@
 """What each command calls, given its parsed arguments."""
 
+import io
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -126,7 +127,9 @@ def _join_hosts(options: Namespace) -> None:
 
 def _print_toml(text: str) -> None:
     """TOML is UTF-8 whatever the locale."""
-    sys.stdout.buffer.write(text.encode(errors="replace"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    sys.stdout.write(text)
 
 
 BY_NAME: dict[str, Callable[[Namespace], None]] = {

@@ -36,6 +36,7 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm, rules_in
 from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.matchmaking.self_play import meets_only_itself
 from pola_eqx.trials.base import example_learner
 from pola_eqx.trials.trial import Trial
 
@@ -378,7 +379,10 @@ def _in_pool(
     if is_default and (agents == game.agents or draws_itself):
         graph.check(agents, game.agents)
         unused = ["pool.present", "pool.snapshots", "pool.redraw"]
-        return learner, dict.fromkeys(unused, "no co-player is drawn: set seats or pool.past")
+        reason = "no co-player is drawn: set seats or pool.past"
+        return learner, dict.fromkeys(
+            unused, "it is self-play" if meets_only_itself(learner) else reason
+        )
 
     with keys_in("pool"):
         pool = cls(learner=learner, graph=graph, **given)

@@ -56,17 +56,19 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_column
 @contextlib.contextmanager
 def progress(first: int, total: int) -> Iterator[Callable[[int, str], None]]:
     """Yields `report(update, note)`: a bar on a terminal, and a line now and then in a pipe."""
-    began, printed = time.monotonic(), -float("inf")
+    began, printed, reports = time.monotonic(), -float("inf"), 0
     columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, console=console)
     task = bar.add_task(f"update {first}/{total}", total=total, completed=first)
 
     def report(update: int, note: str) -> None:
-        nonlocal printed
+        nonlocal began, first, printed, reports
         now = time.monotonic()
         seconds_an_update = (now - began) / (update - first)
         left = datetime.timedelta(seconds=round(seconds_an_update * (total - update)))
         line = f"update {update}/{total}, {left} left, {note}"
+        if (reports := reports + 1) == 1 and update < total:  # its time is mostly warming up
+            began, first, line = now, update, f"update {update}/{total}, {note}"
         bar.update(task, completed=update, description=line)
         if not console.is_interactive and (
             update == total or now - printed > SECONDS_BETWEEN_LINES

@@ -9,9 +9,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, TypeCheckError
 
+from pola_eqx.core.axes import tree_index
 from pola_eqx.core.checking import first_line
+from pola_eqx.core.definitions import is_of_library
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError, GameError, SettingError
 from pola_eqx.games.base import Game
@@ -20,6 +23,7 @@ from pola_eqx.games.shapes import (
     check_sizes,
     checked_masks,
     checked_observations,
+    has_masks,
     random_actions,
     some_actions,
     state_changes,
@@ -43,7 +47,8 @@ def check_game(game: Game) -> None:
         GameError: With a line for each fault that shows.
     """
     check_structure(game)  # whose faults the episodes would only stumble over again
-    _report(game, itertools.chain(_distribution_faults(game), _faults_in_play(game)))
+    searches = _distribution_faults(game), _mask_faults(game), _faults_in_play(game)
+    _report(game, itertools.chain(*searches))
 
 
 def check_structure(game: Game) -> None:
@@ -124,6 +129,22 @@ def _distribution_faults(game: Game) -> Iterator[str]:
             yield f"{name}.{method} must return one finite number, got {value}"
     if np.any(abs(from_itself) > 1e-4) or np.any(measured["divergence"] < 0):
         yield f"{name}.divergence must be zero between equal parameters, and never negative"
+
+
+def _mask_faults(game: Game) -> Iterator[str]:
+    """Only a distribution of the user's can fail here, as the library's all read their masks."""
+    distribution = game.action_distribution
+    if is_of_library(type(distribution).__module__) or not has_masks(game):
+        return
+    masks = tree_index(checked_masks(game, game.reset(jax.random.key(0))), 0)
+    outputs = jnp.linspace(-1, 1, distribution.outputs)
+    # Each flag is cleared in turn, since a mask that forbids nothing would show nothing.
+    flags, as_masks = ravel_pytree(masks)
+    parameters = jax.vmap(lambda allowed: distribution.parameters(outputs, as_masks(allowed)))(
+        ~jnp.eye(len(flags) + 1, len(flags), dtype=bool)
+    )
+    if (parameters == parameters[-1:]).all():
+        yield f"{type(distribution).__name__}.parameters ignores the mask that action_masks gives"
 
 
 def _faults_in_play(game: Game) -> Iterator[str]:

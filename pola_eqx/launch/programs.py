@@ -75,7 +75,6 @@ class Programs:
             def goes_on(last: Updated) -> Bool[Array, ""]:
                 return (last.made < count) & ~last.state["failed"].any()
 
-            _, learned = computation.traced["update"].out_info
             start = Updated(state, jax.tree.map(jnp.zeros_like, learned), jnp.zeros_like(count))
             return jax.lax.while_loop(goes_on, advance, start)._asdict()
 
@@ -87,20 +86,19 @@ class Programs:
             check_traced(result.largest_bytes, layout, first)
             return result
 
-        # Compiling begins on one core, which leaves another for the scoring.
-        traced_update = traced(update, layout.shapes({"count": np.int32(1)})["count"])
-        updating = traced_update.begin_compiling()
-        traced_score = traced(program("score"))
-        scoring = traced_score.begin_compiling()
-        scores, learned = traced_score.program.out_info, traced_update.program.out_info["learned"]
+        scores = computation.traced["score"].out_info
+        _, learned = computation.traced["update"].out_info
         has_names = any(experiment.schedule.names for experiment in experiments)
         self.columns = _columns(list(scores), list(learned), has_names)
         self.measures = _measures(first, scores)
+
+        # Compiling begins on one core, which leaves another for the scoring.
+        updating = traced(update, layout.shapes({"count": np.int32(1)})["count"]).begin_compiling()
+        scoring = traced(program("score")).begin_compiling()
         self.can_stop = "stop" in computation.traced
         if self.can_stop:
-            row = scores | learned
-            one = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in row.items()}
-            self._stop = traced(program("stop"), layout.shapes(one)).begin_compiling().result()
+            row = layout.shapes(scores | learned)
+            self._stop = traced(program("stop"), row).begin_compiling().result()
 
         self._update, self._score = updating.result(), scoring.result()
         for compiled in (self._update, self._score):

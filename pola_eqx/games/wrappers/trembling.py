@@ -15,9 +15,10 @@ from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
-from pola_eqx.games.shapes import checked_masks
+from pola_eqx.games.shapes import checked_masks, has_masks
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
 from pola_eqx.networks.base import NetworkWrapper
+from pola_eqx.networks.context import Context
 from pola_eqx.networks.spaces import ObservationSpace
 
 
@@ -74,8 +75,9 @@ class Trembling(GameWrapper):
         return _TremblingChain(inner.observations, inner, self.chance)
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
+        trembling = _MaskedTremblingPolicy if has_masks(self) else _TremblingPolicy
         policies = eqx.filter_vmap(
-            lambda policy: _TremblingPolicy(policy, self.chance), axis_size=scoring.agents
+            lambda policy: trembling(policy, self.chance), axis_size=scoring.agents
         )(scoring.policies)
         return dataclasses.replace(scoring, policies=policies)
 
@@ -110,3 +112,19 @@ class _TremblingPolicy(NetworkWrapper):
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         memory, logits = self.policy(memory, observation)
         return memory, _trembled(jax.nn.log_softmax(logits), self.chance)
+
+
+class _MaskedTremblingPolicy(_TremblingPolicy):
+    """Trembles only to what the game allows, which takes a memory for the `Context`."""
+
+    def initial_memory(self) -> tuple[Context, PyTree[Array]]:
+        return Context(), self.policy.initial_memory()
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
+        context, (own_memory, logits) = memory[0], self.policy(memory[1], observation)
+        chosen = jnp.exp(Categorical(len(logits)).parameters(logits.astype(float), context.mask))
+        others = len(logits) - 1 if context.mask is None else jnp.maximum(context.mask.sum() - 1, 1)
+        carried_out = (1 - self.chance) * chosen + self.chance * (1 - chosen) / others
+        return (context, own_memory), logits_of(carried_out)  # which the mask then limits
