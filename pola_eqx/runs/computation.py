@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import re
+import sys
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -35,6 +36,7 @@ PARTS = {
     "numbers": "a number in its game, learner or hooks",
 }
 _NAME = r'@("[^"]*"|[\w.$-]+)'
+_LARGEST_CONSTANT = "jax_embedded_constants_max_bytes"  # JAX leaves larger ones out of the text
 _SEED = {"seed": np.int32(0)}
 
 
@@ -133,7 +135,12 @@ def _trace(function: Callable[..., Any], *arguments: Any) -> Traced:
 
 def _digest_of_program(traced: Traced) -> str:
     """Each function stands for its body, since its name and its copies depend on JAX's caches."""
-    text = traced.lower(lowering_platforms=("cpu",)).as_text().removesuffix("}\n")
+    limit = jax.config.values[_LARGEST_CONSTANT]
+    jax.config.update(_LARGEST_CONSTANT, sys.maxsize)
+    try:
+        text = traced.lower(lowering_platforms=("cpu",)).as_text().removesuffix("}\n")
+    finally:
+        jax.config.update(_LARGEST_CONSTANT, limit)
     bodies = dict(re.findall(rf"(?s)func\.func \w+ {_NAME}(.*?)(?=\n  func\.func |\Z)", text))
 
     @functools.cache
