@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 from pola_eqx.errors import RunError
 
 PARTIAL = ".partial"
+_ABANDONED_SECONDS = 600
 
 
 @contextlib.contextmanager
@@ -31,6 +33,14 @@ def replacing(path: Path) -> Iterator[Any]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove what killed commands left half written. A recent file may still have its writer."""
+    for partial in folder.glob(f"{PARTIAL}-{'[0-9a-f]' * 32}"):
+        with contextlib.suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -15,7 +15,7 @@ from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD
 from pola_eqx.config.writing import to_toml
 from pola_eqx.errors import RunError
-from pola_eqx.runs.atomic import PARTIAL, read_json, write_json, write_text
+from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.from_python import outlines_of, own_folders
 from pola_eqx.runs.upgrade import upgraded_record
@@ -152,6 +152,8 @@ def locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder / LOCK, blocking=False):
+            for each in (folder, folder / HISTORY):
+                remove_abandoned(each)
             yield
     except filelock.Timeout:
         raise RunError(f"{folder} is busy: another process is running there") from None
