@@ -229,7 +229,7 @@ def _harmless(name: str, value: Any) -> Any:
     """A network calls the functions that it holds, so a received folder must not name `exec`."""
     package = str(getattr(value, "__module__", "")).partition(".")[0]
     is_for_numbers = package in ("math", "_operator") or any(value is x for x in (bool, int, float))
-    if package in sys.stdlib_module_names and not is_for_numbers:
+    if package in sys.stdlib_module_names and not (is_for_numbers or isinstance(value, enum.Enum)):
         raise RunError(f"it holds {name}, which a run's folder may not name")
     return value
 
