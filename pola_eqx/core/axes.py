@@ -202,13 +202,13 @@ def _describe_shapes(shapes: Any) -> str:
     return textwrap.shorten(str(shapes), 100)
 
 
-def require_like(before: Tree, after: Tree, owner: str, name: str) -> Tree:
+def require_like(before: Tree, after: Tree, owner: str, name: str, advice: str = "") -> Tree:
     """`after`, in the types of `before`, of which `owner` may change only the arrays' values."""
     if jax.tree.structure(before) != jax.tree.structure(after):
         problem = (
             f"changed the structure or a size of the {name}, but only arrays' values can change"
         )
-        raise SettingError(owner, problem)
+        raise SettingError(owner, f"{problem}; {advice}" if advice else problem)
 
     def like(path: tuple, old: Any, new: Any) -> Any:
         where = name + jax.tree_util.keystr(path)

@@ -194,8 +194,9 @@ class SeedHooks(eqx.Module):
         if method == "start":
             own = jax.tree.map(_as_array, after.state)
         else:
-            own = require_like(before.state, after.state, name, "state")
-            population = require_like(before.population, population, name, "population")
+            advice = "make new arrays in start"
+            own = require_like(before.state, after.state, name, "state", advice)
+            population = require_like(before.population, population, name, "population", advice)
         states = (*state.hook_states[:index], own, *state.hook_states[index + 1 :])
         return dataclasses.replace(
             state, population=population, game=game, learner=learner, hook_states=states
