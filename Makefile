@@ -8,12 +8,15 @@ export POLA_NAME := $(value NAME)
 export POLA_ARGS := $(value ARGS)
 WITH_ARGS := $(BIN)/python -c 'import os, shlex, sys; \
 	os.execv(sys.argv[1], sys.argv[1:] + shlex.split(os.environ["POLA_ARGS"]))'
+# A file's tests share compiled programs, so one worker gets them all.
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: help experiment test check docs bench gpu-check
+.PHONY: help experiment test test-all check docs bench gpu-check
 
 help:
 	@echo 'make experiment NAME=reciprocity [ARGS="seeds=4"]  train an experiment; without NAME, list them'
-	@echo 'make test [ARGS="-k coin"]                         run the tests'
+	@echo 'make test [ARGS="-k coin"]                         run the tests, but for the slow ones'
+	@echo 'make test-all [ARGS="-k coin"]                     run all the tests'
 	@echo 'make check                                         run ruff, pyright and import-linter'
 	@echo 'make docs                                          rewrite docs/api.md from the docstrings'
 	@echo 'make bench [ARGS="--codes pool"]                   measure the cost of 2 to 1,024 agents'
@@ -23,7 +26,10 @@ experiment: $(VENV)/installed
 	@exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"
 
 test: $(VENV)/installed-dev
-	@exec $(WITH_ARGS) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	@exec $(WITH_ARGS) $(PYTEST) -m 'not slow'
+
+test-all: $(VENV)/installed-dev
+	@exec $(WITH_ARGS) $(PYTEST)
 
 check: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jaxtyping import Array, Float
 
 from pola_eqx import (
@@ -26,6 +27,17 @@ KEY = jax.random.key(0)
 TABLE = partial(Tabular, scale=1.0)
 ONE_LOGIT = partial(Tabular, scale=1.0, pin_first_logit=True)
 SMALL_GRU = partial(GRU, hidden=5)
+
+
+def slow(*values, **options):
+    """A case of a parametrised test that `make test` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+def slow_except(names, *quick):
+    """A case for each name, of which `make test` runs only the `quick` ones."""
+    assert set(quick) <= set(names)
+    return [name if name in quick else slow(name) for name in names]
 
 
 def population_for(game, learner=None, policy=TABLE, critic=TABLE, seed=0):

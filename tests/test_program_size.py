@@ -33,11 +33,11 @@ from pola_eqx import (
     train,
 )
 from pola_eqx.diagnostics.equations import count_equations
-from tests.helpers import KEY, SMALL_GRU, TABLE
+from tests.helpers import KEY, SMALL_GRU, TABLE, Scale, slow, slow_except
 
 SHARE = partial(ContributionGame, observation="share")
-SMALL = {"agents": 3, "rounds": 5, "outer_steps": 2, "inner_steps": 3, "updates": 2}
-LARGE = {"agents": 67, "rounds": 53, "outer_steps": 199, "inner_steps": 7, "updates": 101}
+SMALL = {"agents": 3, "rounds": 5, "outer_steps": 2, "inner_steps": 3}
+LARGE = {"agents": 67, "rounds": 53, "outer_steps": 199, "inner_steps": 7}
 
 
 def even_coop(agents, rounds):
@@ -96,9 +96,7 @@ def equations(sizes, game=None, network=SMALL_GRU, critic=True, rule=POLA, wrap=
             action_values=rule.action_values,
             key=key,
         )
-        state = TrainState.create(game, learner, population, key)
-        state, metrics = train(game, learner, state, sizes["updates"])
-        return metrics, evaluate(game, state.population, key, estimator=options.get("estimator"))
+        return learner.step(game, learner.init(game, population, key), key)
 
     return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
 
@@ -108,10 +106,47 @@ def equations(sizes, game=None, network=SMALL_GRU, critic=True, rule=POLA, wrap=
 BATCH_FOLLOWS_AGENTS = ("exact, stopping rule, models", "ppo, chicken coop")
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", slow_except(OPTIONS, "published", "ppo, chicken coop"))
 def test_the_program_is_the_same_size_for_any_agents_rounds_and_steps(name):
     small = SMALL | {"agents": 19} if name in BATCH_FOLLOWS_AGENTS else SMALL
     assert equations(small, **OPTIONS[name]) == equations(LARGE, **OPTIONS[name])
+
+
+@pytest.mark.parametrize(
+    ("make_game", "network", "estimator"),
+    [
+        (ContributionGame, SMALL_GRU, None),
+        slow(partial(CoinGame, grid=11), partial(MLP, hidden=5), None),
+        slow(SHARE, TABLE, Exact()),
+        slow(Tandem, TABLE, Exact()),
+        slow(even_coop, TABLE, None),
+    ],
+    ids=["contribution", "coin", "exact", "tandem", "chicken coop"],
+)
+def test_the_scores_do_not_grow(make_game, network, estimator):
+    def scoring(agents, rounds):
+        game = make_game(agents=agents, rounds=rounds)
+
+        def run(key):
+            population = Population.create(game, policy=network, key=key)
+            return evaluate(game, population, key, estimator=estimator)
+
+        return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
+
+    assert scoring(19 if network is TABLE else 3, 5) == scoring(67, 53)
+
+
+def test_the_loop_over_updates_does_not_grow():
+    def training(agents, updates):
+        game = SHARE(agents=agents)
+
+        def run(key):
+            population = Population.create(game, policy=TABLE, key=key)
+            return train(game, Scale(), TrainState.create(game, Scale(), population, key), updates)
+
+        return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
+
+    assert training(3, 2) == training(67, 101)
 
 
 def test_a_mixed_population_grows_only_with_its_kinds():

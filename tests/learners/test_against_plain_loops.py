@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import list_baseline
 from pola_eqx import LOLA, POLA, CoinGame, ContributionGame, Naive, Sampled
-from tests.helpers import KEY, TABLE, population_for, step, weights
+from tests.helpers import KEY, TABLE, population_for, slow_except, step, weights
 
 RATES = {"outer_rate": 0.1, "critic_rate": 0.05}
 PROXIMAL = {"inner_rate": 0.5, "inner_beta": 2.0, "outer_beta": 3.0, "outer_steps": 3, **RATES}
@@ -29,8 +29,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("game", "agents", "inner_steps", "options"), CASES.values(), ids=CASES)
-def test_pola_equals_plain_loops(game, agents, inner_steps, options):
+@pytest.mark.parametrize("name", slow_except(CASES, "N=2 K=0 adam, decay", "N=3 K=2 no critic"))
+def test_pola_equals_plain_loops(name):
+    game, agents, inner_steps, options = CASES[name]
     options, game = dict(options), game(agents=agents, rounds=5)
     estimator = Sampled(
         batch=37, discount=0.9, gae_lambda=0.7, reverse_kl=options.pop("reverse_kl", False)

@@ -13,7 +13,7 @@ from jaxtyping import TypeCheckError
 import pola_eqx as pe
 from pola_eqx.config.kinds import KINDS
 from pola_eqx.core.overrides import Extensible, restates
-from tests.helpers import KEY, TABLE, Scale, population_for, step
+from tests.helpers import KEY, TABLE, Scale, population_for, slow_except, step
 
 GAME, SAMPLED = pe.ContributionGame(rounds=3), pe.Sampled(batch=4)
 
@@ -224,13 +224,7 @@ def built_in(kind):
     }.get(kind, lambda: (cls(estimator=SAMPLED), {"policy": TABLE, "critic": TABLE}))()
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        kind if kind in ("frozen", "naive") else pytest.param(kind, marks=pytest.mark.slow)
-        for kind in KINDS["learner"].built_in
-    ],
-)
+@pytest.mark.parametrize("kind", slow_except(KINDS["learner"].built_in, "frozen", "naive"))
 def test_check_learner_finds_no_fault_in_a_built_in_rule(kind):
     learner, networks = built_in(kind)
     try:

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import equinox as eqx
+import jax
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ from pola_eqx import (
     PPO,
     SOS,
     AdvantageAlignment,
+    GameError,
     LookAhead,
     Modelling,
     Naive,
@@ -21,52 +24,70 @@ from pola_eqx import (
     SettingError,
     check_game,
 )
-from tests.helpers import flat, population_for, step
+from tests.helpers import exact_values, flat, population_for, slow_except, step
 from tests.kinds_of_games import Bazaar, Dropout, Fenced, Waiting
 
-SMALL, NETWORK = Sampled(batch=6), partial(MLP, hidden=5)
+NETWORK = partial(MLP, hidden=5)
 GAMES = {
     "masks and images": (Fenced(rounds=3), partial(CNN, channels=2, hidden=5, recurrent=True)),
     "parts and dictionaries": (Bazaar(rounds=3), partial(Dropout, hidden=5)),
     "a fork's distribution": (Waiting(rounds=3), NETWORK),
 }
-RULES = [
-    POLA(estimator=SMALL, outer_steps=2),
-    LOLA(estimator=SMALL),
-    LookAhead(estimator=SMALL),
-    SOS(estimator=SMALL),
-    Modelling(Naive(estimator=SMALL), policy=NETWORK, critic=NETWORK, batches=1),
-    PPO(estimator=SMALL, minibatches=2, entropy_bonus=0.1),
-    AdvantageAlignment(estimator=SMALL, standardize=True),
-]
-NEED_DISCRETE = [LOQA(estimator=SMALL), PPO(estimator=SMALL, exploration=0.3)]
+MASKS, PARTS, FORK = GAMES
+SHARED = {"estimator": Sampled(batch=502, gae_lambda=1), "outer_rate": 0.03}
+# Each rule, and the game in which it is run. Shaping is weak, so that a step must pay at once.
+RULES = {
+    "pola": (POLA(outer_steps=2, inner_rate=0.01, **SHARED), FORK),
+    "lola": (LOLA(inner_rate=0.01, **SHARED), PARTS),
+    "look ahead": (LookAhead(inner_rate=0.01, **SHARED), MASKS),
+    "sos": (SOS(inner_rate=0.01, **SHARED), FORK),
+    "modelling": (Modelling(Naive(**SHARED), policy=NETWORK, critic=NETWORK, batches=1), FORK),
+    "ppo": (PPO(minibatches=2, entropy_bonus=0.01, **SHARED), PARTS),
+    "alignment": (AdvantageAlignment(standardize=True, shaping_weight=0.01, **SHARED), FORK),
+    "loqa": (LOQA(shaping_weight=0.01, **SHARED), MASKS),
+    "exploring ppo": (PPO(exploration=0.3, **SHARED), MASKS),
+}
+NEED_DISCRETE = "loqa", "exploring ppo"
 
 
-def name_of(rule):
-    return type(rule).__name__
-
-
-def assert_learns(rule, game, policy):
+@pytest.mark.parametrize("name", slow_except(RULES, "ppo", "alignment", "loqa"))
+def test_a_step_pays_each_agent_more_than_the_opposite_step(name):
+    rule, kind = RULES[name]
+    game, policy = GAMES[kind]
     before = population_for(game, rule, policy, NETWORK)
     after, metrics = step(rule, game, before)
     assert np.isfinite(flat(after)).all() and np.isfinite(flat(metrics)).all()
-    for old, new in zip(before, after, strict=True):
-        assert (flat(old.policy) != flat(new.policy)).any()
+
+    def earned(seat, sign):
+        def moved(old, new):
+            return old.at[seat].add(sign * (new - old)[seat]) if eqx.is_inexact_array(old) else old
+
+        policies = jax.tree.map(moved, before.agents.policy, after.agents.policy)
+        return exact_values(game, Sampled(batch=4001), policies)[seat]
+
+    for seat in range(game.agents):
+        assert earned(seat, 1) > earned(seat, -1)
 
 
-@pytest.mark.parametrize("kind", GAMES)
-@pytest.mark.parametrize("rule", RULES, ids=name_of)
-def test_a_rule_takes_any_kind_of_game(rule, kind):
-    assert_learns(rule, *GAMES[kind])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in RULES if name not in NEED_DISCRETE])
+def test_a_rule_takes_the_other_kinds_of_game(name):
+    rule, run_already = RULES[name]
+    for game, policy in (GAMES[kind] for kind in GAMES if kind != run_already):
+        before = eqx.filter_eval_shape(population_for, game, rule, policy, NETWORK)
+        after, _ = eqx.filter_eval_shape(step, rule, game, before)
+        assert eqx.tree_equal(after, before)
 
 
-@pytest.mark.parametrize("rule", NEED_DISCRETE, ids=name_of)
-def test_a_rule_for_discrete_actions_takes_masks_and_says_what_it_needs(rule):
-    assert_learns(rule, *GAMES["masks and images"])
+@pytest.mark.parametrize("name", NEED_DISCRETE)
+def test_a_rule_for_discrete_actions_says_what_it_needs(name):
     with pytest.raises(SettingError, match="needs discrete actions, but those of Bazaar are Comp"):
-        population_for(Bazaar(), rule, NETWORK, NETWORK)
+        population_for(Bazaar(), RULES[name][0], NETWORK, NETWORK)
 
 
-@pytest.mark.parametrize("kind", GAMES)
-def test_these_games_are_valid(kind):
-    assert check_game(GAMES[kind][0]) is None
+@pytest.mark.parametrize("kind", slow_except(GAMES, PARTS))
+def test_check_game_finds_no_fault_in_these_games(kind):
+    try:
+        check_game(GAMES[kind][0])
+    except GameError as error:
+        pytest.fail(str(error))

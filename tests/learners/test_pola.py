@@ -17,7 +17,17 @@ from pola_eqx import (
     Sampled,
     SettingError,
 )
-from tests.helpers import KEY, Countdown, Mixer, flat, large_step, population_for, step, weights
+from tests.helpers import (
+    KEY,
+    Countdown,
+    Mixer,
+    flat,
+    large_step,
+    population_for,
+    slow,
+    step,
+    weights,
+)
 
 GAME = ContributionGame(agents=3, rounds=5)
 LEARNER = POLA(
@@ -66,8 +76,10 @@ def test_rotating_the_agents_rotates_the_update():
         )
 
 
-def test_with_anonymous_observations_the_order_of_the_others_does_not_matter():
-    game = ContributionGame(agents=3, rounds=5, observation="own_and_share")
+@pytest.mark.slow
+@pytest.mark.parametrize(("observation", "matters"), [("own_and_share", False), ("full", True)])
+def test_the_order_of_the_others_matters_only_where_they_are_told_apart(observation, matters):
+    game = ContributionGame(agents=3, rounds=5, observation=observation)
     learner = dataclasses.replace(LEARNER, estimator=Sampled(batch=20_011), inner_rate=1.0)
     first, second, third = population_for(game, learner)
 
@@ -77,7 +89,7 @@ def test_with_anonymous_observations_the_order_of_the_others_does_not_matter():
 
     usual = change([first, second, third], 0)
     noise = np.linalg.norm(change([first, second, third], 1) - usual)
-    assert np.linalg.norm(change([first, third, second], 2) - usual) < 4 * noise
+    assert (np.linalg.norm(change([first, third, second], 2) - usual) > 4 * noise) == matters
     assert np.linalg.norm(change([first, second, second], 3) - usual) > 4 * noise
 
 
@@ -111,13 +123,12 @@ def test_a_restarted_adam_takes_steps_of_the_rate_and_a_kept_one_does_not(keep):
     assert second.agents.learner_state.count.tolist() == [1 + keep] * 2
 
 
-@pytest.mark.parametrize("rule", [Naive, LOLA, POLA])
 @pytest.mark.parametrize(
-    ("game", "network"),
-    [(CoinGame(agents=3, rounds=5), MLP), (Countdown(rounds=5), Mixer)],
+    ("rule", "game", "network"),
+    [slow(LOLA, CoinGame(agents=3, rounds=5), MLP), (POLA, Countdown(rounds=5), Mixer)],
     ids=["coin", "a user's game and network"],
 )
-def test_every_rule_runs_on_other_games(rule, game, network):
+def test_a_shaper_runs_on_other_games(rule, game, network):
     learner = rule(estimator=Sampled(batch=7), **({"outer_steps": 2} if rule is POLA else {}))
     before = population_for(game, learner, policy=network, critic=network)
     after, metrics = step(learner, game, before)

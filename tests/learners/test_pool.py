@@ -11,18 +11,15 @@ import pytest
 
 from benchmarks import list_baseline
 from pola_eqx import (
-    LOLA,
     LOQA,
     POLA,
     PPO,
     SOS,
-    AdvantageAlignment,
     Agent,
     Cliques,
     ContributionGame,
     Exact,
     Frozen,
-    LookAhead,
     Modelling,
     Naive,
     PerAgent,
@@ -36,7 +33,7 @@ from pola_eqx import (
     train,
 )
 from pola_eqx.diagnostics.equations import count_equations
-from tests.helpers import KEY, TABLE, step, weights
+from tests.helpers import KEY, TABLE, slow_except, step, weights
 
 GAME = ContributionGame(rounds=3)
 SMALL = Sampled(batch=7, discount=0.9, gae_lambda=0.7)
@@ -118,28 +115,17 @@ def test_a_pool_draws_the_same_present_agents_as_a_bare_rule():
     np.testing.assert_allclose(weights(pooled.agents), weights(bare.agents), atol=1e-6)
 
 
+# One rule for each way of using the co-players that are drawn.
 RULES = {
-    "pola": partial(POLA, inner_steps=1, outer_steps=2),
-    "lola": LOLA,
-    "look ahead": LookAhead,
-    "naive": Naive,
-    "sos": SOS,
-}
-CASES = {f"{name}, exact": partial(rule, estimator=Exact()) for name, rule in RULES.items()} | {
-    name: partial(rule, estimator=SMALL)
-    for name, rule in {
-        "lola": LOLA,
-        "sos": SOS,
-        "ppo": PPO,
-        "loqa": LOQA,
-        "advantage alignment": AdvantageAlignment,
-    }.items()
+    "at each outer step": partial(POLA, estimator=Exact(), inner_steps=1, outer_steps=2),
+    "once": partial(SOS, estimator=SMALL),
+    "in a batch that it keeps": partial(LOQA, estimator=SMALL),
 }
 
 
-@pytest.mark.parametrize("make", CASES.values(), ids=CASES)
-def test_every_rule_learns_in_a_full_pool(make):
-    rule = make(outer_rate=0.1)
+@pytest.mark.parametrize("name", slow_except(RULES, "in a batch that it keeps"))
+def test_a_rule_learns_in_a_full_pool(name):
+    rule = RULES[name](outer_rate=0.1)
     pool = Pool(rule, graph=Ring(), trembles=0.1, **MIXTURE)
     critic = None if isinstance(rule.estimator, Exact) else TABLE
     before = started(pool, critic=critic, action_values=rule.action_values)

@@ -1,19 +1,26 @@
 import pytest
 
-from pola_eqx import cli as cli_module
 from pola_eqx.analysis import report, results
 from pola_eqx.runs.atomic import write_text
+from tests.runs.helpers import in_this_process
+
+DRAWING = {
+    (module, name): getattr(module, name)
+    for module, names in (
+        (results, ["draw_learning_curve", "draw_measured"]),
+        (report, ["draw_lines", "draw_measures", "draw_comparison"]),
+    )
+    for name in names
+}
 
 
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
     """Runs a command in this process, in an empty folder, and returns what it printed."""
-    # JAX is already running here, so its devices can no longer be set.
-    monkeypatch.setattr(cli_module, "configure_jax", lambda: None)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):
-        actual = cli_module.main([str(argument) for argument in arguments])
+        actual = in_this_process(*arguments)
         printed = capsys.readouterr()
         assert actual == status, printed
         return printed
@@ -34,15 +41,21 @@ def refused(cli):
     return run
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    """A figure is a few bytes, as drawing takes longer than a tiny run."""
+@pytest.fixture(scope="module", autouse=True)
+def no_figures():
+    """A run's or a report's figure is a few bytes, as drawing takes longer than a tiny run."""
 
     def draw(path, *_):
         write_text(path, "a figure")
 
-    for name in ("draw_learning_curve", "draw_measured"):
-        monkeypatch.setattr(results, name, draw)
-    for name in ("draw_lines", "draw_measures"):
-        monkeypatch.setattr(report, name, draw)
-    monkeypatch.setattr(report, "draw_comparison", lambda *_: False)
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in DRAWING:
+            patch.setattr(module, name, (lambda *_: False) if name == "draw_comparison" else draw)
+        yield
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Figures are really drawn."""
+    for (module, name), draw in DRAWING.items():
+        monkeypatch.setattr(module, name, draw)

@@ -6,27 +6,39 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import safetensors.numpy
+
+from pola_eqx import cli
 
 TINY = Path(__file__).with_name("tiny.toml")
 PAIR = TINY.with_name("pair.toml")
 ROOT = Path(__file__).parents[2]
 
 
-def launch(*arguments, devices=1, environment=None, **options):
+def in_this_process(*arguments):
+    """The exit status of `pola-eqx`. JAX is running here, so its devices can no longer be set."""
+    with mock.patch.object(cli, "configure_jax"):
+        return cli.main([str(argument) for argument in arguments])
+
+
+def launch(*arguments, **options):
     """Start `pola-eqx` as a real process, with its output in a pipe."""
+    return python("-m", "pola_eqx", *arguments, **options)
+
+
+def python(*arguments, devices=1, environment=None):
+    """Start Python. It checks no types, as the tests in this process do that."""
+    own = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "JAXTYPING_DISABLE": "1"}
     return subprocess.Popen(
-        [sys.executable, "-m", "pola_eqx", *map(str, arguments)],
-        env=os.environ
-        | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-        | (environment or {}),
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | own | (environment or {}),
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        **options,
     )
 
 

@@ -44,6 +44,7 @@ def test_invariance_gives_the_papers_first_figure(cli, tmp_path):
     assert arrays["population.agents.policy.layers.0.weight"].dtype == np.float64
 
 
+@pytest.mark.usefixtures("figures")
 def test_cases_train_together_and_end_in_a_comparison_and_a_league(cli, refused, tmp_path):
     (tmp_path / "cases.toml").write_text(CASES)
     assert cli("run", "cases.toml", "--out", "all").out.count("Compiling for") == 1

@@ -14,17 +14,15 @@ import pytest
 import pola_eqx as pe
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.score_names import Score
-from pola_eqx.launch import calls, process
+from pola_eqx.launch import process
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.behaviour import behaviour_of, changed_parts
 from pola_eqx.runs.computation import Computations
-from pola_eqx.runs.folder import Run
+from pola_eqx.runs.folder import Run, locked
 from pola_eqx.runs.serialization import deserialize
 from tests.helpers import population_for
-from tests.runs.helpers import PAIR, rows
+from tests.runs.helpers import PAIR, finish, python, rows
 from tests.runs.hooked import pair
-
-pytestmark = pytest.mark.usefixtures("no_figures")
 
 GAME = """import jax.numpy as jnp
 from pola_eqx import ContributionGame
@@ -43,9 +41,8 @@ evaluation.episodes = 2
 
 
 @pytest.fixture(autouse=True)
-def real_tracing(monkeypatch):
+def real_tracing(unshared, monkeypatch):
     """Other tests share traces among their runs, which is what these show to be safe without."""
-    monkeypatch.setattr(calls, "forget_traces", jax.clear_caches)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
@@ -116,6 +113,34 @@ def test_a_notebook_that_changes_a_global_gets_no_old_trace(tmp_path, monkeypatc
     with pytest.raises(pe.RunError, match="changed its update and its scores"):
         train("first")
     assert train("second") == pytest.approx([first + 100], abs=1)
+
+
+SCRIPT = """import sys
+import pola_eqx as pe
+
+class Flat(pe.ContributionGame):
+    def rewards(self, actions):
+        return 0 * actions + PAY
+
+game = Flat(rounds=2)
+agents = lambda key: pe.Population.create(game, policy=pe.Tabular, key=key)
+settings = {"updates": 1, "evaluation.episodes": 2}
+try:
+    pe.run(pe.Modules(game, pe.Frozen(), agents), settings, out=sys.argv[1])
+except pe.RunError as error:
+    sys.exit(str(error))
+"""
+
+
+@pytest.mark.slow
+def test_a_script_is_known_again_by_another_process_until_it_is_edited(tmp_path):
+    def run(pay, status=0):
+        (tmp_path / "script.py").write_text(SCRIPT.replace("PAY", pay))
+        return finish(python(tmp_path / "script.py", tmp_path / "out"), status)
+
+    run("1.0")
+    assert "has finished" in run("1.0  # a comment")
+    assert "changed its scores" in run("2.0", status=1)
 
 
 def test_the_digest_ignores_devices_and_caches_and_sees_numbers():
@@ -261,7 +286,9 @@ def test_a_record_cannot_name_a_function_that_runs_text():
 def test_two_writers_in_one_folder_keep_their_own_files(tmp_path):
     with replacing(tmp_path / "a") as first, replacing(tmp_path / "b") as second:
         first.write(b"first")
-        second.write(b"second")
+        with locked(tmp_path):  # which removes only what was abandoned
+            second.write(b"second")
+    (tmp_path / ".lock").unlink(missing_ok=True)
     assert files_of(tmp_path) == {tmp_path / "a": b"first", tmp_path / "b": b"second"}
 
 

@@ -1,4 +1,4 @@
-"""A run whose code, devices or versions have changed since it last trained."""
+"""A run whose devices or versions have changed since it last trained, or whose learner is gone."""
 
 import json
 import sys
@@ -13,7 +13,6 @@ LEARNER = """
 import equinox as eqx
 import jax.numpy as jnp
 
-from drift_size import SIZE
 from pola_eqx import Learner
 
 
@@ -25,7 +24,7 @@ class Drift(Learner):
         return jnp.zeros(3)
 
     def improve(self, game, agent, others, seat, key):
-        return eqx.tree_at(lambda a: a.policy.table, agent, agent.policy.table + SIZE), {}
+        return eqx.tree_at(lambda a: a.policy.table, agent, agent.policy.table + 0.1), {}
 """
 
 
@@ -36,8 +35,7 @@ def edit(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def forget():
-        for module in ("drift", "drift_size"):
-            sys.modules.pop(module, None)
+        sys.modules.pop("drift", None)
 
     def edit(name, text):
         forget()
@@ -47,32 +45,34 @@ def edit(cli, tmp_path, monkeypatch):
             (tmp_path / name).write_bytes(text.encode())
 
     edit("drift.py", LEARNER)
-    edit("drift_size.py", "SIZE = 0.1")
     own = "group.own.learner.kind=drift:Drift", "learner.kind=frozen"
     cli("run", TINY, *own, "seeds=1", "updates=1", "--out", "run")
     yield edit
     forget()
 
 
-def test_changed_code_devices_and_versions_are_told_and_recorded(cli, edit, tmp_path):
-    record = tmp_path / "run/run.json"
-    edit("drift.py", LEARNER.replace("\n", "\r\n"))
+def test_other_devices_and_versions_are_told_and_recorded(cli, tmp_path):
+    cli("run", TINY, "updates=1", "--out", "run")
     assert "Warning" not in cli("resume", "run", "updates=2").out
 
-    edit("drift_size.py", "SIZE = 0.2")
+    record = tmp_path / "run/run.json"
     content = json.loads(record.read_text())
     content["starts"][-1]["devices"] = ["cpu"] * 7
     content["starts"][-1]["versions"]["jax"] = "0.1"
     record.write_text(json.dumps(content))
     printed = cli("resume", "run", "updates=3").out
-    code, environment = json.loads(record.read_text())["starts"][-1]["changes"]
-    assert code.startswith(f"{tmp_path / 'drift_size.py'} has changed")
+    (environment,) = json.loads(record.read_text())["starts"][-1]["changes"]
     assert "devices 7 cpu, now " in environment and "jax 0.1, now " in environment
-    assert f"Warning: {code}\nWarning: {environment}" in printed
+    assert f"Warning: {environment}" in printed
 
 
-def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys):
-    saved = saved_arrays(tmp_path / "run")
+@pytest.mark.parametrize("has_outlines", [True, False], ids=["new folder", "released folder"])
+def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys, has_outlines):
+    saved, record = saved_arrays(tmp_path / "run"), tmp_path / "run/run.json"
+    if not has_outlines:
+        content = json.loads(record.read_text())
+        del content["outlines"]
+        record.write_text(json.dumps(content))
     assert load_population("run").agents.learner_state is not None
     for text in (
         LEARNER.replace("speed", "pace"),
@@ -82,8 +82,9 @@ def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys):
     ):
         edit("drift.py", text)
         agents = load_population("run").agents
-        assert "without their learners' state" in capsys.readouterr().out
-        assert agents.learner_state is None
+        assert ("without their learners' state" in capsys.readouterr().out) != has_outlines
+        state = [[0, 0, 0]] * 2 if has_outlines else None
+        assert np.asarray(agents.learner_state).tolist() == state
         np.testing.assert_array_equal(
             agents.policy.table, saved["population.agents.policy.table"][0]
         )
@@ -91,7 +92,8 @@ def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys):
     assert "seed 0, agent 1" in cli("probe", "run").out
     assert "cannot import drift" in refused("resume", "run", "updates=2")
 
-    experiment = tmp_path / "run/experiment.toml"
-    experiment.write_text(experiment.read_text().replace('"tabular"', '"gone:Policy"'))
-    with pytest.raises(SettingError, match=r"policy\.kind: cannot import gone"):
-        load_population("run")
+    if not has_outlines:
+        experiment = tmp_path / "run/experiment.toml"
+        experiment.write_text(experiment.read_text().replace('"tabular"', '"gone:Policy"'))
+        with pytest.raises(SettingError, match=r"policy\.kind: cannot import gone"):
+            load_population("run")

@@ -1,6 +1,7 @@
 """More devices and more processes give one device's results, and nothing compiles twice."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,15 @@ import pytest
 
 from pola_eqx import ContributionGame, Exact, Naive, SettingError, TrainState, train
 from tests.helpers import KEY, population_for
-from tests.runs.helpers import ROOT, TINY, assert_equal_to_rounding, finish, launch, on_two_hosts
+from tests.runs.helpers import (
+    TINY,
+    assert_equal_to_rounding,
+    finish,
+    in_this_process,
+    launch,
+    on_two_hosts,
+    python,
+)
 
 # Five seeds and seven episodes divide among no number of devices used here.
 SHAPING = TINY, "seeds=5", "learner.kind=lola"
@@ -27,55 +36,60 @@ def dumping(program, folder):
 
 
 @pytest.fixture(scope="module")
-def cache_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(scope="module")
-def on_one_device(tmp_path_factory, cache_home):
+def on_one_device(tmp_path_factory):
     folder = tmp_path_factory.mktemp("one")
-    finish(launch("run", *SHAPING, "--out", folder, environment=own_cache(cache_home)))
+    assert in_this_process("run", *SHAPING, "--out", folder) == 0
     return folder
 
 
-@pytest.mark.parametrize(("split", "used"), [("seeds", 3), ("episodes", 4)])
-def test_four_devices(on_one_device, tmp_path, split, used):
+EACH_SPLIT = """
+import sys
+from pola_eqx.cli import main
+
+folder, *experiment = sys.argv[1:]
+for split in ("seeds", "episodes"):
+    assert main(["run", *experiment, f"devices.split={split}", "--out", f"{folder}/{split}"]) == 0
+"""
+
+
+def test_four_devices(on_one_device, tmp_path):
     dump = dumping("jit_update", tmp_path / "dump")
-    command = "run", *SHAPING, f"devices.split={split}", "--out", tmp_path / "run"
-    assert f"on {used} cpu devices" in finish(launch(*command, devices=4, environment=dump))
-    assert_equal_to_rounding(tmp_path / "run", on_one_device)
-    # Devices that share a batch must add their gradients up, and those with seeds never talk.
-    (program,) = (tmp_path / "dump").glob("*after_optimizations.txt")
-    assert ("all-reduce" in program.read_text()) == (split == "episodes")
+    output = finish(python("-c", EACH_SPLIT, tmp_path, *SHAPING, devices=4, environment=dump))
+    assert re.findall(r"on (\d) cpu devices", output) == ["3", "4"]
+    for split in ("seeds", "episodes"):
+        assert_equal_to_rounding(tmp_path / split, on_one_device)
+    # Devices with seeds never talk, and those that share a batch must add their gradients up.
+    programs = sorted((tmp_path / "dump").glob("*after_optimizations.txt"))
+    assert ["all-reduce" in program.read_text() for program in programs] == [False, True]
 
 
-def test_even_shares_of_a_batch(tmp_path):
+@pytest.mark.slow
+def test_even_shares_of_a_batch(cli, tmp_path):
     pola = "learner.kind=pola", "learner.outer_steps=2", "learner.optimizer=sgd"
     sizes = "seeds=1", "updates=2", "estimator.batch=6", "evaluation.episodes=10"
     command = "run", TINY, *pola, *sizes, "devices.split=episodes", "--out"
-    for process in [launch(*command, tmp_path / str(count), devices=count) for count in (1, 2)]:
-        finish(process)
-    assert_equal_to_rounding(tmp_path / "2", tmp_path / "1")
+    cli(*command, "one")
+    finish(launch(*command, tmp_path / "two", devices=2))
+    assert_equal_to_rounding(tmp_path / "two", tmp_path / "one")
 
 
-def test_two_processes_run_and_resume(on_one_device, tmp_path):
-    for command in (
-        ["run", *SHAPING, "updates=3", "--out", tmp_path],
-        ["resume", tmp_path, "updates=6"],
-    ):
-        outputs = on_two_hosts(*command)
-        assert ["on 4 cpu devices" in output for output in outputs] == [True, False]
-    assert_equal_to_rounding(tmp_path, on_one_device)
+def test_two_processes_resume_what_one_began(on_one_device, cli, tmp_path):
+    cli("run", *SHAPING, "updates=3", "--out", "run")
+    outputs = on_two_hosts("resume", tmp_path / "run", "updates=6")
+    assert ["on 4 cpu devices" in output for output in outputs] == [True, False]
+    assert_equal_to_rounding(tmp_path / "run", on_one_device)
 
 
-def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cache_home, tmp_path):
+@pytest.mark.slow
+def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(tmp_path):
     def compiled():
-        cache = cache_home / "pola_eqx"
+        cache = tmp_path / "pola_eqx"
         return {*cache.glob("jit_update-*-cache"), *cache.glob("jit_score-*-cache")}
 
     def run(*overrides, out):
-        finish(launch("run", *SHAPING, *overrides, "--out", out, environment=own_cache(cache_home)))
+        finish(launch("run", *SHAPING, *overrides, "--out", out, environment=own_cache(tmp_path)))
 
+    run(out=tmp_path / "first")
     before = compiled()
     numbers = (
         "seed=9",
@@ -93,7 +107,6 @@ def test_new_seeds_rates_payoffs_and_lengths_compile_nothing(on_one_device, cach
 
 SPLIT_IN_PYTHON = """
 import jax, numpy as np
-jax.config.update("jax_num_cpu_devices", 2)
 from pola_eqx import *
 from tests.helpers import KEY, flat, population_for
 
@@ -109,9 +122,9 @@ for split in ("episodes", "agents"):
 """
 
 
+@pytest.mark.slow
 def test_train_splits_its_work_and_learns_the_same(tmp_path):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | dumping("jit_train", tmp_path)
-    subprocess.run([sys.executable, "-c", SPLIT_IN_PYTHON], cwd=ROOT, env=environment, check=True)
+    finish(python("-c", SPLIT_IN_PYTHON, devices=2, environment=dumping("jit_train", tmp_path)))
     by_episode, by_agent = sorted(tmp_path.glob("*after_optimizations.txt"))
     assert "all-reduce" in by_episode.read_text() and "all-gather" in by_agent.read_text()
 

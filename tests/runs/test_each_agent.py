@@ -36,14 +36,17 @@ def test_a_quantile_is_the_highest_bar_that_enough_agents_reach(agents, percent)
     assert 100 * (values > quantile).sum() < (100 - percent) * agents
 
 
-def test_statistics_yield_to_a_metrics_own_name_and_hide_no_missing_agent():
+def test_statistics_yield_to_a_metrics_own_name_and_hide_no_missing_reward():
     assert find_score("best_gain", ["gain", "best_gain"]) == Score("best_gain")
     assert find_score("q100_gain", ["gain"]) is None
     values = np.array([[3, 1, 8], [3, np.nan, 8]])
-    for name, expected in {"x": 4, "worst_x": 1, "best_x": 8}.items():
-        np.testing.assert_equal(find_score(name, ["x"]).over_agents(values), [expected, np.nan])
+    for name, expected in {"self_play": 4, "worst_self_play": 1, "best_self_play": 8}.items():
+        np.testing.assert_equal(
+            find_score(name, ["self_play"]).over_agents(values), [expected, np.nan]
+        )
 
 
+@pytest.mark.usefixtures("figures")
 def test_an_exploited_agent_shows_by_name_where_the_mean_hides_it(cli, refused, tmp_path):
     (tmp_path / "pair.toml").write_text(EXPLOITED)
     printed = cli("run", "pair.toml", "--out", "run").out

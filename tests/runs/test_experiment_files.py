@@ -2,12 +2,24 @@ import tomllib
 
 import pytest
 
+from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.experiment import load_cases, load_experiment
-from pola_eqx.config.layers import read_settings, shipped_experiments
+from pola_eqx.config.layers import read_layers, read_settings, shipped_experiments
+from pola_eqx.config.resolve import resolve
 from pola_eqx.config.writing import cases_to_toml
+from tests.helpers import slow_except
 
 
 @pytest.mark.parametrize("name", shipped_experiments())
+def test_every_case_of_a_shipped_experiment_has_valid_keys(name):
+    path = shipped_experiments()[name]
+    cases = expand_cases(read_layers(path))
+    assert cases
+    for layers in cases.values():
+        assert resolve(layers, [str(path.parent)]).settings["description"]
+
+
+@pytest.mark.parametrize("name", slow_except(shipped_experiments(), "ipd", "invariance"))
 def test_show_prints_an_experiment_that_resolves_to_itself(cli, tmp_path, request, name):
     if read_settings(shipped_experiments()[name]).get("game.kind") == "jaxmarl":
         request.getfixturevalue("jaxmarl")

@@ -24,8 +24,6 @@ from pola_eqx.runs.serialization import deserialize, flattened, serialize
 from tests.runs.helpers import PAIR, assert_equal_to_rounding, assert_identical, rows
 from tests.runs.hooked import Drift, pair
 
-pytestmark = pytest.mark.usefixtures("no_figures")
-
 SETTINGS = {"seeds": 2, "updates": 5, "output.keep_every": 2}
 
 
@@ -175,24 +173,26 @@ class Shifted(Tabular):
 """
 
 
+@pytest.mark.usefixtures("unshared")
 def test_a_notebooks_classes_are_watched_and_need_not_be_importable(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "__main__", notebook := types.ModuleType("__main__"))
 
-    def call(code, updates):
+    def call(code, updates, **options):
         exec(code, vars(notebook))
         game, key = pair().game, jax.random.key(0)
         agents = Population.create(game, policy=notebook.Shifted, names=["ann", "bo"], key=key)
         results = pola_eqx.run(
-            pair(population=agents), {"updates": updates}, out=tmp_path, quiet=True
+            pair(population=agents), {"updates": updates}, out=tmp_path, quiet=True, **options
         )
         return results, capsys.readouterr().out
 
     call(NOTEBOOK, 1)
     assert call(f"\n# another cell{NOTEBOOK}", 1)[1] == ""
     changed = NOTEBOOK.replace("0.0", "0.5")
-    assert "the results are of the earlier code" in call(changed, 1)[1]
-    results, printed = call(changed, 2)
-    assert "Warning: Shifted in the notebook has changed" in printed
+    with pytest.raises(RunError, match="changed its update and its scores"):
+        call(changed, 1)
+    results, printed = call(changed, 2, accept_changes=True)
+    assert "That was accepted" in printed
     assert results.metrics["name"].tolist() == ["ann", "bo"] * 3
     assert eqx.tree_equal(load_population(tmp_path), results.population())
 

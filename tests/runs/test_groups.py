@@ -122,17 +122,15 @@ def test_exact_scores_need_one_discount():
     assert differing.setup.scorer.batch == differing.settings["evaluation.episodes"]
 
 
-def test_a_list_of_equal_numbers_acts_as_that_number(cli, refused, tmp_path):
-    shared = TINY, "opponents.kind=self_play", "seeds=1", "updates=2"
-    cli("run", *shared, "learner.outer_rate=0.1", "--out", "number")
-    cli("run", *shared, "learner.outer_rate=[0.1,0.1]", "--out", "list")
-    number, listed = (load_population(each).agents.policy.table for each in ("number", "list"))
-    np.testing.assert_allclose(listed, number, rtol=1e-5)
-    np.testing.assert_array_equal(listed[0], listed[1])
-    tables = [[[first, 0]] * 5 for first in (1, 2)]
-    assert "given ones differ" in refused(
-        "run", *shared, "learner.outer_rate=[0.1,0.1]", f"weights.policy.table={tables}"
-    )
+def test_a_list_of_equal_numbers_keeps_the_agents_apart_and_one_number_does_not():
+    def first_tables(rate):
+        overrides = ["opponents.kind=self_play", f"learner.outer_rate={rate}"]
+        return load_experiment(str(TINY), overrides).setup.start(0).population.agents.policy.table
+
+    shared, equal, unequal = map(first_tables, ["0.1", "[0.1,0.1]", "[0.1,0.2]"])
+    np.testing.assert_array_equal(*shared)
+    np.testing.assert_array_equal(equal, unequal)
+    assert (equal[0] != equal[1]).all()
 
 
 def test_groups_with_equal_rules_keep_their_own_weights():

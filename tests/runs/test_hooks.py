@@ -14,11 +14,10 @@ import pola_eqx
 from pola_eqx import Hook, RunError, SettingError, Tracker, load_population
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.modules import experiment_from
-from pola_eqx.launch import compiler
+from pola_eqx.launch import compiler, runner
+from pola_eqx.launch.programs import Programs
 from tests.runs.helpers import PAIR, assert_identical, rows, summary
 from tests.runs.hooked import Drift, Updates, pair
-
-pytestmark = pytest.mark.usefixtures("no_figures")
 
 SETTINGS = {"seeds": 2, "updates": 6, "output.keep_every": 1, "success.worst_changes": 3}
 DRIFT = "hook.drift.kind=tests.runs.hooked:Drift", "hook.drift.every=2"
@@ -34,12 +33,15 @@ def unbroken(tmp_path_factory):
     return drifting(tmp_path_factory.mktemp("unbroken"))
 
 
+@pytest.mark.usefixtures("figures")
 def test_measures_become_columns_curves_and_success_keys(unbroken, cli, tmp_path):
     table = unbroken.metrics
     np.testing.assert_array_equal(table["changes"], table["update"] // 2)
     np.testing.assert_allclose(table["gap"], table["self_play"] - table["vs_always_defect"], 1e-5)
     assert unbroken.summary["succeeded"] == [True, True]
-    assert (unbroken.folder / "measures.png").exists()
+    assert (
+        (drifting(tmp_path / "drawn").folder / "measures.png").read_bytes().startswith(b"\x89PNG")
+    )
     cli("report", unbroken.folder, "--out", "report")
     assert "luck" in {row["metric"] for row in rows(tmp_path / "report", "curves.csv")}
     assert (tmp_path / "report/measures.png").exists()
@@ -68,6 +70,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_changes_compile_nothing(
     unbroken, tmp_path, monkeypatch
 ):
     drifting(tmp_path, {"updates": 3})
+    monkeypatch.setattr(runner, "Programs", Programs)  # in place of the shared ones
     monkeypatch.setattr(compiler, "compile_quickly", spy := Mock(wraps=compiler.compile_quickly))
     drifting(tmp_path)
     assert_identical(tmp_path, unbroken.folder)

@@ -13,7 +13,6 @@ import safetensors.numpy
 
 import pola_eqx
 from pola_eqx.config import experiment
-from pola_eqx.launch import runner
 from pola_eqx.runs.sweep import run_folders
 from tests.runs.helpers import PAIR, TINY, checkpoints, summary
 from tests.runs.hooked import Drift, pair
@@ -23,23 +22,16 @@ HOOKED = PAIR, SMALL[-1], "hook.drift.kind=tests.runs.hooked:Drift", "output.kee
 
 
 @pytest.fixture(autouse=True)
-def without_repeated_work(monkeypatch, no_figures):
-    """Each experiment is built and compiled once."""
+def without_repeated_work(monkeypatch):
+    """Each experiment is built once."""
+    build, built = experiment.build_experiment, {}
 
-    def once(function, key):
-        made = {}
+    def once(layers, *rest):
+        if (key := repr([layer.settings for layer in layers])) not in built:
+            built[key] = build(layers, *rest)
+        return built[key]
 
-        def remembered(*arguments):
-            if key(*arguments) not in made:
-                made[key(*arguments)] = function(*arguments)
-            return made[key(*arguments)]
-
-        return remembered
-
-    build = once(experiment.build_experiment, lambda layers, *_: repr([x.settings for x in layers]))
-    monkeypatch.setattr(experiment, "build_experiment", build)
-    programs = once(runner.Programs, lambda batch: repr([each.settings for each in batch]))
-    monkeypatch.setattr(runner, "Programs", programs)
+    monkeypatch.setattr(experiment, "build_experiment", once)
 
 
 def states_during(command, folder):
@@ -73,6 +65,7 @@ def restore(state, folder):
             (folder / path).mkdir()
         else:
             (folder / path).write_bytes(content)
+            os.utime(folder / path, (0, 0))  # long ago, so that no one can still be writing it
 
 
 def outcome(folder):

@@ -130,6 +130,7 @@ def test_the_cache_has_a_limit_that_also_evicts_what_was_cached_without_one(tmp_
     with old.open("wb") as file:
         file.truncate(2 * 10**9)  # takes no room on disk
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_MAX_SIZE")
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     script = (
         "import jax; from pola_eqx.launch.process import configure_jax; "

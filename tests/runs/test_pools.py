@@ -9,8 +9,7 @@ from tests.runs.helpers import (
     TINY,
     assert_equal_to_rounding,
     assert_identical,
-    finish,
-    launch,
+    in_this_process,
     on_two_hosts,
     rows,
 )
@@ -25,7 +24,7 @@ POOL = (
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pool")
-    finish(launch("run", *POOL, "--out", folder))
+    assert in_this_process("run", *POOL, "--out", folder) == 0
     return folder
 
 
@@ -35,6 +34,7 @@ def test_a_resumed_pool_is_an_unbroken_one(unbroken, tmp_path, cli):
     assert_identical(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
 def test_a_pool_is_spread_over_hosts_with_the_same_draws(unbroken, tmp_path):
     outputs = on_two_hosts("run", *POOL, "devices.split=agents", "--out", tmp_path)
     assert "on 4 cpu devices" in outputs[0]

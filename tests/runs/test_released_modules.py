@@ -17,6 +17,7 @@ from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.runs.loading import open_trained
 from pola_eqx.runs.serialization import deserialize
 from pola_eqx.runs.upgrade import upgraded_record
+from tests.helpers import slow_except
 from tests.runs import stored
 from tests.runs.helpers import rows, saved_arrays
 
@@ -35,13 +36,7 @@ def test_it_opens_with_its_learner_state_and_no_warning(name, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if name == "python_equal_rules" else pytest.param(name, marks=pytest.mark.slow)
-        for name in NAMES
-    ],
-)
+@pytest.mark.parametrize("name", slow_except(NAMES, "python_equal_rules"))
 def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
     folder, expected = tmp_path / name, RELEASED / "ran_on" / name
     shutil.copytree(RELEASED / name, folder)

@@ -24,6 +24,7 @@ def contents(folder):
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
 
 
+@pytest.mark.usefixtures("figures")
 def test_a_run_leaves_its_experiment_metrics_figure_and_summary(cli, tmp_path):
     printed = cli("run", TINY, "seed=5").out
     (folder,) = (tmp_path / "runs").iterdir()

@@ -57,6 +57,7 @@ def test_a_bad_sweep_is_refused_before_any_point_starts(refused, tmp_path, argum
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("figures")
 def test_a_report_has_the_runs_numbers_and_keeps_their_names_as_text(cli, tmp_path):
     name = "=1+1 [bold] $\\x$"
     cli("run", TINY, "--out", name)
@@ -99,7 +100,9 @@ def test_submitted_points_equal_local_ones(cli, tmp_path):
         assert_equal_to_rounding(folder, run_folders(tmp_path / "here")[label])
 
 
-def test_a_job_saves_before_it_is_requeued(cli, tmp_path):
+@pytest.mark.slow
+def test_a_job_saves_before_it_is_requeued(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXTYPING_DISABLE", "1")
     settings = ["updates=3000", "evaluation.every=500"]
     sweep = Sweep.plan(str(TINY), ["seed=0,3", *settings])
     sweep.create(tmp_path)

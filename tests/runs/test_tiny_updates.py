@@ -10,7 +10,7 @@ LONG = "updates=23", "evaluation.every=10", "output.keep_every=8"
 
 
 @pytest.fixture
-def counts(monkeypatch, no_figures):
+def counts(monkeypatch):
     """The updates in each call, on a machine for which any number of them is quick."""
     counts, update = [], Programs.update
 

@@ -44,7 +44,7 @@ learner.outer_rate = 0
 SMALL = ["case=Shaper", "seeds=1", "learner.candidates=4", "trial.stages=2", "game.rounds=2"]
 
 
-def test_a_league_of_rules_takes_learners_afresh_and_shapers_as_trained(cli, tmp_path, no_figures):
+def test_a_league_of_rules_takes_learners_afresh_and_shapers_as_trained(cli, tmp_path):
     (tmp_path / "league.toml").write_text(LEAGUE)
     assert "over trials of 3 stages" in cli("run", "league.toml", "--out", "all").out
     table = rows(tmp_path / "all", "rules.csv")
@@ -75,7 +75,7 @@ class Defector(Learner):
         return jax.tree.map(lambda x: x - 50 if x.ndim == 2 else x, agent), {}
 
 
-def test_a_rule_from_python_enters_by_its_results(tmp_path, no_figures):
+def test_a_rule_from_python_enters_by_its_results(tmp_path):
     game = MatrixGame("prisoners_dilemma")
 
     def trained(name, learner):
@@ -93,7 +93,7 @@ def test_a_rule_from_python_enters_by_its_results(tmp_path, no_figures):
         rule_league(tmp_path / "mine", out=tmp_path / "rules", quiet=True)
 
 
-def test_a_pair_that_cannot_meet_leaves_its_cells_empty(cli, tmp_path, no_figures):
+def test_a_pair_that_cannot_meet_leaves_its_cells_empty(cli, tmp_path):
     (tmp_path / "league.toml").write_text(LEAGUE.replace("rules = true", "rules = false"))
     cli("run", "league.toml", "case=naive", "--out", "exact")
     shown = cli("run", "shaper_ipd", *SMALL, "updates=1", "trial.learner_share=0", "--out", "gru")
@@ -103,15 +103,20 @@ def test_a_pair_that_cannot_meet_leaves_its_cells_empty(cli, tmp_path, no_figure
     assert np.isnan(rewards).tolist() == [False, True, True, False]
 
 
-def test_a_shaper_is_resumed_probed_and_spread_over_devices(cli, tmp_path, no_figures):
+def test_a_shaper_is_resumed_and_probed(cli, tmp_path):
     cli("run", "shaper_ipd", *SMALL, "updates=2", "evaluation.every=1", "--out", "whole")
     cli("run", "shaper_ipd", *SMALL, "updates=1", "evaluation.every=1", "--out", "halves")
     cli("resume", "halves", "updates=2")
     assert_identical(tmp_path / "halves", tmp_path / "whole")
     assert load_population("whole")[0].critic is None
     assert "CD" in cli("probe", "whole", "--out", "probes").out
-    split = "updates=2", "evaluation.every=1", "devices.split=episodes", "--out", tmp_path / "split"
-    finish(launch("run", "shaper_ipd", *SMALL, *split, devices=2))
+
+
+@pytest.mark.slow
+def test_a_shaper_is_spread_over_devices(cli, tmp_path):
+    command = "run", "shaper_ipd", *SMALL, "updates=2"
+    cli(*command, "--out", "whole")
+    finish(launch(*command, "devices.split=episodes", "--out", tmp_path / "split", devices=2))
     assert_equal_to_rounding(tmp_path / "split", tmp_path / "whole")
 
 
