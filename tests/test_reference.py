@@ -22,7 +22,7 @@ from pola_eqx import (
     Population,
     Sampled,
 )
-from tests.helpers import KEY, exact_values, large_step, seat_ordered, step, with_seat_ordered
+from tests.helpers import KEY, exact_values, large_step, seat_ordered, slow, step, with_seat_ordered
 
 SAMPLED, EXACT = (
     json.loads((Path(__file__).parent / f"reference/{name}.json").read_text())
@@ -102,12 +102,17 @@ def coarse_products(monkeypatch):
         yield rounded
 
 
+@pytest.mark.slow
 def test_coarse_products_keep_the_update_within_tolerance(coarse_products):
     test_update_matches_the_official_code(SAMPLED["cases"][0])
     assert coarse_products
 
 
-@pytest.mark.parametrize("case", SAMPLED["cases"], ids=lambda case: case["settings"]["game"])
+@pytest.mark.parametrize(
+    "case",
+    [SAMPLED["cases"][0], *map(slow, SAMPLED["cases"][1:])],
+    ids=lambda case: case["settings"]["game"],
+)
 def test_update_matches_the_official_code(case):
     game, learner, before = build(case)
     afters = [

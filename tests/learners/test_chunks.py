@@ -11,7 +11,7 @@ from pola_eqx import POLA, PPO, ContributionGame, Frozen, Naive, PerAgent, Popul
 from pola_eqx.core import chunks as chunking
 from pola_eqx.core.chunks import budget, default_budget, map_in_chunks
 from pola_eqx.launch.devices import DeviceLayout
-from tests.helpers import KEY, SMALL_GRU, TABLE, flat, step
+from tests.helpers import KEY, SMALL_GRU, TABLE, flat, slow, step
 
 GAME = ContributionGame(rounds=3)
 PLAIN = {"estimator": Sampled(batch=7), "optimizer": "sgd", "outer_rate": 0.1}
@@ -51,7 +51,7 @@ def test_seeds_side_by_side_share_half_of_the_memory(accelerator):
 @pytest.mark.parametrize(
     ("learner", "policy"),
     [
-        (
+        slow(
             POLA(inner_steps=1, inner_rate=0.3, outer_steps=3, outer_tolerance=1e-4, **PLAIN),
             SMALL_GRU,
         ),

@@ -55,6 +55,7 @@ def test_a_step_follows_its_formula(float64, rule, expected):
     )
 
 
+@pytest.mark.slow
 def test_sos_follows_its_formula_in_each_of_its_regimes(float64):
     learner = SOS(estimator=Exact(), optimizer="sgd", outer_rate=1, inner_rate=ETA)
     regimes = set()

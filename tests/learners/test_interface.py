@@ -177,9 +177,11 @@ def test_in_self_play_each_seat_keeps_its_own_data(past_selves):
 
 def test_a_pool_around_nothing_but_self_play_is_refused():
     rules = [pe.SelfPlay(pe.Naive(estimator=SAMPLED, outer_rate=rate)) for rate in (0.1, 0.2)]
-    for pool in pe.Pool(rules[0], past=1), pe.Pool(pe.PerAgent(rules), past=1):
-        with pytest.raises(pe.SettingError, match="would ignore the pool's co-players"):
-            step(pool, GAME, population_for(GAME, pool))
+    with pytest.raises(pe.SettingError, match="would ignore the pool's co-players"):
+        pe.Pool(rules[0], past=1)
+    pool = pe.Pool(pe.PerAgent(rules), past=1)
+    with pytest.raises(pe.SettingError, match="would ignore the pool's co-players"):
+        step(pool, GAME, population_for(GAME, pool))
 
 
 @pytest.mark.parametrize(
@@ -197,11 +199,14 @@ def test_a_draw_of_what_there_is_not_makes_the_table_nan(seat, snapshot, is_vali
 
 def test_what_is_wrapped_shows_through_any_wrappers():
     loqa = pe.LOQA(estimator=SAMPLED)
-    wrapped = pe.Pool(pe.SelfPlay(pe.Modelling(loqa, policy=TABLE, critic=TABLE)))
-    assert wrapped.action_values and not pe.Pool(pe.SelfPlay(pe.PPO())).action_values
-    now = pe.Snapshot(population_for(GAME), GAME, wrapped, None, jnp.array(0), KEY, {})
-    changed = eqx.tree_at(lambda now: now.rule.outer_rate, now, jnp.array(0.5))
-    assert changed.learner.learner.learner.learner.outer_rate == 0.5
+    modelling = pe.Modelling(loqa, policy=TABLE, critic=TABLE)
+    for wrapper in pe.Pool, pe.SelfPlay:
+        assert wrapper(modelling).action_values and not wrapper(pe.PPO()).action_values
+        now = pe.Snapshot(
+            population_for(GAME), GAME, wrapper(modelling), None, jnp.array(0), KEY, {}
+        )
+        changed = eqx.tree_at(lambda now: now.rule.outer_rate, now, jnp.array(0.5))
+        assert changed.learner.learner.learner.outer_rate == 0.5
 
     rates = [pe.Naive(outer_rate=0.25), pe.Naive(outer_rate=0.5)]
     now = dataclasses.replace(now, learner=pe.PerAgent([*rates, pe.Frozen()]))

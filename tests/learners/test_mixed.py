@@ -71,6 +71,7 @@ def test_agents_of_other_kinds_change_nothing_but_what_they_play():
     assert scores["cooperation"][2] == 0 < scores["cooperation"][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "network"),
     [(ChickenCoop(agents=6), TABLE), (Countdown(agents=6, rounds=5), Mixer)],

@@ -68,6 +68,7 @@ def test_exact_models_of_the_same_form_give_the_update_without_models(float64):
     np.testing.assert_allclose(once.agents.learner_state.models.policy.table, start - 2 * gradient)
 
 
+@pytest.mark.slow
 def test_sampled_models_learn_the_policy_and_the_values():
     game, flat_table = ContributionGame(rounds=7), partial(Tabular, scale=0)
     idle = Naive(estimator=Sampled(batch=1009, discount=0.5), outer_rate=0, critic_rate=0)

@@ -59,6 +59,7 @@ def plain_outer_step(rule, networks, table, seat, keys):
     )
 
 
+@pytest.mark.slow
 def test_pola_in_a_pool_equals_a_plain_loop_over_a_list():
     rates = {"inner_rate": 0.5, "outer_rate": 0.3, "critic_rate": 0.05, "optimizer": "sgd"}
     penalties = {"inner_beta": 2.0, "outer_beta": 3.0}

@@ -73,6 +73,7 @@ def test_backpropagation_gives_the_gradient_of_the_trials_return(float64, learne
     np.testing.assert_allclose(0.04 * gradient, finite_differences(trial), rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_evolution_estimates_that_gradient(float64):
     trial = Trial(Naive(estimator=Exact(), **PLAIN), stages=3)
     gradient = ascent(GoodShepherd(trial, candidates=20_000, noise=0.01, **PLAIN), IPD)
@@ -95,6 +96,7 @@ def test_evolution_leaves_fixed_arrays_alone(fitness):
     assert (flat(after.agents.policy.layers) != flat(before.agents.policy.layers)).all()
 
 
+@pytest.mark.slow
 def test_shaper_evolves_the_weights_of_its_memory():
     trial = Trial(PPO(estimator=Sampled(batch=2)), policy=TABLE, critic=TABLE, stages=3)
     game, rule = MatrixGame("prisoners_dilemma", rounds=1), Shaper(trial, candidates=16, noise=1)
@@ -163,6 +165,7 @@ def coala_gradient(gradient, rate):
     return ascent(rule, STAG_HUNT, Coin, Clock, compiler_options=optimised)[0]
 
 
+@pytest.mark.slow
 def test_coala_matches_the_exact_gradient_and_the_other_estimators_miss_it():
     exact, plain = enumerated_gradient(rate=4), enumerated_gradient(rate=0)
     assert coala_gradient("coala", rate=4) == pytest.approx(exact, abs=0.012)
@@ -202,6 +205,7 @@ def test_mfos_draws_each_table_from_the_policies_as_they_last_played():
         np.testing.assert_allclose(own[stage], population[0].policy.parameters(view)[:5], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_mfos_learns_to_exploit_learners_that_cannot_answer():
     trial = Trial(Frozen(), policy=ONE_LOGIT, estimator=Exact(), stages=3, learner_share=0.9)
     rule = MFOS(trial, trials=64, outer_rate=0.02)

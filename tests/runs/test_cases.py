@@ -31,6 +31,7 @@ FIGURE_1 = {
 }
 
 
+@pytest.mark.slow
 def test_invariance_gives_the_papers_first_figure(cli, tmp_path):
     cli("run", "invariance", "--out", "figure")
     found = {
@@ -44,6 +45,7 @@ def test_invariance_gives_the_papers_first_figure(cli, tmp_path):
     assert arrays["population.agents.policy.layers.0.weight"].dtype == np.float64
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("figures")
 def test_cases_train_together_and_end_in_a_comparison_and_a_league(cli, refused, tmp_path):
     (tmp_path / "cases.toml").write_text(CASES)

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import equinox as eqx
 import numpy as np
 import pytest
 
@@ -73,7 +74,8 @@ def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys, has_
         content = json.loads(record.read_text())
         del content["outlines"]
         record.write_text(json.dumps(content))
-    assert load_population("run").agents.learner_state is not None
+    state = load_population("run").agents.learner_state
+    assert state is not None
     for text in (
         LEARNER.replace("speed", "pace"),
         LEARNER.replace("zeros(3)", "zeros(4)"),
@@ -83,8 +85,7 @@ def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys, has_
         edit("drift.py", text)
         agents = load_population("run").agents
         assert ("without their learners' state" in capsys.readouterr().out) != has_outlines
-        state = [[0, 0, 0]] * 2 if has_outlines else None
-        assert np.asarray(agents.learner_state).tolist() == state
+        assert eqx.tree_equal(agents.learner_state, state if has_outlines else None)
         np.testing.assert_array_equal(
             agents.policy.table, saved["population.agents.policy.table"][0]
         )

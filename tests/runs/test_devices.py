@@ -73,6 +73,7 @@ def test_even_shares_of_a_batch(cli, tmp_path):
     assert_equal_to_rounding(tmp_path / "two", tmp_path / "one")
 
 
+@pytest.mark.slow
 def test_two_processes_resume_what_one_began(on_one_device, cli, tmp_path):
     cli("run", *SHAPING, "updates=3", "--out", "run")
     outputs = on_two_hosts("resume", tmp_path / "run", "updates=6")

@@ -46,6 +46,7 @@ def test_the_assertion_fails_only_on_growth():
             assert_does_not_grow(partial(update, Looping), **sizes)
 
 
+@pytest.mark.slow
 def test_the_manuals_faulty_classes_get_the_manuals_diagnosis(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     faulty, own_test = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)

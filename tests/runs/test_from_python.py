@@ -173,6 +173,7 @@ class Shifted(Tabular):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unshared")
 def test_a_notebooks_classes_are_watched_and_need_not_be_importable(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "__main__", notebook := types.ModuleType("__main__"))

@@ -31,6 +31,7 @@ learner.kind = "frozen"
 """
 
 
+@pytest.mark.slow
 def test_rules_architectures_scripts_and_old_agents_share_a_game(cli, refused, tmp_path):
     sizes = ["agents=5", "game.observation=own_and_share", "updates=1", "seeds=2"]
     cli("run", TINY, *sizes, "policy.pin_first_logit=true", "--out", "old")

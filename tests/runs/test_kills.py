@@ -14,6 +14,7 @@ import safetensors.numpy
 import pola_eqx
 from pola_eqx.config import experiment
 from pola_eqx.runs.sweep import run_folders
+from tests.helpers import slow
 from tests.runs.helpers import PAIR, TINY, checkpoints, summary
 from tests.runs.hooked import Drift, pair
 
@@ -84,9 +85,9 @@ def outcome(folder):
     ("command", "first_file"),
     [
         (["run", *SMALL, "updates=3"], "run.json"),
-        (["sweep", *SMALL, "updates=2", "learner.outer_rate=0.05,0.2"], "sweep.json"),
+        slow(["sweep", *SMALL, "updates=2", "learner.outer_rate=0.05,0.2"], "sweep.json"),
         # The hook stops one point, and the other runs to its end.
-        (["sweep", *HOOKED, "updates=3", "hook.drift.limit=2,9"], "sweep.json"),
+        slow(["sweep", *HOOKED, "updates=3", "hook.drift.limit=2,9"], "sweep.json"),
     ],
     ids=["run", "sweep", "hooks and history"],
 )
@@ -104,6 +105,7 @@ def test_a_kill_at_any_step_loses_nothing(cli, tmp_path, command, first_file):
         assert outcome(folder) == expected, list(state)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_a_call_from_python_loses_nothing(tmp_path):
     folder, modules = tmp_path / "out", pair(hooks=[Drift(limit=3)])
     settings = {"updates": 4, "output": {"checkpoint_seconds": 0, "keep_every": 2}}

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PIL import Image
 
 from pola_eqx.analysis.comparison import draw_comparison
@@ -7,6 +8,7 @@ from tests.runs.helpers import TINY, summary
 STILL = ["learner.kind=frozen", "updates=1", "seeds=1"]
 
 
+@pytest.mark.slow
 def test_the_coin_game_is_watched_as_an_animation(cli, refused, tmp_path):
     cli("run", TINY, *STILL, "game.kind=coin", "agents=3", "policy.kind=mlp", "--out", "coin")
     cli("watch", "coin", "--out", "film.gif")

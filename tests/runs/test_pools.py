@@ -48,6 +48,7 @@ def test_every_agent_is_scored_and_loaded(unbroken):
     assert load_population(unbroken, seed=1).agents.policy.table.shape[0] == 5
 
 
+@pytest.mark.slow
 def test_the_commands_on_a_run_take_a_pool(unbroken, tmp_path, cli):
     cli("watch", unbroken, "--episode=8", "--out", tmp_path / "episode.png")
     assert (tmp_path / "episode.png").exists()

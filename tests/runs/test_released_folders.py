@@ -9,6 +9,7 @@ import pytest
 from pola_eqx import load_population
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.runs.sweep import run_folders
+from tests.helpers import slow
 from tests.runs.helpers import rows, saved_arrays, summary
 
 RELEASED = Path(__file__).with_name("released")
@@ -18,7 +19,7 @@ def copy(name, tmp_path):
     return Path(shutil.copytree(RELEASED / name, tmp_path / name))
 
 
-@pytest.mark.parametrize("name", ["groups", "self_play", "sweep"])
+@pytest.mark.parametrize("name", [slow("groups"), slow("self_play"), "sweep"])
 def test_a_released_folder_opens_whole_and_goes_on_as_the_release_did(cli, tmp_path, name):
     runs = list(run_folders(copy(name, tmp_path)).values())
     assert len(runs) == (2 if name == "sweep" else 1)

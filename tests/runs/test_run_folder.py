@@ -9,6 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from pola_eqx import RunError, load_population
 from pola_eqx.runs.folder import locked
+from tests.helpers import slow
 from tests.runs.helpers import TINY, assert_identical, checkpoints, rows, saved_arrays, summary
 
 STORED = Path(__file__).with_name("version_1")
@@ -87,6 +88,7 @@ def test_a_stopped_run_can_be_ended_where_it_is(cli, tmp_path):
     assert summary(tmp_path / "run")["self_play"] == expected
 
 
+@pytest.mark.slow
 def test_a_version_1_folder_opens_and_continues(cli, stored):
     population = load_population(stored, seed=1)
     for name, leaf in (
@@ -171,7 +173,7 @@ def test_a_non_finite_seed_is_reported_and_kept_while_the_others_go_on(cli, tmp_
 
 
 @pytest.mark.parametrize(
-    "size", ["estimator.batch=2e9", "game.rounds=1e7", "devices.memory_gb=1e-6"]
+    "size", ["estimator.batch=2e9", slow("game.rounds=1e7"), "devices.memory_gb=1e-6"]
 )
 def test_a_run_too_large_for_memory_is_refused_and_frees_its_folder(refused, tmp_path, size):
     message = refused("run", TINY, size, "--out", "run")

@@ -89,6 +89,7 @@ def test_failed_seeds_are_left_out_of_a_mean():
     np.testing.assert_allclose(estimate.ci95, [12.706, np.nan], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_submitted_points_equal_local_ones(cli, tmp_path):
     command = "sweep", TINY, "learner.outer_rate=0.05,0.2"
     assert "Submitted 2 jobs" in finish(

@@ -44,6 +44,7 @@ learner.outer_rate = 0
 SMALL = ["case=Shaper", "seeds=1", "learner.candidates=4", "trial.stages=2", "game.rounds=2"]
 
 
+@pytest.mark.slow
 def test_a_league_of_rules_takes_learners_afresh_and_shapers_as_trained(cli, tmp_path):
     (tmp_path / "league.toml").write_text(LEAGUE)
     assert "over trials of 3 stages" in cli("run", "league.toml", "--out", "all").out
@@ -93,6 +94,7 @@ def test_a_rule_from_python_enters_by_its_results(tmp_path):
         rule_league(tmp_path / "mine", out=tmp_path / "rules", quiet=True)
 
 
+@pytest.mark.slow
 def test_a_pair_that_cannot_meet_leaves_its_cells_empty(cli, tmp_path):
     (tmp_path / "league.toml").write_text(LEAGUE.replace("rules = true", "rules = false"))
     cli("run", "league.toml", "case=naive", "--out", "exact")
@@ -120,6 +122,7 @@ def test_a_shaper_is_spread_over_devices(cli, tmp_path):
     assert_equal_to_rounding(tmp_path / "split", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_too_large_is_refused_with_what_shrinks_it(refused, tmp_path):
     huge = "learner.candidates=2000000", "learner.trials=5000"
     message = refused("run", "shaper_ipd", "case=Shaper", *huge, "--out", "huge")
