@@ -167,7 +167,7 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise SettingError(
-            key, f"{module_name} has no subclass of {base.__name__} named {class_name}"
+            key, f"{kind.partition(':')[0]} has no subclass of {base.__name__} named {class_name}"
         )
     if inspect.isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))  # pyright: ignore[reportAttributeAccessIssue]
