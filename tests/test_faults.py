@@ -46,7 +46,7 @@ from pola_eqx.core.axes import static_signature
 from pola_eqx.distributions import log_probs
 from pola_eqx.estimators.sampled import critic_outputs
 from pola_eqx.networks.replay import replay
-from tests.helpers import KEY, SMALL_GRU, Scale, population_for, step, weights
+from tests.helpers import KEY, SMALL_GRU, Scale, population_for, slow, step, weights
 
 GAME, SAMPLED = ContributionGame(rounds=3), Sampled(batch=7)
 TWO_LOOPS = POLA(estimator=SAMPLED, inner_steps=1, outer_steps=2, outer_tolerance=0)
@@ -140,13 +140,15 @@ def masked(fill):
     "learner",
     [
         TWO_LOOPS,
-        POLA(estimator=Exact(), inner_steps=1, outer_steps=2, outer_tolerance=0),
+        slow(POLA(estimator=Exact(), inner_steps=1, outer_steps=2, outer_tolerance=0)),
         LOQA(estimator=SAMPLED, epochs=2, entropy_bonus=0.1, exploration=0.2),
-        Modelling(
-            Naive(estimator=SAMPLED, optimizer="sgd"),
-            policy=masked(-np.inf),
-            critic=Tabular,
-            batches=1,
+        slow(
+            Modelling(
+                Naive(estimator=SAMPLED, optimizer="sgd"),
+                policy=masked(-np.inf),
+                critic=Tabular,
+                batches=1,
+            )
         ),
     ],
     ids=["sampled", "exact", "loqa", "modelling"],
@@ -244,6 +246,7 @@ def halved(make):
 HALF_TABLE = halved(Tabular)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "network"),
     [

@@ -53,6 +53,7 @@ def test_pola_equals_plain_loops(name):
         np.testing.assert_allclose(weights(after[seat]), weights(agent), atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "inner_steps", "own"), [(Naive, 0, {}), (LOLA, 1, {"inner_rate": 0.5})]
 )

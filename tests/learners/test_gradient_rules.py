@@ -78,6 +78,7 @@ def test_sos_follows_its_formula_in_each_of_its_regimes(float64):
     assert regimes == {0, 1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "loss"),
     [

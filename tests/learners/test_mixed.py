@@ -53,6 +53,7 @@ def test_each_seat_gets_the_update_of_its_own_rule_and_rate():
         population_for(GAME, PerAgent(rules[:3]))
 
 
+@pytest.mark.slow
 def test_agents_of_other_kinds_change_nothing_but_what_they_play():
     game, learner = ContributionGame(agents=3, rounds=5), LOLA(inner_rate=0.5, **SHARED)
     tables = population_for(game, learner, critic=None)

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 from pola_eqx import LOLA, POLA, ContributionGame, Exact, Modelling, Naive, Sampled, Tabular
-from tests.helpers import KEY, ONE_LOGIT, TABLE, exact_values, flat, population_for, step, weights
+from tests.helpers import (
+    KEY,
+    ONE_LOGIT,
+    TABLE,
+    exact_values,
+    flat,
+    population_for,
+    slow,
+    step,
+    weights,
+)
 
 GAME = ContributionGame(agents=3, rounds=5)
 SHAPER = partial(POLA, inner_rate=0.5, outer_steps=2, outer_rate=0.1, optimizer="sgd")
@@ -19,7 +29,7 @@ def first_agent_after(learner, population):
     return learner.step_agent(GAME, population, 0, KEY)[0][0]
 
 
-@pytest.mark.parametrize("estimator", [Sampled(batch=37), Exact()], ids=["sampled", "exact"])
+@pytest.mark.parametrize("estimator", [Sampled(batch=37), slow(Exact())], ids=["sampled", "exact"])
 def test_a_shaper_knows_the_others_only_by_playing_them(estimator):
     learner = Modelling(SHAPER(estimator=estimator), policy=TABLE, critic=TABLE, batches=3)
     population = population_for(GAME, learner)

@@ -24,7 +24,6 @@ from tests.helpers import (
     flat,
     large_step,
     population_for,
-    slow,
     step,
     weights,
 )
@@ -123,9 +122,10 @@ def test_a_restarted_adam_takes_steps_of_the_rate_and_a_kept_one_does_not(keep):
     assert second.agents.learner_state.count.tolist() == [1 + keep] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "game", "network"),
-    [slow(LOLA, CoinGame(agents=3, rounds=5), MLP), (POLA, Countdown(rounds=5), Mixer)],
+    [(LOLA, CoinGame(agents=3, rounds=5), MLP), (POLA, Countdown(rounds=5), Mixer)],
     ids=["coin", "a user's game and network"],
 )
 def test_a_shaper_runs_on_other_games(rule, game, network):

@@ -14,6 +14,7 @@ from pola_eqx import (
     ContributionGame,
     Experience,
     Lineup,
+    Naive,
     Sampled,
     SelfPlay,
     SettingError,
@@ -85,5 +86,5 @@ def test_the_hook_moves_the_rate_towards_the_divergence_that_it_aims_at(inner_kl
     now = Snapshot(population_for(GAME), GAME, learner, None, jnp.array(1), KEY, scores)
     hook = AdaptiveInnerRate(inner_kl=0.1, factor=2)
     assert hook.measure(hook.change(hook.start(now)))["inner_rate"] == pytest.approx(rate)
-    with pytest.raises(SettingError, match="POLA in self-play"):
-        hook.start(dataclasses.replace(now, learner=POLA()))
+    with pytest.raises(SettingError, match="needs POLA"):
+        hook.start(dataclasses.replace(now, learner=SelfPlay(Naive())))

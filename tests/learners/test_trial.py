@@ -32,7 +32,7 @@ from pola_eqx import (
     Trial,
 )
 from pola_eqx.core.axes import tree_index
-from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, flat, population_for
+from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, flat, population_for, slow
 from tests.kinds_of_games import Bazaar, Dropout
 
 IPD, SMALL = MatrixGame("prisoners_dilemma", rounds=3), Sampled(batch=4)
@@ -163,14 +163,14 @@ def test_the_share_of_trials_with_learners_falls_as_set():
 @pytest.mark.parametrize(
     ("game", "rule"),
     [
-        (IPD, POLA(estimator=SMALL, inner_steps=1, outer_steps=2)),
-        (IPD, SOS(estimator=SMALL)),
+        slow(IPD, POLA(estimator=SMALL, inner_steps=1, outer_steps=2)),
+        slow(IPD, SOS(estimator=SMALL)),
         (ContributionGame(agents=3, rounds=2), LOQA(estimator=SMALL)),
-        (
+        slow(
             IPD,
             Modelling(PPO(estimator=SMALL, exploration=0.1), policy=TABLE, critic=TABLE, batches=1),
         ),
-        (Bazaar(rounds=2), Naive(estimator=SMALL)),
+        slow(Bazaar(rounds=2), Naive(estimator=SMALL)),
     ],
     ids=lambda each: type(each).__name__,
 )

@@ -32,7 +32,7 @@ from pola_eqx import (
 )
 from pola_eqx.diagnostics.equations import count_equations
 from pola_eqx.trials.replay import trial_log_policy
-from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, Mixer, flat, population_for, step
+from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, Mixer, flat, population_for, slow, step
 from tests.kinds_of_games import Bazaar, Dropout
 from tests.learners.test_trial import play
 
@@ -63,7 +63,7 @@ def finite_differences(trial):
     "learner",
     [
         lambda: Naive(estimator=Exact(), outer_rate=0.3, keep_optimizer_state=True),
-        lambda: POLA(estimator=Exact(), inner_steps=1, inner_rate=1, outer_steps=2, **PLAIN),
+        slow(lambda: POLA(estimator=Exact(), inner_steps=1, inner_rate=1, outer_steps=2, **PLAIN)),
     ],
     ids=["Adam", "POLA"],
 )
@@ -234,7 +234,7 @@ class Listed(ContributionGame):
         return dataclasses.replace(super().observation_space, listing=(*shares, (0.0, 1.0)))
 
 
-@pytest.mark.parametrize("rule", [Shaper, COALA, MFOS])
+@pytest.mark.parametrize("rule", [slow(Shaper), COALA, slow(MFOS)])
 def test_the_program_does_not_grow(rule):
     def equations(agents, stages, count):
         game = Listed(agents=agents, rounds=3, observation="share")

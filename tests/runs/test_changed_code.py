@@ -297,6 +297,7 @@ class Formula(pe.Hook):
         return {"=$x^$": 1.0}
 
 
+@pytest.mark.slow
 def test_rows_and_names_survive_an_editor_and_a_resume(tmp_path):
     def train(updates):
         settings = {"updates": updates, "output.tensorboard": True}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import SettingError, load_population
+from tests.helpers import slow
 from tests.runs.helpers import TINY, saved_arrays
 
 LEARNER = """
@@ -67,7 +68,7 @@ def test_other_devices_and_versions_are_told_and_recorded(cli, tmp_path):
     assert f"Warning: {environment}" in printed
 
 
-@pytest.mark.parametrize("has_outlines", [True, False], ids=["new folder", "released folder"])
+@pytest.mark.parametrize("has_outlines", [True, slow(False)], ids=["new folder", "released folder"])
 def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys, has_outlines):
     saved, record = saved_arrays(tmp_path / "run"), tmp_path / "run/run.json"
     if not has_outlines:

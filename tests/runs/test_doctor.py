@@ -24,6 +24,7 @@ def update(kind, agents, rounds=3):
     return learner.step, game, population, KEY
 
 
+@pytest.mark.slow
 def test_a_loop_over_agents_and_a_python_float_are_found():
     found = diagnose(partial(update, Looping), agents=(3, 5), rounds=(3, 5))
     assert {name: growth.grows for name, growth in found.growth.items()} == {

@@ -46,6 +46,7 @@ def test_statistics_yield_to_a_metrics_own_name_and_hide_no_missing_reward():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("figures")
 def test_an_exploited_agent_shows_by_name_where_the_mean_hides_it(cli, refused, tmp_path):
     (tmp_path / "pair.toml").write_text(EXPLOITED)

@@ -220,6 +220,7 @@ def through_json(value):
     return deserialize(json.loads(json.dumps(serialize(value), allow_nan=False)))
 
 
+@pytest.mark.slow
 def test_outlines_rebuild_the_librarys_modules():
     game, key = pola_eqx.CoinGame(agents=2), jax.random.key(0)
 

@@ -124,6 +124,7 @@ def test_an_update_that_outlasts_the_notice_does_not_stop_the_requeue():
         signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
+@pytest.mark.slow
 def test_the_cache_has_a_limit_that_also_evicts_what_was_cached_without_one(tmp_path, monkeypatch):
     old = tmp_path / "pola_eqx/old-cache"
     old.parent.mkdir()
