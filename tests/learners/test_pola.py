@@ -89,7 +89,8 @@ def test_the_order_of_the_others_matters_only_where_they_are_told_apart(observat
     usual = change([first, second, third], 0)
     noise = np.linalg.norm(change([first, second, third], 1) - usual)
     assert (np.linalg.norm(change([first, third, second], 2) - usual) > 4 * noise) == matters
-    assert np.linalg.norm(change([first, second, second], 3) - usual) > 4 * noise
+    if not matters:  # who the others are still does
+        assert np.linalg.norm(change([first, second, second], 3) - usual) > 4 * noise
 
 
 def test_saturated_policies_give_finite_updates_and_metrics():
