@@ -42,6 +42,7 @@ from pola_eqx.trials.trial import Trial
 
 # Two ways to say one thing. Where both are set, the second holds, so that it can be overridden.
 _OVERRULED_BY = {"game.benefit_cost": "game.factor"}
+ONLY_FOR_TOOLS = "values are exact, so only league, exploit and watch read it"
 NO_SEATS = "the groups fill every seat"
 _NETWORKS = ("policy", "critic", "model", "trial.policy", "trial.critic")
 
@@ -92,7 +93,7 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     setup, by_setup = make_setup(game, learner, groups, graph, _hooks(resolved), settings)
     is_built_in = not is_own_kind(settings["game.kind"])
     if isinstance(setup.scorer, Exact) and is_built_in and not _chain_counts_rounds(game):
-        ignored["game.rounds"] = "values are exact"
+        ignored["game.rounds"] = ONLY_FOR_TOOLS
     return setup, ignored | by_pool | by_setup
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
-from pola_eqx.config.assemble import assemble, trackers_of
+from pola_eqx.config.assemble import ONLY_FOR_TOOLS, assemble, trackers_of
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import group_names, prefix_of
@@ -186,7 +186,7 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
             or not _is_unused(key, experiment)
         ):
             continue
-        if key in layers[depths[-1] - 1].unused:
+        if key in layers[depths[-1] - 1].unused or reason == ONLY_FOR_TOOLS:
             continue
         if (depth := depths[-1]) not in earlier:
             try:

@@ -42,7 +42,7 @@ def import_own(name: str, folders: Sequence[str]) -> ModuleType:
             sys.path.remove(folder)
         for new in sys.modules.keys() - known:
             if file := own_file(new):
-                _imported[new] = file, file.stat().st_mtime_ns
+                _imported[new] = _stamp(file)
 
 
 def own_file(name: str) -> Path | None:
@@ -50,7 +50,11 @@ def own_file(name: str) -> Path | None:
     file = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
     if not isinstance(file, str) or file.startswith(_INSTALLED) or name == "__main__":
         return None
-    return Path(file) if not is_of_library(name) and Path(file).is_file() else None
+    return Path(file) if not is_of_library(name) and Path(file).is_absolute() else None
+
+
+def _stamp(file: Path) -> tuple[Path, int]:
+    return file, file.stat().st_mtime_ns if file.exists() else 0
 
 
 def _source(name: str, folder: str) -> Path | None:
@@ -66,7 +70,7 @@ def _forget_what_is_stale(name: str, home: str | None) -> None:
         each
         for each, file in own.items()
         if (home is not None and _source(each, home) not in (None, file.resolve()))
-        or (each in _imported and _imported[each] != (file, file.stat().st_mtime_ns))
+        or (each in _imported and _imported[each] != _stamp(file))
     }
     if name in _imported and home is None and not any(_source(name, each) for each in sys.path):
         stale.add(name)

@@ -205,8 +205,8 @@ class Pool(AgentByAgent):
         ignored = {}
         if type(self) is not Pool:  # a subclass may have a use for any
             return ignored
-        if self.past is None or self.past == 0:
-            ignored["pool.snapshots"] = "pool.past is not set, or is 0"
+        if self.past is None:  # at 0 they are kept, since a hook may raise it
+            ignored["pool.snapshots"] = "pool.past is not set"
         if self.past is None and not self.scripted:
             ignored["pool.present"] = "neither pool.past nor pool.scripted is set"
             if agents == game.agents:

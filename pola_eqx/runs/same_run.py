@@ -5,6 +5,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.runs.checkpoint import is_fixed
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import difference_in_modules
+from pola_eqx.runs.upgrade import may_lack_settings
 
 
 def require_same(run: Run) -> None:
@@ -17,7 +18,8 @@ def require_same(run: Run) -> None:
 def _difference_in_settings(run: Run) -> str | None:
     saved, settings = read_settings(run.folder / EXPERIMENT), run.experiment.settings
     arguments = run.experiment.resolved.arguments
-    for key in filter(is_fixed, dict.fromkeys([*saved, *settings])):
+    keys = saved if may_lack_settings(read_record(run.folder), saved) else [*saved, *settings]
+    for key in filter(is_fixed, dict.fromkeys(keys)):
         # A key that the folder's release did not have yet counts as its default.
         before = saved.get(key, arguments[key].default if key in settings else None)
         if key != FROM_PYTHON and before != settings.get(key):

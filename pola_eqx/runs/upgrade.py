@@ -11,7 +11,7 @@ import numpy as np
 
 from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
 from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
-from pola_eqx.config.kinds import KINDS, RULE_TABLES
+from pola_eqx.config.kinds import KINDS, RULE_TABLES, own_kinds
 from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
 from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
 from pola_eqx.errors import RunError
@@ -35,6 +35,12 @@ def upgraded_record(record: Any) -> Any:
     if str(record.get("class")).endswith(":PerAgent") and record["fields"].pop("all_equal", False):
         _repeat_rule(record["fields"])
     return record
+
+
+def may_lack_settings(record: dict[str, Any], settings: dict[str, Any]) -> bool:
+    """Before digests, a run left out the settings that its own classes' parents had no use for."""
+    is_earlier = any("computation" not in start for start in record["starts"][-1:])
+    return is_earlier and bool(own_kinds(settings))
 
 
 def upgraded_arrays(arrays: HostArrays, shapes: dict[str, jax.ShapeDtypeStruct]) -> HostArrays:
