@@ -1,4 +1,4 @@
-"""PPO, LOQA and Advantage Alignment against outputs of their authors' code, on stored episodes.
+"""The rules against outputs of their authors' code, on stored weights and episodes.
 
 The `schema` of each file in `tests/reference/` names the code and the commit. COALA-PG has no
 released code, so its numbers come from a plain loop over the paper's Algorithm 1.
@@ -6,6 +6,7 @@ released code, so its numbers come from a plain loop over the paper's Algorithm 
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import equinox as eqx
 import jax
@@ -18,7 +19,18 @@ from pola_eqx.agents.agent import replace
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.learners.ppo import ActorCriticState
 from pola_eqx.networks.replay import replay_policy
-from tests.helpers import KEY, flat
+from pola_eqx.trials import evolution
+from pola_eqx.trials.stages import lineup_views
+from tests.helpers import (
+    KEY,
+    ONE_LOGIT,
+    flat,
+    population_for,
+    seat_ordered,
+    step,
+    with_seat_ordered,
+)
+from tests.learners.test_trial import play as play_trial
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -170,3 +182,67 @@ def test_coalas_advantages_equal_its_papers_algorithm(gradient):
     scale = errors.shape[2] if gradient == "coala" else 1
     advantages = rule.advantages(errors, jnp.array(True))
     assert relative_error(advantages / scale, record["expected"][gradient]) < 1e-10
+
+
+def with_tables(game, logits):
+    population = population_for(game, policy=ONE_LOGIT, critic=None)
+    return eqx.tree_at(lambda p: p.agents.policy.table, population, jnp.array(logits)[..., None])
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "form"),
+    [("look_ahead", pe.LookAhead, {}), ("lola", pe.LOLA, {"form": "taylor"}), ("sos", pe.SOS, {})],
+)
+def test_an_exact_step_equals_that_of_the_authors_of_sos(name, rule, form):
+    record, game = stored("sos"), pe.MatrixGame("prisoners_dilemma")
+    rates = {"inner_rate": record["rate"], "outer_rate": record["rate"]}
+    learner = rule(estimator=pe.Exact(), optimizer="sgd", **rates, **form)
+    assert len(record["cases"]) == 3
+    for case in record["cases"].values():
+        logits = np.flip(case["logits"], 1)  # our states run from DD to the start
+        after, _ = step(learner, game, learner.init(game, with_seat_ordered(game, logits), KEY))
+        expected = np.flip(case[name], 1) - logits
+        assert relative_error(jnp.array(seat_ordered(game, after) - logits), expected) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "settings"),
+    [("naive", pe.Naive, {}), ("lola", pe.LOLA, {"form": "taylor", "inner_rate": 1})],
+)
+def test_a_trial_equals_the_meta_game_of_the_authors_of_mfos(name, rule, settings):
+    record, game = stored("mfos"), pe.MatrixGame("prisoners_dilemma")
+    learner = rule(estimator=pe.Exact(), optimizer="sgd", outer_rate=1, **settings)
+    population = with_tables(game, np.flip([record["shaper"], record["learner"]], 1))
+    stages = play_trial(pe.Trial(learner, stages=5), game, population)
+    views = eqx.filter_jit(eqx.filter_vmap(lambda x: lineup_views(game, x)))(stages.lineups)[:, 0]
+    expected = record["against"][name]
+    assert relative_error(stages.rewards, expected["rewards"]) < 1e-10
+    assert relative_error(jnp.flip(views.reshape(5, 2, 5), 2), expected["states"]) < 1e-10
+
+
+class SeeksTarget(pe.Shaper):
+    """In place of trials, a candidate earns minus its squared distance from a stored target."""
+
+    lasting_memory = False
+
+    def play_trials(self, agent, table, key):
+        misses = agent.policy.table[:, 0] - jnp.array(stored("evolution")["target"])
+        rewards = jnp.full((1, 1, 2), -(misses**2).sum())
+        return SimpleNamespace(rewards=rewards, is_shaper=jnp.array([[True, False]]))
+
+
+@pytest.mark.parametrize("fitness", ["centred", "standardized", "ranked"])
+def test_shapers_search_equals_the_one_that_its_authors_use(fitness, monkeypatch):
+    record, game = stored("evolution"), pe.MatrixGame("prisoners_dilemma")
+
+    def stored_directions(agent, count, key):
+        directions = jnp.array(record["directions"])[agent.updates, ..., None]
+        return jax.tree.map(lambda _: directions, eqx.filter(agent.policy, eqx.is_inexact_array))
+
+    monkeypatch.setattr(evolution, "_antithetic_directions", stored_directions)
+    rule = SeeksTarget(pe.Trial(pe.Naive()), fitness=fitness, **record["settings"])
+    population = rule.init(game, with_tables(game, [record["start"]] * 2), KEY)
+    for centre in record["centres"][fitness]:
+        population, _ = step(rule, game, population)
+        moved = population.agents.policy.table[0, :, 0] - jnp.array(record["start"])
+        assert relative_error(moved, np.subtract(centre, record["start"])) < 1e-4
