@@ -25,7 +25,7 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.gaussian import Gaussian
-from pola_eqx.errors import AxisError, GameError, LearnerError, RunError, SettingError
+from pola_eqx.errors import AxisError, ChangedError, GameError, LearnerError, RunError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import Episodes
@@ -130,6 +130,7 @@ __all__ = [
     "Carry",
     "Categorical",
     "Chain",
+    "ChangedError",
     "Chicken",
     "ChickenCoop",
     "Cliques",

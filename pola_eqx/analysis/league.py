@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 from typing import Any, SupportsIndex
 
-import equinox as eqx
 import numpy as np
 
 from pola_eqx.analysis.heat_map import draw_heat_map
@@ -22,6 +21,7 @@ from pola_eqx.hooks.tracker import Columns
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.atomic import write_csv
+from pola_eqx.runs.behaviour import is_same_game
 from pola_eqx.runs.loading import TrainedRun, finite_populations, load_game
 
 OWN_SEED = "own seed"
@@ -63,7 +63,7 @@ def common_game(experiments: dict[str, Experiment]) -> Game:
     first = next(iter(games))
     game = games.pop(first)
     for label, other in games.items():
-        if not eqx.tree_equal(game, dataclasses.replace(other, rounds=game.rounds)):
+        if not is_same_game(game, dataclasses.replace(other, rounds=game.rounds)):
             raise RunError(f"no league can be played: {first} and {label} have different games")
     return game
 

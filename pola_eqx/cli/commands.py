@@ -23,6 +23,7 @@ from pola_eqx.evaluation.probes import LAST_ROUNDS
 from pola_eqx.launch import studies
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
+from pola_eqx.launch.start import require_same_rules
 from pola_eqx.runs.folder import RUNS, fresh_folder
 from pola_eqx.runs.loading import TrainedRun, open_trained, require_same_behaviour, trained_runs
 from pola_eqx.runs.sweep import Sweep
@@ -85,7 +86,9 @@ def _league(options: Namespace) -> None:
 
 def _rules(options: Namespace) -> None:
     out = options.out or fresh_folder("rules")
-    rule_league(_trained(options.folders, [], options), out, options.trials, options.stages)
+    runs = _trained(options.folders, [], options)
+    require_same_rules(runs.values(), options.accept_changes)
+    rule_league(runs, out, options.trials, options.stages)
 
 
 def _probe(options: Namespace) -> None:

@@ -33,7 +33,7 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.update import Algorithm, rules_in
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import meets_only_itself
@@ -151,8 +151,16 @@ def _learner(parts: list[_Part]) -> Algorithm:
             by_seat += [part.rules[0].learner] * part.group.count
         else:
             by_seat += [rule.learner for rule in part.rules]
+    for learner in by_seat:
+        _require_rule(learner, "groups and lists of settings")
     with keys_in("learner"):
         return PerAgent(by_seat)
+
+
+def _require_rule(learner: Algorithm, needed_by: str) -> None:
+    if not isinstance(learner, Learner):
+        problem = f"{type(learner).__name__} trains all agents at once"
+        raise SettingError("learner.kind", f"{problem}, but {needed_by} need a Learner")
 
 
 def _part(
@@ -209,7 +217,7 @@ def _ignored_by(learner: Algorithm, agent: Agent) -> dict[str, str]:
     def may_use_more(each: Any) -> bool:
         return type(each) not in built_in and "ignored_settings" not in vars(type(each))
 
-    if any(map(may_use_more, [learner, *rules_in(learner)])):
+    if any(map(may_use_more, [learner, *learner._rules()])):
         return {}
     ignored = learner.ignored_settings(agent)
     if all(type(each) in built_in for each in estimators_in(learner)):
@@ -278,6 +286,7 @@ def _rule(resolved: Resolved, specs: dict[str, NetworkSpec | None]) -> _Rule:
     trial = _trial(resolved, specs, estimator) if "trial" in resolved.classes else None
     learner = _with_estimator(resolved, "learner", estimator, **{"trial": trial} if trial else {})
     if (wrapper := resolved.classes["opponents"]) is not None:
+        _require_rule(learner, "self-play and opponent models")
         networks = {"policy": specs["model"] or specs["policy"], "critic": specs["critic"]}
         supplied = {name: each for name, each in networks.items() if name in arguments_of(wrapper)}
         learner = _module(resolved, "opponents", learner=learner, **supplied)
@@ -296,7 +305,7 @@ def _trial(resolved: Resolved, specs: dict[str, NetworkSpec | None], estimator: 
     )
 
 
-def _with_estimator(resolved: Resolved, table: str, estimator: Estimator, **more: Any) -> Learner:
+def _with_estimator(resolved: Resolved, table: str, estimator: Estimator, **more: Any) -> Any:
     """The rule of `table`, which is given the estimator if it takes one."""
     if (argument := arguments_of(resolved.classes[table]).get("estimator")) is None:
         return _module(resolved, table, **more)

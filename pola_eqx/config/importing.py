@@ -1,21 +1,25 @@
 """Importing a user's module: the one beside the experiment, as it now is, and never a run's own."""
 
+import contextlib
 import importlib
+import json
 import os
+import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from pola_eqx.config.layers import RECORD, SWEEP
 from pola_eqx.core.definitions import is_of_library
 
-_INSTALLED = tuple(os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))  # noqa: PTH118
+_PREFIXES = sys.prefix, sys.base_prefix, site.getusersitepackages()
+_INSTALLED = tuple(os.path.join(prefix, "") for prefix in _PREFIXES)  # noqa: PTH118
 
 # Python has one module of each name, and two studies may each have a `my_game`. So this keeps
 # track of what it has added: the entries of `sys.path`, and each module's file and time of change.
 _added_to_path: list[str] = []
-_imported: dict[str, tuple[Path, int]] = {}
+_imported: dict[str, tuple[Path, int] | None] = {}
 
 
 def import_own(name: str, folders: Sequence[str]) -> ModuleType:
@@ -29,7 +33,7 @@ def import_own(name: str, folders: Sequence[str]) -> ModuleType:
     home = next((folder for folder in searched if _source(name, folder)), None)
     _refuse_code_of_a_run(name, [*sys.path, *searched])
     _forget_what_is_stale(name, home)
-    known, first = set(sys.modules), [] if home is None else [home]
+    known, first = dict(sys.modules), [] if home is None else [home]
     sys.path[:0] = first
     try:
         return importlib.import_module(name)
@@ -40,9 +44,26 @@ def import_own(name: str, folders: Sequence[str]) -> ModuleType:
     finally:
         for folder in first:
             sys.path.remove(folder)
-        for new in sys.modules.keys() - known:
-            if file := own_file(new):
-                _imported[new] = _stamp(file)
+        _imported.update({new: _stamp(file) for new, file in _own_files_besides(known).items()})
+
+
+@contextlib.contextmanager
+def imported_afresh() -> Iterator[None]:
+    """Count what earlier calls imported as stale, as the data that it read may have changed."""
+    _imported.update(dict.fromkeys(_imported))
+    known = dict(sys.modules)
+    try:
+        yield
+    finally:  # a method may import a helper from beside its module as it is traced
+        folders = {file.parent for name in _imported if (file := own_file(name))}
+        for new, file in _own_files_besides(known).items():
+            if not folders.isdisjoint(file.parents):
+                _imported.setdefault(new, _stamp(file))
+
+
+def _own_files_besides(known: dict[str, ModuleType]) -> dict[str, Path]:
+    new = [name for name, module in list(sys.modules.items()) if known.get(name) is not module]
+    return {name: file for name in new if (file := own_file(name))}
 
 
 def own_file(name: str) -> Path | None:
@@ -65,7 +86,7 @@ def _source(name: str, folder: str) -> Path | None:
 
 def _forget_what_is_stale(name: str, home: str | None) -> None:
     """Unload the user's modules, if one has been edited or stands in for another of its name."""
-    own = {each: file for each in list(sys.modules) if (file := own_file(each))}
+    own = _own_files_besides({})
     stale = {
         each
         for each, file in own.items()
@@ -89,7 +110,14 @@ def _may_hold_code(folder: Path) -> bool:
 
 def _is_in_a_run(folder: Path) -> bool:
     levels = folder, *folder.parents
-    return any((level / name).is_file() for level in levels for name in (RECORD, SWEEP))
+    return any(_is_a_record(level / name) for level in levels for name in (RECORD, SWEEP))
+
+
+def _is_a_record(file: Path) -> bool:
+    """Other tools also write files of those names."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return "format_version" in json.loads(file.read_bytes())
+    return False
 
 
 def _refuse_code_of_a_run(name: str, roots: Sequence[str]) -> None:

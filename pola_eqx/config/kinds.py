@@ -162,7 +162,9 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
         with install_import_hook(module_name, CHECKER):
             module = import_own(module_name, folders)
     except (ImportError, SyntaxError) as error:
-        raise SettingError(key, f"cannot import {module_name}: {error}") from None
+        is_missing = isinstance(error, ModuleNotFoundError) and error.name == module_name
+        advice = "; put it beside the experiment file, or on PYTHONPATH" if is_missing else ""
+        raise SettingError(key, f"cannot import {module_name}: {error}{advice}") from None
 
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, base)):

@@ -214,7 +214,7 @@ def require_like(before: Tree, after: Tree, owner: str, name: str, advice: str =
         where = name + jax.tree_util.keystr(path)
         if not eqx.is_array(old):
             if eqx.is_array(new) or new != old:
-                problem = "which must therefore be an array: give a field converter=as_scalar"
+                problem = "which must be an array: use jnp.array, or converter=as_scalar on a field"
                 raise SettingError(owner, f"changed {where}, {problem}")
             return old
         if eqx.is_array_like(new) and jnp.shape(new) == old.shape:

@@ -137,11 +137,19 @@ def _stem(name: str) -> str:
 
 
 def _is_public(name: str) -> bool:
-    return name == "__call__" or not name.startswith("_")
+    is_call = bool(difflib.get_close_matches(name, ["__call__"], cutoff=_NEARLY_EQUAL))
+    return is_call or not name.startswith("_")
 
 
 def _methods_of(cls: type) -> dict[str, Any]:
-    return {name: each for name, each in vars(cls).items() if inspect.isfunction(_function(each))}
+    """Those under a decorator too, such as `classmethod` or `eqx.filter_jit`."""
+    return {
+        name: each for name, each in vars(cls).items() if inspect.isfunction(_undecorated(each))
+    }
+
+
+def _undecorated(attribute: Any) -> Any:
+    return inspect.unwrap(_function(attribute))
 
 
 def _function(attribute: Any) -> Any:
@@ -153,7 +161,7 @@ def _function(attribute: Any) -> Any:
 
 def _names_used_by(cls: type, besides: str) -> Iterator[str]:
     methods = [method for name, method in _methods_of(cls).items() if name != besides]
-    codes = [inspect.unwrap(_function(method)).__code__ for method in methods]
+    codes = [_undecorated(method).__code__ for method in methods]
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
         yield from code.co_names

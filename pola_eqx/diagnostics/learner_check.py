@@ -59,7 +59,8 @@ def check_learner(
             faults.extend(_faults_at_a_table(learner, game, state.population))
         faults.extend(_growth(learner, game, policy, critic))
     except (AxisError, SettingError, TypeCheckError) as error:
-        faults.append(str(error).partition("\n")[0])
+        lacks_critic = critic is None and getattr(error, "key", None) == "critic.kind"
+        faults.append(str(error).partition("\n")[0] + (": pass critic=" if lacks_critic else ""))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         cause = str(error).partition("\n")[0]
         faults.append(f"it needs a traced value in Python (use jnp.where): {cause}")

@@ -13,7 +13,7 @@ from pola_eqx.core.settings import Configured, Setting, as_count
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.update import Algorithm, rules_in
+from pola_eqx.learners.update import Algorithm
 
 
 class Snapshot(eqx.Module):
@@ -49,7 +49,7 @@ class Snapshot(eqx.Module):
         Rules that differ only in their numbers, as a list of rates gives, are one entry. Its
         arrays then have a leading axis, in the order of the agents who began with those rules.
         """
-        return rules_in(self.learner)
+        return self.learner._rules()
 
     @property
     def rule(self) -> Any:

@@ -13,6 +13,7 @@ import jax
 from pola_eqx.analysis import league as leagues
 from pola_eqx.analysis import rule_league as rule_leagues
 from pola_eqx.config.experiment import Experiment, load_cases
+from pola_eqx.config.importing import imported_afresh
 from pola_eqx.config.layers import Layer, layer_of, plain_value
 from pola_eqx.config.modules import Modules, experiment_from
 from pola_eqx.core.checking import describe
@@ -24,6 +25,7 @@ from pola_eqx.launch import studies
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.results import Results
+from pola_eqx.launch.start import require_same_rules
 from pola_eqx.launch.stopping import NO_SIGNALS
 from pola_eqx.runs.folder import fresh_folder
 from pola_eqx.runs.loading import TrainedRun, trained_runs
@@ -158,7 +160,7 @@ def league(
         updates = [] if update is None else list(update)
     else:
         updates = [update]
-    with silenced(quiet), short_memory_errors():
+    with silenced(quiet), short_memory_errors(), _as_the_code_is_now():
         runs = _trained(folders, updates, accept_changes)
         return leagues.league(runs, _path(out) or fresh_folder("league"), episodes)
 
@@ -191,15 +193,15 @@ def rule_league(
     Raises:
         RunError: The games differ, or a run's rule cannot be rebuilt.
     """
-    with silenced(quiet), short_memory_errors():
+    with silenced(quiet), short_memory_errors(), _as_the_code_is_now():
         runs = _trained((folder, *more), [], accept_changes)
+        require_same_rules(runs.values(), accept_changes)
         return rule_leagues.rule_league(runs, _path(out) or fresh_folder("rules"), trials, stages)
 
 
 def _trained(
     folders: Sequence[Folder], updates: Sequence[SupportsIndex], accept_changes: bool
 ) -> dict[str, TrainedRun]:
-    forget_traces()
     results = [each for each in folders if isinstance(each, Results)]
     open_already = [run for each in results for run in each._runs.values()]
     return trained_runs(
@@ -209,8 +211,7 @@ def _trained(
 
 @contextlib.contextmanager
 def _called(quiet: bool) -> Iterator[None]:
-    forget_traces()
-    with silenced(quiet or not is_main_process()), short_memory_errors():
+    with silenced(quiet or not is_main_process()), short_memory_errors(), _as_the_code_is_now():
         yield
     wait_for_all_hosts()  # until the main one has written the results
 
@@ -270,6 +271,9 @@ def _path(folder: Folder | None) -> Path | None:
     return None if folder is None else Path(folder)
 
 
-def forget_traces() -> None:
+@contextlib.contextmanager
+def _as_the_code_is_now() -> Iterator[None]:
     """JAX would reuse a trace after a notebook has changed a global or a class that it read."""
     jax.clear_caches()
+    with imported_afresh():
+        yield

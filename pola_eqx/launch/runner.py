@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -27,11 +28,14 @@ from pola_eqx.runs.summary import STOPPED, is_finished, read_summary
 
 def train_runs(
     runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL, accept_changes: bool = False
-) -> None:
+) -> list[Path]:
     """Train each run from its latest checkpoint. The caller holds the folders' locks.
 
     Runs that differ only in their arrays train together, in one program. If any computes something
     else than it did, none is touched, unless with `accept_changes`.
+
+    Returns:
+        The folders of the runs that had finished under code that has changed since.
     """
     computations = Computations()
     with leaving_at_once(signals):
@@ -51,6 +55,7 @@ def train_runs(
         experiment = batch[0].run.experiment
         with experiment.precision(), short_memory_errors(experiment):
             _train_batch(batch, computations.of(experiment), signals)
+    return [run.folder for run, changes in finished if changes]
 
 
 def find_starts(

@@ -1,13 +1,14 @@
 """Where a run goes on from, and whether it still computes what it did."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import warn
 from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
-from pola_eqx.runs.computation import PARTS, Computations
+from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
 from pola_eqx.runs.folder import METRICS, Run, read_record
 from pola_eqx.runs.loading import fitted_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
@@ -30,13 +31,16 @@ def find_start(run: Run, computations: Computations, accept_changes: bool) -> St
     """How `run` goes on. Nothing is written, and a run that would lose results is refused."""
     checkpoint, experiment = _resume_point(run), run.experiment
     now, changes = provenance(experiment, checkpoint.update if checkpoint else 0), []
-    # A start that was killed before it saved has left nothing in the run.
+    # A start that was killed before it saved has left nothing in the run. One may have saved at 0.
     starts = read_record(run.folder)["starts"] if checkpoint else []
-    for earlier in [start for start in starts if start["update"] < now["update"]][-1:]:
+    digest = {}
+    for earlier in [start for start in starts if start["update"] < max(now["update"], 1)][-1:]:
+        digest = earlier.get("computation", {}).get("digest", {})
         changes = accepted_changes(run, earlier, computations, accept_changes)
         if environment := other_environment(earlier, now):
             changes.append(f"{environment}, so the numbers may differ from an unbroken run's.")
-    computation = {"digest": computations.digest(experiment), "vs_copy": experiment.setup.vs_copy}
+    digest = _digest(experiment, computations, digest)
+    computation = {"digest": digest, "vs_copy": experiment.setup.vs_copy}
     return Start(run, checkpoint, now | {"computation": computation, "changes": changes})
 
 
@@ -48,7 +52,7 @@ def accepted_changes(
         return []
     # Which scores are reported may change on resuming, and decides whether this one is computed.
     setup = dataclasses.replace(run.experiment.setup, vs_copy=before["vs_copy"])
-    now = computations.digest(dataclasses.replace(run.experiment, setup=setup))
+    now = _digest(dataclasses.replace(run.experiment, setup=setup), computations, before["digest"])
     parts = [words for part, words in PARTS.items() if before["digest"].get(part) != now.get(part)]
     if not parts:
         return []
@@ -60,6 +64,21 @@ def accepted_changes(
         f"{change}{f'; {environment}' if environment else ''}.\nUndo the change or choose another "
         "folder. To go on all the same, add --accept-changes, or accept_changes=True from Python"
     )
+
+
+def require_same_rules(runs: Iterable[Run], accept_changes: bool) -> None:
+    """A league of rules trains agents anew, so it must find each rule as its run had it."""
+    computations = Computations()
+    for run in filter(lambda run: run.experiment.setup.groups, runs):  # the rest have no rule
+        for last in read_record(run.folder)["starts"][-1:]:
+            for change in accepted_changes(run, last, computations, accept_changes):
+                warn(f"Warning: {change} These results are of the code as it is now.")
+
+
+def _digest(experiment: Experiment, computations: Computations, before: dict) -> dict[str, Any]:
+    """A run outlives those that its agents came from, and then keeps their checksum of `before`."""
+    sources = checksum_of_sources(experiment) or before.get("sources")
+    return computations.digest(experiment) | {"sources": sources}
 
 
 def _resume_point(run: Run) -> Checkpoint | None:

@@ -239,7 +239,7 @@ def _has_nothing_to_lose(folder: Path, error: Exception) -> bool:
 def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
     log(f"Writing to {folder}")
     try:
-        train_runs(runs, caller.signals, caller.accept_changes)
+        outdated = train_runs(runs, caller.signals, caller.accept_changes)
     except StoppedError as stop:
         # The points of a sweep that have not started again do not know the overrides yet.
         still_needed = overrides if len(runs) > 1 else ()
@@ -247,15 +247,19 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
         log(f"Saved at update {stop.update}. Continue with: {command}")
         raise
     if is_main_process():
-        _present(folder, runs)
+        _present(folder, runs, outdated)
 
 
-def _present(folder: Path, runs: list[Run]) -> None:
-    """The tables and figures that a finished run or sweep ends in."""
+def _present(folder: Path, runs: list[Run], outdated: list[Path]) -> None:
+    """The tables and figures that a finished run or sweep ends in.
+
+    Whatever would play an `outdated` run stays as the code that trained it left it.
+    """
     if all(len(read_summary(run.folder)["failures"]) == len(run.experiment.seeds) for run in runs):
         raise RunError("every seed went non-finite: try lower rates")
     for run in runs:
-        draw_game_figures(run)
+        if run.folder not in outdated:
+            draw_game_figures(run)
     if (folder / SWEEP).exists():
         report([folder], folder)
     else:
@@ -265,6 +269,9 @@ def _present(folder: Path, runs: list[Run]) -> None:
         """The runs whose own `report` section asks for that. They were checked as they began."""
         labels = {path: label for label, path in run_folders(folder).items()}
         asking = [run for run in runs if getattr(run.experiment.report, name)]
+        if any(run.folder in outdated for run in asking):
+            log(f"report.{name} is not played again, as the code has changed.")
+            return {}
         return {labels[run.folder]: as_trained(run) for run in asking}
 
     if probed := asking_for("probes"):

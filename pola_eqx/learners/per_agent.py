@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -64,6 +65,9 @@ class PerAgent(Learner):
 
     def improve_in_pool(self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray) -> Improved:
         return self._by_own_rule(agent, co_players, key)
+
+    def _rules(self) -> list[Any]:
+        return [rule for kind in self.kinds for rule in kind._rules()]
 
     def _check(self, game: Game, agents: int) -> None:
         if len(self.kind_of_seat) != agents:

@@ -80,17 +80,16 @@ class Algorithm(Configured, Generic[State]):
         """
         return {}
 
+    def _rules(self) -> list[Any]:
+        """What is left of it without the library's wrappers."""
+        return [self]
+
 
 def wrapped_by(algorithm: Algorithm) -> list[Any]:
     """The algorithms that `algorithm` holds in its own fields. A `PerAgent`'s are batches."""
     fields = list(vars(algorithm).values())
     parts = jax.tree.leaves(fields, is_leaf=lambda part: isinstance(part, eqx.Module))
     return [part for part in parts if isinstance(part, Algorithm)]
-
-
-def rules_in(algorithm: Algorithm) -> list[Any]:
-    """What is left of `algorithm` without its wrappers."""
-    return [rule for inner in wrapped_by(algorithm) for rule in rules_in(inner)] or [algorithm]
 
 
 class AgentByAgent(Algorithm[State]):

@@ -220,6 +220,9 @@ class Pool(AgentByAgent):
             return False
         return agents == game.agents or (type(self.graph) is Everyone and self.redraw == "step")
 
+    def _rules(self) -> list[Any]:
+        return self.learner._rules()
+
     def _check(self, game: Game, agents: int) -> None:
         self.learner._check(game, agents)
         self.graph.check(agents, game.agents)

@@ -1,6 +1,6 @@
 """What learners share that change only whom another learner practises against."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import equinox as eqx
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
@@ -39,6 +39,9 @@ class Wrapper(Learner):
         """The wrapped rule's update at `table`, from and to its own `inner_state`."""
         agent = replace(agent, learner_state=inner_state)
         return improve_among(self.learner, agent, same_table(table), key)
+
+    def _rules(self) -> list[Any]:
+        return self.learner._rules()
 
     def _check(self, game: Game, agents: int) -> None:
         self.learner._check(game, agents)

@@ -4,6 +4,7 @@ The tools that play a run's agents compare these first. Unlike a digest of a pro
 same under a release of JAX or of the library that computes the same in another way.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -21,7 +22,10 @@ from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes, checked_masks, observation_rows
+from pola_eqx.networks.mlp import MLP
 from pola_eqx.networks.replay import Conditions, replay
+from pola_eqx.runs.computation import digest_of
+from pola_eqx.runs.serialization import serialize
 
 Behaviour = dict[str, list[float]]
 
@@ -33,7 +37,8 @@ _QUICK_TO_COMPILE: Any = {"compiler_options": {"xla_backend_optimization_level":
 def behaviour_of(game: Game, population: Population) -> Behaviour:
     """What the `game` does under random actions, and what the `networks` make of what it shows."""
     with jax.default_matmul_precision("highest"):
-        numbers = _measure(game, population.agents.without_state())
+        measure = eqx.filter_jit(_measure, **_QUICK_TO_COMPILE)
+        numbers = measure(game, population.agents.without_state())
     return {name: values.tolist() for name, values in numbers.items()}
 
 
@@ -47,7 +52,18 @@ def changed_parts(before: Behaviour, now: Behaviour) -> list[str]:
     return [] if differs("chance") else list(filter(differs, ["game", "networks"]))
 
 
-@eqx.filter_jit(**_QUICK_TO_COMPILE)
+def is_same_game(game: Game, other: Game) -> bool:
+    """Whether they are equal, or would be if their class had not been imported twice."""
+    if eqx.tree_equal(game, other):
+        return True
+
+    def program(game: Game) -> str:
+        create = functools.partial(Population.create, game, policy=MLP, key=jax.random.key(0))
+        return digest_of(lambda: _measure(game, create().agents))
+
+    return serialize(game) == serialize(other) and program(game) == program(other)
+
+
 def _measure(game: Game, agents: Agent) -> dict[str, Array]:
     keys = jax.random.split(jax.random.key(0), EPISODES)
     game = game.at_table(jnp.arange(game.agents))

@@ -11,6 +11,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,11 +20,13 @@ import numpy as np
 from jax.stages import Traced
 
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.groups import under
 from pola_eqx.config.setup import GivenAgents, Setup
 from pola_eqx.core.axes import static_signature
 from pola_eqx.core.chunks import budget
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
 from pola_eqx.hooks.applying import defines
+from pola_eqx.runs.checkpoint import CHECKPOINTS, newest_whole_checkpoint
 
 Arrays = dict[str, jax.Array]
 
@@ -34,6 +37,7 @@ PARTS = {
     "score": "its scores",
     "stop": "the rule by which a hook stops it",
     "numbers": "a number in its game, learner or hooks",
+    "sources": "the agents that it takes from another run",
 }
 _NAME = r'@("[^"]*"|[\w.$-]+)'
 _LARGEST_CONSTANT = "jax_embedded_constants_max_bytes"  # JAX leaves larger ones out of the text
@@ -105,6 +109,21 @@ class Computations:
                 self._starts[signature] = _digest_of_program(start)
             programs = {"start": self._starts[signature]} | self.of(experiment).digests
         return programs | {"numbers": _checksum(*(x.tobytes() for _, x in sorted(numbers.items())))}
+
+
+def checksum_of_sources(experiment: Experiment) -> str | None:
+    """Of the agents that each `from_run` now holds, unless there are none or one is gone."""
+    folders = [Path(x) for key, x in experiment.settings.items() if key.endswith(".from_run")]
+    saved = [newest_whole_checkpoint(each / CHECKPOINTS, lambda _: None) for each in folders]
+    if not saved or None in saved:
+        return None
+    agents = [under("population.", checkpoint.arrays) for checkpoint in filter(None, saved)]
+    return _checksum(*(x.tobytes() for arrays in agents for _, x in sorted(arrays.items())))
+
+
+def digest_of(function: Callable[[], Any]) -> str:
+    """A checksum of all that `function` computes."""
+    return _digest_of_program(_trace(function))
 
 
 def modules_signature(experiment: Experiment) -> Hashable:

@@ -25,7 +25,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.update import rules_in
+from pola_eqx.learners.update import wrapped_by
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, Stages, play_stages
 
@@ -134,7 +134,7 @@ class Trial(Configured):
             game,
             policy=self.policy,
             critic=self.critic,
-            action_values=any(x.action_values for x in (self.learner, *rules_in(self.learner))),
+            action_values=any(x.action_values for x in (self.learner, *wrapped_by(self.learner))),
             count=game.agents - 1,
             key=key,
         )

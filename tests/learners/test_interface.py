@@ -11,6 +11,7 @@ import pytest
 from jaxtyping import TypeCheckError
 
 import pola_eqx as pe
+from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.kinds import KINDS
 from pola_eqx.core.overrides import Extensible, restates
 from tests.helpers import KEY, TABLE, Scale, population_for, slow_except, step
@@ -83,6 +84,7 @@ def test_train_keeps_a_subclass_of_the_state():
         (pe.Ring, "neighbors", "did you mean neighbours"),
         (pe.GRU, "init_memory", "did you mean initial_memory"),
         (pe.GRU, "call", "did you mean __call__"),
+        (pe.GRU, "__cal__", "did you mean __call__"),
         (pe.Sampled, "policyLoss", "did you mean policy_loss"),
     ],
 )
@@ -91,6 +93,34 @@ def test_a_method_that_would_never_run_is_refused(parent, name, message):
         type("Own", (parent,), {name: lambda self: None})
     with pytest.raises(TypeError, match=message):
         type("Own", (type("Mixin", (), {name: lambda self: None}), parent), {})
+
+
+@pytest.mark.parametrize("decorated", [eqx.filter_jit, eqx.filter_checkpoint, classmethod])
+def test_a_decorator_hides_neither_a_misspelling_nor_a_call(decorated):
+    with pytest.raises(TypeError, match="did you mean rewards"):
+        type("Own", (pe.ContributionGame,), {"reward": decorated(lambda self: None)})
+    methods = {"reward": lambda self: None, "total": decorated(lambda self: self.reward())}
+    assert issubclass(type("Own", (pe.ContributionGame,), methods), pe.Game)
+
+
+class Holder(pe.Algorithm):
+    inner: pe.Learner = eqx.field(default_factory=pe.Frozen)
+    estimator: pe.Estimator = eqx.field(default_factory=pe.Sampled)
+
+    def init(self, game, population, key):
+        return self.inner.init(game, population, key)
+
+    def step(self, game, population, key):
+        return self.inner.step(game, population, key)
+
+
+def test_a_file_takes_an_algorithm_alone_and_a_hook_finds_it_whole():
+    kind = f"learner.kind={__name__}:Holder"
+    learner = load_experiment("ipd", [kind]).setup.learner
+    assert learner._rules() == [learner]
+    for more in "opponents.kind=self_play", "group.a.learner.kind=naive":
+        with pytest.raises(pe.SettingError, match="Holder trains all agents at once"):
+            load_experiment("ipd", [kind, more])
 
 
 def test_a_helper_may_have_any_name():

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import pola_eqx as pe
+from pola_eqx.analysis.league import common_game
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.score_names import Score
 from pola_eqx.launch import process
@@ -365,3 +366,83 @@ def test_a_damaged_entry_of_the_cache_is_removed(tmp_path):
     finally:
         jax.config.update("jax_compilation_cache_dir", cache)
     assert ([path.name for path in tmp_path.iterdir()], shown) == (["jit_score-1-cache"], ["other"])
+
+
+def test_an_edit_is_refused_where_only_update_0_was_saved(tmp_path):
+    study, out = write_study(tmp_path / "study", 1.0), tmp_path / "out"
+    pe.run(study, {"output.keep_every": 1}, out=out, quiet=True)
+    for file in [*(out / "checkpoints").iterdir(), out / "summary.json"]:
+        file.unlink()
+    shutil.copy(min((out / "history").iterdir()), out / "checkpoints")
+    write_study(study.parent, 100.0)
+    with pytest.raises(pe.ChangedError):
+        pe.run(study, out=out, quiet=True)
+
+
+def test_accepting_a_change_keeps_a_finished_runs_league(tmp_path):
+    study, out = write_study(tmp_path / "study", 1.0), tmp_path / "out"
+    pe.run(study, {"report.league": True}, out=out, quiet=True)
+    before = (out / "league.csv").read_text()
+    write_study(study.parent, 100.0)
+    pe.run(study, {"report.league": True}, out=out, quiet=True, accept_changes=True)
+    assert (out / "league.csv").read_text() == before
+
+
+@pytest.mark.parametrize("helper", ["at import", "in a method"])
+def test_a_later_call_reads_a_modules_data_again(helper, tmp_path):
+    data = tmp_path / "pay"
+    study = write_study(tmp_path / "study", f"float(__import__('numpy').loadtxt({str(data)!r}))")
+    if helper == "in a method":
+        lazy = GAME.replace("from helper import PAY\n", "")
+        lazy = lazy.replace("        return", "        from helper import PAY\n        return")
+        (study.parent / "my_game.py").write_text(lazy)
+    (study.parent / "sweep.json").write_text('{"method": "another tool"}')
+    data.write_text("1")
+    pe.run(study, out=tmp_path / "out", quiet=True)
+    data.write_text("100")
+    with pytest.raises(pe.ChangedError):
+        pe.run(study, out=tmp_path / "out", quiet=True)
+
+
+def test_a_league_takes_copies_of_a_study_only_if_their_games_compute_the_same(tmp_path):
+    pays = {"a": 1.0, "copy": 1.0, "other": 2.0}
+    a, copy, other = (load_experiment(str(write_study(tmp_path / k, v))) for k, v in pays.items())
+    assert type(a.setup.game) is not type(copy.setup.game)
+    assert type(common_game({"a": a, "copy": copy})) is type(a.setup.game)
+    with pytest.raises(pe.RunError, match="different games"):
+        common_game({"a": a, "other": other})
+
+
+@pytest.mark.slow
+def test_a_run_is_refused_while_its_source_has_other_agents(cli, tmp_path):
+    study, source = write_study(tmp_path / "study", 1.0), tmp_path / "source"
+
+    def train(updates=1):
+        settings = {"group.old.from_run": str(source), "updates": updates}
+        pe.run(study, settings, out=tmp_path / "out", quiet=True)
+
+    pe.run(study, {"policy.scale": 1}, out=source, quiet=True)
+    train()
+    train()
+    shutil.rmtree(source)
+    cli("resume", tmp_path / "out", "updates=2")
+    pe.run(study, {"policy.scale": 1, "seed": 5}, out=source, quiet=True)
+    with pytest.raises(pe.ChangedError, match="takes from another run"):
+        train(updates=2)
+
+
+RULE = """from pola_eqx import Learner
+class Grow(Learner):
+    def improve(self, game, agent, others, seat, key):
+        return agent, {{"size": {} * agent.policy.table.sum()}}
+"""
+
+
+def test_a_league_of_rules_refuses_a_rule_that_was_edited(cli, refused, tmp_path):
+    study = write_study(tmp_path / "study", 1.0)
+    (study.parent / "rule.py").write_text(RULE.format(2))
+    cli("run", study, "learner.kind=rule:Grow", "--out", "out")
+    (study.parent / "rule.py").write_text(RULE.format(30))
+    assert "changed its update" in refused("rules", "out")
+    with pytest.raises(pe.ChangedError):
+        pe.rule_league("out", quiet=True)

@@ -94,7 +94,6 @@ def test_groups_inherit_the_top_level_and_equal_kinds_merge():
         ("weights.policy.tabel=[1]", "did you mean policy.table?"),
         ("weights.policy.table=[1]", "expected a shape of [5, 2], or [2, 5, 2]"),
         ("model.kind=mlp", "model.kind: would be ignored: opponents.kind is not 'modelling'"),
-        ("estimator.kind=exact game.rounds=3", "game.rounds: would be ignored: values are exact"),
         ("estimator.kind=exact policy.kind=gru", "policy.kind: exact values need policies without"),
         ("game.kind=tandem", "game.kind: tandem has exact values only"),
         ("report.probes=['CX']", "report.probes: expected 'start', or rounds"),
