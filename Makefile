@@ -23,7 +23,8 @@ help:
 	@echo 'make gpu-check                                     check and time the device that JAX finds'
 
 experiment: $(VENV)/installed
-	@exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"
+	@[ -n "$$POLA_NAME" ] || exec $(BIN)/pola-eqx list; \
+		exec $(WITH_ARGS) $(BIN)/pola-eqx run "$$POLA_NAME"
 
 test: $(VENV)/installed-dev
 	@exec $(WITH_ARGS) $(PYTEST) -m 'not slow'

@@ -104,6 +104,7 @@ def test_the_own_classes_learn_under_make(tmp_path):
     assert min(summary(tmp_path / "run")["self_play"]) > 1.9  # of a prize of 2
 
 
+@pytest.mark.slow
 def test_the_variants_bonus_and_the_agents_boldness_have_their_effects(tmp_path):
     save_files("docs/extending.md", tmp_path)
     small = {"seeds": 1, "updates": 2, "estimator.batch": 8, "game.rounds": 4}
@@ -137,6 +138,7 @@ def test_the_tutorial_finds_its_answer(tmp_path):
     assert last.filter(benefit=3.0)["discrimination"].min() > 0.5
 
 
+@pytest.mark.slow
 def test_the_runs_from_python_finish_and_the_tracker_logs(run_page, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
     # The page makes `runs/mine` from the command line.
@@ -150,6 +152,7 @@ def test_the_runs_from_python_finish_and_the_tracker_logs(run_page, monkeypatch)
     assert [call.args[0]["update"] for call in logged] == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_the_games_add_their_scores_and_every_kind_of_action_trains(run_page, capsys):
     names = run_page("docs/games.md")
     dominates, with_the_first = capsys.readouterr().out.splitlines()
@@ -186,6 +189,7 @@ def test_the_mixed_example_trains_all_but_the_scripted_agent(run_page):
     assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]
 
 
+@pytest.mark.slow
 def test_the_pools_train(run_page):
     names = run_page("docs/populations.md", "Pools")
     assert names["metrics"]["outer_kl"].shape == (3, 10)

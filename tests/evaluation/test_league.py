@@ -51,7 +51,7 @@ def test_pools_meet_all_of_each_other_and_at_home_their_neighbours():
     def pooled(paid, **settings):
         return Entrant([pool(GAME, paid).agents.policy], range(len(paid)), **settings)
 
-    small, large = pooled([1, 0, 0], graph=Adjacency([[1], [0], [0]])), pooled([0] * 22 + [1, 1])
+    small, large = pooled([1, 0, 0], graphs=[Adjacency([[1], [0], [0]])]), pooled([0] * 22 + [1, 1])
     assert cross_play(GAME, small, large, 7).mean == pytest.approx(0.75 / 12 - 0.25 / 3)
     assert cross_play(GAME, entrant((0, 0)), large, 7).mean == pytest.approx(0.75 / 12)
     assert cross_play(GAME, large, entrant((1, 0)), 7).mean == pytest.approx(0.375 - 0.25 / 12)

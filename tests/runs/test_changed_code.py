@@ -379,6 +379,7 @@ def test_an_edit_is_refused_where_only_update_0_was_saved(tmp_path):
         pe.run(study, out=out, quiet=True)
 
 
+@pytest.mark.slow
 def test_accepting_a_change_keeps_a_finished_runs_league(tmp_path):
     study, out = write_study(tmp_path / "study", 1.0), tmp_path / "out"
     pe.run(study, {"report.league": True}, out=out, quiet=True)
@@ -438,6 +439,7 @@ class Grow(Learner):
 """
 
 
+@pytest.mark.slow
 def test_a_league_of_rules_refuses_a_rule_that_was_edited(cli, refused, tmp_path):
     study = write_study(tmp_path / "study", 1.0)
     (study.parent / "rule.py").write_text(RULE.format(2))

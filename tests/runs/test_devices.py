@@ -52,6 +52,7 @@ for split in ("seeds", "episodes"):
 """
 
 
+@pytest.mark.slow
 def test_four_devices(on_one_device, tmp_path):
     dump = dumping("jit_update", tmp_path / "dump")
     output = finish(python("-c", EACH_SPLIT, tmp_path, *SHAPING, devices=4, environment=dump))

@@ -94,6 +94,7 @@ class Bold(Network):
         return None, jnp.array([99.0, 0]) * (2 * self.data["bold"] - 1)
 
 
+@pytest.mark.slow
 def test_agents_keep_their_data_from_run_to_run_unless_it_is_given_anew(cli, tmp_path):
     common = TINY, "seeds=1", "updates=1", "critic.kind=none", f"learner.kind={__name__}:Spend"
     data = "data.budget=[10,20]", "data.bold=[0,1]", "data.home=[[1,2],[3,4]]"

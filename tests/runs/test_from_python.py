@@ -73,6 +73,7 @@ def test_history_holds_what_a_shorter_run_ends_with(trained, tmp_path):
         load_population(tmp_path, update=2)
 
 
+@pytest.mark.slow
 def test_probes_leagues_watch_and_exploit_take_an_update(trained, cli, refused, tmp_path):
     first, game = trained.population(update=0), trained.game()
     cli("probe", trained.folder, "CC", "--update", "0", "--update", "4", "--out", "probe")

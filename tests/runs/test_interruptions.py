@@ -30,7 +30,7 @@ def undisturbed(tmp_path_factory):
 @pytest.mark.parametrize("number", [signal.SIGINT, slow(signal.SIGTERM)], ids=["ctrl-c", "term"])
 def test_a_signal_saves_and_leaves(undisturbed, cli, tmp_path, number):
     process = launch("run", *LONG, "--out", tmp_path / "run")
-    for cue in ("Compiling", "Compiled in", " left, self_play"):
+    for cue in ("Compiling", "Compiled in", "update 1/1500"):
         assert any(cue in line for line in process.stdout)
     process.send_signal(number)
     output = finish(process, status=128 + number)

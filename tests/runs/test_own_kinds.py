@@ -99,7 +99,7 @@ def test_a_users_learner_keeps_state_in_arrays_only(cli, refused, tmp_path):
     counter = "learner.kind=tests.helpers:Counter"
     cli("run", TINY, counter, "--out", "counted")
     assert rows(tmp_path / "counted")[-1]["count"] == "6.0"
-    assert "learner_state, which must therefore" in refused(
+    assert "learner_state, which must be an array" in refused(
         "run", TINY, counter, "learner.in_python=true"
     )
 

@@ -76,6 +76,7 @@ class Defector(Learner):
         return jax.tree.map(lambda x: x - 50 if x.ndim == 2 else x, agent), {}
 
 
+@pytest.mark.slow
 def test_a_rule_from_python_enters_by_its_results(tmp_path):
     game = MatrixGame("prisoners_dilemma")
 
@@ -105,6 +106,7 @@ def test_a_pair_that_cannot_meet_leaves_its_cells_empty(cli, tmp_path):
     assert np.isnan(rewards).tolist() == [False, True, True, False]
 
 
+@pytest.mark.slow
 def test_a_shaper_is_resumed_and_probed(cli, tmp_path):
     cli("run", "shaper_ipd", *SMALL, "updates=2", "evaluation.every=1", "--out", "whole")
     cli("run", "shaper_ipd", *SMALL, "updates=1", "evaluation.every=1", "--out", "halves")
