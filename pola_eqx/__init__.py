@@ -73,6 +73,7 @@ from pola_eqx.learners.optimizer import Optimizer
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO, Estimates
+from pola_eqx.learners.released_loqa import ReleasedLOQA
 from pola_eqx.learners.sos import SOS
 from pola_eqx.learners.table import CoPlayers, Table
 from pola_eqx.learners.update import Algorithm
@@ -182,6 +183,7 @@ __all__ = [
     "Population",
     "Preconditioned",
     "RandomMatrixGame",
+    "ReleasedLOQA",
     "Results",
     "Ring",
     "RunError",

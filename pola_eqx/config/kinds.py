@@ -39,6 +39,7 @@ from pola_eqx.learners.loqa import LOQA
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO
+from pola_eqx.learners.released_loqa import ReleasedLOQA
 from pola_eqx.learners.sos import SOS
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
@@ -90,6 +91,7 @@ _LEARNERS = {
     "sos": SOS,
     "ppo": PPO,
     "loqa": LOQA,
+    "released_loqa": ReleasedLOQA,
     "advantage_alignment": AdvantageAlignment,
     "frozen": Frozen,
 }

@@ -18,6 +18,7 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
 RIGHT, LEFT, DOWN, UP = range(4)
+_STEPS = np.array([[0, 0, 1, -1], [1, -1, 0, 0]])  # what each adds to the row and to the column
 # The published game's observations. A table's gradient costs its whole length in every round.
 MAX_LISTED = 1458
 MAX_AGENTS_COMPARED = 10  # a subclass's rewards are tried on every set of agents
@@ -122,8 +123,8 @@ class CoinGame(Game):
     def step(
         self, state: CoinState, actions: Int[Array, " {self.agents}"], key: PRNGKeyArray
     ) -> Transition:
-        rows = state.cells // self.grid + jnp.array([0, 0, 1, -1])[actions]
-        columns = state.cells % self.grid + jnp.array([1, -1, 0, 0])[actions]
+        rows = state.cells // self.grid + jnp.asarray(_STEPS[0])[actions]
+        columns = state.cells % self.grid + jnp.asarray(_STEPS[1])[actions]
         cells = rows % self.grid * self.grid + columns % self.grid
 
         landed = cells == state.coin
@@ -215,13 +216,15 @@ def _read(observation: Float[Array, " feature"], grid: int) -> CoinState:
 
 
 def _move(view: CoinState, grid: int, steals: bool | Bool[Array, ""]) -> Float[Array, "4"]:
-    """A shortest path to the coin, vertical first, or the opposite move to leave it alone."""
+    """A shortest path to the coin, vertical first, or the move that ends farthest from it."""
     down = (view.coin // grid - view.cells[0] // grid) % grid
     right = (view.coin - view.cells[0]) % grid
     toward = jnp.where(
         down > 0, jnp.where(2 * down <= grid, DOWN, UP), jnp.where(2 * right <= grid, RIGHT, LEFT)
     )
-    away = jnp.array([LEFT, RIGHT, UP, DOWN])[toward]
+    # The next coin is then likeliest to be one step away, as it never appears under its finder.
+    gaps = (jnp.stack([down, right])[:, None] - jnp.asarray(_STEPS)) % grid
+    away = jnp.minimum(gaps, grid - gaps).sum(0).argmax()
     action = jnp.where(steals | (view.owner == 0), toward, away)
     return logits_of(jax.nn.one_hot(action, 4, dtype=float))
 

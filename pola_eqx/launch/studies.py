@@ -31,6 +31,7 @@ from pola_eqx.launch.slurm import check_cluster, submit
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
 from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
 from pola_eqx.runs.computation import Computations
+from pola_eqx.runs.earlier_defaults import as_begun
 from pola_eqx.runs.folder import (
     LOCK,
     METRICS,
@@ -79,12 +80,13 @@ def start_cases(
     if len(cases) > 1:
         return start_sweep(Sweep(cases), folder, caller, may_continue)
     (experiment,) = cases.values()
-    run = Run(folder, experiment)
     is_begun = may_continue and (folder / RECORD).exists()
     wait_for_all_hosts()  # or a late one could find what the main one has just laid out
     if is_begun:
+        run = Run(folder, as_begun(experiment, read_record(folder)))
         _continue_run(run, caller)
     else:
+        run = Run(folder, experiment)
         _start_run(run, caller)
     return {"": run}
 

@@ -17,7 +17,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.table import CoPlayers, default_co_players
+from pola_eqx.learners.table import CoPlayers, Table, default_co_players, same_table
 from pola_eqx.learners.update import AgentByAgent, Improved, State, wrapped_by
 
 _RETIRED = ("improve_seat", "improve_all", "improve_against", "plan", "follow")
@@ -136,6 +136,15 @@ class Learner(AgentByAgent[State]):
     ) -> Improved:
         co_players, key = default_co_players(game, population, index, key)
         return improve_among(self._for_agent(index), population[index], co_players, key)
+
+    def _improve_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Improved:
+        """The update of weights that every seat holds, which a rule may learn from all of them."""
+        return improve_among(self, agent, same_table(table), key)
+
+    @property
+    def _learns_from_every_seat(self) -> bool:
+        """Whether one batch serves all the seats at a table."""
+        return False
 
     def _for_agent(self, index: Int[Array, ""]) -> "Learner":
         """The rule of the agent at `index`, whatever seat it takes."""

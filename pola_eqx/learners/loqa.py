@@ -11,7 +11,7 @@ The batch and the steps are those of `ppo.py`.
 """
 
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import equinox as eqx
 import jax
@@ -20,22 +20,25 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.data import with_data
 from pola_eqx.core.axes import Batched, Index
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
+from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import replay_role
 from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
+from pola_eqx.learners.optimizer import difference, sgd_step
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import replay
 
 
-class _Estimates(Estimates):
+class LOQAEstimates(Estimates):
     """Adds p: the probability of the action taken, by the softmax model of this agent."""
 
     modelled_probability: ByRound
@@ -68,13 +71,14 @@ class LOQA(PPO):
     def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
         """One-step advantages, the softmax model of the agent, and SARSA's targets."""
         assert agent.critic is not None
-        rewards, actions, discount = play.rewards[role], play.actions[role], self.sampled.discount
+        actions, discount = play.actions[role], self.sampled.discount
         acting = self.exploring(agent.policy)
         policy = jnp.exp(replay_role(play, acting, role, len(play.live)))
-        q = _action_values(agent.critic, play, role)
+        q = q_values(agent.critic, play, role)
         values = (policy * q).sum(0)
+        rewards = self._rewards(play, role, values)
         advantages = maths.advantages(rewards, values, discount, gae_lambda=as_scalar(0))
-        monte_carlo = maths.critic_errors(rewards, values, discount)
+        monte_carlo = self._surplus(rewards, values)
 
         returns = monte_carlo + values[:-1]
         was_taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
@@ -84,16 +88,19 @@ class LOQA(PPO):
 
         target_q = q  # a co-player comes without its state, and its targets are not used
         if agent.learner_state is not None:
-            target_q = _action_values(agent.learner_state.target, play, role)
+            target_q = q_values(with_data(agent.learner_state.target, agent.data), play, role)
         next_q = log_probs.select_action(target_q[:, 1:-1], actions[1:])
         # No action follows the last round, so there the policy's mean stands for it.
         last_q = (policy * target_q).sum(0)[-1:]
         targets = rewards + discount * jnp.concatenate([next_q, last_q])
-        return _Estimates(self.scaled(advantages, play), monte_carlo, targets, p)
+        return LOQAEstimates(self.scaled(advantages, play), monte_carlo, targets, p)
+
+    def _surplus(self, rewards: ByRound, values: Values) -> ByRound:
+        return maths.critic_errors(rewards, values, self.sampled.discount)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
         """A*, as at the top of this file."""
-        assert isinstance(estimates, _Estimates)
+        assert isinstance(estimates, LOQAEstimates)
         discount, roles = self.sampled.discount, jnp.arange(len(estimates.advantages))
         monte_carlo, p = estimates.surplus, estimates.modelled_probability
 
@@ -111,22 +118,12 @@ class LOQA(PPO):
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
         """The Huber loss of the Q-value of each action that was taken."""
-        taken = log_probs.select_action(
-            _action_values(critic, play, role)[:, :-1], play.actions[role]
-        )
+        taken = log_probs.select_action(q_values(critic, play, role)[:, :-1], play.actions[role])
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
         """The moving average of the critic's weights."""
-
-        def average(old: Any, new: Any) -> Any:
-            if not eqx.is_inexact_array(new):
-                return new
-            # A fixed infinity, such as a mask's, must not be taken from itself.
-            gap = jnp.where(old == new, 0, old - new)
-            return (new + self.target_decay * gap).astype(new.dtype)
-
-        return jax.tree.map(average, target, critic)
+        return sgd_step(critic, difference(critic, target), self.target_decay)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         require_discrete(game, "learner.kind", "LOQA's Q-network")
@@ -141,9 +138,7 @@ class LOQA(PPO):
         return super().ignored_settings(agent) | one_step
 
 
-def _action_values(
-    critic: Network, play: Episodes, role: Index
-) -> Float[Array, "action state episode"]:
+def q_values(critic: Network, play: Episodes, role: Index) -> Float[Array, "action state episode"]:
     """A co-player's critic may know only states' values, which then stand for every action."""
     outputs = critic_outputs(critic, play, role)
     return jnp.broadcast_to(outputs, (play.log_policy.shape[1], *outputs.shape[1:]))

@@ -23,7 +23,10 @@ from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 
 OptimizerName = Literal["adam", "sgd"]
-Gradients = tuple[Network, Network | None]  # of a policy and a critic
+Networks = tuple[Network, Network | None]  # a policy and a critic, or their gradients
+LossAndMetrics = tuple[Scalar, dict[str, Scalar]]
+MinibatchLoss = Callable[[Networks, Int[Array, " chosen"] | None], LossAndMetrics]
+Minibatches = Int[Array, "step chosen"] | int
 Weights = TypeVar("Weights")
 INNER_RATE = Setting("Learning rate of the imagined co-players (eta).", 0)
 
@@ -45,7 +48,7 @@ class Optimizer(eqx.Module):
         return self._transform().init(vector)
 
     def step(
-        self, agent: Agent, gradients: Gradients, state: PyTree[Array]
+        self, agent: Agent, gradients: Networks, state: PyTree[Array]
     ) -> tuple[Agent, PyTree[Array]]:
         """The agent after one step down its policy's and critic's `gradients`, and the state."""
         vector, unflatten = _as_vector(gradients)
@@ -108,6 +111,23 @@ def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
     return jax.tree.map(step, direction, weights, is_leaf=lambda grad: grad is None)
 
 
+def difference(weights: Weights, others: Weights) -> Weights:
+    """weights - others, as a direction for `sgd_step`."""
+
+    def subtract(weight: Array, other: Array) -> Array:
+        # A fixed infinity, such as a mask's, must not be taken from itself.
+        return jnp.where(weight == other, 0, weight - other)
+
+    return jax.tree.map(subtract, *eqx.filter((weights, others), eqx.is_inexact_array))
+
+
+def shortened_step(before: Agent, after: Agent, share: Scalar) -> Agent:
+    """The agent after that `share` of a step, as if any optimiser had that share of its rates."""
+    start, end = (before.policy, before.critic), (after.policy, after.critic)
+    policy, critic = sgd_step(start, difference(start, end), share)
+    return replace(after, policy=policy, critic=critic)
+
+
 def global_norm(tree: PyTree[Array]) -> Scalar:
     """The norm of all the arrays together. Optax's would compile a kernel for each."""
     vector, _ = _as_vector(tree)
@@ -123,10 +143,10 @@ def clip_by_global_norm(gradient: Weights, limit: Scalar | None) -> Weights:
 
 
 def run_epochs(
-    loss: Callable[[Gradients, Int[Array, " chosen"] | None], tuple[Scalar, dict[str, Scalar]]],
+    loss: MinibatchLoss,
     step: Callable[[Agent, Network, Network | None], Agent],
     agent: Agent,
-    minibatches: Int[Array, "step chosen"] | int,
+    minibatches: Minibatches,
     max_gradient_norm: Scalar | None = None,
 ) -> Improved:
     """`step` down `loss((policy, critic), minibatch)` for each minibatch, with mean metrics."""
@@ -144,9 +164,7 @@ def run_epochs(
     return agent, {name: values.mean() for name, values in metrics.items()}
 
 
-def minibatch_indices(
-    count: int, epochs: int, minibatches: int, key: PRNGKeyArray
-) -> Int[Array, "step chosen"] | int:
+def minibatch_indices(count: int, epochs: int, minibatches: int, key: PRNGKeyArray) -> Minibatches:
     """Which of `count` things each step takes, or if each takes all, the number of steps."""
     if minibatches == 1:
         return epochs

@@ -7,9 +7,11 @@ played, H the entropy, and means over rounds and episodes, each step descends
     policy   -mean[min(ρ A*, clip(ρ, 1 - ε, 1 + ε) A*) + c H]     (the clipped surrogate)
     critic    mean[(V - (A + V_old))²]
 
-For PPO, A* = A. A rule that shapes its co-players through A* overrides `shaped`.
+For PPO, A* = A. A rule that shapes its co-players through A* overrides `shaped`. Where episodes
+end, V also has a term for the round, which `clock.py` describes.
 """
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -19,6 +21,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.data import Data, with_data
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import (
     Batched,
@@ -36,6 +39,7 @@ from pola_eqx.core.settings import (
     Setting,
     as_count,
     as_flag,
+    as_optional_count,
     as_optional_scalar,
     as_scalar,
     checked_number,
@@ -43,18 +47,25 @@ from pola_eqx.core.settings import (
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
+from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes, select_episodes
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
+from pola_eqx.learners.clock import rewards_net_of_clock
 from pola_eqx.learners.losses import Experience
 from pola_eqx.learners.optimizer import (
+    LossAndMetrics,
+    Minibatches,
+    MinibatchLoss,
+    Networks,
     OptimizingLearner,
     minibatch_indices,
     run_epochs,
+    shortened_step,
 )
-from pola_eqx.learners.table import Others, Seat
+from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import AllImproved, Improved
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.exploring import Exploring
@@ -82,6 +93,16 @@ class Estimates(eqx.Module):
     advantages: ByRound
     surplus: ByRound
     critic_targets: ByRound
+
+
+class Targets(eqx.Module):
+    """What one seat's policy and critic learn from, which is fixed through the epochs."""
+
+    advantages: ByRound
+    critic: ByRound
+
+
+BatchLoss = Callable[[Networks, Episodes, Targets], LossAndMetrics]
 
 
 class ActorCriticState(eqx.Module):
@@ -114,6 +135,12 @@ class PPO(OptimizingLearner):
     standardize: Annotated[bool, STANDARDIZE] = eqx.field(
         default=False, converter=as_flag, static=True
     )
+    clock: Annotated[bool, Setting("Where episodes end, let values depend on the round.")] = (
+        eqx.field(default=True, converter=as_flag, static=True)
+    )
+    anneal_updates: Annotated[
+        int | None, Setting("Both rates fall linearly, to reach 0 after so many updates.", 1)
+    ] = eqx.field(default=None, converter=as_optional_count, static=True)
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -150,8 +177,8 @@ class PPO(OptimizingLearner):
             replace(others, learner_state=None, critic=others.critic or NoCritic()),
             seats_from(role, game.agents)[1:],
         )
-        advantages = self.shaped(concatenate([tree_broadcast(own, 1), theirs]))[0]
-        return self._run_epochs(agent, play, role, advantages, own.critic_targets, key)
+        targets = self._targets(concatenate([tree_broadcast(own, 1), theirs]))
+        return self._learn_as(role, agent, play, tree_index(targets, 0), key)
 
     # 1. Collect a batch.
 
@@ -186,10 +213,15 @@ class PPO(OptimizingLearner):
         """
         assert agent.critic is not None
         values = state_values(agent.critic, play, role)
-        rewards, discount = play.rewards[role], self.sampled.discount
+        rewards, discount = self._rewards(play, role, values), self.sampled.discount
         advantages = maths.advantages(rewards, values, discount, self.sampled.gae_lambda)
         monte_carlo = maths.critic_errors(rewards, values, discount)
         return Estimates(self.scaled(advantages, play), monte_carlo, advantages + values[:-1])
+
+    def _rewards(self, play: Episodes, role: Index, values: Values) -> ByRound:
+        if not self.clock:
+            return play.rewards[role]
+        return rewards_net_of_clock(play.rewards[role], values, play.live, self.sampled.discount)
 
     def scaled(self, advantages: ByRound, play: Episodes) -> ByRound:
         """Rescale the advantages.
@@ -216,6 +248,9 @@ class PPO(OptimizingLearner):
             Each agent's advantages, by round and episode.
         """
         return estimates.advantages
+
+    def _targets(self, estimates: Batched[Estimates, "agent"]) -> Batched[Targets, "agent"]:
+        return eqx.filter_vmap(Targets)(self.shaped(estimates), estimates.critic_targets)
 
     # 3. Take the steps.
 
@@ -266,59 +301,96 @@ class PPO(OptimizingLearner):
         """
         return None
 
-    def _run_epochs(
-        self,
-        agent: Agent,
-        play: Episodes,
-        role: Index,
-        advantages: ByRound,
-        targets: ByRound,
-        key: PRNGKeyArray,
-    ) -> Improved:
-        def loss(networks: tuple, episodes: Array | None) -> tuple[Scalar, dict[str, Scalar]]:
-            (policy, critic), part, chosen = networks, play, slice(None)
-            if episodes is not None:
-                part, chosen = select_episodes(play, episodes), episodes
-            log_policy = part.replay_policy(self.exploring(policy), role)
-            experience = Experience(part, role, log_policy, None, agent.data)
-            critic_loss = part.per_round(self.critic_losses(critic, part, role, targets[:, chosen]))
-            surrogate = self.surrogate_loss(experience, advantages[:, chosen])
-            total = critic_loss + checked_number("surrogate_loss", surrogate)
-            return total, {"critic_loss": critic_loss}
+    def _loss(
+        self, networks: Networks, play: Episodes, role: Index, targets: Targets, data: Data
+    ) -> LossAndMetrics:
+        policy, critic = networks
+        assert critic is not None
+        log_policy = play.replay_policy(self.exploring(policy), role)
+        experience = Experience(play, role, log_policy, None, data)
+        critic_loss = play.per_round(self.critic_losses(critic, play, role, targets.critic))
+        surrogate = self.surrogate_loss(experience, targets.advantages)
+        total = critic_loss + checked_number("surrogate_loss", surrogate)
+        return total, {"critic_loss": critic_loss}
 
-        def step(agent: Agent, *gradients: Any) -> Agent:
-            agent, state = self.make_optimizer().step(agent, gradients, agent.learner_state)
-            return replace(agent, learner_state=state)
+    def _learn_as(
+        self, role: Index, agent: Agent, play: Episodes, targets: Targets, key: PRNGKeyArray
+    ) -> Improved:
+        def loss(networks: Networks, play: Episodes, targets: Targets) -> LossAndMetrics:
+            return self._loss(networks, play, role, targets, agent.data)
+
+        return self._learn(loss, agent, play, targets, key)
+
+    def _learn(
+        self, loss: BatchLoss, agent: Agent, play: Episodes, targets: Targets, key: PRNGKeyArray
+    ) -> Improved:
+        def on_minibatch(networks: Networks, episodes: Array | None) -> LossAndMetrics:
+            if episodes is None:
+                return loss(networks, play, targets)
+            chosen = jax.tree.map(lambda each: each[..., episodes], targets)
+            return loss(networks, select_episodes(play, episodes), chosen)
 
         kept = agent.learner_state
         deal_key = jax.random.fold_in(key, MINIBATCHES)
-        episodes = minibatch_indices(advantages.shape[1], self.epochs, self.minibatches, deal_key)
+        episodes = minibatch_indices(play.live.shape[1], self.epochs, self.minibatches, deal_key)
         start = replace(agent, learner_state=kept.optimizer)
-        end, metrics = run_epochs(loss, step, start, episodes, self.max_gradient_norm)
+        end, metrics = self._run_epochs(on_minibatch, start, episodes)
         assert end.critic is not None
         kept = ActorCriticState(end.learner_state, self.next_target(kept.target, end.critic))
         return replace(end, learner_state=kept), metrics
 
-    # The rest is the rule's state and settings, and the batch that all seats can share.
+    def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> Improved:
+        def step(agent: Agent, *gradients: Any) -> Agent:
+            stepped, state = self.make_optimizer().step(agent, gradients, agent.learner_state)
+            if self.anneal_updates is not None:
+                share = jnp.maximum(1 - agent.updates / self.anneal_updates, 0)
+                stepped = shortened_step(agent, stepped, share)
+            return replace(stepped, learner_state=state)
 
-    @restates("improve", "improve_in_pool", "learn_from")
+        return run_epochs(loss, step, agent, episodes, self.max_gradient_norm)
+
+    # The rest is the batches that all seats can share, and the rule's state and settings.
+
+    @property
+    @restates("improve", "improve_in_pool", "learn_from", otherwise=False)
+    def _learns_from_every_seat(self) -> bool:
+        return self.estimator.treats_roles_alike
+
     def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
-        if len(population) != game.agents or not self.estimator.treats_roles_alike:
+        if len(population) != game.agents or not self._learns_from_every_seat:
             return super()._improve_all(game, population, key)
         agents, roles = population.agents, jnp.arange(game.agents)
         play = self._collect(game.at_table(roles), Lineup.of(agents.policy), key)
         estimates = shard_agents(
             lambda role: self.estimate(tree_index(agents, role), play, role), roles
         )
-        advantages = self.shaped(estimates)
+        targets = self._targets(estimates)
 
         def learn(role: Int[Array, ""]) -> Improved:
-            targets = estimates.critic_targets[role]
-            return self._run_epochs(
-                tree_index(agents, role), play, role, advantages[role], targets, key
-            )
+            agent, own = tree_index((agents, targets), role)
+            return self._learn_as(role, agent, play, own, key)
 
         return shard_agents(learn, roles)
+
+    def _improve_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Improved:
+        if not self._learns_from_every_seat:
+            return super()._improve_among_copies(agent, table, key)
+        play = self._collect(table.game, table.lineup(agent.policy), key)
+        seats = concatenate([tree_broadcast(agent.without_state(), 1), table.others])
+        roles = jnp.arange(table.game.agents)
+
+        def estimate(seat: Agent, role: Int[Array, ""]) -> Estimates:
+            return self.estimate(replace(agent, data=seat.data, labels=seat.labels), play, role)
+
+        def loss(networks: Networks, play: Episodes, targets: Targets) -> LossAndMetrics:
+            def of_seat(role: Int[Array, ""], own: Targets, data: Data) -> LossAndMetrics:
+                return self._loss(with_data(networks, data), play, role, own, data)
+
+            return jax.tree.map(jnp.mean, map_agents(of_seat, roles, targets, seats.data))
+
+        return self._learn(
+            loss, agent, play, self._targets(map_agents(estimate, seats, roles)), key
+        )
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         if agent.critic is None:

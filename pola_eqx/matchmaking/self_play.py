@@ -1,7 +1,7 @@
 """Self-play on shared weights, against the present self or a buffer of past ones."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Literal
 
 import equinox as eqx
 import jax
@@ -11,11 +11,13 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, tree_broadcast, tree_index, tree_set, tree_where
-from pola_eqx.core.settings import Setting, as_count
+from pola_eqx.core.settings import Setting, as_count, as_flag
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
+from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import Algorithm, AllImproved, Improved, wrapped_by
+from pola_eqx.matchmaking.each_episode import OneForEachEpisode
 from pola_eqx.matchmaking.wrapper import Wrapper
 
 
@@ -30,8 +32,10 @@ class SelfPlayState(eqx.Module):
 class SelfPlay(Wrapper):
     """Every seat holds agent 0's weights, and they get one update from playing themselves.
 
-    With `past_selves`, each co-player of an update is drawn from the latest that many. Each seat
-    keeps its own name and data, and the seats take turns at being the one that learns.
+    Each seat keeps its own name and data. PPO and the rules built on it learn from every seat's
+    side of the batch. Under any other rule, the seats take turns at being the one that learns.
+
+    With `past_selves`, each co-player is drawn from the latest that many, and the seats take turns.
 
     As one of several rules in a `PerAgent`, it shares no weights: each of its agents then plays
     copies of itself alone.
@@ -44,10 +48,19 @@ class SelfPlay(Wrapper):
     save_every: Annotated[int, Setting("Updates between entries in the buffer.", 1)] = eqx.field(
         default=10, converter=as_count, static=True
     )
+    redraw: Annotated[
+        Literal["update", "episode"], Setting("How often a past self is drawn for a seat.")
+    ] = eqx.field(default="update", static=True)
+    every_seat: Annotated[bool, Setting("Learn from all the seats of a batch, and not one.")] = (
+        eqx.field(default=True, converter=as_flag, static=True)
+    )
 
     def __check_init__(self) -> None:
         if self.order != "simultaneous":
             raise SettingError("learner.order", "agents that share weights cannot take turns")
+        if self.redraw == "episode" and not isinstance(self.learner, PPO):
+            problem = "only PPO and the rules built on it can meet another self in each episode"
+            raise SettingError("redraw", problem)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> SelfPlayState:
         past = tree_broadcast(agent.without_state(), self.past_selves) if self.past_selves else None
@@ -67,11 +80,28 @@ class SelfPlay(Wrapper):
                 past, slot, tree_where(since_saved == 0, present, tree_index(past, slot))
             )
             filled = jnp.minimum(entry + 1, self.past_selves)
-            selves = tree_index(past, jax.random.randint(draw_key, (game.agents - 1,), 0, filled))
-        selves = replace(selves, data=others.data, labels=others.labels)
-        agent, metrics = self._improve_at(Table(game, selves, seat), agent, state.inner, key)
+            selves = self._drawn_selves(past, filled, game.agents - 1, draw_key)
+        table = Table(game, replace(selves, data=others.data, labels=others.labels), seat)
+        if self.every_seat and past is None:
+            inner = replace(agent, learner_state=state.inner)
+            agent, metrics = self.learner._improve_among_copies(inner, table, key)
+        else:
+            agent, metrics = self._improve_at(table, agent, state.inner, key)
         state = SelfPlayState(past, state.updates + 1, agent.learner_state)
         return replace(agent, learner_state=state), metrics
+
+    def _drawn_selves(
+        self, past: Batched[Agent, "past"], filled: Int[Array, ""], count: int, key: PRNGKeyArray
+    ) -> Batched[Agent, "{count}"]:
+        """Co-players from the first `filled` places of the ring."""
+        if self.redraw == "update":
+            return tree_index(past, jax.random.randint(key, (count,), 0, filled))
+        assert past.critic is not None
+        policy, critic = (
+            OneForEachEpisode(past.policy, filled),
+            OneForEachEpisode(past.critic, filled),
+        )
+        return tree_broadcast(replace(tree_index(past, 0), policy=policy, critic=critic), count)
 
     def _start_all(self, game: Game, population: Population, key: PRNGKeyArray) -> Agent:
         started = super()._start_all(game, population, key)
@@ -85,8 +115,13 @@ class SelfPlay(Wrapper):
         return everyone, tree_broadcast(metrics, len(population))
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        unused = {} if self.past_selves else {"opponents.save_every": "past_selves is 0"}
-        return super().ignored_settings(agent) | unused
+        ignored = super().ignored_settings(agent)
+        if self.past_selves:
+            return ignored | {"opponents.every_seat": "past selves fill the other seats"}
+        if not self.learner._learns_from_every_seat:
+            ignored |= {"opponents.every_seat": "this rule plays for one seat at a time"}
+        unused = "opponents.save_every", "opponents.redraw"
+        return ignored | dict.fromkeys(unused, "past_selves is 0")
 
 
 def _with_weights_of(agent: Agent, everyone: Batched[Agent, "agent"]) -> Batched[Agent, "agent"]:

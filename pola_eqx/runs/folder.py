@@ -17,6 +17,7 @@ from pola_eqx.config.writing import to_toml
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_json, write_text
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
+from pola_eqx.runs.earlier_defaults import DEFAULTS, as_begun
 from pola_eqx.runs.from_python import outlines_of, own_folders
 from pola_eqx.runs.upgrade import upgraded_record
 
@@ -46,8 +47,8 @@ class Run:
                 f"{folder} was begun with modules or hooks from Python, which no file describes: "
                 "make the same call again to continue it"
             )
-        folders = record["import_folders"]
-        return cls(folder, load_experiment(str(folder / EXPERIMENT), overrides, folders))
+        experiment = load_experiment(str(folder / EXPERIMENT), overrides, record["import_folders"])
+        return cls(folder, as_begun(experiment, record))
 
     def create(self) -> None:
         """Make the folder a run."""
@@ -58,7 +59,7 @@ class Run:
         outlines = outlines_of(self.experiment)
         folders = self.experiment.import_folders if own_kinds(self.experiment.settings) else []
         folders = list(dict.fromkeys([*folders, *own_folders(outlines)]))
-        return {"import_folders": folders, "experiment": self._described(), **outlines}
+        return {"import_folders": folders, "experiment": self._described(), **outlines, **DEFAULTS}
 
     def write_experiment(self) -> None:
         write_text(self.folder / EXPERIMENT, self._described())

@@ -16,10 +16,12 @@ from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
+from pola_eqx.runs.earlier_defaults import DEFAULTS, as_begun
 from pola_eqx.runs.folder import (
     Run,
     complete_layout,
     create_run,
+    read_record,
     read_versioned,
     require_unused,
 )
@@ -74,8 +76,10 @@ class Sweep:
 
     def runs(self, folder: Path) -> list[Run]:
         """The runs as planned, in `folder`."""
+        is_begun = (folder / SWEEP).exists()
+        record = read_versioned(folder / SWEEP, {"points"}) if is_begun else DEFAULTS
         return [
-            Run(folder / _folder_name(index, label), experiment)
+            Run(folder / _folder_name(index, label), as_begun(experiment, record))
             for index, (label, experiment) in enumerate(self.points.items())
         ]
 
@@ -94,7 +98,7 @@ class Sweep:
                 "points": list(self.points),
                 "plans": [run.plan() for run in runs],
             }
-            write_json(folder / SWEEP, record)
+            write_json(folder / SWEEP, record | DEFAULTS)
         elif may_differ and list(_planned_folders(folder)) == list(self.points):
             complete_points(folder)
             for run in runs:
@@ -180,9 +184,9 @@ def _planned_folders(folder: Path) -> dict[str, Path]:
 
 
 def _has_its_settings(run: Run) -> bool:
-    """Whether the folder's experiment, with today's defaults for any newer keys, is the run's."""
+    """Whether the folder's experiment, with any keys that are newer than it, is the run's."""
     stored = load_experiment(str(run.folder / EXPERIMENT), (), run.experiment.import_folders)
-    return stored.settings == run.experiment.settings
+    return as_begun(stored, read_record(run.folder)).settings == run.experiment.settings
 
 
 def _folder_name(index: int, label: str) -> str:

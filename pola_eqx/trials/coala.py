@@ -4,12 +4,15 @@ The shaper's memory lasts the trial. An action in episode b changes the rest of 
 through the learners' update it changes all B episodes of every later stage. So its score is
 weighted by
 
-    coala       (b's remaining reward in this stage) + B × (mean over episodes of later stages')
-    mfos        (b's remaining reward in this stage) +     (mean over episodes of later stages')
-    ordinary    (b's remaining reward in this stage) +     (b's own reward in later stages)
+    coala       (b's remaining reward in this stage) / B + (mean over episodes of later stages')
+    mfos        (b's remaining reward in this stage)     + (mean over episodes of later stages')
+    ordinary    (b's remaining reward in this stage)     + (b's own reward in later stages)
 
-and averaged over b. Only the first gives the gradient of the trial's return: the other two lose
+and averaged over b. Only the first is along the gradient of the trial's return: the other two lose
 the shaping term as B grows. A critic's TD errors stand in for the rewards, and the steps are PPO's.
+
+That is the paper's Algorithm 1. Its equations make `coala` B times as large, which is the gradient
+itself. Trials with learners then outweigh those among shapers, and the shapers fail to cooperate.
 """
 
 from dataclasses import KW_ONLY
@@ -63,6 +66,10 @@ class COALA(TrialLearner):
     gradient: Annotated[
         Literal["coala", "mfos", "ordinary"], Setting("How later stages weigh on an action.")
     ] = eqx.field(default="coala", static=True)
+    scale: Annotated[
+        Literal["algorithm", "equations"],
+        Setting("The paper's equations weigh a trial with learners B times as much."),
+    ] = eqx.field(default="algorithm", static=True)
     trials: Annotated[int, TRIALS] = eqx.field(default=32, converter=as_count, static=True)
     outer_rate: Annotated[Scalar, Setting("Rate of the policy and the critic.", 0)] = eqx.field(
         default=0.003, converter=as_scalar
@@ -117,7 +124,8 @@ class COALA(TrialLearner):
         remaining = jax.vmap(maths.discounted_returns, in_axes=(0, None))(errors, decay)
         later = (ordinary - remaining).mean(2, keepdims=True)
         reach = episodes if self.gradient == "coala" else 1
-        return jnp.where(has_learners, remaining + reach * later, ordinary)
+        divisor = reach if self.scale == "algorithm" else 1
+        return jnp.where(has_learners, (remaining + reach * later) / divisor, ordinary)
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
@@ -164,5 +172,7 @@ class COALA(TrialLearner):
         return -gains.mean(), (errors**2).mean()
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        is_one_step = self.epochs * self.minibatches == 1
-        return {"clip": "it acts from the second epoch on"} if is_one_step else {}
+        ignored = {} if self.gradient == "coala" else {"scale": "only the gradient 'coala' has it"}
+        if self.epochs * self.minibatches == 1:
+            ignored["clip"] = "it acts from the second epoch on"
+        return ignored

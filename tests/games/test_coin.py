@@ -85,20 +85,31 @@ def test_the_observation_is_self_other_own_coin_others_coin():
 @pytest.mark.parametrize(
     ("focal", "other", "rewards"),
     [
-        pytest.param(
-            "always_cooperate", "always_cooperate", [0.3325, 0.3325], marks=pytest.mark.slow
-        ),
-        ("always_defect", "always_cooperate", [0.623, -0.262]),
+        ("always_cooperate", "always_cooperate", [0.347, 0.347]),
         pytest.param("always_defect", "always_defect", [0, 0], marks=pytest.mark.slow),
     ],
 )
-def test_scripted_strategies_earn_what_they_do_in_the_official_game(focal, other, rewards):
+def test_scripted_strategies_earn_what_they_do_in_loqas_code(focal, other, rewards):
     scripted = GAME.scripted()
     for seat in jnp.arange(2):
         play = play_episodes(
             GAME, Lineup(scripted[focal], tree_broadcast(scripted[other], 1), seat), 4000, KEY
         )
         np.testing.assert_allclose(play.per_round(play.rewards), rewards, atol=0.01)
+
+
+@pytest.mark.parametrize("grid", [3, 4])
+def test_a_cooperator_moves_as_near_to_its_own_coin_and_as_far_from_anothers_as_it_can(grid):
+    game = CoinGame(grid=grid)
+    steps = np.array([[0, 1], [0, -1], [1, 0], [-1, 0]])
+    policy = jax.jit(
+        lambda state: game.scripted()["always_cooperate"](None, game.observe(state)[0])
+    )
+    for coin, owner in np.ndindex(grid**2 - 1, 2):
+        state = CoinState(jnp.full(2, grid**2 - 1), jnp.array(coin), jnp.array(owner))
+        gaps = (np.array(divmod(coin, grid)) - (grid - 1 + steps)) % grid
+        distances = np.minimum(gaps, grid - gaps).sum(1)
+        assert distances[policy(state)[1].argmax()] == (max if owner else min)(distances)
 
 
 def test_tit_for_tat_steals_exactly_while_its_last_reward_was_negative():

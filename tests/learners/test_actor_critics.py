@@ -18,7 +18,7 @@ from pola_eqx import (
     SettingError,
 )
 from pola_eqx.estimators.episodes import play_episodes
-from tests.helpers import KEY, population_for, step, weights
+from tests.helpers import KEY, TABLE, Countdown, population_for, step, weights
 
 N, T, B, GAMMA, LAMBDA = 3, 5, 7, 0.9, 0.6
 GAME = ContributionGame(agents=N, rounds=T)
@@ -163,6 +163,53 @@ def test_one_agent_alone_learns_as_it_does_from_the_shared_batch(rule):
     np.testing.assert_allclose(
         weights(alone[0]), weights(step(learner, GAME, before)[0][0]), atol=1e-5
     )
+
+
+def test_both_rates_fall_linearly_to_zero():
+    rule = partial(PPO, epochs=1, **SHARED)
+    start = population_for(GAME, rule())
+
+    def change(rule, updates):
+        before = eqx.tree_at(lambda p: p.agents.updates, start, start.agents.updates + updates)
+        return weights(step(rule, GAME, before)[0].agents) - weights(start.agents)
+
+    whole = change(rule(), 3)
+    for updates, share in [(0, 1), (3, 0.25), (4, 0), (9, 0)]:
+        np.testing.assert_allclose(
+            change(rule(anneal_updates=4), updates), share * whole, atol=1e-6
+        )
+
+
+def blind_estimates(rule, game):
+    """A batch, and role 0's estimates from a critic that says 0 whatever it sees."""
+    agents = population_for(game, rule, critic=partial(TABLE, scale=0.0))
+    play = play_episodes(game, Lineup.of(agents.agents.policy), B, KEY)
+    return play, eqx.filter_jit(rule.estimate)(agents[0], play, 0)
+
+
+@pytest.mark.parametrize("rule", [PPO, LOQA])
+def test_where_episodes_end_a_round_is_worth_what_the_other_episodes_earn_from_it_on(rule):
+    game = Countdown(length=T, rounds=T, ends_early=True, agents=2)
+    play, estimates = blind_estimates(rule(**SHARED), game)
+    live, returns = np.array(play.live[:-1]), to_go(np.array(play.rewards), GAMMA)[0]
+    assert 1 < live[-1].sum() < B
+    values = np.zeros((T + 1, B))
+    for t, b in zip(*np.nonzero(live), strict=True):
+        values[t, b] = returns[t, live[t] & (np.arange(B) != b)].mean()
+    errors = play.rewards[0] + GAMMA * values[1:] - values[:-1]
+    advantages = errors if rule is LOQA else to_go(errors[None], GAMMA * LAMBDA)[0]
+    np.testing.assert_allclose(estimates.surplus, returns - values[:-1], atol=1e-5)
+    np.testing.assert_allclose(estimates.advantages, advantages, atol=1e-5)
+    np.testing.assert_allclose(estimates.critic_targets, advantages, atol=1e-5)
+
+
+@pytest.mark.parametrize(("length", "clock"), [(T + 1, True), (T, False)])
+def test_values_ignore_the_round_if_episodes_are_cut_off_or_the_clock_is_off(length, clock):
+    play, estimates = blind_estimates(
+        PPO(clock=clock, **SHARED), Countdown(length=length, rounds=T)
+    )
+    returns = to_go(np.array(play.rewards), GAMMA)[0]
+    np.testing.assert_allclose(estimates.surplus, returns, atol=1e-5)
 
 
 def test_mistakes_name_their_cause():

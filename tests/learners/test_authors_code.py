@@ -77,7 +77,7 @@ def as_played(record, policy, ends, distribution=None):
 
 @eqx.filter_jit
 def gradients_of_update(rule, agent, other, play, target=None):
-    state = ActorCriticState(rule.make_optimizer().init(agent), target)
+    state = ActorCriticState(rule.make_optimizer().init(agent), target)  # SGD's holds nothing
     agent, others = replace(agent, learner_state=state), tree_broadcast(other, 1)
     after, _ = rule.learn_from(pe.ContributionGame(), agent, others, play, 0, KEY)
     return jax.tree.map(jnp.subtract, (agent.policy, agent.critic), (after.policy, after.critic))
@@ -87,7 +87,7 @@ def test_ppo_equals_jaxmarls():
     record = stored("ppo")
     settings, weights, expected = record["settings"], record["weights"], record["expected"]
     estimator = pe.Sampled(discount=settings.pop("discount"), gae_lambda=settings.pop("gae_lambda"))
-    rule = pe.PPO(estimator=estimator, standardize=True, **settings)
+    rule = pe.PPO(estimator=estimator, standardize=True, clock=False, **settings)
     agent = pe.Agent(tanh_mlp(weights["policy_that_played"]), tanh_mlp(weights["critic"]), 3, 5)
     play = as_played(record["episodes"], agent.policy, ends=True)
     estimates = eqx.filter_jit(rule.estimate)(agent, play, 0)
@@ -111,7 +111,8 @@ def test_ppo_equals_jaxmarls():
 def test_loqa_equals_its_authors_where_their_values_are_detached_and_the_episode_ends():
     record = stored("loqa")
     settings, weights = record["settings"], record["weights"]
-    rule = pe.LOQA(estimator=pe.Sampled(discount=settings.pop("discount")), **settings, **UNIT_STEP)
+    estimator = pe.Sampled(discount=settings.pop("discount"))
+    rule = pe.LOQA(estimator=estimator, clock=False, **settings, **UNIT_STEP)
 
     def without_clock(arrays):  # their critic's last input is the round's number
         return [np.array(arrays[0])[:, :-1], *arrays[1:]]
@@ -132,6 +133,40 @@ def test_loqa_equals_its_authors_where_their_values_are_detached_and_the_episode
     assert relative_error(policy, expected["policy_gradient"]) < 1e-10
     assert relative_error(critic, without_clock(expected["critic_gradient"])) < 1e-10
     assert relative_error(policy, record["expected"]["released_no_clock"]["policy_gradient"]) > 0.1
+
+
+class ReadsTheRound(pe.Network):
+    """The authors' critic, whose last input is the round's number."""
+
+    gru: pe.GRU
+
+    def initial_memory(self):
+        return pe.Context(), self.gru.initial_memory()
+
+    def __call__(self, memory, observation):
+        context, hidden = memory
+        hidden, values = self.gru(hidden, jnp.append(observation, context.round))
+        return (context, hidden), values
+
+
+def test_released_loqa_equals_its_authors_code_as_it_is():
+    record = stored("loqa")
+    settings, weights = record["settings"], record["weights"]
+    nets = {name: network(pe.GRU, arrays, encoder_layers=2) for name, arrays in weights.items()}
+    agent, other = (
+        pe.Agent(nets[f"{who}policy"], ReadsTheRound(nets[f"{who}critic"]), 3, 4)
+        for who in ("", "other_")
+    )
+    estimator = pe.Sampled(discount=settings.pop("discount"))
+    rule = pe.ReleasedLOQA(estimator=estimator, **settings, **UNIT_STEP | {"critic_rate": 10})
+    play = as_played(record["episodes"], agent.policy, False)
+    policy, critic = gradients_of_update(rule, agent, other, play, ReadsTheRound(nets["target"]))
+    expected = record["expected"]["released"]
+    of_losses = zip(
+        expected["actor_loss_gradient_in_critic"], expected["critic_gradient"], strict=True
+    )
+    assert relative_error(policy, expected["policy_gradient"]) < 1e-10
+    assert relative_error(critic, [actor + 10 * np.array(own) for actor, own in of_losses]) < 1e-10
 
 
 class Claims(pe.Network):
@@ -178,10 +213,8 @@ def test_coalas_advantages_equal_its_papers_algorithm(gradient):
     record = stored("coala")
     errors = jnp.array(record["td_errors"])
     rule = pe.COALA(pe.Trial(pe.Naive()), gradient=gradient, **record["settings"])
-    # The paper's equations, which this follows, are B times its algorithm.
-    scale = errors.shape[2] if gradient == "coala" else 1
     advantages = rule.advantages(errors, jnp.array(True))
-    assert relative_error(advantages / scale, record["expected"][gradient]) < 1e-10
+    assert relative_error(advantages, record["expected"][gradient]) < 1e-10
 
 
 def with_tables(game, logits):

@@ -158,9 +158,8 @@ def enumerated_gradient(rate):
 
 def coala_gradient(gradient, rate):
     learner = Naive(estimator=Sampled(batch=EPISODES), optimizer="sgd", outer_rate=rate)
-    rule = COALA(
-        Trial(learner, policy=Coin, stages=2), gradient=gradient, trials=60_000, epochs=1, **PLAIN
-    )
+    trial = Trial(learner, policy=Coin, stages=2)
+    rule = COALA(trial, gradient=gradient, scale="equations", trials=60_000, epochs=1, **PLAIN)
     optimised = {"xla_backend_optimization_level": 2}
     return ascent(rule, STAG_HUNT, Coin, Clock, compiler_options=optimised)[0]
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from pola_eqx import (
+    COALA,
     GRU,
     LOLA,
     LOQA,
@@ -18,6 +19,7 @@ from pola_eqx import (
     POLA,
     PPO,
     Agent,
+    Chicken,
     CoinGame,
     ContributionGame,
     Exact,
@@ -119,9 +121,25 @@ def equal_rules():
     return Modules(IPD, learner, agents(IPD), hooks=[Cooling()])
 
 
+class Idle(Hook):
+    """With a hook that changes things, the state holds the learner too."""
+
+    def change(self, now):
+        return now
+
+
+def coala():
+    game = Chicken(rounds=3)
+    learners = PPO(estimator=SAMPLED, epochs=1, optimizer="sgd", outer_rate=3.0)
+    trial = Trial(learners, policy=Tabular, critic=Tabular, stages=3, learner_share=0.5)
+    networks = dict.fromkeys(["policy", "critic"], partial(GRU, hidden=2))
+    rule = SelfPlay(COALA(trial, trials=4, epochs=1, optimizer="sgd", outer_rate=0.1))
+    return Modules(game, rule, agents(game, **networks), hooks=[Idle()])
+
+
 FROM_PYTHON = {
     f"python_{make.__name__}": make
-    for make in (pool, trial, modelling, loqa, mixed, identities, equal_rules)
+    for make in (pool, trial, modelling, loqa, mixed, identities, equal_rules, coala)
 }
 
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 
-from pola_eqx import load_population
+from pola_eqx import load_population, run
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.runs.loading import open_trained
 from pola_eqx.runs.serialization import deserialize
@@ -22,7 +22,7 @@ from tests.runs import stored
 from tests.runs.helpers import rows, saved_arrays
 
 RELEASED = Path(__file__).with_name("released")
-NAMES = [*stored.FROM_PYTHON, "file_hook", "file_trial"]
+NAMES = [*stored.FROM_PYTHON, "file_hook", "file_trial", "file_ppo"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -36,7 +36,7 @@ def test_it_opens_with_its_learner_state_and_no_warning(name, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("name", slow_except(NAMES, "python_equal_rules"))
+@pytest.mark.parametrize("name", slow_except(NAMES, "python_equal_rules", "file_ppo"))
 def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
     folder, expected = tmp_path / name, RELEASED / "ran_on" / name
     shutil.copytree(RELEASED / name, folder)
@@ -53,6 +53,21 @@ def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
     for column in rows(expected)[0].keys() - {"name"}:
         ours, theirs = ([float(r[column] or "nan") for r in rows(f)] for f in (folder, expected))
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5, err_msg=column)
+
+
+@pytest.mark.slow
+def test_the_call_that_began_a_run_keeps_its_earlier_defaults_and_says_so(tmp_path, capsys):
+    folder = Path(shutil.copytree(RELEASED / "file_ppo", tmp_path / "run"))
+    expected = saved_arrays(RELEASED / "ran_on/file_ppo")["population.agents.policy.table"]
+    for updates in (3, 4):  # the first call writes the newer keys into the folder
+        run(RELEASED / "ppo.toml", {"updates": updates}, out=folder)
+        assert "keeps every_seat=False, clock=False" in capsys.readouterr().out
+    resumed = saved_arrays(folder)["population.agents.policy.table"]
+    np.testing.assert_allclose(resumed, expected, atol=1e-5)
+
+    run(RELEASED / "ppo.toml", {"updates": 4}, out=tmp_path / "new")
+    anew = saved_arrays(tmp_path / "new")["population.agents.policy.table"]
+    assert np.abs(anew - expected).max() > 0.01
 
 
 def test_every_class_that_a_folder_can_hold_is_found_with_its_fields():

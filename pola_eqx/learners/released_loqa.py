@@ -1,0 +1,102 @@
+"""LOQA as its authors' code computes it, so that their settings can be used.
+
+It differs from `loqa.py` in two ways. A co-player's return G stops at the last round, even if the
+episode was only cut off. And the advantage is not detached, which adds to the actor's loss
+
+    -mean[sg(log π(a_t) + w Σ_j log p^j_t) (γ V_{t+1} - V_t)]
+
+with sg for a stopped gradient. As V = Σ π Q, that loss moves the critic too, at the actor's rate.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.data import Data
+from pola_eqx.core.axes import Batched, Index
+from pola_eqx.core.settings import as_scalar
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators.base import Values
+from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.estimators.play import replay_role
+from pola_eqx.games.base import Game
+from pola_eqx.learners.loqa import LOQA, LOQAEstimates, q_values
+from pola_eqx.learners.optimizer import (
+    LossAndMetrics,
+    Minibatches,
+    MinibatchLoss,
+    Networks,
+    difference,
+    sgd_step,
+)
+from pola_eqx.learners.ppo import ActorCriticState, ByRound, Estimates, Targets
+from pola_eqx.learners.update import Improved
+from pola_eqx.networks.base import Network, NetworkWrapper
+
+
+class _Actor(NetworkWrapper):
+    """All that the actor's optimiser moves: the policy, and a copy of the critic."""
+
+    critic: Network
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
+        return self.policy(memory, observation)
+
+
+class _Targets(Targets):
+    """Adds Σ_j log p^j, over the co-players."""
+
+    log_modelled: ByRound
+
+
+class ReleasedLOQA(LOQA):
+    """LOQA with the gradient of its authors' code, which does not detach the advantage."""
+
+    def __check_init__(self) -> None:
+        if self.standardize:
+            raise SettingError("standardize", "the released LOQA does not standardise advantages")
+
+    def _surplus(self, rewards: ByRound, values: Values) -> ByRound:
+        return super()._surplus(rewards, values.at[-1].set(0))
+
+    def _targets(self, estimates: Batched[Estimates, "agent"]) -> Batched[Targets, "agent"]:
+        assert isinstance(estimates, LOQAEstimates)
+        p = estimates.modelled_probability
+        log_p = jnp.log(jnp.maximum(p, jnp.finfo(p.dtype).tiny))
+        of_co_players = log_p.sum(0, keepdims=True) - log_p
+        plain = super()._targets(estimates)
+        return eqx.filter_vmap(_Targets)(plain.advantages, plain.critic, of_co_players)
+
+    def _loss(
+        self, networks: Networks, play: Episodes, role: Index, targets: Targets, data: Data
+    ) -> LossAndMetrics:
+        actor, critic = networks
+        assert isinstance(actor, _Actor)
+        assert isinstance(targets, _Targets)
+        loss, metrics = super()._loss((actor.policy, critic), play, role, targets, data)
+        log_policy = replay_role(play, self.exploring(actor.policy), role, len(play.live))
+        values = (jnp.exp(log_policy) * q_values(actor.critic, play, role)).sum(0)
+        log_chance = jax.lax.stop_gradient(play.log_probability(log_policy[:, :-1], role))
+        weight = log_chance + self.shaping_weight * targets.log_modelled
+        gain = weight * (self.sampled.discount * values[1:] - values[:-1])
+        return loss - play.per_round(gain), metrics
+
+    def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> Improved:
+        end, metrics = super()._run_epochs(loss, _with_actor(agent), episodes)
+        actor = end.policy
+        assert isinstance(actor, _Actor)
+        critic = sgd_step(end.critic, difference(agent.critic, actor.critic), as_scalar(1))
+        return replace(end, policy=actor.policy, critic=critic), metrics
+
+    def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
+        target = super().initial_state(game, agent, key).target
+        return ActorCriticState(self.make_optimizer().init(_with_actor(agent)), target)
+
+
+def _with_actor(agent: Agent) -> Agent:
+    assert agent.critic is not None
+    return replace(agent, policy=_Actor(agent.policy, agent.critic))
