@@ -31,6 +31,8 @@ Signatures use these short names for types, which you need not import:
 | `Parameters` | the vector of a `Distribution`'s parameters |
 | `Index` | an `int`, or one that is traced |
 | `Columns` | a table, as a dictionary of NumPy arrays |
+| `Strategies`, `Guests` | a dictionary of strategies by name; that, or a list of names |
+| `Updates` | the number of a kept update, or several |
 | `NetworkMaker` | a `Network` class, or a partial of one |
 | `Drawing` | a function of a Matplotlib figure and a `Scoring` for each seed |
 """
@@ -38,6 +40,7 @@ Signatures use these short names for types, which you need not import:
 SECTIONS = {
     "Agents and networks": ("agents", "network"),
     "Games": ("games",),
+    "Strategies": ("strategies", "analysis"),
     "Estimators": ("estimators",),
     "Learners": ("learners", "trials"),
     "Pools, graphs and wrappers": ("matchmaking",),

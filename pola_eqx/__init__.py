@@ -16,6 +16,7 @@ install_import_hook("pola_eqx", CHECKER)
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.data import AgentData
 from pola_eqx.agents.population import Population
+from pola_eqx.analysis.axelrod_player import axelrod_player
 from pola_eqx.config.modules import Modules
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
@@ -35,6 +36,7 @@ from pola_eqx.estimators.rollout import Carry
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.exploit import BestResponse, best_response
 from pola_eqx.evaluation.hierarchy import Hierarchy
+from pola_eqx.evaluation.nash import nash_gain
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition
@@ -58,9 +60,10 @@ from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.hooks.base import Hook, Snapshot
 from pola_eqx.hooks.tracker import Tracker
-from pola_eqx.launch.calls import league, rule_league, run, sweep
+from pola_eqx.launch.calls import run, sweep
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.results import Results
+from pola_eqx.launch.tools import evolve, explain, league, rule_league
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -101,6 +104,7 @@ from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.networks.tabular import Tabular
 from pola_eqx.runs.loading import load_population
 from pola_eqx.runs.tidy import load_metrics
+from pola_eqx.strategies.base import Automaton, MemoryOne, Strategy
 from pola_eqx.training.loop import TrainState, train
 from pola_eqx.trials.coala import COALA
 from pola_eqx.trials.good_shepherd import GoodShepherd
@@ -125,6 +129,7 @@ __all__ = [
     "Agent",
     "AgentData",
     "Algorithm",
+    "Automaton",
     "AxisError",
     "Batched",
     "BestResponse",
@@ -168,6 +173,7 @@ __all__ = [
     "LossAux",
     "MatchResult",
     "MatrixGame",
+    "MemoryOne",
     "MetaPolicy",
     "Modelling",
     "Modules",
@@ -198,6 +204,7 @@ __all__ = [
     "Snapshot",
     "SocialDilemma",
     "Stages",
+    "Strategy",
     "Table",
     "Tabular",
     "Tandem",
@@ -208,16 +215,20 @@ __all__ = [
     "Trial",
     "as_scalar",
     "assert_does_not_grow",
+    "axelrod_player",
     "best_response",
     "check_game",
     "check_learner",
     "configure_jax",
     "diagnose",
     "evaluate",
+    "evolve",
+    "explain",
     "league",
     "load_metrics",
     "load_population",
     "maths",
+    "nash_gain",
     "probe",
     "rule_league",
     "run",

@@ -87,7 +87,7 @@ def shared_programs():
         return once(new_start, (jax.config.jax_enable_x64, *arguments), *arguments)
 
     stand_ins = [
-        (calls, "_as_the_code_is_now", contextlib.nullcontext),
+        (calls, "as_the_code_is_now", contextlib.nullcontext),
         (Computations, "__init__", computations),
         (runner, "Programs", programs),
         (warm_start, "_start_program", start),

@@ -21,6 +21,8 @@ from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
+from pola_eqx.strategies.base import Strategy
+from pola_eqx.strategies.classics import scripted_strategy
 
 # Called as `make(observation_space, outputs, key=key)`: a `Network` class, or a partial of one.
 NetworkMaker = Callable[..., Network]
@@ -109,12 +111,13 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         return agent.annotate(name=name, data=data, metadata=metadata)
 
     @classmethod
-    def scripted(cls, game: Game, name: str) -> "Agent":
+    def scripted(cls, game: Game, name: str | Strategy | Network) -> "Agent":
         """An agent that plays a fixed strategy.
 
         Args:
-            game: The game that supplies the strategy.
-            name: One of the keys of `game.scripted()`, such as "tit_for_tat".
+            game: The game that it will play.
+            name: The name of a classic or of one in `game.scripted()`, such as "tit_for_tat". Or
+                the strategy itself.
 
         Returns:
             The agent, which has no critic and nothing to learn.
@@ -191,15 +194,6 @@ def describe_actions(agents: Agent) -> str:
 def describe_distribution(distribution: Distribution) -> str:
     """A distribution and its settings, on one line."""
     return eqx.tree_pformat(distribution, width=10**6)
-
-
-def scripted_strategy(game: Game, name: str) -> Network:
-    """The game's strategy of that name."""
-    strategies = game.scripted()
-    if name not in strategies:
-        known = f"choose from {', '.join(strategies)}" if strategies else "it has none"
-        raise SettingError("scripted", f"the game has no strategy {name!r}; {known}")
-    return strategies[name]
 
 
 def _made(role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNGKeyArray) -> Any:

@@ -10,7 +10,7 @@ from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
 from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.setup import Group
-from pola_eqx.core.axes import stack
+from pola_eqx.core.axes import stack, tree_broadcast
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.rule_league import Contender
 from pola_eqx.games.base import Game
@@ -20,6 +20,7 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.networks.base import Network
 from pola_eqx.runs.loading import TrainedRun, finite_populations
 from pola_eqx.trials.trial import Trial
 
@@ -59,6 +60,12 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
             contender = Contender(teams, games, None, estimator, lasting_memory)
             entries[own_label] = Entry(contender, trial)
     return entries
+
+
+def scripted_entry(game: Game, policy: Network) -> Entry:
+    """A strategy, which learns nothing as it meets the rules."""
+    team = tree_broadcast(Agent.scripted(game, policy), game.agents)
+    return Entry(Contender(tree_broadcast(team, 1), [game]), None)
 
 
 def _as_left(run: TrainedRun, module: Any, name: str, seeds: Iterable[int]) -> list[Any]:

@@ -5,8 +5,10 @@ import math
 from pathlib import Path
 from typing import Any, SupportsIndex
 
+import jax.numpy as jnp
 import numpy as np
 
+from pola_eqx.analysis.guests import Guests, guest_policies
 from pola_eqx.analysis.heat_map import draw_heat_map
 from pola_eqx.analysis.limits import require_count
 from pola_eqx.config.experiment import Experiment
@@ -28,21 +30,32 @@ OWN_SEED = "own seed"
 EPISODES = 200
 
 
-def league(runs: dict[str, TrainedRun], out: Path, episodes: SupportsIndex = EPISODES) -> Columns:
+def league(
+    runs: dict[str, TrainedRun], out: Path, episodes: SupportsIndex = EPISODES, guests: Guests = ()
+) -> Columns:
     """Write `league.csv` and `league.png` in `out`, print the table, and return the file's."""
     episodes = require_count("--episodes", episodes, 2)
+    return play_league(*entrants_of(runs, guests), out, episodes)
+
+
+def entrants_of(runs: dict[str, TrainedRun], guests: Guests) -> tuple[Game, dict[str, Entrant]]:
+    """The runs' game, and their agents, its scripted strategies and the `guests`, by label."""
     game = league_game({label: run.experiment for label, run in runs.items()})
-    entrants = {}
+    strategies, entrants = game.scripted() | guest_policies(game, runs, guests), {}
     for label, run in runs.items():
         entrants |= _entrants(label, run, game)
     if not entrants:
         raise RunError("no league can be played: every seed went non-finite")
-    for name, strategy in game.scripted().items():
-        label = f"{name} (scripted)" if name in entrants else name
-        entrants[label] = Entrant(
-            [tree_broadcast(strategy, game.agents)], range(game.agents), scripted=True
-        )
+    for number, name in enumerate(strategies):
+        # As one architecture, so that they share their compiled matches.
+        team = tree_broadcast(OneOf(tuple(strategies.values()), jnp.int32(number)), game.agents)
+        label = f"{name} (scripted)" if name in (*entrants, OWN_SEED) else name
+        entrants[label] = Entrant([team], range(game.agents), scripted=True)
+    return game, entrants
 
+
+def play_league(game: Game, entrants: dict[str, Entrant], out: Path, episodes: int) -> Columns:
+    """`league`, among `entrants`."""
     table: dict[str, dict[str, CrossPlayScore]] = {}
     for label, row in entrants.items():
         log(f"Playing {label} against {len(entrants)} entrants ...")

@@ -6,7 +6,7 @@ import numpy as np
 
 from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
 from pola_eqx.config.groups import seats_by_group
-from pola_eqx.config.score_names import is_reward
+from pola_eqx.config.score_names import is_reward, is_upper_bound
 from pola_eqx.core.console import log, show_table
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
@@ -46,7 +46,10 @@ def show_results(run: Run) -> None:
     if levels := summary["levels"]:
         log(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
     if success:
-        conditions = " and ".join(f"{name} >= {least:g}" for name, least in success.items())
+        conditions = " and ".join(
+            f"{name} {'<=' if is_upper_bound(name) else '>='} {bound:g}"
+            for name, bound in success.items()
+        )
         log(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
     log("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
     figures = (

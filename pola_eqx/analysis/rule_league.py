@@ -8,7 +8,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.analysis.contenders import Entry, entries_of
+from pola_eqx.analysis.contenders import Entry, entries_of, scripted_entry
+from pola_eqx.analysis.guests import Guests, guest_policies
 from pola_eqx.analysis.heat_map import draw_heat_map
 from pola_eqx.analysis.league import common_game
 from pola_eqx.analysis.limits import require_count
@@ -32,6 +33,7 @@ def rule_league(
     out: Path,
     trials: SupportsIndex = TRIALS,
     stages: SupportsIndex | None = None,
+    guests: Guests = (),
 ) -> Columns:
     """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's."""
     trials = require_count("--trials", trials, 2)
@@ -41,6 +43,8 @@ def rule_league(
         entries |= entries_of(label, run, game, trials)
     if not entries:
         raise RunError("no league can be played: every seed went non-finite")
+    for name, policy in guest_policies(game, runs, guests).items():
+        entries[f"{name} (scripted)" if name in entries else name] = scripted_entry(game, policy)
     trained_for = [entry.trial.stages for entry in entries.values() if entry.trial]
     stages = require_count(
         "--stages", max(trained_for, default=STAGES) if stages is None else stages, 1

@@ -6,6 +6,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from pola_eqx.analysis.evolve import evolve
+from pola_eqx.analysis.explain import explain
 from pola_eqx.analysis.exploit import exploit
 from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
@@ -81,14 +83,27 @@ def _report(options: Namespace) -> None:
 
 def _league(options: Namespace) -> None:
     runs = _trained(options.folders, options.update, options)
-    league(runs, options.out or fresh_folder("league"), options.episodes)
+    league(runs, options.out or fresh_folder("league"), options.episodes, options.guests)
 
 
 def _rules(options: Namespace) -> None:
     out = options.out or fresh_folder("rules")
     runs = _trained(options.folders, [], options)
     require_same_rules(runs.values(), options.accept_changes)
-    rule_league(runs, out, options.trials, options.stages)
+    rule_league(runs, out, options.trials, options.stages, options.guests)
+
+
+def _evolve(options: Namespace) -> None:
+    runs = _trained(options.folders, options.update, options)
+    if options.rules:
+        require_same_rules(runs.values(), options.accept_changes)
+    out, selection = options.out or fresh_folder("evolve"), (options.population, options.selection)
+    evolve(runs, out, options.guests, *selection, options.rules, options.episodes)
+
+
+def _explain(options: Namespace) -> None:
+    runs = _trained([options.folder], options.update, options)
+    explain(runs, options.out or fresh_folder("explain"), options.discount)
 
 
 def _probe(options: Namespace) -> None:
@@ -144,6 +159,8 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
     "report": _report,
     "league": _league,
     "rules": _rules,
+    "evolve": _evolve,
+    "explain": _explain,
     "probe": _probe,
     "exploit": _exploit,
     "watch": _watch,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from pola_eqx.analysis import exploit, league, rule_league
+from pola_eqx.analysis import evolve, exploit, league, rule_league
 from pola_eqx.errors import RunError
 
 
@@ -27,6 +27,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         "report": "compare runs and sweeps",
         "league": "play the agents of runs and the scripted ones against each other",
         "rules": "let the rules of runs meet in trials, where they go on learning",
+        "evolve": "rank the entrants of a league by how they would spread in a population",
+        "explain": "say which strategy each of a run's agents plays, and if it is an equilibrium",
         "probe": "show how likely a run's agents are to cooperate after chosen histories",
         "exploit": "show how much a best response gains against each of a run's agents",
         "watch": "save an episode of a run's agents as an animation or a picture",
@@ -40,10 +42,36 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     }
     for name in ("show", "run", "sweep", "doctor"):
         each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
-    for name in ("resume", "probe", "exploit", "watch"):
+    for name in ("resume", "explain", "probe", "exploit", "watch"):
         each[name].add_argument("folder", type=Path, metavar="DIR")
-    for name in ("report", "league", "rules"):
+    for name in ("report", "league", "rules", "evolve"):
         each[name].add_argument("folders", type=Path, nargs="+", metavar="DIR")
+    for name in ("league", "rules", "evolve"):
+        each[name].add_argument(
+            "--with",
+            dest="guests",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help="a strategy such as grim, a TOML file of them, or module:Class; may be repeated",
+        )
+    each["evolve"].add_argument(
+        "--population",
+        type=int,
+        default=evolve.POPULATION,
+        metavar="Z",
+        help="default: %(default)s",
+    )
+    each["evolve"].add_argument(
+        "--selection",
+        type=float,
+        default=evolve.SELECTION,
+        metavar="BETA",
+        help="its strength, per unit of reward per round; default: %(default)s",
+    )
+    each["evolve"].add_argument("--rules", action="store_true", help="use a league of rules")
+    each["evolve"].add_argument("--episodes", type=int, metavar="N", help="in each match")
+    each["explain"].add_argument("--discount", type=float, help="default: that of training")
     each["league"].add_argument(
         "--episodes", type=int, default=league.EPISODES, metavar="N", help="in each match"
     )
@@ -75,7 +103,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     each["exploit"].add_argument(
         "--episodes", type=int, default=exploit.EPISODES, metavar="N", help="behind each reward"
     )
-    for name in ("league", "probe", "exploit"):
+    for name in ("league", "evolve", "explain", "probe", "exploit"):
         each[name].add_argument(
             "--update",
             type=int,
@@ -91,9 +119,10 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     for name in ("show", "run", "resume", "sweep", "doctor"):
         form = "key=a,b,c" if name == "sweep" else "key=value"
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
-    for name in ("run", "sweep", "report", "league", "rules", "probe", "exploit"):
+    tools = "league", "rules", "evolve", "explain", "probe", "exploit"
+    for name in ("run", "sweep", "report", *tools):
         each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
-    for name in ("run", "resume", "sweep", "league", "rules", "probe", "exploit", "watch"):
+    for name in ("run", "resume", "sweep", "watch", *tools):
         each[name].add_argument(
             "--accept-changes", action="store_true", help="go on though the run's code has changed"
         )

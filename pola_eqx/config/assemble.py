@@ -16,6 +16,7 @@ from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
 from pola_eqx.config.setup import Group, NetworkSpec, Setup, estimators_in, make_setup
+from pola_eqx.config.strategies import strategies_of
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.settings import Scalar, arguments_of
@@ -37,6 +38,7 @@ from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import meets_only_itself
+from pola_eqx.strategies.classics import Strategies
 from pola_eqx.trials.base import example_learner
 from pola_eqx.trials.trial import Trial
 
@@ -75,12 +77,19 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     overruled = {key: f"{by} is set" for key, by in _OVERRULED_BY.items() if by in settings}
     game, ignored = _with_identities(resolved, _game(resolved, without=overruled))
     ignored |= overruled
-    data = data_by_group(settings)
+    data, strategies = data_by_group(settings), strategies_of(resolved, game)
     parts = {}
     for name, seats in seats_by_group(settings).items():
         prefix = prefix_of(name)
         with keys_under(prefix):
-            parts[name] = _part(resolved.part(prefix), game, seats, settings["agents"], data[name])
+            if (scripted := settings.get(f"{prefix}scripted")) is not None:
+                parts[name] = _scripted_part(
+                    strategies.get(scripted, scripted), game, seats, data[name]
+                )
+            else:
+                parts[name] = _part(
+                    resolved.part(prefix), game, seats, settings["agents"], data[name]
+                )
         ignored |= {prefix + key: reason for key, reason in parts[name].ignored.items()}
     if REST not in parts:
         defaults = [key for key in resolved.arguments if key.partition(".")[0] in AGENT_TABLES]
@@ -88,9 +97,11 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     _require_critics_alike(parts)
 
     graph = _module(resolved, "graph")
-    learner, by_pool = _in_pool(resolved, game, _learner(list(parts.values())), graph)
+    learner, by_pool = _in_pool(resolved, game, _learner(list(parts.values())), graph, strategies)
     groups = tuple(part.group for part in parts.values())
-    setup, by_setup = make_setup(game, learner, groups, graph, _hooks(resolved), settings)
+    setup, by_setup = make_setup(
+        game, learner, groups, graph, _hooks(resolved), strategies, settings
+    )
     is_built_in = not is_own_kind(settings["game.kind"])
     if isinstance(setup.scorer, Exact) and is_built_in and not _chain_counts_rounds(game):
         ignored["game.rounds"] = ONLY_FOR_TOOLS
@@ -163,13 +174,14 @@ def _require_rule(learner: Algorithm, needed_by: str) -> None:
         raise SettingError("learner.kind", f"{problem}, but {needed_by} need a Learner")
 
 
+def _scripted_part(strategy: Any, game: Game, seats: range, data: dict[str, Array]) -> _Part:
+    Agent.scripted(game, strategy)
+    return _Part(Group(len(seats), scripted=strategy, data=data), [_Rule(Frozen())])
+
+
 def _part(
     resolved: Resolved, game: Game, seats: range, agents: int, data: dict[str, Array]
 ) -> _Part:
-    if (scripted := resolved.settings.get("scripted")) is not None:
-        Agent.scripted(game, scripted)
-        return _Part(Group(len(seats), scripted=scripted, data=data), [_Rule(Frozen())])
-
     unused = _unused_critics(resolved)
     specs = {
         table: None if table in unused else _network_spec(resolved, table, game)
@@ -375,7 +387,7 @@ def _seats_at_a_table(settings: dict[str, Any]) -> int:
 
 
 def _in_pool(
-    resolved: Resolved, game: Game, learner: Any, graph: Graph
+    resolved: Resolved, game: Game, learner: Any, graph: Graph, strategies: Strategies
 ) -> tuple[Algorithm, dict[str, str]]:
     """`learner` in the experiment's pool, if that adds anything, and the keys without effect."""
     agents, cls = resolved.settings["agents"], resolved.classes["pool"]
@@ -383,6 +395,8 @@ def _in_pool(
     given = resolved.table("pool")
     if scripted := resolved.table("pool.scripted"):
         given["scripted"] = scripted
+    if own := {name: each for name, each in strategies.items() if name in scripted}:
+        given["strategies"] = own
     defaults = {name: argument.default for name, argument in arguments_of(Pool).items()}
     is_default = cls is Pool and all(value == defaults[name] for name, value in given.items())
     draws_itself = not isinstance(learner, Learner) and type(graph) is Everyone

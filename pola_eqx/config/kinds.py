@@ -53,6 +53,7 @@ from pola_eqx.networks.meta_policy import MetaPolicy
 from pola_eqx.networks.mlp import MLP
 from pola_eqx.networks.preconditioned import Preconditioned
 from pola_eqx.networks.tabular import Tabular
+from pola_eqx.strategies.base import Automaton, MemoryOne, Strategy
 from pola_eqx.trials.coala import COALA
 from pola_eqx.trials.good_shepherd import GoodShepherd
 from pola_eqx.trials.mfos import MFOS
@@ -103,6 +104,7 @@ class Kinds:
 
     base: type
     built_in: dict[str, Any]
+    other_bases: tuple[type, ...] = ()
 
 
 KINDS = {
@@ -121,7 +123,13 @@ KINDS = {
     "graph": Kinds(Graph, _GRAPHS),
 }
 # Tables of which there may be several, as `hook.NAME`.
-NAMED_KINDS = {"hook": Kinds(Hook, {"none": None}), "tracker": Kinds(Tracker, {"none": None})}
+NAMED_KINDS = {
+    "hook": Kinds(Hook, {"none": None}),
+    "tracker": Kinds(Tracker, {"none": None}),
+    "strategy": Kinds(
+        Network, {"memory_one": MemoryOne, "automaton": Automaton, "none": None}, (Strategy,)
+    ),
+}
 # The tables in which a number may be a list with one for each agent, and those that a group has.
 RULE_TABLES = ("learner", "estimator", "opponents", "trial")
 AGENT_TABLES = ("policy", "critic", *RULE_TABLES, "model", "weights")
@@ -169,7 +177,7 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
         raise SettingError(key, f"cannot import {module_name}: {error}{advice}") from None
 
     found = getattr(module, class_name, None)
-    if not (isinstance(found, type) and issubclass(found, base)):
+    if not (isinstance(found, type) and issubclass(found, (base, *kinds.other_bases))):
         raise SettingError(
             key, f"{kind.partition(':')[0]} has no subclass of {base.__name__} named {class_name}"
         )

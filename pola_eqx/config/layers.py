@@ -141,7 +141,7 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         parts = key.split(".")
         within_group = parts[2:] if parts[0] == "group" else parts
         is_nested = within_group[:1] == ["weights"] or key == "pool.scripted"
-        is_nested |= parts[0] in ("hook", "tracker") and len(parts) == 2
+        is_nested |= parts[0] in ("hook", "tracker", "strategy") and len(parts) == 2
         is_nested |= ".".join(within_group) in ("trial.learner", "trial.policy", "trial.critic")
         is_table = key != "cases" and (len(within_group) < 2 or is_nested)
         if isinstance(value, dict) and is_table and within_group != ["from_data"]:

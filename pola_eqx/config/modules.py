@@ -24,6 +24,7 @@ from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Everyone
 from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.strategies.classics import Strategies
 
 FIRST_WEIGHTS = "first_weights"
 _DECIDED_BY = {
@@ -45,12 +46,14 @@ class Modules:
             own. Or a population, from which all seeds start. Either way, the learner's state
             starts afresh.
         hooks: Hooks that belong with these modules. They come before those given to `run`.
+        strategies: Your own strategies by name. Each gives every agent a score `vs_<name>`.
     """
 
     game: Game
     learner: Algorithm
     population: Population | Callable[[PRNGKeyArray], Population]
     hooks: Sequence[Hook] = ()
+    strategies: Strategies = dataclasses.field(default_factory=dict)
 
 
 def experiment_from(
@@ -68,7 +71,9 @@ def experiment_from(
     resolved = resolve_options(settings | _decided(game, first))
     graph = learner.graph if isinstance(learner, Pool) else Everyone()
     groups = (GivenAgents.of(first),)
-    setup, ignored = make_setup(game, learner, groups, graph, hooks, resolved.settings)
+    setup, ignored = make_setup(
+        game, learner, groups, graph, hooks, modules.strategies, resolved.settings
+    )
     for key in sorted(ignored.keys() & settings.keys()):
         raise SettingError(key, f"would be ignored: {ignored[key]}")
 
@@ -79,6 +84,8 @@ def experiment_from(
         return agents
 
     given = {"arguments": dict(arguments or {}), "game": game, "learner": learner, "hooks": hooks}
+    if modules.strategies:
+        given["strategies"] = dict(modules.strategies)
     given["population"] = eqx.filter_eval_shape(Population.mix, [first])
     given[FIRST_WEIGHTS] = _fingerprints(first)
     experiment = experiment_of(resolved, setup, ignored, [])

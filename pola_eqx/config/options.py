@@ -102,7 +102,7 @@ class GroupOptions(eqx.Module):
     """The keys of a `group.NAME` table, beside the tables of its agents."""
 
     count: Annotated[int, Setting("Seats that it takes.", 1, MAX_AGENTS)] = 1
-    scripted: Annotated[str | None, Setting("One of the game's strategies, to play it.")] = None
+    scripted: Annotated[str | None, Setting("The name of a strategy, to play it.")] = None
     from_run: Annotated[str | None, Setting("A run folder, to start from its agents.")] = None
     from_seed: Annotated[
         int | None, Setting("A seed of that run. If unset, seeds pair up in order.", 0)

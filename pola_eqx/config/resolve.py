@@ -36,7 +36,8 @@ _SUPPLIED = {
     "trial.policy": _NETWORK,
     "trial.critic": _NETWORK,
     "opponents": ("learner", "policy", "critic"),
-    "pool": ("learner", "graph", "scripted"),
+    "pool": ("learner", "graph", "scripted", "strategies"),
+    "strategy": _NETWORK,
 }
 
 
@@ -62,7 +63,7 @@ _GAME_OPTIONS = "game.options"
 # Tables whose keys are the user's to choose.
 _OPEN = {
     "success": Argument(
-        float, None, Setting("A seed succeeds if it ends with at least this score.")
+        float, None, Setting("A seed succeeds if it ends with this score or a better one.")
     ),
     "weights": Argument(list, None, Setting("First weights, for all agents or for each.")),
     "data": Argument(list, None, Setting("Your own numbers: one for all agents, or one for each.")),
@@ -208,9 +209,10 @@ def _arguments(
     for heading in () if in_group else NAMED_KINDS:
         for table in named_tables(heading, given):
             key = f"{table}.kind"
-            arguments[key] = Argument(str, None, Setting("package.module:Class, or none."))
+            options = f"package.module:Class or {', '.join(NAMED_KINDS[heading].built_in)}"
+            arguments[key] = Argument(str, None, Setting(f"{options}."))
             if key not in given:
-                raise SettingError(key, "must name the class, as package.module:Class")
+                raise SettingError(key, f"must name the class, as {options}")
             classes[table] = find_kind(table, interpret(key, given[key], arguments[key]), folders)
             arguments |= _table_arguments(table, classes[table])
     for table, cls in OPTIONS.items():
@@ -234,10 +236,12 @@ def _exists(table: str, classes: dict[str, type | None]) -> bool:
 
 
 def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
+    heading = table.partition(".")[0]
+    supplied = _SUPPLIED.get(heading if heading in NAMED_KINDS else table, ())
     return {
         f"{table}.{name}": argument
         for name, argument in ({} if cls is None else arguments_of(cls)).items()
-        if name not in _SUPPLIED.get(table, ())
+        if name not in supplied
     }
 
 

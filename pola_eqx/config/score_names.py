@@ -1,7 +1,8 @@
 """The names by which `success` and `report.scores` refer to scores.
 
 A plain name, such as `self_play`, is the mean over agents. `worst_self_play`, `best_self_play` and
-`q10_self_play` are the lowest, the highest and the 10% quantile.
+`q10_self_play` are the lowest, the highest and the 10% quantile. Of `nash_gain`, less is better:
+its worst is the highest, and `success` bounds it from above.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from jaxtyping import Float, Int
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.groups import under
 from pola_eqx.config.options import Report
+from pola_eqx.evaluation.nash import NASH_GAIN
 
 FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
 
@@ -38,17 +40,28 @@ class Score:
         else:
             ranks = np.asarray(self._rank(agents))[..., None]
             result = np.take_along_axis(np.sort(values, axis=-1), ranks, axis=-1)[..., 0]
-        needed = values.shape[-1] if is_reward(self.metric) else 1
+        needed = values.shape[-1] if is_reward(self.metric) or self.is_cost else 1
         return np.where(agents >= needed, result, np.nan)
 
     def _rank(self, agents: Int[np.ndarray, "..."]) -> Any:
         """How many agents come below the one whose value counts."""
-        if self.statistic == "worst":
-            return np.zeros_like(agents)
-        if self.statistic == "best":
-            return agents - 1
-        # Never interpolated, so that q10 >= x exactly when at least 90% of the agents reach x.
-        return int(self.statistic.removeprefix("q")) * agents // 100
+        if self.statistic in ("worst", "best"):
+            is_lowest = (self.statistic == "worst") != self.is_cost
+            return np.zeros_like(agents) if is_lowest else agents - 1
+        # Never interpolated, so that q10 >= x exactly when at least 90% of the agents reach x, and
+        # of a cost, q90 <= x exactly when 90% do.
+        below = int(self.statistic.removeprefix("q")) * agents
+        return np.maximum(below - 1, 0) // 100 if self.is_cost else below // 100
+
+    @property
+    def is_cost(self) -> bool:
+        """Whether less of it is better."""
+        return self.metric == NASH_GAIN
+
+
+def is_upper_bound(name: str) -> bool:
+    """Whether `success` asks for that score to be at most its number, and not at least."""
+    return find_score(name, [NASH_GAIN]) is not None
 
 
 def find_score(name: str, metrics: Collection[str]) -> Score | None:

@@ -14,11 +14,13 @@ from pola_eqx.config.errors import keys_under, nearest
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.axes import tree_broadcast, tree_index
 from pola_eqx.core.keys import LATER_GROUPS
+from pola_eqx.core.settings import Scalar
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.evaluation.nash import DISCOUNT, NASH_GAIN, checked_discount, nash_gain
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks
@@ -27,8 +29,10 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
-from pola_eqx.networks.base import Network
+from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.spaces import ObservationSpace
+from pola_eqx.strategies.base import Strategy
+from pola_eqx.strategies.classics import Strategies, known_strategies, scripted_strategy
 from pola_eqx.training.loop import TrainState, train
 from pola_eqx.training.splitting import require_splittable
 
@@ -55,7 +59,7 @@ class Group(eqx.Module):
     policy: NetworkSpec | None = None
     critic: NetworkSpec | None = None
     action_values: bool = False
-    scripted: str | None = None
+    scripted: str | Strategy | Network | None = None
     weights: dict[str, Array] = eqx.field(default_factory=dict)
     data: dict[str, Array] = eqx.field(default_factory=dict)
 
@@ -116,15 +120,19 @@ def keys_of_seed(seed: Seed) -> SeedKeys:
 
 
 class Setup(eqx.Module):
-    """All that a seed's training depends on. `scorer`, `graph` and `vs_copy` go to `evaluate`."""
+    """All that a seed's training depends on, and how it is scored.
+
+    `strategies` are the user's own. `optional_scores` names those that are not always computed.
+    """
 
     game: Game
     learner: Algorithm
     groups: tuple[Group, ...]
     scorer: Estimator
     graph: Graph = eqx.field(default_factory=Everyone)
-    vs_copy: bool = False
+    optional_scores: tuple[str, ...] = ()
     hooks: tuple[Hook, ...] = ()
+    strategies: dict[str, Strategy | Network] = eqx.field(default_factory=dict)
 
     @eqx.filter_jit
     def start(self, seed: Seed) -> TrainState:
@@ -152,14 +160,26 @@ class Setup(eqx.Module):
     def plain_scores(self, seed: Seed, state: TrainState) -> Scores:
         """`score` without the measures."""
         game, learner = self._hooks(seed).modules(state)
-        return evaluate(
+        key = jax.random.fold_in(keys_of_seed(seed).scores, state.update)
+        known = known_strategies(game, self.strategies)
+        scores = evaluate(
             game,
             state.population,
-            jax.random.fold_in(keys_of_seed(seed).scores, state.update),
+            key,
             estimator=self.scorer,
             graph=learner.graph if isinstance(learner, Pool) else self.graph,
-            vs_copy=self.vs_copy,
+            vs_copy="vs_copy" in self.optional_scores,
+            against={name: known[name] for name in known if f"vs_{name}" in self.optional_scores},
         )
+        if NASH_GAIN in self.optional_scores:
+            scores[NASH_GAIN] = nash_gain(game, state.population, key, discount=self.discount)
+        return scores
+
+    @property
+    def discount(self) -> Scalar:
+        """That of the agents' rules, if they agree on one."""
+        assert isinstance(self.scorer, Sampled | Exact)
+        return self.scorer.discount
 
     def stop(self, seed: Seed, state: TrainState, scores: Scores) -> Bool[Array, ""]:
         """Whether a hook says that the seed has trained enough."""
@@ -175,21 +195,40 @@ def make_setup(
     groups: tuple[Group, ...],
     graph: Graph,
     hooks: tuple[Hook, ...],
+    strategies: Strategies,
     settings: dict[str, Any],
 ) -> tuple[Setup, dict[str, str]]:
     """The setup of a file's modules or of Python's, and the reason for each key without effect."""
     with keys_under("devices."):
         require_splittable(learner, settings["devices.split"])
-    scorer, ignored = Sampled(batch=settings["evaluation.episodes"]), {}
-    estimators = list(estimators_in(learner))
+    estimators, ignored = list(estimators_in(learner)), {}
+    discounts = {float(x.discount) for x in estimators if isinstance(x, Sampled | Exact)}
+    discount = discounts.pop() if len(discounts) == 1 else DISCOUNT
+    scorer = Sampled(batch=settings["evaluation.episodes"], discount=discount)
     is_exact = bool(estimators) and all(isinstance(each, Exact) for each in estimators)
     if is_exact and settings["devices.split"] == "episodes":
         ignored["devices.split"] = "exact values play no episodes that could be split"
     # Exact scores depend on the discount, so all agents must have the same.
     if is_exact and eqx.tree_equal(*estimators):
         scorer, ignored["evaluation.episodes"] = estimators[0], "values are exact"
-    vs_copy = isinstance(learner, Pool) or asks_for("vs_copy", settings)
-    return Setup(game, learner, groups, scorer, graph, vs_copy, hooks), ignored
+    optional = _optional_scores(game, learner, scorer, strategies, settings)
+    if NASH_GAIN in optional:
+        checked_discount(discount)
+    setup = Setup(game, learner, groups, scorer, graph, optional, hooks, dict(strategies))
+    return setup, ignored
+
+
+def _optional_scores(
+    game: Game, learner: Algorithm, scorer: Estimator, own: Strategies, settings: dict[str, Any]
+) -> tuple[str, ...]:
+    """Those that `settings` name, `vs_copy` in a pool, and one against each of `own`."""
+    classics = [name for name in known_strategies(game) if name not in game.scripted()]
+    offered = ["vs_copy", NASH_GAIN, *(f"vs_{name}" for name in [*classics, *own])]
+    unasked = ["vs_copy"] if isinstance(learner, Pool) else []
+    for name, strategy in own.items():
+        if not (isinstance(scorer, Exact) and remembers(scripted_strategy(game, strategy))):
+            unasked.append(f"vs_{name}")
+    return tuple(name for name in offered if name in unasked or asks_for(name, settings))
 
 
 def estimators_in(learner: Algorithm) -> Iterator[Estimator]:

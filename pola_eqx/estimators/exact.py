@@ -83,7 +83,7 @@ class Exact(Estimator[Visits]):
             lambda values: values[:, None], (rewards, jax.vmap(chain.metrics)(by_state))
         )
         discounted = jax.lax.stop_gradient(self.discount * chain.transitions(total))
-        visits = _inverse(jnp.eye(len(discounted)) - discounted)
+        visits = inverse(jnp.eye(len(discounted)) - discounted)
         return Visits(log_policy, rewards, seen, metrics, chain, seats, total, visits)
 
     def policy_loss(
@@ -131,5 +131,6 @@ def chain_of(game: Game) -> Chain:
 
 # One at a time: two batched factorisations at once deadlock XLA on a two-core machine.
 @jax.custom_batching.sequential_vmap
-def _inverse(matrix: Float[Array, "state state"]) -> Float[Array, "state state"]:
+def inverse(matrix: Float[Array, "state state"]) -> Float[Array, "state state"]:
+    """The inverse of a matrix."""
     return jnp.linalg.inv(matrix)

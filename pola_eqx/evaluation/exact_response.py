@@ -19,7 +19,7 @@ from pola_eqx.networks.replay import replay_policy
 NEGLIGIBLE = 1e-6
 
 
-class _Choices(eqx.Module):
+class Choices(eqx.Module):
     """A Markov decision problem: what each way to play a round pays, and where it leads."""
 
     rewards: Float[Array, "choice state"]
@@ -54,15 +54,15 @@ def exact_response(
     seen = chain.observations[seats, None]
     log_policy = eqx.filter_vmap(replay_policy)(tree_index(policies, table.members), seen)[:, :, 0]
     others = total_of(chain, seats[1:], log_policy[1:])
-    any_action = _choices(chain, table.seat, _pure_policies(chain, game.actions), others)
-    as_it_does = _choices(chain, table.seat, log_policy[:1], others)
+    any_action = choices_of(chain, table.seat, pure_policies(chain, game.actions), others)
+    as_it_does = choices_of(chain, table.seat, log_policy[:1], others)
     return {
         "responder": _best_reward_per_round(any_action, game.rounds),
         "partners": _best_reward_per_round(as_it_does, game.rounds),
     }
 
 
-def _best_reward_per_round(choices: _Choices, rounds: int) -> Scalar:
+def _best_reward_per_round(choices: Choices, rounds: int) -> Scalar:
     """Backward induction: V_t(s) = max_a [r(a, s) + sum_s' P(s' | a, s) V_t+1(s')]."""
     states = jnp.arange(choices.rewards.shape[1])
 
@@ -77,19 +77,19 @@ def _best_reward_per_round(choices: _Choices, rounds: int) -> Scalar:
     return to_go.reward[-1] / to_go.rounds[-1]  # the last state is the start
 
 
-def _choices(
+def choices_of(
     chain: Chain,
     seat: Int[Array, ""],
     log_policies: Float[Array, "choice action state"],
     others: PyTree[Array],
-) -> _Choices:
+) -> Choices:
     """`seat`'s problem, if it may choose among `log_policies` and the rest add up to `others`."""
 
     def outcome(log_policy: StatePolicy) -> tuple[Array, Array]:
         total = jax.tree.map(jnp.add, others, chain.term(seat, log_policy))
         return chain.rewards(seat, log_policy, total), chain.transitions(total)
 
-    return _Choices(*jax.vmap(outcome)(log_policies))
+    return Choices(*jax.vmap(outcome)(log_policies))
 
 
 @eqx.filter_jit
@@ -104,7 +104,7 @@ def _reveals_state(chain: Chain, actions: int) -> Bool[Array, ""]:
 
     def is_ever_unsure(seat: Int[Array, ""]) -> Bool[Array, ""]:
         others = total_of(chain, seats_from(seat, agents)[1:], anything)
-        choices = _choices(chain, seat, _pure_policies(chain, actions), others)
+        choices = choices_of(chain, seat, pure_policies(chain, actions), others)
         reached = choices.transitions > NEGLIGIBLE
         seen = chain.observations[seat]
         alike = (seen[:, None] == seen[None]).all(-1) & ~jnp.eye(states, dtype=bool)
@@ -113,7 +113,7 @@ def _reveals_state(chain: Chain, actions: int) -> Bool[Array, ""]:
     return ~jax.lax.map(is_ever_unsure, jnp.arange(agents)).any()
 
 
-def _pure_policies(chain: Chain, actions: int) -> Float[Array, "action action state"]:
+def pure_policies(chain: Chain, actions: int) -> Float[Array, "action action state"]:
     """For each action, the log-policy that plays it in every state."""
     certain = jax.vmap(logits_of)(jnp.eye(actions))
     return jnp.broadcast_to(certain[..., None], (actions, actions, chain.observations.shape[1]))

@@ -18,6 +18,7 @@ from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Match, checked_graph, p
 from pola_eqx.games.base import Game
 from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.one_of import OneOf
 
 MIN_EPISODES = 8  # of a match in a pool, from which its variance is estimated
 
@@ -125,6 +126,20 @@ def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Cros
     return CrossPlayScore(float(means.mean()), float(np.sqrt(variance)))
 
 
+def mixed_play(game: Game, row: Entrant, column: Entrant, allies: int, episodes: int) -> float:
+    """What `row`'s agents earn, if `allies` of their co-players are of `row` and the rest not.
+
+    Seeds pair up in order. As in `cross_play`, allies are of another seed if there is one.
+    """
+    tables, rewards = _tables_across(game, row, column, turns=1), []
+    episodes = _match_episodes(game, row, column, tables, episodes)
+    for seed in range(max(len(row.teams), len(column.teams))):
+        teams = _Team(row, seed % len(row.teams)), _Team(column, seed % len(column.teams))
+        own_kind = _Team(row, (seed + 1) % len(row.teams)), allies
+        rewards.append(_meet(game, *teams, tables, episodes, jax.random.key(seed), own_kind)[0])
+    return float(np.mean(rewards))
+
+
 @dataclasses.dataclass(frozen=True)
 class _Team:
     """One seed of an entrant. Its members are named by their population indices."""
@@ -192,15 +207,30 @@ def _match_episodes(
 
 
 def _meet(
-    game: Game, row: _Team, column: _Team, tables: Match, episodes: int, key: PRNGKeyArray
+    game: Game,
+    row: _Team,
+    column: _Team,
+    tables: Match,
+    episodes: int,
+    key: PRNGKeyArray,
+    allies: tuple[_Team, int] | None = None,
 ) -> tuple[float, float]:
-    """The mean reward of `row` over `tables`, and that mean's variance."""
+    """The mean reward of `row` over `tables`, and that mean's variance.
+
+    `allies` is a team, and the number of seats after the row's that it takes from the column.
+    """
     members, seats, weights = jax.device_get((tables.members, tables.seat, tables.weight))
     game, results = row.game or column.game or game, []
     # A loop outside the program, so that entrants of any size share its compilation.
     for number, (table, seat) in enumerate(zip(members, seats, strict=True)):
         focal, others = row.policies_of(table[0]), column.policies_of(table[1:])
         identities = np.append(row.identities_of(table[0]), column.identities_of(table[1:]))
+        if allies is not None:
+            team, count = allies
+            places, after = team.entrant.seats, np.arange(1, game.agents)
+            chosen = places[0] + (table[0] - places[0] + after) % len(places)
+            others = OneOf((others, team.policies_of(chosen)), jnp.int32(after <= count))
+            identities[1 : count + 1] = team.identities_of(chosen[:count])
         lineup = Lineup(focal, others, jnp.asarray(seat))
         by_seat = jnp.asarray(np.roll(identities, seat))
         results.append(_play_match(game, lineup, by_seat, episodes, key, jnp.asarray(number)))

@@ -1,5 +1,6 @@
 """What a population earns with its partners, with copies and against scripted opponents."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -35,6 +36,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.games.scoring import MatchResult, Scoring
 from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.networks.base import Network, remembers
+from pola_eqx.strategies.classics import Strategies, policies_by_name
 
 EPISODES = 1000
 
@@ -50,6 +52,7 @@ def evaluate(
     estimator: Estimator | None = None,
     graph: Graph | None = None,
     vs_copy: bool | np.bool_ = False,
+    against: Sequence[str] | Strategies = (),
 ) -> dict[str, Float[Array, " agent"]]:
     """Score each agent of a population.
 
@@ -65,6 +68,8 @@ def evaluate(
             returns and means over rounds are discounted.
         graph: Who may meet whom in a pool: by default, everyone.
         vs_copy: Whether to give that score outside a pool too.
+        against: More strategies to score against than the game's own: the names of classics, or
+            your own by name.
 
     Returns:
         Scores by name, each of shape `(agent,)`. `self_play` is the reward per round with its
@@ -85,6 +90,7 @@ def evaluate(
         estimator or Sampled(batch=EPISODES),
         checked_graph(graph, len(population), game),
         in_pool or bool(vs_copy),
+        policies_by_name(game, against),
     )
 
 
@@ -148,10 +154,11 @@ def _evaluate(
     estimator: Estimator,
     graph: Graph,
     vs_copy: bool,
+    against: dict[str, Network],
 ) -> Scores:
     played = _self_play(game, policies, agents, key, estimator, graph)
     scores = dict(played.scores)
-    for name, strategy in playable_strategies(game, estimator).items():
+    for name, strategy in (playable_strategies(game, estimator) | against).items():
         scores[f"vs_{name}"] = _against(game, estimator, policies, agents, strategy, key)
     unnamed = (None,) * agents  # compiled code cannot read names
     scoring = _scoring(game, policies, unnamed, key, estimator, played)

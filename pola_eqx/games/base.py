@@ -14,6 +14,7 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.chain import Chain
+from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
@@ -265,6 +266,11 @@ class Game(Configured):
         Returns:
             Red, green and blue from 0 to 1, or None if the game cannot be drawn.
         """
+        return None
+
+    @property
+    def _last_round_reader(self) -> LastRoundReader | None:
+        """How strategies such as `grim` read its observations, if they can."""
         return None
 
     @property

@@ -16,10 +16,10 @@ from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
 from pola_eqx.games.dominance import dominance, dominance_scores
 from pola_eqx.games.dominance_figure import dominance_figures
+from pola_eqx.games.last_round import START, LastRoundReader
 from pola_eqx.games.repeated.base import (
     LAST_ACTIONS,
     MAX_JOINT_ACTIONS,
-    START,
     JointActions,
     joint_actions,
     last_actions_space,
@@ -109,6 +109,11 @@ class Chicken(Game):
 
     def scripted(self) -> dict[str, Network]:
         return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
+
+    @property
+    @restates("observe")
+    def _last_round_reader(self) -> LastRoundReader | None:
+        return LastRoundReader("full", 2)
 
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         """In a history, D is hawk and C is dove."""

@@ -1,4 +1,4 @@
-"""Runs, sweeps and leagues as calls from Python. The command line calls the same `studies`."""
+"""Runs and sweeps as calls from Python. The command line calls the same `studies`."""
 
 import contextlib
 import dataclasses
@@ -6,12 +6,10 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any
 
 import jax
 
-from pola_eqx.analysis import league as leagues
-from pola_eqx.analysis import rule_league as rule_leagues
 from pola_eqx.config.experiment import Experiment, load_cases
 from pola_eqx.config.importing import imported_afresh
 from pola_eqx.config.layers import Layer, layer_of, plain_value
@@ -20,15 +18,12 @@ from pola_eqx.core.checking import describe
 from pola_eqx.core.console import silenced
 from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
-from pola_eqx.hooks.tracker import Columns, Tracker
+from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch import studies
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.results import Results
-from pola_eqx.launch.start import require_same_rules
 from pola_eqx.launch.stopping import NO_SIGNALS
-from pola_eqx.runs.folder import fresh_folder
-from pola_eqx.runs.loading import TrainedRun, trained_runs
 from pola_eqx.runs.sweep import Sweep
 
 Folder = str | os.PathLike
@@ -74,7 +69,7 @@ def run(
     with _called(quiet):
         caller = studies.Caller(NO_SIGNALS, accept_changes)
         cases = _cases(experiment, layer_of(settings or {}).settings, hooks, trackers)
-        folder = studies.folder_for(_path(out), _name(experiment))
+        folder = studies.folder_for(as_path(out), _name(experiment))
         return Results(folder, studies.start_cases(cases, folder, caller, may_continue=True))
 
 
@@ -124,94 +119,13 @@ def sweep(
     with _called(quiet):
         caller = studies.Caller(NO_SIGNALS, accept_changes)
         plan = Sweep.over(axes, [key for key in axes if key != "case"], load)
-        folder = studies.folder_for(_path(out), f"{_name(experiment)}-sweep")
+        folder = studies.folder_for(as_path(out), f"{_name(experiment)}-sweep")
         return Results(folder, studies.start_sweep(plan, folder, caller, as_planned=True))
-
-
-def league(
-    folder: Folder,
-    *more: Folder,
-    update: SupportsIndex | Iterable[SupportsIndex] | None = None,
-    episodes: SupportsIndex = leagues.EPISODES,
-    out: Folder | None = None,
-    quiet: bool = False,
-    accept_changes: bool = False,
-) -> Columns:
-    """Play the agents of runs and the scripted ones against each other, as `pola-eqx league` does.
-
-    Args:
-        folder: A run or a sweep, as its folder or its `Results`.
-        *more: Others, of the same game.
-        update: The kept update whose agents play, or several, each of which then is an entrant.
-            By default, each run's latest.
-        episodes: Episodes in each match.
-        out: The folder for `league.csv` and `league.png`. By default, a new one under `runs/`.
-        quiet: As for `run`.
-        accept_changes: Play even if a game or a network no longer behaves as it did in training.
-
-    Returns:
-        The columns `entrant`, `against`, `reward` and `standard_error`, as NumPy arrays.
-
-    Raises:
-        RunError: A folder has no such update, the games differ, or one has changed.
-    """
-    folders = folder, *more
-    if update is None or isinstance(update, Iterable):
-        updates = [] if update is None else list(update)
-    else:
-        updates = [update]
-    with silenced(quiet), short_memory_errors(), _as_the_code_is_now():
-        runs = _trained(folders, updates, accept_changes)
-        return leagues.league(runs, _path(out) or fresh_folder("league"), episodes)
-
-
-def rule_league(
-    folder: Folder,
-    *more: Folder,
-    trials: SupportsIndex = rule_leagues.TRIALS,
-    stages: SupportsIndex | None = None,
-    out: Folder | None = None,
-    quiet: bool = False,
-    accept_changes: bool = False,
-) -> Columns:
-    """Let the rules of runs meet in trials, where they go on learning, as `pola-eqx rules` does.
-
-    Args:
-        folder: A run or a sweep, as its folder or its `Results`. A rule that was built in Python
-            can come only as `Results`.
-        *more: Others, of the same game.
-        trials: Trials for each pair of rules.
-        stages: Stages in a trial. By default, the most that a shaper was trained with, or 100.
-        out: The folder for `rules.csv` and `rules.png`. By default, a new one under `runs/`.
-        quiet: As for `run`.
-        accept_changes: Play even if a game or a network no longer behaves as it did in training.
-
-    Returns:
-        The columns `rule`, `against`, `reward`, `ci95`, `other_reward`, `other_ci95` and `run`, as
-        NumPy arrays.
-
-    Raises:
-        RunError: The games differ, or a run's rule cannot be rebuilt.
-    """
-    with silenced(quiet), short_memory_errors(), _as_the_code_is_now():
-        runs = _trained((folder, *more), [], accept_changes)
-        require_same_rules(runs.values(), accept_changes)
-        return rule_leagues.rule_league(runs, _path(out) or fresh_folder("rules"), trials, stages)
-
-
-def _trained(
-    folders: Sequence[Folder], updates: Sequence[SupportsIndex], accept_changes: bool
-) -> dict[str, TrainedRun]:
-    results = [each for each in folders if isinstance(each, Results)]
-    open_already = [run for each in results for run in each._runs.values()]
-    return trained_runs(
-        [Path(each) for each in folders], updates, open_already, accept_changes=accept_changes
-    )
 
 
 @contextlib.contextmanager
 def _called(quiet: bool) -> Iterator[None]:
-    with silenced(quiet or not is_main_process()), short_memory_errors(), _as_the_code_is_now():
+    with silenced(quiet or not is_main_process()), short_memory_errors(), as_the_code_is_now():
         yield
     wait_for_all_hosts()  # until the main one has written the results
 
@@ -267,12 +181,12 @@ def _name(experiment: Any) -> str:
     return Path(experiment).stem if isinstance(experiment, str | os.PathLike) else "modules"
 
 
-def _path(folder: Folder | None) -> Path | None:
+def as_path(folder: Folder | None) -> Path | None:
     return None if folder is None else Path(folder)
 
 
 @contextlib.contextmanager
-def _as_the_code_is_now() -> Iterator[None]:
+def as_the_code_is_now() -> Iterator[None]:
     """JAX would reuse a trace after a notebook has changed a global or a class that it read."""
     jax.clear_caches()
     with imported_afresh():

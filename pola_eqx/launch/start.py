@@ -40,7 +40,7 @@ def find_start(run: Run, computations: Computations, accept_changes: bool) -> St
         if environment := other_environment(earlier, now):
             changes.append(f"{environment}, so the numbers may differ from an unbroken run's.")
     digest = _digest(experiment, computations, digest)
-    computation = {"digest": digest, "vs_copy": experiment.setup.vs_copy}
+    computation = {"digest": digest, "optional_scores": experiment.setup.optional_scores}
     return Start(run, checkpoint, now | {"computation": computation, "changes": changes})
 
 
@@ -50,8 +50,9 @@ def accepted_changes(
     """Refuse a run that computes something else than at an `earlier` start, or say what it is."""
     if (before := earlier.get("computation")) is None:
         return []
-    # Which scores are reported may change on resuming, and decides whether this one is computed.
-    setup = dataclasses.replace(run.experiment.setup, vs_copy=before["vs_copy"])
+    # Which scores are reported may change on resuming, and decides whether these are computed.
+    optional_scores = tuple(before["optional_scores"])
+    setup = dataclasses.replace(run.experiment.setup, optional_scores=optional_scores)
     now = _digest(dataclasses.replace(run.experiment, setup=setup), computations, before["digest"])
     parts = [words for part, words in PARTS.items() if before["digest"].get(part) != now.get(part)]
     if not parts:

@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent, replace, scripted_strategy
+from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, tree_index
 from pola_eqx.core.checking import is_tracer
@@ -44,6 +44,9 @@ from pola_eqx.matchmaking.seating import (
 )
 from pola_eqx.matchmaking.self_play import SelfPlay, meets_only_itself
 from pola_eqx.matchmaking.snapshots import Past
+from pola_eqx.networks.base import Network
+from pola_eqx.strategies.base import Strategy
+from pola_eqx.strategies.classics import scripted_strategy
 
 SCRIPTED_WEIGHT = Setting("Weight of this strategy among the co-players.", 0)
 _SELF_PLAY_IGNORES_IT = (
@@ -79,7 +82,8 @@ class Pool(AgentByAgent):
 
     Attributes:
         learner: The rule.
-        scripted: A weight for any of the strategies in `game.scripted()`, by name.
+        scripted: A weight for each strategy, by name: a classic, the game's, or in `strategies`.
+        strategies: Your own strategies, by the names that `scripted` gives them.
         graph: Who may meet whom. Pass the same one to `evaluate`.
     """
 
@@ -93,6 +97,7 @@ class Pool(AgentByAgent):
         Scalar | None, Setting("Weight of other agents as they were at any update so far.", 0)
     ] = eqx.field(default=None, converter=as_optional_scalar)
     scripted: dict[str, Scalar] = eqx.field(default_factory=dict, converter=_as_weights)
+    strategies: dict[str, Strategy | Network] = eqx.field(default_factory=dict)
     snapshots: Annotated[int, Setting("The most past copies that are kept of each agent.", 2)] = (
         eqx.field(default=32, converter=as_count, static=True)
     )
@@ -110,6 +115,8 @@ class Pool(AgentByAgent):
     def __check_init__(self) -> None:
         for name, weight in self.scripted.items():
             SCRIPTED_WEIGHT.check(f"pool.scripted.{name}", weight)
+        for name in sorted(self.strategies.keys() - self.scripted.keys()):
+            raise SettingError("pool.strategies", f"{name!r} needs a weight in scripted")
         weights = jax.tree.leaves([self.present, self.past, self.scripted])
         if not any(is_tracer(weight) or float(weight) > 0 for weight in weights):
             raise SettingError("pool.present", "present, past and scripted have no weight at all")
@@ -230,7 +237,7 @@ class Pool(AgentByAgent):
             require_discrete(game, "pool.trembles", "trembling")
         for name in self.scripted:
             try:
-                scripted_strategy(game, name)
+                scripted_strategy(game, name, self.strategies)
             except SettingError as error:
                 raise SettingError(f"pool.scripted.{name}", error.problem) from None
 
@@ -243,7 +250,7 @@ class Pool(AgentByAgent):
         if self.past is not None:
             others = with_past_selves(others, seating, population.agents.learner_state.past)
         if self.scripted:
-            strategies = [scripted_strategy(game, name) for name in self.scripted]
+            strategies = [scripted_strategy(game, name, self.strategies) for name in self.scripted]
             others = with_scripted(others, seating, strategies)
         if self.trembles is not None:
             game = Trembling(game, self.trembles)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import seats_by_group
-from pola_eqx.config.score_names import FOUND_TFT_EVER
+from pola_eqx.config.score_names import FOUND_TFT_EVER, is_upper_bound
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.scores import scripted_self_play
@@ -111,8 +111,10 @@ def _succeeded(experiment: Experiment, scores: dict[str, list[float | None]]) ->
     if not experiment.success:
         return None
     reached = [
-        [score is not None and score >= least for score in scores[name]]
-        for name, least in experiment.success.items()
+        (np.less_equal if is_upper_bound(name) else np.greater_equal)(
+            np.array(scores[name], dtype=float), bound
+        )
+        for name, bound in experiment.success.items()
     ]
     return np.all(reached, axis=0).tolist()
 

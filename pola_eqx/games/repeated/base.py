@@ -1,8 +1,9 @@
 """What all repeated matrix games share: the state is last round's actions."""
 
 import abc
+import functools
 import itertools
-from typing import Annotated, Literal
+from typing import Annotated
 
 import equinox as eqx
 import jax
@@ -15,19 +16,18 @@ from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, refuse_exact_values
+from pola_eqx.games.last_round import COOPERATE, DEFECT, START, LastRoundReader, Observation
 from pola_eqx.games.repeated.histories import play_history
+from pola_eqx.games.shapes import has_masks
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
-DEFECT, COOPERATE, START = range(3)
 MAX_JOINT_ACTIONS = 2**10
 
 # Every observation of two agents with two actions. More have too many for a listing to pay.
 _D, _C, _S = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 LAST_ACTIONS = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
 _OWN_AND_SHARE = (*_D, 0.0), (*_D, 1.0), (*_C, 0.0), (*_C, 1.0), (*_S, 0.0)
-
-Observation = Literal["full", "own_and_share", "share"]
 
 
 class RepeatedGame(Game):
@@ -111,6 +111,17 @@ class RepeatedGame(Game):
             return {}
         tit_for_tat = _TitForTat(self.observation, self.agents)
         return unconditional_strategies(self) | {"tit_for_tat": tit_for_tat}
+
+    @property
+    @restates("observe")
+    def _last_round_reader(self) -> LastRoundReader | None:
+        return LastRoundReader(self.observation, self.agents) if self.actions == 2 else None
+
+    @property
+    @restates("reset", "observe", "step", otherwise=False)
+    def _is_plain(self) -> bool:
+        """Whether `rewards` and `observation` say all that there is to the game."""
+        return not has_masks(self)
 
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         if self.actions != 2:
@@ -197,8 +208,10 @@ class JointActions(RepeatedChain):
     payoffs: Float[Array, "agent joint"]
 
     def term(self, seat: Int[Array, ""], log_policy: StatePolicy) -> Float[Array, "state joint"]:
-        # Not a matrix product: on a CPU, jax 0.10.2 miscompiles the second derivative of their sum.
-        return (log_policy[:, :, None] * self.chosen[seat][:, None]).sum(0)
+        # On a CPU, jax 0.10.2 miscompiles the second derivative of a sum of matrix products, and
+        # a `.sum()` of these products if the policy is the same in every state.
+        products = log_policy[:, :, None] * self.chosen[seat][:, None]
+        return functools.reduce(jnp.add, products)
 
     def transitions(self, total: Float[Array, "state joint"]) -> Float[Array, "state state"]:
         return jnp.pad(jnp.exp(total), ((0, 0), (0, 1)))

@@ -11,9 +11,8 @@ from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar, check_settings
 from pola_eqx.errors import SettingError
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
+from pola_eqx.games.last_round import COOPERATE, DEFECT
 from pola_eqx.games.repeated.base import (
-    COOPERATE,
-    DEFECT,
     RepeatedChain,
     RepeatedGame,
     first_rewards,

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, as_count
 from pola_eqx.games.base import CutOff
-from pola_eqx.games.repeated.base import COOPERATE, RepeatedGame
+from pola_eqx.games.last_round import COOPERATE
+from pola_eqx.games.repeated.base import RepeatedGame
 
 Table = Literal["prisoners_dilemma", "snowdrift", "stag_hunt", "commons"]
 

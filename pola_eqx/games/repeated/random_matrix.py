@@ -12,6 +12,7 @@ from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Prefixed, Transition, refuse_probes
+from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.repeated.base import unconditional_strategies
 from pola_eqx.games.repeated.matrix import MatrixGame, as_table
 from pola_eqx.networks.base import Network
@@ -108,6 +109,11 @@ class RandomMatrixGame(Game):
         last = self._low.observe_history(rounds.strip() or ("start" if marker else ""))
         shown = self._read_draw(draw) if marker else self._middle_draw
         return jnp.column_stack([last, jnp.full(len(last), shown)])
+
+    @property
+    @restates("observe")
+    def _last_round_reader(self) -> LastRoundReader | None:
+        return self._low._last_round_reader
 
     @property
     def _low(self) -> MatrixGame:

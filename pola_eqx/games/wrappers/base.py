@@ -13,6 +13,7 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, refuse_probes
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
+from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import check_sizes
 from pola_eqx.networks.base import Network
@@ -132,6 +133,11 @@ class GameWrapper(Game):
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
         return self.game.picture(observations)
+
+    @property
+    @restates("observe", "actions", "action_distribution")
+    def _last_round_reader(self) -> LastRoundReader | None:
+        return self.game._last_round_reader
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Translate a population for the inner game's `scores` and `figures`.

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, as_count, as_optional_count
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game, Prefixed, own_view_first
 from pola_eqx.games.chain import Chain
+from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_observations
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
@@ -145,6 +147,11 @@ class Identified(GameWrapper):
 
         policies = eqx.filter_vmap(introduced)(scoring.policies, jnp.arange(scoring.agents))
         return dataclasses.replace(scoring, policies=policies, identified=True)
+
+    @property
+    @restates("observe", otherwise=None)
+    def _last_round_reader(self) -> LastRoundReader | None:
+        return self.game._last_round_reader
 
     def _shown(self, identities: Int[Array, " seat"]) -> Float[Array, "seat shown"]:
         """For each seat, the tags of its co-players in one row."""

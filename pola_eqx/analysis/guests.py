@@ -1,0 +1,34 @@
+"""The strategies that `--with` adds to a league."""
+
+from collections.abc import Mapping, Sequence
+
+from pola_eqx.config.kinds import is_own_kind
+from pola_eqx.config.strategies import strategies_in
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
+from pola_eqx.networks.base import Network
+from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.strategies.classics import Strategies, policies_by_name, scripted_strategy
+
+Guests = Sequence[str] | Strategies
+
+
+def guest_policies(game: Game, runs: dict[str, TrainedRun], guests: Guests) -> dict[str, Network]:
+    """By name. A text names a strategy, a TOML file of them, or a `package.module:Class`."""
+    if isinstance(guests, Mapping):
+        return policies_by_name(game, guests)
+    of_runs, policies = {}, {}
+    for run in reversed(runs.values()):
+        of_runs |= run.experiment.setup.strategies
+    for text in [guests] if isinstance(guests, str) else dict.fromkeys(guests):
+        if text.endswith(".toml") or is_own_kind(text):
+            named = policies_by_name(game, strategies_in(text, game))
+        else:
+            try:
+                named = {text: scripted_strategy(game, text, of_runs)}
+            except SettingError as error:
+                raise SettingError("--with", error.problem) from None
+        if twice := named.keys() & policies.keys():
+            raise SettingError("--with", f"two strategies have the name {min(twice)}")
+        policies |= named
+    return policies

@@ -1,0 +1,237 @@
+"""The Nash gain: what a lone deviator gains a round among copies of an agent.
+
+With discount d, a value is the discounted return over the discounted number of rounds, which for
+an endless game is 1 / (1 - d). Copies without memory leave the deviator a Markov decision
+problem, which policy iteration solves exactly.
+"""
+
+import itertools
+from typing import SupportsFloat
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.stats import binom
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.population import Population
+from pola_eqx.agents.validation import validates_population
+from pola_eqx.core.axes import Batched, seats_from, tree_broadcast, tree_index
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.settings import Scalar
+from pola_eqx.core.sharding import shard_agents
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators.episodes import play_episodes
+from pola_eqx.estimators.exact import chain_of, inverse
+from pola_eqx.estimators.play import Lineup
+from pola_eqx.evaluation.exact_response import Choices, choices_of, pure_policies
+from pola_eqx.games.base import Game, logits_of
+from pola_eqx.games.chain import precise_product, total_of
+from pola_eqx.games.last_round import COOPERATE, LastRoundReader
+from pola_eqx.games.repeated.base import RepeatedGame
+from pola_eqx.networks.base import Network, remembers
+from pola_eqx.networks.one_of import OneOf
+from pola_eqx.networks.replay import replay_policy
+
+NASH_GAIN = "nash_gain"
+DISCOUNT = 0.96
+MAX_DISCOUNT = 0.9999
+_MAX_SEATS_BY_CHAIN = 7  # beyond which a state for each joint action is slow
+_MAX_ITERATIONS = 100
+_EPISODES = 256
+
+OwnPolicy = Float[Array, "action state"]
+
+
+@validates_population
+def nash_gain(
+    game: Game,
+    population: Batched[Population, "agent"],
+    key: PRNGKeyArray,
+    *,
+    discount: SupportsFloat | Scalar = DISCOUNT,
+) -> Float[Array, " agent"]:
+    """What one deviator would gain a round, if every other seat held a copy of an agent.
+
+    It is discounted and has no last round, so it is 0 exactly where the copies are a Nash
+    equilibrium. If seats differ, it is the largest gain of any seat.
+
+    For policies without memory it is exact. For those with one it is a sampled lower bound: the
+    gain of the best of the 32 pure memory-one deviators, over `game.rounds` rounds.
+
+    Args:
+        game: A game with exact values, or a repeated game with two actions.
+        population: The agents, each of which is judged alone.
+        key: The source of any sampled episodes.
+        discount: The discount per round, below 1.
+
+    Returns:
+        Each agent's gain.
+
+    Raises:
+        SettingError: If the gain cannot be had for this game and these policies.
+    """
+    policies = population.agents.policy
+    return eqx.filter_jit(nash_gains)(
+        game, policies, len(population), checked_discount(discount), key
+    )
+
+
+def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
+    """`discount` as an array, unless the return of an endless game would have no value."""
+    if not is_tracer(discount) and not 0 <= float(discount) <= MAX_DISCOUNT:
+        problem = f"needs a discount from 0 to {MAX_DISCOUNT}, got {float(discount):g}"
+        raise SettingError(NASH_GAIN, problem)
+    return jnp.asarray(discount, dtype=float)
+
+
+def nash_gains(
+    game: Game, policies: Network, agents: int, discount: Scalar, key: PRNGKeyArray
+) -> Float[Array, " {agents}"]:
+    """`nash_gain` of a batch of policies."""
+
+    def of_agent(agent: Int[Array, ""]) -> Scalar:
+        table = game.at_table(jnp.full(game.agents, agent))
+        return jnp.maximum(_gain(table, tree_index(policies, agent), discount, key), 0)
+
+    return shard_agents(of_agent, jnp.arange(agents))
+
+
+def _gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> Scalar:
+    if isinstance(policy, OneOf) and remembers(policy):  # some of them may have exact gains
+        gains = [_gain(game, option, discount, key) for option in policy.options]
+        return jnp.stack(gains)[policy.choice]
+    if remembers(policy):
+        return _sampled_gain(game, policy, discount, key)
+    is_large = game.agents > _MAX_SEATS_BY_CHAIN
+    if (
+        is_large
+        and isinstance(game, RepeatedGame)
+        and game._is_plain
+        and game.observation != "full"
+    ):
+        gain = _best_gain(*_problem_of_counts(game, policy), discount)
+        return jnp.where(_pays_by_counts(game), gain, jnp.nan)
+    try:
+        chain = chain_of(game)
+    except SettingError as error:
+        problem = f"it needs exact values, and this {type(game).__name__} has none"
+        advice = ", unless its agents see only counts" if error.key == "agents" else ""
+        raise SettingError(NASH_GAIN, problem + advice) from None
+    log_policy = jax.vmap(lambda seen: replay_policy(policy, seen[None])[:, 0])(chain.observations)
+
+    def of_seat(seat: Int[Array, ""]) -> Scalar:
+        co_players = seats_from(seat, game.agents)[1:]
+        others = total_of(chain, co_players, log_policy[co_players])
+        choices = choices_of(chain, seat, pure_policies(chain, int(game.actions)), others)
+        return _best_gain(choices, jnp.exp(log_policy[seat]), discount)
+
+    return jax.lax.map(of_seat, jnp.arange(game.agents)).max()
+
+
+def _best_gain(choices: Choices, own: OwnPolicy, discount: Scalar) -> Scalar:
+    """Policy iteration from the agent's `own` policy. The last state is the start."""
+    actions, states = own.shape
+
+    def visits_under(policy: OwnPolicy) -> Float[Array, "state state"]:
+        transitions = (policy[..., None] * choices.transitions).sum(0)
+        return inverse(jnp.eye(states) - discount * transitions)
+
+    def values_of(policy: OwnPolicy) -> Float[Array, " state"]:
+        return precise_product(visits_under(policy), (policy * choices.rewards).sum(0))
+
+    def improve(carry: tuple) -> tuple:
+        values, _, iteration = carry
+        q = choices.rewards + discount * precise_product(choices.transitions, values)
+        better = values_of(jax.nn.one_hot(q.argmax(0), actions, axis=0, dtype=float))
+        rounding = 16 * jnp.finfo(values.dtype).eps * jnp.abs(values).max()
+        return better, (better > values + rounding).any(), iteration + 1
+
+    as_it_does = values_of(own)
+    best, _, _ = jax.lax.while_loop(
+        lambda carry: carry[1] & (carry[2] < _MAX_ITERATIONS), improve, (as_it_does, True, 0)
+    )
+    return (best[-1] - as_it_does[-1]) / visits_under(own)[-1].sum()
+
+
+def _problem_of_counts(game: RepeatedGame, policy: Network) -> tuple[Choices, OwnPolicy]:
+    """A state for the deviator's last action a and the number k of copies who cooperated."""
+    seats, counts = game.agents, jnp.arange(game.agents, dtype=float)
+    a, k = np.divmod(np.arange(2 * seats), seats)
+    seen, rewards = jax.lax.map(lambda x: _seat_0(game, _joint(seats, *x)), (a, k))
+    start = game.observe(game.reset(jax.random.key(0)))[:1]
+    cooperates = jnp.exp(replay_policy(policy, jnp.concatenate([seen, start])[None])[COOPERATE, 0])
+    p = cooperates[:-1].reshape(2, seats)
+
+    def next_count(a: Int[Array, ""], k: Int[Array, ""]) -> Float[Array, " count"]:
+        stay = binom.pmf(counts, k, p[1, k - 1 + a])
+        join = binom.pmf(counts, seats - 1 - k, p[0, k + a])
+        return jnp.convolve(stay, join, precision="highest")[:seats]
+
+    first = binom.pmf(counts, seats - 1, cooperates[-1])
+    following = jnp.concatenate([jax.vmap(next_count)(a, k), first[None]])
+    following /= following.sum(1, keepdims=True)  # or its rounding would grow by 1 / (1 - d)
+    transitions = jnp.stack(
+        [jnp.pad(following, ((0, 0), margins)) for margins in [(0, seats + 1), (seats, 1)]]
+    )
+    choices = Choices(precise_product(rewards.reshape(2, seats), following.T), transitions)
+    return choices, jnp.stack([1 - cooperates, cooperates])
+
+
+def _joint(seats: int, own: Int[Array, ""], cooperators: Int[Array, ""]) -> Int[Array, " seat"]:
+    return jnp.append(own, jnp.arange(seats - 1) < cooperators).astype(int)
+
+
+def _seat_0(game: RepeatedGame, actions: Int[Array, " seat"]) -> tuple[Array, Array]:
+    return game.observe(actions)[0], game.rewards(actions)[0]
+
+
+def _pays_by_counts(game: RepeatedGame) -> Bool[Array, ""]:
+    """Whether, with the cooperators scattered, each seat earns what seat 0 would in its place."""
+    seats, generator = game.agents, np.random.default_rng(0)
+    a, k = np.divmod(np.arange(2 * seats), seats)
+    table = jax.vmap(lambda *x: game.rewards(_joint(seats, *x))[0])(a, k).reshape(2, seats)
+    joint = generator.permuted(np.tile(np.tri(seats + 1, seats, -1, dtype=int), (4, 1)), axis=1)
+    expected = table[joint, joint.sum(1, keepdims=True) - joint]
+    return jnp.allclose(jax.vmap(game.rewards)(jnp.asarray(joint)), expected, atol=1e-5)
+
+
+class _Deviator(Network):
+    """A pure memory-one strategy: its actions after DD, DC, CD and CC, and then its first."""
+
+    read: LastRoundReader
+    table: Int[Array, "5"]
+
+    def initial_memory(self) -> Int[Array, ""]:
+        return jnp.zeros((), dtype=int)
+
+    def __call__(
+        self, memory: Int[Array, ""], observation: Float[Array, " feature"]
+    ) -> tuple[Int[Array, ""], Float[Array, "2"]]:
+        last = self.read(observation)
+        own = memory if last.own is None else last.own
+        all_cooperated = last.cooperators - own >= self.read.agents - 1
+        action = self.table[jnp.where(last.is_start, 4, 2 * own + all_cooperated)]
+        return action, logits_of(jax.nn.one_hot(action, 2, dtype=float))
+
+
+def _sampled_gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> Scalar:
+    """The deviator is chosen on one batch and scored on another, so that luck is no gain."""
+    if (read := game._last_round_reader) is None:
+        problem = "with a memory, it needs a repeated game of two actions. Try `pola-eqx exploit`"
+        raise SettingError(NASH_GAIN, problem)
+    tables = jnp.array(list(itertools.product((0, 1), repeat=5)))
+    copies = tree_broadcast(policy, game.agents - 1)
+    weights = discount ** jnp.arange(game.rounds, dtype=float)[:, None]
+    choosing, scoring = jax.random.split(key)
+
+    def value(focal: Network, seat: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
+        play = play_episodes(game, Lineup(focal, copies, seat), _EPISODES, key)
+        return (weights * play.rewards[0]).sum() / (weights * play.live[:-1]).sum()
+
+    def of_seat(seat: Int[Array, ""]) -> Scalar:
+        best = jax.lax.map(lambda x: value(_Deviator(read, x), seat, choosing), tables).argmax()
+        return value(_Deviator(read, tables[best]), seat, scoring) - value(policy, seat, scoring)
+
+    return jax.lax.map(of_seat, jnp.arange(2)).max()  # any seats give a lower bound

@@ -1,0 +1,83 @@
+"""What a policy does along made-up play of a repeated game with two actions.
+
+A round's *outcome* is numbered `own action × seats + cooperating co-players`, and the start comes
+after the last of those.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
+from pola_eqx.games.last_round import COOPERATE
+from pola_eqx.games.shapes import has_plain_actions
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.context import Context
+from pola_eqx.networks.replay import step_episodes
+
+Views = Float[Array, "outcome feature"]
+
+
+class Responses(NamedTuple):
+    """For each round and episode: the outcome before it, and the chance of cooperating in it."""
+
+    outcomes: Int[np.ndarray, "round episode"]
+    chances: Float[np.ndarray, "round episode"]
+
+
+def views_of(game: Game) -> Views:
+    """What seat 0 sees after each outcome, where the co-players next to it are the cooperators."""
+    seats, name = game.agents, type(game).__name__
+    if not has_plain_actions(game) or game.actions != 2:
+        raise SettingError("game", f"a strategy needs a choice of two actions, which {name} lacks")
+    rounds = [own + "C" * k + "D" * (seats - 1 - k) for own in "DC" for k in range(seats)]
+    try:
+        seen = game.observe_history(" ".join([*rounds, *reversed(rounds)]))
+    except SettingError:
+        raise SettingError("game", f"{name} has no histories: see `observe_history`") from None
+    first, again = seen[1 : 2 * seats + 1], seen[: 2 * seats : -1]
+    if not jnp.array_equal(first, again):
+        raise SettingError("game", f"{name} shows more than the last round")
+    return jnp.concatenate([first, seen[:1]])
+
+
+def respond(
+    policy: Network,
+    views: Views,
+    cooperators: Int[np.ndarray, "round episode"],
+    draws: Float[np.ndarray, "round episode"] | None = None,
+    slips: Bool[np.ndarray, "round episode"] | None = None,
+) -> Responses:
+    """Play against co-players of whom so many cooperate in each round, whatever the policy does.
+
+    It cooperates where its chance is above the draw: by default, where that is likelier. A slip
+    turns its action into the other.
+    """
+    draws = np.full(cooperators.shape, 0.5) if draws is None else draws
+    slips = np.zeros(cooperators.shape, dtype=bool) if slips is None else slips
+    return Responses(*jax.device_get(_respond(policy, views, cooperators, draws, slips)))
+
+
+@eqx.filter_jit
+def _respond(
+    policy: Network, views: Views, cooperators: Array, draws: Array, slips: Array
+) -> tuple[Array, Array]:
+    (rounds, episodes), start = cooperators.shape, len(views) - 1
+    seeds = jnp.arange(episodes, dtype=jnp.uint32)
+
+    def play_round(carry: tuple, given: tuple) -> tuple[tuple, tuple]:
+        (memories, outcomes), (number, cooperators, draws, slips) = carry, given
+        contexts = Context(None, seeds, jnp.full(episodes, number))
+        memories, logits = step_episodes(policy, memories, views[outcomes], contexts)
+        chances = jax.nn.softmax(logits)[:, COOPERATE]
+        following = ((draws < chances) ^ slips) * (start // 2) + cooperators
+        return (memories, following.astype(int)), (outcomes, chances)
+
+    first = tree_broadcast(policy.initial_memory(), episodes), jnp.full(episodes, start, dtype=int)
+    return jax.lax.scan(play_round, first, (jnp.arange(rounds), cooperators, draws, slips))[1]

@@ -1,0 +1,1 @@
+"""Scripted strategies as values, which any repeated game with two actions can play."""
