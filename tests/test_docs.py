@@ -167,6 +167,15 @@ def test_the_untrained_agents_are_scored_and_can_be_exploited(run_page):
     assert np.all(names["response"].gain > 0)
 
 
+@pytest.mark.slow
+def test_the_strategies_are_judged_and_the_exported_policy_acts_as_the_original(run_page):
+    tournament = blocks("docs/strategies.md", section="Outside this library")[0]
+    names = run_page("docs/strategies.md", replacing={tournament: ""})
+    policy = names["policy"]
+    _, expected = policy(policy.initial_memory(), names["observation"])
+    np.testing.assert_allclose(names["logits"], expected, atol=1e-6)
+
+
 def test_the_good_shepherd_trains(run_page):
     metrics = run_page("docs/trials.md", replacing={"updates=100": "updates=2"})["metrics"]
     assert metrics["vs_learners"].shape == (2, 2)
@@ -209,7 +218,9 @@ def test_the_list_and_the_population_make_the_same_update():
     assert np.abs(tables - first).max() > 0.01
 
 
-@pytest.mark.parametrize("page", ["algorithms", "experiments", "populations", "games", "trials"])
+@pytest.mark.parametrize(
+    "page", ["algorithms", "experiments", "populations", "games", "trials", "strategies"]
+)
 def test_the_example_files_set_what_they_say(tmp_path, page):
     examples = blocks(f"docs/{page}.md", "toml")
     standalone = [each for each in examples if "from_run" not in each and "jaxmarl" not in each]
