@@ -29,6 +29,7 @@ from pola_eqx.strategies.base import Automaton
 
 MAX_ROWS = 24
 MAX_SEATS = 128
+_NEAR = 0.2
 _FLAGS = ("partner", "rival", "zero_determinant")
 
 Row = dict[str, Any]
@@ -75,7 +76,7 @@ def explain(
     if any(machines):
         of_each = [(x, row["agreement"]) for x, row in zip(machines, rows, strict=True) if x]
         draw_automata(out / "automata.png", of_each)
-        log("With a memory, the table is fitted to play and nash_gain is a sampled lower bound.")
+        log("With a memory, the table is fitted, and nash_gain tries only simple deviators.")
         written = f"automata.png, {written}"
     for note in notes:
         log(note)
@@ -194,4 +195,5 @@ def _show(rows: list[Row], chances: list[str], picture: Path) -> None:
 def _kind(row: Row) -> str:
     traits = [flag.replace("_", "-") for flag in _FLAGS if row[flag] == 1]
     traits += [f"{row['states']} states"] if row["automaton"] else []
-    return row["nearest"] + (f" ({', '.join(traits)})" if traits else "")
+    name = row["nearest"] if row["distance"] <= _NEAR else "like no classic"
+    return name + (f" ({', '.join(traits)})" if traits else "")

@@ -6,7 +6,7 @@ import numpy as np
 
 from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
 from pola_eqx.config.groups import seats_by_group
-from pola_eqx.config.score_names import is_reward, is_upper_bound
+from pola_eqx.config.score_names import find_score, is_reward, is_upper_bound
 from pola_eqx.core.console import log, show_table
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
@@ -40,7 +40,8 @@ def show_results(run: Run) -> None:
 
     log(f"\nAfter {summary['updates']} updates. Rewards are per round.")
     if run.experiment.schedule.agents <= FEW_AGENTS:
-        _show_agents(run, final, [name for name in scores if name in final.values])
+        metrics = [score.metric for name in scores if (score := find_score(name, final.values))]
+        _show_agents(run, final, list(dict.fromkeys(metrics)))
     _show_seeds(summary, final, scores)
     _show_groups(run, final, scores)
     if levels := summary["levels"]:

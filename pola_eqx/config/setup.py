@@ -225,9 +225,11 @@ def _optional_scores(
     classics = [name for name in known_strategies(game) if name not in game.scripted()]
     offered = ["vs_copy", NASH_GAIN, *(f"vs_{name}" for name in [*classics, *own])]
     unasked = ["vs_copy"] if isinstance(learner, Pool) else []
-    for name, strategy in own.items():
-        if not (isinstance(scorer, Exact) and remembers(scripted_strategy(game, strategy))):
-            unasked.append(f"vs_{name}")
+    for name in [*classics, *own]:
+        if not (isinstance(scorer, Exact) and remembers(scripted_strategy(game, name, own))):
+            unasked += [f"vs_{name}"] if name in own else []
+        elif asks_for(f"vs_{name}", settings):
+            raise SettingError(f"vs_{name}", "exact values cannot play a strategy with a memory")
     return tuple(name for name in offered if name in unasked or asks_for(name, settings))
 
 

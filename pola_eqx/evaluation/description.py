@@ -14,8 +14,9 @@ from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.contribution import ContributionGame
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.replay import replay_policy
-from pola_eqx.strategies.base import Automaton
+from pola_eqx.strategies.base import Automaton, reader_of
 from pola_eqx.strategies.classics import CLASSICS
+from pola_eqx.strategies.players import RecallingTablePlayer, TablePlayer
 
 _EPISODES = 512
 _SLIPS = 0.05  # so that it is also seen after what it would never do
@@ -57,11 +58,14 @@ class Describer:
         self._draws, self._slips = generator.random(shape), generator.random(shape) < _SLIPS
         plain = ContributionGame(agents=game.agents, observation="own_and_share")
         names = _NAMES_FOR_GROUPS if game.agents > 2 else {}
-        self._plain_views = views_of(plain)
+        self._plain_views, self._plain_reader = views_of(plain), reader_of(plain)
         self._classics = {names.get(name, name): x.policy(plain) for name, x in CLASSICS.items()}
 
     def describe(self, policy: Network, views: Views) -> Description:
         """`views` are what that policy sees after each outcome."""
+        if isinstance(policy, RecallingTablePlayer):  # whose outputs are draws, and not chances
+            policy = TablePlayer(self._plain_reader, policy.chances, policy.first)
+            views = self._plain_views
         outcomes, chances = respond(policy, views, self._cooperators, self._draws, self._slips)
         of_classics = _chances_along(tuple(self._classics.values()), self._plain_views[outcomes])
         distances = np.abs(np.asarray(of_classics) - chances).mean((1, 2))

@@ -22,7 +22,7 @@ from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.episodes import play_episodes
+from pola_eqx.estimators.episodes import play_rounds
 from pola_eqx.estimators.exact import chain_of, inverse
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.evaluation.exact_response import Choices, choices_of, pure_policies
@@ -39,7 +39,7 @@ DISCOUNT = 0.96
 MAX_DISCOUNT = 0.9999
 _MAX_SEATS_BY_CHAIN = 7  # beyond which a state for each joint action is slow
 _MAX_ITERATIONS = 100
-_EPISODES = 256
+_EPISODES, _MIN_ROUNDS = 256, 48
 
 OwnPolicy = Float[Array, "action state"]
 
@@ -55,10 +55,10 @@ def nash_gain(
     """What one deviator would gain a round, if every other seat held a copy of an agent.
 
     It is discounted and has no last round, so it is 0 exactly where the copies are a Nash
-    equilibrium. If seats differ, it is the largest gain of any seat.
+    equilibrium.
 
-    For policies without memory it is exact. For those with one it is a sampled lower bound: the
-    gain of the best of the 32 pure memory-one deviators, over `game.rounds` rounds.
+    For policies without memory it is exact, and the largest gain of any seat. For those with one it
+    is sampled, and may be too low: only the 32 pure memory-one deviators are tried, in two seats.
 
     Args:
         game: A game with exact values, or a repeated game with two actions.
@@ -158,7 +158,7 @@ def _best_gain(choices: Choices, own: OwnPolicy, discount: Scalar) -> Scalar:
 def _problem_of_counts(game: RepeatedGame, policy: Network) -> tuple[Choices, OwnPolicy]:
     """A state for the deviator's last action a and the number k of copies who cooperated."""
     seats, counts = game.agents, jnp.arange(game.agents, dtype=float)
-    a, k = np.divmod(np.arange(2 * seats), seats)
+    a, k = jnp.divmod(jnp.arange(2 * seats), seats)
     seen, rewards = jax.lax.map(lambda x: _seat_0(game, _joint(seats, *x)), (a, k))
     start = game.observe(game.reset(jax.random.key(0)))[:1]
     cooperates = jnp.exp(replay_policy(policy, jnp.concatenate([seen, start])[None])[COOPERATE, 0])
@@ -190,7 +190,7 @@ def _seat_0(game: RepeatedGame, actions: Int[Array, " seat"]) -> tuple[Array, Ar
 def _pays_by_counts(game: RepeatedGame) -> Bool[Array, ""]:
     """Whether, with the cooperators scattered, each seat earns what seat 0 would in its place."""
     seats, generator = game.agents, np.random.default_rng(0)
-    a, k = np.divmod(np.arange(2 * seats), seats)
+    a, k = jnp.divmod(jnp.arange(2 * seats), seats)
     table = jax.vmap(lambda *x: game.rewards(_joint(seats, *x))[0])(a, k).reshape(2, seats)
     joint = generator.permuted(np.tile(np.tri(seats + 1, seats, -1, dtype=int), (4, 1)), axis=1)
     expected = table[joint, joint.sum(1, keepdims=True) - joint]
@@ -223,15 +223,18 @@ def _sampled_gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArr
         raise SettingError(NASH_GAIN, problem)
     tables = jnp.array(list(itertools.product((0, 1), repeat=5)))
     copies = tree_broadcast(policy, game.agents - 1)
-    weights = discount ** jnp.arange(game.rounds, dtype=float)[:, None]
+    rounds = max(game.rounds, _MIN_ROUNDS)
+    # The last rounds also stand for all those that would follow, in which a punishment goes on.
+    last, weights = _MIN_ROUNDS // 2, discount ** jnp.arange(rounds, dtype=float)[:, None]
+    weights = weights.at[-last:].add(discount**rounds / (1 - discount) / last)
     choosing, scoring = jax.random.split(key)
 
     def value(focal: Network, seat: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
-        play = play_episodes(game, Lineup(focal, copies, seat), _EPISODES, key)
+        play, _ = play_rounds(game, Lineup(focal, copies, seat), None, rounds, _EPISODES, key)
         return (weights * play.rewards[0]).sum() / (weights * play.live[:-1]).sum()
 
     def of_seat(seat: Int[Array, ""]) -> Scalar:
         best = jax.lax.map(lambda x: value(_Deviator(read, x), seat, choosing), tables).argmax()
         return value(_Deviator(read, tables[best]), seat, scoring) - value(policy, seat, scoring)
 
-    return jax.lax.map(of_seat, jnp.arange(2)).max()  # any seats give a lower bound
+    return jax.lax.map(of_seat, jnp.arange(2)).max()

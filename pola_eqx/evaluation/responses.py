@@ -61,7 +61,8 @@ def respond(
     """
     draws = np.full(cooperators.shape, 0.5) if draws is None else draws
     slips = np.zeros(cooperators.shape, dtype=bool) if slips is None else slips
-    return Responses(*jax.device_get(_respond(policy, views, cooperators, draws, slips)))
+    given = jax.device_put((cooperators, draws, slips))
+    return Responses(*jax.device_get(_respond(policy, views, *given)))
 
 
 @eqx.filter_jit

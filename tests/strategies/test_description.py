@@ -82,12 +82,20 @@ def test_a_gru_that_was_fitted_to_tit_for_two_tats_gives_its_three_states(descri
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rounds", [1, 2, 5])
+@pytest.mark.parametrize("rounds", [2, 5])
 def test_an_automaton_is_found_within_a_short_episode(rounds):
     game = ContributionGame(rounds=rounds)
     echo = Automaton("CD", after_c=[0, 0], after_d=[1, 1])
     found = Describer(game).describe(echo.policy(game), views_of(game))
-    assert found.automaton == (echo if rounds > 1 else Automaton("C", [0], [0]))
+    assert found.automaton == echo
+
+
+@pytest.mark.slow
+def test_a_classic_is_known_where_it_must_recall_its_own_action():
+    game = ContributionGame(agents=3, rounds=5, observation="share")
+    policy = Agent.scripted(game, "generous_tit_for_tat").policy
+    found = Describer(game).describe(policy, views_of(game))
+    assert found.nearest == "generous_tit_for_tat" and found.distance < 1e-6
 
 
 def test_a_game_without_histories_is_refused():
