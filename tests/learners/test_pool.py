@@ -162,7 +162,7 @@ def test_models_under_several_outer_steps_work_in_any_pool():
         (lambda: Pool(Naive(), present=0, past=0, scripted={"tit_for_tat": 0}), "no weight"),
         (lambda: Pool(Naive(), past=-1), "past: must be at least 0"),
         (lambda: Pool(Naive(), scripted={"tit_for_tat": -1}), "tit_for_tat: must be at least 0"),
-        (lambda: Pool(Naive(), scripted={"grim": 1}), "pool.scripted.grim: .* tit_for_tat"),
+        (lambda: Pool(Naive(), scripted={"sly": 1}), "pool.scripted.sly: .* tit_for_tat"),
         (lambda: Pool(Naive(), graph=Cliques(2)), "graph: agent 4 has 0 neighbours"),
     ],
 )

@@ -97,7 +97,7 @@ def test_the_bars_hold_for_a_larger_pool_but_not_for_another_table():
         ("agents=5 seats=2 pool.present=0", "no weight at all"),
         ("agents=5 seats=2 pool.snapshots=5", "pool.snapshots: would be ignored"),
         ("pool.redraw=update", "pool.redraw: would be ignored"),
-        ("pool.scripted.grim=1", "pool.scripted.grim: the game has no strategy"),
+        ("pool.scripted.sly=1", "pool.scripted.sly: the game has no strategy"),
         ("pool.scripted=tit_for_tat", "expected a weight for each strategy"),
         ("identities.tag_size=3", "identities.shown is false"),
         ("pool.past=1 opponents.kind=self_play", "opponents.kind: self-play meets only"),
