@@ -73,7 +73,7 @@ def test_every_block_passes_pyright(tmp_path):
     for page in PAGES:
         (tmp_path / f"page_{page.stem}.py").write_text(save_files(page, tmp_path), "utf-8")
     pyright = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable]
-    subprocess.run([*pyright, *tmp_path.glob("*.py")], cwd=ROOT, check=True)
+    subprocess.run([*pyright, *tmp_path.glob("*.py")], cwd=tmp_path, check=True)
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ def test_the_own_learner_passes_its_check_and_the_own_algorithm_trains(tmp_path,
     settings = {"learner.kind": "federated:Federated", "updates": 1, "agents": 3, "seats": 2}
     results = run(ROOT / "tests/runs/pair.toml", settings, out=tmp_path / "run")
     tables = results.population().agents.policy.table
-    assert (tables == tables[0]).all() and results.population()[0].updates == 1
+    assert (tables == tables[:1]).all() and results.population()[0].updates == 1
 
 
 def test_the_own_classes_train(tmp_path):
