@@ -45,7 +45,7 @@ SECTIONS = {
     "Learners": ("learners", "trials"),
     "Pools, graphs and wrappers": ("matchmaking",),
     "Training and scoring": ("training", "evaluation"),
-    "Runs and hooks": ("launch", "runs", "config", "hooks"),
+    "Runs and hooks": ("launch", "tuning", "runs", "config", "hooks"),
     "Types, settings and diagnosis": ("",),
 }
 # Aliases have no docstrings.

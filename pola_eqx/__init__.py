@@ -63,7 +63,7 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch.calls import run, sweep
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.results import Results
-from pola_eqx.launch.tools import evolve, explain, league, rule_league
+from pola_eqx.launch.tools import evolve, explain, league, report, rule_league
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -112,6 +112,7 @@ from pola_eqx.trials.mfos import MFOS
 from pola_eqx.trials.shaper import Shaper
 from pola_eqx.trials.stages import Stages
 from pola_eqx.trials.trial import Trial
+from pola_eqx.tuning.call import TunedResults, tune
 
 __all__ = [
     "CNN",
@@ -213,6 +214,7 @@ __all__ = [
     "Transition",
     "Trembling",
     "Trial",
+    "TunedResults",
     "as_scalar",
     "assert_does_not_grow",
     "axelrod_player",
@@ -230,8 +232,10 @@ __all__ = [
     "maths",
     "nash_gain",
     "probe",
+    "report",
     "rule_league",
     "run",
     "sweep",
     "train",
+    "tune",
 ]

@@ -1,4 +1,4 @@
-"""Final scores against the one number that a sweep or an experiment's cases vary."""
+"""Figures of final scores, with a dot for every seed."""
 
 import re
 from collections.abc import Sequence
@@ -7,35 +7,67 @@ from typing import Any
 
 import numpy as np
 
-from pola_eqx.analysis.figures import add_legend, figure_of_panels, save_figure
-from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER
+from pola_eqx.analysis.entries import Entry
+from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure, save_figure
+from pola_eqx.analysis.statistics import spread_over_seeds, wilson_interval
 
 _LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
+_MAX_SCORES = 5
+_DOT = {"s": 12, "alpha": 0.5, "linewidths": 0}
 
 
-def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[str]) -> bool:
-    """Draw it, if every run's label ends in the same numeric key. The rest names its line."""
-    matches = [match for row in finals if (match := _LABEL.fullmatch(row["run"]))]
-    if len(matches) < max(2, len(finals)) or len({match["key"] for match in matches}) > 1:
-        return False
-    lines: dict[str, dict[float, dict]] = {}
-    for match, row in zip(matches, finals, strict=True):
-        lines.setdefault(match["line"] or "", {})[float(match["value"])] = row
+def draw_seeds(path: Path, games: dict[str, list[Entry]], scores: Sequence[str]) -> None:
+    """A row of panels for each game: the success rates, and then each score of each seed."""
+    everyone = [entry for entries in games.values() for entry in entries]
+    contenders = list(dict.fromkeys(entry.contender for entry in everyone))
+    has_success, scores = any(entry.succeeded for entry in everyone), scores[:_MAX_SCORES]
+    heights = [1 + 0.25 * len(entries) for entries in games.values()]
+    columns, for_names = has_success + len(scores), 0.08 * min(max(map(len, contenders)), 200)
+    figure = new_figure(0.5 + for_names + 2.8 * columns, 0.2 + sum(heights))
+    parts = figure.subfigures(len(games), squeeze=False, height_ratios=heights)[:, 0]
+    for part, (game, entries) in zip(parts, games.items(), strict=True):
+        part.suptitle(game, parse_math=False, fontsize="medium")
+        row = part.subplots(1, columns, squeeze=False, sharey=True)[0]
+        for place, entry in enumerate(entries):
+            colour = f"C{contenders.index(entry.contender)}"
+            if entry.succeeded:
+                _draw_success(row[0], place, entry.succeeded, colour)
+            for axes, score in zip(row[int(has_success) :], scores, strict=True):
+                fanned_out = place + np.linspace(-0.25, 0.25, len(entry.seeds) + 2)[1:-1]
+                axes.scatter(entry.final(score), fanned_out, color=colour, **_DOT)
+                axes.plot(_mean(entry, score), place, "|", color="black", markersize=12)
+        titles = ["success rate, 95% interval"] * has_success + list(scores)
+        for axes, title in zip(row, titles, strict=True):
+            axes.set_xlabel(title, parse_math=False)
+            axes.grid(alpha=0.3)
+        names = [entry.contender for entry in entries]
+        row[0].set_yticks(range(len(names)), names, parse_math=False)
+        row[0].set_ylim(len(names) - 0.5, -0.5)
+    save_figure(figure, path, is_for_print=True)
+
+
+def draw_comparison(path: Path, entries: Sequence[Entry], scores: Sequence[str]) -> None:
+    """Scores against a setting, if every label ends in that number. The rest names its line."""
+    matches = [match for entry in entries if (match := _LABEL.fullmatch(entry.label))]
+    if len(matches) < max(2, len(entries)) or len({match["key"] for match in matches}) > 1:
+        return
+    lines: dict[str, dict[float, Entry]] = {}
+    for match, entry in zip(matches, entries, strict=True):
+        lines.setdefault(match["line"] or "", {})[float(match["value"])] = entry
     ticks = sorted({x for points in lines.values() for x in points})
     is_logarithmic = ticks[0] > 0 and ticks[-1] >= 8 * ticks[0]
 
-    figure = figure_of_panels(len(scores), 4.5, 3.6, "mean over seeds, with 95% confidence")
+    figure = figure_of_panels(len(scores), 4.5, 3.6, "each seed, and their mean")
     handles = {}
     for axes, score in zip(figure.axes, scores, strict=True):
         for index, (label, points) in enumerate(lines.items()):
-            xs = sorted(points)
-            means = [points[x].get(score, np.nan) for x in xs]
-            errors = [points[x].get(f"{score}_ci95", np.nan) for x in xs]
-            if score in (FOUND_TFT, FOUND_TFT_EVER):  # shares of the seeds
-                errors = [np.minimum(errors, means), np.minimum(errors, np.subtract(1, means))]
+            xs, colour = sorted(points), f"C{index}"
+            for x, entry in points.items():
+                axes.scatter([x] * len(entry.seeds), entry.final(score), color=colour, **_DOT)
             # Hollow markers of different sizes stay visible where lines coincide.
             style = {"marker": "os^Dv<>"[index % 7], "ms": 12 - index % 7, "mfc": "none"}
-            handles[label] = axes.errorbar(xs, means, errors, capsize=2, lw=1.2, **style)
+            means = [_mean(points[x], score) for x in xs]
+            (handles[label],) = axes.plot(xs, means, color=colour, lw=1.2, **style)
         axes.set_title(score, parse_math=False)
         axes.set_xlabel(matches[0]["key"], parse_math=False)
         axes.set_xscale("log" if is_logarithmic else "linear")
@@ -44,5 +76,14 @@ def draw_comparison(path: Path, finals: list[dict[str, Any]], scores: Sequence[s
         axes.grid(alpha=0.3)
     if any(lines):
         add_legend(figure, list(handles.values()), list(handles))
-    save_figure(figure, path)
-    return True
+    save_figure(figure, path, is_for_print=True)
+
+
+def _mean(entry: Entry, score: str) -> float:
+    return float(spread_over_seeds(entry.final(score)[None]).mean[0])
+
+
+def _draw_success(axes: Any, place: int, succeeded: list[bool], colour: str) -> None:
+    axes.plot(wilson_interval(sum(succeeded), len(succeeded)), [place, place], color=colour)
+    axes.plot(np.mean(succeeded), place, "o", color=colour)
+    axes.set_xlim(-0.05, 1.05)

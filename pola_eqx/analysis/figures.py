@@ -1,7 +1,8 @@
-"""Scores against updates, and what all figures share."""
+"""Scores in the course of training, and what all figures share."""
 
 import dataclasses
 import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from pola_eqx.runs.atomic import replacing
 
 PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
-_MAX_IN_LEGEND = 20
+MAX_GAMES = 12
+_DASHES, _MARKERS = ("-", "-.", "--", ":"), ("", *"osx^Dv+<>*")
 _MAX_BOLD_LINES = 6
 _MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
 
@@ -28,47 +30,78 @@ class Band:
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """A curve for each panel, and optionally a band. Lines with one label share a colour."""
+    """A curve for each panel, and optionally a band, or the `seeds` of which it is the mean.
+
+    Lines with one label look alike.
+    """
 
     label: str
-    updates: Sequence[int]
+    x: Sequence[int | float]
     values: dict[str, Float[np.ndarray, " update"]]
     bands: dict[str, Band] = dataclasses.field(default_factory=dict)
+    seeds: dict[str, Float[np.ndarray, "update seed"]] = dataclasses.field(default_factory=dict)
 
 
-def draw_lines(path: Path, lines: Sequence[Line], levels: dict[str, float], meaning: str) -> None:
-    """Scores against updates, with the levels of mutual cooperation and defection."""
+@dataclasses.dataclass(frozen=True)
+class Panels:
+    """The lines of one game, and its levels of mutual cooperation and defection."""
+
+    game: str
+    lines: Sequence[Line]
+    levels: dict[str, float]
+
+
+def draw_curves(
+    path: Path,
+    games: Sequence[Panels],
+    meaning: str,
+    x_label: str = "update",
+    is_for_print: bool = False,
+) -> None:
+    """Scores in the course of training, in a row of panels for each game."""
+    lines = [line for game in games for line in game.lines]
     names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
-    figure = new_figure(1.5 + 4.5 * len(names), 4.6)
+    labels, ends = _labels(lines), [np.nanmax(line.x) for line in lines]
+    figure = new_figure(1.5 + 4.5 * len(names), 0.8 + 3.6 * len(games))
     line_handles, level_handles = {}, {}
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        line_handles |= _draw_curves(axes, name, lines)
-        level_handles |= _draw_levels(axes, name, levels)
-        axes.set(title=PANELS[name], xlabel="update")
-        axes.locator_params(axis="x", integer=True)
-        axes.autoscale(axis="y")  # or a level can lie on the frame
-        axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel(meaning)
-    if len(line_handles) > _MAX_IN_LEGEND:
-        line_handles = {}
+    for row, game in zip(
+        figure.subplots(len(games), len(names), squeeze=False), games, strict=True
+    ):
+        for axes, name in zip(row, names, strict=True):
+            line_handles |= _draw_lines(axes, name, game.lines, labels)
+            level_handles |= _draw_levels(axes, name, game.levels)
+            title = "\n".join([*textwrap.wrap(game.game, 45), PANELS[name]])
+            axes.set_title(title, parse_math=False)
+            axes.set_xlabel(x_label)
+            axes.locator_params(axis="x", integer=x_label == "update")
+            if max(ends) >= 20 * min(ends) > 0:  # or the cheaper runs could not be seen
+                axes.set_xscale("log", nonpositive="mask")
+            axes.autoscale()  # or a level can lie on the frame
+            axes.grid(alpha=0.3)
+        row[0].set_ylabel(meaning)
     handles = [*line_handles.values(), *level_handles.values()]
     add_legend(figure, handles, [*line_handles, *level_handles])
-    save_figure(figure, path)
+    save_figure(figure, path, is_for_print)
 
 
-def draw_measures(path: Path, lines: Sequence[Line], names: Sequence[str], meaning: str) -> None:
+def draw_measures(
+    path: Path,
+    lines: Sequence[Line],
+    names: Sequence[str],
+    meaning: str,
+    is_for_print: bool = False,
+) -> None:
     """What hooks measured against updates, in a panel for each of `names`."""
     names = names[:_MAX_PANELS]
     figure, handles = figure_of_panels(len(names), 3.6, 3, meaning), {}
     for axes, name in zip(figure.axes, names, strict=True):
-        handles |= _draw_curves(axes, name, lines)
+        handles |= _draw_lines(axes, name, lines, _labels(lines))
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="update")
         axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
-    if len(handles) <= _MAX_IN_LEGEND:
-        add_legend(figure, list(handles.values()), list(handles))
-    save_figure(figure, path)
+    add_legend(figure, list(handles.values()), list(handles))
+    save_figure(figure, path, is_for_print)
 
 
 def new_figure(width: int | float, height: int | float) -> Any:
@@ -89,25 +122,42 @@ def figure_of_panels(count: int, width: int | float, height: int | float, meanin
 
 
 def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
-    """A legend below the panels, whose labels stay plain text."""
-    columns = max(
-        1, 60 * min(len(figure.axes), _PANELS_IN_A_ROW) // (6 + max(map(len, labels), default=0))
-    )
+    """A legend below the panels, for which the figure grows. Its labels stay plain text."""
+    width, height = figure.get_size_inches()
+    characters = int(11 * width)
+    labels = [textwrap.fill(label, characters - 8) for label in labels]
+    columns = max(1, characters // (7 + max(map(len, labels), default=0)))
     legend = figure.legend(
         handles, labels, loc="outside lower center", ncols=columns, frameon=False
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
+    rows = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
+    figure.set_size_inches(width, height + 0.22 * rows)
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: Any, path: Path, is_for_print: bool = False) -> None:
+    """Write a PNG, and a PDF beside it if it `is_for_print`."""
+    import matplotlib
+
     with replacing(path) as file:
         figure.savefig(file, format="png", dpi=110)
+    if is_for_print:  # with TrueType fonts, as publishers refuse the default Type 3
+        with (
+            matplotlib.rc_context({"pdf.fonttype": 42}),
+            replacing(path.with_suffix(".pdf")) as file,
+        ):
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
 
-def _draw_curves(axes: Any, name: str, lines: Sequence[Line]) -> dict[str, Any]:
-    """Returns the legend's handles by label."""
-    labels = list(dict.fromkeys(line.label for line in lines))
+def _labels(lines: Sequence[Line]) -> list[str]:
+    return list(dict.fromkeys(line.label for line in lines))
+
+
+def _draw_lines(axes: Any, name: str, lines: Sequence[Line], labels: list[str]) -> dict[str, Any]:
+    """Returns the legend's handles by label. A label's place in `labels` decides its look."""
+    from matplotlib.collections import LineCollection
+
     is_crowded = len(lines) > _MAX_BOLD_LINES
     width, shade = (1.0, 0.1) if is_crowded else (1.5, 0.2)
     handles = {}
@@ -115,13 +165,16 @@ def _draw_curves(axes: Any, name: str, lines: Sequence[Line]) -> dict[str, Any]:
         if name not in line.values:
             continue
         index = labels.index(line.label)
-        colour = f"C{index}"
-        style = "-" if index % 20 < 10 else "-."  # there are ten colours
+        marker, dash = divmod(index // 10, len(_DASHES))  # there are ten colours
+        colour, style = f"C{index}", _DASHES[dash] + _MARKERS[marker % len(_MARKERS)]
         (handles[line.label],) = axes.plot(
-            line.updates, line.values[name], style, color=colour, linewidth=width
+            line.x, line.values[name], style, color=colour, linewidth=width, markevery=0.2
         )
         if band := line.bands.get(name):
-            axes.fill_between(line.updates, band.low, band.high, color=colour, alpha=shade, lw=0)
+            axes.fill_between(line.x, band.low, band.high, color=colour, alpha=shade, lw=0)
+        if name in line.seeds:
+            each = [np.column_stack([line.x, seed]) for seed in line.seeds[name].T]
+            axes.add_collection(LineCollection(each, color=colour, alpha=0.3, linewidth=0.5))
     return handles
 
 

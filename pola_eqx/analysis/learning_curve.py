@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pola_eqx.analysis.figures import PANELS, Band, Line, draw_lines, draw_measures
+from pola_eqx.analysis.figures import PANELS, Band, Line, Panels, draw_curves, draw_measures
 from pola_eqx.runs.metrics import Metrics
 
 FEW_AGENTS = 8
@@ -23,7 +23,7 @@ def draw_learning_curve(
     else:
         lines = _median_and_worst(metrics, seeds)
         meaning = f"median of {len(agents):,} agents, shaded down to the worst"
-    draw_lines(path, lines, levels, f"reward per round\n({meaning})")
+    draw_curves(path, [Panels("", lines, levels)], f"reward per round\n({meaning})")
 
 
 def draw_measured(path: Path, metrics: Metrics, seeds: range, names: Sequence[str]) -> None:

@@ -22,11 +22,11 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
     """Write the figures, and then the summary that marks the run as finished."""
     experiment, metrics = run.experiment, _read_metrics(run)
     summary = summarize(experiment, metrics, checkpoint)
-    draw_learning_curve(
-        run.folder / FIGURE, metrics, experiment.seeds, experiment.agent_labels, summary["levels"]
-    )
-    if measures := [name for name in _measures(run) if name in metrics.values]:
-        draw_measured(run.folder / MEASURES_FIGURE, metrics, experiment.seeds, measures)
+    if experiment.output.curves:
+        seeds, labels = experiment.seeds, experiment.agent_labels
+        draw_learning_curve(run.folder / FIGURE, metrics, seeds, labels, summary["levels"])
+        if measures := [name for name in _measures(run) if name in metrics.values]:
+            draw_measured(run.folder / MEASURES_FIGURE, metrics, seeds, measures)
     write_json(run.folder / SUMMARY, summary)
 
 
@@ -53,10 +53,8 @@ def show_results(run: Run) -> None:
         )
         log(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
     log("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
-    figures = (
-        f"figures in {FIGURE} and {MEASURES_FIGURE}" if _measures(run) else f"figure in {FIGURE}"
-    )
-    log(f"Results are in {run.folder}, with the {figures}.")
+    drawn = " and ".join(name for name in (FIGURE, MEASURES_FIGURE) if (run.folder / name).exists())
+    log(f"Results are in {run.folder}{f', and drawn in {drawn}' if drawn else ''}.")
 
 
 def _measures(run: Run) -> list[str]:

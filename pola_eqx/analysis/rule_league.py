@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex
 
 import equinox as eqx
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from pola_eqx.analysis.contenders import Entry, entries_of, scripted_entry
@@ -13,7 +14,7 @@ from pola_eqx.analysis.guests import Guests, guest_policies
 from pola_eqx.analysis.heat_map import draw_heat_map
 from pola_eqx.analysis.league import common_game
 from pola_eqx.analysis.limits import require_count
-from pola_eqx.analysis.report import estimate_over_seeds
+from pola_eqx.analysis.statistics import LEVEL, spread_over_seeds
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log, show_table, warn
 from pola_eqx.errors import RunError, SettingError
@@ -108,37 +109,41 @@ def _cell(
     theirs: Float[np.ndarray, " trial"],
     seeds: int,
 ) -> dict[str, Any]:
-    # Trials of one trained seed are not independent evidence about its rule.
-    samples = np.stack([own, theirs])
-    if seeds > 1:
-        by_seed = samples.reshape(2, -1, seeds).transpose(0, 2, 1).reshape(2 * seeds, -1)
-        samples = estimate_over_seeds(by_seed).mean.reshape(2, seeds)
-    estimate = estimate_over_seeds(samples)
-    return {
-        "rule": rule,
-        "against": other,
-        "reward": estimate.mean[0],
-        "ci95": estimate.ci95[0],
-        "other_reward": estimate.mean[1],
-        "other_ci95": estimate.ci95[1],
-        "run": run,
-    }
+    ours, others = _estimate(own, seeds), _estimate(theirs, seeds)
+    of_other = {f"other_{name}": value for name, value in others.items()}
+    return {"rule": rule, "against": other, **ours, **of_other, "run": run}
+
+
+def _estimate(rewards: Float[np.ndarray, " trial"], seeds: int) -> dict[str, float]:
+    """Trials of one trained seed are no evidence about another, and seeds give no interval."""
+    by_seed = spread_over_seeds(rewards.reshape(-1, seeds).T).mean
+    spread, finite, ci95 = spread_over_seeds(by_seed[None]), rewards[np.isfinite(rewards)], np.nan
+    if seeds == 1 and len(finite) > 1:
+        ci95 = scipy.stats.t.ppf(1 - LEVEL / 2, len(finite) - 1) * scipy.stats.sem(finite)
+    extremes = {"lowest": spread.lowest[0], "highest": spread.highest[0]}
+    return {"reward": spread.mean[0], "ci95": float(ci95), **extremes}
 
 
 def _write(cells: list[dict[str, Any]], rules: list[str], stages: int, out: Path) -> Columns:
-    def shown(between: str) -> list[list[str]]:
-        texts = [f"{cell['reward']:.3f}{between}{cell['ci95']:.3f}" for cell in cells]
+    def shown(between: str, plus_minus: str) -> list[list[str]]:
+        spreads = [
+            "({lowest:.3f}, {highest:.3f})".format(**cell)
+            if math.isnan(cell["ci95"])
+            else f"{plus_minus}{cell['ci95']:.3f}"
+            for cell in cells
+        ]
+        texts = [f"{x['reward']:.3f}{between}{y}" for x, y in zip(cells, spreads, strict=True)]
         return np.reshape(texts, (len(rules), -1)).tolist()
 
     out.mkdir(parents=True, exist_ok=True)
     write_csv(out / "rules.csv", cells)
     columns = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
     title = "Reward per round of the row against the column"
-    method = f"over trials of {stages} stages, with 95% confidence"
+    method = f"over trials of {stages} stages, with 95% confidence or (lowest, highest seed)"
     rewards = columns["reward"].reshape(len(rules), -1)
-    draw_heat_map(out / "rules.png", rewards, rules, rules, f"{title},\n{method}", shown("\n±"))
+    draw_heat_map(out / "rules.png", rewards, rules, rules, f"{title},\n{method}", shown("\n", "±"))
     log(f"\n{title}, {method}:")
-    rows = [[rule, *texts] for rule, texts in zip(rules, shown(" +/- "), strict=True)]
+    rows = [[rule, *texts] for rule, texts in zip(rules, shown(" ", "+/- "), strict=True)]
     show_table(["", *rules], rows)
     log(f"Wrote rules.png and rules.csv in {out}.")
     return columns

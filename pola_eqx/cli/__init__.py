@@ -17,7 +17,7 @@ from pola_eqx.errors import (
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.process import configure_jax
 
-_USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "league", "exploit", "watch")
+_USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "tune", "league", "exploit", "watch")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -16,7 +16,7 @@ from pola_eqx.analysis.rule_league import rule_league
 from pola_eqx.analysis.watch import watch
 from pola_eqx.cli.doctor import doctor
 from pola_eqx.config.convert import convert
-from pola_eqx.config.experiment import load_cases, load_experiment
+from pola_eqx.config.experiment import layers_of, load_cases, load_experiment
 from pola_eqx.config.layers import read_settings, shipped_experiments
 from pola_eqx.config.writing import cases_to_toml
 from pola_eqx.core.console import console, show_table
@@ -25,10 +25,13 @@ from pola_eqx.evaluation.probes import LAST_ROUNDS
 from pola_eqx.launch import studies
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
+from pola_eqx.launch.slurm import Cluster
 from pola_eqx.launch.start import require_same_rules
 from pola_eqx.runs.folder import RUNS, fresh_folder
 from pola_eqx.runs.loading import TrainedRun, open_trained, require_same_behaviour, trained_runs
 from pola_eqx.runs.sweep import Sweep
+from pola_eqx.tuning.plan import Plan
+from pola_eqx.tuning.study import is_searching, stored_plan, tune
 
 
 def list_experiments() -> None:
@@ -60,25 +63,34 @@ def _run(options: Namespace) -> None:
 
 def _resume(options: Namespace) -> None:
     _join_hosts(options)
-    studies.resume(options.folder, options.overrides, _caller(options))
+    if not is_searching(options.folder):
+        studies.resume(options.folder, options.overrides, _caller(options))
+    elif options.overrides:
+        raise RunError("a tuning takes no overrides until it has chosen its values")
+    else:
+        tune(stored_plan(options.folder), options.folder, _caller(options))
 
 
 def _sweep(options: Namespace) -> None:
-    if options.job and not options.cluster:
-        raise RunError("--job needs --cluster")
-    if options.cluster and options.coordinator:
+    if (cluster := _cluster(options)) and options.coordinator:
         raise RunError("--cluster and --coordinator cannot be combined")
     _join_hosts(options)
     sweep = Sweep.plan(options.name, options.overrides)
     folder = options.out or RUNS / f"{Path(options.name).stem}-sweep-{sweep.identity}"
-    if options.cluster:
-        studies.submit_sweep(sweep, folder, options.cluster, options.job, options.accept_changes)
+    if cluster:
+        studies.submit_sweep(sweep, folder, cluster, options.accept_changes)
     else:
         studies.start_sweep(sweep, folder, _caller(options))
 
 
+def _tune(options: Namespace) -> None:
+    cluster, plan = _cluster(options), Plan.of_layers(*layers_of(options.name, options.overrides))
+    folder = options.out or RUNS / f"{Path(options.name).stem}-tune-{plan.identity}"
+    tune(plan, folder, _caller(options), cluster)
+
+
 def _report(options: Namespace) -> None:
-    report(options.folders, options.out or fresh_folder("report"), options.score)
+    report(options.folders, options.out or fresh_folder("report"), options.score, options.against)
 
 
 def _league(options: Namespace) -> None:
@@ -131,6 +143,12 @@ def _caller(options: Namespace) -> studies.Caller:
     return studies.Caller(accept_changes=options.accept_changes)
 
 
+def _cluster(options: Namespace) -> Cluster | None:
+    if options.job and not options.cluster:
+        raise RunError("--job needs --cluster")
+    return Cluster(options.cluster, options.job) if options.cluster else None
+
+
 def _trained(folders: list[Path], updates: list[int], options: Namespace) -> dict[str, TrainedRun]:
     return trained_runs(folders, updates, accept_changes=options.accept_changes)
 
@@ -156,6 +174,7 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
     "run": _run,
     "resume": _resume,
     "sweep": _sweep,
+    "tune": _tune,
     "report": _report,
     "league": _league,
     "rules": _rules,

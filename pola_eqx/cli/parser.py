@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from pola_eqx.analysis import evolve, exploit, league, rule_league
+from pola_eqx.analysis import evolve, exploit, league, report, rule_league
 from pola_eqx.errors import RunError
 
 
@@ -24,6 +24,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         "run": "train an experiment",
         "resume": "continue a run or a sweep; updates=N extends it",
         "sweep": "train a grid of settings; the same command again continues it",
+        "tune": "search for each case's best settings, and then train those on other seeds",
         "report": "compare runs and sweeps",
         "league": "play the agents of runs and the scripted ones against each other",
         "rules": "let the rules of runs meet in trials, where they go on learning",
@@ -40,7 +41,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         name: subparsers.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for name, purpose in purposes.items()
     }
-    for name in ("show", "run", "sweep", "doctor"):
+    for name in ("show", "run", "sweep", "tune", "doctor"):
         each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
     for name in ("resume", "explain", "probe", "exploit", "watch"):
         each[name].add_argument("folder", type=Path, metavar="DIR")
@@ -91,6 +92,9 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         metavar="NAME",
         help="one to show, such as worst_self_play; default: the runs' report.scores",
     )
+    each["report"].add_argument(
+        "--against", choices=report.AGAINST, default="updates", help="the curves' horizontal axis"
+    )
     each["probe"].add_argument(
         "histories", nargs="*", default=[], metavar="HISTORY", help="such as start, CD or 'CC CD'"
     )
@@ -116,13 +120,13 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     each["watch"].add_argument("--seed", type=int, help="of the run; default: its first")
     each["watch"].add_argument("--episode", type=int, default=0, help="which episode to draw")
     each["watch"].add_argument("--out", type=Path, metavar="FILE", help="default: in the run")
-    for name in ("show", "run", "resume", "sweep", "doctor"):
+    for name in ("show", "run", "resume", "sweep", "tune", "doctor"):
         form = "key=a,b,c" if name == "sweep" else "key=value"
         each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
     tools = "league", "rules", "evolve", "explain", "probe", "exploit"
-    for name in ("run", "sweep", "report", *tools):
+    for name in ("run", "sweep", "tune", "report", *tools):
         each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
-    for name in ("run", "resume", "sweep", "watch", *tools):
+    for name in ("run", "resume", "sweep", "tune", "watch", *tools):
         each[name].add_argument(
             "--accept-changes", action="store_true", help="go on though the run's code has changed"
         )
@@ -131,13 +135,16 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         hosts.add_argument("--coordinator", metavar="HOST:PORT", help="of process 0, or auto")
         hosts.add_argument("--processes", type=int, metavar="N", help="how many take part")
         hosts.add_argument("--process-id", type=int, metavar="I", help="this one's number")
-    cluster = each["sweep"].add_argument_group("a job for each point")
-    cluster.add_argument("--cluster", choices=["slurm", "local"], help="where submitit sends them")
-    cluster.add_argument(
-        "--job",
-        action="append",
-        default=[],
-        metavar="key=value",
-        help="a submitit parameter, such as timeout_min=240 or slurm_partition=gpu",
-    )
+    for name in ("sweep", "tune"):
+        cluster = each[name].add_argument_group("a job for each run")
+        cluster.add_argument(
+            "--cluster", choices=["slurm", "local"], help="where submitit sends them"
+        )
+        cluster.add_argument(
+            "--job",
+            action="append",
+            default=[],
+            metavar="key=value",
+            help="a submitit parameter, such as timeout_min=240 or slurm_partition=gpu",
+        )
     return parser, each

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pola_eqx.config.errors import nearest
-from pola_eqx.config.layers import MAX_FILES, Layer, dotted
+from pola_eqx.config.layers import MAX_FILES, Layer, dotted, file_layer
 from pola_eqx.config.values import interpret
 from pola_eqx.core.settings import Argument, Setting
 from pola_eqx.errors import RunError
@@ -45,7 +45,7 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
                 raise RunError(f"{naming_key}: the case {name!r} varies it; try case={example!r}")
             points = {name: next(iter(points.values()))}
         for label, point in points.items():
-            own = [Layer(each, owner.path) for each in (*shared[:-1], shared[-1] | point)]
+            own = [file_layer(each, owner.path) for each in (*shared[:-1], shared[-1] | point)]
             expanded[label] = [*plain[:depth], *own, *plain[depth:]]
     if not expanded:
         raise RunError(f"case: there is no case {chosen!r}; {nearest(str(chosen), cases)}")

@@ -15,10 +15,11 @@ from pola_eqx.config.assemble import ONLY_FOR_TOOLS, assemble, trackers_of
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import group_names, prefix_of
-from pola_eqx.config.layers import Layer, locate, parse_overrides, read_layers
+from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score, nearest_score
+from pola_eqx.config.search import Space, protocol_of, space_of, tuning_keys
 from pola_eqx.config.setup import Setup
 from pola_eqx.config.sources import with_sources
 from pola_eqx.core.state_dict import state_dict_shapes
@@ -40,7 +41,7 @@ class Experiment:
     same shapes by name. `ignored` has the reason for each key that has no effect.
 
     `given` has what came from Python in place of a file, by name. `agents_of_seed` then makes a
-    seed's first population, unless only hooks came that way.
+    seed's first population, unless only hooks came that way. `space` is what tuning would search.
     """
 
     resolved: Resolved
@@ -58,6 +59,7 @@ class Experiment:
     trackers: tuple[Tracker, ...] = ()
     given: dict[str, Any] = dataclasses.field(default_factory=dict)
     agents_of_seed: Callable[[int], Population] | None = None
+    space: Space = dataclasses.field(default_factory=dict)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -78,6 +80,11 @@ class Experiment:
         """The scores that `success` and `report.scores` ask for."""
         return [*self.success, *self.report.scores]
 
+    def has_use_for(self, key: str) -> bool:
+        """Whether the key's own seats, or a group that inherits it, would notice another value."""
+        heirs = [prefix_of(name) + key for name in group_names(self.resolved.settings)]
+        return key not in self.ignored or not self.settings.keys().isdisjoint(heirs)
+
     def is_scored(self, update: int) -> bool:
         """Whether `update` has rows of metrics."""
         return update % self.evaluation.every == 0 or update == self.schedule.updates
@@ -94,18 +101,48 @@ def load_cases(
     hooks: Sequence[Hook] = (),
 ) -> dict[str, Experiment]:
     """Each case of a shipped experiment or a file, by label, checked without compiling."""
-    last = overrides if isinstance(overrides, Layer) else parse_overrides(overrides)
-    layers = [*read_layers(locate(name)), last]
-    beside_files = [str(layer.path.parent) for layer in reversed(layers) if layer.path]
-    folders = list(dict.fromkeys([*import_folders, *beside_files, str(Path.cwd())]))
+    layers, folders = layers_of(name, overrides, import_folders)
+    for key in tuning_keys(layers[-1]):
+        raise SettingError(key, "would be ignored: only `pola-eqx tune` reads it")
     experiments = {}
     for label, own_layers in expand_cases(layers).items():
-        with keys_under(f"in the case {label!r}, " if label else ""):
-            own_layers = with_sources(own_layers)
-            experiments[label] = experiment = build_experiment(own_layers, folders, hooks)
-            _refuse_ignored(experiment, own_layers)
-            check_score_names(experiment)
+        with keys_in_case(label):
+            protocol_of(own_layers)  # which refuses a mistake long before anyone tunes
+            experiment = checked_experiment(own_layers, folders, hooks)
+            experiments[label] = dataclasses.replace(experiment, space=space_of(own_layers))
     return experiments
+
+
+def layers_of(
+    name: str, overrides: Sequence[str] | Layer, import_folders: Sequence[str] = ()
+) -> tuple[list[Layer], list[str]]:
+    """An experiment's files and overrides, and the folders in which its classes are sought."""
+    last = overrides if isinstance(overrides, Layer) else parse_overrides(overrides)
+    files, folders = read_layers(locate(name)), list(import_folders)
+    for layer in reversed(files):
+        more = layer.settings.get(IMPORT_FOLDERS, [])
+        if not (isinstance(more, list) and all(isinstance(each, str) for each in more)):
+            raise SettingError(IMPORT_FOLDERS, "expected a list of folders in quotes")
+        assert layer.path is not None
+        folders += [str((layer.path.parent / each).resolve()) for each in (".", *more)]
+    layers = [*(layer.without(IMPORT_FOLDERS) for layer in files), last]
+    return layers, list(dict.fromkeys([*folders, str(Path.cwd())]))
+
+
+def keys_in_case(label: str) -> contextlib.AbstractContextManager:
+    """Name the case, if there are any, in a `SettingError`."""
+    return keys_under(f"in the case {label!r}, " if label else "")
+
+
+def checked_experiment(
+    layers: list[Layer], folders: list[str], hooks: Sequence[Hook] = ()
+) -> Experiment:
+    """The experiment of one case, unless a setting would be ignored or a score is unknown."""
+    layers = with_sources([layer.without(*tuning_keys(layer)) for layer in layers])
+    experiment = build_experiment(layers, folders, hooks)
+    _refuse_ignored(experiment, layers)
+    check_score_names(experiment)
+    return experiment
 
 
 def load_experiment(
@@ -180,11 +217,7 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
     earlier: dict[int, Experiment | None] = {len(layers): experiment}
     for key, reason in experiment.ignored.items():
         depths = [depth for depth, layer in enumerate(layers, 1) if key in layer.settings]
-        if (
-            not depths
-            or key not in experiment.resolved.arguments
-            or not _is_unused(key, experiment)
-        ):
+        if not depths or key not in experiment.resolved.arguments or experiment.has_use_for(key):
             continue
         if key in layers[depths[-1] - 1].unused or reason == ONLY_FOR_TOOLS:
             continue
@@ -193,14 +226,8 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
                 earlier[depth] = build_experiment(layers[:depth], experiment.import_folders)
             except SettingError:  # the layers up to there are not an experiment by themselves
                 earlier[depth] = None
-        if (then := earlier[depth]) is None or _is_unused(key, then):
+        if (then := earlier[depth]) is None or not then.has_use_for(key):
             raise SettingError(key, f"would be ignored: {reason}")
-
-
-def _is_unused(key: str, experiment: Experiment) -> bool:
-    """Whether neither the key's own seats nor a group that inherits it has a use for it."""
-    heirs = [prefix_of(name) + key for name in group_names(experiment.resolved.settings)]
-    return key in experiment.ignored and not experiment.settings.keys() & heirs
 
 
 def check_score_names(experiment: Experiment) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from pola_eqx.config.layers import RECORD, SWEEP
+from pola_eqx.config.layers import RECORD, SWEEP, TUNING
 from pola_eqx.core.definitions import is_of_library
 
 _PREFIXES = sys.prefix, sys.base_prefix, site.getusersitepackages()
@@ -109,8 +109,8 @@ def _may_hold_code(folder: Path) -> bool:
 
 
 def _is_in_a_run(folder: Path) -> bool:
-    levels = folder, *folder.parents
-    return any(_is_a_record(level / name) for level in levels for name in (RECORD, SWEEP))
+    levels, records = (folder, *folder.parents), (RECORD, SWEEP, TUNING)
+    return any(_is_a_record(level / name) for level in levels for name in records)
 
 
 def _is_a_record(file: Path) -> bool:

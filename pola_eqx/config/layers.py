@@ -16,7 +16,9 @@ from pola_eqx.core.checking import describe
 from pola_eqx.errors import RunError, SettingError, UnknownExperimentError
 
 EXPERIMENT, RECORD = "experiment.toml", "run.json"  # in a run's folder
-SWEEP = "sweep.json"
+SWEEP, TUNING = "sweep.json", "tuning.json"
+SEARCH = "search"
+IMPORT_FOLDERS = "import_folders"  # where else a file's own classes are sought
 UNUSED = "unused"  # the section of a written experiment for the values that have no effect
 FROM_PYTHON = "from_python"  # marks the experiment of a run that was given modules or hooks
 MAX_BYTES = 2**18
@@ -82,7 +84,7 @@ def read_layers(path: Path) -> list[Layer]:
             raise RunError(f"extends: a chain of more than {MAX_FILES} files")
         settings = read_settings(path)
         parent = settings.pop("extends", None)
-        layers.append(_file_layer(settings, path))
+        layers.append(file_layer(settings, path))
         if parent is None:
             return layers[::-1]
         if not isinstance(parent, str):
@@ -98,7 +100,9 @@ def is_of_a_run(file: Path | None) -> bool:
     return file is not None and file.name == EXPERIMENT and file.with_name(RECORD).exists()
 
 
-def _file_layer(settings: dict[str, Any], path: Path) -> Layer:
+def file_layer(settings: dict[str, Any], path: Path | None) -> Layer:
+    """The layer of a file or of one of its cases, with the keys under `unused` in their places."""
+    settings = dict(settings)
     prefix = f"{UNUSED}."
     unused = {
         k.removeprefix(prefix): settings.pop(k) for k in list(settings) if k.startswith(prefix)
@@ -143,6 +147,8 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         is_nested = within_group[:1] == ["weights"] or key == "pool.scripted"
         is_nested |= parts[0] in ("hook", "tracker", "strategy") and len(parts) == 2
         is_nested |= ".".join(within_group) in ("trial.learner", "trial.policy", "trial.critic")
+        if parts[0] == SEARCH and isinstance(value, dict):  # down to each range
+            is_nested = not any(type(value.get(x)) in (int, float) for x in ("low", "high"))
         is_table = key != "cases" and (len(within_group) < 2 or is_nested)
         if isinstance(value, dict) and is_table and within_group != ["from_data"]:
             if not value and parts[0] == "group" and len(parts) == 2:

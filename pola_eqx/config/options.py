@@ -67,6 +67,7 @@ class Output(eqx.Module):
     keep_every: Annotated[
         int | None, Setting("Keep the agents of every Nth update, in history/.", 1)
     ] = None
+    curves: Annotated[bool, Setting("End by drawing learning_curve.png and measures.png.")] = True
     tensorboard: Annotated[bool, Setting("Also log for TensorBoard. Needs that extra.")] = False
 
 

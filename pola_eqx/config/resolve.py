@@ -16,7 +16,7 @@ from pola_eqx.config.kinds import (
     default_kind,
     find_kind,
 )
-from pola_eqx.config.layers import FROM_PYTHON, Layer, Typed
+from pola_eqx.config.layers import FROM_PYTHON, IMPORT_FOLDERS, Layer, Typed
 from pola_eqx.config.options import OPTIONS, GroupOptions
 from pola_eqx.config.values import interpret, parse_untyped
 from pola_eqx.core.settings import Argument, Setting, arguments_of
@@ -270,7 +270,7 @@ def _table_size(given: dict[str, Any], arguments: dict[str, Argument]) -> int | 
 
 def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]) -> str:
     table, _, name = key.partition(".")
-    if key == "extends":
+    if key in ("extends", IMPORT_FOLDERS):
         return "can only be set in a file"
     if table == "group":
         return "expected a table for each group, such as [group.NAME]"
@@ -297,4 +297,4 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
     if any(key in _table_arguments(table, cls) for cls in built_in):
         kind = given.get(f"{table}.kind", default_kind(table))
         return f"would be ignored: the {table} '{kind}' has no such setting"
-    return f"unknown key; {nearest(key, [*arguments, 'extends'])}"
+    return f"unknown key; {nearest(key, [*arguments, 'extends', 'tune', 'search'])}"

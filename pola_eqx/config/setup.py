@@ -13,6 +13,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.config.errors import keys_under, nearest
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.axes import tree_broadcast, tree_index
+from pola_eqx.core.counting import UNCOUNTED
 from pola_eqx.core.keys import LATER_GROUPS
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
@@ -157,6 +158,7 @@ class Setup(eqx.Module):
         """Scores on episodes that training never sees, and the hooks' measures."""
         return self._hooks(seed).measure(state, self.plain_scores(seed, state))
 
+    @jax.named_scope(UNCOUNTED)
     def plain_scores(self, seed: Seed, state: TrainState) -> Scores:
         """`score` without the measures."""
         game, learner = self._hooks(seed).modules(state)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
 from pola_eqx.core.axes import Batched, seats_from, tree_broadcast, tree_index, tree_where
+from pola_eqx.core.counting import marked_as_played
 from pola_eqx.estimators.play import Lineup, Memories
 from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.shapes import checked_masks, observation_rows, some_actions
@@ -147,6 +148,7 @@ class Rollout:
         memories, outputs = self._act(carry.memories, observations, contexts)
         samples = self._distribution._round_samples(outputs, masks, noise)
         actions = jax.vmap(jax.vmap(self._distribution.action))(samples)
+        actions = marked_as_played(actions, len(keys))
         by_seat = jax.tree.map(lambda x: jnp.swapaxes(x[self._role_of_seat], 0, 1), actions)
         result = jax.vmap(
             lambda *episode: _step_unless_ended(self._game, *episode),

@@ -66,10 +66,10 @@ def run(
         RunError: `out` holds another run or one of other code, memory is short, or every seed
             went non-finite.
     """
-    with _called(quiet):
+    with called(quiet):
         caller = studies.Caller(NO_SIGNALS, accept_changes)
-        cases = _cases(experiment, layer_of(settings or {}).settings, hooks, trackers)
-        folder = studies.folder_for(as_path(out), _name(experiment))
+        cases = cases_of(experiment, layer_of(settings or {}).settings, hooks, trackers)
+        folder = studies.folder_for(as_path(out), name_of(experiment))
         return Results(folder, studies.start_cases(cases, folder, caller, may_continue=True))
 
 
@@ -113,33 +113,31 @@ def sweep(
 
     def load(point: dict[str, Any]) -> dict[str, Experiment]:
         if callable(experiment):
-            return _cases(_made(experiment, point), shared, hooks, trackers, point)
-        return _cases(experiment, shared | layer_of(point).settings, hooks, trackers)
+            return cases_of(made(experiment, point, "vary"), shared, hooks, trackers, point)
+        return cases_of(experiment, shared | layer_of(point).settings, hooks, trackers)
 
-    with _called(quiet):
+    with called(quiet):
         caller = studies.Caller(NO_SIGNALS, accept_changes)
         plan = Sweep.over(axes, [key for key in axes if key != "case"], load)
-        folder = studies.folder_for(as_path(out), f"{_name(experiment)}-sweep")
+        folder = studies.folder_for(as_path(out), f"{name_of(experiment)}-sweep")
         return Results(folder, studies.start_sweep(plan, folder, caller, as_planned=True))
 
 
 @contextlib.contextmanager
-def _called(quiet: bool) -> Iterator[None]:
+def called(quiet: bool) -> Iterator[None]:
     with silenced(quiet or not is_main_process()), short_memory_errors(), as_the_code_is_now():
         yield
     wait_for_all_hosts()  # until the main one has written the results
 
 
-def _cases(
+def cases_of(
     experiment: str | os.PathLike | Modules,
     settings: dict[str, Any],
     hooks: Sequence[Hook],
     trackers: Sequence[Tracker],
     arguments: dict[str, Any] | None = None,
 ) -> dict[str, Experiment]:
-    for tracker in trackers:
-        if not isinstance(tracker, Tracker):
-            raise SettingError("trackers", f"expected a Tracker, got {describe(tracker)}")
+    check_trackers(trackers)
     if isinstance(experiment, Modules):
         cases = {"": experiment_from(experiment, settings, hooks, arguments)}
     else:
@@ -148,6 +146,12 @@ def _cases(
         label: dataclasses.replace(case, trackers=(*case.trackers, *trackers))
         for label, case in cases.items()
     }
+
+
+def check_trackers(trackers: Sequence[Any]) -> None:
+    for tracker in trackers:
+        if not isinstance(tracker, Tracker):
+            raise SettingError("trackers", f"expected a Tracker, got {describe(tracker)}")
 
 
 def _axes(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
@@ -165,11 +169,11 @@ def _axes(vary: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
     return axes
 
 
-def _made(make: Callable[..., Modules], arguments: dict[str, Any]) -> Modules:
+def made(make: Callable[..., Modules], arguments: dict[str, Any], given_by: str) -> Modules:
     try:
         inspect.signature(make).bind(**arguments)
     except TypeError as error:
-        raise SettingError("vary", f"must name the function's arguments ({error})") from None
+        raise SettingError(given_by, f"must name the function's arguments ({error})") from None
     if not isinstance(modules := make(**arguments), Modules):
         raise SettingError(
             "experiment", f"the function must return Modules, not {describe(modules)}"
@@ -177,7 +181,7 @@ def _made(make: Callable[..., Modules], arguments: dict[str, Any]) -> Modules:
     return modules
 
 
-def _name(experiment: Any) -> str:
+def name_of(experiment: Any) -> str:
     return Path(experiment).stem if isinstance(experiment, str | os.PathLike) else "modules"
 
 

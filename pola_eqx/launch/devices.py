@@ -37,6 +37,7 @@ class DeviceLayout:
         # An accelerator holds its replicas side by side, so each has a share for its agents.
         side_by_side = self.padded_replicas // len(devices) if self._by_replica else 1
         self.agent_bytes = default_budget(memory_gb) // side_by_side
+        self.devices_a_replica = self.mesh.size / self.padded_replicas
 
     def spread(self, function: Callable[..., Any]) -> Any:
         """`function` of one replica, jitted for all of them."""

@@ -125,16 +125,18 @@ class TrainingLoop:
             *(period - self._update % period for period in periods),
         )
         began = time.monotonic()
-        self._state, learned, made = self._programs.update(self._state, count)
+        self._state, learned, made, played = self._programs.update(self._state, count)
         health = {name: self._state[name] for name in ("failed", "update")}
-        self._health = self._layout.get(health | {"made": made})
+        self._health = self._layout.get(health | {"made": made, "played": played})
         seconds = time.monotonic() - began
         self._update_seconds += seconds
         affordable = min(_SECONDS_A_CALL, output.checkpoint_seconds) * count / max(seconds, 1e-6)
         self._updates_a_call = highest_on_any_host(max(1, int(affordable)))
         # That is `count`, unless the last sound seed failed on the way.
         self._update += int(max(self._health["made"][slot.replicas].max() for slot in self._going))
+        rounds = self._health["played"].astype(float) * self._programs.rounds_unit
         for recorder in self._recorders():
+            recorder.add_cost(rounds, seconds * self._layout.devices_a_replica)
             recorder.report_failures(self._health)
         return learned
 

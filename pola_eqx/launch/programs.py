@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
-from jaxtyping import Array, Bool, Int
+from jax.stages import Compiled
+from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.score_names import is_reward
+from pola_eqx.core.counting import RoundCounter
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.compiler import Trace, trace
@@ -24,11 +26,15 @@ from pola_eqx.runs.summary import SUMMARY_KEYS
 
 
 class Updated(NamedTuple):
-    """The state after some updates, the learner's metrics from the last, and how many were made."""
+    """The state after some updates, the learner's metrics from the last, and how many were made.
+
+    `played` counts their rounds, in multiples of `Programs.rounds_unit`.
+    """
 
     state: Arrays
     learned: Arrays
     made: Int[Array, "*replica"]
+    played: Float[Array, "*replica"]
 
 
 def program_signature(experiment: Experiment) -> Hashable:
@@ -67,15 +73,28 @@ class Programs:
 
             return replay_trace if is_as_traced else method
 
+        counter = RoundCounter(computation.traced["update"].jaxpr)
+        self.rounds_unit = counter.unit
+
+        def counted_update(*arguments: Arrays) -> tuple[Any, Float[Array, ""]]:
+            outputs, played = counter(*jax.tree.leaves(arguments))
+            if is_as_traced:
+                structure = jax.tree.structure(computation.traced["update"].out_info)
+                return jax.tree.unflatten(structure, outputs), played
+            # Only a second, unshared update could tell where an open loop ends.
+            unknown = jnp.float32(jnp.nan)
+            return computation.update(*arguments), unknown if counter.has_open_loop else played
+
         def update(numbers: Arrays, state: Arrays, count: Int[Array, ""]) -> dict[str, Any]:
             def advance(last: Updated) -> Updated:
-                state, learned = program("update")(numbers, last.state)
-                return Updated(state, learned, last.made + 1)
+                (state, learned), played = counted_update(numbers, last.state)
+                return Updated(state, learned, last.made + 1, last.played + played)
 
             def goes_on(last: Updated) -> Bool[Array, ""]:
                 return (last.made < count) & ~last.state["failed"].any()
 
-            start = Updated(state, jax.tree.map(jnp.zeros_like, learned), jnp.zeros_like(count))
+            nothing = jax.tree.map(jnp.zeros_like, (learned, count, jnp.float32(0)))
+            start = Updated(state, *nothing)
             return jax.lax.while_loop(goes_on, advance, start)._asdict()
 
         def traced(function: Callable[..., Any], *more_shapes: Any) -> Trace:
@@ -92,15 +111,19 @@ class Programs:
         self.columns = _columns(list(scores), list(learned), has_names)
         self.measures = _measures(first, scores)
 
-        # Compiling begins on one core, which leaves another for the scoring.
-        updating = traced(update, layout.shapes({"count": np.int32(1)})["count"]).begin_compiling()
-        scoring = traced(program("score")).begin_compiling()
-        self.can_stop = "stop" in computation.traced
-        if self.can_stop:
-            row = layout.shapes(scores | learned)
-            self._stop = traced(program("stop"), row).begin_compiling().result()
+        def compile_all() -> tuple[Compiled, Compiled, Compiled | None]:
+            count, row = layout.shapes({"count": np.int32(1)})["count"], scores | learned
+            # Compiling begins on one core, which leaves another for the scoring.
+            updating = traced(update, count).begin_compiling()
+            scoring, stop = traced(program("score")).begin_compiling(), None
+            if "stop" in computation.traced:
+                stop = traced(program("stop"), layout.shapes(row)).begin_compiling().result()
+            return updating.result(), scoring.result(), stop
 
-        self._update, self._score = updating.result(), scoring.result()
+        if (key := (len(replicas), first.devices, layout.agent_bytes)) not in computation.compiled:
+            computation.compiled[key] = compile_all()
+        self._update, self._score, self._stop = computation.compiled[key]
+        self.can_stop = self._stop is not None
         for compiled in (self._update, self._score):
             check_compiled(compiled, layout, first)
         self._numbers = layout.put(

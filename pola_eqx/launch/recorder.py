@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 
 import numpy as np
+from jaxtyping import Float
 
 from pola_eqx.config.score_names import find_score
 from pola_eqx.core.console import warn
@@ -12,6 +13,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.tracking import tracking
+from pola_eqx.runs.budget import Cost, append_budget, trim_budget
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, binding_settings, save_checkpoint
 from pola_eqx.runs.folder import METRICS, SUMMARY
 from pola_eqx.runs.history import keep, trim_history
@@ -41,6 +43,9 @@ class Recorder:
         self._replicas, self._header = replicas, _header(start, programs.columns)
         self._earlier_seconds = start.checkpoint.seconds if start.checkpoint else {}
         self._reported: list[dict] = []
+        # A checkpoint of an earlier release does not say what its updates cost.
+        costs = (start.checkpoint.costs or Cost()) if start.checkpoint else Cost(0.0, 0.0)
+        self._costs = np.full((len(run.experiment.seeds), len(Cost())), costs)
         saved = start.checkpoint.update if start.checkpoint else -1
 
         def is_kept(update: int) -> bool:
@@ -53,7 +58,12 @@ class Recorder:
         run.write_experiment()
         run.record_start(start.record, programs.measures)
         trim_metrics(run.folder / METRICS, self._header, is_kept)
+        trim_budget(run.folder, is_kept)
         trim_history(run.folder, saved)
+
+    def add_cost(self, rounds: Float[np.ndarray, " replica"], seconds: float) -> None:
+        """Charge each seed with its `rounds`, and with the `seconds` of one device."""
+        self._costs += [Cost(each, seconds) for each in rounds[self._replicas]]
 
     def log(self, update: int, values: HostArrays, health: HostArrays) -> None:
         """Write the rows of `update`, for the seeds that have not failed."""
@@ -63,6 +73,8 @@ class Recorder:
         if seeds:
             rows = rows_of(update, seeds, self.run.experiment.schedule.names, values)
             append_metrics(self.run.folder / METRICS, self._header, rows)
+            costs = [Cost(*each) for each in self._costs[healthy]]
+            append_budget(self.run.folder, update, dict(zip(seeds, costs, strict=True)))
             self._send(rows)
 
     def report_failures(self, health: HostArrays) -> None:
@@ -96,7 +108,7 @@ class Recorder:
         folder, experiment = self.run.folder, self.run.experiment
         checkpoint = Checkpoint(update, self._own(arrays), seconds, binding_settings(experiment))
         behaviour = TrainedRun(folder, experiment, checkpoint).behaviour()
-        return dataclasses.replace(checkpoint, behaviour=behaviour)
+        return dataclasses.replace(checkpoint, behaviour=behaviour, costs=self._costs.tolist())
 
     def _own(self, arrays: HostArrays) -> HostArrays:
         return {name: array[self._replicas] for name, array in arrays.items()}

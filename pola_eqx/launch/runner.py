@@ -25,19 +25,26 @@ from pola_eqx.runs.computation import Computation, Computations
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.summary import STOPPED, is_finished, read_summary
 
+# Each kernel of a program maps memory, and Linux allows a process only so many maps.
+_MAX_KEPT_PROGRAMS = 5
+
 
 def train_runs(
-    runs: Sequence[Run], signals: Signals = FROM_A_TERMINAL, accept_changes: bool = False
+    runs: Sequence[Run],
+    signals: Signals = FROM_A_TERMINAL,
+    accept_changes: bool = False,
+    computations: Computations | None = None,
 ) -> list[Path]:
     """Train each run from its latest checkpoint. The caller holds the folders' locks.
 
     Runs that differ only in their arrays train together, in one program. If any computes something
-    else than it did, none is touched, unless with `accept_changes`.
+    else than it did, none is touched, unless with `accept_changes`. Calls that share
+    `computations` share their programs too.
 
     Returns:
         The folders of the runs that had finished under code that has changed since.
     """
-    computations = Computations()
+    computations = computations or Computations()
     with leaving_at_once(signals):
         finished, starts = find_starts(runs, computations, accept_changes)
     for run, changes in finished:
@@ -55,6 +62,8 @@ def train_runs(
         experiment = batch[0].run.experiment
         with experiment.precision(), short_memory_errors(experiment):
             _train_batch(batch, computations.of(experiment), signals)
+        if len(batches) > _MAX_KEPT_PROGRAMS:
+            computations.of(experiment).compiled.clear()
     return [run.folder for run, changes in finished if changes]
 
 
@@ -107,7 +116,7 @@ def _train_batch(batch: list[Start], computation: Computation, signals: Signals)
     experiments = [start.run.experiment for start in batch]
     seeds = _counted(sum(len(experiment.seeds) for experiment in experiments), "seed")
     log(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
-    began = time.monotonic() - computation.seconds
+    began, computation.seconds = time.monotonic() - computation.seconds, 0.0
     with leaving_at_once(signals):
         start_programs = {}
         first_states = [_begin_first_state(start, start_programs) for start in batch]

@@ -12,11 +12,13 @@ from typing import Any
 from pola_eqx.config.errors import import_extra
 from pola_eqx.config.layers import parse_overrides
 from pola_eqx.config.values import parse_untyped
+from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, StoppedError
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.stopping import Signals
 from pola_eqx.runs.folder import Run, locked
+from pola_eqx.runs.summary import is_finished
 
 MAX_REQUEUES = 100
 NOTICE_SECONDS = {"slurm": 90.0, "local": 30.0}  # submitit's defaults for `signal_delay_s`
@@ -50,30 +52,45 @@ class Job:
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
 
 
-def check_cluster(folder: Path, cluster: str, options: Sequence[str]) -> None:
-    """Refuse what `submit` would, while nothing has been written yet."""
-    if "%" in str(folder.resolve()):
-        raise RunError(f"Slurm would read the % in {folder.resolve()} as a pattern")
-    with tempfile.TemporaryDirectory() as scratch:
-        _executor(Path(scratch), cluster, options)
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    """Where submitit sends jobs, with its `options` as `key=value`."""
 
+    name: str
+    options: Sequence[str] = ()
 
-def submit(
-    runs: Sequence[Run],
-    logs: Path,
-    cluster: str,
-    options: Sequence[str],
-    accept_changes: bool = False,
-) -> list[Any]:
-    """Submit the runs as one array of jobs. `options` are submitit's, as `key=value`."""
-    executor = _executor(logs, cluster, options)
-    notice = job_parameters(options).get(f"{cluster}_signal_delay_s", NOTICE_SECONDS[cluster])
-    try:
-        return executor.submit_array(
-            [Job(run.folder.resolve(), float(notice), accept_changes) for run in runs]
-        )
-    except import_extra("submitit.core.utils", "slurm").FailedJobError as error:
-        raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
+    def check(self, folder: Path) -> None:
+        """Refuse what `submit` would, while nothing has been written yet."""
+        if "%" in str(folder.resolve()):
+            raise RunError(f"Slurm would read the % in {folder.resolve()} as a pattern")
+        with tempfile.TemporaryDirectory() as scratch:
+            _executor(Path(scratch), self.name, self.options)
+
+    def submit(self, runs: Sequence[Run], logs: Path, accept_changes: bool = False) -> list[Any]:
+        """Submit the runs as one array of jobs."""
+        if not runs:
+            return []
+        executor, given = _executor(logs, self.name, self.options), job_parameters(self.options)
+        notice = given.get(f"{self.name}_signal_delay_s", NOTICE_SECONDS[self.name])
+        try:
+            return executor.submit_array(
+                [Job(run.folder.resolve(), float(notice), accept_changes) for run in runs]
+            )
+        except import_extra("submitit.core.utils", "slurm").FailedJobError as error:
+            raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
+
+    def train(self, runs: Sequence[Run], logs: Path, accept_changes: bool) -> None:
+        """`submit`, and wait until every run has finished."""
+        if jobs := self.submit(runs, logs, accept_changes):
+            log(f"Waiting for {len(jobs)} jobs, which log in {logs}.")
+        for job in jobs:
+            job.wait()
+        for run, job in zip(runs, jobs, strict=True):
+            if not is_finished(run):
+                raise RunError(
+                    f"the job of {run.folder} ended early: see {job.paths.stderr}. "
+                    "The same command submits it again"
+                )
 
 
 def job_parameters(options: Sequence[str]) -> dict[str, Any]:

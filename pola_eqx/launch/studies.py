@@ -27,7 +27,7 @@ from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.check import check_game
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.runner import find_starts, train_runs
-from pola_eqx.launch.slurm import check_cluster, submit
+from pola_eqx.launch.slurm import Cluster
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
 from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
 from pola_eqx.runs.computation import Computations
@@ -77,6 +77,8 @@ def start_cases(
 
     With `may_continue`, the folder may hold the same run, which then goes on.
     """
+    if any(each.space for each in cases.values()):
+        log("This trains the file's own values. `pola-eqx tune` runs its search.")
     if len(cases) > 1:
         return start_sweep(Sweep(cases), folder, caller, may_continue)
     (experiment,) = cases.values()
@@ -92,7 +94,7 @@ def start_cases(
 
 
 def _continue_run(run: Run, caller: Caller) -> None:
-    with _claimed([run.folder]):
+    with claimed([run.folder]):
         if is_main_process():
             complete_layout(run.folder)
         wait_for_all_hosts()
@@ -102,10 +104,10 @@ def _continue_run(run: Run, caller: Caller) -> None:
 
 def _start_run(run: Run, caller: Caller) -> None:
     folder = run.folder
-    _check_ahead({"": run.experiment})
+    check_ahead({"": run.experiment})
     if is_main_process() and not (folder / LOCK).exists():
         require_unused(folder)  # before a lock file is left among a stranger's files
-    with _claimed([folder]):
+    with claimed([folder]):
         if is_main_process():
             require_unused(folder)
             run.create()
@@ -141,31 +143,29 @@ def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
         _train(folder, runs, overrides, caller)
 
 
-def submit_sweep(
-    sweep: Sweep, folder: Path, cluster: str, options: Sequence[str], accept_changes: bool
-) -> None:
-    """Send each unfinished point to `cluster` as a job. `options` are submitit's."""
-    check_cluster(folder, cluster, options)
+def submit_sweep(sweep: Sweep, folder: Path, cluster: Cluster, accept_changes: bool) -> None:
+    """Send each unfinished point to `cluster` as a job."""
+    cluster.check(folder)
     _lay_out(sweep, folder)
     with _opened(folder, ()) as runs:
         begun = [run for run in runs if read_record(run.folder)["starts"]]
         find_starts(begun, Computations(), accept_changes)  # to refuse here, and not in a job's log
         unfinished = [run for run in runs if not is_finished(run)]
     logs = folder / "jobs"
-    jobs = submit(unfinished, logs, cluster, options, accept_changes) if unfinished else []
+    jobs = cluster.submit(unfinished, logs, accept_changes)
     log(f"Submitted {len(jobs)} jobs, which log in {logs}.")
     log(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
 
 
 def _lay_out(sweep: Sweep, folder: Path, may_differ: bool = False) -> None:
-    _check_ahead(sweep.points)
-    with _claimed([folder]):
+    check_ahead(sweep.points)
+    with claimed([folder]):
         if is_main_process():
             sweep.create(folder, may_differ)
     wait_for_all_hosts()
 
 
-def _check_ahead(experiments: dict[str, Experiment]) -> None:
+def check_ahead(experiments: dict[str, Experiment]) -> None:
     """Refuse what would otherwise show only after training, or only as wrong results."""
     for experiment in experiments.values():
         if len(experiment.seeds) > MAX_SEEDS:
@@ -193,19 +193,20 @@ def _opened(
     is_sweep = (folder / SWEEP).exists()
     if not is_sweep:
         read_record(folder)  # before a lock file is left among a stranger's files
-    with _claimed([folder]):
+    with claimed([folder]):
         if is_main_process() and is_sweep:
             complete_points(folder)
         elif is_main_process():
             complete_layout(folder)
         wait_for_all_hosts()
         folders = list(labelled_folders([folder]).values())
-        with _claimed(folders if is_sweep else []):
+        with claimed(folders if is_sweep else []):
             yield planned or [Run.open(each, overrides) for each in folders]
 
 
 @contextlib.contextmanager
-def _claimed(folders: Iterable[Path]) -> Iterator[None]:
+def claimed(folders: Iterable[Path]) -> Iterator[None]:
+    """Hold the locks of `folders`, on the main host."""
     with contextlib.ExitStack() as stack:
         if is_main_process():
             for folder in folders:
@@ -238,16 +239,22 @@ def _has_nothing_to_lose(folder: Path, error: Exception) -> bool:
     return not (folder / CHECKPOINTS).exists() and rows_by_update(folder / METRICS).keys() <= {0}
 
 
-def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
-    log(f"Writing to {folder}")
+@contextlib.contextmanager
+def telling_how_to_resume(folder: Path, overrides: Sequence[str] = ()) -> Iterator[None]:
+    """Print the command that continues `folder`, if a signal stops its training."""
     try:
-        outdated = train_runs(runs, caller.signals, caller.accept_changes)
+        yield
     except StoppedError as stop:
-        # The points of a sweep that have not started again do not know the overrides yet.
-        still_needed = overrides if len(runs) > 1 else ()
-        command = shlex.join(["pola-eqx", "resume", str(folder), *still_needed])
+        command = shlex.join(["pola-eqx", "resume", str(folder), *overrides])
         log(f"Saved at update {stop.update}. Continue with: {command}")
         raise
+
+
+def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
+    log(f"Writing to {folder}")
+    # The points of a sweep that have not started again do not know the overrides yet.
+    with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
+        outdated = train_runs(runs, caller.signals, caller.accept_changes)
     if is_main_process():
         _present(folder, runs, outdated)
 

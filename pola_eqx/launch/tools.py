@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import SupportsFloat, SupportsIndex
+from typing import Literal, SupportsFloat, SupportsIndex
 
 from pola_eqx.analysis import evolve as evolution
 from pola_eqx.analysis import explain as explanations
 from pola_eqx.analysis import league as leagues
+from pola_eqx.analysis import report as reports
 from pola_eqx.analysis import rule_league as rule_leagues
 from pola_eqx.analysis.guests import Guests
 from pola_eqx.core.console import silenced
@@ -21,6 +22,39 @@ from pola_eqx.runs.folder import fresh_folder
 from pola_eqx.runs.loading import TrainedRun, trained_runs
 
 Updates = SupportsIndex | Iterable[SupportsIndex] | None
+
+
+def report(
+    folder: Folder,
+    *more: Folder,
+    scores: Sequence[str] = (),
+    against: Literal["updates", "rounds", "seconds"] = "updates",
+    out: Folder | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Compare runs and sweeps, finished or not, as `pola-eqx report` does.
+
+    Args:
+        folder: A run or a sweep, as its folder or its `Results`.
+        *more: Others.
+        scores: A list of those to show and to test. By default, the runs' `report.scores`.
+        against: The cost along the horizontal axis of the curves.
+        out: The folder for the tables and figures. By default, a new one under `runs/`.
+        quiet: As for `run`.
+
+    Returns:
+        That folder.
+
+    Raises:
+        RunError: A folder holds no run, or none of the runs has such a score or cost.
+    """
+    out, scores = (
+        as_path(out) or fresh_folder("report"),
+        [scores] if isinstance(scores, str) else scores,
+    )
+    with silenced(quiet):
+        reports.report([Path(each) for each in (folder, *more)], out, scores, against)
+    return out
 
 
 def league(
@@ -81,8 +115,7 @@ def rule_league(
         accept_changes: Play even if a game or a network no longer behaves as it did in training.
 
     Returns:
-        The columns `rule`, `against`, `reward`, `ci95`, `other_reward`, `other_ci95` and `run`, as
-        NumPy arrays.
+        The columns of `rules.csv`, as NumPy arrays.
 
     Raises:
         RunError: The games differ, or a run's rule cannot be rebuilt.

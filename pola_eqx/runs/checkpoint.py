@@ -30,7 +30,8 @@ class Checkpoint:
     """Every array leads with a seed axis. `seconds` is the time spent so far, by activity.
 
     `settings` are those that it was trained with, less the `FREE_KEYS`. `stopped` says that a hook
-    ended the run there. `behaviour` is that of the first seed's game and networks.
+    ended the run there. `behaviour` is that of the first seed's game and networks. `costs` has
+    each seed's rounds and seconds so far.
     """
 
     update: int
@@ -39,6 +40,7 @@ class Checkpoint:
     settings: dict[str, Any]
     stopped: bool = False
     behaviour: dict[str, list[float]] | None = None
+    costs: list[list[float]] | None = None
 
 
 class _DamagedError(Exception):
@@ -69,6 +71,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "seconds": json.dumps(checkpoint.seconds),
         "settings": json.dumps(checkpoint.settings),
         "behaviour": json.dumps(checkpoint.behaviour),
+        "costs": json.dumps(checkpoint.costs),
     }
     if checkpoint.stopped:
         metadata["stopped"] = "true"
@@ -138,6 +141,7 @@ def _read(path: Path) -> Checkpoint:
         settings=json.loads(metadata["settings"]),
         stopped="stopped" in metadata,
         behaviour=json.loads(metadata.get("behaviour", "null")),
+        costs=json.loads(metadata.get("costs", "null")),
     )
 
 

@@ -61,6 +61,7 @@ class Computation:
         if defines(self._setup.hooks, "stop"):
             row = self.traced["score"].out_info | self.traced["update"].out_info[1]
             self.traced["stop"] = _trace(self.stop, *arguments, row)
+        self.compiled: dict[Hashable, Any] = {}  # by the way that replicas are laid out
         self.seconds = time.monotonic() - began
 
     def update(self, numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:

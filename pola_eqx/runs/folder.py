@@ -16,6 +16,7 @@ from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD
 from pola_eqx.config.writing import to_toml
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_json, write_text
+from pola_eqx.runs.budget import BUDGET
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.earlier_defaults import DEFAULTS, as_begun
 from pola_eqx.runs.from_python import outlines_of, own_folders
@@ -105,7 +106,7 @@ def complete_layout(folder: Path) -> None:
 
 def discard(folder: Path) -> None:
     """Remove the files of a run that has no results, so that its folder can be used again."""
-    for name in (METRICS, EXPERIMENT, RECORD):
+    for name in (METRICS, BUDGET, EXPERIMENT, RECORD):
         (folder / name).unlink(missing_ok=True)
     for name in (TENSORBOARD, HISTORY):
         shutil.rmtree(folder / name, ignore_errors=True)

@@ -14,6 +14,7 @@ from pola_eqx.config.score_names import FOUND_TFT_EVER, is_upper_bound
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.scores import scripted_self_play
+from pola_eqx.runs.budget import ROUNDS, SECONDS, Cost
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
 from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
 from pola_eqx.runs.metrics import Metrics
@@ -30,7 +31,7 @@ _REQUIRED_KEYS = {
     "groups",
 }
 # Scores stand beside these, so no metric may have one of their names.
-SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores", STOPPED}
+SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores", STOPPED, ROUNDS, SECONDS}
 
 
 def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
     final = final_metrics(metrics, updates)
     scores = _final_scores(experiment, final)
     groups = seats_by_group(experiment.settings)
-    by_group = {}
+    by_group, costs = {}, checkpoint.costs or [Cost()] * len(experiment.seeds)
     if len(groups) > 1:
         for name, seats in groups.items():
             by_group[name] = _final_scores(experiment, final.of_seats(seats))
@@ -55,6 +56,8 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
         "failures": failures(experiment, checkpoint.arrays),
         "levels": _levels(experiment, checkpoint),
         **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
+        ROUNDS: _with_nulls(np.array(costs)[:, 0]),
+        SECONDS: _with_nulls(np.array(costs)[:, 1]),
         "agent_names": list(experiment.schedule.names) or None,
         "agent_scores": {
             name: [_with_nulls(by_agent) for by_agent in values[-1]]

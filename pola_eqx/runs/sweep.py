@@ -91,14 +91,7 @@ class Sweep:
         runs = self.runs(folder)
         if not (folder / SWEEP).exists():
             require_unused(folder)
-            # With the plans here, `resume` can make any point that a kill left unmade.
-            record = {
-                "format_version": FORMAT_VERSION,
-                "identity": self.identity,
-                "points": list(self.points),
-                "plans": [run.plan() for run in runs],
-            }
-            write_json(folder / SWEEP, record | DEFAULTS)
+            self.write_plans(folder)
         elif may_differ and list(_planned_folders(folder)) == list(self.points):
             complete_points(folder)
             for run in runs:
@@ -109,6 +102,16 @@ class Sweep:
         for run in runs:
             if not (run.folder / RECORD).exists():
                 run.create()
+
+    def write_plans(self, folder: Path) -> None:
+        """Write `sweep.json`, from which `resume` can make any point that a kill left unmade."""
+        record = {
+            "format_version": FORMAT_VERSION,
+            "identity": self.identity,
+            "points": list(self.points),
+            "plans": [run.plan() for run in self.runs(folder)],
+        }
+        write_json(folder / SWEEP, record | DEFAULTS)
 
     def _is_in(self, folder: Path) -> bool:
         record = read_versioned(folder / SWEEP, {"identity", "points"})

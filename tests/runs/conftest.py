@@ -8,7 +8,7 @@ DRAWING = {
     (module, name): getattr(module, name)
     for module, names in (
         (results, ["draw_learning_curve", "draw_measured"]),
-        (report, ["draw_lines", "draw_measures", "draw_comparison"]),
+        (report, ["draw_curves", "draw_measures", "draw_seeds", "draw_comparison"]),
     )
     for name in names
 }
@@ -45,12 +45,12 @@ def refused(cli):
 def no_figures():
     """A run's or a report's figure is a few bytes, as drawing takes longer than a tiny run."""
 
-    def draw(path, *_):
+    def draw(path, *_, **__):
         write_text(path, "a figure")
 
     with pytest.MonkeyPatch.context() as patch:
         for module, name in DRAWING:
-            patch.setattr(module, name, (lambda *_: False) if name == "draw_comparison" else draw)
+            patch.setattr(module, name, (lambda *_: None) if name == "draw_comparison" else draw)
         yield
 
 

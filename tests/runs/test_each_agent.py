@@ -122,7 +122,9 @@ def test_agents_keep_their_data_from_run_to_run_unless_it_is_given_anew(cli, tmp
 @pytest.mark.parametrize("agents", [2, 1000])
 def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, tmp_path, agents):
     drawn = []
-    monkeypatch.setattr(learning_curve, "draw_lines", lambda _, lines, *__: drawn.extend(lines))
+    monkeypatch.setattr(
+        learning_curve, "draw_curves", lambda _, games, *__: drawn.extend(games[0].lines)
+    )
     values = np.ones((3, 1, agents))
     values[:, :, 1] = -1
     metrics, labels = Metrics([0, 1, 2], {"self_play": values}), list(map(str, range(agents)))

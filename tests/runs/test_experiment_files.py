@@ -6,6 +6,7 @@ from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.experiment import load_cases, load_experiment
 from pola_eqx.config.layers import read_layers, read_settings, shipped_experiments
 from pola_eqx.config.resolve import resolve
+from pola_eqx.config.search import protocol_of, tuning_keys
 from pola_eqx.config.writing import cases_to_toml
 from tests.helpers import slow_except
 
@@ -16,7 +17,9 @@ def test_every_case_of_a_shipped_experiment_has_valid_keys(name):
     cases = expand_cases(read_layers(path))
     assert cases
     for layers in cases.values():
-        assert resolve(layers, [str(path.parent)]).settings["description"]
+        plain = [layer.without(*tuning_keys(layer)) for layer in layers]
+        resolved = resolve(plain, [str(path.parent)])
+        assert resolved.settings["description"] and protocol_of(layers).trials
 
 
 @pytest.mark.parametrize("name", slow_except(shipped_experiments(), "ipd", "invariance"))

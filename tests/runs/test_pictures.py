@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pola_eqx.analysis.comparison import draw_comparison
+from pola_eqx.analysis.figures import figure_of_panels
 from tests.runs.helpers import TINY, summary
 
 STILL = ["learner.kind=frozen", "updates=1", "seeds=1"]
@@ -25,12 +25,6 @@ def test_the_coin_game_is_watched_as_an_animation(cli, refused, tmp_path):
     assert "different games" in refused("league", "coin", "coop")
 
 
-def test_a_comparison_of_many_scores_has_three_panels_in_a_row(tmp_path):
-    def size(scores):
-        finals = [{"run": f"agents={count}"} | dict.fromkeys(scores, 1.0) for count in (2, 3)]
-        assert draw_comparison(tmp_path / "figure.png", finals, list(scores))
-        with Image.open(tmp_path / "figure.png") as image:
-            return image.size
-
-    three, five = size("abc"), size("abcde")
+def test_a_figure_of_many_scores_has_three_panels_in_a_row():
+    three, five = (figure_of_panels(count, 4, 3, "").get_size_inches() for count in (3, 5))
     assert five[0] == three[0] and five[1] > three[1]

@@ -6,8 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from pola_eqx.analysis.report import estimate_over_seeds
-from pola_eqx.launch.slurm import submit
+from pola_eqx.launch.slurm import Cluster
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.sweep import Sweep, run_folders
 from tests.runs.helpers import (
@@ -66,9 +65,7 @@ def test_a_report_has_the_runs_numbers_and_keeps_their_names_as_text(cli, tmp_pa
     scores = summary(tmp_path / name)["self_play"]
     assert (row["run"], row["success_rate"]) == (f"'{name}", "1.0")
     assert float(row["self_play"]) == pytest.approx(np.mean(scores))
-    assert float(row["self_play_ci95"]) == pytest.approx(
-        4.303 * np.std(scores, ddof=1) / 3**0.5, rel=1e-3
-    )
+    assert (float(row["self_play_lowest"]), row["self_play_median_low"]) == (min(scores), "")
     curve = [r for r in rows(tmp_path / "report", "curves.csv") if r["metric"] == "self_play"]
     assert [r["update"] for r in curve] == ["0", "4", "6"]
     assert (tmp_path / "report/report.png").exists()
@@ -81,12 +78,6 @@ def test_a_point_whose_seeds_all_failed_has_no_final_score(cli, tmp_path):
     assert (failed["failed"], failed["self_play"], failed["success_rate"]) == ("3", "", "0.0")
     assert "went non-finite, and are left out" in cli("probe", "sweep", "--out", "probed").out
     assert {row["run"] for row in rows(tmp_path / "probed", "probes.csv")} == {fine["run"]}
-
-
-def test_failed_seeds_are_left_out_of_a_mean():
-    estimate = estimate_over_seeds(np.array([[1, 3, np.nan], [2, np.nan, np.nan]]))
-    assert (estimate.mean.tolist(), estimate.seeds.tolist()) == ([2, 2], [2, 1])
-    np.testing.assert_allclose(estimate.ci95, [12.706, np.nan], rtol=1e-4)
 
 
 @pytest.mark.slow
@@ -108,7 +99,7 @@ def test_a_job_saves_before_it_is_requeued(cli, tmp_path, monkeypatch):
     sweep = Sweep.plan(str(TINY), ["seed=0,3", *settings])
     sweep.create(tmp_path)
     run = sweep.runs(tmp_path)[0]
-    (job,) = submit([run], tmp_path / "jobs", "local", [])
+    (job,) = Cluster("local").submit([run], tmp_path / "jobs")
     wait_for(lambda: rows_by_update(run.folder / "metrics.csv"))
     (task,) = psutil.Process(int(job.job_id)).children()
     task.send_signal(signal.SIGUSR2)  # what Slurm sends before it takes the node back

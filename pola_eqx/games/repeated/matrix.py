@@ -27,6 +27,7 @@ def _by_other_cooperators(defector: list[int], cooperator: list[int]) -> Float[n
 NAMED = {
     "prisoners_dilemma": _by_other_cooperators([-2, 0], [-3, -1]),
     "stag_hunt": _by_other_cooperators([1, 3], [0, 4]),
+    "snowdrift": _by_other_cooperators([0, 3], [1, 2]),
     "chicken": _by_other_cooperators([-100, 1], [-1, 0]),
     "matching_pennies": [[[1, -1], [-1, 1]], [[-1, 1], [1, -1]]],
     "three_player_dilemma": _by_other_cooperators([1, 3, 5], [0, 2, 4]),
@@ -52,7 +53,7 @@ class MatrixGame(RepeatedGame):
     Attributes:
         payoffs: `payoffs[a_0][a_1]...[i]` is what seat i gets when the seats play a_0, a_1, ...
             In place of a table, give one of the names "prisoners_dilemma", "stag_hunt",
-            "chicken", "matching_pennies" and "three_player_dilemma".
+            "snowdrift", "chicken", "matching_pennies" and "three_player_dilemma".
     """
 
     payoffs: Annotated[

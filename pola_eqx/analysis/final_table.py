@@ -1,0 +1,100 @@
+"""The table of a report's final scores: on the screen, in `table.csv` and in `table.tex`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pola_eqx.analysis.entries import Entry
+from pola_eqx.analysis.latex import latex_table
+from pola_eqx.analysis.statistics import spread_over_seeds, wilson_interval
+from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER
+from pola_eqx.core.console import log, show_table
+from pola_eqx.runs.atomic import write_csv, write_text
+from pola_eqx.runs.budget import ROUNDS, SECONDS
+
+Row = dict[str, Any]
+_BESIDE_THE_MEAN = ("lowest", "highest", "median", "median_low", "median_high")
+
+
+def final_cells(entry: Entry, scores: Sequence[str]) -> Row:
+    """An entry's success, its cost a seed, and how each of `scores` is spread at the end."""
+    seeds, succeeded = len(entry.seeds), sum(entry.succeeded) if entry.succeeded else None
+    low, high = (None, None) if succeeded is None else wilson_interval(succeeded, seeds)
+    cells = {
+        "succeeded": succeeded,
+        "seeds": seeds,
+        "success_rate": None if succeeded is None else succeeded / seeds,
+        "success_low": low,
+        "success_high": high,
+        "failed": entry.failed,
+        "update": entry.updates[-1],
+        "updates": entry.variant.settings["updates"],
+        **{name: cost[-1] for name, cost in entry.mean_costs.items()},
+    }
+    for name in scores:
+        spread = spread_over_seeds(entry.final(name)[None])
+        cells[name] = spread.mean[0]
+        cells |= {f"{name}_{each}": getattr(spread, each)[0] for each in _BESIDE_THE_MEAN}
+    return cells
+
+
+def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path) -> None:
+    """Write `table.csv` and `table.tex`, and print the table."""
+    entries = {entry: game for game, players in games.items() for entry in players}
+    cells = [final_cells(entry, scores) for entry in entries]
+    named = [
+        {"run": entry.label, "case": entry.variant.case, "game": game}
+        for entry, game in entries.items()
+    ]
+    write_csv(out / "table.csv", [names | own for names, own in zip(named, cells, strict=True)])
+
+    columns = {
+        "game": list(entries.values()),
+        "run": [entry.contender for entry in entries],
+        "success [95%]": [_success(row) for row in cells],
+        **{name: [_score(row, name) for row in cells] for name in scores},
+        "seeds": [_seeds(row) for row in cells],
+        "update": [_update(row) for row in cells],
+        "rounds": [_cost(row[ROUNDS]) for row in cells],
+        "seconds": [_cost(row[SECONDS]) for row in cells],
+    }
+    columns = {name: each for name, each in columns.items() if any(each)}
+    header, lines = list(columns), list(zip(*columns.values(), strict=True))
+    text_columns = header.index("run") + 1
+    write_text(out / "table.tex", latex_table(header, lines, text_columns))
+    log("\nA score is the mean over seeds (lowest, highest). Rounds and seconds are one seed's.")
+    show_table(header, lines, text_columns)
+
+
+def _success(row: Row) -> str:
+    if row["succeeded"] is None:
+        return ""
+    return "{succeeded}/{seeds} [{success_low:.2f}, {success_high:.2f}]".format(**row)
+
+
+def _score(row: Row, name: str) -> str:
+    if math.isnan(mean := row[name]):
+        return "-"
+    if name in (FOUND_TFT, FOUND_TFT_EVER):
+        return f"{round(mean * row['seeds'])}/{row['seeds']}"
+    extremes = f" ({row[f'{name}_lowest']:z.3f}, {row[f'{name}_highest']:z.3f})"
+    return f"{mean:z.3f}{extremes if row['seeds'] > 1 else ''}"
+
+
+def _seeds(row: Row) -> str:
+    return f"{row['seeds']} ({row['failed']} failed)" if row["failed"] else str(row["seeds"])
+
+
+def _update(row: Row) -> str:
+    is_at_its_end = row["update"] == row["updates"]
+    return "" if is_at_its_end else "{update}/{updates}".format(**row)
+
+
+def _cost(amount: float) -> str:
+    """Three digits, with a suffix for thousands, millions or billions."""
+    if not amount > 0:
+        return ""
+    amount = float(f"{amount:.3g}")
+    thousands = min(max(0, int(math.log10(amount) // 3)), 3)
+    return f"{amount / 1000**thousands:g}{('', 'k', 'M', 'G')[thousands]}"

@@ -1,0 +1,1 @@
+"""Searching for the settings of each case, on seeds that are not reported."""

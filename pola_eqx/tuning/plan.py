@@ -1,0 +1,207 @@
+"""What a tuning will search, checked before anything trains."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pola_eqx.config.cases import expand_cases
+from pola_eqx.config.errors import keys_under
+from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case
+from pola_eqx.config.layers import SEARCH, Layer, Typed
+from pola_eqx.config.search import (
+    SUCCESS,
+    TUNE,
+    Protocol,
+    Range,
+    Space,
+    corners,
+    protocol_of,
+    space_of,
+)
+from pola_eqx.config.values import interpret
+from pola_eqx.core.console import log
+from pola_eqx.errors import RunError, SettingError
+from pola_eqx.hooks.base import Hook
+from pola_eqx.hooks.tracker import Tracker
+from pola_eqx.launch.results import Results
+from pola_eqx.runs.checkpoint import is_fixed
+from pola_eqx.runs.sweep import MAX_POINTS
+from pola_eqx.tuning.sampler import Values
+
+Objective = str | Callable[[Results], Any]
+Load = Callable[[Values, dict[str, Any]], Experiment]  # searched values, and a run's settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One search. `base` is its experiment before any, and `judging` how its runs are judged."""
+
+    space: Space
+    load: Load
+    base: Experiment
+    judging: dict[str, Any]
+
+    def experiment(self, values: Values, settings: dict[str, Any]) -> Experiment:
+        return self.load(values, self.judging | settings)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A search for each case. `source` is all that `of_source` needs, if files describe them."""
+
+    protocol: Protocol
+    objective: Objective
+    cases: dict[str, Case]
+    source: dict[str, Any] | None = None
+
+    @classmethod
+    def of_layers(
+        cls,
+        layers: list[Layer],
+        folders: list[str],
+        objective: Objective | None = None,
+        hooks: Sequence[Hook] = (),
+        trackers: Sequence[Tracker] = (),
+    ) -> "Plan":
+        """The plan of an experiment's files and overrides."""
+
+        def load(own: list[Layer], values: Values, settings: dict[str, Any]) -> Experiment:
+            # A value may be without effect beside one choice, and still matter beside another.
+            last = Layer(values | settings, unused=frozenset(values))
+            experiment = checked_experiment([*own, last], folders, hooks)
+            return dataclasses.replace(experiment, trackers=(*experiment.trackers, *trackers))
+
+        protocol, searches, idle = protocol_of(layers), {}, {}
+        for label, own in expand_cases(layers).items():
+            with keys_in_case(label):
+                if protocol_of(own) != protocol:
+                    raise SettingError(TUNE, "holds for every case alike, so no case can set it")
+                load_own = functools.partial(load, own)
+                space, idle[label] = _checked_space(space_of(own), load_own)
+                searches[label] = space, load_own
+        _tell_of_idle_keys(idle, {key for space, _ in searches.values() for key in space})
+        is_from_files = not (hooks or trackers or callable(objective))
+        source = {"layers": list(map(_stored, layers)), "folders": folders, "objective": objective}
+        return cls.of_searches(protocol, objective, searches, source if is_from_files else None)
+
+    @classmethod
+    def of_source(cls, source: dict[str, Any]) -> "Plan":
+        """The plan as its files were when it was made."""
+        layers = list(map(_restored, source["layers"]))
+        return cls.of_layers(layers, source["folders"], source["objective"])
+
+    @classmethod
+    def of_searches(
+        cls,
+        protocol: Protocol,
+        objective: Objective | None,
+        searches: dict[str, tuple[Space, Load]],
+        source: dict[str, Any] | None = None,
+    ) -> "Plan":
+        """The plan of these spaces, with the way to make each one's experiments."""
+        if not any(space for space, _ in searches.values()):
+            raise RunError("there is nothing to tune: add a [search] table, or one for each case")
+        if len(searches) * min(protocol.at_once, protocol.trials) > MAX_POINTS:
+            raise SettingError("tune.at_once", f"times the cases may be at most {MAX_POINTS:,}")
+        bases = {label: load({}, {}) for label, (_, load) in searches.items()}
+        by_default = SUCCESS if all(each.success for each in bases.values()) else "worst_self_play"
+        objective, cases = objective or protocol.objective or by_default, {}
+        for label, (space, load) in searches.items():
+            with keys_in_case(label):
+                _require_other_seeds(protocol, bases[label])
+                judging = _judging(objective, bases[label], load)
+            cases[label] = Case(space, load, bases[label], judging)
+        return cls(protocol, objective, cases, source)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The protocol and the spaces, for the record."""
+        spaces = {
+            label: {key: vars(x) if isinstance(x, Range) else x for key, x in case.space.items()}
+            for label, case in self.cases.items()
+        }
+        objective = "a function" if callable(self.objective) else self.objective
+        return dataclasses.asdict(self.protocol) | {"objective": objective, "spaces": spaces}
+
+    @property
+    def identity(self) -> str:
+        """The same whenever the same tuning is asked for, which is how it finds its folder."""
+        settings = [
+            {k: v for k, v in case.base.settings.items() if k == "updates" or is_fixed(k)}
+            for case in self.cases.values()
+        ]
+        return hashlib.sha256(repr((self.description, settings)).encode()).hexdigest()[:12]
+
+
+def _checked_space(space: Space, load: Load) -> tuple[Space, dict[str, str]]:
+    """The keys that matter here, with ranges of their settings' types, and why the rest do not."""
+    known, idle = load({}, {}).resolved.arguments, {}
+    # A choice of a kind may bring keys of its own.
+    kinds = {k: x[0] for k, x in space.items() if k.endswith(".kind") and isinstance(x, list)}
+    for key in space.keys() - known.keys():
+        try:
+            load(kinds | corners({key: space[key]})[0], {})
+        except SettingError as error:
+            idle[key] = error.problem
+    space = {key: axis for key, axis in space.items() if key not in idle}
+    with keys_under(f"{SEARCH}: "):
+        tried = [load(values, {}) for values in corners(space)]
+    checked = {}
+    for key, axis in space.items():
+        if not any(each.has_use_for(key) for each in tried):
+            idle[key] = f"would be ignored: {tried[0].ignored[key]}"
+        elif isinstance(axis, Range) and (argument := tried[0].resolved.arguments.get(key)):
+            ends = (interpret(key, end, argument) for end in (axis.low, axis.high))
+            checked[key] = Range(*ends, log=axis.log)
+        else:
+            checked[key] = axis
+    return checked, idle
+
+
+def _tell_of_idle_keys(idle: dict[str, dict[str, str]], searched: set[str]) -> None:
+    """Cases may share a search of which some use only a part."""
+    for label, reasons in idle.items():
+        for key, reason in sorted(reasons.items()):
+            if key not in searched:
+                raise SettingError(f"{SEARCH}.{key}", reason)
+            log(f"The case {label!r} does not search {key}, for which it has no use.")
+
+
+def _require_other_seeds(protocol: Protocol, base: Experiment) -> None:
+    reported = base.seeds
+    if protocol.seed < reported.stop and reported.start < protocol.seed + protocol.seeds:
+        problem = f"tuning would see some of the seeds {reported[0]} to {reported[-1]}"
+        raise SettingError("tune.seed", f"{problem}, which are reported")
+
+
+def _judging(objective: Objective, base: Experiment, load: Load) -> dict[str, Any]:
+    """`success` and `report.scores`, which a searched key of the game would otherwise drop."""
+    scores = list(base.report.scores)
+    judging = {f"{SUCCESS}.{name}": bound for name, bound in base.success.items()}
+    if objective == SUCCESS and not base.success:
+        raise SettingError("tune.objective", "is success, but there is no success table")
+    if isinstance(objective, str) and objective not in (SUCCESS, *scores):
+        scores = list(dict.fromkeys([*(scores or ["self_play"]), objective]))
+        try:
+            load({}, {"report.scores": scores})
+        except SettingError as error:
+            problem = f"is neither success nor a score of this run: {error.problem}"
+            raise SettingError("tune.objective", problem) from None
+    return judging | ({"report.scores": scores} if scores else {})
+
+
+def _stored(layer: Layer) -> dict[str, Any]:
+    return {
+        "settings": layer.settings,
+        "path": layer.path and str(layer.path),
+        "unused": sorted(layer.unused),
+        "typed": [key for key, value in layer.settings.items() if isinstance(value, Typed)],
+    }
+
+
+def _restored(stored: dict[str, Any]) -> Layer:
+    settings = stored["settings"] | {key: Typed(stored["settings"][key]) for key in stored["typed"]}
+    return Layer(settings, stored["path"] and Path(stored["path"]), frozenset(stored["unused"]))

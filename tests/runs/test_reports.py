@@ -1,0 +1,127 @@
+"""What a report says of runs whose scores are known, and what runs record of their cost."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pola_eqx import load_metrics, report
+from pola_eqx.analysis import figures as drawing
+from pola_eqx.runs.sweep import run_folders
+from tests.runs.helpers import PAIR, TINY, in_this_process, rows, summary
+
+CASES = f"""extends = {json.dumps(str(PAIR))}
+seeds = 8
+updates = 40
+evaluation.every = 20
+report.scores = ["worst_self_play", "worst_nash_gain"]
+[cases.slow]
+learner.outer_rate = 0.001
+vary.game.factor = [1.25, 3]
+vary.success.worst_cooperation = [0.9, 0.9]
+[cases."fast K=2"]
+extends = "slow"
+learner.outer_rate = 1
+"""
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    """Fast learners reach the dominant action, which at a factor of 3 is cooperation."""
+    folder = tmp_path_factory.mktemp("compared")
+    (folder / "cases.toml").write_text(CASES)
+    assert in_this_process("run", folder / "cases.toml", "--out", folder / "run") == 0
+    return folder / "run"
+
+
+def test_every_table_names_the_case_and_what_varies(compared):
+    expected = [(case, x) for case in ("slow", "fast K=2") for x in (1.25, 3)]
+    for name in ("report.csv", "seeds.csv"):
+        found = [(row["case"], float(row["game.factor"])) for row in rows(compared, name)]
+        assert list(dict.fromkeys(found)) == expected
+    tidy = load_metrics(compared)
+    assert list(dict.fromkeys(zip(tidy["case"], tidy["game.factor"], strict=True))) == expected
+    assert {row["learner.outer_rate"] for row in rows(compared, "report.csv")} == {"0.001", "1.0"}
+
+
+def test_the_table_leads_with_success_and_every_seed_is_there(compared):
+    table = {row["run"]: row for row in rows(compared, "table.csv")}
+    best, folder = "fast K=2 game.factor=3", run_folders(compared)["fast K=2 game.factor=3"]
+    assert [row["succeeded"] for row in table.values()] == ["0", "0", "0", "8"]
+    assert float(table[best]["success_low"]) == pytest.approx(0.676, abs=1e-3)
+    seeds = [float(x["worst_self_play"]) for x in rows(compared, "seeds.csv") if x["run"] == best]
+    assert seeds == summary(folder)["worst_self_play"]
+    assert float(table[best]["worst_self_play_median_low"]) == min(seeds)
+    assert "{factor=3.0} & {fast K=2} & {8/8 [0.68, 1.00]}" in (compared / "table.tex").read_text()
+
+
+def test_only_runs_of_one_game_are_compared_and_less_nash_gain_is_better(compared):
+    tests = {(row["game"], row["score"]): row for row in rows(compared, "differences.csv")}
+    assert len(tests) == 2 * 3
+    assert tests["factor=1.25", "success"]["differ"] == "False"
+    for score in ("success", "worst_self_play", "worst_nash_gain"):
+        row = tests["factor=3.0", score]
+        assert (row["run"][:4], row["differ"]) == ("slow", "True")
+        assert float(row["chance_better"]) == 0
+        assert float(row["p"]) == pytest.approx(2 / 12870)
+        assert 2 * float(row["p"]) <= float(row["corrected_p"]) < 0.001
+
+
+@pytest.mark.usefixtures("figures")
+def test_vector_figures_have_a_row_for_each_game(compared, tmp_path, monkeypatch):
+    drawn, save = {}, drawing.save_figure
+
+    def keep(figure, path, is_for_print):
+        drawn[path.stem] = figure
+        save(figure, path, is_for_print)
+
+    monkeypatch.setattr(drawing, "save_figure", keep)
+    report(compared, against="seconds", out=tmp_path, quiet=True)
+    figure = drawn["report"]
+    games = [axes.get_title().split()[0] for axes in figure.axes[::2]]
+    assert games == ["factor=1.25", "factor=3.0"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["slow", "fast K=2"]
+    assert [len(each.get_segments()) for each in figure.axes[0].collections] == [8, 8]
+    for name in ("report", "seeds", "comparison"):
+        content = (tmp_path / f"{name}.pdf").read_bytes()
+        assert content.startswith(b"%PDF") and b"/Type3" not in content
+
+
+def test_a_figure_grows_for_a_legend_of_many_lines_that_all_look_different(tmp_path):
+    lines = [drawing.Line(f"run {i}", [0, 1], {"self_play": np.arange(2.0)}) for i in range(90)]
+    figure = drawing.new_figure(6, 4)
+    labels = [line.label for line in lines]
+    handles = drawing._draw_lines(figure.subplots(), "self_play", lines, labels).values()
+    assert len({(x.get_color(), x.get_linestyle(), x.get_marker()) for x in handles}) == 90
+    drawing.add_legend(figure, list(handles), labels)
+    drawing.save_figure(figure, tmp_path / "figure.png")
+    with Image.open(tmp_path / "figure.png") as image:
+        assert image.height > 800
+    assert figure.legends[0].get_window_extent().y1 < figure.axes[0].get_window_extent().y0
+
+
+def test_exact_values_play_no_rounds(compared, refused):
+    assert {row["rounds_played"] for row in rows(compared, "report.csv")} == {"0.0"}
+    assert "recorded any rounds" in refused("report", compared, "--against", "rounds")
+
+
+def test_the_budget_goes_on_across_a_resume_and_a_report_does_without_it(cli, refused, tmp_path):
+    cli("run", TINY, "--out", "run")
+    budget = tmp_path / "run/budget.csv"
+    with budget.open("a") as file:
+        file.write("7,0,49")  # as a kill leaves it
+    cli("resume", "run", "updates=9")
+    spent = [row for row in rows(tmp_path / "run", "budget.csv") if row["seed"] == "1"]
+    per_update = 2 * 7 * 5  # agents, episodes and rounds
+    assert [(int(x["update"]), int(x["rounds_played"])) for x in spent] == [
+        (update, update * per_update) for update in (0, 4, 8, 9)
+    ]
+    assert (np.diff([float(row["device_seconds"]) for row in spent]) > 0).all()
+    assert summary(tmp_path / "run")["rounds_played"] == [9 * per_update] * 3
+
+    budget.write_text(budget.read_text().replace("280", "many"))
+    assert "budget.csv is damaged at line" in refused("report", "run")
+    budget.unlink()
+    cli("report", "run", "--out", "report")
+    assert rows(tmp_path / "report", "report.csv")[0]["rounds_played"] == ""
