@@ -14,8 +14,9 @@ import polars as pl
 import pytest
 
 from pola_eqx import load_metrics, run, sweep
-from pola_eqx.config.experiment import load_cases
-from tests.runs.helpers import ROOT, make_experiment, summary
+from pola_eqx.config.experiment import layers_of, load_cases
+from pola_eqx.tuning.plan import Plan
+from tests.runs.helpers import ROOT, make_experiment, rows, summary
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -159,6 +160,17 @@ def test_the_games_add_their_scores_and_every_kind_of_action_trains(run_page, ca
     assert [len(line.strip("[]").split()) for line in (dominates, with_the_first)] == [6, 3]
     assert names["state"].update == 2 and np.all(names["metrics"]["gradient_norm"] > 0)
     assert names["second"].actions["direction"][0].max() == 2
+
+
+@pytest.mark.slow
+def test_the_search_is_sound_and_the_function_is_tuned_for(run_page, tmp_path):
+    (tmp_path / "search.toml").write_text(*blocks("docs/comparing.md", "toml"))
+    plan = Plan.of_layers(*layers_of(str(tmp_path / "search.toml"), ()))
+    assert [len(case.space) for case in plan.cases.values()] == [3, 1]
+    tuned = run_page("docs/comparing.md")["tuned"]
+    best = max(rows(tuned.folder, "trials.csv"), key=lambda row: float(row["objective"]))
+    assert tuned.best == {"": {"learner.inner_rate": float(best["learner.inner_rate"])}}
+    assert (tmp_path / "runs/fair-by-rounds/report.pdf").exists()
 
 
 def test_the_untrained_agents_are_scored_and_can_be_exploited(run_page):
