@@ -88,7 +88,7 @@ def test_a_label_holds_no_command_of_its_own(label):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 @pytest.mark.parametrize("main", ["table", "paper"])
 def test_a_table_compiles_alone_and_in_a_paper(tmp_path, main):
-    table = latex_table(["[run]", "a_b"], [[label, "-0.5"] for label in LABELS], 1)
+    table = latex_table(["[run]", "a_b"], {x: [[x, "-0.5 (1, 2)"]] for x in LABELS})
     (tmp_path / "table.tex").write_text(table)
     paper = r"\documentclass{article}\begin{document}\input{table} \typeout{went on}\end{document}"
     (tmp_path / "paper.tex").write_text(paper)

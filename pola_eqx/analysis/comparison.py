@@ -23,11 +23,10 @@ def draw_seeds(path: Path, games: dict[str, list[Entry]], scores: Sequence[str])
     has_success, scores = any(entry.succeeded for entry in everyone), scores[:_MAX_SCORES]
     heights = [1 + 0.25 * len(entries) for entries in games.values()]
     columns, for_names = has_success + len(scores), 0.08 * min(max(map(len, contenders)), 200)
-    figure = new_figure(0.5 + for_names + 2.8 * columns, 0.2 + sum(heights))
-    parts = figure.subfigures(len(games), squeeze=False, height_ratios=heights)[:, 0]
-    for part, (game, entries) in zip(parts, games.items(), strict=True):
-        part.suptitle(game, parse_math=False, fontsize="medium")
-        row = part.subplots(1, columns, squeeze=False, sharey=True)[0]
+    figure = new_figure(0.5 + for_names + 2.8 * columns, 0.4 + sum(heights))
+    rows = figure.subplots(len(games), columns, squeeze=False, sharey="row", height_ratios=heights)
+    for row, (game, entries) in zip(rows, games.items(), strict=True):
+        row[0].set_title(game, loc="left", parse_math=False, fontsize="medium")
         for place, entry in enumerate(entries):
             colour = f"C{contenders.index(entry.contender)}"
             if entry.succeeded:
@@ -39,10 +38,14 @@ def draw_seeds(path: Path, games: dict[str, list[Entry]], scores: Sequence[str])
         titles = ["success rate, 95% interval"] * has_success + list(scores)
         for axes, title in zip(row, titles, strict=True):
             axes.set_xlabel(title, parse_math=False)
+            axes.locator_params(axis="x", nbins=4)
             axes.grid(alpha=0.3)
         names = [entry.contender for entry in entries]
         row[0].set_yticks(range(len(names)), names, parse_math=False)
         row[0].set_ylim(len(names) - 0.5, -0.5)
+    figure.supxlabel(
+        "A dot is a seed that did not fail, and a bar is their mean.", fontsize="small"
+    )
     save_figure(figure, path, is_for_print=True)
 
 

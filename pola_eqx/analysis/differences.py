@@ -1,6 +1,7 @@
 """Whether two runs on one game differ, allowing for how many comparisons a report makes."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,8 +40,13 @@ def differences(games: dict[str, list[Entry]], scores: Sequence[str]) -> list[di
     ]
 
 
-def show_differences(rows: list[dict[str, Any]]) -> None:
-    """Print the pairs that differ, with the better run first."""
+def show_differences(rows: list[dict[str, Any]], seeds: int) -> None:
+    """Print the pairs that differ, with the better run first. No run has more than `seeds`."""
+    # Even if one run's seeds all beat the other's, the test's p is the chance of such an order.
+    needed = next(n for n in itertools.count(1) if 2 / math.comb(2 * n, n) * len(rows) < LEVEL)
+    if seeds < needed:
+        log(f"Too few seeds to show any difference: {len(rows)} comparisons need {needed} a run.")
+        return
     better: dict[tuple[str, str], list[str]] = {}
     for row in filter(lambda row: row["differ"], rows):
         pair = row["run"], row["other"]
@@ -48,7 +54,7 @@ def show_differences(rows: list[dict[str, Any]]) -> None:
         better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.1g})")
     method = f"at the {LEVEL:.0%} level, with Holm's correction for {len(rows)} comparisons"
     if not better:
-        log(f"No two runs differ {method}. More seeds might show that some do.")
+        log(f"No two runs were shown to differ {method}.")
         return
     log(f"These runs differ {method}:")
     lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]

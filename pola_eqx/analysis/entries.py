@@ -18,7 +18,7 @@ from pola_eqx.core.console import log
 from pola_eqx.runs.budget import read_budget
 from pola_eqx.runs.folder import METRICS
 from pola_eqx.runs.metrics import read_metrics
-from pola_eqx.runs.summary import read_summary
+from pola_eqx.runs.summary import read_summary, succeeded
 from pola_eqx.runs.variation import Variant, as_text
 
 Curve = Float[np.ndarray, "update seed"]
@@ -29,7 +29,8 @@ class Entry:
     """A run, or one of its groups.
 
     `label` is its own, and `contender` is the same in every game. `summary` is empty until the
-    run finishes. `costs` has its rounds and its seconds.
+    run finishes. `costs` has the whole run's rounds and seconds. A group has
+    `succeeded` by its own scores.
     """
 
     variant: Variant
@@ -40,6 +41,7 @@ class Entry:
     curves: dict[str, Curve]
     costs: dict[str, Curve]
     summary: dict[str, Any]
+    succeeded: list[bool] | None
 
     @functools.cached_property
     def spreads(self) -> dict[str, Spread]:
@@ -48,10 +50,6 @@ class Entry:
     @functools.cached_property
     def mean_costs(self) -> dict[str, Float[np.ndarray, " update"]]:
         return {name: spread_over_seeds(each).mean for name, each in self.costs.items()}
-
-    @property
-    def succeeded(self) -> list[bool] | None:
-        return self.summary.get("succeeded")
 
     @property
     def failed(self) -> int | None:
@@ -85,7 +83,9 @@ def entries_of(variant: Variant, settings: dict[str, Any], scores: list[str]) ->
         suffix = "" if len(groups) == 1 else f" / {group}"
         names = variant.label + suffix, variant.contender + suffix
         curves = metrics.of_seats(seats).curves(scores)
-        entries.append(Entry(variant, *names, seeds, metrics.updates, curves, costs, summary))
+        finals = summary.get("groups", {}).get(group, summary)
+        met = succeeded(summary.get("success", {}), finals)
+        entries.append(Entry(variant, *names, seeds, metrics.updates, curves, costs, summary, met))
     return entries
 
 
@@ -97,7 +97,7 @@ def by_game(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     titled = {}
     for number, players in enumerate(games.values(), 1):
         told = [
-            f"{key.removeprefix('game.')}={as_text(value)}"
+            f"{key}={as_text(value)}"
             for key, value in players[0].variant.game.items()
             if value is not None
         ]

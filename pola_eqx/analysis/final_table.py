@@ -61,10 +61,13 @@ def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path)
     }
     columns = {name: each for name, each in columns.items() if any(each)}
     header, lines = list(columns), list(zip(*columns.values(), strict=True))
-    text_columns = header.index("run") + 1
-    write_text(out / "table.tex", latex_table(header, lines, text_columns))
+    first = header.index("run")
+    sections: dict[str, list[Sequence[str]]] = {game: [] for game in games}
+    for game, line in zip(entries.values(), lines, strict=True):
+        sections[game].append(line[first:])
+    write_text(out / "table.tex", latex_table(header[first:], sections))
     log("\nA score is the mean over seeds (lowest, highest). Rounds and seconds are one seed's.")
-    show_table(header, lines, text_columns)
+    show_table(header, lines, text_columns=first + 1)
 
 
 def _success(row: Row) -> str:
@@ -83,6 +86,8 @@ def _score(row: Row, name: str) -> str:
 
 
 def _seeds(row: Row) -> str:
+    if row["succeeded"] is not None and not row["failed"]:  # so the success has said it
+        return ""
     return f"{row['seeds']} ({row['failed']} failed)" if row["failed"] else str(row["seeds"])
 
 

@@ -4,13 +4,12 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# `\@nodocument` is `\relax` once a document has begun.
+# `\@nodocument` is `\relax` once a document has begun. The page is for looking at the table alone.
 _FRAME = r"""% This file compiles by itself, and a paper can \input it.
 \expandafter\ifx\csname @nodocument\endcsname\relax \let\endpolatable\relax \else
-  \documentclass{article} \pagestyle{empty} \oddsidemargin-0.8in \topmargin-1in
-  \textwidth=40in \textheight=ROWSin \def\endpolatable{\end{document}}
-  \expandafter\ifx\csname pdfpagewidth\endcsname\relax \else
-    \pdfpagewidth=WIDTHin \pdfpageheight=ROWSin \fi
+  \documentclass{article} \pagestyle{empty} \oddsidemargin-0.9in \topmargin-1.3in
+  \textwidth=200in \textheight=200in \def\endpolatable{\end{document}}
+  \ifdefined\pdfpagewidth \pdfpagewidth=WIDTHin \pdfpageheight=HEIGHTin \fi
   \begin{document}
 \fi
 """
@@ -30,28 +29,43 @@ _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 MAX_CELL = 200  # characters, beyond which a table would soon be wider than TeX allows
 
 
-def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """The first `text_columns` are aligned left. The rest hold numbers, and are aligned right."""
+def latex_table(header: Sequence[str], sections: dict[str, Sequence[Sequence[str]]]) -> str:
+    """Rows of a name and then numbers, under each title that is not empty.
 
-    def line(cells: Sequence[str], texts: int) -> str:
-        written = [*map(escaped, cells[:texts]), *map(_with_minus_signs, cells[texts:])]
-        # In braces, or the end of the line before would take a leading [ or * for its own.
-        return " & ".join(f"{{{cell}}}" for cell in written) + r" \\"
+    To fit a page, what a number has in brackets goes below it, and so does the end of a heading.
+    """
+    lines = [_line([escaped(header[0]), *map(_heading, header[1:])])]
+    for title, rows in sections.items():
+        lines.append(r"\hline\noalign{\smallskip}")
+        if title:
+            lines.append(rf"\multicolumn{{{len(header)}}}{{l}}{{\itshape {escaped(title)}}} \\")
+        lines += [_line([escaped(name), *map(_number, cells)]) for name, *cells in rows]
+    names = [*sections, *(row[0] for rows in sections.values() for row in rows)]
+    width = 0.1 * max(len(escaped(name)) for name in names) + 1.2 * len(header)
+    page = _FRAME.replace("WIDTH", f"{min(width, 200):.1f}")
+    page = page.replace("HEIGHT", f"{min(0.6 + len(lines) / 3, 200):.1f}")
+    begin = rf"{{\small\tabcolsep4pt \begin{{tabular}}{{l{'r' * (len(header) - 1)}}} \hline"
+    return page + "\n".join([begin, *lines, r"\hline \end{tabular}}\endpolatable", ""])
 
-    columns = "l" * text_columns + "r" * (len(header) - text_columns)
-    characters = sum(
-        min(max(map(len, each)), MAX_CELL) + 3 for each in zip(header, *rows, strict=True)
-    )
-    page = _FRAME.replace("ROWS", f"{min(1.5 + len(rows) / 6, 200):.1f}")
-    return "\n".join(
-        [
-            page.replace("WIDTH", f"{min(1 + characters / 13, 200):.1f}")
-            + rf"\begin{{tabular}}{{{columns}}}",
-            *(r"\hline", line(header, len(header)), r"\hline"),
-            *(line(row, text_columns) for row in rows),
-            *(r"\hline", r"\end{tabular}%", "\\endpolatable\n"),
-        ]
-    )
+
+def _line(cells: Sequence[str]) -> str:
+    # In braces, or the end of the line before would take a leading [ or * for its own.
+    return " & ".join(f"{{{cell}}}" for cell in cells) + r" \\"
+
+
+def _heading(text: str) -> str:
+    return _stacked(*map(escaped, re.split(r"(?<=_)|(?= )", text, maxsplit=1)))
+
+
+def _number(cell: str) -> str:
+    first, *rest = map(escaped, re.sub(r"-(?=\d)", "\N{MINUS SIGN}", cell).split(" ", 1))
+    return _stacked(first, *(rf"\scriptsize {each}" for each in rest))
+
+
+def _stacked(first: str, second: str = "") -> str:
+    if not second:
+        return first
+    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{{{first}}}\\{{{second}}}\end{{tabular}}"
 
 
 def escaped(text: str) -> str:
@@ -72,7 +86,3 @@ def _character(character: str) -> str:
         name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
         return f"$\\{name if character.islower() else name.title()}$"
     return f"[U+{ord(character):04X}]"
-
-
-def _with_minus_signs(cell: str) -> str:
-    return escaped(re.sub(r"-(?=\d)", "\N{MINUS SIGN}", cell))

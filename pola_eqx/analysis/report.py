@@ -13,6 +13,7 @@ from pola_eqx.analysis.entries import Entry, by_game, entries_of, stored_setting
 from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels, draw_curves, draw_measures
 from pola_eqx.analysis.final_table import final_cells, write_table
 from pola_eqx.config.groups import under
+from pola_eqx.config.layers import RECORD
 from pola_eqx.config.options import Report
 from pola_eqx.config.score_names import is_reward, nearest_score
 from pola_eqx.core.console import log
@@ -25,26 +26,40 @@ from pola_eqx.runs.variation import as_text, variants_in
 Against = Literal["updates", "rounds", "seconds"]
 AGAINST = get_args(Against)
 _COSTS = {"rounds": (ROUNDS, "rounds played"), "seconds": (SECONDS, "seconds of one device")}
+_NOT_ALWAYS_WRITTEN = [
+    "differences.csv",
+    "comparison.png",
+    "comparison.pdf",
+    MEASURES_FIGURE,
+    "measures.pdf",
+]
 _SEEDS_AND_MEAN = "(thin: each seed; bold: their mean)"
 
 
 def report(
-    folders: Sequence[Path], out: Path, scores: Sequence[str] = (), against: Against = "updates"
+    folders: Sequence[Path],
+    out: Path,
+    scores: Sequence[str] = (),
+    against: Against = "updates",
+    same_game: bool = False,
 ) -> None:
     """Write the tables and the figures in `out`, and print the table and the differences.
 
     They show `scores`, or else the runs' `report.scores`. Curves are drawn `against` that cost.
+    With `same_game`, all runs are drawn and tested together, whatever their settings say.
     """
     entries, shown = _entries(folders, scores)
-    games = by_game(entries)
-    # Too many games for a row of panels each are drawn together.
     together = {"": [dataclasses.replace(entry, contender=entry.label) for entry in entries]}
+    games = together if same_game else by_game(entries)
     drawn = games if len(games) <= MAX_GAMES else together
     panels = [_panels(game, players, against) for game, players in drawn.items()]
     if not any(each.lines for each in panels):
         raise RunError(f"--against: none of these runs has recorded any {against}")
 
     out.mkdir(parents=True, exist_ok=True)
+    for name in _NOT_ALWAYS_WRITTEN:  # or an earlier report's would seem to belong to this one
+        if name != MEASURES_FIGURE or not (out / RECORD).exists():  # which is that run's own
+            (out / name).unlink(missing_ok=True)
     metrics = _metrics(entries)
     finals = [_first_cells(each, metrics) | final_cells(each, _metrics([each])) for each in entries]
     write_csv(out / "report.csv", finals)
@@ -53,9 +68,9 @@ def report(
     write_table(games, shown, out)
     if compared := differences(games, shown):
         write_csv(out / "differences.csv", compared)
-        show_differences(compared)
-    else:
-        (out / "differences.csv").unlink(missing_ok=True)
+        show_differences(compared, max(len(entry.seeds) for entry in entries))
+    elif len(games) > 1:
+        log("Runs on different games are not tested against each other, unless with --same-game.")
 
     x_label = _COSTS[against][1] if against in _COSTS else "update"
     meaning = f"reward per round, mean over agents\n{_SEEDS_AND_MEAN}"

@@ -90,7 +90,8 @@ def _tune(options: Namespace) -> None:
 
 
 def _report(options: Namespace) -> None:
-    report(options.folders, options.out or fresh_folder("report"), options.score, options.against)
+    out = options.out or fresh_folder("report")
+    report(options.folders, out, options.score, options.against, options.same_game)
 
 
 def _league(options: Namespace) -> None:

@@ -95,6 +95,9 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     each["report"].add_argument(
         "--against", choices=report.AGAINST, default="updates", help="the curves' horizontal axis"
     )
+    each["report"].add_argument(
+        "--same-game", action="store_true", help="compare all runs, though their game keys differ"
+    )
     each["probe"].add_argument(
         "histories", nargs="*", default=[], metavar="HISTORY", help="such as start, CD or 'CC CD'"
     )

@@ -18,7 +18,8 @@ TUNE, SUCCESS = "tune", "success"
 MAX_TRIALS = 1000
 _EXPECTED = "expected a list of choices, or a range such as { low = 0.1, high = 10, log = true }"
 # These say how a run is judged or kept, and not how it trains.
-_NOT_TUNED = {*OPTIONS.keys() - {"identities"}, SUCCESS, "tracker", "seed", "seeds", "description"}
+_NOT_TUNED = {*OPTIONS.keys() - {"identities"}, SUCCESS, TUNE, SEARCH}
+_NOT_TUNED |= {"tracker", "seed", "seeds", "description"}
 
 
 class Protocol(eqx.Module):
@@ -55,14 +56,13 @@ def protocol_of(layers: Sequence[Layer]) -> Protocol:
 def space_of(layers: Sequence[Layer]) -> Space:
     """What one case searches.
 
-    Only the last file that has a search counts. A value in a later file, or on the command line,
+    Only the last file that has a search counts. A value in a later layer, such as a case's own,
     takes its key out of the search.
     """
     files = [layer.path for layer in layers if layer.path and under(f"{SEARCH}.", layer.settings)]
     owner, space = files[-1] if files else None, {}
     for layer in layers:
-        if layer.path != owner:
-            space = {key: each for key, each in space.items() if key not in layer.settings}
+        space = {key: each for key, each in space.items() if key not in layer.settings}
         if layer.path in (owner, None):
             space |= {k: _axis(k, v) for k, v in under(f"{SEARCH}.", layer.settings).items()}
     return space

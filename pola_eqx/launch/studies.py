@@ -54,10 +54,14 @@ MAX_SEEDS = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Caller:
-    """Which `signals` stop the training, and whether a run may go on under changed code."""
+    """Which `signals` stop the training, and whether a run may go on under changed code.
+
+    All that one caller trains shares its `computations`.
+    """
 
     signals: Signals = FROM_A_TERMINAL
     accept_changes: bool = False
+    computations: Computations = dataclasses.field(default_factory=Computations)
 
 
 def folder_for(out: Path | None, name: str) -> Path:
@@ -254,7 +258,7 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
     log(f"Writing to {folder}")
     # The points of a sweep that have not started again do not know the overrides yet.
     with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
-        outdated = train_runs(runs, caller.signals, caller.accept_changes)
+        outdated = train_runs(runs, caller.signals, caller.accept_changes, caller.computations)
     if is_main_process():
         _present(folder, runs, outdated)
 

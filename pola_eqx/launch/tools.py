@@ -29,6 +29,7 @@ def report(
     *more: Folder,
     scores: Sequence[str] = (),
     against: Literal["updates", "rounds", "seconds"] = "updates",
+    same_game: bool = False,
     out: Folder | None = None,
     quiet: bool = False,
 ) -> Path:
@@ -39,6 +40,7 @@ def report(
         *more: Others.
         scores: A list of those to show and to test. By default, the runs' `report.scores`.
         against: The cost along the horizontal axis of the curves.
+        same_game: Draw and test all the runs together, though their games' settings differ.
         out: The folder for the tables and figures. By default, a new one under `runs/`.
         quiet: As for `run`.
 
@@ -48,12 +50,10 @@ def report(
     Raises:
         RunError: A folder holds no run, or none of the runs has such a score or cost.
     """
-    out, scores = (
-        as_path(out) or fresh_folder("report"),
-        [scores] if isinstance(scores, str) else scores,
-    )
+    out = as_path(out) or fresh_folder("report")
+    scores = [scores] if isinstance(scores, str) else scores
     with silenced(quiet):
-        reports.report([Path(each) for each in (folder, *more)], out, scores, against)
+        reports.report([Path(each) for each in (folder, *more)], out, scores, against, same_game)
     return out
 
 

@@ -39,10 +39,13 @@ class Tabular(Network):
         scale: Annotated[
             int | float, Setting("Standard deviation of the first entries.", 0)
         ] = 0.07,
+        bias: Annotated[
+            int | float, Setting("Added at first to each row's last entry, which favours C over D.")
+        ] = 0,
         pin_first_logit: Annotated[bool, PIN_FIRST_LOGIT] = False,
         key: PRNGKeyArray,
     ) -> None:
-        check_settings(Tabular, {"scale": scale})
+        check_settings(Tabular, {"scale": scale, "bias": bias})
         rows = observation_space.count
         if rows is not None and rows > MAX_NUMBERED:
             raise SettingError(
@@ -53,6 +56,8 @@ class Tabular(Network):
         if rows is None or observation_space.strides is None:
             raise SettingError("kind", "a table needs a game that numbers its observations")
         self.table = scale * jax.random.normal(key, (rows, free_outputs(outputs, pin_first_logit)))
+        if bias:
+            self.table = self.table.at[:, -1].add(bias)
         self.pin_first_logit = bool(pin_first_logit)
         self.observation_space = observation_space
 

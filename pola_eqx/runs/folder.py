@@ -12,7 +12,7 @@ import filelock
 
 from pola_eqx.config.experiment import Experiment, load_experiment
 from pola_eqx.config.kinds import own_kinds
-from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD
+from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD, TUNING
 from pola_eqx.config.writing import to_toml
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_json, write_text
@@ -125,6 +125,10 @@ def fresh_folder(name: str) -> Path:
 def read_record(folder: Path) -> dict[str, Any]:
     """A run's `run.json`."""
     if not (folder / RECORD).is_file():
+        if (folder / TUNING).exists():
+            raise RunError(
+                f"the tuning in {folder} has not chosen yet: see its trials.csv, or trials/"
+            )
         raise RunError(f"{folder} is not a run folder: it has no {RECORD}")
     return upgraded_record(read_versioned(folder / RECORD, {"import_folders", "starts"}))
 

@@ -52,7 +52,7 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
         **scores,
         "groups": by_group,
         "success": experiment.success,
-        "succeeded": _succeeded(experiment, scores),
+        "succeeded": succeeded(experiment.success, scores),
         "failures": failures(experiment, checkpoint.arrays),
         "levels": _levels(experiment, checkpoint),
         **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
@@ -110,14 +110,15 @@ def _final_scores(experiment: Experiment, final: Metrics) -> dict[str, list[floa
     return {name: _with_nulls(curve[-1]) for name, curve in curves.items()}
 
 
-def _succeeded(experiment: Experiment, scores: dict[str, list[float | None]]) -> list[bool] | None:
-    if not experiment.success:
+def succeeded(success: dict[str, float], scores: dict[str, Any]) -> list[bool] | None:
+    """Whether each seed's final `scores` meet all the bounds, if there are any."""
+    if not success:
         return None
     reached = [
         (np.less_equal if is_upper_bound(name) else np.greater_equal)(
             np.array(scores[name], dtype=float), bound
         )
-        for name, bound in experiment.success.items()
+        for name, bound in success.items()
     ]
     return np.all(reached, axis=0).tolist()
 

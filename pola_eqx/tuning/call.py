@@ -1,5 +1,6 @@
 """Tuning as a call from Python."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from pola_eqx.config.experiment import Experiment, layers_of
 from pola_eqx.config.layers import SEARCH, Layer, layer_of, plain_value
 from pola_eqx.config.modules import Modules
-from pola_eqx.config.search import corners, protocol_of, space_of, tuning_keys
+from pola_eqx.config.search import Range, corners, protocol_of, space_of, tuning_keys
 from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
@@ -95,6 +96,9 @@ def _plan_of_function(
     trackers: Sequence[Tracker],
 ) -> Plan:
     space, shared = space_of([given]), given.without(*tuning_keys(given)).settings
+    for name, axis in space.items():
+        if isinstance(axis, Range) and not _takes_whole_numbers(make, name):
+            space[name] = Range(float(axis.low), float(axis.high), axis.log)
     first = next(iter(corners(space)), {})
 
     def load(values: Values, settings: dict[str, Any]) -> Experiment:
@@ -102,3 +106,8 @@ def _plan_of_function(
         return calls.cases_of(modules, shared | settings, hooks, trackers, first | values)[""]
 
     return Plan.of_searches(protocol_of([given]), objective, {"": (space, load)})
+
+
+def _takes_whole_numbers(make: Callable[..., Modules], name: str) -> bool:
+    parameter = inspect.signature(make).parameters.get(name)
+    return parameter is not None and parameter.annotation in (int, "int")

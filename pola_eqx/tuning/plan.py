@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pola_eqx.config.assemble import NO_SEATS
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case
+from pola_eqx.config.groups import group_names, prefix_of
 from pola_eqx.config.layers import SEARCH, Layer, Typed
+from pola_eqx.config.resolve import resolve
 from pola_eqx.config.search import (
     SUCCESS,
     TUNE,
@@ -20,6 +23,7 @@ from pola_eqx.config.search import (
     corners,
     protocol_of,
     space_of,
+    tuning_keys,
 )
 from pola_eqx.config.values import interpret
 from pola_eqx.core.console import log
@@ -30,6 +34,8 @@ from pola_eqx.launch.results import Results
 from pola_eqx.runs.checkpoint import is_fixed
 from pola_eqx.runs.sweep import MAX_POINTS
 from pola_eqx.tuning.sampler import Values
+
+_IGNORED = "would be ignored"
 
 Objective = str | Callable[[Results], Any]
 Load = Callable[[Values, dict[str, Any]], Experiment]  # searched values, and a run's settings
@@ -70,6 +76,7 @@ class Plan:
 
         def load(own: list[Layer], values: Values, settings: dict[str, Any]) -> Experiment:
             # A value may be without effect beside one choice, and still matter beside another.
+            values = _of_chosen_kinds(values, own, folders)
             last = Layer(values | settings, unused=frozenset(values))
             experiment = checked_experiment([*own, last], folders, hooks)
             return dataclasses.replace(experiment, trackers=(*experiment.trackers, *trackers))
@@ -81,8 +88,11 @@ class Plan:
                     raise SettingError(TUNE, "holds for every case alike, so no case can set it")
                 load_own = functools.partial(load, own)
                 space, idle[label] = _checked_space(space_of(own), load_own)
+                for key in (key for key in space if f" {key}=" in label):
+                    raise SettingError(f"{SEARCH}.{key}", "is both varied and searched")
                 searches[label] = space, load_own
-        _tell_of_idle_keys(idle, {key for space, _ in searches.values() for key in space})
+        searched = {key for space, _ in searches.values() for key in space}
+        _tell_of_idle_keys(idle, None if any("case" in x.settings for x in layers) else searched)
         is_from_files = not (hooks or trackers or callable(objective))
         source = {"layers": list(map(_stored, layers)), "folders": folders, "objective": objective}
         return cls.of_searches(protocol, objective, searches, source if is_from_files else None)
@@ -107,7 +117,7 @@ class Plan:
         if len(searches) * min(protocol.at_once, protocol.trials) > MAX_POINTS:
             raise SettingError("tune.at_once", f"times the cases may be at most {MAX_POINTS:,}")
         bases = {label: load({}, {}) for label, (_, load) in searches.items()}
-        by_default = SUCCESS if all(each.success for each in bases.values()) else "worst_self_play"
+        by_default = SUCCESS if any(each.success for each in bases.values()) else "worst_self_play"
         objective, cases = objective or protocol.objective or by_default, {}
         for label, (space, load) in searches.items():
             with keys_in_case(label):
@@ -136,36 +146,67 @@ class Plan:
         return hashlib.sha256(repr((self.description, settings)).encode()).hexdigest()[:12]
 
 
+def _of_chosen_kinds(values: Values, layers: list[Layer], folders: list[str]) -> Values:
+    """`values`, less those that belong to another choice of their table's kind."""
+    kinds = {key: value for key, value in values.items() if key.endswith(".kind")}
+    if not kinds:
+        return values
+    plain = [layer.without(*tuning_keys(layer)) for layer in layers]
+    known = resolve([*plain, Layer(kinds)], folders).arguments
+    return {k: v for k, v in values.items() if k in known or _kind_of(k) not in kinds}
+
+
+def _kind_of(key: str) -> str:
+    return f"{key.rpartition('.')[0]}.kind"
+
+
 def _checked_space(space: Space, load: Load) -> tuple[Space, dict[str, str]]:
     """The keys that matter here, with ranges of their settings' types, and why the rest do not."""
     known, idle = load({}, {}).resolved.arguments, {}
-    # A choice of a kind may bring keys of its own.
-    kinds = {k: x[0] for k, x in space.items() if k.endswith(".kind") and isinstance(x, list)}
-    for key in space.keys() - known.keys():
-        try:
-            load(kinds | corners({key: space[key]})[0], {})
-        except SettingError as error:
-            idle[key] = error.problem
-    space = {key: axis for key, axis in space.items() if key not in idle}
-    with keys_under(f"{SEARCH}: "):
-        tried = [load(values, {}) for values in corners(space)]
-    checked = {}
-    for key, axis in space.items():
-        if not any(each.has_use_for(key) for each in tried):
-            idle[key] = f"would be ignored: {tried[0].ignored[key]}"
-        elif isinstance(axis, Range) and (argument := tried[0].resolved.arguments.get(key)):
-            ends = (interpret(key, end, argument) for end in (axis.low, axis.high))
-            checked[key] = Range(*ends, log=axis.log)
-        else:
-            checked[key] = axis
+    for name in set(group_names(space)) - set(group_names(known)):
+        raise SettingError(f"{SEARCH}.group.{name}", "there is no such group")
+    with keys_under(f"{SEARCH}."):
+        for key in [key for key in space if key not in known and _kind_of(key) not in space]:
+            try:
+                load(corners({key: space[key]})[0], {})
+            except SettingError as error:
+                if not error.problem.startswith(_IGNORED):
+                    raise
+                idle[key] = error.problem
+        space = {key: axis for key, axis in space.items() if key not in idle}
+        tried, checked = [load(values, {}) for values in corners(space)], {}
+        for key, axis in space.items():
+            having = [each for each in tried if key in each.resolved.settings]
+            if key not in known and not having and _kind_of(key) in space:
+                idle[key] = f"{_IGNORED}: none of the kinds that are searched has such a setting"
+            elif reason := _why_idle(key, having):
+                idle[key] = f"{_IGNORED}: {reason}"
+            elif isinstance(axis, Range) and having:
+                argument = having[0].resolved.arguments[key]
+                ends = (interpret(key, end, argument) for end in (axis.low, axis.high))
+                checked[key] = Range(*ends, log=axis.log)
+            else:
+                checked[key] = axis
     return checked, idle
 
 
-def _tell_of_idle_keys(idle: dict[str, dict[str, str]], searched: set[str]) -> None:
-    """Cases may share a search of which some use only a part."""
+def _why_idle(key: str, tried: list[Experiment]) -> str | None:
+    """Unless the key acts on its own seats, or some group takes on each of its values."""
+    if not tried or any(key in each.settings for each in tried):
+        return None
+    for name in group_names(tried[0].settings):
+        heir = prefix_of(name) + key
+        if all(each.settings.get(heir) == each.resolved.settings[key] for each in tried):
+            return None
+    reason = tried[0].ignored[key]
+    return "no group takes it from the top level" if reason == NO_SEATS else reason
+
+
+def _tell_of_idle_keys(idle: dict[str, dict[str, str]], searched: set[str] | None) -> None:
+    """Cases may share a search, if each key is `searched` by one. That is unknown for a part."""
     for label, reasons in idle.items():
         for key, reason in sorted(reasons.items()):
-            if key not in searched:
+            if searched is not None and key not in searched:
                 raise SettingError(f"{SEARCH}.{key}", reason)
             log(f"The case {label!r} does not search {key}, for which it has no use.")
 

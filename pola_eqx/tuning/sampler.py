@@ -27,22 +27,25 @@ def propose(
     informed = optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
     random = optuna.samplers.RandomSampler(seed)
     with _quiet():
-        study = optuna.create_study(direction="maximize", sampler=informed if tried else random)
+        study = optuna.create_study(direction="maximize")
         for values, merit in tried:
             params = {key: _as_param(space[key], value) for key, value in values.items()}
             study.add_trial(
                 optuna.create_trial(params=params, distributions=distributions, value=merit)
             )
         known = [values for values, _ in tried]
+
+        def ask(sampler: Any, attempts: int) -> Values:
+            study.sampler = sampler
+            trial = study.ask(distributions)
+            values = {key: _as_value(space[key], trial.params[key]) for key in space}
+            if values not in known or len(known) >= _size(space) or attempts == 1:
+                return values
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            return ask(random, attempts - 1)
+
         for _ in range(count):
-            for attempt in range(_ATTEMPTS):
-                study.sampler = informed if tried and not attempt else random
-                trial = study.ask(distributions)
-                values = {key: _as_value(space[key], trial.params[key]) for key in space}
-                if values not in known or len(known) >= _size(space):
-                    break
-                study.tell(trial, state=optuna.trial.TrialState.FAIL)
-            known.append(values)
+            known.append(ask(informed if tried else random, _ATTEMPTS))
     return known[len(tried) :]
 
 

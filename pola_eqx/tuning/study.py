@@ -24,7 +24,6 @@ from pola_eqx.launch.slurm import Cluster
 from pola_eqx.runs.atomic import write_csv, write_json, write_text
 from pola_eqx.runs.budget import ROUNDS, SECONDS
 from pola_eqx.runs.checkpoint import CHECKPOINTS, FORMAT_VERSION
-from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.earlier_defaults import DEFAULTS
 from pola_eqx.runs.folder import Run, locked, read_versioned, require_unused
 from pola_eqx.runs.summary import is_finished
@@ -90,7 +89,7 @@ class _Search:
         self, plan: Plan, folder: Path, caller: studies.Caller, cluster: Cluster | None
     ) -> None:
         self._plan, self._folder, self._caller, self._cluster = plan, folder, caller, cluster
-        self._record, self._computations = _open_record(plan, folder), Computations()
+        self._record = _open_record(plan, folder)
         self._trials: dict[str, list[tuple[Values, Outcome]]] = {label: [] for label in plan.cases}
 
     def run(self) -> dict[str, Values]:
@@ -130,7 +129,9 @@ class _Search:
         """Send each unfinished run to `cluster`, and wait for them all."""
         accept_changes = self._caller.accept_changes
         with studies.claimed(run.folder for run in runs):
-            find_starts(runs, self._computations, accept_changes)  # to refuse here, not in a job
+            find_starts(
+                runs, self._caller.computations, accept_changes
+            )  # to refuse here, not in a job
             unfinished = [run for run in runs if not is_finished(run)]
         cluster.train(unfinished, self._folder / "jobs", accept_changes)
 
@@ -165,7 +166,7 @@ class _Search:
             self.train_on(self._cluster, runs)
         else:
             with studies.claimed([folder, *(run.folder for run in runs)]):
-                train_runs(runs, caller.signals, caller.accept_changes, self._computations)
+                train_runs(runs, caller.signals, caller.accept_changes, caller.computations)
         return runs
 
     def _best(self, label: str) -> tuple[Values, Outcome]:
@@ -198,7 +199,8 @@ def _open_record(plan: Plan, folder: Path) -> dict[str, Any]:
         if record["identity"] == plan.identity:
             return record
         if "best" in record or any((folder / TRIALS).glob(f"*/*/{CHECKPOINTS}")):
-            raise RunError(f"{folder} holds a different tuning: choose another folder")
+            more = f", or train its choice anew by running {BEST}" if "best" in record else ""
+            raise RunError(f"{folder} holds a different tuning: choose another folder{more}")
         # It was refused before it had trained, which should not block the corrected command.
         shutil.rmtree(folder / TRIALS / "0", ignore_errors=True)
     return {

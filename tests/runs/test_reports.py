@@ -1,6 +1,7 @@
 """What a report says of runs whose scores are known, and what runs record of their cost."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -53,15 +54,16 @@ def test_the_table_leads_with_success_and_every_seed_is_there(compared):
     seeds = [float(x["worst_self_play"]) for x in rows(compared, "seeds.csv") if x["run"] == best]
     assert seeds == summary(folder)["worst_self_play"]
     assert float(table[best]["worst_self_play_median_low"]) == min(seeds)
-    assert "{factor=3.0} & {fast K=2} & {8/8 [0.68, 1.00]}" in (compared / "table.tex").read_text()
+    tex = (compared / "table.tex").read_text()
+    assert re.search(r"game.factor=3.0.*\n{slow} .*\n{fast K=2} .*{8/8}.*\[0.68, 1.00\]", tex)
 
 
 def test_only_runs_of_one_game_are_compared_and_less_nash_gain_is_better(compared):
     tests = {(row["game"], row["score"]): row for row in rows(compared, "differences.csv")}
     assert len(tests) == 2 * 3
-    assert tests["factor=1.25", "success"]["differ"] == "False"
+    assert tests["game.factor=1.25", "success"]["differ"] == "False"
     for score in ("success", "worst_self_play", "worst_nash_gain"):
-        row = tests["factor=3.0", score]
+        row = tests["game.factor=3.0", score]
         assert (row["run"][:4], row["differ"]) == ("slow", "True")
         assert float(row["chance_better"]) == 0
         assert float(row["p"]) == pytest.approx(2 / 12870)
@@ -80,7 +82,7 @@ def test_vector_figures_have_a_row_for_each_game(compared, tmp_path, monkeypatch
     report(compared, against="seconds", out=tmp_path, quiet=True)
     figure = drawn["report"]
     games = [axes.get_title().split()[0] for axes in figure.axes[::2]]
-    assert games == ["factor=1.25", "factor=3.0"]
+    assert games == ["game.factor=1.25", "game.factor=3.0"]
     assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["slow", "fast K=2"]
     assert [len(each.get_segments()) for each in figure.axes[0].collections] == [8, 8]
     for name in ("report", "seeds", "comparison"):
@@ -125,3 +127,22 @@ def test_the_budget_goes_on_across_a_resume_and_a_report_does_without_it(cli, re
     budget.unlink()
     cli("report", "run", "--out", "report")
     assert rows(tmp_path / "report", "report.csv")[0]["rounds_played"] == ""
+
+
+def test_runs_can_be_called_one_game_and_a_report_leaves_nothing_stale(compared, cli, tmp_path):
+    first, second = list(run_folders(compared).values())[:2]
+    cli("report", first, second, "--same-game", "--out", "report")
+    assert {row["differ"] for row in rows(tmp_path / "report", "differences.csv")} == {
+        "True",
+        "False",
+    }
+    assert "different games" in cli("report", first, second, "--out", "report").out
+    assert not (tmp_path / "report/differences.csv").exists()
+
+
+@pytest.mark.slow
+def test_a_group_succeeds_by_its_own_scores_and_few_seeds_are_said_to_show_nothing(cli, tmp_path):
+    mixed = "group.kind.scripted=always_cooperate", "success.cooperation=0.9", "updates=1"
+    printed = cli("sweep", PAIR, *mixed, "learner.outer_rate=0.1,0.2", "--out", "sweep").out
+    assert [row["succeeded"] for row in rows(tmp_path / "sweep", "table.csv")] == ["1", "0"] * 2
+    assert "12 comparisons need 6 a run" in printed

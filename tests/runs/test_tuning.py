@@ -172,6 +172,18 @@ def test_cases_share_a_search_and_an_override_fixes_a_key(tmp_path):
     assert own == {"": {"learner.outer_rate": [1, 2]}}
 
 
+def test_a_case_keeps_its_own_value_and_a_kind_its_own_keys(tmp_path):
+    text = f"""{BASE}
+    search.learner = {{ outer_rate = [1, 2], inner_rate = {{ low = 1, high = 2 }} }}
+    cases.fixed.learner.outer_rate = 0.5
+    cases.either.search.learner.kind = ["naive", "lola"]
+    """
+    found = spaces(tmp_path, text)
+    assert (found["fixed"], len(found["either"])) == ({}, 3)
+    alone = spaces(tmp_path, text.replace("learner.outer_rate = 0.5", "updates = 3"), "case=fixed")
+    assert alone == {"fixed": {"learner.outer_rate": [1, 2]}}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -184,6 +196,12 @@ def test_cases_share_a_search_and_an_override_fixes_a_key(tmp_path):
         ("search.learner.outer_rate = {low = 0, high = 1, log = true}", "low must be above 0"),
         ("search.learner.outer_rate = {low = -1, high = 1}", "outer_rate: must be at least 0"),
         ("search.learner.optimizer = ['sgd', 'adamw']", "'adamw' is not a choice"),
+        ("search.group.b.count = [1]", "search.group.b: there is no such group"),
+        (
+            "group.a = {count = 2, learner.outer_rate = 1}\nsearch.learner.outer_rate = [1, 2]",
+            "no group",
+        ),
+        ("cases.a = {vary.updates = [1, 2], search.updates = [3]}", "both varied and searched"),
         ("search.seed = [1, 2]", "search.seed: cannot be tuned"),
         ("search.updates = [1]\ntune.seed = 1", "tune.seed: tuning would see some of the seeds"),
         ("search.updates = [1]\ntune.trial = 1", "tune.trial: unknown key; did you mean trials?"),
