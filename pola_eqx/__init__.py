@@ -19,6 +19,15 @@ from pola_eqx.agents.population import Population
 from pola_eqx.analysis.axelrod_player import axelrod_player
 from pola_eqx.config.modules import Modules
 from pola_eqx.core.axes import Batched
+from pola_eqx.core.graphs import (
+    Adjacency,
+    Cliques,
+    Everyone,
+    Graph,
+    Lattice,
+    Neighbours,
+    Ring,
+)
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.diagnostics.diagnosis import assert_does_not_grow, diagnose
 from pola_eqx.diagnostics.learner_check import check_learner
@@ -51,12 +60,15 @@ from pola_eqx.games.jaxmarl.game import JaxMARL
 from pola_eqx.games.negotiation import Negotiation
 from pola_eqx.games.repeated.contribution import ContributionGame
 from pola_eqx.games.repeated.dilemmas import SocialDilemma
+from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.repeated.matrix import MatrixGame
 from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
 from pola_eqx.games.scoring import MatchResult, Scoring
+from pola_eqx.games.society.game import Society
 from pola_eqx.games.tandem import Tandem
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.identified import Identified
+from pola_eqx.games.wrappers.side_actions import Gifts, Messages, Punishment
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.hooks.base import Hook, Snapshot
 from pola_eqx.hooks.tracker import Tracker
@@ -80,15 +92,6 @@ from pola_eqx.learners.released_loqa import ReleasedLOQA
 from pola_eqx.learners.sos import SOS
 from pola_eqx.learners.table import CoPlayers, Table
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.graphs import (
-    Adjacency,
-    Cliques,
-    Everyone,
-    Graph,
-    Lattice,
-    Neighbours,
-    Ring,
-)
 from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.seating import Seating
@@ -148,6 +151,7 @@ __all__ = [
     "ContributionGame",
     "Cournot",
     "Distribution",
+    "Donation",
     "Episodes",
     "Estimates",
     "Estimator",
@@ -160,6 +164,7 @@ __all__ = [
     "GameError",
     "GameWrapper",
     "Gaussian",
+    "Gifts",
     "GoodShepherd",
     "Graph",
     "Hierarchy",
@@ -175,6 +180,7 @@ __all__ = [
     "MatchResult",
     "MatrixGame",
     "MemoryOne",
+    "Messages",
     "MetaPolicy",
     "Modelling",
     "Modules",
@@ -189,6 +195,7 @@ __all__ = [
     "Pool",
     "Population",
     "Preconditioned",
+    "Punishment",
     "RandomMatrixGame",
     "ReleasedLOQA",
     "Results",
@@ -204,6 +211,7 @@ __all__ = [
     "Shaper",
     "Snapshot",
     "SocialDilemma",
+    "Society",
     "Stages",
     "Strategy",
     "Table",

@@ -15,13 +15,13 @@ from jaxtyping import Float, Int, PyTree, Shaped
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log
+from pola_eqx.core.graphs import Graph
 from pola_eqx.core.keys import WATCHED_TABLE
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.loading import TrainedRun
 

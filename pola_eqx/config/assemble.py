@@ -12,13 +12,14 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
 from pola_eqx.config.groups import REST, data_by_group, named_tables, prefix_of, seats_by_group
-from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
+from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, WRAPPER_TABLES, is_own_kind
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
 from pola_eqx.config.setup import Group, NetworkSpec, Setup, estimators_in, make_setup
 from pola_eqx.config.strategies import strategies_of
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.settings import Scalar, arguments_of
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
@@ -35,7 +36,6 @@ from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import meets_only_itself
 from pola_eqx.strategies.classics import Strategies
@@ -75,7 +75,11 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     """The setup, and the reason for each key that has no effect on it."""
     settings = resolved.settings
     overruled = {key: f"{by} is set" for key, by in _OVERRULED_BY.items() if by in settings}
-    game, ignored = _with_identities(resolved, _game(resolved, without=overruled))
+    graph, has_society = _module(resolved, "graph"), resolved.classes.get("society") is not None
+    game = _game(resolved, 2 if has_society else _seats_at_a_table(settings), without=overruled)
+    game, ignored = _with_identities(resolved, _wrapped(resolved, game))
+    if has_society:
+        game, graph = _society(resolved, game, graph), Everyone()
     ignored |= overruled
     data, strategies = data_by_group(settings), strategies_of(resolved, game)
     parts = {}
@@ -96,7 +100,6 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         ignored |= dict.fromkeys(defaults, NO_SEATS)
     _require_critics_alike(parts)
 
-    graph = _module(resolved, "graph")
     learner, by_pool = _in_pool(resolved, game, _learner(list(parts.values())), graph, strategies)
     groups = tuple(part.group for part in parts.values())
     setup, by_setup = make_setup(
@@ -108,11 +111,11 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     return setup, ignored | by_pool | by_setup
 
 
-def _game(resolved: Resolved, without: Container[str]) -> Game:
+def _game(resolved: Resolved, seats: int, without: Container[str]) -> Game:
     settings = {key: value for key, value in resolved.settings.items() if key not in without}
     resolved = dataclasses.replace(resolved, settings=settings)
     try:
-        game = _module(resolved, "game", agents=_seats_at_a_table(settings))
+        game = _module(resolved, "game", agents=seats)
     except SettingError as error:
         if error.key == "agents" and "seats" in settings:
             raise SettingError("seats", error.problem) from None
@@ -120,6 +123,32 @@ def _game(resolved: Resolved, without: Container[str]) -> Game:
     if is_own_kind(settings["game.kind"]):
         check_structure(game)
     return game
+
+
+def _wrapped(resolved: Resolved, game: Game) -> Game:
+    for table in WRAPPER_TABLES:
+        if resolved.classes.get(table) is not None:
+            game = _module(resolved, table, game=game)
+    return game
+
+
+def _society(resolved: Resolved, game: Game, graph: Graph) -> Game:
+    """The society of all the agents, or in a pool of each table's."""
+    settings = resolved.settings
+    seats = _seats_at_a_table(settings)
+    if seats < settings["agents"] and type(graph) is not Everyone:
+        raise SettingError(
+            "graph.kind", "a society on a graph must hold all the agents: unset seats"
+        )
+    if resolved.classes.get("messages") and settings.get("society.partners") != "leave":
+        problem = "no one would hear them, since a pair lasts one round"
+        raise SettingError("messages", f"{problem}: set society.partners=leave")
+    try:
+        return _module(resolved, "society", game=game, agents=seats, graph=graph)
+    except SettingError as error:
+        if error.key.startswith(("society.graph", "society.game")):
+            raise SettingError(error.key.removeprefix("society."), error.problem) from None
+        raise
 
 
 def _chain_counts_rounds(game: Game) -> bool:

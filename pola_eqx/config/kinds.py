@@ -11,6 +11,7 @@ from pola_eqx.config.errors import nearest
 from pola_eqx.config.importing import import_own
 from pola_eqx.core.checking import CHECKER
 from pola_eqx.core.definitions import is_of_library, library_definitions
+from pola_eqx.core.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
@@ -25,9 +26,13 @@ from pola_eqx.games.jaxmarl.game import JaxMARL
 from pola_eqx.games.negotiation import Negotiation
 from pola_eqx.games.repeated.contribution import ContributionGame
 from pola_eqx.games.repeated.dilemmas import SocialDilemma
+from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.repeated.matrix import MatrixGame
 from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
+from pola_eqx.games.society.game import Society
 from pola_eqx.games.tandem import Tandem
+from pola_eqx.games.wrappers.base import GameWrapper
+from pola_eqx.games.wrappers.side_actions import Gifts, Messages, Punishment
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment
@@ -42,7 +47,6 @@ from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.released_loqa import ReleasedLOQA
 from pola_eqx.learners.sos import SOS
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import SelfPlay
@@ -64,6 +68,7 @@ _GAMES = {
     "contribution": ContributionGame,
     "coin": CoinGame,
     "matrix": MatrixGame,
+    "donation": Donation,
     "tandem": Tandem,
     "chicken": Chicken,
     "chicken_coop": ChickenCoop,
@@ -109,6 +114,10 @@ class Kinds:
 
 KINDS = {
     "game": Kinds(Game, _GAMES),
+    "messages": Kinds(GameWrapper, {"plain": Messages, "none": None}),
+    "gifts": Kinds(GameWrapper, {"plain": Gifts, "none": None}),
+    "punishment": Kinds(GameWrapper, {"plain": Punishment, "none": None}),
+    "society": Kinds(Society, {"plain": Society, "none": None}),
     "policy": Kinds(Network, _POLICIES | {"meta": MetaPolicy}),
     "critic": Kinds(Network, _NETWORKS | {"none": None}),
     "learner": Kinds(Algorithm, _LEARNERS | _TRIAL_LEARNERS),
@@ -122,6 +131,9 @@ KINDS = {
     "pool": Kinds(Pool, {"weighted": Pool}),
     "graph": Kinds(Graph, _GRAPHS),
 }
+# The tables that go round the game, in this order. Each exists only where an experiment gives it.
+WRAPPER_TABLES = ("messages", "gifts", "punishment")
+OPTIONAL_TABLES = (*WRAPPER_TABLES, "society")
 # Tables of which there may be several, as `hook.NAME`.
 NAMED_KINDS = {
     "hook": Kinds(Hook, {"none": None}),

@@ -153,6 +153,8 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         if isinstance(value, dict) and is_table and within_group != ["from_data"]:
             if not value and parts[0] == "group" and len(parts) == 2:
                 value = {"count": 1}  # or the group would vanish
+            if not value and key in ("society", "messages", "gifts", "punishment"):
+                value = {"kind": "plain"}
             for name, item in value.items():
                 add(f"{key}.{name}", item)
         elif key in settings:

@@ -16,13 +16,13 @@ from pola_eqx.config.experiment import Experiment, check_score_names, experiment
 from pola_eqx.config.resolve import resolve_options
 from pola_eqx.config.setup import GivenAgents, keys_of_seed, make_setup
 from pola_eqx.core.axes import static_signature
+from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.graphs import Everyone
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.strategies.classics import Strategies
 

@@ -12,7 +12,9 @@ from pola_eqx.config.kinds import (
     AGENT_TABLES,
     KINDS,
     NAMED_KINDS,
+    OPTIONAL_TABLES,
     RULE_TABLES,
+    WRAPPER_TABLES,
     default_kind,
     find_kind,
 )
@@ -27,6 +29,8 @@ from pola_eqx.matchmaking.pool import SCRIPTED_WEIGHT
 _NETWORK = ("observation_space", "outputs", "key")
 _SUPPLIED = {
     "game": ("agents",),
+    **dict.fromkeys(WRAPPER_TABLES, ("game", "agents", "rounds")),
+    "society": ("game", "agents", "rounds", "graph", "identities"),
     "policy": _NETWORK,
     "critic": _NETWORK,
     "model": _NETWORK,
@@ -201,6 +205,8 @@ def _arguments(
         heading = table.partition(".")[0]
         if (in_group and heading not in AGENT_TABLES) or not _exists(heading, classes):
             continue
+        if table in OPTIONAL_TABLES and not under(f"{table}.", given):
+            continue
         key, meaning = f"{table}.kind", f"{', '.join(kinds.built_in)} or package.module:Class."
         arguments[key] = Argument(str, default_kind(table), Setting(meaning))
         kind = interpret(key, given.get(key, default_kind(table)), arguments[key])
@@ -283,7 +289,12 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
             return "would be ignored: scripted agents have only a count and data"
         if key in arguments_of(GroupOptions):
             return "would be ignored: there is no from_run"
-        if table in ("game", "pool", "graph", *NAMED_KINDS, *OPTIONS, *arguments_of(OPTIONS[""])):
+        if table in (
+            *KINDS.keys() - AGENT_TABLES,
+            *NAMED_KINDS,
+            *OPTIONS,
+            *arguments_of(OPTIONS[""]),
+        ):
             return "is the same for all agents, so it cannot be set in a group"
     if key == "pool.scripted":
         return "expected a weight for each strategy, such as pool.scripted.always_defect = 0.1"
@@ -297,4 +308,7 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
     if any(key in _table_arguments(table, cls) for cls in built_in):
         kind = given.get(f"{table}.kind", default_kind(table))
         return f"would be ignored: the {table} '{kind}' has no such setting"
-    return f"unknown key; {nearest(key, [*arguments, 'extends', 'tune', 'search'])}"
+    unopened = [
+        x for name in OPTIONAL_TABLES for x in _table_arguments(name, KINDS[name].built_in["plain"])
+    ]
+    return f"unknown key; {nearest(key, [*arguments, *unopened, 'extends', 'tune', 'search'])}"

@@ -14,6 +14,7 @@ from pola_eqx.config.errors import keys_under, nearest
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.axes import tree_broadcast, tree_index
 from pola_eqx.core.counting import UNCOUNTED
+from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.keys import LATER_GROUPS
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
@@ -28,7 +29,6 @@ from pola_eqx.hooks.applying import Scores, SeedHooks
 from pola_eqx.hooks.base import Hook
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.spaces import ObservationSpace
@@ -224,7 +224,7 @@ def _optional_scores(
     game: Game, learner: Algorithm, scorer: Estimator, own: Strategies, settings: dict[str, Any]
 ) -> tuple[str, ...]:
     """Those that `settings` name, `vs_copy` in a pool, and one against each of `own`."""
-    classics = [name for name in known_strategies(game) if name not in game.scripted()]
+    classics = [name for name in known_strategies(game) if name not in game._scored_against]
     offered = ["vs_copy", NASH_GAIN, *(f"vs_{name}" for name in [*classics, *own])]
     unasked = ["vs_copy"] if isinstance(learner, Pool) else []
     for name in [*classics, *own]:

@@ -14,9 +14,11 @@ from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, Play, check_lineup
+from pola_eqx.estimators.reputations import ExpectedLabels, expected_labels
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain, precise_product, total_of
 from pola_eqx.games.shapes import has_plain_actions
+from pola_eqx.games.society.game import Society
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.replay import replay_policy
 
@@ -38,9 +40,31 @@ class Visits(Play):
     def returns(self) -> Float[Array, " agent"]:
         return precise_product(self.rewards[:, 0], self.visits[-1])
 
+    def discounted_return(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
+        """One agent's value at the start, with `log_policy` in place of its own."""
+        chain, seat, own = self.chain, self.seats[role], log_policy[:, 0]
+        total = jax.tree.map(
+            lambda total, new, old: total + (new - old),
+            self.total,
+            chain.term(seat, own),
+            chain.term(seat, self.log_policy[role, :, 0]),
+        )
+        transitions = chain.transitions(total)
+        # Every role, and every derivative, solves the Bellman equation with one shared inverse.
+        state_values = jax.lax.custom_linear_solve(
+            lambda v: v - discount * precise_product(transitions, v),
+            chain.rewards(seat, own, total),
+            solve=lambda _, b: precise_product(self.visits, b),
+            transpose_solve=lambda _, b: precise_product(b, self.visits),
+        )
+        return state_values[-1]
 
-class Exact(Estimator[Visits]):
-    """Computes losses without sampling, in a game that supplies its `chain`.
+
+ExactPlay = Visits | ExpectedLabels
+
+
+class Exact(Estimator[ExactPlay]):
+    """Computes losses without sampling, in a game that supplies its `chain` or in a `Society`.
 
     The loss is minus the discounted return over an endless horizon, and the divergence sums over
     states. Neither is normalised, which the published rates assume. Policies must have no memory,
@@ -61,12 +85,14 @@ class Exact(Estimator[Visits]):
     def divergence_is_flat(self) -> bool:
         return True
 
-    def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Visits:
+    def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> ExactPlay:
         check_lineup(game, lineup)
         if remembers(lineup.focal) or remembers(lineup.others):
             raise SettingError(
                 "policy.kind", "exact values need policies without memory, scripted ones included"
             )
+        if isinstance(game, Society):
+            return expected_labels(game, lineup, self.discount)
         chain = chain_of(game)
         seats = seats_from(lineup.seat, game.agents)
         seen = chain.observations[seats, None]
@@ -87,34 +113,19 @@ class Exact(Estimator[Visits]):
         return Visits(log_policy, rewards, seen, metrics, chain, seats, total, visits)
 
     def policy_loss(
-        self, play: Visits, role: Index, log_policy: LogPolicy, values: Values | None
+        self, play: ExactPlay, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
         play.check_role(role)
-        chain, seat, own = play.chain, play.seats[role], log_policy[:, 0]
-        total = jax.tree.map(
-            lambda total, new, old: total + (new - old),
-            play.total,
-            chain.term(seat, own),
-            chain.term(seat, play.log_policy[role, :, 0]),
-        )
-        transitions = chain.transitions(total)
-        # Every role, and every derivative, solves the Bellman equation with one shared inverse.
-        state_values = jax.lax.custom_linear_solve(
-            lambda v: v - self.discount * precise_product(transitions, v),
-            chain.rewards(seat, own, total),
-            solve=lambda _, b: precise_product(play.visits, b),
-            transpose_solve=lambda _, b: precise_product(b, play.visits),
-        )
-        return -state_values[-1]
+        return -play.discounted_return(role, log_policy, self.discount)
 
-    def critic_loss(self, critic: Network, play: Visits, role: Index) -> tuple[Scalar, Values]:
+    def critic_loss(self, critic: Network, play: ExactPlay, role: Index) -> tuple[Scalar, Values]:
         """Exact values need no critic, so one that is there stays as it is."""
         return as_scalar(0), jnp.zeros_like(play.rewards[0])
 
-    def divergence(self, play: Visits, old: LogPolicy, new: LogPolicy) -> Scalar:
+    def divergence(self, play: ExactPlay, old: LogPolicy, new: LogPolicy) -> Scalar:
         return log_probs.fine_kl_divergence(old, new).sum()
 
-    def imitation_loss(self, play: Visits, role: Index, log_policy: LogPolicy) -> Scalar:
+    def imitation_loss(self, play: ExactPlay, role: Index, log_policy: LogPolicy) -> Scalar:
         play.check_role(role)
         return self.divergence(play, play.log_policy[role], log_policy)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.core.axes import Index, replace_unchecked
+from pola_eqx.core.axes import Index, replace_unchecked, tree_index
 from pola_eqx.core.loops import remat
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import (
@@ -22,7 +22,7 @@ from pola_eqx.core.settings import (
     checked_count,
 )
 from pola_eqx.distributions import log_probs
-from pola_eqx.distributions.categorical import Categorical, allowed_actions
+from pola_eqx.distributions.parts import choice_counts, joint_choices
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
@@ -161,14 +161,19 @@ class Sampled(Estimator[Episodes]):
 def critic_outputs(
     critic: Network, play: Episodes, role: Index
 ) -> Float[Array, "output state episode"]:
-    """One value for each state, or from a Q-network one for each action."""
-    outputs = play.replay(critic, role)
-    is_discrete = isinstance(distribution_of(play), Categorical)
+    """One value for each state, or from a Q-network one for each action.
+
+    An action of several parts is worth the sum of the Q-network's outputs for them.
+    """
+    outputs, distribution = play.replay(critic, role), distribution_of(play)
+    is_discrete = choice_counts(distribution) is not None
     if len(outputs) != 1 and not (is_discrete and len(outputs) == play.log_policy.shape[1]):
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
     if len(outputs) > 1:
         # Floored, since the critic may rule some out itself.
-        outputs = without_masked(log_probs.floored(outputs), play, role)
+        outputs = without_masked(
+            joint_choices(distribution, log_probs.floored(outputs)), play, role
+        )
     # With rewards and values both zero after an episode's end, so is every term of every loss.
     return jnp.where(play.live[None], outputs, 0)
 
@@ -179,7 +184,10 @@ def without_masked(
     """`by_action`, with `LOG_ZERO` for the actions that the game did not allow."""
     if play.masks is None:
         return by_action
-    allowed = allowed_actions(jnp.moveaxis(play.masks[role], -1, 0), axis=0)
+    distribution = distribution_of(play)
+    indifferent = jnp.zeros((distribution.outputs, *by_action.shape[1:]))
+    even = distribution._batch_parameters(indifferent, tree_index(play.masks, role))
+    allowed = joint_choices(distribution, even) > log_probs.LOG_ZERO / 2
     return jnp.where(allowed, by_action, log_probs.LOG_ZERO)
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.graphs import Graph
 from pola_eqx.core.settings import as_count
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Match, checked_graph, partner_tables
 from pola_eqx.games.base import Game
-from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import OneOf
 

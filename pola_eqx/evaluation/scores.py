@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, tree_broadcast, tree_index
+from pola_eqx.core.graphs import Graph
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.errors import AxisError, SettingError
@@ -21,6 +22,7 @@ from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.tables import (
     SCRIPTED,
+    TABLES,
     Match,
     checked_graph,
     divided,
@@ -34,9 +36,8 @@ from pola_eqx.evaluation.tables import (
 )
 from pola_eqx.games.base import Game
 from pola_eqx.games.scoring import MatchResult, Scoring
-from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.networks.base import Network, remembers
-from pola_eqx.strategies.classics import Strategies, policies_by_name
+from pola_eqx.strategies.classics import Strategies, policies_by_name, scripted_strategy
 
 EPISODES = 1000
 
@@ -109,11 +110,12 @@ def scoring_of(
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
-    """The game's scripted strategies, less those with a memory if values are exact."""
+    """Those that every agent is scored against, less any with a memory if values are exact."""
     return {
         name: strategy
         for name, strategy in game.scripted().items()
-        if not (isinstance(estimator, Exact) and remembers(strategy))
+        if name in game._scored_against
+        and not (isinstance(estimator, Exact) and remembers(strategy))
     }
 
 
@@ -243,6 +245,22 @@ def _play_at_table(
     return MatchResult(play.per_round(play.rewards), _per_round(play))
 
 
+def _as_guest(
+    game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray, name: str
+) -> Scalar:
+    """What a scripted strategy earns among the agents that follow the one whom it replaces."""
+    strategy, count = scripted_strategy(game, name), min(agents, TABLES)
+    replaced = jnp.arange(count) * agents // count
+    members = ((replaced[:, None] + jnp.arange(game.agents)[None]) % agents).at[:, 0].set(SCRIPTED)
+    tables = Match(members, replaced % game.agents, jnp.full(count, 1 / count))
+
+    def reward(table: Match, key: PRNGKeyArray) -> Scalar:
+        lineup = Lineup(strategy, tree_index(policies, table.members[1:]), table.seat)
+        return reward_of(divided(estimator, tables).play(table.game_at(game), lineup, key), 0)
+
+    return mean_over(tables, reward, key)
+
+
 def _scoring(
     game: Game,
     policies: Network,
@@ -253,7 +271,8 @@ def _scoring(
 ) -> Scoring:
     # A pytree, so that scorings of several seeds share a compilation.
     play = eqx.Partial(_play_at_table, game, estimator, policies, key)
-    return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play)
+    guest = eqx.Partial(_as_guest, game, estimator, policies, len(names), key)
+    return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play, guest)
 
 
 def _per_round(play: Play) -> Scores:

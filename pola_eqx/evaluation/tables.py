@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.axes import Batched, Index, in_seat_order, tree_index
+from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.networks.base import Network
 
 TABLES = 8

@@ -274,6 +274,11 @@ class Game(Configured):
         return None
 
     @property
+    def _scored_against(self) -> list[str]:
+        """The scripted strategies that give every agent a score without being asked for."""
+        return list(self.scripted())
+
+    @property
     def _has_own_distribution(self) -> bool:
         return bool(overridden(self, Game, "action_distribution"))
 

@@ -46,6 +46,7 @@ class Scoring(eqx.Module):
     key: PRNGKeyArray
     # Handed in, because playing needs the estimators, which are built on the games.
     _play: Callable[..., MatchResult]
+    _guest: Callable[[str], Float[Array, ""]]
     identified: bool = eqx.field(default=False, static=True)
 
     @property
@@ -72,6 +73,17 @@ class Scoring(eqx.Module):
             Each seat's reward and metrics per round.
         """
         return self._play(jnp.asarray(members), as_optional_count(episodes))
+
+    def guest(self, strategy: str) -> Float[Array, ""]:
+        """Let one scripted player in, in place of an agent. It tries up to eight agents' places.
+
+        Args:
+            strategy: The name of one of the game's `scripted` strategies.
+
+        Returns:
+            What it earns per round.
+        """
+        return self._guest(strategy)
 
 
 # Called with an empty matplotlib `Figure`, and with the scoring of each seed by its number.

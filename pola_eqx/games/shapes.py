@@ -13,6 +13,8 @@ from pola_eqx.core.checking import describe, first_line
 from pola_eqx.core.overrides import overridden
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.distributions.composite import Composite
+from pola_eqx.distributions.parts import choice_counts
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game, Transition, as_state
 from pola_eqx.networks.layout import Layout, in_one_row, layout_of
@@ -196,7 +198,8 @@ def _require_shape(game: Game, name: str, shape: tuple[int, ...], needed: tuple[
 
 
 def require_discrete(game: Game, key: str, subject: str) -> None:
-    """Refuse a game in which an action is not one of several."""
-    if not isinstance(distribution := game.action_distribution, Categorical):
+    """Refuse a game in which an action, or a part of one, is not one of several."""
+    if choice_counts(distribution := game.action_distribution) is None:
         kind = f"those of {type(game).__name__} are {type(distribution).__name__}"
-        raise SettingError(key, f"{subject} needs discrete actions, but {kind}")
+        more = ", with a part that is not" if isinstance(distribution, Composite) else ""
+        raise SettingError(key, f"{subject} needs discrete actions, but {kind}{more}")

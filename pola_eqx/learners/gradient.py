@@ -162,6 +162,17 @@ def gradient_step(
     gradient, aux = eqx.filter_grad(
         lambda policy: objective(replace(agent, policy=policy)), has_aux=True
     )(agent.policy)
+    return step_along(learner, gradient, aux, agent, share_of_rate)
+
+
+def step_along(
+    learner: GradientLearner,
+    gradient: Network,
+    aux: LossAux,
+    agent: Agent,
+    share_of_rate: Scalar | int = 1,
+) -> StepResult:
+    """Step the policy down `gradient`, and the critic down its own."""
     optimizer = learner.make_optimizer(share_of_rate)
     agent, state = optimizer.step(agent, (gradient, aux.critic_gradient), agent.learner_state)
     metrics = aux.metrics | {"gradient_norm": global_norm(gradient)}

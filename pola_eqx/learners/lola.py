@@ -21,23 +21,21 @@ from jaxtyping import Array, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.loops import filter_scan
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.learners.gradient import OneStepLearner
 from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss
-from pola_eqx.learners.optimizer import INNER_RATE, sgd_step
+from pola_eqx.learners.optimizer import sgd_step
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.taylor import stopped_gradients, taylor_terms
+from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf, taylor_terms
 
 
-class LOLA(OneStepLearner):
+class LOLA(FirstOrderLearner):
     """One step, differentiated through one imagined step of the co-players.
 
     For a variant, override `inner_loss` or `outer_loss`.
     """
 
     _: KW_ONLY
-    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.05, converter=as_scalar)
     form: Annotated[
         Literal["unrolled", "taylor", "shaping_term"],
         Setting("Take the imagined step, expand it to first order, or keep one term of that."),
@@ -82,5 +80,15 @@ class LOLA(OneStepLearner):
         correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
         return terms.naive - self.inner_rate * correction, aux
 
+    def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
+        terms, play = terms_of(key)
+        correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
+        share = 1 if self.shaping_share is None else self.shaping_share
+        return terms.naive - share * self.inner_rate * correction, play, {}
+
+    @property
+    def _is_plainly_sampled(self) -> bool:
+        return self.form != "unrolled" and super()._is_plainly_sampled
+
     def _obstacle_to_backpropagation(self) -> str | None:
-        return None if self.form == "unrolled" else stopped_gradients(self)
+        return None if self.form == "unrolled" else super()._obstacle_to_backpropagation()

@@ -10,6 +10,7 @@ policy follows
 The batch and the steps are those of `ppo.py`.
 """
 
+import math
 from dataclasses import KW_ONLY
 from typing import Annotated, ClassVar
 
@@ -21,14 +22,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.data import with_data
-from pola_eqx.core.axes import Batched, Index
+from pola_eqx.core.axes import Batched, Index, tree_index
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions import log_probs
+from pola_eqx.distributions.parts import choice_counts, joint_choices, joint_number
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes
-from pola_eqx.estimators.play import replay_role
+from pola_eqx.estimators.play import distribution_of, replay_role
 from pola_eqx.estimators.sampled import critic_outputs, without_masked
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
@@ -36,6 +38,8 @@ from pola_eqx.learners.optimizer import difference, sgd_step
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import replay
+
+MAX_COMBINATIONS = 1024
 
 
 class LOQAEstimates(Estimates):
@@ -48,7 +52,8 @@ class LOQA(PPO):
     """Takes co-players to act by a softmax over their Q-values, and steers those through returns.
 
     Its critic is a Q-network, so create its agents with `action_values=True`. That learns by SARSA
-    against a slow copy of itself. The game's actions must be discrete.
+    against a slow copy of itself. The game's actions must be discrete. One of several parts is
+    worth the sum of their Q-values.
     """
 
     action_values: ClassVar[bool] = True
@@ -71,9 +76,8 @@ class LOQA(PPO):
     def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
         """One-step advantages, the softmax model of the agent, and SARSA's targets."""
         assert agent.critic is not None
-        actions, discount = play.actions[role], self.sampled.discount
-        acting = self.exploring(agent.policy)
-        policy = jnp.exp(replay_role(play, acting, role, len(play.live)))
+        actions, discount = actions_taken(play, role), self.sampled.discount
+        policy = jnp.exp(self._log_policy(agent.policy, play, role))
         q = q_values(agent.critic, play, role)
         values = (policy * q).sum(0)
         rewards = self._rewards(play, role, values)
@@ -94,6 +98,13 @@ class LOQA(PPO):
         last_q = (policy * target_q).sum(0)[-1:]
         targets = rewards + discount * jnp.concatenate([next_q, last_q])
         return LOQAEstimates(self.scaled(advantages, play), monte_carlo, targets, p)
+
+    def _log_policy(
+        self, policy: Network, play: Episodes, role: Index
+    ) -> Float[Array, "action state episode"]:
+        """How it acts in each state, the last included, with a row for each whole action."""
+        acting = self._acting(policy, play.distribution)
+        return joint_choices(distribution_of(play), replay_role(play, acting, role, len(play.live)))
 
     def _surplus(self, rewards: ByRound, values: Values) -> ByRound:
         return maths.critic_errors(rewards, values, self.sampled.discount)
@@ -118,7 +129,8 @@ class LOQA(PPO):
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
         """The Huber loss of the Q-value of each action that was taken."""
-        taken = log_probs.select_action(q_values(critic, play, role)[:, :-1], play.actions[role])
+        q = q_values(critic, play, role)[:, :-1]
+        taken = log_probs.select_action(q, actions_taken(play, role))
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
@@ -127,6 +139,14 @@ class LOQA(PPO):
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         require_discrete(game, "learner.kind", "LOQA's Q-network")
+        counts = choice_counts(game.action_distribution) or []
+        if len(counts) > 1 and math.prod(counts) > MAX_COMBINATIONS:
+            problem = (
+                f"LOQA values each combination of an action's parts, up to {MAX_COMBINATIONS:,}"
+            )
+            raise SettingError(
+                "learner.kind", f"{problem}, and here there are {math.prod(counts):,}"
+            )
         optimizer = super().initial_state(game, agent, key).optimizer
         seen = jnp.zeros((1, 1, agent.observation_size))
         if eqx.filter_eval_shape(replay, agent.critic, seen).shape[-1] != game.actions:
@@ -141,4 +161,10 @@ class LOQA(PPO):
 def q_values(critic: Network, play: Episodes, role: Index) -> Float[Array, "action state episode"]:
     """A co-player's critic may know only states' values, which then stand for every action."""
     outputs = critic_outputs(critic, play, role)
-    return jnp.broadcast_to(outputs, (play.log_policy.shape[1], *outputs.shape[1:]))
+    actions = math.prod(choice_counts(distribution_of(play)) or [])
+    return jnp.broadcast_to(outputs, (actions, *outputs.shape[1:]))
+
+
+def actions_taken(play: Episodes, role: Index) -> Int[Array, "round episode"]:
+    """Each of an agent's actions as one number, which is its row of `q_values`."""
+    return joint_number(distribution_of(play), tree_index(play.actions, role))

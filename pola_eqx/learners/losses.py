@@ -120,12 +120,19 @@ def loss_on(
     anchor: Network | None = None,
 ) -> tuple[Scalar, LossAux]:
     """The agent's `loss` on `play`, as a function of its `log_policy`."""
-    aux, values = LossAux(play, None, {}), None
-    if agent.critic is not None:
-        fit = fit_critic(estimator, agent.critic, play, role)
-        aux, values = LossAux(play, fit.gradient, {"critic_loss": fit.loss}), fit.values
+    aux, values = with_critic(estimator, agent, play, role)
     experience = Experience(play, role, log_policy, values, agent.data, anchor)
     return checked_number("outer_loss", loss(experience)), aux
+
+
+def with_critic(
+    estimator: Estimator, agent: Agent, play: Play, role: Index
+) -> tuple[LossAux, Values | None]:
+    """What the agent's critic makes of `play`, if it has one."""
+    if agent.critic is None:
+        return LossAux(play, None, {}), None
+    fit = fit_critic(estimator, agent.critic, play, role)
+    return LossAux(play, fit.gradient, {"critic_loss": fit.loss}), fit.values
 
 
 def co_player_gradients(

@@ -13,6 +13,7 @@ end, V also has a term for the round, which `clock.py` describes.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -28,6 +29,7 @@ from pola_eqx.core.axes import (
     Index,
     concatenate,
     map_agents,
+    replace_unchecked,
     seats_from,
     tree_broadcast,
     tree_index,
@@ -45,6 +47,8 @@ from pola_eqx.core.settings import (
     checked_number,
 )
 from pola_eqx.core.sharding import shard_agents
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.composite import Composite
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Values
@@ -193,9 +197,17 @@ class PPO(OptimizingLearner):
         """
         return policy if self.exploration is None else Exploring(policy, self.exploration)
 
+    def _acting(self, policy: Network, distribution: Distribution | None) -> Network:
+        """`exploring`, in a game whose actions may have parts."""
+        acting = self.exploring(policy)
+        if isinstance(acting, Exploring) and isinstance(distribution, Composite):
+            return replace_unchecked(acting, distribution=distribution)
+        return acting
+
     def _collect(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
-        others = eqx.filter_vmap(self.exploring, axis_size=game.agents - 1)(lineup.others)
-        lineup = Lineup(self.exploring(lineup.focal), others, lineup.seat)
+        acting = partial(self._acting, distribution=game.action_distribution)
+        others = eqx.filter_vmap(acting, axis_size=game.agents - 1)(lineup.others)
+        lineup = Lineup(acting(lineup.focal), others, lineup.seat)
         return self.sampled.play(game, lineup, key)
 
     # 2. Estimate advantages.
@@ -306,7 +318,7 @@ class PPO(OptimizingLearner):
     ) -> LossAndMetrics:
         policy, critic = networks
         assert critic is not None
-        log_policy = play.replay_policy(self.exploring(policy), role)
+        log_policy = play.replay_policy(self._acting(policy, play.distribution), role)
         experience = Experience(play, role, log_policy, None, data)
         critic_loss = play.per_round(self.critic_losses(critic, play, role, targets.critic))
         surrogate = self.surrogate_loss(experience, targets.advantages)

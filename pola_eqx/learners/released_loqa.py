@@ -17,12 +17,12 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import Data
 from pola_eqx.core.axes import Batched, Index
 from pola_eqx.core.settings import as_scalar
+from pola_eqx.distributions.log_probs import select_action
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes
-from pola_eqx.estimators.play import replay_role
 from pola_eqx.games.base import Game
-from pola_eqx.learners.loqa import LOQA, LOQAEstimates, q_values
+from pola_eqx.learners.loqa import LOQA, LOQAEstimates, actions_taken, q_values
 from pola_eqx.learners.optimizer import (
     LossAndMetrics,
     Minibatches,
@@ -78,9 +78,11 @@ class ReleasedLOQA(LOQA):
         assert isinstance(actor, _Actor)
         assert isinstance(targets, _Targets)
         loss, metrics = super()._loss((actor.policy, critic), play, role, targets, data)
-        log_policy = replay_role(play, self.exploring(actor.policy), role, len(play.live))
+        log_policy = self._log_policy(actor.policy, play, role)
         values = (jnp.exp(log_policy) * q_values(actor.critic, play, role)).sum(0)
-        log_chance = jax.lax.stop_gradient(play.log_probability(log_policy[:, :-1], role))
+        log_chance = select_action(
+            jax.lax.stop_gradient(log_policy[:, :-1]), actions_taken(play, role)
+        )
         weight = log_chance + self.shaping_weight * targets.log_modelled
         gain = weight * (self.sampled.discount * values[1:] - values[:-1])
         return loss - play.per_round(gain), metrics

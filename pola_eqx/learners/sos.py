@@ -15,20 +15,20 @@ from typing import Annotated, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, seats_from, tree_index
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.games.base import Game
-from pola_eqx.learners.gradient import OneStepLearner
 from pola_eqx.learners.losses import LossAux
-from pola_eqx.learners.optimizer import INNER_RATE
 from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.taylor import stopped_gradients, taylor_terms
+from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf, taylor_terms
 from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
+
+_Gradients = Float[Array, "*agent weight"]
 
 
 class _Products(NamedTuple):
@@ -37,11 +37,10 @@ class _Products(NamedTuple):
     agreement: Scalar  # <-η χ, ξ0>
 
 
-class SOS(OneStepLearner):
+class SOS(FirstOrderLearner):
     """LookAhead, plus as much of LOLA's shaping term as keeps its fixed points."""
 
     _: KW_ONLY
-    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.05, converter=as_scalar)
     alignment: Annotated[
         Scalar, Setting("Share of LookAhead's progress that shaping may undo (a).", 0, 1)
     ] = eqx.field(default=0.5, converter=as_scalar)
@@ -75,7 +74,17 @@ class SOS(OneStepLearner):
             return self._products(tree_index(everyone, role), own_table, keys)
 
         turns = jnp.arange(game.agents), jax.random.split(key, (game.agents, 2))
-        total = jax.tree.map(jnp.sum, jax.lax.map(lambda turn: products_of(*turn), turns))
+        by_agent = jax.lax.map(lambda turn: products_of(*turn), turns)
+        return self._share_from(jax.tree.map(jnp.sum, by_agent))
+
+    def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
+        share_key, key = jax.random.split(key)
+        share = self._share_from(self._products_of(*terms_of(share_key)[0]))
+        terms, play = terms_of(key)
+        gradients = terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping)
+        return gradients, play, {"shaping_share": share}
+
+    def _share_from(self, total: _Products) -> Scalar:
         p1 = jnp.where(
             total.agreement >= 0, 1, -self.alignment * total.look_ahead / total.agreement
         )
@@ -91,9 +100,9 @@ class SOS(OneStepLearner):
             return jnp.stack(terms)
 
         rows = jax.tree.leaves(eqx.filter_jacrev(terms_of)(agent.policy))
-        xi, h, chi = jnp.concatenate([row.reshape(3, -1) for row in rows], axis=1, dtype=float)
+        terms = jnp.concatenate([row.reshape(3, -1) for row in rows], axis=1, dtype=float)
+        return self._products_of(*terms)
+
+    def _products_of(self, xi: _Gradients, h: _Gradients, chi: _Gradients) -> _Products:
         xi0 = xi - self.inner_rate * h
         return _Products((xi**2).sum(), (xi0**2).sum(), (-self.inner_rate * chi * xi0).sum())
-
-    def _obstacle_to_backpropagation(self) -> str | None:
-        return stopped_gradients(self)

@@ -1,19 +1,38 @@
 """One imagined step of the co-players, expanded to first order (Letcher et al., 2019)."""
 
-from typing import NamedTuple
+import abc
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Annotated, NamedTuple
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import Batched
-from pola_eqx.core.settings import Scalar, as_scalar
-from pola_eqx.learners.gradient import OneStepLearner
-from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss
+from pola_eqx.agents.population import Population
+from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.overrides import bypassed_by, overridden
+from pola_eqx.core.settings import Scalar, Setting, as_flag, as_scalar
+from pola_eqx.core.sharding import shard_agents
+from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.learners.base import checked_update
+from pola_eqx.learners.gradient import OneStepLearner, step_along, with_optimizer_state
+from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss, with_critic
+from pola_eqx.learners.optimizer import INNER_RATE
+from pola_eqx.learners.shared_terms import SharedTerms, as_vector, shared_terms
 from pola_eqx.learners.table import Table
+from pola_eqx.learners.update import AllImproved, Improved
 from pola_eqx.networks.base import Network
+
+TermsOf = Callable[[PRNGKeyArray], tuple[SharedTerms, Episodes]]
+# Every agent's gradient, the batch that gave ξ, and any metrics.
+SharedGradients = tuple[Float[Array, "agent weight"], Episodes, dict[str, Scalar]]
 
 
 class TaylorTerms(NamedTuple):
@@ -31,6 +50,66 @@ class TaylorTerms(NamedTuple):
     shaping: Scalar
 
 
+class FirstOrderLearner(OneStepLearner):
+    """A rule that descends a sum of the Taylor terms, for which a table can share its batches."""
+
+    _: KW_ONLY
+    inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.05, converter=as_scalar)
+    share_batches: Annotated[
+        bool, Setting("If all the agents sit at one table, they learn from the same batches.")
+    ] = eqx.field(default=True, converter=as_flag, static=True)
+
+    @abc.abstractmethod
+    def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
+        """The gradient of `objective` for all the agents at once."""
+
+    def ignored_settings(self, agent: Agent) -> dict[str, str]:
+        ignored = super().ignored_settings(agent)
+        if not self._is_plainly_sampled:
+            ignored["share_batches"] = (
+                "only first-order rules share, and only whole sampled batches"
+            )
+        return ignored
+
+    @property
+    def _is_plainly_sampled(self) -> bool:
+        """Whether its losses are those whose derivatives `shared_terms` writes out."""
+        estimator = self.estimator
+        return (
+            isinstance(estimator, Sampled)
+            and estimator.part().batch == estimator.batch
+            and not overridden(estimator, Sampled, "play", "policy_loss", "part", "averaged")
+            and not overridden(self, OneStepLearner, "policy_loss", "inner_loss", "outer_loss")
+            and not bypassed_by(
+                "_shared_gradients", self, "improve", "improve_in_pool", "objective"
+            )
+        )
+
+    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
+        if not (self.share_batches and len(population) == game.agents and self._is_plainly_sampled):
+            return super()._improve_all(game, population, key)
+        estimator = self.estimator
+        assert isinstance(estimator, Sampled)
+        agents, roles = population.agents, jnp.arange(game.agents)
+        table = game.at_table(roles)
+        gradients, play, metrics = self._shared_gradients(
+            lambda key: shared_terms(estimator, table, agents, jax.random.split(key)), key
+        )
+
+        def learn(role: Int[Array, ""]) -> Improved:
+            agent = with_optimizer_state(self, tree_index(agents, role), table, key)
+            aux, _ = with_critic(estimator, agent, play, role)
+            end = step_along(self, as_vector(agent.policy)[1](gradients[role]), aux, agent)
+            old, new = (play.replay_policy(each.policy, role) for each in (agent, end.agent))
+            moved = {"inner_kl": as_scalar(0), "outer_kl": self.divergence(play, old, new)}
+            return checked_update(agent, (end.agent, end.metrics | moved | metrics))
+
+        return shard_agents(learn, roles)
+
+    def _obstacle_to_backpropagation(self) -> str | None:
+        return f"the stopped gradients of {type(self).__name__}'s Taylor terms"
+
+
 def taylor_terms(
     rule: OneStepLearner, agent: Agent, table: Table, keys: Batched[Array, "2"]
 ) -> tuple[TaylorTerms, LossAux]:
@@ -45,8 +124,3 @@ def taylor_terms(
     look_ahead = optax.tree.vdot(effect, stop_gradient(theirs))
     shaping = optax.tree.vdot(stop_gradient(effect), theirs)
     return TaylorTerms(naive, as_scalar(look_ahead), as_scalar(shaping)), aux
-
-
-def stopped_gradients(rule: OneStepLearner) -> str:
-    """Why an update that uses these terms cannot itself be differentiated."""
-    return f"the stopped gradients of {type(rule).__name__}'s Taylor terms"

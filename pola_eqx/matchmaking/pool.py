@@ -22,6 +22,7 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, tree_index
 from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.keys import CO_PLAYER_SOURCES
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
@@ -31,7 +32,6 @@ from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.learners.base import Learner, improve_among
 from pola_eqx.learners.table import Table, drawn_tables, same_table
 from pola_eqx.learners.update import AgentByAgent, AllImproved, Improved
-from pola_eqx.matchmaking.graphs import Everyone, Graph
 from pola_eqx.matchmaking.seating import (
     NONE,
     Seating,

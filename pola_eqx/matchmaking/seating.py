@@ -11,10 +11,10 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched, map_agents, nan_unless_in_range, seats_from, tree_where
 from pola_eqx.core.checking import describe
+from pola_eqx.core.graphs import Graph
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.table import Table, seated
-from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.matchmaking.snapshots import Past
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import NoCritic, OneOf

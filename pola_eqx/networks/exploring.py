@@ -1,19 +1,26 @@
 """ε-greedy exploration around any policy."""
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.core.settings import Scalar
 from pola_eqx.distributions import log_probs
+from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.distributions.parts import map_choices
 from pola_eqx.networks.base import NetworkWrapper
 from pola_eqx.networks.context import Context
 
 
 class Exploring(NetworkWrapper):
-    """By `chance`, takes any action that neither `policy` nor the game rules out."""
+    """By `chance`, takes any action that neither `policy` nor the game rules out.
+
+    If actions have the parts of a `distribution`, it explores in each by itself.
+    """
 
     chance: Scalar
+    distribution: Distribution | None = eqx.field(default=None, static=True)
 
     def initial_memory(self) -> tuple[Context, PyTree[Array]]:
         return Context(), self.policy.initial_memory()
@@ -23,8 +30,12 @@ class Exploring(NetworkWrapper):
     ) -> tuple[tuple[Context, PyTree[Array]], Float[Array, " action"]]:
         context, own_memory = memory
         own_memory, logits = self.policy(own_memory, observation)
-        log_policy = Categorical(len(logits)).parameters(logits.astype(float), context.mask)
+        distribution = self.distribution or Categorical(len(logits))
+        log_policy = distribution.parameters(logits.astype(float), context.mask)
+        return (context, own_memory), map_choices(self._mixed, distribution, log_policy)
+
+    def _mixed(self, log_policy: Float[Array, " choice"]) -> Float[Array, " choice"]:
         allowed = log_policy > log_probs.LOG_ZERO / 2
         uniform = jnp.where(allowed, jnp.log(self.chance / allowed.sum()), -jnp.inf)
         greedy = log_probs.floored(log_policy + jnp.log1p(-self.chance))
-        return (context, own_memory), jnp.logaddexp(greedy, uniform)
+        return jnp.logaddexp(greedy, uniform)

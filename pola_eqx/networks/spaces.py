@@ -1,6 +1,7 @@
 """What an agent observes, and how a table numbers its observations."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from pola_eqx.core.settings import checked_count
-from pola_eqx.networks.layout import Layout, layout_of, unflatten
+from pola_eqx.networks.layout import Layout, layout_of, unflatten, with_part
 
 # Past this many observations, a table is of no use, and a game need not number them.
 MAX_NUMBERED = 2**17
@@ -101,6 +102,40 @@ class ObservationSpace:
         if self.listing is None or len(table) > SHORT_TABLE:
             return table[row]
         return read_rows(table.T, row)
+
+
+def flags_space(size: int) -> ObservationSpace:
+    """The space of so many flags, numbered as binary digits with the last changing fastest."""
+    if 2**size > MAX_NUMBERED:
+        return ObservationSpace(size, 2**size)
+    listing = tuple(itertools.product((0.0, 1.0), repeat=size)) if 2**size <= SHORT_TABLE else None
+    return ObservationSpace(size, 2**size, [2**place for place in reversed(range(size))], listing)
+
+
+def one_hots_space(count: int, choices: int) -> ObservationSpace:
+    """The space of `count` vectors, each one-hot over `choices` or else all zeros."""
+    base, size = choices + 1, count * choices
+    if base**count > MAX_NUMBERED:
+        return ObservationSpace(size, base**count)
+    strides = [digit * base**place for place in range(count) for digit in range(1, base)]
+    return ObservationSpace(size, base**count, strides)
+
+
+def joined(inner: ObservationSpace, name: str, added: ObservationSpace) -> ObservationSpace:
+    """The space of `inner`'s vector followed by `added`'s, which a dictionary calls `name`."""
+    size = inner.size + added.size
+    if inner.layout is not None:
+        return ObservationSpace(size, layout=with_part(inner.layout, name, added.size))
+    if inner.count is None or added.count is None:
+        return ObservationSpace(size)
+    count = inner.count * added.count
+    if inner.strides is None or added.strides is None or count > MAX_NUMBERED:
+        return ObservationSpace(size, count)
+    strides = [*inner.strides, *(inner.count * stride for stride in added.strides)]
+    if inner.listing is None or added.listing is None or count > SHORT_TABLE:
+        return ObservationSpace(size, count, strides)
+    listing = tuple((*own, *more) for more in added.listing for own in inner.listing)
+    return ObservationSpace(size, count, strides, listing)
 
 
 def row_number(

@@ -8,6 +8,7 @@ import jax
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.axes import Tree, replace_unchecked
 from pola_eqx.learners.ppo import PPO
+from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import wrapped_by
 from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.trials.coala import COALA
@@ -16,6 +17,7 @@ from pola_eqx.trials.coala import COALA
 DEFAULTS = {"defaults_version": 2}
 _EARLIER: dict[type, dict[str, Any]] = {
     PPO: {"clock": False},
+    FirstOrderLearner: {"share_batches": False},
     SelfPlay: {"every_seat": False},
     COALA: {"scale": "equations"},
 }

@@ -16,10 +16,10 @@ from pola_eqx.config.groups import under
 from pola_eqx.config.layers import SWEEP
 from pola_eqx.core.axes import Tree
 from pola_eqx.core.console import warn
+from pola_eqx.core.graphs import Graph
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
 from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.games.base import Game
-from pola_eqx.matchmaking.graphs import Graph
 from pola_eqx.runs.behaviour import Behaviour, behaviour_of, changed_parts
 from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
 from pola_eqx.runs.folder import Run, read_record

@@ -24,6 +24,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.games.base import Game
@@ -116,6 +117,8 @@ class MFOS(TrialLearner):
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
         require_discrete(game, "learner.kind", "M-FOS")
+        if not isinstance(game.action_distribution, Categorical):
+            raise SettingError("learner.kind", "M-FOS needs actions of one part")
         _meta_policy(agent.policy)
         return super().initial_state(game, agent, key)
 

@@ -6,8 +6,8 @@ import pytest
 
 from pola_eqx import Chicken, ContributionGame, Identified, MatrixGame
 from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.graphs import Adjacency
 from pola_eqx.evaluation.league import Entrant, cross_play, own_seed_play
-from pola_eqx.matchmaking.graphs import Adjacency
 from tests.evaluation.test_pools import pool
 from tests.helpers import population_for
 

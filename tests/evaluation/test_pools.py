@@ -19,9 +19,9 @@ from pola_eqx import (
     evaluate,
     probe,
 )
+from pola_eqx.core.graphs import Adjacency, Everyone, Ring
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.evaluation.tables import TABLES, partner_tables
-from pola_eqx.matchmaking.graphs import Adjacency, Everyone, Ring
 from tests.helpers import KEY
 
 GAME = ContributionGame(rounds=3)

@@ -139,6 +139,11 @@ class GameWrapper(Game):
     def _last_round_reader(self) -> LastRoundReader | None:
         return self.game._last_round_reader
 
+    @property
+    def _scored_against(self) -> list[str]:
+        unscored = self.game.scripted().keys() - self.game._scored_against
+        return [name for name in self.scripted() if name not in unscored]
+
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Translate a population for the inner game's `scores` and `figures`.
 

@@ -21,8 +21,7 @@ from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_observations
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
 from pola_eqx.networks.base import Network, NetworkWrapper
-from pola_eqx.networks.layout import with_part
-from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
+from pola_eqx.networks.spaces import ObservationSpace, joined, one_hots_space
 
 
 class Identified(GameWrapper):
@@ -81,22 +80,11 @@ class Identified(GameWrapper):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        inner, co_players = self.game.observation_space, self.agents - 1
-        size = inner.size + co_players * (self.tag_size or self.population)
-        if inner.layout is not None:
-            layout = with_part(inner.layout, "identities", size - inner.size)
-            return ObservationSpace(size, layout=layout)
-        if self.tag_size is not None or inner.count is None:
-            return ObservationSpace(size)
-        # Each co-player is one more digit: 0 if it is scripted, and otherwise its index plus 1.
-        base = self.population + 1
-        count = inner.count * base**co_players
-        if inner.strides is None or count > MAX_NUMBERED:
-            return ObservationSpace(size, count)
-        strides = list(inner.strides)
-        for place in range(co_players):
-            strides += [digit * inner.count * base**place for digit in range(1, base)]
-        return ObservationSpace(size, count, tuple(strides))
+        co_players = self.agents - 1
+        added = one_hots_space(co_players, self.population)
+        if self.tag_size is not None:
+            added = ObservationSpace(co_players * self.tag_size)
+        return joined(self.game.observation_space, "identities", added)
 
     def at_table(self, identities: Int[Array, " seat"]) -> Game:
         checked = self._checked(identities)

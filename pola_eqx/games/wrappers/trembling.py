@@ -1,7 +1,8 @@
 """A game in which actions sometimes go wrong."""
 
 import dataclasses
-from typing import Annotated, SupportsIndex
+import functools
+from typing import Annotated, Any, SupportsIndex
 
 import equinox as eqx
 import jax
@@ -10,12 +11,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
-from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.errors import SettingError
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.composite import Composite
+from pola_eqx.distributions.parts import map_choices
 from pola_eqx.games.base import Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
-from pola_eqx.games.shapes import checked_masks, has_masks
+from pola_eqx.games.shapes import checked_masks, has_masks, require_discrete
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
 from pola_eqx.networks.base import NetworkWrapper
 from pola_eqx.networks.context import Context
@@ -25,7 +27,8 @@ from pola_eqx.networks.spaces import ObservationSpace
 class Trembling(GameWrapper):
     """A game with discrete actions, each of which is by chance replaced with another.
 
-    Seats tremble independently, scripted ones too. The inner game gets only the actions that
+    Seats tremble independently, scripted ones too, and so do the parts of an action.
+    The inner game gets only the actions that
     were carried out, so those are what it pays for, shows and measures, and what a probe's
     history lists.
 
@@ -49,26 +52,36 @@ class Trembling(GameWrapper):
     ) -> None:
         super().__init__(game, agents=agents, rounds=rounds)
         self.chance = as_scalar(chance)
-        if not isinstance(distribution := game.action_distribution, Categorical):
-            name = type(distribution).__name__
-            raise SettingError("game", f"trembling needs discrete actions, and these are {name}")
+        require_discrete(game, "game", "trembling")
 
     @property
     @restates("reset", "observe", "step")
     def observation_space(self) -> ObservationSpace:
         return self.game.observation_space  # a tremble leads to no new observation
 
-    def step(self, state: PyTree, actions: Int[Array, " agent"], key: PRNGKeyArray) -> Transition:
+    def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         tremble_key, game_key = jax.random.split(key)
+        masks = checked_masks(self, state)
+        carried_out = self._carried_out(self.action_distribution, actions, masks, tremble_key)
+        return self.game.step(state, carried_out, game_key)
+
+    def _carried_out(
+        self, distribution: Distribution, actions: Any, masks: Any, key: PRNGKeyArray
+    ) -> PyTree[Array]:
+        if isinstance(distribution, Composite):
+            keys = jax.random.split(key, len(distribution.parts))
+            return {
+                name: self._carried_out(part, actions[name], (masks or {}).get(name), keys[place])
+                for place, (name, part) in enumerate(distribution.parts)
+            }
         # One draw for both: each call to the generator adds to the compile time.
-        whether, which = jax.random.uniform(tremble_key, (2, self.agents))
-        if (masks := checked_masks(self, state)) is None:
-            others = self.actions - 1
+        whether, which = jax.random.uniform(key, (2, self.agents))
+        if masks is None:
+            others = distribution.outputs - 1
             shifts = 1 + jnp.minimum((which * others).astype(actions.dtype), others - 1)
         else:
             shifts = jax.vmap(_shift_to_allowed)(actions, masks, which).astype(actions.dtype)
-        carried_out = jnp.where(whether < self.chance, (actions + shifts) % self.actions, actions)
-        return self.game.step(state, carried_out, game_key)
+        return jnp.where(whether < self.chance, (actions + shifts) % distribution.outputs, actions)
 
     def chain(self) -> Chain:
         inner = super().chain()
@@ -77,7 +90,8 @@ class Trembling(GameWrapper):
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         trembling = _MaskedTremblingPolicy if has_masks(self) else _TremblingPolicy
         policies = eqx.filter_vmap(
-            lambda policy: trembling(policy, self.chance), axis_size=scoring.agents
+            lambda policy: trembling(policy, self.chance, self.action_distribution),
+            axis_size=scoring.agents,
         )(scoring.policies)
         return dataclasses.replace(scoring, policies=policies)
 
@@ -106,12 +120,15 @@ class _TremblingChain(ChainWrapper):
 
 class _TremblingPolicy(NetworkWrapper):
     chance: Scalar
+    distribution: Distribution = eqx.field(static=True)
 
     def __call__(
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         memory, logits = self.policy(memory, observation)
-        return memory, _trembled(jax.nn.log_softmax(logits), self.chance)
+        trembled = functools.partial(_trembled, chance=self.chance)
+        log_policy = self.distribution.parameters(logits.astype(float), None)
+        return memory, map_choices(trembled, self.distribution, log_policy)
 
 
 class _MaskedTremblingPolicy(_TremblingPolicy):
@@ -124,7 +141,10 @@ class _MaskedTremblingPolicy(_TremblingPolicy):
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         context, (own_memory, logits) = memory[0], self.policy(memory[1], observation)
-        chosen = jnp.exp(Categorical(len(logits)).parameters(logits.astype(float), context.mask))
-        others = len(logits) - 1 if context.mask is None else jnp.maximum(context.mask.sum() - 1, 1)
+        chosen, even = (
+            jnp.exp(self.distribution.parameters(outputs, context.mask))
+            for outputs in (logits.astype(float), jnp.zeros(len(logits)))
+        )
+        others = jnp.maximum(jnp.round(1 / even) - 1, 1)
         carried_out = (1 - self.chance) * chosen + self.chance * (1 - chosen) / others
         return (context, own_memory), logits_of(carried_out)  # which the mask then limits

@@ -1,4 +1,4 @@
-"""Who may meet whom in a pool."""
+"""Who may meet whom, in a pool or a society."""
 
 import abc
 import math

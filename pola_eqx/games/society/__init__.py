@@ -1,0 +1,1 @@
+"""One game for a whole population, whose agents are paired within an episode."""

@@ -1,0 +1,411 @@
+"""The rules of a society: who meets whom, what they see, and how they are judged."""
+
+import dataclasses
+from typing import Annotated, Any, Literal, SupportsIndex
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
+
+from pola_eqx.core.axes import tree_index, tree_where
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.core.overrides import restates
+from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
+from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.distributions.composite import Composite
+from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game, Transition, as_state
+from pola_eqx.games.last_round import DEFECT
+from pola_eqx.games.scoring import Scoring
+from pola_eqx.games.shapes import (
+    check_shapes,
+    checked_masks,
+    checked_observations,
+    has_masks,
+    some_actions,
+)
+from pola_eqx.games.society.norms import Labels, Norm, as_norm, assess, with_errors
+from pola_eqx.games.society.pairing import Pairs, check_links, draw_pairs
+from pola_eqx.games.society.strategies import Member
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined
+
+Partners = Literal["random", "leave", "choose"]
+Assessment = Literal["public", "private"]
+COOPERATION = "cooperation"
+CANDIDATES = 2
+
+
+class SocietyState(eqx.Module):
+    """Every agent holds the two-seat game that it has with its partner, so a pair has two copies.
+
+    Attributes:
+        pairs: Each agent's `partner`, and whether it `is_second` in their game.
+        games: The state of that game, for each agent.
+        labels: Whom each observer holds to be good. Public labels have one observer.
+        candidates: Whom each agent may choose for the next round.
+    """
+
+    pairs: Pairs
+    games: PyTree[Array]
+    labels: Labels
+    candidates: Int[Array, "agent candidate"]
+
+
+class Society(Game):
+    """A game for all the agents, who are paired in every round to play a two-seat game.
+
+    Each agent is labelled good or bad, by a norm that judges whether it cooperated. It sees the
+    two-seat game, and then flags that are 1 for good: its own, its partner's, and its candidates'.
+    A new pair starts that game afresh. An agent without a partner earns nothing, and is not judged.
+
+    Args:
+        game: The two-seat game. A norm reads its metric `cooperation`.
+        agents: The number of agents.
+        partners: With "random", all are paired anew in every round. With "leave", a pair stays
+            until one of the two ends it. With "choose", each picks its next partner, who cannot
+            refuse: an agent's action then serves in all the games that it has in a round.
+        norm: A name, or `norm[donor][recipient][action]`: the chance that the donor is then good.
+        assessment: Whether all share one label for an agent, or each keeps its own.
+        execution_error: The chance that an intended donation is refused.
+        assessment_error: The chance that a verdict is turned round.
+        first_good: The chance that an agent starts an episode as good.
+        sees_own_label: Whether agents see their own label. Exact values need them not to.
+        candidates: How many agents each is offered to choose from: by default 2.
+        graph: Who may meet whom: by default, everyone.
+        identities: The population index of the agent in each seat, as `at_table` sets it.
+        rounds: Replaces the two-seat game's number of rounds, if given.
+    """
+
+    game: Game
+    partners: Annotated[
+        Partners, Setting("Paired anew in every round, until one leaves, or by choice.")
+    ] = eqx.field(static=True)
+    norm: Annotated[
+        Norm,
+        Setting(
+            "stern_judging, simple_standing, image_scoring, shunning, L1 to L8, none or a table."
+        ),
+    ]
+    assessment: Annotated[
+        Assessment, Setting("One label for each agent, or one from each observer.")
+    ] = eqx.field(static=True)
+    execution_error: Annotated[Scalar, Setting("Chance that a donation fails (e).", 0, 1)]
+    assessment_error: Annotated[Scalar, Setting("Chance that a verdict is turned round (u).", 0, 1)]
+    first_good: Annotated[Scalar, Setting("Chance that an agent starts as good.", 0, 1)]
+    sees_own_label: Annotated[bool, Setting("Show each agent its own label too.")] = eqx.field(
+        static=True
+    )
+    candidates: Annotated[
+        int | None, Setting("Agents that each may choose from. If unset, 2.", minimum=2)
+    ] = eqx.field(static=True)
+    graph: Graph
+    identities: Int[Array, " seat"]
+    _tells_cooperation: bool = eqx.field(init=False, static=True)
+    # Where every meeting starts alike, the two-seat game's observation says nothing.
+    _hidden: tuple[float, ...] | None = eqx.field(init=False, static=True)
+
+    def __init__(
+        self,
+        game: Game,
+        agents: SupportsIndex,
+        *,
+        partners: Partners = "random",
+        norm: Any = "none",
+        assessment: Assessment = "public",
+        execution_error: Real[ArrayLike, ""] = 0.0,
+        assessment_error: Real[ArrayLike, ""] = 0.0,
+        first_good: Real[ArrayLike, ""] = 1.0,
+        sees_own_label: bool = True,
+        candidates: SupportsIndex | None = None,
+        graph: Graph | None = None,
+        identities: Int[Array, " seat"] | None = None,
+        rounds: SupportsIndex | None = None,
+    ) -> None:
+        if game.agents != 2:
+            raise SettingError(
+                "game", f"a society pairs its agents, but it has {game.agents} seats"
+            )
+        if rounds is not None and as_count(rounds) != game.rounds:
+            game = dataclasses.replace(game, rounds=rounds)
+        check_shapes(game)
+        self.game, self.agents, self.rounds = game, as_count(agents), game.rounds
+        self.partners, self.norm, self.assessment = partners, as_norm(norm), assessment
+        self.execution_error = as_scalar(execution_error)
+        self.assessment_error = as_scalar(assessment_error)
+        self.first_good, self.sees_own_label = as_scalar(first_good), bool(sees_own_label)
+        self.candidates, self.graph = as_optional_count(candidates), graph or Everyone()
+        self.identities = jnp.arange(self.agents) if identities is None else identities
+        self._tells_cooperation = COOPERATION in _metric_names(game)
+        self._hidden = None if partners == "leave" else _first_observation_if_fixed(game)
+
+    def __check_init__(self) -> None:
+        name = type(self.game).__name__
+        if not self._tells_cooperation and _is_set(self.norm[..., 0] - self.norm[..., 1]):
+            raise SettingError("norm", f"it judges the metric cooperation, which {name} lacks")
+        if not self._can_fail and _is_set(self.execution_error):
+            raise SettingError("execution_error", f"{name} has no choice to give or to refuse")
+        if self.partners == "choose":
+            if has_masks(self.game):
+                raise SettingError("partners", "one action serves several games, so no masks can")
+            if self._offered >= self.agents:
+                raise SettingError("candidates", f"each agent has only {self.agents - 1} others")
+            self.graph.check(self.agents, self._offered + 1)
+        elif self.candidates is not None:
+            raise SettingError("candidates", "would be ignored: partners is not 'choose'")
+        else:
+            self.graph.check(self.agents, 2)
+            check_links(self.graph, self.agents)
+        with_parts(self.game.action_distribution, self._partner_parts)
+
+    @property
+    def observation_space(self) -> ObservationSpace:
+        labels = flags_space(self.sees_own_label + 1 + self._offered)
+        if self._hidden is not None:
+            return labels
+        return joined(self.game.observation_space, "labels", labels)
+
+    @property
+    def action_distribution(self) -> Distribution:
+        return with_parts(self.game.action_distribution, self._partner_parts)
+
+    @property
+    def symmetric(self) -> bool:
+        return type(self.graph) is Everyone
+
+    @property
+    def population_size(self) -> int | None:
+        return self.game.population_size
+
+    def at_table(self, identities: Int[Array, " seat"]) -> Game:
+        return eqx.tree_at(lambda society: society.identities, self, identities)
+
+    def reset(self, key: PRNGKeyArray) -> SocietyState:
+        label_key, pair_key, game_key, offer_key = jax.random.split(key, 4)
+        observers = self.agents if self.assessment == "private" else 1
+        is_good = jax.random.uniform(label_key, (1, self.agents)) < self.first_good
+        if self.partners == "choose":
+            pairs = self._chosen(self._offer(pair_key), jnp.zeros(self.agents, dtype=int))
+        else:
+            pairs = draw_pairs(self.graph, jnp.ones(self.agents, dtype=bool), pair_key)
+        labels = jnp.broadcast_to(is_good, (observers, self.agents))
+        return SocietyState(pairs, self._new_games(pairs, game_key), labels, self._offer(offer_key))
+
+    def observe(self, state: SocietyState) -> Float[Array, "agent feature"]:
+        own = [jnp.arange(self.agents)] if self.sees_own_label else []
+        about = jnp.column_stack([*own, state.pairs.partner, state.candidates])
+        labels = self._opinions(state.labels, about).astype(float)
+        if self._hidden is not None:
+            return labels
+        return jnp.concatenate([self._own_side(checked_observations, state), labels], axis=1)
+
+    def action_masks(self, state: SocietyState) -> PyTree[Array]:
+        masks = self._own_side(checked_masks, state)
+        return as_parts(self.game.action_distribution, masks) if self._partner_parts else masks
+
+    def step(self, state: SocietyState, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
+        error_key, play_key, label_key, pair_key, game_key, offer_key = jax.random.split(key, 6)
+        pairs, is_paired = state.pairs, state.pairs.partner != jnp.arange(self.agents)
+        result = self._play(state, self._carried_out(actions, error_key), play_key)
+        rewards, metrics = _of_own_seat(pairs, (result.rewards, result.metrics))
+        if self.partners == "choose":
+            rewards = rewards.at[pairs.partner].add(result.rewards[:, 1])
+
+        gave = metrics.get(COOPERATION, jnp.ones(self.agents)) > 0.5
+        norm = with_errors(self.norm, self.assessment_error)
+        verdicts = assess(norm, state.labels, pairs.partner, gave, label_key)
+        labels = jnp.where(is_paired[None], verdicts, state.labels)
+
+        new_pairs, stays = self._next_pairs(state, actions, gave, pair_key)
+        games = self._new_games(new_pairs, game_key)
+        if self.partners == "leave":
+            goes_on = stays if result.done is None else stays & ~result.done
+            games = jax.vmap(tree_where)(goes_on, result.state, games)
+        after = SocietyState(new_pairs, games, labels, self._offer(offer_key))
+        metrics = metrics | self._metrics(state, gave, stays)
+        return Transition(after, jnp.where(is_paired, rewards, 0), metrics=metrics)
+
+    @restates("observe", otherwise={})
+    def scripted(self) -> dict[str, Network]:
+        """The inner game's strategies, who never leave, and `discriminator` and `out_for_tat`."""
+        inner, stays = self.game.scripted(), (False,) * len(self._ways_to_leave)
+
+        def member(own: Network, other: Network | None = None, leaves: tuple = stays) -> Network:
+            size = self.game.observation_space.size
+            return Member(own, other, leaves, self._offered, size, self._hidden)
+
+        strategies = {name: member(strategy) for name, strategy in inner.items()}
+        if self._tells_cooperation and {"always_cooperate", "always_defect"} <= inner.keys():
+            strategies["discriminator"] = member(inner["always_cooperate"], inner["always_defect"])
+            if self.partners == "leave":
+                strategies["out_for_tat"] = member(inner["always_cooperate"], leaves=(True, False))
+        return strategies
+
+    def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
+        """`discrimination`, what one `defector` earns, and each agent's `lead_over_defector`."""
+        scores, means = {}, scoring.metrics
+        if self._tells_cooperation:
+            to_good, met_good = means["gave_to_good"], means["partner_good"]
+            to_bad = means[COOPERATION] - to_good
+            # For an agent that met only the good, or only the bad, it is unknown.
+            gap = to_good / met_good - to_bad / (1 - met_good)
+            scores["discrimination"] = jnp.where(met_good * (1 - met_good) > 1e-6, gap, jnp.nan)
+        if "always_defect" in self.scripted():
+            scores["defector"] = jnp.full(scoring.agents, scoring.guest("always_defect"))
+            scores["lead_over_defector"] = scoring.self_play - scores["defector"]
+        return scores
+
+    @property
+    def _scored_against(self) -> list[str]:
+        return []  # each agent would need a whole society of its own
+
+    # Playing.
+
+    def _carried_out(self, actions: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
+        """The actions in the two-seat game, after execution errors."""
+        if self._partner_parts:
+            actions = inner_part(self.game.action_distribution, actions)
+        if not self._can_fail:
+            return actions
+        fails = jax.random.uniform(key, (self.agents,)) < self.execution_error
+        if isinstance(actions, dict):
+            return actions | {INNER: jnp.where(fails, DEFECT, actions[INNER])}
+        return jnp.where(fails, DEFECT, actions)
+
+    def _play(self, state: SocietyState, actions: PyTree[Array], key: PRNGKeyArray) -> Any:
+        """A round of every agent's two-seat game, as a batch of transitions."""
+
+        def play(members: Int[Array, "2"], game_state: PyTree[Array], key: PRNGKeyArray) -> Any:
+            return self._game_of(members).step(game_state, tree_index(actions, members), key)
+
+        members = _members(state.pairs)
+        return jax.vmap(play)(members, state.games, self._keys_of(members, key))
+
+    def _new_games(self, pairs: Pairs, key: PRNGKeyArray) -> PyTree[Array]:
+        def start(members: Int[Array, "2"], key: PRNGKeyArray) -> PyTree[Array]:
+            return as_state(self._game_of(members).reset(key))
+
+        members = _members(pairs)
+        return jax.vmap(start)(members, self._keys_of(members, key))
+
+    def _keys_of(self, members: Int[Array, "agent 2"], key: PRNGKeyArray) -> Array:
+        """Both copies of a game get the key of its first seat, and so stay equal."""
+        return jax.random.split(key, self.agents)[members[:, 0]]
+
+    def _game_of(self, members: Int[Array, "2"]) -> Game:
+        return self.game.at_table(self.identities[members])
+
+    def _own_side(self, read: Any, state: SocietyState) -> PyTree[Array]:
+        """What `read(game, state)` gives each agent's seat in its two-seat game."""
+        both = jax.vmap(lambda members, own: read(self._game_of(members), own))
+        return _of_own_seat(state.pairs, both(_members(state.pairs), state.games))
+
+    def _opinions(self, labels: Labels, about: Int[Array, "agent _"]) -> Bool[Array, "agent _"]:
+        """The label that each agent has for those in its row of `about`."""
+        return labels[0][about] if len(labels) == 1 else jnp.take_along_axis(labels, about, axis=1)
+
+    def _metrics(
+        self, state: SocietyState, gave: Bool[Array, " agent"], stays: Bool[Array, " agent"]
+    ) -> dict[str, Array]:
+        partner, metrics = state.pairs.partner, {"good": state.labels.mean(0, dtype=float)}
+        if self._tells_cooperation:
+            partner_good = self._opinions(state.labels, partner[:, None])[:, 0]
+            metrics |= {"partner_good": partner_good, "gave_to_good": gave & partner_good}
+        if self.partners == "choose":
+            return metrics | {"chosen": jnp.zeros(self.agents).at[partner].add(1)}
+        if self.partners == "leave":
+            metrics["stays"] = stays
+        if self.agents % 2 or type(self.graph) is not Everyone:
+            metrics["paired"] = partner != jnp.arange(self.agents)
+        return metrics
+
+    # Finding partners.
+
+    def _next_pairs(
+        self, state: SocietyState, actions: Any, gave: Bool[Array, " agent"], key: PRNGKeyArray
+    ) -> tuple[Pairs, Bool[Array, " agent"]]:
+        """The pairs of the next round, and who stays with its partner."""
+        partner, stays = state.pairs.partner, jnp.zeros(self.agents, dtype=bool)
+        if self.partners == "choose":
+            return self._chosen(state.candidates, actions["partner"]), stays
+        if self.partners == "leave":
+            after_defection, after_cooperation = self._ways_to_leave[0], self._ways_to_leave[-1]
+            leaves = jnp.where(gave[partner], actions[after_cooperation], actions[after_defection])
+            stays = (leaves + leaves[partner] == 0) & (partner != jnp.arange(self.agents))
+        drawn = draw_pairs(self.graph, ~stays, key)
+        return jax.vmap(tree_where)(stays, state.pairs, drawn), stays
+
+    def _offer(self, key: PRNGKeyArray) -> Int[Array, "agent candidate"]:
+        if not self._offered:
+            return jnp.zeros((self.agents, 0), dtype=int)
+        draw = jax.vmap(lambda agent, key: self.graph.draw(agent, self._offered, self.agents, key))
+        return draw(jnp.arange(self.agents), jax.random.split(key, self.agents)).astype(int)
+
+    def _chosen(self, candidates: Int[Array, "agent _"], choices: Int[Array, " agent"]) -> Pairs:
+        partner = jnp.take_along_axis(candidates, choices[:, None], axis=1)[:, 0]
+        return Pairs(partner, jnp.zeros(self.agents, dtype=bool))
+
+    @property
+    def _offered(self) -> int:
+        return (self.candidates or CANDIDATES) if self.partners == "choose" else 0
+
+    @property
+    def _ways_to_leave(self) -> tuple[str, ...]:
+        """Deciding for both of the partner's actions is like deciding after having seen it."""
+        if self.partners != "leave":
+            return ()
+        return ("leave_defector", "leave_cooperator") if self._tells_cooperation else ("leave",)
+
+    @property
+    def _partner_parts(self) -> dict[str, Distribution]:
+        if self._offered:
+            return {"partner": Categorical(self._offered)}
+        return {name: Categorical(2) for name in self._ways_to_leave}
+
+    @property
+    def _can_fail(self) -> bool:
+        """Whether the two-seat game is about giving or refusing, whatever parts were added."""
+        move = self.game.action_distribution
+        move = dict(move.parts).get(INNER) if type(move) is Composite else move
+        return self._tells_cooperation and move == Categorical(2) and not has_masks(self.game)
+
+
+def _members(pairs: Pairs) -> Int[Array, "agent 2"]:
+    """Who has the two seats of each agent's game."""
+    own_first = jnp.column_stack([jnp.arange(len(pairs.partner)), pairs.partner])
+    return jnp.where(pairs.is_second[:, None], own_first[:, ::-1], own_first)
+
+
+def _of_own_seat(pairs: Pairs, by_seat: PyTree[Array]) -> PyTree[Array]:
+    first, second = (jax.tree.map(lambda x, seat=seat: x[:, seat], by_seat) for seat in (0, 1))
+    return jax.vmap(tree_where)(pairs.is_second, second, first)
+
+
+def _is_set(values: Float[Array, "..."]) -> bool:
+    return not is_tracer(values) and bool(np.any(values))
+
+
+def _metric_names(game: Game) -> list[str]:
+    def metrics(key: PRNGKeyArray) -> dict[str, Array]:
+        return game.step(as_state(game.reset(key)), some_actions(game), key).metrics
+
+    return list(jax.eval_shape(metrics, jax.random.key(0)))
+
+
+def _first_observation_if_fixed(game: Game) -> tuple[float, ...] | None:
+    """What both seats see at the start, unless that depends on chance or on the game's numbers."""
+    found = []
+
+    def look(game: Game, key: PRNGKeyArray) -> None:
+        with jax.ensure_compile_time_eval():  # so that only what depends on the arguments is traced
+            seen = checked_observations(game, as_state(game.reset(key)))
+        if not is_tracer(seen) and np.array_equal(*np.asarray(seen)):
+            found.append(tuple(np.asarray(seen)[0].tolist()))
+
+    eqx.filter_eval_shape(look, game, jax.random.key(0))
+    return found[0] if found else None

@@ -1,0 +1,146 @@
+"""Every agent's ξ, h and χ from two batches that the whole table shares.
+
+They need derivatives only at the present weights. With ψ^j_t the score of j's action in round t,
+and A^i_t the discounted advantage of i, the first batch tells how j's weights change i's loss:
+
+    g_ij = -mean Σ_t A^i_t ψ^j_t,        ξ_i = g_ii
+
+The second derivative of j's DiCE loss in the log-probabilities of the rounds is -H^j, where
+(H^j d)_k = Σ_{t≥k} A^j_t d_t + A^j_k Σ_{t<k} d_t. So on the second batch
+
+    χ_i = -mean Σ_t ψ^i_t Σ_{j≠i} (H^j ψ^j)_t · g_ij
+    h_i = -mean Σ_t ψ^i_t (H^i Σ_{j≠i} ψ^j · g_jj)_t
+
+What is left of N² is matrix products.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int
+
+from pola_eqx.agents.agent import Agent
+from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.settings import as_scalar
+from pola_eqx.core.sharding import shard_agents
+from pola_eqx.estimators import maths
+from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.games.chain import precise_product
+from pola_eqx.networks.base import Network
+
+ByRound = Float[Array, "round episode"]
+Linear = Callable[[Array], Array]
+
+
+class SharedTerms(NamedTuple):
+    """The gradients of `TaylorTerms`, as a vector for each agent."""
+
+    naive: Float[Array, "agent weight"]
+    look_ahead: Float[Array, "agent weight"]
+    shaping: Float[Array, "agent weight"]
+
+
+def shared_terms(
+    estimator: Sampled, game: Game, agents: Batched[Agent, "agent"], keys: Batched[Array, "2"]
+) -> tuple[SharedTerms, Episodes]:
+    """The terms, and the batch that gave ξ. For agent 0, χ and ξ are those of `taylor_terms`."""
+    roles = jnp.arange(game.agents)
+    second, first = (estimator.play(game, Lineup.of(agents.policy), key) for key in keys)
+    in_first, in_second = (_advantages(estimator, agents, play) for play in (first, second))
+
+    def add_co_player(totals: tuple[Array, Array], role: Int[Array, ""]) -> tuple[tuple, tuple]:
+        policy = tree_index(agents.policy, role)
+        effects = _pull_each(*_scores(policy, first, role), in_first)
+        own, of_others = effects[role], jnp.where((roles != role)[:, None], effects, 0)
+        score, weights = _scores(policy, second, role)
+        shaping = _push_each(lambda g: _curved(in_second[role], score(g)), weights, of_others)
+        step = score(own)
+        return (totals[0] + shaping, totals[1] + step), (own, step)
+
+    nothing = jnp.zeros_like(in_second), jnp.zeros_like(in_second[0])
+    (shaping, all_steps), (naive, steps) = jax.lax.scan(add_co_player, nothing, roles)
+
+    def corrections(role: Int[Array, ""]) -> tuple[Array, Array]:
+        pull = jax.linear_transpose(*_scores(tree_index(agents.policy, role), second, role))
+        return pull(_curved(in_second[role], all_steps - steps[role]))[0], pull(shaping[role])[0]
+
+    return SharedTerms(naive, *shard_agents(corrections, roles)), first
+
+
+def as_vector(policy: Network) -> tuple[Float[Array, " weight"], Callable[[Array], Network]]:
+    """A policy's weights in one vector, and what turns such a vector into a gradient."""
+    weights = eqx.filter(policy, eqx.is_inexact_array)
+    vector, unravel = ravel_pytree(jax.tree.map(lambda x: x.astype(float), weights))
+    return vector, unravel
+
+
+def _advantages(
+    estimator: Sampled, agents: Batched[Agent, "agent"], play: Episodes
+) -> Float[Array, "agent round episode"]:
+    """What multiplies a score in the gradient of each agent's loss: -γ^t A_t / episodes."""
+
+    def of_agent(role: Int[Array, ""]) -> ByRound:
+        rewards, discount = play.rewards[role], estimator.discount
+        if agents.critic is None:
+            advantages = maths.discounted_returns(rewards, discount)
+        else:
+            _, values = estimator.critic_loss(tree_index(agents.critic, role), play, role)
+            advantages = maths.advantages(rewards, values, discount, estimator.gae_lambda)
+        discounts = discount ** jnp.arange(len(rewards), dtype=float)
+        return -discounts[:, None] * advantages / rewards.shape[1]
+
+    return shard_agents(of_agent, jnp.arange(len(play.rewards)))
+
+
+def _scores(
+    policy: Network, play: Episodes, role: Int[Array, ""]
+) -> tuple[Linear, Float[Array, " weight"]]:
+    """ψ as a function, from a change of weights to that of each action's log-probability."""
+    weights, unravel = as_vector(policy)
+
+    def log_probabilities(weights: Float[Array, " weight"]) -> ByRound:
+        own = jax.tree.map(
+            lambda new, old: old if new is None else new.astype(old.dtype),
+            unravel(weights),
+            policy,
+            is_leaf=lambda leaf: leaf is None,
+        )
+        return play.log_probability(play.replay_policy(own, role), role)
+
+    return jax.linearize(log_probabilities, weights)[1], weights
+
+
+def _curved(advantages: ByRound, change: ByRound) -> ByRound:
+    """H d."""
+    later = maths.discounted_returns(advantages * change, as_scalar(1))
+    return later + advantages * maths.earlier_sums(change, as_scalar(1))
+
+
+# A function of few weights is cheaper to write out as a matrix than to run for every agent.
+
+
+def _push_each(
+    function: Linear, weights: Float[Array, " weight"], changes: Float[Array, "agent weight"]
+) -> Float[Array, "agent round episode"]:
+    if len(weights) > len(changes):
+        return jax.vmap(function)(changes)
+    matrix = jax.vmap(function)(jnp.eye(len(weights)))
+    return jnp.tensordot(changes, matrix, 1, precision="highest")
+
+
+def _pull_each(
+    function: Linear,
+    weights: Float[Array, " weight"],
+    cotangents: Float[Array, "agent round episode"],
+) -> Float[Array, "agent weight"]:
+    if len(weights) > len(cotangents):
+        return jax.vmap(jax.linear_transpose(function, weights))(cotangents)[0]
+    matrix = jax.vmap(function)(jnp.eye(len(weights))).reshape(len(weights), -1)
+    return precise_product(cotangents.reshape(len(cotangents), -1), matrix.T)
