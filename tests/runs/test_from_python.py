@@ -146,7 +146,7 @@ def test_a_sweep_is_one_tidy_table(trained, tmp_path):
         PAIR, {"game.factor": np.array([1.25, 1.5])}, {"updates": 5}, out=tmp_path
     )
     table = results.metrics
-    assert list(table)[:5] == ["run", "game.factor", "update", "seed", "agent"]
+    assert list(table)[:6] == ["run", "case", "game.factor", "update", "seed", "agent"]
     assert table["game.factor"].tolist() == [1.25] * 12 + [1.5] * 12
     written = rows(results.points["game.factor=1.5"].folder)
     assert table["self_play"][12:].tolist() == [float(row["self_play"]) for row in written]

@@ -70,7 +70,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_changes_compile_nothing(
     unbroken, tmp_path, monkeypatch
 ):
     drifting(tmp_path, {"updates": 3})
-    monkeypatch.setattr(runner, "Programs", Programs)  # in place of the shared ones
+    monkeypatch.setattr(runner, "Programs", lambda runs, _: Programs(runs))  # not the shared ones
     monkeypatch.setattr(compiler, "compile_quickly", spy := Mock(wraps=compiler.compile_quickly))
     drifting(tmp_path)
     assert_identical(tmp_path, unbroken.folder)

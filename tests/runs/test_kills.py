@@ -15,7 +15,7 @@ import pola_eqx
 from pola_eqx.config import experiment
 from pola_eqx.runs.sweep import run_folders
 from tests.helpers import slow
-from tests.runs.helpers import PAIR, TINY, checkpoints, summary
+from tests.runs.helpers import PAIR, TINY, checkpoints, rows, summary
 from tests.runs.hooked import Drift, pair
 
 SMALL = TINY, "seeds=1", "evaluation.every=1", "output.checkpoint_seconds=0"
@@ -69,13 +69,19 @@ def restore(state, folder):
             os.utime(folder / path, (0, 0))  # long ago, so that no one can still be writing it
 
 
+def without_times(named):
+    return {name: value for name, value in named.items() if "seconds" not in name}
+
+
 def outcome(folder):
     """All that a folder holds, but for times and the record of its starts."""
     found = {"files": sorted(path.relative_to(folder) for path in folder.rglob("*"))}
-    for name in ("*.csv", "*.toml", "sweep.json"):
+    for name in ("*.toml", "sweep.json"):
         found |= {path: path.read_bytes() for path in folder.rglob(name)}
+    for path in folder.rglob("*.csv"):
+        found[path] = list(map(without_times, rows(path.parent, path.name)))
     for run in run_folders(folder).values():
-        found[run, "summary"] = {k: v for k, v in summary(run).items() if "seconds" not in k}
+        found[run, "summary"] = without_times(summary(run))
         for path in (checkpoints(run)[-1], *run.glob("history/*")):
             found[path] = {k: v.tobytes() for k, v in safetensors.numpy.load_file(path).items()}
     return found

@@ -23,7 +23,7 @@ vary.game.factor = [1.25, 3]
 vary.success.worst_cooperation = [0.9, 0.9]
 [cases."fast K=2"]
 extends = "slow"
-learner.outer_rate = 1
+learner.outer_rate = 0.2
 """
 
 
@@ -43,7 +43,7 @@ def test_every_table_names_the_case_and_what_varies(compared):
         assert list(dict.fromkeys(found)) == expected
     tidy = load_metrics(compared)
     assert list(dict.fromkeys(zip(tidy["case"], tidy["game.factor"], strict=True))) == expected
-    assert {row["learner.outer_rate"] for row in rows(compared, "report.csv")} == {"0.001", "1.0"}
+    assert {row["learner.outer_rate"] for row in rows(compared, "report.csv")} == {"0.001", "0.2"}
 
 
 def test_the_table_leads_with_success_and_every_seed_is_there(compared):

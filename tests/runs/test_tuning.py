@@ -127,7 +127,7 @@ def test_an_objective_is_followed_in_its_own_direction(tmp_path, objective, more
 def test_a_function_of_modules_is_tuned_and_a_diverged_trial_is_the_worst(tmp_path):
     def modules(rate):
         game, population = pair().game, pair().population
-        return Modules(game, Naive(estimator=Exact(), outer_rate=rate), population)
+        return Modules(game, Naive(estimator=Exact(), optimizer="sgd", outer_rate=rate), population)
 
     def tuned_for(objective):
         settings, search = ONE_BATCH | {"tune.trials": 4}, {"rate": [3e38, 0.01, 3.0]}
