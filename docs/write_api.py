@@ -43,7 +43,7 @@ SECTIONS = {
     "Strategies": ("strategies", "analysis"),
     "Estimators": ("estimators",),
     "Learners": ("learners", "trials"),
-    "Pools, graphs and wrappers": ("matchmaking",),
+    "Pools, graphs and wrappers": ("matchmaking", "core.graphs"),
     "Training and scoring": ("training", "evaluation"),
     "Runs and hooks": ("launch", "tuning", "runs", "config", "hooks"),
     "Types, settings and diagnosis": ("",),

@@ -188,6 +188,11 @@ def test_the_strategies_are_judged_and_the_exported_policy_acts_as_the_original(
     np.testing.assert_allclose(names["logits"], expected, atol=1e-6)
 
 
+def test_the_discriminators_earn_more_than_a_defector(run_page):
+    scores = run_page("docs/societies.md")["scores"]
+    assert np.all(scores["lead_over_defector"] > 3)
+
+
 def test_the_good_shepherd_trains(run_page):
     metrics = run_page("docs/trials.md", replacing={"updates=100": "updates=2"})["metrics"]
     assert metrics["vs_learners"].shape == (2, 2)
@@ -231,7 +236,8 @@ def test_the_list_and_the_population_make_the_same_update():
 
 
 @pytest.mark.parametrize(
-    "page", ["algorithms", "experiments", "populations", "games", "trials", "strategies"]
+    "page",
+    ["algorithms", "experiments", "populations", "games", "trials", "strategies", "societies"],
 )
 def test_the_example_files_set_what_they_say(tmp_path, page):
     examples = blocks(f"docs/{page}.md", "toml")

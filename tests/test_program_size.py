@@ -19,14 +19,17 @@ from pola_eqx import (
     ChickenCoop,
     CoinGame,
     ContributionGame,
+    Donation,
     Exact,
     Frozen,
     Modelling,
     Naive,
     PerAgent,
     Population,
+    Ring,
     Sampled,
     SelfPlay,
+    Society,
     Tandem,
     TrainState,
     evaluate,
@@ -44,7 +47,17 @@ def even_coop(agents, rounds):
     return ChickenCoop(agents=agents + 1, rounds=rounds)
 
 
+def society(agents, rounds, **settings):
+    return Society(Donation(rounds=rounds), agents + 1, norm="stern_judging", **settings)
+
+
 OPTIONS = {
+    "society, shared batches": {"game": society, "network": TABLE, "rule": SOS},
+    "society, leaving on a ring": {
+        "game": partial(society, partners="leave", assessment="private", graph=Ring()),
+        "network": TABLE,
+        "rule": LOQA,
+    },
     "published": {},
     "coin": {"game": partial(CoinGame, grid=11), "network": partial(MLP, hidden=5)},
     "table, turns": {
@@ -101,9 +114,14 @@ def equations(sizes, game=None, network=SMALL_GRU, critic=True, rule=POLA, wrap=
     return count_equations(jax.make_jaxpr(run)(KEY).jaxpr)
 
 
-# `replay` has a second form for a batch of eight or fewer. These two replay a batch whose size
-# follows the agents, so both of their sizes must be past that.
-BATCH_FOLLOWS_AGENTS = ("exact, stopping rule, models", "ppo, chicken coop")
+# `replay` has a second form for a batch of eight or fewer. Two of these replay a batch whose size
+# follows the agents, and shared batches have a second form for fewer agents than weights. Both of
+# their sizes must be past that.
+BATCH_FOLLOWS_AGENTS = (
+    "exact, stopping rule, models",
+    "ppo, chicken coop",
+    "society, shared batches",
+)
 
 
 @pytest.mark.parametrize("name", slow_except(OPTIONS, "published", "ppo, chicken coop"))
@@ -120,8 +138,9 @@ def test_the_program_is_the_same_size_for_any_agents_rounds_and_steps(name):
         slow(SHARE, TABLE, Exact()),
         slow(Tandem, TABLE, Exact()),
         slow(even_coop, TABLE, None),
+        slow(society, TABLE, None),
     ],
-    ids=["contribution", "coin", "exact", "tandem", "chicken coop"],
+    ids=["contribution", "coin", "exact", "tandem", "chicken coop", "society"],
 )
 def test_the_scores_do_not_grow(make_game, network, estimator):
     def scoring(agents, rounds):

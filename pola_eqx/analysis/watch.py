@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, PyTree, Shaped
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
+from pola_eqx.analysis.society_figure import draw_society
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log
 from pola_eqx.core.graphs import Graph
@@ -22,6 +23,7 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
+from pola_eqx.games.society.game import Society
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.loading import TrainedRun
 
@@ -37,14 +39,15 @@ def watch(
     episode: SupportsIndex,
     out: Path | None,
 ) -> None:
-    """Save an animation if the game can be drawn, and otherwise each agent's actions and gains."""
+    """Save an animation if the game can be drawn, a society's pairs, or actions and gains."""
     episode = operator.index(episode)
     if not 0 <= episode < 2**31:
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
     population, game = run.population(seed), run.game(seed)
     members = _members(run.experiment, run.graph(seed), episode)
     lineup = Lineup.of(population[members].agents.policy)
-    play = play_episodes(game.at_table(jnp.array(members)), lineup, 1, jax.random.key(episode))
+    table, key = game.at_table(jnp.array(members)), jax.random.key(episode)
+    play = play_episodes(table, lineup, 1, key)
     labels = [run.experiment.agent_labels[member] for member in members]
     rounds = int(play.live[:-1].sum())
     assert play.final_observations is not None  # only exact play has none
@@ -62,6 +65,8 @@ def watch(
     if path.suffix.lower() == ".gif":
         are_seats = not run.experiment.schedule.names and len(population) == game.agents
         _animate(path, np.asarray(pictures), totals, [] if are_seats else labels)
+    elif isinstance(table, Society):
+        draw_society(path, table, play, key, labels)
     else:
         actions = jax.tree.map(lambda each: np.asarray(each[:, :rounds, 0]), play.actions)
         _draw(path, actions, game.action_distribution, totals, labels)

@@ -15,11 +15,9 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from pola_eqx.core.axes import Index, map_agents
-from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar
@@ -87,7 +85,7 @@ def expected_labels(society: Society, lineup: Lineup, discount: Scalar) -> Expec
 def _terms(society: Society, log_policy: LogPolicy, discount: Scalar) -> _Terms:
     gives = (1 - society.execution_error) * jnp.exp(log_policy[COOPERATE, 0])
     norm = with_errors(society.norm, society.assessment_error)
-    # A traced norm could not be refused, so one that needs the donor's label fails the seed.
+    # A hook's norm cannot be refused, so one that needs the donor's label fails the seed.
     norm = jnp.where((norm[BAD] == norm[GOOD]).all(), norm[GOOD], jnp.nan)
     good_after = _between(norm, gives)
     k = discount * (good_after[GOOD] - good_after[BAD]) / (society.agents - 1)
@@ -117,7 +115,6 @@ def _between(ends: Float[Array, "*batch 2"], share: Float[Array, "..."]) -> Floa
 
 def _require_linear(society: Society) -> None:
     rules, game = ("reset", "observe", "step", "action_masks"), society.game
-    norm = np.zeros(2) if is_tracer(society.norm) else np.asarray(society.norm)
     needs = {
         "the plain donation game": isinstance(game, Donation)
         and not overridden(game, Donation, "rewards", *rules)
@@ -125,7 +122,7 @@ def _require_linear(society: Society) -> None:
         "society.partners=random": society.partners == "random",
         "society.assessment=public": society.assessment == "public",
         "society.sees_own_label=false": not society.sees_own_label,
-        "a norm that ignores the donor's label": np.array_equal(*norm),
+        "a norm that ignores the donor's label": not society._norm_reads_donor,
         "an even number of agents": society.agents % 2 == 0,
         "no graph": type(society.graph) is Everyone,
     }

@@ -18,7 +18,7 @@ from pola_eqx.analysis.report import report
 from pola_eqx.analysis.results import show_results
 from pola_eqx.analysis.rule_league import rule_league, rule_league_game
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.kinds import is_own_kind
+from pola_eqx.config.kinds import OPTIONAL_TABLES, is_own_kind
 from pola_eqx.config.layers import RECORD, SWEEP, parse_overrides
 from pola_eqx.core.console import log
 from pola_eqx.core.definitions import is_of_library
@@ -184,8 +184,9 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:
-    setup, kind = experiment.setup, experiment.settings.get("game.kind", "")
-    is_own = is_own_kind(kind) or not is_of_library(type(setup.game).__module__)
+    setup = experiment.setup
+    kinds = [experiment.settings.get(f"{table}.kind", "") for table in ("game", *OPTIONAL_TABLES)]
+    is_own = any(map(is_own_kind, kinds)) or not is_of_library(type(setup.game).__module__)
     return is_own and not isinstance(setup.scorer, Exact)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pola_eqx.config.groups import under
+from pola_eqx.config.kinds import OPTIONAL_TABLES
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, SWEEP, UNUSED, read_settings
 from pola_eqx.runs.checkpoint import FREE_KEYS
 from pola_eqx.runs.folder import read_record
@@ -86,7 +87,8 @@ def as_text(value: Any) -> str:
 def _game(stored: dict[str, Any]) -> dict[str, Any]:
     """With exact values, the length of an episode is unused, but the game is the same."""
     settings = under(f"{UNUSED}.", stored) | stored
-    game = {key: value for key, value in settings.items() if key.partition(".")[0] == "game"}
+    tables = "game", *OPTIONAL_TABLES, *(["graph"] if "society.partners" in settings else [])
+    game = {key: value for key, value in settings.items() if key.partition(".")[0] in tables}
     return game | {"seats": settings.get("seats", settings["agents"])}
 
 

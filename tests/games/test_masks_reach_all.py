@@ -17,7 +17,7 @@ def test_a_policy_trembles_only_to_allowed_actions():
 
     mask, policy = (
         jnp.array([True, False, True, True]),
-        _MaskedTremblingPolicy(Certain(), jnp.array(0.2)),
+        _MaskedTremblingPolicy(Certain(), jnp.array(0.2), Categorical(4)),
     )
     _, logits = policy((Context(mask), None), jnp.zeros(1))
     chances = jnp.exp(Categorical(4).parameters(logits, mask))

@@ -24,7 +24,6 @@ from pola_eqx import (
     Lineup,
     MatrixGame,
     Population,
-    RandomMatrixGame,
     Ring,
     Sampled,
     SettingError,
@@ -77,6 +76,7 @@ def test_public_labels_settle_where_the_theory_says():
         assert found == pytest.approx([case["good"], case["cooperation"]], abs=slack), case
 
 
+@pytest.mark.slow
 def test_private_labels_settle_where_a_simulation_of_single_donations_does():
     for case in KNOWN["private"]:
         found = settled(case, 100, 400, 4, assessment="private")
@@ -214,7 +214,7 @@ def test_a_game_that_ends_starts_again_for_its_pair():
 def test_only_an_observation_that_never_changes_is_left_out():
     assert Society(Donation(), 4).observation_space.count == 4
     assert Society(Donation(), 4, partners="leave").observation_space.count == 20
-    inner = RandomMatrixGame()
+    inner = CoinGame()
     assert Society(inner, 4).observation_space.size == inner.observation_space.size + 2
 
 

@@ -95,9 +95,15 @@ class Society(Game):
     assessment: Annotated[
         Assessment, Setting("One label for each agent, or one from each observer.")
     ] = eqx.field(static=True)
-    execution_error: Annotated[Scalar, Setting("Chance that a donation fails (e).", 0, 1)]
-    assessment_error: Annotated[Scalar, Setting("Chance that a verdict is turned round (u).", 0, 1)]
-    first_good: Annotated[Scalar, Setting("Chance that an agent starts as good.", 0, 1)]
+    execution_error: Annotated[Scalar, Setting("Chance that a donation fails (e).", 0, 1)] = (
+        eqx.field(converter=as_scalar)
+    )
+    assessment_error: Annotated[
+        Scalar, Setting("Chance that a verdict is turned round (u).", 0, 1)
+    ] = eqx.field(converter=as_scalar)
+    first_good: Annotated[Scalar, Setting("Chance that an agent starts as good.", 0, 1)] = (
+        eqx.field(converter=as_scalar)
+    )
     sees_own_label: Annotated[bool, Setting("Show each agent its own label too.")] = eqx.field(
         static=True
     )
@@ -106,9 +112,10 @@ class Society(Game):
     ] = eqx.field(static=True)
     graph: Graph
     identities: Int[Array, " seat"]
+    _norm_reads_donor: bool = eqx.field(init=False, static=True)
     _tells_cooperation: bool = eqx.field(init=False, static=True)
     # Where every meeting starts alike, the two-seat game's observation says nothing.
-    _hidden: tuple[float, ...] | None = eqx.field(init=False, static=True)
+    _hides_game: bool = eqx.field(init=False, static=True)
 
     def __init__(
         self,
@@ -141,8 +148,9 @@ class Society(Game):
         self.first_good, self.sees_own_label = as_scalar(first_good), bool(sees_own_label)
         self.candidates, self.graph = as_optional_count(candidates), graph or Everyone()
         self.identities = jnp.arange(self.agents) if identities is None else identities
+        self._norm_reads_donor = _is_set(self.norm[0] - self.norm[1])
         self._tells_cooperation = COOPERATION in _metric_names(game)
-        self._hidden = None if partners == "leave" else _first_observation_if_fixed(game)
+        self._hides_game = partners != "leave" and _first_observation_if_fixed(game) is not None
 
     def __check_init__(self) -> None:
         name = type(self.game).__name__
@@ -166,7 +174,7 @@ class Society(Game):
     @property
     def observation_space(self) -> ObservationSpace:
         labels = flags_space(self.sees_own_label + 1 + self._offered)
-        if self._hidden is not None:
+        if self._hides_game:
             return labels
         return joined(self.game.observation_space, "labels", labels)
 
@@ -200,7 +208,7 @@ class Society(Game):
         own = [jnp.arange(self.agents)] if self.sees_own_label else []
         about = jnp.column_stack([*own, state.pairs.partner, state.candidates])
         labels = self._opinions(state.labels, about).astype(float)
-        if self._hidden is not None:
+        if self._hides_game:
             return labels
         return jnp.concatenate([self._own_side(checked_observations, state), labels], axis=1)
 
@@ -234,10 +242,11 @@ class Society(Game):
     def scripted(self) -> dict[str, Network]:
         """The inner game's strategies, who never leave, and `discriminator` and `out_for_tat`."""
         inner, stays = self.game.scripted(), (False,) * len(self._ways_to_leave)
+        hidden = _first_observation_if_fixed(self.game) if self._hides_game else None
 
         def member(own: Network, other: Network | None = None, leaves: tuple = stays) -> Network:
             size = self.game.observation_space.size
-            return Member(own, other, leaves, self._offered, size, self._hidden)
+            return Member(own, other, leaves, self._offered, size, hidden)
 
         strategies = {name: member(strategy) for name, strategy in inner.items()}
         if self._tells_cooperation and {"always_cooperate", "always_defect"} <= inner.keys():

@@ -132,7 +132,9 @@ class Gifts(_Transfers):
     """
 
     _part: ClassVar[str] = "gift"
-    amount: Annotated[Scalar, Setting("Reward that a gift moves to a co-player.", 0)]
+    amount: Annotated[Scalar, Setting("Reward that a gift moves to a co-player.", 0)] = eqx.field(
+        converter=as_scalar
+    )
 
     def __init__(
         self,
@@ -164,8 +166,10 @@ class Punishment(_Transfers):
     """
 
     _part: ClassVar[str] = "punish"
-    fine: Annotated[Scalar, Setting("What a punished co-player loses.", 0)]
-    cost: Annotated[Scalar, Setting("What punishing costs.", 0)]
+    fine: Annotated[Scalar, Setting("What a punished co-player loses.", 0)] = eqx.field(
+        converter=as_scalar
+    )
+    cost: Annotated[Scalar, Setting("What punishing costs.", 0)] = eqx.field(converter=as_scalar)
 
     def __init__(
         self,

@@ -1,0 +1,117 @@
+"""Societies and side actions in experiment files, runs and tools."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from pola_eqx import (
+    Donation,
+    Gifts,
+    Lineup,
+    Messages,
+    Punishment,
+    Ring,
+    SettingError,
+    Society,
+    load_population,
+)
+from pola_eqx.analysis.society_figure import partners_in
+from pola_eqx.config.experiment import load_experiment
+from pola_eqx.estimators.episodes import play_episodes
+from tests.helpers import KEY, population_for, slow
+from tests.runs.helpers import TINY, assert_identical, rows, summary
+
+SOCIETY = f"""extends = {json.dumps(str(TINY))}
+agents = 4
+seeds = 1
+updates = 2
+game.kind = "donation"
+[society]
+"""
+FADE = [
+    f"hook.fade.{x}"
+    for x in ("kind=fade_hook:Fade", "setting=outer_rate", "to=0", "begin=0", "end=2")
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    (path := tmp_path / "society.toml").write_text(SOCIETY)
+    return path
+
+
+def test_each_table_wraps_the_game_and_the_graph_is_the_societys(file):
+    lines = "gifts.amount=1", "punishment.fine=3", "punishment.cost=1", "messages.symbols=2"
+    setup = load_experiment(str(file), [*lines, "society.partners=leave", "graph.kind=ring"]).setup
+    layers = [setup.game]
+    while not isinstance(layers[-1], Donation):
+        layers.append(layers[-1].game)
+    assert list(map(type, layers)) == [Society, Punishment, Gifts, Messages, Donation]
+    assert (setup.game.agents, setup.game.graph) == (4, Ring())
+    plain = load_experiment(str(file), ["society.kind=none", "agents=2"])
+    assert type(plain.setup.game) is Donation
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["society.nrom=L1"], "society.nrom: unknown key; did you mean society.norm"),
+        (["gift.amount=1"], "did you mean gifts.amount"),
+        (["punishment.fine=1"], "punishment.cost: has no default"),
+        (["messages.symbols=2"], "no one would hear"),
+        (["society.norm=kind"], "society.norm: give a table"),
+        (["estimator.kind=exact"], "sees_own_label=false"),
+        (["estimator.kind=exact", "society.sees_own_label=false", "society.norm=L1"], "donor's"),
+        (["agents=8", "seats=4", "graph.kind=ring"], "must hold all the agents"),
+        (["group.few.society.norm=L1"], "the same for all agents"),
+    ],
+)
+def test_a_mistake_is_named(file, settings, message):
+    with pytest.raises(SettingError, match=message):
+        load_experiment(str(file), settings)
+
+
+def test_a_society_resumes_as_if_unbroken_and_can_be_watched(cli, file, tmp_path):
+    settings = (
+        "society.norm=L1",
+        "learner.kind=lola",
+        "learner.form=taylor",
+        "society.first_good=0.5",
+    )
+    cli("run", file, *settings, "updates=4", "evaluation.every=2", "--out", tmp_path / "whole")
+    cli("run", file, *settings, "evaluation.every=2", "--out", folder := tmp_path / "parts")
+    cli("resume", folder, "updates=4")
+    assert_identical(folder, tmp_path / "whole")
+    assert {"cooperation", "good", "discrimination", "defector"} <= rows(folder)[0].keys()
+    assert summary(folder)["rounds_played"] == [4 * 2 * 7 * 5]  # two batches an update
+    cli("watch", folder)
+    assert (folder / "episode.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        slow(["learner.kind=pola", "learner.outer_steps=2", "society.partners=choose"]),
+        slow(["learner.kind=loqa", "learner.exploration=0.1", "society.partners=leave"]),
+        slow(["learner.kind=sos", "gifts.amount=1", "society.assessment=private"]),
+        slow(["group.few.scripted=discriminator", *FADE]),
+        slow(["agents=6", "seats=4", "pool.trembles=0.1", "society.partners=leave"]),
+    ],
+    ids=["pola", "loqa", "sos", "group and hook", "pool"],
+)
+def test_every_kind_of_training_works_in_one(cli, file, tmp_path, settings):
+    folder = tmp_path / "run"
+    cli("run", file, *settings, "society.norm=L3", "output.keep_every=1", "--out", folder)
+    first, last = (jax.tree.leaves(load_population(folder, update=n)[-1].policy) for n in (0, 2))
+    assert not all(map(np.array_equal, first, last))
+    assert np.isfinite(summary(folder)["defector"]).all()
+
+
+def test_the_partners_that_are_drawn_are_those_that_played():
+    game = Society(Donation(benefit=3, rounds=6), 6, partners="leave")
+    play = play_episodes(game, Lineup.of(population_for(game).agents.policy), 1, KEY)
+    gave = np.asarray(play.metrics["cooperation"][:, :, 0]).T
+    received = np.take_along_axis(gave, np.asarray(partners_in(game, play, KEY)), axis=1)
+    np.testing.assert_array_equal(play.rewards[:, :, 0].T, 3 * received - gave)
