@@ -35,6 +35,7 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import meets_only_itself
@@ -101,6 +102,12 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     _require_critics_alike(parts)
 
     learner, by_pool = _in_pool(resolved, game, _learner(list(parts.values())), graph, strategies)
+    is_one_table = settings["agents"] == game.agents
+    if not (isinstance(learner, FirstOrderLearner) and is_one_table and learner.order != "turns"):
+        unshared = [key for key in settings if key.endswith("learner.share_batches")]
+        ignored = (
+            dict.fromkeys(unshared, "it needs one rule for all the agents at one table") | ignored
+        )
     groups = tuple(part.group for part in parts.values())
     setup, by_setup = make_setup(
         game, learner, groups, graph, _hooks(resolved), strategies, settings
@@ -140,9 +147,6 @@ def _society(resolved: Resolved, game: Game, graph: Graph) -> Game:
         raise SettingError(
             "graph.kind", "a society on a graph must hold all the agents: unset seats"
         )
-    if resolved.classes.get("messages") and settings.get("society.partners") != "leave":
-        problem = "no one would hear them, since a pair lasts one round"
-        raise SettingError("messages", f"{problem}: set society.partners=leave")
     try:
         return _module(resolved, "society", game=game, agents=seats, graph=graph)
     except SettingError as error:

@@ -139,14 +139,15 @@ def _merge(
     given: dict[str, Any] = {}
     arguments, classes = _arguments(given, folders, in_group)
     for layer in layers:
-        earlier, old_kind = arguments, given.get("game.kind")
+        earlier, old_kind, old_wrappers = arguments, given.get("game.kind"), _wrappers(classes)
         arguments, classes = _arguments(given | layer, folders, in_group)
         layer = _with_whole_options(layer, given, arguments)
         # A new kind leaves behind the inherited settings that only the old kind had.
         given = {k: v for k, v in given.items() if k in arguments or k not in earlier}
-        if _changes_game(layer, given, arguments):
+        is_rewrapped = _wrappers(classes) != old_wrappers
+        if is_rewrapped or _changes_game(layer, given, arguments):
             given = {k: v for k, v in given.items() if not k.startswith(_OF_ONE_GAME)}
-        if layer.get("game.kind", old_kind) != old_kind:
+        if layer.get("game.kind", old_kind) != old_kind or old_wrappers - _wrappers(classes):
             given.pop("report.scores", None)  # another kind of game may not have them
         given |= layer
 
@@ -154,6 +155,10 @@ def _merge(
         if key not in arguments:
             raise SettingError(key, _why_unknown(key, given, arguments))
     return Resolved(_values(arguments, given), arguments, classes), given
+
+
+def _wrappers(classes: dict[str, type | None]) -> set[str]:
+    return {table for table in OPTIONAL_TABLES if classes.get(table) is not None}
 
 
 def _with_whole_options(
@@ -258,7 +263,8 @@ def _changes_game(
     if _table_size(given | layer, arguments) != _table_size(given, arguments):
         return True
     for key, value in layer.items():
-        if not key.startswith("game.") or key not in arguments:
+        # A society's own settings keep the bars, so that its controls are held to the same.
+        if key.partition(".")[0] not in ("game", *WRAPPER_TABLES) or key not in arguments:
             continue
         argument = arguments[key]
         before = interpret(key, given[key], argument) if key in given else argument.default

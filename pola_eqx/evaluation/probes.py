@@ -63,4 +63,4 @@ def read_history(game: Game, history: str) -> None:
 
 def _require_plain_actions(game: Game) -> None:
     if not has_plain_actions(game):
-        raise SettingError("probes", "need discrete actions without masks")
+        raise SettingError("probes", "need discrete actions of one part, without masks")

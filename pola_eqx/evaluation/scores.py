@@ -1,5 +1,6 @@
 """What a population earns with its partners, with copies and against scripted opponents."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,6 @@ from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.tables import (
     SCRIPTED,
-    TABLES,
     Match,
     checked_graph,
     divided,
@@ -247,18 +247,19 @@ def _play_at_table(
 
 def _as_guest(
     game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray, name: str
-) -> Scalar:
-    """What a scripted strategy earns among the agents that follow the one whom it replaces."""
-    strategy, count = scripted_strategy(game, name), min(agents, TABLES)
-    replaced = jnp.arange(count) * agents // count
-    members = ((replaced[:, None] + jnp.arange(game.agents)[None]) % agents).at[:, 0].set(SCRIPTED)
-    tables = Match(members, replaced % game.agents, jnp.full(count, 1 / count))
+) -> Float[Array, " {agents}"]:
+    """What a scripted strategy earns in each agent's place, among the agents that follow it."""
+    strategy = scripted_strategy(game, name)
+    if isinstance(estimator, Sampled):
+        estimator = with_episodes(estimator, math.ceil(estimator.batch / agents))
 
-    def reward(table: Match, key: PRNGKeyArray) -> Scalar:
-        lineup = Lineup(strategy, tree_index(policies, table.members[1:]), table.seat)
-        return reward_of(divided(estimator, tables).play(table.game_at(game), lineup, key), 0)
+    def reward(replaced: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
+        members = ((replaced + jnp.arange(game.agents)) % agents).at[0].set(SCRIPTED)
+        table = Match(members, replaced % game.agents, jnp.ones(()))
+        lineup = Lineup(strategy, tree_index(policies, members[1:]), table.seat)
+        return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
 
-    return mean_over(tables, reward, key)
+    return for_each_agent(reward, agents, key)
 
 
 def _scoring(

@@ -46,7 +46,7 @@ class Scoring(eqx.Module):
     key: PRNGKeyArray
     # Handed in, because playing needs the estimators, which are built on the games.
     _play: Callable[..., MatchResult]
-    _guest: Callable[[str], Float[Array, ""]]
+    _guest: Callable[[str], Float[Array, " agent"]]
     identified: bool = eqx.field(default=False, static=True)
 
     @property
@@ -74,14 +74,14 @@ class Scoring(eqx.Module):
         """
         return self._play(jnp.asarray(members), as_optional_count(episodes))
 
-    def guest(self, strategy: str) -> Float[Array, ""]:
-        """Let one scripted player in, in place of an agent. It tries up to eight agents' places.
+    def guest(self, strategy: str) -> Float[Array, " agent"]:
+        """Let one scripted player take each agent's place in turn. They divide the episodes.
 
         Args:
             strategy: The name of one of the game's `scripted` strategies.
 
         Returns:
-            What it earns per round.
+            What it earns per round in each place.
         """
         return self._guest(strategy)
 

@@ -23,6 +23,7 @@ from pola_eqx import (
     Lattice,
     Lineup,
     MatrixGame,
+    Messages,
     Population,
     Ring,
     Sampled,
@@ -139,6 +140,16 @@ def test_a_defector_is_refused_by_discriminators_and_fed_by_cooperators():
     assert np.allclose(scores["defector"], 5)
 
 
+def test_each_agent_is_compared_with_a_defector_in_its_own_place():
+    star = Adjacency([[1, 2, 3], [0], [0], [0]])
+    game = Society(Donation(benefit=5, rounds=3), 4, graph=star, first_good=0.5, norm="shunning")
+    population = scripted(game, always_defect=1, always_cooperate=3)
+    scores = evaluate(game, population, KEY, estimator=Sampled(batch=400))
+    np.testing.assert_allclose(scores["defector"], [5, 0, 0, 0])
+    np.testing.assert_allclose(scores["lead_over_defector"][0], 0)
+    np.testing.assert_allclose(scores["discrimination"], 0, atol=1e-5)
+
+
 def test_if_nobody_leaves_it_is_separate_repeated_games():
     game = Society(Donation(benefit=3, rounds=5), 4, partners="leave")
     rewards = play(game, scripted(game, tit_for_tat=3, always_defect=1), 50).rewards
@@ -188,6 +199,7 @@ def test_the_odd_one_out_earns_nothing_and_keeps_its_label():
     played = play(game, scripted(game, always_cooperate=3), 20)
     paired = played.metrics["paired"]
     assert (paired.sum(0) == 2).all() and (played.rewards == paired).all()
+    assert (played.metrics["cooperation"] == paired).all()
     assert (played.metrics["good"][:, 1] == paired[:, 0]).all()
 
 
@@ -246,6 +258,7 @@ def test_it_is_a_valid_game(name):
         ({"norm": np.full((2, 2, 2), 2)}, "at most 1"),
         slow({"game": CoinGame(), "norm": "shunning"}, "metric cooperation"),
         ({"game": Countdown(), "execution_error": 0.1}, "no choice to give"),
+        ({"game": Gifts(Messages(Donation(), 2), 1)}, "no one would hear"),
         ({"candidates": 3}, "would be ignored"),
         ({"partners": "choose", "candidates": 4}, "only 3 others"),
         ({"graph": Adjacency([[1], [2], [3], [0]])}, "both ways"),

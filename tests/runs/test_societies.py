@@ -65,12 +65,20 @@ def test_each_table_wraps_the_game_and_the_graph_is_the_societys(file):
         (["estimator.kind=exact"], "sees_own_label=false"),
         (["estimator.kind=exact", "society.sees_own_label=false", "society.norm=L1"], "donor's"),
         (["agents=8", "seats=4", "graph.kind=ring"], "must hold all the agents"),
+        (["learner.kind=sos", "seats=2", "learner.share_batches=false"], "one rule for all"),
         (["group.few.society.norm=L1"], "the same for all agents"),
     ],
 )
 def test_a_mistake_is_named(file, settings, message):
     with pytest.raises(SettingError, match=message):
         load_experiment(str(file), settings)
+
+
+def test_a_wrapped_game_inherits_no_bars_or_probes_but_a_control_does():
+    for setting in ("gifts.amount=1", "society.norm=L3"):
+        wrapped = load_experiment("ipd", [setting])
+        assert not wrapped.success and not wrapped.report.probes
+    assert load_experiment("reputation", ["case=no norm"]).success
 
 
 def test_a_society_resumes_as_if_unbroken_and_can_be_watched(cli, file, tmp_path):

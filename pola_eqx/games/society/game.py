@@ -20,6 +20,7 @@ from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Transition, as_state
+from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import DEFECT
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import (
@@ -32,6 +33,8 @@ from pola_eqx.games.shapes import (
 from pola_eqx.games.society.norms import Labels, Norm, as_norm, assess, with_errors
 from pola_eqx.games.society.pairing import Pairs, check_links, draw_pairs
 from pola_eqx.games.society.strategies import Member
+from pola_eqx.games.wrappers.base import GameWrapper
+from pola_eqx.games.wrappers.side_actions import Messages
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined
 
@@ -77,7 +80,7 @@ class Society(Game):
         first_good: The chance that an agent starts an episode as good.
         sees_own_label: Whether agents see their own label. Exact values need them not to.
         candidates: How many agents each is offered to choose from: by default 2.
-        graph: Who may meet whom: by default, everyone.
+        graph: Which seats may meet: by default, everyone.
         identities: The population index of the agent in each seat, as `at_table` sets it.
         rounds: Replaces the two-seat game's number of rounds, if given.
     """
@@ -158,6 +161,10 @@ class Society(Game):
             raise SettingError("norm", f"it judges the metric cooperation, which {name} lacks")
         if not self._can_fail and _is_set(self.execution_error):
             raise SettingError("execution_error", f"{name} has no choice to give or to refuse")
+        if self.partners != "leave" and _has_messages(self.game):
+            raise SettingError("partners", "must be 'leave', or no one would hear the messages")
+        if self.identities.shape != (self.agents,):
+            raise SettingError("identities", f"expected one for each of {self.agents} seats")
         if self.partners == "choose":
             if has_masks(self.game):
                 raise SettingError("partners", "one action serves several games, so no masks can")
@@ -235,8 +242,16 @@ class Society(Game):
             goes_on = stays if result.done is None else stays & ~result.done
             games = jax.vmap(tree_where)(goes_on, result.state, games)
         after = SocietyState(new_pairs, games, labels, self._offer(offer_key))
-        metrics = metrics | self._metrics(state, gave, stays)
-        return Transition(after, jnp.where(is_paired, rewards, 0), metrics=metrics)
+        rewards, metrics = jax.tree.map(
+            lambda each: jnp.where(is_paired, each, 0),
+            (rewards, metrics | self._metrics(state, gave, stays)),
+        )
+        good = state.labels.mean(0, dtype=float)
+        return Transition(after, rewards, metrics=metrics | {"good": good})
+
+    def chain(self) -> Chain:
+        problem = "a society is no Markov chain of few states, which this exact method needs"
+        raise SettingError("estimator.kind", problem)
 
     @restates("observe", otherwise={})
     def scripted(self) -> dict[str, Network]:
@@ -256,16 +271,16 @@ class Society(Game):
         return strategies
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        """`discrimination`, what one `defector` earns, and each agent's `lead_over_defector`."""
+        """`discrimination`, what a `defector` earns in its place, and its `lead_over_defector`."""
         scores, means = {}, scoring.metrics
         if self._tells_cooperation:
             to_good, met_good = means["gave_to_good"], means["partner_good"]
-            to_bad = means[COOPERATION] - to_good
+            to_bad, met_bad = means[COOPERATION] - to_good, means.get("paired", 1) - met_good
             # For an agent that met only the good, or only the bad, it is unknown.
-            gap = to_good / met_good - to_bad / (1 - met_good)
-            scores["discrimination"] = jnp.where(met_good * (1 - met_good) > 1e-6, gap, jnp.nan)
+            gap = to_good / met_good - to_bad / met_bad
+            scores["discrimination"] = jnp.where(met_good * met_bad > 1e-6, gap, jnp.nan)
         if "always_defect" in self.scripted():
-            scores["defector"] = jnp.full(scoring.agents, scoring.guest("always_defect"))
+            scores["defector"] = scoring.guest("always_defect")
             scores["lead_over_defector"] = scoring.self_play - scores["defector"]
         return scores
 
@@ -321,7 +336,7 @@ class Society(Game):
     def _metrics(
         self, state: SocietyState, gave: Bool[Array, " agent"], stays: Bool[Array, " agent"]
     ) -> dict[str, Array]:
-        partner, metrics = state.pairs.partner, {"good": state.labels.mean(0, dtype=float)}
+        partner, metrics = state.pairs.partner, {}
         if self._tells_cooperation:
             partner_good = self._opinions(state.labels, partner[:, None])[:, 0]
             metrics |= {"partner_good": partner_good, "gave_to_good": gave & partner_good}
@@ -393,6 +408,12 @@ def _members(pairs: Pairs) -> Int[Array, "agent 2"]:
 def _of_own_seat(pairs: Pairs, by_seat: PyTree[Array]) -> PyTree[Array]:
     first, second = (jax.tree.map(lambda x, seat=seat: x[:, seat], by_seat) for seat in (0, 1))
     return jax.vmap(tree_where)(pairs.is_second, second, first)
+
+
+def _has_messages(game: Game) -> bool:
+    return isinstance(game, Messages) or (
+        isinstance(game, GameWrapper) and _has_messages(game.game)
+    )
 
 
 def _is_set(values: Float[Array, "..."]) -> bool:

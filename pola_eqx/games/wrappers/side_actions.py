@@ -14,7 +14,9 @@ from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.parts import as_parts, inner_part, with_parts
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Prefixed, Transition, as_state, own_view_first
+from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
 from pola_eqx.games.wrappers.base import GameWrapper
@@ -88,6 +90,14 @@ class _SideActions(GameWrapper):
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
         return self.game.picture(observations[:, : self.game.observation_space.size])
+
+    def chain(self) -> Chain:
+        raise SettingError(
+            "estimator.kind", f"{type(self).__name__} has no exact values: use 'sampled'"
+        )
+
+    def observe_history(self, history: str) -> Float[Array, "round feature"]:
+        raise SettingError("probes", f"a history cannot tell of the part {self._part!r}")
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Each policy is shown nothing of side actions, and its own are left out."""
