@@ -15,6 +15,7 @@ from tests.runs.helpers import PAIR, TINY, in_this_process, rows, summary
 CASES = f"""extends = {json.dumps(str(PAIR))}
 seeds = 8
 updates = 40
+policy.scale = 0.1
 evaluation.every = 20
 report.scores = ["worst_self_play", "worst_nash_gain"]
 [cases.slow]
@@ -23,7 +24,7 @@ vary.game.factor = [1.25, 3]
 vary.success.worst_cooperation = [0.9, 0.9]
 [cases."fast K=2"]
 extends = "slow"
-learner.outer_rate = 0.2
+learner.outer_rate = 1
 """
 
 
@@ -43,7 +44,7 @@ def test_every_table_names_the_case_and_what_varies(compared):
         assert list(dict.fromkeys(found)) == expected
     tidy = load_metrics(compared)
     assert list(dict.fromkeys(zip(tidy["case"], tidy["game.factor"], strict=True))) == expected
-    assert {row["learner.outer_rate"] for row in rows(compared, "report.csv")} == {"0.001", "0.2"}
+    assert {row["learner.outer_rate"] for row in rows(compared, "report.csv")} == {"0.001", "1.0"}
 
 
 def test_the_table_leads_with_success_and_every_seed_is_there(compared):

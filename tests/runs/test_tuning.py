@@ -7,7 +7,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from pola_eqx import Exact, Modules, Naive, RunError, SettingError, tune
+from pola_eqx import Modules, RunError, SettingError, tune
 from pola_eqx.config.experiment import layers_of, load_cases
 from pola_eqx.config.layers import shipped_experiments
 from pola_eqx.config.search import Range
@@ -16,7 +16,7 @@ from pola_eqx.launch import programs
 from pola_eqx.tuning import study
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.sampler import propose
-from tests.helpers import slow, slow_except
+from tests.helpers import Scale, slow, slow_except
 from tests.runs.helpers import PAIR, assert_identical, in_this_process, rows, summary
 from tests.runs.hooked import pair
 
@@ -127,18 +127,18 @@ def test_an_objective_is_followed_in_its_own_direction(tmp_path, objective, more
 def test_a_function_of_modules_is_tuned_and_a_diverged_trial_is_the_worst(tmp_path):
     def modules(rate):
         game, population = pair().game, pair().population
-        return Modules(game, Naive(estimator=Exact(), optimizer="sgd", outer_rate=rate), population)
+        return Modules(game, Scale(rate), population)
 
     def tuned_for(objective):
         settings, search = ONE_BATCH | {"tune.trials": 4}, {"rate": [3e38, 0.01, 3.0]}
         return tune(modules, settings, search=search, objective=objective, out=tmp_path)
 
-    assert tuned_for(lambda results: results.summary["cooperation"][0]).best[""] == {"rate": 0.01}
+    assert tuned_for(lambda results: -results.summary["size"][0]).best[""] == {"rate": 0.01}
     trials = rows(tmp_path, "trials.csv")
     assert {row["objective"] for row in trials if row["failed"] == "1"} == {"-inf"}
     assert len(trials) == 4 and len({row["folder"] for row in trials}) == 3
     with pytest.raises(RunError, match="chose other values"):
-        tuned_for(lambda results: -results.summary["cooperation"][0])
+        tuned_for(lambda results: results.summary["size"][0])
     with pytest.raises(SettingError, match="must return one number"):
         tuned_for(lambda results: results.summary["cooperation"])
 
