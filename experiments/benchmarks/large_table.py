@@ -57,7 +57,7 @@ def make_game(name: str, agents: int) -> pola.Game:
     if name == "own":
         return Standing(agents=agents, rounds=ROUNDS)
     donation = pola.Donation(benefit=1, cost=0.2, rounds=ROUNDS)
-    errors = {"execution_error": 0.02, "assessment_error": 0.02}
+    errors: dict[str, Any] = {"execution_error": 0.02, "assessment_error": 0.02}
     return pola.Society(donation, agents, norm="simple_standing", first_good=0.5, **errors)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 # `\@nodocument` is `\relax` once a document has begun. The page is for looking at the table alone.
 _FRAME = r"""% This file compiles by itself, and a paper can \input it.
@@ -29,7 +29,7 @@ _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 MAX_CELL = 200  # characters, beyond which a table would soon be wider than TeX allows
 
 
-def latex_table(header: Sequence[str], sections: dict[str, Sequence[Sequence[str]]]) -> str:
+def latex_table(header: Sequence[str], sections: Mapping[str, Sequence[Sequence[str]]]) -> str:
     """Rows of a name and then numbers, under each title that is not empty.
 
     To fit a page, what a number has in brackets goes below it, and so does the end of a heading.

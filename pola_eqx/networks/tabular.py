@@ -41,7 +41,7 @@ class Tabular(Network):
         ] = 0.07,
         bias: Annotated[
             int | float, Setting("Added at first to each row's last entry, which favours C over D.")
-        ] = 0,
+        ] = 0.0,
         pin_first_logit: Annotated[bool, PIN_FIRST_LOGIT] = False,
         key: PRNGKeyArray,
     ) -> None:

@@ -154,7 +154,7 @@ class Gifts(_Transfers):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        super().__init__(game, agents=agents, rounds=rounds)
+        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
         self.amount = as_scalar(amount)
 
     def _effect(self, choices: Int[Array, " agent"]) -> _Effect:
@@ -190,7 +190,7 @@ class Punishment(_Transfers):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        super().__init__(game, agents=agents, rounds=rounds)
+        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
         self.fine, self.cost = as_scalar(fine), as_scalar(cost)
 
     def _effect(self, choices: Int[Array, " agent"]) -> _Effect:
@@ -223,7 +223,7 @@ class Messages(_SideActions):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        super().__init__(game, agents=agents, rounds=rounds)
+        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
         self.symbols = as_count(symbols)
 
     @property
