@@ -104,10 +104,11 @@ def test_a_society_resumes_as_if_unbroken_and_can_be_watched(cli, file, tmp_path
         slow(["learner.kind=pola", "learner.outer_steps=2", "society.partners=choose"]),
         slow(["learner.kind=loqa", "learner.exploration=0.1", "society.partners=leave"]),
         slow(["learner.kind=sos", "gifts.amount=1", "society.assessment=private"]),
-        slow(["group.few.scripted=discriminator", *FADE]),
+        slow(["group.few.scripted=discriminator"]),
+        slow(FADE),
         slow(["agents=6", "seats=4", "pool.trembles=0.1", "society.partners=leave"]),
     ],
-    ids=["pola", "loqa", "sos", "group and hook", "pool"],
+    ids=["pola", "loqa", "sos", "group", "hook", "pool"],
 )
 def test_every_kind_of_training_works_in_one(cli, file, tmp_path, settings):
     folder = tmp_path / "run"
