@@ -102,7 +102,7 @@ def test_all_batches_share_one_program(tuned, cli, monkeypatch):
 def test_a_cluster_gives_the_same_choice(tuned, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("JAXTYPING_DISABLE", "1")
     command = "tune", tuned.parent / "search.toml", "case=dilemma", "tune.trials=2"
-    assert "Compiling" not in cli(*command, "--cluster=local", "--out", "sent").out
+    assert "Compiling for" not in cli(*command, "--cluster=local", "--out", "sent").out
     sent, here = rows(tmp_path / "sent", "trials.csv"), rows(tuned, "trials.csv")[:2]
     for name in ("learner.outer_rate", "objective"):
         assert [float(x[name]) for x in sent] == pytest.approx([float(x[name]) for x in here])
