@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions.base import Distribution
+from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import map_choices
 from pola_eqx.games.base import Game, Transition, logits_of
@@ -120,15 +121,16 @@ class _TremblingChain(ChainWrapper):
 
 class _TremblingPolicy(NetworkWrapper):
     chance: Scalar
-    distribution: Distribution = eqx.field(static=True)
+    distribution: Distribution | None = eqx.field(default=None, static=True)
 
     def __call__(
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         memory, logits = self.policy(memory, observation)
         trembled = functools.partial(_trembled, chance=self.chance)
-        log_policy = self.distribution.parameters(logits.astype(float), None)
-        return memory, map_choices(trembled, self.distribution, log_policy)
+        distribution = self.distribution or Categorical(len(logits))
+        log_policy = distribution.parameters(logits.astype(float), None)
+        return memory, map_choices(trembled, distribution, log_policy)
 
 
 class _MaskedTremblingPolicy(_TremblingPolicy):
@@ -141,8 +143,9 @@ class _MaskedTremblingPolicy(_TremblingPolicy):
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         context, (own_memory, logits) = memory[0], self.policy(memory[1], observation)
+        distribution = self.distribution or Categorical(len(logits))
         chosen, even = (
-            jnp.exp(self.distribution.parameters(outputs, context.mask))
+            jnp.exp(distribution.parameters(outputs, context.mask))
             for outputs in (logits.astype(float), jnp.zeros(len(logits)))
         )
         others = jnp.maximum(jnp.round(1 / even) - 1, 1)
