@@ -224,7 +224,8 @@ def _optional_scores(
     game: Game, learner: Algorithm, scorer: Estimator, own: Strategies, settings: dict[str, Any]
 ) -> tuple[str, ...]:
     """Those that `settings` name, `vs_copy` in a pool, and one against each of `own`."""
-    classics = [name for name in known_strategies(game) if name not in game._scored_against]
+    scored = game._scored_against
+    classics = [name for name in known_strategies(game) if name not in scored]
     offered = ["vs_copy", NASH_GAIN, *(f"vs_{name}" for name in [*classics, *own])]
     unasked = ["vs_copy"] if isinstance(learner, Pool) else []
     for name in [*classics, *own]:

@@ -7,20 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.core.axes import Index, map_agents, seats_from
+from pola_eqx.core.axes import Index, seats_from
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
-from pola_eqx.estimators.play import Lineup, Play, check_lineup
+from pola_eqx.estimators.play import Lineup, Play, check_lineup, replay_lineup
 from pola_eqx.estimators.reputations import ExpectedLabels, expected_labels
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain, precise_product, total_of
 from pola_eqx.games.shapes import has_plain_actions
 from pola_eqx.games.society.game import Society
 from pola_eqx.networks.base import Network, remembers
-from pola_eqx.networks.replay import replay_policy
 
 
 class Visits(Play):
@@ -96,12 +95,7 @@ class Exact(Estimator[ExactPlay]):
         chain = chain_of(game)
         seats = seats_from(lineup.seat, game.agents)
         seen = chain.observations[seats, None]
-        log_policy = jnp.concatenate(
-            [
-                replay_policy(lineup.focal, seen[0])[None],
-                map_agents(replay_policy, lineup.others, seen[1:]),
-            ]
-        )
+        log_policy = replay_lineup(lineup, seen)
         by_state = log_policy[:, :, 0]
         total = total_of(chain, seats, by_state)
         rewards = jax.vmap(chain.rewards, in_axes=(0, 0, None))(seats, by_state, total)

@@ -14,6 +14,7 @@ from pola_eqx.core.axes import (
     Index,
     agent_count,
     concatenate,
+    map_agents,
     same_shapes,
     tree_broadcast,
     tree_index,
@@ -170,6 +171,14 @@ class Play(eqx.Module):
 def distribution_of(play: Play) -> Distribution:
     """The distribution whose parameters are `play.log_policy`."""
     return play.distribution or Categorical(play.log_policy.shape[1])
+
+
+def replay_lineup(
+    lineup: Lineup, seen: Float[Array, "agent round episode feature"]
+) -> Float[Array, "agent action round episode"]:
+    """Each role's log-probabilities along its own observations."""
+    own = replay_policy(lineup.focal, seen[0])
+    return jnp.concatenate([own[None], map_agents(replay_policy, lineup.others, seen[1:])])
 
 
 def replay_role(

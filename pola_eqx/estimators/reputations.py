@@ -17,18 +17,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pola_eqx.core.axes import Index, map_agents
+from pola_eqx.core.axes import Index
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import LogPolicy
-from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.play import Lineup, Play, replay_lineup
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.society.game import Society
 from pola_eqx.games.society.norms import with_errors
-from pola_eqx.networks.replay import replay_policy
 
 BAD, GOOD = range(2)
 
@@ -69,12 +68,7 @@ def expected_labels(society: Society, lineup: Lineup, discount: Scalar) -> Expec
     """What `lineup` comes to in `society`, over an endless horizon."""
     _require_linear(society)
     seen = jnp.broadcast_to(jnp.array([[[BAD], [GOOD]]], dtype=float), (society.agents, 1, 2, 1))
-    log_policy = jnp.concatenate(
-        [
-            replay_policy(lineup.focal, seen[0])[None],
-            map_agents(replay_policy, lineup.others, seen[1:]),
-        ]
-    )
+    log_policy = replay_lineup(lineup, seen)
     terms = jax.vmap(lambda own: _terms(society, own, discount))(log_policy)
     total = jax.tree.map(lambda each: each.sum(0), terms)
     means = eqx.filter_vmap(lambda own: _means(society, own, total))(terms)

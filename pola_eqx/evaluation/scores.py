@@ -1,6 +1,5 @@
 """What a population earns with its partners, with copies and against scripted opponents."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -111,11 +110,11 @@ def scoring_of(
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
     """Those that every agent is scored against, less any with a memory if values are exact."""
+    scored = game._scored_against
     return {
         name: strategy
         for name, strategy in game.scripted().items()
-        if name in game._scored_against
-        and not (isinstance(estimator, Exact) and remembers(strategy))
+        if name in scored and not (isinstance(estimator, Exact) and remembers(strategy))
     }
 
 
@@ -190,7 +189,7 @@ def _self_play(
     def with_partners(agent: Int[Array, ""], key: PRNGKeyArray) -> _SelfPlay:
         draw_key, play_key = jax.random.split(key)
         tables = partner_tables(agent, agents, game.agents, graph, draw_key)
-        share = divided(estimator, tables)
+        share = divided(estimator, len(tables.weight))
 
         def measure(table: Match, key: PRNGKeyArray) -> _SelfPlay:
             play = share.play(table.game_at(game), table.lineup(policies), key)
@@ -221,7 +220,7 @@ def _against(
         if agents == game.agents:
             return reward(estimator, Match(members, agent, jnp.ones(())), key)
         tables = from_every_seat(members[None], jnp.ones(1))
-        share = divided(estimator, tables)
+        share = divided(estimator, len(tables.weight))
         return mean_over(tables, lambda table, key: reward(share, table, key), key)
 
     return shard_agents(score, jnp.arange(agents))
@@ -249,15 +248,13 @@ def _as_guest(
     game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray, name: str
 ) -> Float[Array, " {agents}"]:
     """What a scripted strategy earns in each agent's place, among the agents that follow it."""
-    strategy = scripted_strategy(game, name)
-    if isinstance(estimator, Sampled):
-        estimator = with_episodes(estimator, math.ceil(estimator.batch / agents))
+    strategy, share = scripted_strategy(game, name), divided(estimator, agents)
 
     def reward(replaced: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
         members = ((replaced + jnp.arange(game.agents)) % agents).at[0].set(SCRIPTED)
         table = Match(members, replaced % game.agents, jnp.ones(()))
         lineup = Lineup(strategy, tree_index(policies, members[1:]), table.seat)
-        return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
+        return reward_of(share.play(table.game_at(game), lineup, key), 0)
 
     return for_each_agent(reward, agents, key)
 

@@ -112,10 +112,10 @@ def with_episodes(estimator: Estimator, episodes: int) -> Estimator:
     return estimator
 
 
-def divided(estimator: Estimator, tables: Match) -> Estimator:
-    """`estimator` for one of `tables`, so that together they play as many episodes as it would."""
+def divided(estimator: Estimator, tables: int) -> Estimator:
+    """`estimator` for one of so many `tables`, which together play as many episodes as it."""
     if isinstance(estimator, Sampled):
-        return with_episodes(estimator, math.ceil(estimator.batch / len(tables.weight)))
+        return with_episodes(estimator, math.ceil(estimator.batch / tables))
     return estimator
 
 

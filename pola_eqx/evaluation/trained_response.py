@@ -49,7 +49,7 @@ class ResponderTraining(Configured):
         """Role 0's rewards per round at `tables`: as a trained `responder`, and as `partners`."""
         train_key, score_key = jax.random.split(key)
         gru = self._train(game, policies, tables, train_key)
-        scorer = divided(Sampled(batch=self.episodes), tables)
+        scorer = divided(Sampled(batch=self.episodes), len(tables.weight))
 
         def measure(table: Match, key: PRNGKeyArray) -> dict[str, Scalar]:
             lineups = {

@@ -92,9 +92,7 @@ class _SideActions(GameWrapper):
         return self.game.picture(observations[:, : self.game.observation_space.size])
 
     def chain(self) -> Chain:
-        raise SettingError(
-            "estimator.kind", f"{type(self).__name__} has no exact values: use 'sampled'"
-        )
+        return Game.chain(self)  # which refuses, whatever the inner game has
 
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         raise SettingError("probes", f"a history cannot tell of the part {self._part!r}")
