@@ -21,6 +21,7 @@ def time_updates(
     arrays = initial_arrays(experiment)
     began = time.perf_counter()
     programs = Programs([experiment])
+    programs.wait()
     compiling = time.perf_counter() - began
     state, seconds = programs.layout.put(arrays), []
     for _ in range(calls):

@@ -14,16 +14,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from beartype import BeartypeConf, FrozenDict, beartype
+from beartype import BeartypeConf, FrozenDict
 from beartype.door import is_bearable
-from beartype.roar import BeartypeCallHintViolation
 from jaxtyping import ArrayLike, PRNGKeyArray, Real, print_bindings
 
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.overrides import declaring_classes
 from pola_eqx.errors import ArgumentError
 
-CHECKER = f"{__name__}.beartype_on_first_call"
+CHECKER = f"{__name__}.beartype_by_hint"
 MAX_SHOWN = 60
 
 # NumPy's numbers serve wherever Python's do.
@@ -49,39 +48,33 @@ _IN_WORDS = [
 ]
 
 
-def beartype_on_first_call(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`beartype`, whose work on functions that are never called would double the import's time."""
-    checked = functools.cache(lambda: beartype(conf=_CONFIGURATION)(function))
+def beartype_by_hint(stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    """Check the calls of a `stand_in`, which has a real function's signature and does no work.
 
-    def check(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return checked()(*arguments, **keywords)
-        except BeartypeCallHintViolation:
-            pass
-        _refuse_mismatch(function, arguments, keywords)
-        return None
-
-    return check
-
-
-def _refuse_mismatch(function: Callable[..., Any], arguments: tuple, keywords: dict) -> None:
-    """Name what failed the check, unless all that did was a NumPy array in place of JAX's.
-
-    `function` is jaxtyping's stand-in, which has the real one's signature and does no work.
+    jaxtyping calls one with the arguments, and then one that is annotated with the result.
+    Decorating each with `beartype` would add a second to every start. This way, beartype compiles
+    one check for each distinct hint.
     """
-    signature = inspect.signature(function)
-    given = signature.bind(*arguments, **keywords).arguments
-    owner = function.__qualname__.removesuffix(".__init__").rpartition("<locals>.")[2]
-    for name, value in given.items():
-        parameter = signature.parameters[name]
-        if parameter.kind is parameter.VAR_KEYWORD:
-            values = value.values()
-        else:
-            values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
-        for each in values:
-            _require(each, parameter.annotation, f"{owner}: {name} must be")
-    result = function(*arguments, **keywords)
-    _require(result, signature.return_annotation, f"{owner} must return")
+    owner = stand_in.__qualname__.removesuffix(".__init__").rpartition("<locals>.")[2]
+    signature = functools.cache(lambda: inspect.signature(stand_in))
+
+    def check_result(*arguments: Any, **keywords: Any) -> None:
+        _require(stand_in(*arguments, **keywords), result_hint, f"{owner} must return")
+
+    def check_arguments(*arguments: Any, **keywords: Any) -> None:
+        for name, value in signature().bind(*arguments, **keywords).arguments.items():
+            parameter = signature().parameters[name]
+            if isinstance(parameter.annotation, typing.ParamSpecArgs | typing.ParamSpecKwargs):
+                continue
+            if parameter.kind is parameter.VAR_KEYWORD:
+                values = value.values()
+            else:
+                values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+            for each in values:
+                _require(each, parameter.annotation, f"{owner}: {name} must be")
+
+    result_hint = stand_in.__annotations__.get("return", Any)
+    return check_arguments if result_hint is Any else check_result
 
 
 def check_inherited_arguments(cls: type, arguments: tuple, keywords: dict[str, Any]) -> None:
@@ -120,7 +113,8 @@ def _parameters(cls: type) -> dict[str, inspect.Parameter]:
 
 
 def _require(value: Any, hint: Any, subject: str) -> None:
-    if hint is inspect.Parameter.empty or is_bearable(value, hint, conf=_CONFIGURATION):
+    """A NumPy array serves in place of JAX's."""
+    if hint in (Any, inspect.Parameter.empty) or is_bearable(value, hint, conf=_CONFIGURATION):
         return
     if is_bearable(jax.tree.map(_as_jax, value), hint, conf=_CONFIGURATION):
         return

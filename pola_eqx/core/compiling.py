@@ -1,5 +1,6 @@
 """Compiling in less time and memory."""
 
+import contextlib
 import ctypes
 import math
 import os
@@ -11,6 +12,8 @@ import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.stages import Compiled, Lowered, Traced
 
+# How much of Python's stack each operation notes. XLA spends up to half its time copying these.
+TRACEBACK_FRAMES = "jax_traceback_in_locations_limit"
 _ON_CPU = {
     # These spare a third of the time, and the programs run as fast without the passes they skip.
     "xla_backend_optimization_level": 1,
@@ -20,21 +23,45 @@ _ON_CPU = {
     "xla_cpu_prefer_vector_width": 512,
 }
 _SMALL_ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# A third of the compiler's time, for code that is several times slower.
+_CHEAPEST_ON_CPU: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    _CHEAPEST_ON_CPU["xla_cpu_use_fusion_emitters"] = False
 
 
-def compiler_options(is_small: bool = False) -> dict[str, Any]:
-    """The options that suit training on this backend, less those that `XLA_FLAGS` sets."""
+def compiler_options(is_small: bool = False, runs_once: bool = False) -> dict[str, Any]:
+    """The options that suit a program on this backend, less those that `XLA_FLAGS` sets."""
     if jax.default_backend() != "cpu":
         return {}
     options = _ON_CPU | (_SMALL_ON_CPU if is_small else {})
+    options |= _CHEAPEST_ON_CPU if is_small and runs_once else {}
     chosen = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in options.items() if name not in chosen}
 
 
-def compile_quickly(program: Traced | Lowered, *, is_small: bool = False) -> Compiled:
+@contextlib.contextmanager
+def jax_setting(name: str, value: Any) -> Iterator[None]:
+    """Give one of JAX's global settings another value for a while."""
+    before = jax.config.values[name]
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
+
+
+def lower_quickly(program: Traced, **options: Any) -> Lowered:
+    """`program` as XLA reads it, without `TRACEBACK_FRAMES`."""
+    with jax_setting(TRACEBACK_FRAMES, 0):
+        return program.lower(**options)
+
+
+def compile_quickly(
+    program: Traced | Lowered, *, is_small: bool = False, runs_once: bool = False
+) -> Compiled:
     """`program`, compiled with `compiler_options`. If it `is_small`, no loop uses threads."""
-    lowered = program.lower() if isinstance(program, Traced) else program
-    compiled = lowered.compile(compiler_options(is_small))
+    lowered = lower_quickly(program) if isinstance(program, Traced) else program
+    compiled = lowered.compile(compiler_options(is_small, runs_once))
     _release_freed_memory()
     return compiled
 

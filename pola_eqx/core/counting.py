@@ -6,6 +6,7 @@ whose length is not fixed, has to be followed as it runs.
 """
 
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from jaxtyping import Array, Float, PyTree
 
 _MARK = "numbers in a round: "
 UNCOUNTED = "uncounted"  # the `jax.named_scope` of play that is no part of training
+_FIXED_ROUNDS: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
 
 Counted = tuple[list[Any], Float[Array, ""]]
 
@@ -37,7 +39,7 @@ class RoundCounter:
     """
 
     def __init__(self, program: Any) -> None:
-        self._program, self.fixed = program, _fixed_rounds(program.eqns)
+        self._program, self.fixed = program, _fixed_rounds(program)
         varying = list(_varying(program.eqns))
         self.has_open_loop = any(each.primitive.name == "while" for each in varying)
         parts = [program, *(inner for each in varying for inner in jaxprs_in_params(each.params))]
@@ -47,7 +49,7 @@ class RoundCounter:
         return self._run(self._program, arguments)
 
     def _run(self, program: Any, arguments: Sequence[Any]) -> Counted:
-        if (rounds := _fixed_rounds(program.eqns)) is not None:
+        if (rounds := _fixed_rounds(program)) is not None:
             return list(jaxpr_as_fun(program)(*arguments)), jnp.float32(rounds // self.unit)
         jaxpr, total = program.jaxpr, jnp.float32(0)
         values = dict(zip(jaxpr.constvars, program.consts, strict=True))
@@ -120,7 +122,7 @@ def _marked_rounds(equation: JaxprEqn) -> int | None:
     if name == "name" and params["name"].startswith(_MARK):
         actions: Any = equation.outvars[0].aval
         return actions.size // int(params["name"].removeprefix(_MARK))
-    inner = {_fixed_rounds(each.eqns) for each in jaxprs_in_params(params)}
+    inner = {_fixed_rounds(each) for each in jaxprs_in_params(params)}
     if name == "while":
         return 0 if inner == {0} else None
     if len(inner) > 1 or None in inner:
@@ -128,9 +130,11 @@ def _marked_rounds(equation: JaxprEqn) -> int | None:
     return (inner.pop() or 0) * (params["length"] if name == "scan" else 1) if inner else 0
 
 
-def _fixed_rounds(equations: Sequence[JaxprEqn]) -> int | None:
-    counts = [_rounds(each) for each in equations]
-    return None if None in counts else sum(filter(None, counts))
+def _fixed_rounds(program: Any) -> int | None:
+    if program not in _FIXED_ROUNDS:
+        counts = [_rounds(each) for each in program.eqns]
+        _FIXED_ROUNDS[program] = None if None in counts else sum(filter(None, counts))
+    return _FIXED_ROUNDS[program]
 
 
 def _varying(equations: Sequence[JaxprEqn]) -> Iterator[JaxprEqn]:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
-from pola_eqx.core.compiling import compile_quickly
+from pola_eqx.core.compiling import compile_quickly, lower_quickly
 from pola_eqx.diagnostics.equations import count_equations, equations_by_line
 
 # Takes sizes by keyword, and returns a function and then its arguments.
@@ -122,7 +122,7 @@ def measure(program: tuple, growth: dict[str, Growth]) -> Diagnosis:
     jax.clear_caches()
     began = time.perf_counter()
     traced = _trace(program)
-    lowered, traced_at = traced.lower(), time.perf_counter()
+    lowered, traced_at = lower_quickly(traced), time.perf_counter()
     was_caching = jax.config.values["jax_enable_compilation_cache"]
     jax.config.update("jax_enable_compilation_cache", False)
     try:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jax.stages import Compiled, Traced
 
-from pola_eqx.core.compiling import array_bytes, compile_quickly
+from pola_eqx.core.compiling import array_bytes, compile_quickly, lower_quickly
 
 # Dividing a smaller array's loop among threads costs more than it gains.
 _SMALL_ARRAY_BYTES = 2 * 10**6
@@ -19,16 +19,16 @@ class Trace(NamedTuple):
     program: Traced
     largest_bytes: int
 
-    def begin_compiling(self) -> Compiling:
+    def begin_compiling(self, runs_once: bool = False) -> Compiling:
         """Compile in another thread, which leaves Python free to trace the next program.
 
         A large program is waited for. Its run is long anyway, and two compilers at once would add
         half a gigabyte to the peak of memory.
         """
-        lowered = self.program.lower()  # here, since JAX's settings belong to a thread
+        lowered = lower_quickly(self.program)  # here, since JAX's settings belong to a thread
         thread = concurrent.futures.ThreadPoolExecutor(1)
         is_small = self.largest_bytes < _SMALL_ARRAY_BYTES
-        compiling = thread.submit(compile_quickly, lowered, is_small=is_small)
+        compiling = thread.submit(compile_quickly, lowered, is_small=is_small, runs_once=runs_once)
         thread.shutdown(wait=not is_small)
         return compiling
 

@@ -31,7 +31,7 @@ class RunSlot:
     """One run in a batch: its `replicas`, and on the main host its `recorder` and `checkpoint`."""
 
     replicas: slice
-    recorder: Recorder | None
+    recorder: Recorder | None = None
     checkpoint: Checkpoint | None = None
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import psutil
 
+from pola_eqx.core.compiling import TRACEBACK_FRAMES
 from pola_eqx.errors import RunError
 
 MAX_CACHE_BYTES = 2 * 10**9
@@ -23,7 +24,8 @@ def configure_jax() -> None:
     """Set this process up as `pola-eqx` sets up its own. Call it before making any array.
 
     It makes each CPU core a device, so that seeds train side by side, turns JAX's compilation
-    cache on, and lets Python collect garbage less often. A JAX setting that you have chosen stays.
+    cache on, leaves Python's tracebacks out of compiled programs, and lets Python collect garbage
+    less often. A JAX setting that you have chosen stays.
 
     Raises:
         RunError: JAX has started already, so that its devices can no longer be set.
@@ -37,6 +39,8 @@ def configure_jax() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache / "pola_eqx"))
     _limit_cache()
     warnings.showwarning = functools.partial(_mend_cache_or_show, warnings.showwarning)
+    if TRACEBACK_FRAMES.upper() not in os.environ:
+        jax.config.update(TRACEBACK_FRAMES, 0)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
-from jax.stages import Compiled
 from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.config.experiment import Experiment
@@ -17,7 +16,7 @@ from pola_eqx.config.score_names import is_reward
 from pola_eqx.core.counting import RoundCounter
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
-from pola_eqx.launch.compiler import Trace, trace
+from pola_eqx.launch.compiler import Compiling, Trace, trace
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of
@@ -46,7 +45,7 @@ class Programs:
     """Updates and scores every seed of `experiments`, in that order, as one batch of replicas.
 
     Rates, payoffs and seeds are arguments, never constants, so the compilation cache can serve
-    any run that differs only in them.
+    any run that differs only in them. The programs compile in the background: see `wait`.
     """
 
     def __init__(
@@ -111,41 +110,46 @@ class Programs:
         self.columns = _columns(list(scores), list(learned), has_names)
         self.measures = _measures(first, scores)
 
-        def compile_all() -> tuple[Compiled, Compiled, Compiled | None]:
+        def begin_compiling() -> dict[str, Compiling]:
             count, row = layout.shapes({"count": np.int32(1)})["count"], scores | learned
-            # Compiling begins on one core, which leaves another for the scoring.
-            updating = traced(update, count).begin_compiling()
-            scoring, stop = traced(program("score")).begin_compiling(), None
-            if "stop" in computation.traced:
-                stop = traced(program("stop"), layout.shapes(row)).begin_compiling().result()
-            return updating.result(), scoring.result(), stop
+            # The update comes first, as its compiler begins on one core and ends last.
+            begun = {"update": traced(update, count).begin_compiling()}
+            begun["score"] = traced(program("score")).begin_compiling()
+            if self.can_stop:
+                begun["stop"] = traced(program("stop"), layout.shapes(row)).begin_compiling()
+            return begun
 
+        self.can_stop, self._first = "stop" in computation.traced, first
         if (key := (len(replicas), first.devices, layout.agent_bytes)) not in computation.compiled:
-            computation.compiled[key] = compile_all()
-        self._update, self._score, self._stop = computation.compiled[key]
-        self.can_stop = self._stop is not None
-        for compiled in (self._update, self._score):
-            check_compiled(compiled, layout, first)
+            computation.compiled[key] = begin_compiling()
+        self._compiling: dict[str, Compiling] = computation.compiled[key]
         self._numbers = layout.put(
             {name: np.stack([m[name] for m in replicas]) for name in replicas[0]}
         )
 
+    def wait(self) -> None:
+        """Return once all are compiled, unless one would not fit in memory."""
+        for compiling in self._compiling.values():
+            check_compiled(compiling.result(), self.layout, self._first)
+
     def update(self, state: Arrays, count: int = 1) -> Updated:
         """Make `count` updates. A replica stops at the one in which it fails."""
         counts = self.layout.put({"count": np.full(self.layout.replicas, count, np.int32)})
-        return Updated(**self._update(self._numbers, state, counts["count"]))
+        return Updated(**self._compiling["update"].result()(self._numbers, state, counts["count"]))
 
     def update_text(self) -> str:
         """The optimised program of `update`, in XLA's notation."""
-        return self._update.as_text() or ""
+        return self._compiling["update"].result().as_text() or ""
 
     def score(self, state: Arrays) -> Arrays:
         """Each agent's scores."""
-        return self._score(self._numbers, state)
+        return self._compiling["score"].result()(self._numbers, state)
 
     def stop(self, state: Arrays, scores: Arrays) -> Bool[np.ndarray, " replica"]:
         """Whether each replica has trained enough, given its scores and its learner's metrics."""
-        return self.layout.get(self._stop(self._numbers, state, scores))["stop"]
+        return self.layout.get(self._compiling["stop"].result()(self._numbers, state, scores))[
+            "stop"
+        ]
 
 
 def _measures(experiment: Experiment, scores: Collection[str]) -> list[str]:

@@ -37,7 +37,12 @@ class Recorder:
     """
 
     def __init__(
-        self, start: Start, replicas: slice, programs: Programs, stack: contextlib.ExitStack
+        self,
+        start: Start,
+        record: dict,
+        replicas: slice,
+        programs: Programs,
+        stack: contextlib.ExitStack,
     ) -> None:
         self.run = run = start.run
         self._replicas, self._header = replicas, _header(start, programs.columns)
@@ -56,7 +61,7 @@ class Recorder:
         self._send = stack.enter_context(tracking(run, saved + 1))
         (run.folder / SUMMARY).unlink(missing_ok=True)
         run.write_experiment()
-        run.record_start(start.record, programs.measures)
+        run.record_start(record, programs.measures)
         trim_metrics(run.folder / METRICS, self._header, is_kept)
         trim_budget(run.folder, is_kept)
         trim_history(run.folder, saved)

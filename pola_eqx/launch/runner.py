@@ -21,7 +21,7 @@ from pola_eqx.launch.start import Start, accepted_changes, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
 from pola_eqx.launch.warm_start import begin_initial_arrays
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, save_checkpoint
-from pola_eqx.runs.computation import Computation, Computations
+from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.summary import STOPPED, is_finished, read_summary
 
@@ -49,7 +49,7 @@ def train_runs(
         finished, starts = find_starts(runs, computations, accept_changes)
     for run, changes in finished:
         _tell_finished(run, changes)
-    for change in dict.fromkeys(change for start in starts for change in start.record["changes"]):
+    for change in dict.fromkeys(change for start in starts for change in start.changes):
         warn(f"Warning: {change}")
 
     batches: dict[Hashable, list[Start]] = {}
@@ -61,7 +61,7 @@ def train_runs(
     for batch in batches.values():
         experiment = batch[0].run.experiment
         with experiment.precision(), short_memory_errors(experiment):
-            _train_batch(batch, computations.of(experiment), signals)
+            _train_batch(batch, computations, signals)
         if len(batches) > _MAX_KEPT_PROGRAMS:
             computations.of(experiment).compiled.clear()
     return [run.folder for run, changes in finished if changes]
@@ -112,8 +112,9 @@ def _batch_key(start: Start) -> Hashable:
     return program_signature(experiment), experiment.output, updates
 
 
-def _train_batch(batch: list[Start], computation: Computation, signals: Signals) -> None:
+def _train_batch(batch: list[Start], computations: Computations, signals: Signals) -> None:
     experiments = [start.run.experiment for start in batch]
+    computation = computations.of(experiments[0])
     seeds = _counted(sum(len(experiment.seeds) for experiment in experiments), "seed")
     log(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
     began, computation.seconds = time.monotonic() - computation.seconds, 0.0
@@ -121,6 +122,8 @@ def _train_batch(batch: list[Start], computation: Computation, signals: Signals)
         start_programs = {}
         first_states = [_begin_first_state(start, start_programs) for start in batch]
         programs = Programs(experiments, computation)
+        records = [start.record(computations) for start in batch]  # while those compile
+        programs.wait()
         arrays = _joined([wait() for wait in first_states])
     compile_seconds = time.monotonic() - began
     mesh = programs.layout.mesh
@@ -128,12 +131,10 @@ def _train_batch(batch: list[Start], computation: Computation, signals: Signals)
     log(f"Compiled in {compile_seconds:.1f} s. Training on {devices}.")
 
     with contextlib.ExitStack() as stack:
-        slots = [
-            RunSlot(
-                replicas, Recorder(start, replicas, programs, stack) if is_main_process() else None
-            )
-            for start, replicas in zip(batch, _replicas(batch), strict=True)
-        ]
+        slots = [RunSlot(replicas) for replicas in _replicas(batch)]
+        if is_main_process():
+            for start, record, slot in zip(batch, records, slots, strict=True):
+                slot.recorder = Recorder(start, record, slot.replicas, programs, stack)
         TrainingLoop(batch[0], programs, arrays, slots, compile_seconds).run(signals)
     for start, slot in zip(batch, slots, strict=True):
         if slot.checkpoint:

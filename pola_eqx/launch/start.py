@@ -19,29 +19,40 @@ from pola_eqx.runs.provenance import other_environment, provenance
 class Start:
     """A run that is about to train, from `checkpoint` or else from its first weights.
 
-    `record` describes this process, and its `changes` how it differs from the one before.
+    `changes` say how this process differs from the one before, whose digest was `earlier_digest`.
     """
 
     run: Run
     checkpoint: Checkpoint | None
-    record: dict[str, Any]
+    changes: list[str]
+    earlier_digest: dict[str, Any]
+
+    def record(self, computations: Computations) -> dict[str, Any]:
+        """What the run's folder keeps of this process."""
+        experiment = self.run.experiment
+        computation = {
+            "digest": _digest(experiment, computations, self.earlier_digest),
+            "optional_scores": experiment.setup.optional_scores,
+        }
+        now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
+        return now | {"computation": computation, "changes": self.changes}
 
 
 def find_start(run: Run, computations: Computations, accept_changes: bool) -> Start:
     """How `run` goes on. Nothing is written, and a run that would lose results is refused."""
-    checkpoint, experiment = _resume_point(run), run.experiment
-    now, changes = provenance(experiment, checkpoint.update if checkpoint else 0), []
+    checkpoint = _resume_point(run)
+    computations.of(run.experiment)  # which refuses what cannot be traced
+    if checkpoint is None:
+        return Start(run, None, [], {})
+    changes, digest = [], {}
     # A start that was killed before it saved has left nothing in the run. One may have saved at 0.
-    starts = read_record(run.folder)["starts"] if checkpoint else []
-    digest = {}
-    for earlier in [start for start in starts if start["update"] < max(now["update"], 1)][-1:]:
+    starts = read_record(run.folder)["starts"]
+    for earlier in [start for start in starts if start["update"] < max(checkpoint.update, 1)][-1:]:
         digest = earlier.get("computation", {}).get("digest", {})
         changes = accepted_changes(run, earlier, computations, accept_changes)
-        if environment := other_environment(earlier, now):
+        if environment := other_environment(earlier, provenance(run.experiment, 0)):
             changes.append(f"{environment}, so the numbers may differ from an unbroken run's.")
-    digest = _digest(experiment, computations, digest)
-    computation = {"digest": digest, "optional_scores": experiment.setup.optional_scores}
-    return Start(run, checkpoint, now | {"computation": computation, "changes": changes})
+    return Start(run, checkpoint, changes, digest)
 
 
 def accepted_changes(

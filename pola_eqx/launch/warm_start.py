@@ -77,7 +77,7 @@ def _start_program(structure: Any, shapes: tuple) -> Compiling:
         setup, seed = jax.tree.unflatten(structure, leaves)
         return to_state_dict(unpack(setup).start(seed))
 
-    return trace(jax.jit(start), shapes).begin_compiling()
+    return trace(jax.jit(start), shapes).begin_compiling(runs_once=True)
 
 
 def _taken_from_run(

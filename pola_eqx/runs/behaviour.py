@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import tree_index, tree_where
+from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import filter_map
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import Exact
@@ -31,13 +32,13 @@ Behaviour = dict[str, list[float]]
 
 EPISODES, REPLAYED_EPISODES = 32, 4
 _TOLERANCE = 1e-4  # for other hardware, which rounds otherwise
-_QUICK_TO_COMPILE: Any = {"compiler_options": {"xla_backend_optimization_level": 0}}
 
 
 def behaviour_of(game: Game, population: Population) -> Behaviour:
     """What the `game` does under random actions, and what the `networks` make of what it shows."""
+    options: Any = {"compiler_options": compiler_options(is_small=True, runs_once=True)}
     with jax.default_matmul_precision("highest"):
-        measure = eqx.filter_jit(_measure, **_QUICK_TO_COMPILE)
+        measure = eqx.filter_jit(_measure, **options)
         numbers = measure(game, population.agents.without_state())
     return {name: values.tolist() for name, values in numbers.items()}
 

@@ -24,6 +24,7 @@ from pola_eqx.config.groups import under
 from pola_eqx.config.setup import GivenAgents, Setup
 from pola_eqx.core.axes import static_signature
 from pola_eqx.core.chunks import budget
+from pola_eqx.core.compiling import jax_setting, lower_quickly
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.checkpoint import CHECKPOINTS, newest_whole_checkpoint
@@ -155,12 +156,8 @@ def _trace(function: Callable[..., Any], *arguments: Any) -> Traced:
 
 def _digest_of_program(traced: Traced) -> str:
     """Each function stands for its body, since its name and its copies depend on JAX's caches."""
-    limit = jax.config.values[_LARGEST_CONSTANT]
-    jax.config.update(_LARGEST_CONSTANT, sys.maxsize)
-    try:
-        text = traced.lower(lowering_platforms=("cpu",)).as_text().removesuffix("}\n")
-    finally:
-        jax.config.update(_LARGEST_CONSTANT, limit)
+    with jax_setting(_LARGEST_CONSTANT, sys.maxsize):
+        text = lower_quickly(traced, lowering_platforms=("cpu",)).as_text().removesuffix("}\n")
     bodies = dict(re.findall(rf"(?s)func\.func \w+ {_NAME}(.*?)(?=\n  func\.func |\Z)", text))
 
     @functools.cache
