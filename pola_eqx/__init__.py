@@ -3,6 +3,12 @@
 Only the names that this file exports are public. Module paths may change in any release.
 """
 
+import gc as _gc
+
+# All that these imports make lives on, so collecting garbage among them only wastes time.
+_gc_thresholds = _gc.get_threshold()
+_gc.set_threshold(100_000)
+
 # Ahead of the hook, under which Python would not find their bytecode and would compile them anew.
 import equinox as _equinox  # noqa: F401
 import optax as _optax  # noqa: F401
@@ -116,6 +122,8 @@ from pola_eqx.trials.shaper import Shaper
 from pola_eqx.trials.stages import Stages
 from pola_eqx.trials.trial import Trial
 from pola_eqx.tuning.call import TunedResults, tune
+
+_gc.set_threshold(*_gc_thresholds)
 
 __all__ = [
     "CNN",

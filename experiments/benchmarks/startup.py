@@ -1,27 +1,40 @@
-"""How long a small run takes from the command to its first finished update, cold and warm."""
+"""How long a small run takes from the command to its first finished update, cold and warm.
 
+It runs the `pola_eqx` of the current folder, so the same file times any release.
+"""
+
+import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 
-SMALL = "estimator.batch=16", "evaluation.episodes=16", "learner.outer_steps=2", "updates=1"
+RUNS = {
+    "small paper_ipd": [
+        "paper_ipd",
+        "estimator.batch=16",
+        "evaluation.episodes=16",
+        "learner.outer_steps=2",
+        "updates=1",
+        "devices.split=seeds",  # 16 episodes are too few to share
+    ],
+    "reciprocity": ["reciprocity"],
+}
 
 
-def seconds_to_first_update(cache: str) -> float:
+def seconds_to_first_update(arguments: list[str], cache: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-u", "-m", "pola_eqx", "run", "paper_ipd", *SMALL]
-        command += ["devices.split=seeds", "--out", folder]  # 16 episodes are too few to share
+        command = [sys.executable, "-u", "-m", "pola_eqx", "run", *arguments, "--out", folder]
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
         began = time.perf_counter()
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as run:
-            times = [
-                time.perf_counter() for line in run.stdout or () if line.startswith("update 1/")
-            ]
-        if run.returncode:
-            sys.exit("the run failed")
-    return times[0] - began
+            has_updated = any(line.startswith("update 1/") for line in run.stdout or ())
+            seconds = time.perf_counter() - began
+            run.kill()
+    return seconds if has_updated else sys.exit("the run failed")
 
 
 def seconds_to_import() -> float:
@@ -31,8 +44,19 @@ def seconds_to_import() -> float:
     return time.perf_counter() - began
 
 
+def main(repeats: int) -> None:
+    seconds = defaultdict(list)
+    for _ in range(repeats):
+        for name, arguments in RUNS.items():
+            with tempfile.TemporaryDirectory() as cache:
+                for state in ("cold", "warm"):
+                    seconds[f"{name}, {state}"].append(seconds_to_first_update(arguments, cache))
+                    seconds["imports"].append(seconds_to_import())
+    for name, each in sorted(seconds.items()):
+        print(f"{name}: {statistics.median(each):.2f} s, from {min(each):.2f} to {max(each):.2f}")
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("cold", "warm", "warm", "warm"):
-            seconds = seconds_to_first_update(cache)
-            print(f"{state}: {seconds:.1f} s; imports: {seconds_to_import():.1f} s", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    main(parser.parse_args().repeats)

@@ -1,6 +1,6 @@
 """From a function to its compiled program, in as little time as can be."""
 
-import concurrent.futures
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from jax.stages import Compiled, Traced
@@ -9,8 +9,10 @@ from pola_eqx.core.compiling import array_bytes, compile_quickly, lower_quickly
 
 # Dividing a smaller array's loop among threads costs more than it gains.
 _SMALL_ARRAY_BYTES = 2 * 10**6
+# Large programs queue, as two of their compilers would add half a gigabyte to the peak of memory.
+_FOR_SMALL, _FOR_LARGE = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
 
-Compiling = concurrent.futures.Future[Compiled]
+Compiling = Future[Compiled]
 
 
 class Trace(NamedTuple):
@@ -20,17 +22,11 @@ class Trace(NamedTuple):
     largest_bytes: int
 
     def begin_compiling(self, runs_once: bool = False) -> Compiling:
-        """Compile in another thread, which leaves Python free to trace the next program.
-
-        A large program is waited for. Its run is long anyway, and two compilers at once would add
-        half a gigabyte to the peak of memory.
-        """
+        """Compile in another thread, which leaves Python free to trace the next program."""
         lowered = lower_quickly(self.program)  # here, since JAX's settings belong to a thread
-        thread = concurrent.futures.ThreadPoolExecutor(1)
         is_small = self.largest_bytes < _SMALL_ARRAY_BYTES
-        compiling = thread.submit(compile_quickly, lowered, is_small=is_small, runs_once=runs_once)
-        thread.shutdown(wait=not is_small)
-        return compiling
+        threads = _FOR_SMALL if is_small else _FOR_LARGE
+        return threads.submit(compile_quickly, lowered, is_small=is_small, runs_once=runs_once)
 
 
 def trace(jitted: Any, shapes: tuple[Any, ...]) -> Trace:

@@ -16,7 +16,7 @@ from pola_eqx.config.score_names import is_reward
 from pola_eqx.core.counting import RoundCounter
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
-from pola_eqx.launch.compiler import Compiling, Trace, trace
+from pola_eqx.launch.compiler import Compiling, trace
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of
@@ -59,70 +59,22 @@ class Programs:
         self.layout = layout = DeviceLayout(
             len(replicas), first.devices.split, first.devices.memory_gb
         )
+        self._first, self._computation = first, computation
+        self._arguments = layout.shapes(replicas[0]), layout.shapes(first.shapes)
         # Work that is shared among devices, or done on many agents at once, is traced otherwise.
-        is_as_traced = first.devices.split == "seeds" and not layout.agent_bytes
+        self._is_as_traced = first.devices.split == "seeds" and not layout.agent_bytes
 
-        def program(name: str) -> Callable[..., Any]:
-            own, method = computation.traced[name], getattr(computation, name)
+        key = len(replicas), first.devices, layout.agent_bytes
+        if key not in computation.compiled:
+            computation.compiled[key] = self._begin_compiling()
+        self._compiling: dict[str, Compiling] = computation.compiled[key]
+        self.can_stop = "stop" in computation.names
+        self.rounds_unit = self._counter.unit
 
-            @functools.wraps(method)
-            def replay_trace(*arguments: Any) -> Any:
-                outputs = jaxpr_as_fun(own.jaxpr)(*jax.tree.leaves(arguments))
-                return jax.tree.unflatten(jax.tree.structure(own.out_info), outputs)
-
-            return replay_trace if is_as_traced else method
-
-        counter = RoundCounter(computation.traced["update"].jaxpr)
-        self.rounds_unit = counter.unit
-
-        def counted_update(*arguments: Arrays) -> tuple[Any, Float[Array, ""]]:
-            outputs, played = counter(*jax.tree.leaves(arguments))
-            if is_as_traced:
-                structure = jax.tree.structure(computation.traced["update"].out_info)
-                return jax.tree.unflatten(structure, outputs), played
-            # Only a second, unshared update could tell where an open loop ends.
-            unknown = jnp.float32(jnp.nan)
-            return computation.update(*arguments), unknown if counter.has_open_loop else played
-
-        def update(numbers: Arrays, state: Arrays, count: Int[Array, ""]) -> dict[str, Any]:
-            def advance(last: Updated) -> Updated:
-                (state, learned), played = counted_update(numbers, last.state)
-                return Updated(state, learned, last.made + 1, last.played + played)
-
-            def goes_on(last: Updated) -> Bool[Array, ""]:
-                return (last.made < count) & ~last.state["failed"].any()
-
-            nothing = jax.tree.map(jnp.zeros_like, (learned, count, jnp.float32(0)))
-            start = Updated(state, *nothing)
-            return jax.lax.while_loop(goes_on, advance, start)._asdict()
-
-        def traced(function: Callable[..., Any], *more_shapes: Any) -> Trace:
-            result = trace(
-                layout.spread(function),
-                (layout.shapes(replicas[0]), layout.shapes(first.shapes), *more_shapes),
-            )
-            check_traced(result.largest_bytes, layout, first)
-            return result
-
-        scores = computation.traced["score"].out_info
-        _, learned = computation.traced["update"].out_info
+        scores, (_, learned) = (computation.traced(name).out_info for name in ("score", "update"))
         has_names = any(experiment.schedule.names for experiment in experiments)
         self.columns = _columns(list(scores), list(learned), has_names)
         self.measures = _measures(first, scores)
-
-        def begin_compiling() -> dict[str, Compiling]:
-            count, row = layout.shapes({"count": np.int32(1)})["count"], scores | learned
-            # The update comes first, as its compiler begins on one core and ends last.
-            begun = {"update": traced(update, count).begin_compiling()}
-            begun["score"] = traced(program("score")).begin_compiling()
-            if self.can_stop:
-                begun["stop"] = traced(program("stop"), layout.shapes(row)).begin_compiling()
-            return begun
-
-        self.can_stop, self._first = "stop" in computation.traced, first
-        if (key := (len(replicas), first.devices, layout.agent_bytes)) not in computation.compiled:
-            computation.compiled[key] = begin_compiling()
-        self._compiling: dict[str, Compiling] = computation.compiled[key]
         self._numbers = layout.put(
             {name: np.stack([m[name] for m in replicas]) for name in replicas[0]}
         )
@@ -150,6 +102,63 @@ class Programs:
         return self.layout.get(self._compiling["stop"].result()(self._numbers, state, scores))[
             "stop"
         ]
+
+    def _begin_compiling(self) -> dict[str, Compiling]:
+        def begin(function: Callable[..., Any], *more_shapes: Any) -> Compiling:
+            traced = trace(self.layout.spread(function), (*self._arguments, *more_shapes))
+            check_traced(traced.largest_bytes, self.layout, self._first)
+            return traced.begin_compiling()
+
+        # The scorer compiles on the core that is idle while Python traces the update.
+        begun = {"score": begin(self._program("score"))}
+        count = self.layout.shapes({"count": np.int32(1)})["count"]
+        begun["update"] = begin(self._updates(), count)
+        if "stop" in self._computation.names:
+            row = self.layout.shapes(self._computation.row_shapes())
+            begun["stop"] = begin(self._program("stop"), row)
+        return begun
+
+    def _program(self, name: str) -> Callable[..., Any]:
+        own, method = self._computation.traced(name), getattr(self._computation, name)
+
+        @functools.wraps(method)
+        def replay_trace(*arguments: Any) -> Any:
+            outputs = jaxpr_as_fun(own.jaxpr)(*jax.tree.leaves(arguments))
+            return jax.tree.unflatten(jax.tree.structure(own.out_info), outputs)
+
+        return replay_trace if self._is_as_traced else method
+
+    @functools.cached_property
+    def _counter(self) -> RoundCounter:
+        return RoundCounter(self._computation.traced("update").jaxpr)
+
+    def _updates(self) -> Callable[..., Any]:
+        """The program behind `update`, for one replica."""
+        computation, counter = self._computation, self._counter
+
+        def counted_update(*arguments: Arrays) -> tuple[Any, Float[Array, ""]]:
+            outputs, played = counter(*jax.tree.leaves(arguments))
+            if self._is_as_traced:
+                structure = jax.tree.structure(computation.traced("update").out_info)
+                return jax.tree.unflatten(structure, outputs), played
+            # Only a second, unshared update could tell where an open loop ends.
+            unknown = jnp.float32(jnp.nan)
+            return computation.update(*arguments), unknown if counter.has_open_loop else played
+
+        def update(numbers: Arrays, state: Arrays, count: Int[Array, ""]) -> dict[str, Any]:
+            def advance(last: Updated) -> Updated:
+                (state, learned), played = counted_update(numbers, last.state)
+                return Updated(state, learned, last.made + 1, last.played + played)
+
+            def goes_on(last: Updated) -> Bool[Array, ""]:
+                return (last.made < count) & ~last.state["failed"].any()
+
+            _, learned = computation.traced("update").out_info
+            nothing = jax.tree.map(jnp.zeros_like, (learned, count, jnp.float32(0)))
+            start = Updated(state, *nothing)
+            return jax.lax.while_loop(goes_on, advance, start)._asdict()
+
+        return update
 
 
 def _measures(experiment: Experiment, scores: Collection[str]) -> list[str]:

@@ -58,6 +58,10 @@ def train_runs(
             _finish_stopped(start.run, start.checkpoint)
         else:
             batches.setdefault(_batch_key(start), []).append(start)
+    # Later batches are traced now, so that a faulty one is refused before any has trained.
+    for experiment in [batch[0].run.experiment for batch in batches.values()][1:]:
+        with leaving_at_once(signals), short_memory_errors(experiment):
+            computations.of(experiment).row_shapes()
     for batch in batches.values():
         experiment = batch[0].run.experiment
         with experiment.precision(), short_memory_errors(experiment):
@@ -117,7 +121,7 @@ def _train_batch(batch: list[Start], computations: Computations, signals: Signal
     computation = computations.of(experiments[0])
     seeds = _counted(sum(len(experiment.seeds) for experiment in experiments), "seed")
     log(f"Compiling for {experiments[0].schedule.agents} agents and {seeds} ...")
-    began, computation.seconds = time.monotonic() - computation.seconds, 0.0
+    began = time.monotonic() - computation.seconds
     with leaving_at_once(signals):
         start_programs = {}
         first_states = [_begin_first_state(start, start_programs) for start in batch]
@@ -125,7 +129,7 @@ def _train_batch(batch: list[Start], computations: Computations, signals: Signal
         records = [start.record(computations) for start in batch]  # while those compile
         programs.wait()
         arrays = _joined([wait() for wait in first_states])
-    compile_seconds = time.monotonic() - began
+    compile_seconds, computation.seconds = time.monotonic() - began, 0.0
     mesh = programs.layout.mesh
     devices = _counted(mesh.size, f"{mesh.devices[0].device_kind} device")
     log(f"Compiled in {compile_seconds:.1f} s. Training on {devices}.")

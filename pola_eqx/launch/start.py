@@ -40,9 +40,7 @@ class Start:
 
 def find_start(run: Run, computations: Computations, accept_changes: bool) -> Start:
     """How `run` goes on. Nothing is written, and a run that would lose results is refused."""
-    checkpoint = _resume_point(run)
-    computations.of(run.experiment)  # which refuses what cannot be traced
-    if checkpoint is None:
+    if (checkpoint := _resume_point(run)) is None:
         return Start(run, None, [], {})
     changes, digest = [], {}
     # A start that was killed before it saved has left nothing in the run. One may have saved at 0.

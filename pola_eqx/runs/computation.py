@@ -53,17 +53,26 @@ class Computation:
     """
 
     def __init__(self, experiment: Experiment) -> None:
-        began = time.monotonic()
         self._setup, self._state = without_groups(experiment.setup), experiment.abstract_state
-        arguments = numbers_of(experiment) | _SEED, experiment.shapes
-        self.traced = {
-            name: _trace(getattr(self, name), *arguments) for name in ("update", "score")
-        }
-        if defines(self._setup.hooks, "stop"):
-            row = self.traced["score"].out_info | self.traced["update"].out_info[1]
-            self.traced["stop"] = _trace(self.stop, *arguments, row)
+        self._arguments = numbers_of(experiment) | _SEED, experiment.shapes
+        self._precision, self._traced = experiment.precision, {}
+        self.names = ["update", "score", *(["stop"] if defines(self._setup.hooks, "stop") else [])]
         self.compiled: dict[Hashable, Any] = {}  # by the way that replicas are laid out
-        self.seconds = time.monotonic() - began
+        self.seconds = 0.0  # of tracing, since a run last counted them
+
+    def traced(self, name: str) -> Traced:
+        """One of `names`, which is traced when it is first asked for."""
+        if name not in self._traced:
+            row = [self.row_shapes()] if name == "stop" else []
+            began = time.monotonic()
+            with self._precision():
+                self._traced[name] = _trace(getattr(self, name), *self._arguments, *row)
+            self.seconds += time.monotonic() - began
+        return self._traced[name]
+
+    def row_shapes(self) -> dict[str, Any]:
+        """Those of the scores and of the learner's metrics."""
+        return self.traced("score").out_info | self.traced("update").out_info[1]
 
     def update(self, numbers: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """The next state, and the learner's metrics."""
@@ -78,7 +87,7 @@ class Computation:
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
-        return {name: _digest_of_program(traced) for name, traced in self.traced.items()}
+        return {name: _digest_of_program(self.traced(name)) for name in self.names}
 
     def _call(self, method: str, numbers: Arrays, state: Arrays, *more: Any) -> Any:
         setup = from_state_dict(self._setup, numbers)
@@ -95,8 +104,7 @@ class Computations:
     def of(self, experiment: Experiment) -> Computation:
         signature = modules_signature(experiment), experiment.schedule.float64
         if signature not in self._computations:
-            with experiment.precision():
-                self._computations[signature] = Computation(experiment)
+            self._computations[signature] = Computation(experiment)
         return self._computations[signature]
 
     def digest(self, experiment: Experiment) -> dict[str, str]:
