@@ -121,6 +121,7 @@ def test_the_variants_bonus_and_the_agents_boldness_have_their_effects(tmp_path)
 def test_the_tutorial_measures_every_agent(run_page):
     # JAX is already running here, so its devices can no longer be set.
     short = {"pola_eqx.configure_jax()": "", '"updates": 60': '"updates": 2'}
+    short |= dict.fromkeys(blocks("docs/tutorial.md")[-2:], "")  # tuning is slow
     names = run_page("docs/tutorial.md", replacing=short)
     assert (names["results"].folder / "answer.png").exists()
     last = names["frame"].query("update == 2")
@@ -137,6 +138,14 @@ def test_the_tutorial_finds_its_answer(tmp_path):
     assert last.filter(benefit=1.2)["giving"].max() < 0.05
     assert last.filter(benefit=3.0)["giving"].min() > 0.95
     assert last.filter(benefit=3.0)["discrimination"].min() > 0.5
+
+    successes = {
+        name: sum(summary(tmp_path / "runs" / name)["succeeded"])
+        for name in ("pola", "lola", "naive")
+    }
+    assert min(successes["pola"], successes["lola"]) >= 6 and successes["naive"] == 0
+    nearest = [row["nearest"] for row in rows(tmp_path / "runs/strategies", "strategies.csv")]
+    assert sum("tit_for_tat" in name or name == "grim" for name in nearest) >= 12
 
 
 @pytest.mark.slow
