@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.core.axes import Index, seats_from
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import overridden, restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
@@ -90,7 +90,7 @@ class Exact(Estimator[ExactPlay]):
             raise SettingError(
                 "policy.kind", "exact values need policies without memory, scripted ones included"
             )
-        if isinstance(game, Society):
+        if isinstance(game, Society) and not overridden(game, Society, "chain"):
             return expected_labels(game, lineup, self.discount)
         chain = chain_of(game)
         seats = seats_from(lineup.seat, game.agents)

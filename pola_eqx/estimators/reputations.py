@@ -108,11 +108,12 @@ def _between(ends: Float[Array, "*batch 2"], share: Float[Array, "..."]) -> Floa
 
 
 def _require_linear(society: Society) -> None:
-    rules, game = ("reset", "observe", "step", "action_masks"), society.game
+    rules = "reset", "observe", "step", "action_masks", "actions", "action_distribution"
+    game = society.game
     needs = {
         "the plain donation game": isinstance(game, Donation)
-        and not overridden(game, Donation, "rewards", *rules)
-        and not overridden(society, Society, *rules),
+        and not overridden(game, Donation, "rewards", "at_table", *rules),
+        "the rules of Society itself": not overridden(society, Society, *rules),
         "society.partners=random": society.partners == "random",
         "society.assessment=public": society.assessment == "public",
         "society.sees_own_label=false": not society.sees_own_label,

@@ -1,5 +1,6 @@
 """Gifts, punishment and messages, and actions of several discrete parts."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -85,6 +86,15 @@ def test_a_wrapped_game_keeps_its_strategies_and_tables():
 @pytest.mark.parametrize("inner", [slow(CoinGame()), slow(Cournot())], ids=["coin", "cournot"])
 def test_any_game_can_be_wrapped(inner):
     check_game(Gifts(Messages(inner, 2), 1))
+
+
+def test_a_metric_of_the_inner_game_is_not_replaced():
+    class Generous(Donation):
+        def step(self, state, actions, key):
+            return dataclasses.replace(super().step(state, actions, key), metrics={"gift": actions})
+
+    with pytest.raises(SettingError, match="adds the metric 'gift'"):
+        rewards(Gifts(Generous(), 1), action=[0, 1], gift=[0, 0])
 
 
 def test_a_part_cannot_be_added_twice():

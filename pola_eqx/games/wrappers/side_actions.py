@@ -74,6 +74,8 @@ class _SideActions(GameWrapper):
     def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         inner = self.game.step(state[0], inner_part(self.game.action_distribution, actions), key)
         effect = self._effect(actions[self._part])
+        if effect.metrics.keys() & inner.metrics.keys():
+            raise SettingError("game", f"a wrapper adds the metric {self._part!r}: rename yours")
         rewards, metrics = inner.rewards + effect.rewards, inner.metrics | effect.metrics
         return Transition((inner.state, effect.shown), rewards, inner.done, metrics)
 
