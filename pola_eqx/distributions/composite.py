@@ -19,7 +19,8 @@ _Parts = tuple[tuple[str, Distribution], ...]
 
 def _as_parts(parts: Any) -> _Parts:
     """A static field must be hashable, which a dictionary is not."""
-    named = dict(parts) if isinstance(parts, Mapping) or _is_pairs(parts) else {}
+    is_pairs = isinstance(parts, tuple) and all(isinstance(each, tuple) for each in parts)
+    named = dict(parts) if isinstance(parts, Mapping) or is_pairs else {}
     if not named or not all(
         isinstance(name, str) and isinstance(part, Distribution) for name, part in named.items()
     ):
@@ -27,10 +28,6 @@ def _as_parts(parts: Any) -> _Parts:
             "parts", f"expected a dictionary from names to Distributions, got {describe(parts)}"
         )
     return tuple(named.items())
-
-
-def _is_pairs(parts: Any) -> bool:
-    return isinstance(parts, tuple) and all(isinstance(each, tuple) for each in parts)
 
 
 class Composite(Distribution):

@@ -18,11 +18,11 @@ from pola_eqx.core.axes import (
 from pola_eqx.core.keys import CONTEXT_SEEDS, GAME_CHANCE
 from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.errors import AxisError
-from pola_eqx.estimators import by_observation
+from pola_eqx.estimators.by_observation import can_replay
 from pola_eqx.estimators.play import Lineup, Memories, Play, check_lineup, distribution_of
 from pola_eqx.estimators.rollout import Carry, Rollout
 from pola_eqx.games.base import Game
-from pola_eqx.games.shapes import check_shapes, has_masks
+from pola_eqx.games.shapes import has_masks
 
 # Where each field of `Episodes` has its episodes.
 _EPISODE_AXES = {
@@ -113,10 +113,8 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     """
     check_lineup(game, lineup)
     space = game.observation_space
-    can_replay = by_observation.can_replay(lineup.focal, space) and by_observation.can_replay(
-        lineup.others, space
-    )
-    sample = _play_and_replay if can_replay and not has_masks(game) else _play_episodes
+    is_cheap = can_replay(lineup.focal, space) and can_replay(lineup.others, space)
+    sample = _play_and_replay if is_cheap and not has_masks(game) else _play_episodes
     return sample(game, lineup, int(episodes), key)
 
 
@@ -128,7 +126,6 @@ def play_remembering(
     Those take in the observation after the last round too, which shows how that round went.
     """
     check_lineup(game, lineup)
-    check_shapes(game)
     noise, game_keys = draw_randomness(game, episodes, key)
     rollout, seeds = Rollout(game, lineup), _draw_seeds(game, episodes, key)
     start = rollout.start(game_keys[0])._replace(memories=memories)
@@ -155,8 +152,6 @@ def _draw_seeds(game: Game, episodes: int, key: PRNGKeyArray) -> UInt32[Array, "
 
 @eqx.filter_jit  # so that the batches of one update share a trace
 def _play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Episodes:
-    check_shapes(game)
-
     def play_shard(table: tuple, noise: Array, game_keys: Array, seeds: Array) -> dict[str, Any]:
         rollout = Rollout(*table)
         return rollout.play(rollout.start(game_keys[0]), noise, game_keys[1:], seeds)[0]
@@ -184,7 +179,6 @@ def play_rounds(
     game: Game, lineup: Lineup, start: Carry | None, rounds: int, episodes: int, key: PRNGKeyArray
 ) -> tuple[Episodes, Carry]:
     """Sample `rounds` more rounds of the episodes of `start`, or the first of new ones."""
-    check_shapes(game)
     noise, game_keys = draw_randomness(game, episodes, key, rounds)
     rollout, seeds = Rollout(game, lineup), _draw_seeds(game, episodes, key)
     fresh = rollout.start(game_keys[0])

@@ -9,6 +9,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from pola_eqx.core.settings import Scalar
+from pola_eqx.games.chain import precise_product
 
 # Up to this many rounds, sums over them are one product with a rounds × rounds matrix, which
 # compiles far faster than the derivatives of a scan. Beyond it they are scans, which grow linearly.
@@ -27,7 +28,7 @@ def discounted_returns(
     if len(terms) > MAX_ROUNDS_BY_MATRIX:
         return terms + discount * _scanned_sums(terms, discount, reverse=True)
     rounds = jnp.arange(len(terms), dtype=terms.dtype)
-    return _weighted_sums(jnp.triu(discount ** jnp.abs(rounds[None, :] - rounds[:, None])), terms)
+    return precise_product(jnp.triu(discount ** jnp.abs(rounds[None, :] - rounds[:, None])), terms)
 
 
 def earlier_sums(
@@ -38,7 +39,7 @@ def earlier_sums(
         return _scanned_sums(terms, decay)
     rounds = jnp.arange(len(terms), dtype=terms.dtype)
     lags = jnp.maximum(rounds[:, None] - rounds[None, :] - 1, 0)
-    return _weighted_sums(jnp.tril(decay**lags, -1), terms)
+    return precise_product(jnp.tril(decay**lags, -1), terms)
 
 
 def advantages(
@@ -93,7 +94,7 @@ def clipped_surrogate(
 def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:
     if len(terms) > MAX_ROUNDS_BY_MATRIX:
         return terms + _scanned_sums(terms, jnp.ones((), terms.dtype))
-    return _weighted_sums(jnp.tri(len(terms), dtype=terms.dtype), terms)
+    return precise_product(jnp.tri(len(terms), dtype=terms.dtype), terms)
 
 
 def _scanned_sums(
@@ -104,12 +105,6 @@ def _scanned_sums(
     return jax.lax.scan(
         lambda so_far, term: (term + decay * so_far, so_far), nothing, terms, reverse=reverse
     )[1]
-
-
-def _weighted_sums(
-    weights: Float[Array, "round round"], terms: Float[Array, "round episode"]
-) -> Float[Array, "round episode"]:
-    return jnp.matmul(weights, terms, precision="highest")
 
 
 def _discounted_mean(terms: Float[Array, "round episode"], discount: Scalar) -> Scalar:

@@ -12,7 +12,7 @@ from pola_eqx.core.axes import Batched, seats_from, tree_broadcast, tree_index, 
 from pola_eqx.core.counting import marked_as_played
 from pola_eqx.estimators.play import Lineup, Memories
 from pola_eqx.games.base import Game, Transition
-from pola_eqx.games.shapes import checked_masks, observation_rows, some_actions
+from pola_eqx.games.shapes import check_shapes, checked_masks, observation_rows
 from pola_eqx.networks.base import Network, prepare
 from pola_eqx.networks.context import Context, has_context
 from pola_eqx.networks.replay import step_episodes
@@ -55,6 +55,8 @@ class Rollout:
     """A lineup at play in a game, with its policies prepared. It lives within one trace."""
 
     def __init__(self, game: Game, lineup: Lineup) -> None:
+        _, first_round = check_shapes(game)
+        self._can_end = first_round.done is not None
         self._game, space = game, game.observation_space
         self._distribution = game.action_distribution
         self._seat_of_role = seats_from(lineup.seat, game.agents)
@@ -74,7 +76,7 @@ class Rollout:
         states = jax.vmap(self._game.reset)(keys)
         theirs = self._for_each_other(first_memories)(self._others)
         memories = Memories(first_memories(self._focal), self._with_other_axis(theirs))
-        first = self.observe(states) if _can_end(self._game, tree_index(states, 0)) else None
+        first = self.observe(states) if self._can_end else None
         return Carry(states, jnp.ones(len(keys), dtype=bool), memories, first)
 
     def play(
@@ -150,9 +152,7 @@ class Rollout:
         actions = jax.vmap(jax.vmap(self._distribution.action))(samples)
         actions = marked_as_played(actions, len(keys))
         by_seat = jax.tree.map(lambda x: jnp.swapaxes(x[self._role_of_seat], 0, 1), actions)
-        result = jax.vmap(
-            lambda *episode: _step_unless_ended(self._game, *episode),
-        )(carry.states, carry.live, by_seat, keys)
+        result = jax.vmap(self._step_unless_ended)(carry.states, carry.live, by_seat, keys)
         rewards, metrics = self._by_role((result.rewards, result.metrics))
         live = carry.live if result.done is None else ~result.done
         carry = carry._replace(states=result.state, live=live, memories=memories)
@@ -161,6 +161,16 @@ class Rollout:
         return carry, Rounds(
             observations, masks, outputs, samples, actions, rewards, metrics, result.done
         )
+
+    def _step_unless_ended(
+        self, state: PyTree[Array], live: Bool[Array, ""], actions: PyTree[Array], key: PRNGKeyArray
+    ) -> Transition:
+        """An episode that has ended stays as it is and pays nothing."""
+        result = self._game.step(state, actions, key)
+        if result.done is None:
+            return result
+        nothing = jax.tree.map(jnp.zeros_like, result)
+        return tree_where(live, result, Transition(state, nothing.rewards, True, nothing.metrics))
 
     def _act(
         self, memories: tuple, observations: Observations, contexts: Context | None
@@ -208,25 +218,3 @@ def _contexts(
     if not has_context(carry.memories):
         return None
     return Context(masks, seeds, jnp.broadcast_to(number, seeds.shape))
-
-
-def _can_end(game: Game, state: PyTree[Array]) -> bool:
-    def done() -> Bool[Array, ""] | None:
-        return game.step(state, some_actions(game), jax.random.key(0)).done
-
-    return jax.eval_shape(done) is not None
-
-
-def _step_unless_ended(
-    game: Game,
-    state: PyTree[Array],
-    live: Bool[Array, ""],
-    actions: PyTree[Array],
-    key: PRNGKeyArray,
-) -> Transition:
-    """An episode that has ended stays as it is and pays nothing."""
-    result = game.step(state, actions, key)
-    if result.done is None:
-        return result
-    nothing = jax.tree.map(jnp.zeros_like, result)
-    return tree_where(live, result, Transition(state, nothing.rewards, True, nothing.metrics))

@@ -17,7 +17,7 @@ from pola_eqx.core.checking import first_line
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError, GameError, SettingError
-from pola_eqx.games.base import Game
+from pola_eqx.games.base import Game, as_state
 from pola_eqx.games.shapes import (
     check_shapes,
     check_sizes,
@@ -25,7 +25,6 @@ from pola_eqx.games.shapes import (
     checked_observations,
     has_masks,
     random_actions,
-    some_actions,
     state_changes,
 )
 from pola_eqx.networks.base import Network
@@ -80,7 +79,7 @@ def _report(game: Game, search: Iterator[str]) -> None:
 
 def _structural_faults(game: Game) -> Iterator[str]:
     check_sizes(game)
-    space, key = game.observation_space, jax.random.key(0)
+    space = game.observation_space
     if game.actions < 2 and not game._has_own_distribution:
         raise AxisError(f"actions must be at least 2, got {game.actions}")
     if not isinstance(game.symmetric, bool | np.bool_):
@@ -94,11 +93,8 @@ def _structural_faults(game: Game) -> Iterator[str]:
         yield f"strides need a count, and an entry for each of the {space.size} features"
     if space.listing is not None and (space.strides is None or len(space.listing) != space.count):
         yield "a listing needs strides, and `count` observations"
-    check_shapes(game)
-
-    start = jax.eval_shape(game.reset, key)
-    after = jax.eval_shape(lambda s: game.step(s, some_actions(game), key).state, start)
-    yield from state_changes(start, after)
+    start, result = check_shapes(game)
+    yield from state_changes(start, result.state)
     if not isinstance(eqx.filter_eval_shape(game.at_table, jnp.arange(game.agents)), Game):
         yield "at_table must return a Game"
 
@@ -214,25 +210,20 @@ def _figure_faults(game: Game) -> Iterator[str]:
             yield f"a figure's name must end in .png and have no folder, got {name!r}"
 
 
-class _Position(eqx.Module):
-    state: PyTree[Array]
-    live: Bool[Array, ""]
-
-
 def _random_episode(game: Game, key: PRNGKeyArray) -> dict[str, Array]:
-    def play_round(now: _Position, key: PRNGKeyArray) -> tuple[_Position, dict[str, Array]]:
+    def play_round(now: tuple, key: PRNGKeyArray) -> tuple[tuple, dict[str, Array]]:
+        state, live = now
         action_key, step_key = jax.random.split(key)
-        actions = random_actions(game, checked_masks(game, now.state), action_key)
-        result = game.step(now.state, actions, step_key)
+        actions = random_actions(game, checked_masks(game, state), action_key)
+        result = game.step(state, actions, step_key)
         record = {f"the metrics {name!r}": value for name, value in result.metrics.items()}
-        record["observations"] = checked_observations(game, now.state)
-        record["too large"] = _loses_digits(game.observe(now.state))
-        record |= {"rewards": result.rewards, "live": now.live}
-        live = now.live if result.done is None else now.live & ~result.done
-        return _Position(result.state, live), record
+        record["observations"] = checked_observations(game, state)
+        record["too large"] = _loses_digits(game.observe(state))
+        record |= {"rewards": result.rewards, "live": live}
+        return (result.state, live if result.done is None else live & ~result.done), record
 
     keys = jax.random.split(key, 2 + min(game.rounds, MAX_ROUNDS))
-    start = _Position(jax.tree.map(jnp.asarray, game.reset(keys[0])), jnp.array(True))
+    start = as_state(game.reset(keys[0])), jnp.array(True)
     return jax.lax.scan(play_round, start, keys[1:])[1]
 
 

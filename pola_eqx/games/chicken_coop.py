@@ -5,7 +5,7 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.keys import HAWK_RATE_SEEDS
@@ -146,12 +146,6 @@ class ChickenCoop(Game):
         return jnp.where(jnp.eye(n, dtype=bool), 0, mixed)
 
 
-class _CoopPosition(eqx.Module):
-    state: PyTree[Array]
-    memories: PyTree[Array]
-    live: Bool[Array, ""]
-
-
 def _sampled_hawk_rates(
     game: ChickenCoop, policies: Batched[Network, "agent"], key: PRNGKeyArray
 ) -> Float[Array, "agent agent"]:
@@ -160,30 +154,29 @@ def _sampled_hawk_rates(
     act = eqx.filter_vmap(checked_call)
     memories = eqx.filter_vmap(lambda policy: policy.initial_memory(), axis_size=n)(policies)
 
-    def play_round(now: _CoopPosition, key: PRNGKeyArray) -> tuple[_CoopPosition, dict[str, Array]]:
+    def play_round(now: tuple, key: PRNGKeyArray) -> tuple[tuple, dict[str, Array]]:
+        state, memories, live = now
         action_key, step_key = jax.random.split(key)
-        masks = checked_masks(game, now.state)
+        masks = checked_masks(game, state)
         seeds = jax.random.bits(jax.random.fold_in(key, HAWK_RATE_SEEDS), (n,), jnp.uint32)
         contexts = Context(masks, seeds, jnp.zeros(n, dtype=int))
-        memories, logits = act(
-            policies, now.memories, checked_observations(game, now.state), contexts
-        )
+        memories, logits = act(policies, memories, checked_observations(game, state), contexts)
         if masks is not None:
             logits = masked_logits(logits, masks, axis=1)
         actions = jax.random.categorical(action_key, logits)
-        result = game.step(now.state, actions, step_key)
+        result = game.step(state, actions, step_key)
         hawk = result.metrics.get("hawk_rate", actions == HAWK)
         record = {
-            "partners": now.state.partners,
-            "hawk": jnp.where(now.live, hawk, 0).astype(float),
-            "played": jnp.full(n, now.live, dtype=float),
+            "partners": state.partners,
+            "hawk": jnp.where(live, hawk, 0).astype(float),
+            "played": jnp.full(n, live, dtype=float),
         }
-        live = now.live if result.done is None else now.live & ~result.done
-        return _CoopPosition(result.state, memories, live), record
+        live = live if result.done is None else live & ~result.done
+        return (result.state, memories, live), record
 
     def play_episode(key: PRNGKeyArray) -> dict[str, Array]:
         keys = jax.random.split(key, game.rounds + 1)
-        start = _CoopPosition(game.reset(keys[0]), memories, jnp.array(True))
+        start = game.reset(keys[0]), memories, jnp.array(True)
         return jax.lax.scan(play_round, start, keys[1:])[1]
 
     keys = jax.random.split(key, EPISODES_PER_PAIR * (n - 1))

@@ -21,8 +21,11 @@ from pola_eqx.networks.layout import Layout, in_one_row, layout_of
 from pola_eqx.networks.spaces import ObservationSpace
 
 
-def check_shapes(game: Game) -> None:
+def check_shapes(game: Game) -> tuple[PyTree, Transition]:
     """Refuse a game that cannot be played, in a line, where JAX would fill a page or say nothing.
+
+    Returns:
+        The shapes and types of the first state, and of the first round's `Transition`.
 
     Raises:
         AxisError: If the game's sizes or arrays are not what `Game` asks for.
@@ -49,6 +52,7 @@ def check_shapes(game: Game) -> None:
         _require_shape(game, name, array.shape, (game.agents,))
     if not _can_follow(start, result):
         raise AxisError(next(state_changes(start, result.state), "step changes the state's class"))
+    return start, result
 
 
 def check_sizes(game: Game) -> None:
@@ -85,12 +89,6 @@ def random_actions(game: Game, masks: PyTree[Array], key: PRNGKeyArray) -> PyTre
         return distribution.action(distribution.sample(parameters, key))
 
     return jax.vmap(act)(masks, jax.random.split(key, game.agents))
-
-
-def some_actions(game: Game) -> PyTree[Array]:
-    """Actions of the right shapes and types, to trace a `step` with."""
-    shapes = jax.eval_shape(lambda: random_actions(game, None, jax.random.key(0)))
-    return jax.tree.map(jnp.zeros_like, shapes)
 
 
 def checked_masks(game: Game, state: PyTree) -> PyTree[Shaped[Array, "agent ..."]]:

@@ -18,6 +18,7 @@ from pola_eqx import (
     Cournot,
     Donation,
     Exact,
+    GameWrapper,
     Gifts,
     Identified,
     Lattice,
@@ -29,10 +30,14 @@ from pola_eqx import (
     Sampled,
     SettingError,
     Society,
+    Tandem,
+    Trembling,
     check_game,
     evaluate,
 )
 from pola_eqx.core.graphs import Everyone
+from pola_eqx.games.shapes import check_shapes
+from pola_eqx.games.society.game import OWN_METRICS
 from pola_eqx.games.society.norms import NORMS
 from pola_eqx.games.society.pairing import draw_pairs
 from tests.helpers import KEY, Countdown, population_for, slow, slow_except
@@ -85,6 +90,30 @@ def test_private_labels_settle_where_a_simulation_of_single_donations_does():
         assert found == pytest.approx([case["good"], case["cooperation"]], abs=slack), case
 
 
+class Measured(Donation):
+    metric: str = eqx.field(default="good", static=True)
+
+    def step(self, state, actions, key):
+        result = super().step(state, actions, key)
+        return dataclasses.replace(result, metrics=result.metrics | {self.metric: jnp.full(2, 7)})
+
+
+class RichWhenFirst(Donation):
+    def at_table(self, identities):
+        return dataclasses.replace(self, benefit=jnp.where(identities[0] == 0, 9.0, 2.0))
+
+
+class Taxed(Society):
+    def step(self, state, actions, key):
+        result = super().step(state, actions, key)
+        return dataclasses.replace(result, rewards=result.rewards - 1)
+
+
+class Chained(Society):
+    def chain(self):
+        return Tandem(agents=self.agents).chain()
+
+
 def blind_to_own_label(norm, **settings):
     donation = Donation(benefit=3, rounds=200)
     return Society(donation, 6, norm=norm, sees_own_label=False, **ERRORS | settings)
@@ -121,12 +150,56 @@ def test_exact_and_sampled_scores_agree():
         ({"agents": 5}, "even"),
         ({"graph": Ring()}, "no graph"),
         ({"game": MatrixGame("stag_hunt")}, "donation"),
+        ({"game": RichWhenFirst()}, "plain donation"),
     ],
 )
 def test_exact_values_are_refused_where_the_formula_does_not_hold(settings, need):
     game = dataclasses.replace(blind_to_own_label("shunning"), **settings, identities=None)
     with pytest.raises(SettingError, match=need):
         Exact().play(game, Lineup.of(population_for(game).agents.policy), KEY)
+
+
+def exact_returns(game):
+    return Exact().play(game, Lineup.of(giving(game, 0.5).agents.policy), KEY).returns()
+
+
+@pytest.mark.parametrize(
+    "wrap", [GameWrapper, partial(Trembling, chance=0.1)], ids=["bare", "noisy"]
+)
+def test_a_wrapped_society_has_no_exact_values(wrap):
+    with pytest.raises(SettingError, match="no Markov chain"):
+        exact_returns(wrap(blind_to_own_label("shunning")))
+
+
+def test_a_subclass_has_exact_values_while_it_keeps_the_rules_or_gives_a_chain():
+    class Renamed(Society):
+        pass
+
+    def made(kind):
+        return kind(Donation(benefit=3), 4, sees_own_label=False)
+
+    np.testing.assert_allclose(exact_returns(made(Renamed)), 0.5 * (3 - 1) / 0.04, rtol=1e-5)
+    np.testing.assert_allclose(exact_returns(made(Chained)), 0, atol=1e-6)  # tandem at even odds
+    with pytest.raises(SettingError, match="rules of Society"):
+        exact_returns(made(Taxed))
+
+
+@pytest.mark.parametrize(
+    "name", ["good", "partner_good", "gave_to_good", "stays", "chosen", "paired"]
+)
+def test_a_metric_with_one_of_the_societys_names_is_refused(name):
+    with pytest.raises(SettingError, match=f"its own metric '{name}'"):
+        Society(Measured(metric=name), 4)
+
+
+def test_other_metrics_pass_through_and_all_of_its_own_are_reserved():
+    own = set()
+    for partners in ("leave", "choose"):
+        game = Society(Measured(metric="luck"), 5, partners=partners)
+        own |= check_shapes(game)[1].metrics.keys() - {"cooperation", "luck"}
+    assert own == OWN_METRICS
+    game = Society(Measured(metric="luck", rounds=2), 4)
+    np.testing.assert_array_equal(play(game, giving(game, 0.5), 2).metrics["luck"], 7)
 
 
 def test_a_defector_is_refused_by_discriminators_and_fed_by_cooperators():

@@ -28,11 +28,7 @@ class JaxMARLState(eqx.Module):
 
     inner: PyTree
     observations: Float[Array, "agent feature"]
-    ended: Any = None  # a flag for each seat; by default, no agent has ended
-
-    def __post_init__(self) -> None:
-        if self.ended is None:
-            self.ended = jnp.zeros(len(self.observations), dtype=bool)
+    ended: Bool[Array, " agent"]
 
 
 def _as_json(options: Any) -> str:
@@ -126,7 +122,7 @@ class JaxMARL(Game):
 
     def reset(self, key: PRNGKeyArray) -> JaxMARLState:
         observations, inner = self._environment.reset(key)
-        return JaxMARLState(inner, self._as_rows(observations))
+        return JaxMARLState(inner, self._as_rows(observations), jnp.zeros(self.agents, dtype=bool))
 
     def observe(self, state: JaxMARLState) -> Float[Array, "agent feature"]:
         return state.observations

@@ -12,11 +12,7 @@ from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scala
 from pola_eqx.errors import SettingError
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.last_round import COOPERATE, DEFECT
-from pola_eqx.games.repeated.base import (
-    RepeatedChain,
-    RepeatedGame,
-    first_rewards,
-)
+from pola_eqx.games.repeated.base import RepeatedChain, RepeatedGame, first_rewards
 from pola_eqx.games.repeated.histories import cooperation_after
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import has_masks

@@ -34,17 +34,17 @@ NAMED = {
 }
 
 
-def as_table(payoffs: Any) -> Float[Array, "..."]:
-    """The converter for payoffs, which may be given by name."""
-    if isinstance(payoffs, str):
-        if payoffs not in NAMED:
-            raise SettingError("payoffs", f"give a table, or choose from {', '.join(NAMED)}")
-        payoffs = NAMED[payoffs]
+def as_table(table: Any, key: str = "payoffs", named: dict = NAMED) -> Float[Array, "..."]:
+    """The numbers of the setting `key`, which may be given as the name of a table in `named`."""
+    if isinstance(table, str):
+        if table not in named:
+            raise SettingError(key, f"give a table, or choose from {', '.join(named)}")
+        table = named[table]
     try:
         # Two conversions, since a single one would read None as NaN and "1" as a number.
-        return jnp.asarray(jnp.asarray(payoffs), dtype=float)
+        return jnp.asarray(jnp.asarray(table), dtype=float)
     except (TypeError, ValueError, OverflowError):
-        raise SettingError("payoffs", "must be numbers, in rows of equal length") from None
+        raise SettingError(key, "must be numbers, in rows of equal length") from None
 
 
 class MatrixGame(RepeatedGame):

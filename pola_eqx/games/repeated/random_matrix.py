@@ -1,5 +1,6 @@
 """A repeated matrix game whose payoffs are drawn anew, and shown, before each round."""
 
+import functools
 import math
 from typing import Annotated, NamedTuple
 
@@ -26,13 +27,6 @@ class Drawn(NamedTuple):
     draw: Scalar
 
 
-def _as_high_table(payoffs: object) -> Float[Array, "..."]:
-    try:
-        return as_table(payoffs)
-    except SettingError as error:
-        raise SettingError("high_payoffs", error.problem) from None
-
-
 class RandomMatrixGame(Game):
     """A number u from 0 to 1, drawn before each round, moves the payoffs between two tables.
 
@@ -54,7 +48,7 @@ class RandomMatrixGame(Game):
         eqx.field(converter=as_table)
     )
     high_payoffs: Annotated[Float[Array, "..."], Setting("The same at a draw of 1.")] = eqx.field(
-        converter=_as_high_table
+        converter=functools.partial(as_table, key="high_payoffs")
     )
     levels: Annotated[int | None, Setting("Values that a draw can have. If unset, any.", 2)] = (
         eqx.field(default=None, converter=as_optional_count, static=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pola_eqx.core.axes import tree_index, tree_where
+from pola_eqx.core.axes import tree_where
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.overrides import restates
@@ -19,19 +19,14 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition, as_state
+from pola_eqx.games.base import Game, Transition
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import DEFECT
 from pola_eqx.games.scoring import Scoring
-from pola_eqx.games.shapes import (
-    check_shapes,
-    checked_masks,
-    checked_observations,
-    has_masks,
-    some_actions,
-)
-from pola_eqx.games.society.norms import Labels, Norm, as_norm, assess, with_errors
-from pola_eqx.games.society.pairing import Pairs, check_links, draw_pairs
+from pola_eqx.games.shapes import check_shapes, checked_masks, checked_observations, has_masks
+from pola_eqx.games.society.meetings import Meetings, first_observation_if_fixed
+from pola_eqx.games.society.norms import Labels, Norm, as_norm, assess, opinions, with_errors
+from pola_eqx.games.society.pairing import Pairs, check_links, chosen_pairs, draw_pairs
 from pola_eqx.games.society.strategies import Member
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.side_actions import Messages
@@ -42,6 +37,7 @@ Partners = Literal["random", "leave", "choose"]
 Assessment = Literal["public", "private"]
 COOPERATION = "cooperation"
 CANDIDATES = 2
+OWN_METRICS = {"good", "partner_good", "gave_to_good", "stays", "chosen", "paired"}
 
 
 class SocietyState(eqx.Module):
@@ -143,7 +139,9 @@ class Society(Game):
             )
         if rounds is not None and as_count(rounds) != game.rounds:
             game = dataclasses.replace(game, rounds=rounds)
-        check_shapes(game)
+        _, first_round = check_shapes(game)
+        if taken := first_round.metrics.keys() & OWN_METRICS:
+            raise SettingError("game", f"a society has its own metric {min(taken)!r}: rename yours")
         self.game, self.agents, self.rounds = game, as_count(agents), game.rounds
         self.partners, self.norm, self.assessment = partners, as_norm(norm), assessment
         self.execution_error = as_scalar(execution_error)
@@ -152,8 +150,8 @@ class Society(Game):
         self.candidates, self.graph = as_optional_count(candidates), graph or Everyone()
         self.identities = jnp.arange(self.agents) if identities is None else identities
         self._norm_reads_donor = _is_set(self.norm[0] - self.norm[1])
-        self._tells_cooperation = COOPERATION in _metric_names(game)
-        self._hides_game = partners != "leave" and _first_observation_if_fixed(game) is not None
+        self._tells_cooperation = COOPERATION in first_round.metrics
+        self._hides_game = partners != "leave" and first_observation_if_fixed(game) is not None
 
     def __check_init__(self) -> None:
         name = type(self.game).__name__
@@ -205,29 +203,32 @@ class Society(Game):
         observers = self.agents if self.assessment == "private" else 1
         is_good = jax.random.uniform(label_key, (1, self.agents)) < self.first_good
         if self.partners == "choose":
-            pairs = self._chosen(self._offer(pair_key), jnp.zeros(self.agents, dtype=int))
+            pairs = chosen_pairs(self._offer(pair_key), jnp.zeros(self.agents, dtype=int))
         else:
             pairs = draw_pairs(self.graph, jnp.ones(self.agents, dtype=bool), pair_key)
         labels = jnp.broadcast_to(is_good, (observers, self.agents))
-        return SocietyState(pairs, self._new_games(pairs, game_key), labels, self._offer(offer_key))
+        games = self._meetings(pairs).reset(game_key)
+        return SocietyState(pairs, games, labels, self._offer(offer_key))
 
     def observe(self, state: SocietyState) -> Float[Array, "agent feature"]:
         own = [jnp.arange(self.agents)] if self.sees_own_label else []
         about = jnp.column_stack([*own, state.pairs.partner, state.candidates])
-        labels = self._opinions(state.labels, about).astype(float)
+        labels = opinions(state.labels, about).astype(float)
         if self._hides_game:
             return labels
-        return jnp.concatenate([self._own_side(checked_observations, state), labels], axis=1)
+        seen = self._meetings(state.pairs).read(checked_observations, state.games)
+        return jnp.concatenate([seen, labels], axis=1)
 
     def action_masks(self, state: SocietyState) -> PyTree[Array]:
-        masks = self._own_side(checked_masks, state)
+        masks = self._meetings(state.pairs).read(checked_masks, state.games)
         return as_parts(self.game.action_distribution, masks) if self._partner_parts else masks
 
     def step(self, state: SocietyState, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         error_key, play_key, label_key, pair_key, game_key, offer_key = jax.random.split(key, 6)
         pairs, is_paired = state.pairs, state.pairs.partner != jnp.arange(self.agents)
-        result = self._play(state, self._carried_out(actions, error_key), play_key)
-        rewards, metrics = _of_own_seat(pairs, (result.rewards, result.metrics))
+        meetings = self._meetings(pairs)
+        result = meetings.step(state.games, self._carried_out(actions, error_key), play_key)
+        rewards, metrics = meetings.own_side((result.rewards, result.metrics))
         if self.partners == "choose":
             rewards = rewards.at[pairs.partner].add(result.rewards[:, 1])
 
@@ -237,15 +238,13 @@ class Society(Game):
         labels = jnp.where(is_paired[None], verdicts, state.labels)
 
         new_pairs, stays = self._next_pairs(state, actions, gave, pair_key)
-        games = self._new_games(new_pairs, game_key)
+        games = self._meetings(new_pairs).reset(game_key)
         if self.partners == "leave":
             goes_on = stays if result.done is None else stays & ~result.done
             games = jax.vmap(tree_where)(goes_on, result.state, games)
         after = SocietyState(new_pairs, games, labels, self._offer(offer_key))
-        rewards, metrics = jax.tree.map(
-            lambda each: jnp.where(is_paired, each, 0),
-            (rewards, metrics | self._metrics(state, gave, stays)),
-        )
+        metrics |= self._metrics(state, gave, stays)
+        rewards, metrics = jax.tree.map(lambda x: jnp.where(is_paired, x, 0), (rewards, metrics))
         good = state.labels.mean(0, dtype=float)
         return Transition(after, rewards, metrics=metrics | {"good": good})
 
@@ -257,7 +256,7 @@ class Society(Game):
     def scripted(self) -> dict[str, Network]:
         """The inner game's strategies, who never leave, and `discriminator` and `out_for_tat`."""
         inner, stays = self.game.scripted(), (False,) * len(self._ways_to_leave)
-        hidden = _first_observation_if_fixed(self.game) if self._hides_game else None
+        hidden = first_observation_if_fixed(self.game) if self._hides_game else None
 
         def member(own: Network, other: Network | None = None, leaves: tuple = stays) -> Network:
             size = self.game.observation_space.size
@@ -288,8 +287,6 @@ class Society(Game):
     def _scored_against(self) -> list[str]:
         return []  # each agent would need a whole society of its own
 
-    # Playing.
-
     def _carried_out(self, actions: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
         """The actions in the two-seat game, after execution errors."""
         if self._partner_parts:
@@ -301,44 +298,15 @@ class Society(Game):
             return actions | {INNER: jnp.where(fails, DEFECT, actions[INNER])}
         return jnp.where(fails, DEFECT, actions)
 
-    def _play(self, state: SocietyState, actions: PyTree[Array], key: PRNGKeyArray) -> Any:
-        """A round of every agent's two-seat game, as a batch of transitions."""
-
-        def play(members: Int[Array, "2"], game_state: PyTree[Array], key: PRNGKeyArray) -> Any:
-            return self._game_of(members).step(game_state, tree_index(actions, members), key)
-
-        members = _members(state.pairs)
-        return jax.vmap(play)(members, state.games, self._keys_of(members, key))
-
-    def _new_games(self, pairs: Pairs, key: PRNGKeyArray) -> PyTree[Array]:
-        def start(members: Int[Array, "2"], key: PRNGKeyArray) -> PyTree[Array]:
-            return as_state(self._game_of(members).reset(key))
-
-        members = _members(pairs)
-        return jax.vmap(start)(members, self._keys_of(members, key))
-
-    def _keys_of(self, members: Int[Array, "agent 2"], key: PRNGKeyArray) -> Array:
-        """Both copies of a game get the key of its first seat, and so stay equal."""
-        return jax.random.split(key, self.agents)[members[:, 0]]
-
-    def _game_of(self, members: Int[Array, "2"]) -> Game:
-        return self.game.at_table(self.identities[members])
-
-    def _own_side(self, read: Any, state: SocietyState) -> PyTree[Array]:
-        """What `read(game, state)` gives each agent's seat in its two-seat game."""
-        both = jax.vmap(lambda members, own: read(self._game_of(members), own))
-        return _of_own_seat(state.pairs, both(_members(state.pairs), state.games))
-
-    def _opinions(self, labels: Labels, about: Int[Array, "agent _"]) -> Bool[Array, "agent _"]:
-        """The label that each agent has for those in its row of `about`."""
-        return labels[0][about] if len(labels) == 1 else jnp.take_along_axis(labels, about, axis=1)
+    def _meetings(self, pairs: Pairs) -> Meetings:
+        return Meetings(self.game, self.identities, pairs)
 
     def _metrics(
         self, state: SocietyState, gave: Bool[Array, " agent"], stays: Bool[Array, " agent"]
     ) -> dict[str, Array]:
         partner, metrics = state.pairs.partner, {}
         if self._tells_cooperation:
-            partner_good = self._opinions(state.labels, partner[:, None])[:, 0]
+            partner_good = opinions(state.labels, partner[:, None])[:, 0]
             metrics |= {"partner_good": partner_good, "gave_to_good": gave & partner_good}
         if self.partners == "choose":
             return metrics | {"chosen": jnp.zeros(self.agents).at[partner].add(1)}
@@ -348,15 +316,13 @@ class Society(Game):
             metrics["paired"] = partner != jnp.arange(self.agents)
         return metrics
 
-    # Finding partners.
-
     def _next_pairs(
         self, state: SocietyState, actions: Any, gave: Bool[Array, " agent"], key: PRNGKeyArray
     ) -> tuple[Pairs, Bool[Array, " agent"]]:
         """The pairs of the next round, and who stays with its partner."""
         partner, stays = state.pairs.partner, jnp.zeros(self.agents, dtype=bool)
         if self.partners == "choose":
-            return self._chosen(state.candidates, actions["partner"]), stays
+            return chosen_pairs(state.candidates, actions["partner"]), stays
         if self.partners == "leave":
             after_defection, after_cooperation = self._ways_to_leave[0], self._ways_to_leave[-1]
             leaves = jnp.where(gave[partner], actions[after_cooperation], actions[after_defection])
@@ -369,10 +335,6 @@ class Society(Game):
             return jnp.zeros((self.agents, 0), dtype=int)
         draw = jax.vmap(lambda agent, key: self.graph.draw(agent, self._offered, self.agents, key))
         return draw(jnp.arange(self.agents), jax.random.split(key, self.agents)).astype(int)
-
-    def _chosen(self, candidates: Int[Array, "agent _"], choices: Int[Array, " agent"]) -> Pairs:
-        partner = jnp.take_along_axis(candidates, choices[:, None], axis=1)[:, 0]
-        return Pairs(partner, jnp.zeros(self.agents, dtype=bool))
 
     @property
     def _offered(self) -> int:
@@ -399,17 +361,6 @@ class Society(Game):
         return self._tells_cooperation and move == Categorical(2) and not has_masks(self.game)
 
 
-def _members(pairs: Pairs) -> Int[Array, "agent 2"]:
-    """Who has the two seats of each agent's game."""
-    own_first = jnp.column_stack([jnp.arange(len(pairs.partner)), pairs.partner])
-    return jnp.where(pairs.is_second[:, None], own_first[:, ::-1], own_first)
-
-
-def _of_own_seat(pairs: Pairs, by_seat: PyTree[Array]) -> PyTree[Array]:
-    first, second = (jax.tree.map(lambda x, seat=seat: x[:, seat], by_seat) for seat in (0, 1))
-    return jax.vmap(tree_where)(pairs.is_second, second, first)
-
-
 def _has_messages(game: Game) -> bool:
     return isinstance(game, Messages) or (
         isinstance(game, GameWrapper) and _has_messages(game.game)
@@ -418,24 +369,3 @@ def _has_messages(game: Game) -> bool:
 
 def _is_set(values: Float[Array, "..."]) -> bool:
     return not is_tracer(values) and bool(np.any(values))
-
-
-def _metric_names(game: Game) -> list[str]:
-    def metrics(key: PRNGKeyArray) -> dict[str, Array]:
-        return game.step(as_state(game.reset(key)), some_actions(game), key).metrics
-
-    return list(jax.eval_shape(metrics, jax.random.key(0)))
-
-
-def _first_observation_if_fixed(game: Game) -> tuple[float, ...] | None:
-    """What both seats see at the start, unless that depends on chance or on the game's numbers."""
-    found = []
-
-    def look(game: Game, key: PRNGKeyArray) -> None:
-        with jax.ensure_compile_time_eval():  # so that only what depends on the arguments is traced
-            seen = checked_observations(game, as_state(game.reset(key)))
-        if not is_tracer(seen) and np.array_equal(*np.asarray(seen)):
-            found.append(tuple(np.asarray(seen)[0].tolist()))
-
-    eqx.filter_eval_shape(look, game, jax.random.key(0))
-    return found[0] if found else None

@@ -4,11 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.settings import Scalar, Setting
 from pola_eqx.errors import SettingError
+from pola_eqx.games.repeated.matrix import as_table
 
 # The chance of a good label. On every axis, 0 is bad or refusing and 1 is good or giving.
 Norm = Float[Array, "donor=2 recipient=2 action=2"]
@@ -40,16 +40,8 @@ NORMS = {
 
 def as_norm(norm: Any) -> Norm:
     """The table of a norm, which may be given by name."""
-    if isinstance(norm, str):
-        if norm not in NORMS:
-            raise SettingError("norm", f"give a table, or choose from {', '.join(NORMS)}")
-        norm = np.array(NORMS[norm])
-    try:
-        # Two conversions, since a single one would read None as NaN and "1" as a number.
-        table = jnp.asarray(jnp.asarray(norm), dtype=float)
-    except (TypeError, ValueError, OverflowError):
-        table = None
-    if table is None or table.shape != (2, 2, 2):
+    table = as_table(norm, "norm", NORMS)
+    if table.shape != (2, 2, 2):
         raise SettingError("norm", "expected a chance for each [donor][recipient][action]")
     Setting(minimum=0, maximum=1).check("norm", table)
     return table
@@ -58,6 +50,11 @@ def as_norm(norm: Any) -> Norm:
 def with_errors(norm: Norm, assessment_error: Scalar) -> Norm:
     """The chance of a good label, if a verdict is by chance turned round."""
     return assessment_error + (1 - 2 * assessment_error) * norm
+
+
+def opinions(labels: Labels, about: Int[Array, "agent _"]) -> Bool[Array, "agent _"]:
+    """The label that each agent has for those in its row of `about`."""
+    return labels[0][about] if len(labels) == 1 else jnp.take_along_axis(labels, about, axis=1)
 
 
 def assess(

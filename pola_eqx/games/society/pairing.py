@@ -1,4 +1,4 @@
-"""Drawing partners at random, among all the agents or along a graph."""
+"""Finding partners by chance or by choice, among all the agents or along a graph."""
 
 from typing import NamedTuple
 
@@ -18,6 +18,12 @@ class Pairs(NamedTuple):
     is_second: Bool[Array, " agent"]
 
 
+def chosen_pairs(candidates: Int[Array, "agent _"], choices: Int[Array, " agent"]) -> Pairs:
+    """Each agent in the first seat, with the candidate that it chose."""
+    partner = jnp.take_along_axis(candidates, choices[:, None], axis=1)[:, 0]
+    return Pairs(partner, jnp.zeros(len(partner), dtype=bool))
+
+
 def draw_pairs(graph: Graph, is_free: Bool[Array, " agent"], key: PRNGKeyArray) -> Pairs:
     """Pair the free agents with each other, until no two that are left may meet."""
     if type(graph) is Everyone:
@@ -33,9 +39,7 @@ def check_links(graph: Graph, agents: int) -> None:
         return
     with jax.ensure_compile_time_eval():
         neighbours, counts = map(np.asarray, _neighbours(graph, agents))
-    links = {
-        (agent, int(neighbours[agent, place])) for agent, place in np.argwhere(counts).tolist()
-    }
+    links = set(zip(np.nonzero(counts)[0].tolist(), neighbours[counts].tolist(), strict=True))
     for agent, other in sorted(links):
         if (other, agent) not in links:
             problem = f"agent {agent} meets {other}, but a pair needs a link that goes both ways"
