@@ -12,7 +12,8 @@ from jaxtyping import Array
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
 from pola_eqx.config.groups import REST, data_by_group, named_tables, prefix_of, seats_by_group
-from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, WRAPPER_TABLES, is_own_kind
+from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
+from pola_eqx.config.layers import WRAPPER_TABLES
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
 from pola_eqx.config.setup import Group, NetworkSpec, Setup, estimators_in, make_setup

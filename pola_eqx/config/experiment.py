@@ -241,7 +241,7 @@ def check_score_names(experiment: Experiment) -> None:
         scores += _names(experiment, "update")
     for key, name in named:
         if find_score(name, scores) is None:
-            raise SettingError(key, f"there is no such score; {nearest_score(name, scores)}")
+            raise SettingError(key, f"there is no score {name!r}; {nearest_score(name, scores)}")
     with experiment.precision(), keys_under("report."):
         for history in experiment.report.probes:
             read_history(experiment.setup.game, history)

@@ -131,9 +131,6 @@ KINDS = {
     "pool": Kinds(Pool, {"weighted": Pool}),
     "graph": Kinds(Graph, _GRAPHS),
 }
-# The tables that go round the game, in this order. Each exists only where an experiment gives it.
-WRAPPER_TABLES = ("messages", "gifts", "punishment")
-OPTIONAL_TABLES = (*WRAPPER_TABLES, "society")
 # Tables of which there may be several, as `hook.NAME`.
 NAMED_KINDS = {
     "hook": Kinds(Hook, {"none": None}),

@@ -21,6 +21,9 @@ SEARCH = "search"
 IMPORT_FOLDERS = "import_folders"  # where else a file's own classes are sought
 UNUSED = "unused"  # the section of a written experiment for the values that have no effect
 FROM_PYTHON = "from_python"  # marks the experiment of a run that was given modules or hooks
+# The tables that go round the game, in this order. Each exists only where an experiment gives it.
+WRAPPER_TABLES = ("messages", "gifts", "punishment")
+OPTIONAL_TABLES = (*WRAPPER_TABLES, "society")
 MAX_BYTES = 2**18
 MAX_FILES = 16
 MAX_NESTING = 24
@@ -153,7 +156,7 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         if isinstance(value, dict) and is_table and within_group != ["from_data"]:
             if not value and parts[0] == "group" and len(parts) == 2:
                 value = {"count": 1}  # or the group would vanish
-            if not value and key in ("society", "messages", "gifts", "punishment"):
+            if not value and key in OPTIONAL_TABLES:
                 value = {"kind": "plain"}
             for name, item in value.items():
                 add(f"{key}.{name}", item)

@@ -12,13 +12,18 @@ from pola_eqx.config.kinds import (
     AGENT_TABLES,
     KINDS,
     NAMED_KINDS,
-    OPTIONAL_TABLES,
     RULE_TABLES,
-    WRAPPER_TABLES,
     default_kind,
     find_kind,
 )
-from pola_eqx.config.layers import FROM_PYTHON, IMPORT_FOLDERS, Layer, Typed
+from pola_eqx.config.layers import (
+    FROM_PYTHON,
+    IMPORT_FOLDERS,
+    OPTIONAL_TABLES,
+    WRAPPER_TABLES,
+    Layer,
+    Typed,
+)
 from pola_eqx.config.options import OPTIONS, GroupOptions
 from pola_eqx.config.values import interpret, parse_untyped
 from pola_eqx.core.settings import Argument, Setting, arguments_of

@@ -18,9 +18,9 @@ from pola_eqx.analysis.report import report
 from pola_eqx.analysis.results import show_results
 from pola_eqx.analysis.rule_league import rule_league, rule_league_game
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.kinds import OPTIONAL_TABLES, is_own_kind
-from pola_eqx.config.layers import RECORD, SWEEP, parse_overrides
-from pola_eqx.core.console import log
+from pola_eqx.config.kinds import is_own_kind
+from pola_eqx.config.layers import OPTIONAL_TABLES, RECORD, SWEEP, parse_overrides
+from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.estimators.exact import Exact
@@ -29,6 +29,7 @@ from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.runner import find_starts, train_runs
 from pola_eqx.launch.slurm import Cluster
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
+from pola_eqx.learners.ppo import PPO
 from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.earlier_defaults import as_begun
@@ -155,6 +156,7 @@ def submit_sweep(sweep: Sweep, folder: Path, cluster: Cluster, accept_changes: b
         begun = [run for run in runs if read_record(run.folder)["starts"]]
         find_starts(begun, Computations(), accept_changes)  # to refuse here, and not in a job's log
         unfinished = [run for run in runs if not is_finished(run)]
+    _warn_of_idle_updates(unfinished)
     logs = folder / "jobs"
     jobs = cluster.submit(unfinished, logs, accept_changes)
     log(f"Submitted {len(jobs)} jobs, which log in {logs}.")
@@ -257,11 +259,26 @@ def telling_how_to_resume(folder: Path, overrides: Sequence[str] = ()) -> Iterat
 
 def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
     log(f"Writing to {folder}")
+    _warn_of_idle_updates(runs)
     # The points of a sweep that have not started again do not know the overrides yet.
     with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
         outdated = train_runs(runs, caller.signals, caller.accept_changes, caller.computations)
     if is_main_process():
         _present(folder, runs, outdated)
+
+
+def _warn_of_idle_updates(runs: list[Run]) -> None:
+    """Not refused, as other agents may still learn, and a stored run must be able to go on."""
+    warnings = [
+        f"Warning: {type(rule).__name__} learns nothing after anneal_updates={last}, when its "
+        f"rates reach 0, but updates={run.experiment.schedule.updates}."
+        for run in runs
+        for rule in run.experiment.setup.learner._rules()
+        if isinstance(rule, PPO) and (last := rule.anneal_updates) is not None
+        if last < run.experiment.schedule.updates
+    ]
+    for warning in dict.fromkeys(warnings):
+        warn(warning)
 
 
 def _present(folder: Path, runs: list[Run], outdated: list[Path]) -> None:

@@ -8,8 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from pola_eqx.config.groups import under
-from pola_eqx.config.kinds import OPTIONAL_TABLES
-from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, SWEEP, UNUSED, read_settings
+from pola_eqx.config.layers import (
+    EXPERIMENT,
+    FROM_PYTHON,
+    OPTIONAL_TABLES,
+    SWEEP,
+    UNUSED,
+    read_settings,
+)
 from pola_eqx.runs.checkpoint import FREE_KEYS
 from pola_eqx.runs.folder import read_record
 from pola_eqx.runs.from_python import python_settings

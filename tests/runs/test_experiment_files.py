@@ -68,7 +68,10 @@ def test_without_a_valid_name_the_experiments_are_listed(cli, name):
         ("game.kind=pola_eqx:Game", "game.kind: Game does not define observation_space"),
         ("game.kind=coin agents=9", "game.grid: 3 x 3 cells are too few"),
         ("agents=64", "policy.kind: this game has more observations"),
-        ("success.selfplay=1", "success.selfplay: there is no such score; did you mean self_play?"),
+        (
+            "success.selfplay=1",
+            "success.selfplay: there is no score 'selfplay'; did you mean self_play?",
+        ),
         ("seeds", "expected key=value, got 'seeds'"),
         ("seeds=1 seeds=2", "seeds: given twice"),
     ],

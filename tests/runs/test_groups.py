@@ -97,7 +97,7 @@ def test_groups_inherit_the_top_level_and_equal_kinds_merge():
         ("estimator.kind=exact policy.kind=gru", "policy.kind: exact values need policies without"),
         ("game.kind=tandem", "game.kind: tandem has exact values only"),
         ("report.probes=['CX']", "report.probes: expected 'start', or rounds"),
-        ("report.scores=['selfplay']", "report.scores: there is no such score; did you mean"),
+        ("report.scores=['selfplay']", "report.scores: there is no score 'selfplay'; did you mean"),
     ],
 )
 def test_mistakes_are_refused_by_key(refused, tmp_path, overrides, message):

@@ -222,7 +222,7 @@ def test_a_hook_that_cannot_work_is_refused_and_leaves_the_folder_free(tmp_path,
         (["hook.a.every=2"], "hook.a.kind: must name the class"),
         (["hook.a.kind=tests.runs.hooked:Updates"], "no subclass of Hook"),
         ([*DRIFT, "hook.drift.limt=2"], "did you mean hook.drift.limit"),
-        (["success.changes=1"], "no such score"),
+        (["success.changes=1"], "there is no score 'changes'"),
     ],
 )
 def test_a_files_mistaken_hook_is_refused(overrides, message):

@@ -60,6 +60,16 @@ def test_extending_a_run_equals_a_longer_run(cli, tmp_path):
     assert "has finished its 9 updates" in cli("resume", "extended").out
 
 
+def test_training_past_annealing_warns_once(cli, tmp_path):
+    ppo = "learner.kind=ppo", "learner.anneal_updates=2"
+    assert "anneal_updates" not in cli("run", TINY, *ppo, "updates=2", "--out", "run").out
+    annealed = load_population(tmp_path / "run").agents.policy.table
+    warning = "PPO learns nothing after anneal_updates=2, when its rates reach 0, but updates=3."
+    assert cli("resume", "run", "updates=3").out.count(warning) == 1
+    np.testing.assert_array_equal(load_population(tmp_path / "run").agents.policy.table, annealed)
+    assert cli("sweep", TINY, *ppo, "updates=3", "seed=0,3").out.count(warning) == 1
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda content: content[:-9], lambda content: content[:-1] + b"\x07"],
