@@ -1,18 +1,14 @@
 """What each command calls, given its parsed arguments."""
 
+import functools
 import io
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from pola_eqx.analysis.evolve import evolve
-from pola_eqx.analysis.explain import explain
 from pola_eqx.analysis.exploit import exploit
-from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
-from pola_eqx.analysis.report import report
-from pola_eqx.analysis.rule_league import rule_league
 from pola_eqx.analysis.watch import watch
 from pola_eqx.cli.doctor import doctor
 from pola_eqx.config.convert import convert
@@ -22,13 +18,12 @@ from pola_eqx.config.writing import cases_to_toml
 from pola_eqx.core.console import console, show_table
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.probes import LAST_ROUNDS
-from pola_eqx.launch import studies
+from pola_eqx.launch import studies, tools
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
 from pola_eqx.launch.slurm import Cluster
-from pola_eqx.launch.start import require_same_rules
-from pola_eqx.runs.folder import RUNS, fresh_folder
-from pola_eqx.runs.loading import TrainedRun, open_trained, require_same_behaviour, trained_runs
+from pola_eqx.runs.folder import RUNS, output_folder
+from pola_eqx.runs.loading import open_trained, require_same_behaviour, trained_runs
 from pola_eqx.runs.sweep import Sweep
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.study import is_searching, stored_plan, tune
@@ -89,44 +84,20 @@ def _tune(options: Namespace) -> None:
     tune(plan, folder, _caller(options), cluster)
 
 
-def _report(options: Namespace) -> None:
-    out = options.out or fresh_folder("report")
-    report(options.folders, out, options.score, options.against, options.same_game)
-
-
-def _league(options: Namespace) -> None:
-    runs = _trained(options.folders, options.update, options)
-    league(runs, options.out or fresh_folder("league"), options.episodes, options.guests)
-
-
-def _rules(options: Namespace) -> None:
-    out = options.out or fresh_folder("rules")
-    runs = _trained(options.folders, [], options)
-    require_same_rules(runs.values(), options.accept_changes)
-    rule_league(runs, out, options.trials, options.stages, options.guests)
-
-
-def _evolve(options: Namespace) -> None:
-    runs = _trained(options.folders, options.update, options)
-    if options.rules:
-        require_same_rules(runs.values(), options.accept_changes)
-    out, selection = options.out or fresh_folder("evolve"), (options.population, options.selection)
-    evolve(runs, out, options.guests, *selection, options.rules, options.episodes)
-
-
-def _explain(options: Namespace) -> None:
-    runs = _trained([options.folder], options.update, options)
-    explain(runs, options.out or fresh_folder("explain"), options.discount)
+def _tool(call: Callable[..., object], options: Namespace) -> None:
+    """The command's options have the names of the call's arguments."""
+    arguments = dict(vars(options))
+    call(*arguments.pop("folders", ()), **arguments)
 
 
 def _probe(options: Namespace) -> None:
-    runs = _trained([options.folder], options.update, options)
-    write_probes(runs, options.histories or LAST_ROUNDS, options.out or fresh_folder("probe"))
+    runs = trained_runs([options.folder], options.update, accept_changes=options.accept_changes)
+    write_probes(runs, options.histories or LAST_ROUNDS, output_folder(options.out, "probe"))
 
 
 def _exploit(options: Namespace) -> None:
-    out = options.out or fresh_folder("exploit")
-    runs = _trained([options.folder], options.update, options)
+    out = output_folder(options.out, "exploit")
+    runs = trained_runs([options.folder], options.update, accept_changes=options.accept_changes)
     exploit(runs, out, options.method, options.steps, options.episodes)
 
 
@@ -148,10 +119,6 @@ def _cluster(options: Namespace) -> Cluster | None:
     if options.job and not options.cluster:
         raise RunError("--job needs --cluster")
     return Cluster(options.cluster, options.job) if options.cluster else None
-
-
-def _trained(folders: list[Path], updates: list[int], options: Namespace) -> dict[str, TrainedRun]:
-    return trained_runs(folders, updates, accept_changes=options.accept_changes)
 
 
 def _join_hosts(options: Namespace) -> None:
@@ -176,11 +143,11 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
     "resume": _resume,
     "sweep": _sweep,
     "tune": _tune,
-    "report": _report,
-    "league": _league,
-    "rules": _rules,
-    "evolve": _evolve,
-    "explain": _explain,
+    "report": functools.partial(_tool, tools.report),
+    "league": functools.partial(_tool, tools.league),
+    "rules": functools.partial(_tool, tools.rule_league),
+    "evolve": functools.partial(_tool, tools.evolve),
+    "explain": functools.partial(_tool, tools.explain),
     "probe": _probe,
     "exploit": _exploit,
     "watch": _watch,

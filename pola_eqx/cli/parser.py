@@ -50,7 +50,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     for name in ("league", "rules", "evolve"):
         each[name].add_argument(
             "--with",
-            dest="guests",
+            dest="strategies",
             action="append",
             default=[],
             metavar="NAME",
@@ -87,6 +87,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     )
     each["report"].add_argument(
         "--score",
+        dest="scores",
         action="append",
         default=[],
         metavar="NAME",

@@ -9,32 +9,25 @@ from pola_eqx.config.layers import Layer
 from pola_eqx.config.writing import to_toml
 from pola_eqx.errors import RunError
 
-
-class _Flag:
-    """A flag's default in that script, and the keys that take its value."""
-
-    def __init__(self, default: Any, *keys: str) -> None:
-        self.default, self.keys = default, keys
-
-
-_DIRECT = {
-    "n_update": _Flag(5000, "updates"),
-    "seed": _Flag(1, "seed"),
-    "rollout_len": _Flag(50, "game.rounds"),
-    "hidden_size": _Flag(32, "policy.hidden", "critic.hidden"),
-    "layers_before_gru": _Flag(2, "policy.encoder_layers", "critic.encoder_layers"),
-    "inner_steps": _Flag(1, "learner.inner_steps"),
-    "outer_steps": _Flag(1, "learner.outer_steps"),
-    "lr_in": _Flag(0.03, "learner.inner_rate"),
-    "lr_out": _Flag(0.005, "learner.outer_rate"),
-    "lr_v": _Flag(0.001, "learner.critic_rate"),
-    "inner_beta": _Flag(0.0, "learner.inner_beta"),
-    "outer_beta": _Flag(0.0, "learner.outer_beta"),
-    "batch_size": _Flag(4000, "estimator.batch", "evaluation.episodes"),
-    "gamma": _Flag(0.96, "estimator.discount"),
-    "gae_lambda": _Flag(1.0, "estimator.gae_lambda"),
-    "rev_kl": _Flag(False, "estimator.reverse_kl"),
-    "print_every": _Flag(1, "evaluation.every"),
+# Each flag's default in that script, and the keys that take its value.
+_DIRECT: dict[str, tuple[Any, ...]] = {
+    "n_update": (5000, "updates"),
+    "seed": (1, "seed"),
+    "rollout_len": (50, "game.rounds"),
+    "hidden_size": (32, "policy.hidden", "critic.hidden"),
+    "layers_before_gru": (2, "policy.encoder_layers", "critic.encoder_layers"),
+    "inner_steps": (1, "learner.inner_steps"),
+    "outer_steps": (1, "learner.outer_steps"),
+    "lr_in": (0.03, "learner.inner_rate"),
+    "lr_out": (0.005, "learner.outer_rate"),
+    "lr_v": (0.001, "learner.critic_rate"),
+    "inner_beta": (0.0, "learner.inner_beta"),
+    "outer_beta": (0.0, "learner.outer_beta"),
+    "batch_size": (4000, "estimator.batch", "evaluation.episodes"),
+    "gamma": (0.96, "estimator.discount"),
+    "gae_lambda": (1.0, "estimator.gae_lambda"),
+    "rev_kl": (False, "estimator.reverse_kl"),
+    "print_every": (1, "evaluation.every"),
 }
 _INDIRECT = {
     "env": "coin",
@@ -78,8 +71,7 @@ class _Parser(argparse.ArgumentParser):
 
 def convert(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """The experiment as TOML, and a note on each given flag that it leaves out."""
-    defaults = _INDIRECT | {flag: direct.default for flag, direct in _DIRECT.items()}
-    defaults |= {flag: default for flag, (default, _) in _NO_EQUIVALENT.items()}
+    defaults = _INDIRECT | {flag: entry[0] for flag, entry in (_DIRECT | _NO_EQUIVALENT).items()}
     parser = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     for flag, default in defaults.items():
         if default is False:
@@ -90,7 +82,7 @@ def convert(arguments: Sequence[str]) -> tuple[str, list[str]]:
     given = vars(parser.parse_args(arguments))
     flags = defaults | given
 
-    settings = {key: flags[flag] for flag, direct in _DIRECT.items() for key in direct.keys}
+    settings = {key: flags[flag] for flag, (_, *keys) in _DIRECT.items() for key in keys}
     settings |= {"description": "Converted from the official script's flags"}
     settings["learner.optimizer"] = flags["optim"].lower()
     notes = {flag: reason for flag, (_, reason) in _NO_EQUIVALENT.items()}
@@ -115,9 +107,8 @@ def convert(arguments: Sequence[str]) -> tuple[str, list[str]]:
     critic = Layer({"critic.kind": "none"} if flags["no_baseline"] else {})
 
     experiment = build_experiment([Layer(settings), critic], [])
-    for flag, direct in _DIRECT.items():
-        key = direct.keys[0]
-        if key in experiment.ignored and flags[flag] != direct.default:
+    for flag, (default, key, *_) in _DIRECT.items():
+        if key in experiment.ignored and flags[flag] != default:
             notes[flag] = f"it has no effect, as {experiment.ignored[key]}"
     left_out = [f"--{flag} has no equivalent: {notes[flag]}" for flag in given if flag in notes]
     return "".join(f"# {note}\n" for note in left_out) + to_toml(experiment), left_out

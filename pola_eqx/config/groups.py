@@ -15,14 +15,12 @@ REST = "others"  # the seats that no group takes, which follow the top-level tab
 
 def group_names(keys: Iterable[str]) -> list[str]:
     """The groups that `keys` mention, in order."""
-    split = [key.split(".") for key in keys]
-    names = dict.fromkeys(parts[1] for parts in split if parts[0] == "group" and len(parts) > 2)
-    for name in names:
-        if name == REST or not (name.isascii() and name.replace("-", "_").isidentifier()):
-            raise SettingError(
-                f"group.{name}", f"a name has letters, digits, _ and -, and is not {REST!r}"
-            )
-    return list(names)
+    names = [table.removeprefix("group.") for table in named_tables("group", keys)]
+    if REST in names:
+        raise SettingError(
+            f"group.{REST}", f"a name has letters, digits, _ and -, and is not {REST!r}"
+        )
+    return names
 
 
 def prefix_of(name: str) -> str:

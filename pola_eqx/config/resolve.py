@@ -48,22 +48,12 @@ _SUPPLIED = {
     "pool": ("learner", "graph", "scripted", "strategies"),
     "strategy": _NETWORK,
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class _Condition:
-    """A table exists only if the class of the table `owner` takes one of `arguments`."""
-
-    owner: str
-    arguments: set[str]
-    otherwise: str
-
-
+# A table that exists only if the class of another takes one of some arguments, and why it does not.
 _CONDITIONAL = {
-    "estimator": _Condition("learner", {"estimator", "trial"}, "this learner takes no estimator"),
-    "opponents": _Condition("learner", {"estimator", "trial"}, "this learner takes no estimator"),
-    "model": _Condition("opponents", {"policy"}, "opponents.kind is not 'modelling'"),
-    "trial": _Condition("learner", {"trial"}, "this learner plays no trials"),
+    "estimator": ("learner", {"estimator", "trial"}, "this learner takes no estimator"),
+    "opponents": ("learner", {"estimator", "trial"}, "this learner takes no estimator"),
+    "model": ("opponents", {"policy"}, "opponents.kind is not 'modelling'"),
+    "trial": ("learner", {"trial"}, "this learner plays no trials"),
 }
 # What is not inherited by an experiment on another game.
 _OF_ONE_GAME = ("success.", "report.probes")
@@ -246,9 +236,8 @@ def _open_arguments(table: str, given: dict[str, Any]) -> dict[str, Argument]:
 def _exists(table: str, classes: dict[str, type | None]) -> bool:
     if table not in _CONDITIONAL:
         return True
-    condition = _CONDITIONAL[table]
-    owner = classes.get(condition.owner)
-    return owner is not None and not condition.arguments.isdisjoint(arguments_of(owner))
+    owner, arguments, _ = _CONDITIONAL[table]
+    return (cls := classes.get(owner)) is not None and not arguments.isdisjoint(arguments_of(cls))
 
 
 def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
@@ -312,7 +301,8 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
     if key in KINDS:
         return f"is a table; did you mean {key}.kind?"
     if table in _CONDITIONAL and f"{table}.kind" not in arguments:
-        return f"would be ignored: {_CONDITIONAL[table].otherwise}"
+        *_, reason = _CONDITIONAL[table]
+        return f"would be ignored: {reason}"
     if (inner := key.rpartition(".")[0]) in KINDS:
         table = inner
     built_in = KINDS[table].built_in.values() if table in KINDS else ()

@@ -66,10 +66,9 @@ def run(
         RunError: `out` holds another run or one of other code, memory is short, or every seed
             went non-finite.
     """
-    with called(quiet):
-        caller = studies.Caller(NO_SIGNALS, accept_changes)
+    with called(quiet, accept_changes) as caller:
         cases = cases_of(experiment, layer_of(settings or {}).settings, hooks, trackers)
-        folder = studies.folder_for(as_path(out), name_of(experiment))
+        folder = studies.folder_for(out, name_of(experiment))
         return Results(folder, studies.start_cases(cases, folder, caller, may_continue=True))
 
 
@@ -116,17 +115,16 @@ def sweep(
             return cases_of(made(experiment, point, "vary"), shared, hooks, trackers, point)
         return cases_of(experiment, shared | layer_of(point).settings, hooks, trackers)
 
-    with called(quiet):
-        caller = studies.Caller(NO_SIGNALS, accept_changes)
+    with called(quiet, accept_changes) as caller:
         plan = Sweep.over(axes, [key for key in axes if key != "case"], load)
-        folder = studies.folder_for(as_path(out), f"{name_of(experiment)}-sweep")
+        folder = studies.folder_for(out, f"{name_of(experiment)}-sweep")
         return Results(folder, studies.start_sweep(plan, folder, caller, as_planned=True))
 
 
 @contextlib.contextmanager
-def called(quiet: bool) -> Iterator[None]:
+def called(quiet: bool, accept_changes: bool) -> Iterator[studies.Caller]:
     with silenced(quiet or not is_main_process()), short_memory_errors(), as_the_code_is_now():
-        yield
+        yield studies.Caller(NO_SIGNALS, accept_changes)
     wait_for_all_hosts()  # until the main one has written the results
 
 
@@ -183,10 +181,6 @@ def made(make: Callable[..., Modules], arguments: dict[str, Any], given_by: str)
 
 def name_of(experiment: Any) -> str:
     return Path(experiment).stem if isinstance(experiment, str | os.PathLike) else "modules"
-
-
-def as_path(folder: Folder | None) -> Path | None:
-    return None if folder is None else Path(folder)
 
 
 @contextlib.contextmanager

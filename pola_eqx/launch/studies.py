@@ -5,6 +5,7 @@ Nothing here changes a setting of JAX. `process.configure_jax` does, for a calle
 
 import contextlib
 import dataclasses
+import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -39,8 +40,8 @@ from pola_eqx.runs.folder import (
     Run,
     complete_layout,
     discard,
-    fresh_folder,
     locked,
+    output_folder,
     read_record,
     require_unused,
 )
@@ -65,18 +66,15 @@ class Caller:
     computations: Computations = dataclasses.field(default_factory=Computations)
 
 
-def folder_for(out: Path | None, name: str) -> Path:
+def folder_for(out: str | os.PathLike | None, name: str) -> Path:
     """`out`, or else a new folder named after the experiment."""
     if out is None and jax.process_count() > 1:
         raise RunError("a run on several hosts needs --out, or `out` from Python")
-    return out or fresh_folder(name)
+    return output_folder(out, name)
 
 
 def start_cases(
-    cases: dict[str, Experiment],
-    folder: Path,
-    caller: Caller,
-    may_continue: bool = False,
+    cases: dict[str, Experiment], folder: Path, caller: Caller, may_continue: bool = False
 ) -> dict[str, Run]:
     """Train an experiment, or its cases as a sweep, and return the runs by label.
 
@@ -91,20 +89,13 @@ def start_cases(
     wait_for_all_hosts()  # or a late one could find what the main one has just laid out
     if is_begun:
         run = Run(folder, as_begun(experiment, read_record(folder)))
-        _continue_run(run, caller)
+        with _opened(folder, (), [run]):
+            require_same(run)
+            _train(folder, [run], (), caller)
     else:
         run = Run(folder, experiment)
         _start_run(run, caller)
     return {"": run}
-
-
-def _continue_run(run: Run, caller: Caller) -> None:
-    with claimed([run.folder]):
-        if is_main_process():
-            complete_layout(run.folder)
-        wait_for_all_hosts()
-        require_same(run)
-        _train(run.folder, [run], (), caller)
 
 
 def _start_run(run: Run, caller: Caller) -> None:

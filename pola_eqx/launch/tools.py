@@ -14,11 +14,11 @@ from pola_eqx.analysis.guests import Guests
 from pola_eqx.core.console import silenced
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.launch import calls
-from pola_eqx.launch.calls import Folder, as_path
+from pola_eqx.launch.calls import Folder
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.results import Results
 from pola_eqx.launch.start import require_same_rules
-from pola_eqx.runs.folder import fresh_folder
+from pola_eqx.runs.folder import output_folder
 from pola_eqx.runs.loading import TrainedRun, trained_runs
 
 Updates = SupportsIndex | Iterable[SupportsIndex] | None
@@ -50,7 +50,7 @@ def report(
     Raises:
         RunError: A folder holds no run, or none of the runs has such a score or cost.
     """
-    out = as_path(out) or fresh_folder("report")
+    out = output_folder(out, "report")
     scores = [scores] if isinstance(scores, str) else scores
     with silenced(quiet):
         reports.report([Path(each) for each in (folder, *more)], out, scores, against, same_game)
@@ -88,7 +88,7 @@ def league(
         RunError: A folder has no such update, the games differ, or one has changed.
     """
     with _trained((folder, *more), update, quiet, accept_changes) as runs:
-        return leagues.league(runs, as_path(out) or fresh_folder("league"), episodes, strategies)
+        return leagues.league(runs, output_folder(out, "league"), episodes, strategies)
 
 
 def rule_league(
@@ -122,7 +122,7 @@ def rule_league(
     """
     with _trained((folder, *more), None, quiet, accept_changes) as runs:
         require_same_rules(runs.values(), accept_changes)
-        out = as_path(out) or fresh_folder("rules")
+        out = output_folder(out, "rules")
         return rule_leagues.rule_league(runs, out, trials, stages, strategies)
 
 
@@ -163,7 +163,7 @@ def evolve(
     with _trained((folder, *more), update, quiet, accept_changes) as runs:
         if rules:
             require_same_rules(runs.values(), accept_changes)
-        out = as_path(out) or fresh_folder("evolve")
+        out = output_folder(out, "evolve")
         return evolution.evolve(runs, out, strategies, population, selection, rules, episodes)
 
 
@@ -193,7 +193,7 @@ def explain(
         RunError: The game is no repeated game with two actions.
     """
     with _trained([folder], update, quiet, accept_changes) as runs:
-        return explanations.explain(runs, as_path(out) or fresh_folder("explain"), discount)
+        return explanations.explain(runs, output_folder(out, "explain"), discount)
 
 
 @contextlib.contextmanager

@@ -43,8 +43,9 @@ class Checkpoint:
     costs: list[list[float]] | None = None
 
 
-class _DamagedError(Exception):
-    pass
+class _DamagedError(RunError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path} is damaged ({cause})")
 
 
 def is_fixed(key: str) -> bool:
@@ -85,18 +86,10 @@ def newest_whole_checkpoint(folder: Path, warn: Callable[[str], object]) -> Chec
     """The newest checkpoint that is not damaged, whichever experiment it is of."""
     for path in _newest_first(folder):
         try:
-            return _read(path)
+            return read_checkpoint(path)
         except _DamagedError as error:
-            warn(f"{path} is damaged ({error}); falling back to the state before it.")
+            warn(f"{error}; falling back to the state before it.")
     return None
-
-
-def read_checkpoint(path: Path) -> Checkpoint:
-    """The checkpoint in one file."""
-    try:
-        return _read(path)
-    except _DamagedError as error:
-        raise RunError(f"{path} is damaged: {error}") from None
 
 
 def saved_updates(folder: Path) -> dict[int, Path]:
@@ -122,18 +115,19 @@ def _newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("update-*.safetensors"), reverse=True)
 
 
-def _read(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
+    """The checkpoint in one file."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
             if "format_version" not in metadata:
-                raise _DamagedError("it has no format version")
+                raise _DamagedError(path, "it has no format version")
             check_version(path, metadata["format_version"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError:
-        raise _DamagedError("it is cut short, or is no safetensors file") from None
+        raise _DamagedError(path, "it is cut short, or is no safetensors file") from None
     if metadata.pop("sha256", None) != _digest(arrays, metadata):
-        raise _DamagedError("its checksum is wrong")
+        raise _DamagedError(path, "its checksum is wrong")
     return Checkpoint(
         update=int(metadata["update"]),
         arrays=arrays,

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -112,8 +113,10 @@ def discard(folder: Path) -> None:
         shutil.rmtree(folder / name, ignore_errors=True)
 
 
-def fresh_folder(name: str) -> Path:
-    """A new folder under `runs/`, named for now."""
+def output_folder(out: str | os.PathLike | None, name: str) -> Path:
+    """`out`, or else a new folder under `runs/`, named for now."""
+    if out is not None:
+        return Path(out)
     stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
     folder, number = RUNS / stem, 1
     while folder.exists():

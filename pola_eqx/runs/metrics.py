@@ -75,8 +75,8 @@ def read_columns(path: Path) -> Columns:
     """The file's columns, less the agents' names. If it is missing, an index without rows."""
     names = _numeric(read_header(path))
     cells = array.array("d")
-    for row in _rows(path):
-        cells.extend(row.numbers)
+    for _, _, numbers in _rows(path):
+        cells.extend(numbers)
     if not cells:
         return {name: np.zeros(0, dtype=int) for name in INDEX}
     table = dict(zip(names, np.array(cells).reshape(-1, len(names)).T, strict=True))
@@ -90,16 +90,16 @@ def read_header(path: Path) -> list[str]:
 
 def rows_by_update(path: Path) -> dict[int, int]:
     """How many rows each scored update has. Reading them all also proves the file sound."""
-    return dict(collections.Counter(row.update for row in _rows(path)))
+    return dict(collections.Counter(update for update, _, _ in _rows(path)))
 
 
 def trim_metrics(path: Path, header: Sequence[str], keep: Callable[[int], bool]) -> None:
     """Start the file, or drop the rows of the updates that `keep` rejects."""
     with replacing(path) as new:
         new.write(_encoded([list(map(text_cell, header))]))
-        for row in _rows(path):
-            if keep(row.update):
-                new.write(_encoded([row.cells]))
+        for update, cells, _ in _rows(path):
+            if keep(update):
+                new.write(_encoded([cells]))
 
 
 def rows_of(update: int, seeds: Sequence[int], names: Sequence[str], values: HostArrays) -> Columns:
@@ -136,16 +136,8 @@ def sync_metrics(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-@dataclasses.dataclass(frozen=True)
-class _Row:
-    """`numbers` are the cells of all columns but the agent's name."""
-
-    update: int
-    cells: list[str]
-    numbers: list[float]
-
-
-def _rows(path: Path) -> Iterator[_Row]:
+def _rows(path: Path) -> Iterator[tuple[int, list[str], list[float]]]:
+    """Each row's update, its cells, and the numbers in all columns but the agent's name."""
     lines = _lines(path)
     header = next(lines, [])
     numeric = _numeric(header)
@@ -158,7 +150,7 @@ def _rows(path: Path) -> Iterator[_Row]:
             numbers = [float(row[name]) if row[name] else math.nan for name in numeric]
         except (KeyError, ValueError):
             raise RunError(f"{path} is damaged at line {line_number}") from None
-        yield _Row(index["update"], cells, numbers)
+        yield index["update"], cells, numbers
 
 
 def _numeric(header: list[str]) -> list[str]:

@@ -16,7 +16,6 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch import calls, studies
 from pola_eqx.launch.calls import Folder
 from pola_eqx.launch.results import Results
-from pola_eqx.launch.stopping import NO_SIGNALS
 from pola_eqx.tuning import study
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.sampler import Values
@@ -77,14 +76,13 @@ def tune(
     if objective is not None and "tune.objective" in given:
         raise SettingError("tune.objective", "is given twice")
     calls.check_trackers(trackers)
-    with calls.called(quiet):
+    with calls.called(quiet, accept_changes) as caller:
         if callable(experiment):
             plan = _plan_of_function(experiment, Layer(given), objective, hooks, trackers)
         else:
             layers, folders = layers_of(os.fspath(experiment), Layer(given))
             plan = Plan.of_layers(layers, folders, objective, hooks, trackers)
-        folder = studies.folder_for(calls.as_path(out), f"{calls.name_of(experiment)}-tune")
-        caller = studies.Caller(NO_SIGNALS, accept_changes)
+        folder = studies.folder_for(out, f"{calls.name_of(experiment)}-tune")
         return TunedResults(folder, study.tune(plan, folder, caller))
 
 

@@ -129,9 +129,8 @@ class _Search:
         """Send each unfinished run to `cluster`, and wait for them all."""
         accept_changes = self._caller.accept_changes
         with studies.claimed(run.folder for run in runs):
-            find_starts(
-                runs, self._caller.computations, accept_changes
-            )  # to refuse here, not in a job
+            # To refuse here, and not in a job's log.
+            find_starts(runs, self._caller.computations, accept_changes)
             unfinished = [run for run in runs if not is_finished(run)]
         cluster.train(unfinished, self._folder / "jobs", accept_changes)
 
