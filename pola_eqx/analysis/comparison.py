@@ -74,7 +74,7 @@ def draw_comparison(path: Path, entries: Sequence[Entry], scores: Sequence[str])
         axes.set_title(score, parse_math=False)
         axes.set_xlabel(matches[0]["key"], parse_math=False)
         axes.set_xscale("log" if is_logarithmic else "linear")
-        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.set_xticks(ticks, [f"{tick:zg}" for tick in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
     if any(lines):

@@ -64,7 +64,7 @@ def evolve(
     order = np.argsort(-shares, kind="stable")
     write_csv(out / "ranking.csv", [{"entrant": labels[i], "share": shares[i]} for i in order])
     log(f"\nThe long-run share of each entrant, {method}:")
-    show_table(["", "share"], [[labels[i], f"{shares[i]:.3f}"] for i in order])
+    show_table(["", "share"], [[labels[i], f"{shares[i]:z.3f}"] for i in order])
     log(f"Wrote ranking.csv, {written} in {out}.")
     return {"entrant": np.array(labels)[order], "share": shares[order]}
 

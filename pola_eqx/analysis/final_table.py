@@ -73,7 +73,7 @@ def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path)
 def _success(row: Row) -> str:
     if row["succeeded"] is None:
         return ""
-    return "{succeeded}/{seeds} [{success_low:.2f}, {success_high:.2f}]".format(**row)
+    return "{succeeded}/{seeds} [{success_low:z.2f}, {success_high:z.2f}]".format(**row)
 
 
 def _score(row: Row, name: str) -> str:

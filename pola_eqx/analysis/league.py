@@ -110,8 +110,8 @@ def _entrants(label: str, run: TrainedRun, game: Game) -> dict[str, Entrant]:
 
 def _write(table: dict[str, dict[str, CrossPlayScore]], out: Path) -> Columns:
     def shown(score: CrossPlayScore, between: str) -> str:
-        error = f"{between}{score.error:.3f}" if math.isfinite(score.error) else ""
-        return f"{score.mean:.3f}{error}"
+        error = f"{between}{score.error:z.3f}" if math.isfinite(score.error) else ""
+        return f"{score.mean:z.3f}{error}"
 
     out.mkdir(parents=True, exist_ok=True)
     records = [

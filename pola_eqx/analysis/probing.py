@@ -39,7 +39,7 @@ def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str] | None, o
     if not probed:
         raise RunError("there is nothing to probe: every seed went non-finite")
     rows = _condensed(probed)
-    texts = [["-" if np.isnan(x) else f"{x:.3f}" for x in row] for row in rows.values()]
+    texts = [["-" if np.isnan(x) else f"{x:z.3f}" for x in row] for row in rows.values()]
     title = "Probability of cooperating after each history (own action first)"
     out.mkdir(parents=True, exist_ok=True)
     write_csv(out / "probes.csv", _records(probed, histories))

@@ -45,10 +45,10 @@ def show_results(run: Run) -> None:
     _show_seeds(summary, final, scores)
     _show_groups(run, final, scores)
     if levels := summary["levels"]:
-        log(f"In self-play, {', '.join(f'{k} earns {v:.3f}' for k, v in levels.items())}.")
+        log(f"In self-play, {', '.join(f'{k} earns {v:z.3f}' for k, v in levels.items())}.")
     if success:
         conditions = " and ".join(
-            f"{name} {'<=' if is_upper_bound(name) else '>='} {bound:g}"
+            f"{name} {'<=' if is_upper_bound(name) else '>='} {bound:zg}"
             for name, bound in success.items()
         )
         log(f"{sum(summary['succeeded'])} of {len(summary['seeds'])} seeds reached {conditions}.")
@@ -91,7 +91,7 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
         for name in scores:
             cell = _shown(curves[name][-1, index], final, index)
             if name in worst and np.isfinite(worst[name][index]):
-                cell += f" ({worst[name][index]:.3f})"
+                cell += f" ({worst[name][index]:z.3f})"
             row.append(cell)
         if summary["success"]:
             row.append("yes" if summary["succeeded"][index] else "no")
@@ -121,6 +121,6 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
 
 def _shown(score: float, final: Metrics, seeds: int | slice) -> str:
     if np.isfinite(score):
-        return f"{score:.3f}"
+        return f"{score:z.3f}"
     # A sound seed may lack a metric: of another group's rule, or of a kind of trial.
     return "-" if np.isfinite(final.values["self_play"][-1, seeds]).any() else "failed"

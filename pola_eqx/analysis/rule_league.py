@@ -127,12 +127,12 @@ def _estimate(rewards: Float[np.ndarray, " trial"], seeds: int) -> dict[str, flo
 def _write(cells: list[dict[str, Any]], rules: list[str], stages: int, out: Path) -> Columns:
     def shown(between: str, plus_minus: str) -> list[list[str]]:
         spreads = [
-            "({lowest:.3f}, {highest:.3f})".format(**cell)
+            "({lowest:z.3f}, {highest:z.3f})".format(**cell)
             if math.isnan(cell["ci95"])
-            else f"{plus_minus}{cell['ci95']:.3f}"
+            else f"{plus_minus}{cell['ci95']:z.3f}"
             for cell in cells
         ]
-        texts = [f"{x['reward']:.3f}{between}{y}" for x, y in zip(cells, spreads, strict=True)]
+        texts = [f"{x['reward']:z.3f}{between}{y}" for x, y in zip(cells, spreads, strict=True)]
         return np.reshape(texts, (len(rules), -1)).tolist()
 
     out.mkdir(parents=True, exist_ok=True)

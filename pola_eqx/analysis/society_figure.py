@@ -10,29 +10,41 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.core.axes import tree_index
 from pola_eqx.estimators.episodes import Episodes, draw_randomness
-from pola_eqx.games.society.game import COOPERATION, Society, SocietyState
+from pola_eqx.games.base import Game, as_state
+from pola_eqx.games.society.game import COOPERATION, SocietyState
 
 MAX_LABELLED = 32
 
 
-def partners_in(society: Society, play: Episodes, key: PRNGKeyArray) -> Int[Array, "round agent"]:
+def is_society(game: Game, play: Episodes, key: PRNGKeyArray) -> bool:
+    """Whether the game has pairs and labels to draw, however it is wrapped."""
+    return "good" in play.metrics and bool(_societies_in(jax.eval_shape(game.reset, key)))
+
+
+def partners_in(game: Game, play: Episodes, key: PRNGKeyArray) -> Int[Array, "round agent"]:
     """Each agent's partner in the one episode that `key` played, which a `Play` does not keep."""
-    keys = draw_randomness(society, 1, key)[1][:, 0]
+    keys = draw_randomness(game, 1, key)[1][:, 0]
     actions = jax.tree.map(lambda each: each[:, :, 0].swapaxes(0, 1), play.actions)
 
-    def again(state: SocietyState, turn: PyTree[Array]) -> tuple[PyTree[Array], Array]:
-        return society.step(state, *turn).state, state.pairs.partner
+    # The wrappers are replayed too, as they may change the actions and keys that the society gets.
+    def again(state: PyTree[Array], turn: PyTree[Array]) -> tuple[PyTree[Array], Array]:
+        return game.step(state, *turn).state, _societies_in(state)[0].pairs.partner
 
-    return jax.lax.scan(again, society.reset(keys[0]), (actions, keys[1:]))[1]
+    return jax.lax.scan(again, as_state(game.reset(keys[0])), (actions, keys[1:]))[1]
+
+
+def _societies_in(state: PyTree) -> list[SocietyState]:
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, SocietyState))
+    return [part for part in parts if isinstance(part, SocietyState)]
 
 
 def draw_society(
-    path: Path, society: Society, play: Episodes, key: PRNGKeyArray, labels: Sequence[str]
+    path: Path, game: Game, play: Episodes, key: PRNGKeyArray, labels: Sequence[str]
 ) -> None:
     """A row for each agent and a column for each round. An arc joins partners."""
     from matplotlib.collections import LineCollection  # slow to import
 
-    partners = np.asarray(partners_in(society, play, key))
+    partners = np.asarray(partners_in(game, play, key))
     metrics = jax.device_get(tree_index(jax.tree.map(lambda x: x.T, play.metrics), 0))
     rounds, agents = partners.shape
     figure = new_figure(min(3 + 0.5 * rounds, 24), min(2.5 + 0.2 * agents, 16))

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, PyTree, Shaped
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
-from pola_eqx.analysis.society_figure import draw_society
+from pola_eqx.analysis.society_figure import draw_society, is_society
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log
 from pola_eqx.core.graphs import Graph
@@ -23,7 +23,6 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.games.society.game import Society
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.loading import TrainedRun
 
@@ -65,7 +64,7 @@ def watch(
     if path.suffix.lower() == ".gif":
         are_seats = not run.experiment.schedule.names and len(population) == game.agents
         _animate(path, np.asarray(pictures), totals, [] if are_seats else labels)
-    elif isinstance(table, Society):
+    elif is_society(table, play, key):
         draw_society(path, table, play, key, labels)
     else:
         actions = jax.tree.map(lambda each: np.asarray(each[:, :rounds, 0]), play.actions)
@@ -96,7 +95,7 @@ def _animate(
     image, frames = axes.imshow(pictures[0]), []
     for number, picture in enumerate(pictures):
         image.set_data(picture)
-        earned = [f"{total:g}" for total in totals[:MAX_IN_TITLE, number]]
+        earned = [f"{total:zg}" for total in totals[:MAX_IN_TITLE, number]]
         if names:
             earned = [f"{name} {total}" for name, total in zip(names, earned, strict=False)]
         if len(totals) > MAX_IN_TITLE:

@@ -12,6 +12,7 @@ from pola_eqx.estimators.exact import chain_of
 from pola_eqx.evaluation.tables import Match
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, total_of
+from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.replay import replay_policy
 
@@ -40,10 +41,20 @@ def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) 
     try:
         chain = chain_of(game)
     except SettingError:
-        return f"{type(game).__name__} has no exact values"
+        return f"{lacking_exact_values(game)} has no exact values"
     if not _reveals_state(chain, int(game.actions)):
         return "a responder cannot see the game's state"
     return None
+
+
+def lacking_exact_values(game: Game) -> str:
+    """The name of the innermost game or wrapper that leaves `game` without exact values."""
+    if isinstance(game, GameWrapper):
+        try:
+            chain_of(game.game)
+        except SettingError:
+            return lacking_exact_values(game.game)
+    return type(game).__name__
 
 
 def exact_response(

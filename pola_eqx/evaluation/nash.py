@@ -25,7 +25,12 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.episodes import play_rounds
 from pola_eqx.estimators.exact import chain_of, inverse
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.evaluation.exact_response import Choices, choices_of, pure_policies
+from pola_eqx.evaluation.exact_response import (
+    Choices,
+    choices_of,
+    lacking_exact_values,
+    pure_policies,
+)
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import precise_product, total_of
 from pola_eqx.games.last_round import COOPERATE, LastRoundReader
@@ -116,7 +121,7 @@ def _gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> S
     try:
         chain = chain_of(game)
     except SettingError as error:
-        problem = f"it needs exact values, and this {type(game).__name__} has none"
+        problem = f"it needs exact values, and this {lacking_exact_values(game)} has none"
         advice = ", unless its agents see only counts" if error.key == "agents" else ""
         raise SettingError(NASH_GAIN, problem + advice) from None
     log_policy = jax.vmap(lambda seen: replay_policy(policy, seen[None])[:, 0])(chain.observations)

@@ -17,6 +17,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.shapes import has_plain_actions
+from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.replay import step_episodes
@@ -33,17 +34,26 @@ class Responses(NamedTuple):
 
 def views_of(game: Game) -> Views:
     """What seat 0 sees after each outcome, where the co-players next to it are the cooperators."""
-    seats, name = game.agents, type(game).__name__
+    if not isinstance(views := _views_or_problem(game), str):
+        return views
+    # A wrapper is not to blame for a problem that its inner game has too.
+    while isinstance(game, GameWrapper) and eqx.tree_equal(_views_or_problem(game.game), views):
+        game = game.game
+    raise SettingError("game", views.format(name=type(game).__name__))
+
+
+def _views_or_problem(game: Game) -> Views | str:
     if not has_plain_actions(game) or game.actions != 2:
-        raise SettingError("game", f"a strategy needs a choice of two actions, which {name} lacks")
+        return "a strategy needs a choice of two actions, which {name} lacks"
+    seats = game.agents
     rounds = [own + "C" * k + "D" * (seats - 1 - k) for own in "DC" for k in range(seats)]
     try:
         seen = game.observe_history(" ".join([*rounds, *reversed(rounds)]))
     except SettingError:
-        raise SettingError("game", f"{name} has no histories: see `observe_history`") from None
+        return "{name} has no histories: see `observe_history`"
     first, again = seen[1 : 2 * seats + 1], seen[: 2 * seats : -1]
     if not jnp.array_equal(first, again):
-        raise SettingError("game", f"{name} shows more than the last round")
+        return "{name} shows more than the last round"
     return jnp.concatenate([first, seen[:1]])
 
 

@@ -7,16 +7,23 @@ import numpy as np
 import pytest
 
 from pola_eqx import (
+    Agent,
     Donation,
+    Frozen,
     Gifts,
     Lineup,
     Messages,
+    Modules,
+    Population,
     Punishment,
     Ring,
     SettingError,
     Society,
+    Trembling,
     load_population,
+    run,
 )
+from pola_eqx.analysis import society_figure
 from pola_eqx.analysis.society_figure import partners_in
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.estimators.episodes import play_episodes
@@ -118,9 +125,27 @@ def test_every_kind_of_training_works_in_one(cli, file, tmp_path, settings):
     assert np.isfinite(summary(folder)["defector"]).all()
 
 
-def test_the_partners_that_are_drawn_are_those_that_played():
-    game = Society(Donation(benefit=3, rounds=6), 6, partners="leave")
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda game: game, lambda game: Gifts(Trembling(game, 0.3), amount=0)],
+    ids=["bare", "wrapped"],
+)
+def test_the_partners_that_are_drawn_are_those_that_played(wrap):
+    game = wrap(Society(Donation(benefit=3, rounds=6), 6, partners="leave"))
     play = play_episodes(game, Lineup.of(population_for(game).agents.policy), 1, KEY)
     gave = np.asarray(play.metrics["cooperation"][:, :, 0]).T
     received = np.take_along_axis(gave, np.asarray(partners_in(game, play, KEY)), axis=1)
     np.testing.assert_array_equal(play.rewards[:, :, 0].T, 3 * received - gave)
+
+
+def test_watch_draws_the_pairs_of_a_wrapped_society(cli, tmp_path, monkeypatch):
+    game = Trembling(Society(Donation(rounds=3), 4), 0.1)
+    agents = Population.stack([Agent.scripted(game, "always_defect")] * 4)
+    settings = {"updates": 1, "evaluation.episodes": 2}
+    run(Modules(game, Frozen(), agents), settings, out=tmp_path / "run", quiet=True)
+    drawn = []
+    monkeypatch.setattr(society_figure, "save_figure", lambda figure, _: drawn.append(figure))
+    cli("watch", tmp_path / "run")
+    (figure,) = drawn
+    _, arcs, *_ = figure.axes[0].collections
+    assert len(arcs.get_segments()) == 3 * 4  # one from each agent in each round

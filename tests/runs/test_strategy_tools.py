@@ -109,6 +109,20 @@ def scripted_run(game, name, folder):
     return pe.run(pe.Modules(game, pe.Frozen(), agents), settings, out=folder, quiet=True)
 
 
+def test_a_loss_that_rounds_to_zero_is_shown_without_a_sign(cli, capsys, tmp_path):
+    game = pe.MatrixGame(np.full((2, 2, 2), -1e-5), rounds=2)
+    agents = pe.Population.stack([pe.Agent.scripted(game, "always_defect")] * 2)
+    settings = {"updates": 1, "evaluation.episodes": 2}
+    results = pe.run(pe.Modules(game, pe.Frozen(), agents), settings, out=tmp_path / "run")
+    of_run = capsys.readouterr().out.partition("After 1 updates")[2]
+    of_league = cli("league", "run", "--episodes", 2, "--out", "out").out
+    pe.rule_league(results, trials=2, stages=1, out=tmp_path / "out")
+    of_rules = capsys.readouterr().out
+    of_report = cli("report", "run", "--out", "out").out
+    for text in (of_run, of_league, of_rules, of_report, (tmp_path / "out/table.tex").read_text()):
+        assert "0.000" in text and "-0.000" not in text and "$-$" not in text
+
+
 def test_evolve_ranks_by_the_league_that_it_writes(tmp_path):
     # 25 rounds weigh the first as a discount of 0.96 does. Against a defector, that is all.
     game = pe.ContributionGame(benefit_cost=3, rounds=25)

@@ -4,7 +4,21 @@ import numpy as np
 import optax
 import pytest
 
-from pola_eqx import GRU, Agent, Automaton, CoinGame, ContributionGame, MemoryOne, SettingError
+from pola_eqx import (
+    GRU,
+    Agent,
+    Automaton,
+    CoinGame,
+    ContributionGame,
+    Donation,
+    GameWrapper,
+    Gifts,
+    Identified,
+    MemoryOne,
+    SettingError,
+    Society,
+    Trembling,
+)
 from pola_eqx.evaluation.classes import Dilemma, classes_of
 from pola_eqx.evaluation.description import Describer
 from pola_eqx.evaluation.responses import respond, views_of
@@ -101,3 +115,22 @@ def test_a_classic_is_known_where_it_must_recall_its_own_action():
 def test_a_game_without_histories_is_refused():
     with pytest.raises(SettingError, match="two actions, which CoinGame lacks"):
         views_of(CoinGame())
+
+
+class Inverted(GameWrapper):
+    def observe(self, state):
+        return 1 - self.game.observe(state)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (CoinGame, "two actions, which CoinGame lacks"),
+        (lambda: Gifts(IPD, 1), "two actions, which Gifts lacks"),
+        (lambda: Inverted(IPD), "Inverted has no histories"),
+        (lambda: Society(Donation(), 2), "Society has no histories"),
+    ],
+)
+def test_a_wrapper_is_not_blamed_for_what_it_wraps(make, message):
+    with pytest.raises(SettingError, match=message):
+        views_of(Identified(Trembling(make(), 0.1), 2))

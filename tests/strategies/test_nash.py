@@ -96,6 +96,8 @@ def test_what_cannot_be_judged_is_refused_with_the_reason():
     coin = CoinGame(rounds=2)
     with pytest.raises(SettingError, match="nash_gain: it needs exact values, and this CoinGame"):
         nash_gain(coin, population_of(coin, ["always_defect"] * 2), KEY)
+    with pytest.raises(SettingError, match="nash_gain: it needs exact values, and this CoinGame"):
+        nash_gain(Trembling(coin, 0.1), population_of(coin, ["always_defect"] * 2), KEY)
     with pytest.raises(SettingError, match="with a memory, it needs a repeated game"):
         nash_gain(coin, population_for(coin, policy=SMALL_GRU, critic=None), KEY)
     with pytest.raises(SettingError, match=r"needs a discount from 0 to 0\.9999, got 1"):
