@@ -25,7 +25,6 @@ from pola_eqx.networks.base import remembers
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.loading import TrainedRun, finite_populations
-from pola_eqx.strategies.base import Automaton
 
 MAX_ROWS = 24
 MAX_SEATS = 128
@@ -42,7 +41,7 @@ def explain(
     seats = {run.experiment.setup.game.agents for run in runs.values()}
     if len(seats) > 1 or max(seats) > MAX_SEATS:
         raise RunError(f"explain needs one number of seats, up to {MAX_SEATS}: got {sorted(seats)}")
-    rows, machines, notes = [], [], {}
+    columns, rows, machines, notes = _table_columns(seats.pop()), [], [], {}
     for label, run in runs.items():
         log(f"Examining the agents of {label} ...")
         own_discount = float(run.experiment.setup.discount if discount is None else discount)
@@ -58,10 +57,8 @@ def explain(
                 policy = policy.chosen if isinstance(policy, OneOf) else policy
                 found = describer.describe(policy, views[agent % len(views)])
                 row = {"run": label, "seed": seed, "agent": agent, "name": name or ""}
-                row |= _table(found) | {
-                    "memory": remembers(policy),
-                    "table_error": found.table_error,
-                }
+                row |= {name: float(found.chances[outcome]) for name, outcome in columns.items()}
+                row |= {"memory": remembers(policy), "table_error": found.table_error}
                 row |= {"nearest": found.nearest, "distance": found.distance}
                 row |= {"discount": own_discount, NASH_GAIN: gains[agent]}
                 rows.append(row | _classes(found, dilemma, own_discount, notes) | _automaton(found))
@@ -71,7 +68,7 @@ def explain(
 
     out.mkdir(parents=True, exist_ok=True)
     write_csv(out / "strategies.csv", rows)
-    _show(rows, list(_table_columns(seats.pop())), out / "strategies.png")
+    _show(rows, list(columns), out / "strategies.png")
     written = "strategies.csv and strategies.png"
     if any(machines):
         of_each = [(x, row["agreement"]) for x, row in zip(machines, rows, strict=True) if x]
@@ -133,11 +130,6 @@ def _table_columns(seats: int) -> dict[str, int]:
     return {name: outcome for outcome, name in reversed(list(enumerate([*names, "first"])))}
 
 
-def _table(found: Description) -> Row:
-    columns = _table_columns(len(found.chances) // 2)
-    return {name: float(found.chances[outcome]) for name, outcome in columns.items()}
-
-
 def _classes(
     found: Description, dilemma: Dilemma | None, discount: float, notes: dict[str, None]
 ) -> Row:
@@ -152,8 +144,7 @@ def _classes(
 
 
 def _automaton(found: Description) -> Row:
-    machine: Automaton | None = found.automaton
-    if machine is None:
+    if (machine := found.automaton) is None:
         return {"states": math.nan, "agreement": math.nan, "automaton": ""}
     following = f"after_c = {list(machine.after_c)}, after_d = {list(machine.after_d)}"
     text = f'{{ kind = "automaton", actions = "{machine.actions}", {following} }}'

@@ -1,6 +1,5 @@
 """How likely trained agents are to cooperate after chosen histories: a table and a picture."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,31 +17,26 @@ from pola_eqx.runs.loading import TrainedRun, finite_populations
 
 MAX_ROWS = 32
 
-
-@dataclasses.dataclass(frozen=True)
-class _Probed:
-    """How likely the agents of one run are to cooperate. `names` is empty if they have none."""
-
-    run: str
-    seeds: list[int]
-    names: Sequence[str]
-    labels: list[str]
-    cooperation: Float[np.ndarray, "seed agent history"]
+Row = dict[str, Any]
 
 
 def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str] | None, out: Path) -> None:
     """Write `probes.csv` and `probes.png` in `out`: of `histories`, or of what each run asks."""
     asked = {label: tuple(histories or run.experiment.report.probes) for label, run in runs.items()}
     histories = tuple(dict.fromkeys(history for own in asked.values() for history in own))
-    answers = [_probe_run(label, run, asked[label], histories) for label, run in runs.items()]
-    probed = [each for each in answers if each is not None]
-    if not probed:
+    records = []
+    for label, run in runs.items():
+        records += _probe(label, run, asked[label], histories)
+    if not records:
         raise RunError("there is nothing to probe: every seed went non-finite")
-    rows = _condensed(probed)
+    rows = _condensed(records, runs, histories)
     texts = [["-" if np.isnan(x) else f"{x:z.3f}" for x in row] for row in rows.values()]
     title = "Probability of cooperating after each history (own action first)"
     out.mkdir(parents=True, exist_ok=True)
-    write_csv(out / "probes.csv", _records(probed, histories))
+    if not any(record["name"] for record in records):
+        for record in records:
+            del record["name"]
+    write_csv(out / "probes.csv", records)
     values = np.array(list(rows.values()))
     draw_heat_map(out / "probes.png", values, list(rows), histories, title, texts, (0.0, 1.0))
     log(f"\n{title}:")
@@ -50,53 +44,31 @@ def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str] | None, o
     log(f"Wrote probes.png and probes.csv in {out}.")
 
 
-def _probe_run(
-    label: str, run: TrainedRun, own: tuple[str, ...], histories: tuple[str, ...]
-) -> _Probed | None:
-    populations = finite_populations(run)
-    if not populations:
-        return None
-    answers = [
-        eqx.filter_jit(probe)(run.game(seed), each, own) for seed, each in populations.items()
-    ]
-    unasked = np.full(run.experiment.schedule.agents, np.nan)
-    by_seed = [np.column_stack([each.get(x, unasked) for x in histories]) for each in answers]
-    return _Probed(
-        run=label,
-        seeds=list(populations),
-        names=run.experiment.schedule.names,
-        labels=run.experiment.agent_labels,
-        cooperation=np.stack(by_seed),
-    )
-
-
-def _records(probed: list[_Probed], histories: Sequence[str]) -> list[dict[str, Any]]:
-    has_names = any(each.names for each in probed)
-    records = []
-    for each in probed:
-        for index, agent in np.ndindex(each.cooperation.shape[:2]):
-            record = {"run": each.run, "seed": each.seeds[index], "agent": agent}
-            if has_names:
-                record["name"] = each.names[agent] if each.names else ""
-            records.append(
-                record | dict(zip(histories, each.cooperation[index, agent], strict=True))
-            )
+def _probe(label: str, run: TrainedRun, own: Sequence[str], histories: Sequence[str]) -> list[Row]:
+    """A record for each agent of each seed, with NaN for the histories that are not its `own`."""
+    schedule, records = run.experiment.schedule, []
+    unasked = np.full(schedule.agents, np.nan)
+    for seed, population in finite_populations(run).items():
+        answers = eqx.filter_jit(probe)(run.game(seed), population, own)
+        table = np.column_stack([answers.get(history, unasked) for history in histories])
+        for agent, chances in enumerate(table):
+            name = schedule.names[agent] if schedule.names else ""
+            who = {"run": label, "seed": seed, "agent": agent, "name": name}
+            records.append(who | dict(zip(histories, chances, strict=True)))
     return records
 
 
-def _condensed(probed: list[_Probed]) -> dict[str, Float[np.ndarray, " history"]]:
+def _condensed(
+    records: list[Row], runs: dict[str, TrainedRun], histories: Sequence[str]
+) -> dict[str, Float[np.ndarray, " history"]]:
     """A row for each agent of each seed, or else means over seeds, or over agents too."""
-    first = probed[0]
-    if len(probed) == 1 and len(first.seeds) * len(first.labels) <= MAX_ROWS:
-        return {
-            f"seed {seed}, {label}": first.cooperation[index, agent]
-            for index, seed in enumerate(first.seeds)
-            for agent, label in enumerate(first.labels)
-        }
-    if sum(len(each.labels) for each in probed) <= MAX_ROWS:
-        return {
-            f"{each.run}, {label}": each.cooperation[:, agent].mean(axis=0)
-            for each in probed
-            for agent, label in enumerate(each.labels)
-        }
-    return {each.run: each.cooperation.mean(axis=(0, 1)) for each in probed}
+    agents = {x: runs[x].experiment.agent_labels for x in {record["run"] for record in records}}
+    groups: dict[str, list[list[float]]] = {}
+    for record in records:
+        label, agent = record["run"], agents[record["run"]][record["agent"]]
+        if len(agents) == 1 and len(records) <= MAX_ROWS:
+            label = f"seed {record['seed']}, {agent}"
+        elif sum(map(len, agents.values())) <= MAX_ROWS:
+            label = f"{label}, {agent}"
+        groups.setdefault(label, []).append([record[history] for history in histories])
+    return {label: np.mean(chances, axis=0) for label, chances in groups.items()}

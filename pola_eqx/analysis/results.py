@@ -25,7 +25,8 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
     if experiment.output.curves:
         seeds, labels = experiment.seeds, experiment.agent_labels
         draw_learning_curve(run.folder / FIGURE, metrics, seeds, labels, summary["levels"])
-        if measures := [name for name in _measures(run) if name in metrics.values]:
+        recorded = read_record(run.folder).get("measures", [])
+        if measures := [name for name in recorded if name in metrics.values]:
             draw_measured(run.folder / MEASURES_FIGURE, metrics, seeds, measures)
     write_json(run.folder / SUMMARY, summary)
 
@@ -55,10 +56,6 @@ def show_results(run: Run) -> None:
     log("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
     drawn = " and ".join(name for name in (FIGURE, MEASURES_FIGURE) if (run.folder / name).exists())
     log(f"Results are in {run.folder}{f', and drawn in {drawn}' if drawn else ''}.")
-
-
-def _measures(run: Run) -> list[str]:
-    return read_record(run.folder).get("measures", [])
 
 
 def _read_metrics(run: Run) -> Metrics:

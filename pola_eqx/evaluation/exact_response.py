@@ -27,13 +27,6 @@ class Choices(eqx.Module):
     transitions: Float[Array, "choice state state"]
 
 
-class _ToGo(eqx.Module):
-    """From each state to the episode's end: the expected reward, and number of rounds."""
-
-    reward: Float[Array, " state"]
-    rounds: Float[Array, " state"]
-
-
 def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) -> str | None:
     """Why `exact_response` would not be the best response, or None if it is."""
     if remembers(policies):
@@ -77,15 +70,17 @@ def _best_reward_per_round(choices: Choices, rounds: int) -> Scalar:
     """Backward induction: V_t(s) = max_a [r(a, s) + sum_s' P(s' | a, s) V_t+1(s')]."""
     states = jnp.arange(choices.rewards.shape[1])
 
-    def one_round_earlier(_: int | Int[Array, ""], later: _ToGo) -> _ToGo:
-        rewards = choices.rewards + precise_product(choices.transitions, later.reward)
-        lengths = 1 + precise_product(choices.transitions, later.rounds)
+    # From each state to the episode's end: the expected reward, and number of rounds.
+    def one_round_earlier(_: int | Int[Array, ""], to_go: tuple) -> tuple:
+        reward, length = to_go
+        rewards = choices.rewards + precise_product(choices.transitions, reward)
+        lengths = 1 + precise_product(choices.transitions, length)
         best = rewards.argmax(axis=0)
-        return _ToGo(rewards[best, states], lengths[best, states])
+        return rewards[best, states], lengths[best, states]
 
     nothing = jnp.zeros_like(choices.rewards[0])
-    to_go = jax.lax.fori_loop(0, rounds, one_round_earlier, _ToGo(nothing, nothing))
-    return to_go.reward[-1] / to_go.rounds[-1]  # the last state is the start
+    reward, length = jax.lax.fori_loop(0, rounds, one_round_earlier, (nothing, nothing))
+    return reward[-1] / length[-1]  # the last state is the start
 
 
 def choices_of(

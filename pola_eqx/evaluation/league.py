@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.core.axes import tree_index
 from pola_eqx.core.graphs import Graph
 from pola_eqx.core.settings import as_count
 from pola_eqx.estimators.episodes import play_episodes
@@ -21,6 +21,7 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import OneOf
 
 MIN_EPISODES = 8  # of a match in a pool, from which its variance is estimated
+_take = eqx.filter_jit(tree_index)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,17 +76,16 @@ def cross_play(
     """
     against_itself, shape = row is column, (len(row.teams), len(column.teams))
     tables = _tables_across(game, row, column, turns=2)
+    episodes = _match_episodes(game, row, column, tables, episodes)
     means, variances = np.full((2, *shape), np.nan)
     for i, j in np.ndindex(shape):
         if not (against_itself and i == j and len(row.teams) > 1):
             key = jax.random.key(i * shape[1] + j)
             teams = _Team(row, i), _Team(column, j)
-            means[i, j], variances[i, j] = _meet(
-                game, *teams, tables, _match_episodes(game, row, column, tables, episodes), key
-            )
+            means[i, j], variances[i, j] = _meet(game, *teams, tables, episodes, key)
     if against_itself and shape[0] > 2:
         without_each = [np.delete(np.delete(means, i, 0), i, 1) for i in range(shape[0])]
-        variance = _jackknife([np.nanmean(rest) for rest in without_each])
+        variance = np.var([np.nanmean(rest) for rest in without_each]) * (shape[0] - 1)  # jackknife
     elif against_itself and shape[0] == 2:
         variance = np.nan  # two seeds make a single pair
     elif max(shape) > 1:
@@ -119,9 +119,8 @@ def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Cros
         else:
             tables = _tables_across(game, entrant, whole, turns=1)
         teams = _Team(entrant, seed), _Team(whole, seed)
-        means[seed], variances[seed] = _meet(
-            game, *teams, tables, _match_episodes(game, entrant, whole, tables, episodes), key
-        )
+        of_match = _match_episodes(game, entrant, whole, tables, episodes)
+        means[seed], variances[seed] = _meet(game, *teams, tables, of_match, key)
     variance = _variance_of_mean(means) if len(means) > 1 else variances[0]
     return CrossPlayScore(float(means.mean()), float(np.sqrt(variance)))
 
@@ -238,11 +237,6 @@ def _meet(
     return float(np.average(means, weights=weights)), float((weights**2 * variances).sum())
 
 
-@eqx.filter_jit
-def _take(team: Batched[Network, "member"], index: Int[Array, "..."]) -> Network:
-    return tree_index(team, index)
-
-
 @eqx.filter_jit  # once for each pair of kinds, whatever the seeds and seats
 def _play_match(
     game: Game,
@@ -262,7 +256,3 @@ def _play_match(
 
 def _variance_of_mean(values: Float[np.ndarray, " seed"]) -> float:
     return float(values.var(ddof=1) / len(values)) if len(values) > 1 else 0.0
-
-
-def _jackknife(leaving_one_out: list) -> float:
-    return float(np.var(leaving_one_out) * (len(leaving_one_out) - 1))

@@ -77,10 +77,7 @@ def nash_gain(
     Raises:
         SettingError: If the gain cannot be had for this game and these policies.
     """
-    policies = population.agents.policy
-    return eqx.filter_jit(nash_gains)(
-        game, policies, len(population), checked_discount(discount), key
-    )
+    return _gains(game, population.agents.policy, len(population), checked_discount(discount), key)
 
 
 def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
@@ -91,11 +88,10 @@ def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
     return jnp.asarray(discount, dtype=float)
 
 
-def nash_gains(
+@eqx.filter_jit
+def _gains(
     game: Game, policies: Network, agents: int, discount: Scalar, key: PRNGKeyArray
 ) -> Float[Array, " {agents}"]:
-    """`nash_gain` of a batch of policies."""
-
     def of_agent(agent: Int[Array, ""]) -> Scalar:
         table = game.at_table(jnp.full(game.agents, agent))
         return jnp.maximum(_gain(table, tree_index(policies, agent), discount, key), 0)
@@ -116,8 +112,7 @@ def _gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> S
         and game._is_plain
         and game.observation != "full"
     ):
-        gain = _best_gain(*_problem_of_counts(game, policy), discount)
-        return jnp.where(_pays_by_counts(game), gain, jnp.nan)
+        return _gain_by_counts(game, policy, discount)
     try:
         chain = chain_of(game)
     except SettingError as error:
@@ -160,11 +155,13 @@ def _best_gain(choices: Choices, own: OwnPolicy, discount: Scalar) -> Scalar:
     return (best[-1] - as_it_does[-1]) / visits_under(own)[-1].sum()
 
 
-def _problem_of_counts(game: RepeatedGame, policy: Network) -> tuple[Choices, OwnPolicy]:
+def _gain_by_counts(game: RepeatedGame, policy: Network, discount: Scalar) -> Scalar:
     """A state for the deviator's last action a and the number k of copies who cooperated."""
     seats, counts = game.agents, jnp.arange(game.agents, dtype=float)
     a, k = jnp.divmod(jnp.arange(2 * seats), seats)
-    seen, rewards = jax.lax.map(lambda x: _seat_0(game, _joint(seats, *x)), (a, k))
+    joint = jnp.column_stack([a, jnp.arange(seats - 1)[None] < k[:, None]]).astype(int)
+    seen, rewards = jax.lax.map(lambda x: (game.observe(x)[0], game.rewards(x)[0]), joint)
+    rewards = rewards.reshape(2, seats)
     start = game.observe(game.reset(jax.random.key(0)))[:1]
     cooperates = jnp.exp(replay_policy(policy, jnp.concatenate([seen, start])[None])[COOPERATE, 0])
     p = cooperates[:-1].reshape(2, seats)
@@ -180,23 +177,14 @@ def _problem_of_counts(game: RepeatedGame, policy: Network) -> tuple[Choices, Ow
     transitions = jnp.stack(
         [jnp.pad(following, ((0, 0), margins)) for margins in [(0, seats + 1), (seats, 1)]]
     )
-    choices = Choices(precise_product(rewards.reshape(2, seats), following.T), transitions)
-    return choices, jnp.stack([1 - cooperates, cooperates])
+    choices = Choices(precise_product(rewards, following.T), transitions)
+    gain = _best_gain(choices, jnp.stack([1 - cooperates, cooperates]), discount)
+    return jnp.where(_pays_by_counts(game, rewards), gain, jnp.nan)
 
 
-def _joint(seats: int, own: Int[Array, ""], cooperators: Int[Array, ""]) -> Int[Array, " seat"]:
-    return jnp.append(own, jnp.arange(seats - 1) < cooperators).astype(int)
-
-
-def _seat_0(game: RepeatedGame, actions: Int[Array, " seat"]) -> tuple[Array, Array]:
-    return game.observe(actions)[0], game.rewards(actions)[0]
-
-
-def _pays_by_counts(game: RepeatedGame) -> Bool[Array, ""]:
-    """Whether, with the cooperators scattered, each seat earns what seat 0 would in its place."""
+def _pays_by_counts(game: RepeatedGame, table: Float[Array, "2 count"]) -> Bool[Array, ""]:
+    """Whether, with the cooperators scattered, each seat earns what `table` has for seat 0."""
     seats, generator = game.agents, np.random.default_rng(0)
-    a, k = jnp.divmod(jnp.arange(2 * seats), seats)
-    table = jax.vmap(lambda *x: game.rewards(_joint(seats, *x))[0])(a, k).reshape(2, seats)
     joint = generator.permuted(np.tile(np.tri(seats + 1, seats, -1, dtype=int), (4, 1)), axis=1)
     expected = table[joint, joint.sum(1, keepdims=True) - joint]
     return jnp.allclose(jax.vmap(game.rewards)(jnp.asarray(joint)), expected, atol=1e-5)

@@ -76,10 +76,8 @@ class ResponderTraining(Configured):
 
         def loss(gru: GRU, update: Int[Array, ""], fading: Scalar) -> Scalar:
             table = tree_index(tables, numbers[update])
-            lineup, key = (
-                _responding(gru, game, policies, table),
-                jax.random.fold_in(play_key, update),
-            )
+            lineup = _responding(gru, game, policies, table)
+            key = jax.random.fold_in(play_key, update)
             play = Sampled(batch=self.batch).play(table.game_at(game), lineup, key)
             log_policy = play.log_policy[0]
             objective = play.log_probability(log_policy, 0) * _advantages(play)

@@ -6,19 +6,21 @@ from typing import Annotated, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.data import AgentData
 from pola_eqx.agents.population import Population
-from pola_eqx.core.axes import Batched, tree_broadcast, tree_index, tree_set, tree_where
+from pola_eqx.core.axes import Batched, Index, tree_broadcast, tree_index, tree_set, tree_where
 from pola_eqx.core.settings import Setting, as_count, as_flag
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import Algorithm, AllImproved, Improved, wrapped_by
-from pola_eqx.matchmaking.each_episode import OneForEachEpisode
 from pola_eqx.matchmaking.wrapper import Wrapper
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.context import Context, with_context
 
 
 class SelfPlayState(eqx.Module):
@@ -97,10 +99,7 @@ class SelfPlay(Wrapper):
         if self.redraw == "update":
             return tree_index(past, jax.random.randint(key, (count,), 0, filled))
         assert past.critic is not None
-        policy, critic = (
-            OneForEachEpisode(past.policy, filled),
-            OneForEachEpisode(past.critic, filled),
-        )
+        policy, critic = (_OneForEachEpisode(each, filled) for each in (past.policy, past.critic))
         return tree_broadcast(replace(tree_index(past, 0), policy=policy, critic=critic), count)
 
     def _start_all(self, game: Game, population: Population, key: PRNGKeyArray) -> Agent:
@@ -133,3 +132,35 @@ def meets_only_itself(algorithm: Algorithm) -> bool:
     """Whether every agent that `algorithm` trains is in self-play."""
     inner = wrapped_by(algorithm)
     return isinstance(algorithm, SelfPlay) or (bool(inner) and all(map(meets_only_itself, inner)))
+
+
+class _OneForEachEpisode(Network):
+    """Answers as one of the first `count` of `networks`, which the episode's seed chooses.
+
+    A seat's policy and critic see the same seed, in play and in replays, and so choose alike.
+    """
+
+    networks: Batched[Network, "choice"]
+    count: Int[Array, ""]
+
+    def initial_memory(self) -> tuple[Context, PyTree[Array], Array]:
+        return Context(), self._network(0).initial_memory(), jnp.array(True)
+
+    def __call__(
+        self, memory: tuple[Context, PyTree[Array], Array], observation: Float[Array, " feature"]
+    ) -> tuple[tuple[Context, PyTree[Array], Array], Float[Array, " output"]]:
+        context, own_memory, is_first_round = memory
+        seed = 0 if context.seed is None else context.seed.astype(int)
+        network = self._network(seed % self.count)
+        # A network may learn its first memory, and `initial_memory` could not know which plays.
+        first = with_context(network.initial_memory(), context)
+        own_memory, outputs = network(tree_where(is_first_round, first, own_memory), observation)
+        return (context, own_memory, jnp.array(False)), outputs
+
+    def _network(self, index: Index) -> Network:
+        """Its data is the seat's, and so the same for every choice."""
+        return jax.tree.map(
+            lambda node: node if isinstance(node, AgentData) else tree_index(node, index),
+            self.networks,
+            is_leaf=lambda node: isinstance(node, AgentData),
+        )

@@ -24,22 +24,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import tree_index
+from pola_eqx.core.axes import tree_broadcast, tree_index
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
-from pola_eqx.errors import SettingError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.games.base import Game
-from pola_eqx.learners.optimizer import (
-    minibatch_indices,
-    run_epochs,
-)
+from pola_eqx.learners.optimizer import minibatch_indices, run_epochs
 from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS, MAX_GRADIENT_NORM, STANDARDIZE
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import Improved
-from pola_eqx.networks.base import Network
+from pola_eqx.networks.base import Network, prepare
+from pola_eqx.networks.context import Context
+from pola_eqx.networks.replay import step_episodes
 from pola_eqx.trials.base import TRIALS, TrialLearner, sharded_vmap
-from pola_eqx.trials.replay import trial_log_policy, trial_values
 
 ByRound = Float[Array, "stage round episode"]
 
@@ -148,7 +146,7 @@ class COALA(TrialLearner):
 
     def _estimate(self, critic: Network, plays: Episodes, has_learners: Bool[Array, ""]) -> _Batch:
         """The critic values each episode's own return, across the ends of stages."""
-        values = trial_values(critic, plays)
+        values = _trial_values(critic, plays)
         in_order = values.reshape(-1, values.shape[2])
         next_values = jnp.concatenate([in_order[1:], jnp.zeros_like(in_order[:1])])
         # The critic's values are means over the trial's rounds, which keeps them near 1.
@@ -168,7 +166,7 @@ class COALA(TrialLearner):
         policy, critic = networks
         log_policy = trial_log_policy(policy, batch.plays)
         gains = eqx.filter_vmap(gain)(batch.plays, log_policy, batch.advantages)
-        errors = trial_values(critic, batch.plays) - batch.critic_targets
+        errors = _trial_values(critic, batch.plays) - batch.critic_targets
         return -gains.mean(), (errors**2).mean()
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
@@ -176,3 +174,40 @@ class COALA(TrialLearner):
         if self.epochs * self.minibatches == 1:
             ignored["clip"] = "it acts from the second epoch on"
         return ignored
+
+
+def trial_log_policy(
+    policy: Network, plays: Episodes
+) -> Float[Array, "stage action round episode"]:
+    """A policy's parameters at each of the shaper's decisions. `plays` are a trial's."""
+    assert plays.distribution is not None
+    masks = jax.tree.map(lambda mask: mask[:, 0, :-1], plays.masks)
+    return plays.distribution._batch_parameters(jnp.moveaxis(_outputs(policy, plays), 3, 1), masks)
+
+
+def _trial_values(critic: Network, plays: Episodes) -> ByRound:
+    """A critic's values at each of the shaper's decisions."""
+    outputs = _outputs(critic, plays)
+    if outputs.shape[3] != 1:
+        raise AxisError(f"the critic returns {outputs.shape[3]} values in place of 1")
+    return outputs[..., 0]
+
+
+def _outputs(network: Network, plays: Episodes) -> Float[Array, "stage round episode output"]:
+    """Along all that the shaper saw in a trial, with one memory throughout."""
+    assert plays.seeds is not None
+    network, seen = prepare(network, plays.space), plays.observations[:, 0]
+    shape = seen.shape[:3]
+    contexts = Context(
+        jax.tree.map(lambda mask: mask[:, 0], plays.masks),
+        jnp.broadcast_to(plays.seeds[:, 0, None], shape),
+        jnp.broadcast_to(jnp.arange(shape[1])[None, :, None], shape),
+    )
+    in_order = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (seen, contexts))
+    _, outputs = jax.lax.scan(
+        lambda memories, given: step_episodes(network, memories, *given),
+        tree_broadcast(network.initial_memory(), shape[2]),
+        in_order,
+    )
+    # A stage's last observation goes into the memory, but no action follows it.
+    return outputs.reshape(*shape, -1)[:, :-1]

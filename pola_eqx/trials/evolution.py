@@ -121,10 +121,8 @@ def _which_are_trained(agent: Agent, weights: Any) -> PyTree[bool]:
     watched.defvjp(values, note_zeros, symbolic_zeros=True)
 
     def two_rounds(weights: Any) -> Scalar:
-        policy, seen = (
-            eqx.combine(watched(weights), agent.policy),
-            jnp.zeros(agent.observation_size),
-        )
+        policy = eqx.combine(watched(weights), agent.policy)
+        seen = jnp.zeros(agent.observation_size)
         memory, _ = checked_call(policy, policy.initial_memory(), seen, Context())
         return checked_call(policy, memory, seen, Context())[1].astype(float).sum()
 

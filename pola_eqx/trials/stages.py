@@ -63,7 +63,8 @@ def play_stages(
         lineup = Lineup(tree_index(sides.focal.policies, 0), sides.others.policies, seat)
         play, remembering = _play(game, estimator, lineup, sides, play_key)
         learned = _learn(game, sides, replace_unchecked(play, memories=None), seat, learn_key)
-        after = SeatGroups(*map(_with_learners, remembering, learned))
+        pairs = zip(remembering, learned, strict=True)
+        after = SeatGroups(*(dataclasses.replace(side, learners=new) for side, new in pairs))
         return _choose_tables(game, after, lineup, choose_key), (play, lineup)
 
     focal_key, others_key, stages_key = jax.random.split(key, 3)
@@ -132,10 +133,6 @@ def _learn(
         return map_agents(learn, side.learners, roles[own], keys[own])
 
     return of_side(sides.focal, slice(1), met[1]), of_side(sides.others, slice(1, None), met[0])
-
-
-def _with_learners(side: SeatGroup, learners: Agent | None) -> SeatGroup:
-    return dataclasses.replace(side, learners=learners)
 
 
 def _choose_tables(game: Game, sides: SeatGroups, played: Lineup, key: PRNGKeyArray) -> SeatGroups:

@@ -31,7 +31,7 @@ from pola_eqx import (
     Trial,
 )
 from pola_eqx.diagnostics.equations import count_equations
-from pola_eqx.trials.replay import trial_log_policy
+from pola_eqx.trials.coala import trial_log_policy
 from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, Mixer, flat, population_for, slow, step
 from tests.kinds_of_games import Bazaar, Dropout
 from tests.learners.test_trial import play
