@@ -46,7 +46,7 @@ def main(folders: list[Path]) -> None:
         scores["vs_stranger"] = with_strangers(own, other, key).min(axis=1)
         reciprocates = np.all([scores[name] >= bar for name, bar in BARS.items()], axis=0)
         whole_seeds += reciprocates.all()
-        worst = ", ".join(f"{name} {scores[name].min():.3f}" for name in BARS)
+        worst = ", ".join(f"{name} {scores[name].min():z.3f}" for name in BARS)
         print(f"seed {seed}: {reciprocates.sum()} of {len(own)} reciprocate; at worst {worst}")
     print(f"Every agent reciprocates in {whole_seeds} of {len(seeds)} seeds.")
 

@@ -147,7 +147,7 @@ class TrainingLoop:
         for recorder in self._recorders():
             recorder.log(self._update, values, self._health)
         self._latest_scores = ", ".join(
-            f"{name} {values[name].mean():.3f}" for name in _SHOWN_IN_PROGRESS if name in values
+            f"{name} {values[name].mean():z.3f}" for name in _SHOWN_IN_PROGRESS if name in values
         )
         return columns
 

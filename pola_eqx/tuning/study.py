@@ -121,7 +121,7 @@ class _Search:
             if (outcome := self._best(label)[1]).failed:
                 warn(f"Warning: a seed of the best trial of {label or 'all'} went non-finite.")
             told = " ".join(f"{key}={as_text(value)}" for key, value in values.items())
-            rows.append([label, told, f"{outcome.objective:.4g}"])
+            rows.append([label, told, f"{outcome.objective:z.4g}"])
         log("\nThe best trials. The objective flatters them, as they were chosen by it:")
         show_table(["case", "values", self._plan.description["objective"]], rows, text_columns=2)
 
