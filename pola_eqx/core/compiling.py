@@ -13,7 +13,8 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.stages import Compiled, Lowered, Traced
 
 # How much of Python's stack each operation notes. XLA spends up to half its time copying these.
-TRACEBACK_FRAMES = "jax_traceback_in_locations_limit"
+_FRAMES = "jax_traceback_in_locations_limit"
+NO_TRACEBACKS = _FRAMES, int(os.environ.get(_FRAMES.upper(), "0"))
 _ON_CPU = {
     # These spare a third of the time, and the programs run as fast without the passes they skip.
     "xla_backend_optimization_level": 1,
@@ -51,8 +52,8 @@ def jax_setting(name: str, value: Any) -> Iterator[None]:
 
 
 def lower_quickly(program: Traced, **options: Any) -> Lowered:
-    """`program` as XLA reads it, without `TRACEBACK_FRAMES`."""
-    with jax_setting(TRACEBACK_FRAMES, 0):
+    """`program` as XLA reads it, without tracebacks unless the environment asks for them."""
+    with jax_setting(*NO_TRACEBACKS):
         return program.lower(**options)
 
 

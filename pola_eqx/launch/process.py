@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import psutil
 
-from pola_eqx.core.compiling import TRACEBACK_FRAMES
+from pola_eqx.core.compiling import NO_TRACEBACKS
 from pola_eqx.errors import RunError
 
 MAX_CACHE_BYTES = 2 * 10**9
@@ -39,8 +39,7 @@ def configure_jax() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache / "pola_eqx"))
     _limit_cache()
     warnings.showwarning = functools.partial(_mend_cache_or_show, warnings.showwarning)
-    if TRACEBACK_FRAMES.upper() not in os.environ:
-        jax.config.update(TRACEBACK_FRAMES, 0)
+    jax.config.update(*NO_TRACEBACKS)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

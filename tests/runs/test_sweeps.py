@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
+from pola_eqx import POLA, SettingError
 from pola_eqx.launch.slurm import Cluster
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.sweep import Sweep, run_folders
@@ -18,6 +19,13 @@ from tests.runs.helpers import (
     summary,
     wait_for,
 )
+
+
+class Fussy(POLA):
+    def outer_loss(self, experience):
+        if self.estimator.batch == 13:
+            raise SettingError("estimator.batch", "no batch of 13")
+        return super().outer_loss(experience)
 
 
 def test_a_grid_compiles_once_for_each_size_and_resumes_where_it_stopped(cli, refused, tmp_path):
@@ -57,6 +65,12 @@ def test_a_bad_sweep_is_refused_before_any_point_starts(refused, tmp_path, argum
 
 
 @pytest.mark.usefixtures("figures")
+def test_a_later_point_that_cannot_be_traced_is_refused_before_any_trains(refused, tmp_path):
+    sweep = "sweep", TINY, f"learner.kind={__name__}:Fussy", "estimator.batch=7,13"
+    assert "no batch of 13" in refused(*sweep, "--out", "sweep")
+    assert not list(tmp_path.rglob("metrics.csv"))
+
+
 def test_a_report_has_the_runs_numbers_and_keeps_their_names_as_text(cli, tmp_path):
     name = "=1+1 [bold] $\\x$"
     cli("run", TINY, "--out", name)
