@@ -51,14 +51,16 @@ def show_differences(rows: list[dict[str, Any]], seeds: int) -> None:
     for row in filter(lambda row: row["differ"], rows):
         pair = row["run"], row["other"]
         order = pair if row["chance_better"] > 0.5 else pair[::-1]
-        better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.1g})")
+        better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
     method = f"at the {LEVEL:.0%} level, with Holm's correction for {len(rows)} comparisons"
     if not better:
         log(f"No two runs were shown to differ {method}.")
         return
-    log(f"These runs differ {method}:")
+    log(
+        f"These runs differ {method}.\nThe tests rank the seeds, so a mean may point the other way."
+    )
     lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]
-    show_table(["better", "worse", "in"], lines, text_columns=3)
+    show_table(["usually better", "usually worse", "in"], lines, text_columns=3)
 
 
 def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[str, Difference]]:

@@ -99,9 +99,10 @@ def by_game(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
         told = [
             f"{key}={as_text(value)}"
             for key, value in players[0].variant.game.items()
-            if value is not None
+            if value is not None and not (key.endswith(".kind") and value == "plain")
         ]
         title = textwrap.shorten(" ".join(told), 80, placeholder=" ...")
+        title = title or ("as by default" if len(games) > 1 else "")
         titled[f"{title} ({number})" if title in titled else title] = _told_apart(players)
     return titled
 

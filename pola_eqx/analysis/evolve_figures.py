@@ -21,7 +21,7 @@ def draw_invasions(
 ) -> None:
     """`ratios` are chances of fixation over that of a neutral mutant."""
     texts = [[f"{ratio:z.2f}" for ratio in row] for row in ratios]
-    title = f"A column's chance of taking over a row, where 1 is neutral,\n{method}"
+    title = f"A column's chance of taking over a row, relative to a neutral mutant's,\n{method}"
     draw_heat_map(path, np.minimum(ratios, 2), labels, labels, title, texts, limits=(0.0, 2.0))
 
 

@@ -29,7 +29,12 @@ from pola_eqx.runs.loading import TrainedRun, finite_populations
 MAX_ROWS = 24
 MAX_SEATS = 128
 _NEAR = 0.2
-_FLAGS = ("partner", "rival", "zero_determinant")
+_FLAGS = {
+    "partner": "it cooperates with a cooperator, and nothing earns more against it",
+    "rival": "it never earns less than its co-player",
+    "zero_determinant": "it holds the two payoffs to a line, on which only a slope from 0 to 1 "
+    "can be extortion",
+}
 
 Row = dict[str, Any]
 
@@ -181,6 +186,9 @@ def _show(rows: list[Row], chances: list[str], picture: Path) -> None:
     log(f"\n{title}:")
     lines = zip(groups, texts(means(shown), 2), texts(means(numbers), 3), strict=True)
     show_table(["nearest classic", *shown, *numbers], [[x, *a, *b] for x, a, b in lines])
+    for flag, meaning in _FLAGS.items():
+        if any(row[flag] == 1 for row in rows):
+            log(f"{flag.replace('_', '-')}: {meaning}.")
 
 
 def _kind(row: Row) -> str:

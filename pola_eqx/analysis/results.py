@@ -39,7 +39,7 @@ def show_results(run: Run) -> None:
     known = final.curves(wanted)
     scores = [name for name in dict.fromkeys(wanted) if name in known]
 
-    log(f"\nAfter {summary['updates']} updates. Rewards are per round.")
+    log(f"\nAfter update {summary['updates']}. Rewards are per round.")
     if run.experiment.schedule.agents <= FEW_AGENTS:
         metrics = [score.metric for name in scores if (score := find_score(name, final.values))]
         _show_agents(run, final, list(dict.fromkeys(metrics)))

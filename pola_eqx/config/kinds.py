@@ -183,6 +183,7 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     except (ImportError, SyntaxError) as error:
         is_missing = isinstance(error, ModuleNotFoundError) and error.name == module_name
         advice = "; put it beside the experiment file, or on PYTHONPATH" if is_missing else ""
+        advice = "; leave out .py" if module_name.endswith(".py") else advice
         raise SettingError(key, f"cannot import {module_name}: {error}{advice}") from None
 
     found = getattr(module, class_name, None)

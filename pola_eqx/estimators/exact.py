@@ -13,8 +13,9 @@ from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
-from pola_eqx.estimators.play import Lineup, Play, check_lineup, replay_lineup
-from pola_eqx.estimators.reputations import ExpectedLabels, expected_labels
+from pola_eqx.estimators.exact_play import ExactPlay
+from pola_eqx.estimators.play import Lineup, check_lineup, replay_lineup
+from pola_eqx.estimators.reputations import expected_labels
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain, precise_product, total_of
 from pola_eqx.games.shapes import has_plain_actions
@@ -22,7 +23,7 @@ from pola_eqx.games.society.game import Society
 from pola_eqx.networks.base import Network, remembers
 
 
-class Visits(Play):
+class Visits(ExactPlay):
     """One round from every state of `chain`: the states take the place of episodes.
 
     `visits[s, t]` counts the discounted visits to t from s, and carries no gradient.
@@ -39,8 +40,7 @@ class Visits(Play):
     def returns(self) -> Float[Array, " agent"]:
         return precise_product(self.rewards[:, 0], self.visits[-1])
 
-    def discounted_return(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
-        """One agent's value at the start, with `log_policy` in place of its own."""
+    def _value(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
         chain, seat, own = self.chain, self.seats[role], log_policy[:, 0]
         total = jax.tree.map(
             lambda total, new, old: total + (new - old),
@@ -57,9 +57,6 @@ class Visits(Play):
             transpose_solve=lambda _, b: precise_product(b, self.visits),
         )
         return state_values[-1]
-
-
-ExactPlay = Visits | ExpectedLabels
 
 
 class Exact(Estimator[ExactPlay]):
@@ -104,7 +101,7 @@ class Exact(Estimator[ExactPlay]):
         )
         discounted = jax.lax.stop_gradient(self.discount * chain.transitions(total))
         visits = inverse(jnp.eye(len(discounted)) - discounted)
-        return Visits(log_policy, rewards, seen, metrics, chain, seats, total, visits)
+        return Visits(log_policy, rewards, seen, metrics, rewards, chain, seats, total, visits)
 
     def policy_loss(
         self, play: ExactPlay, role: Index, log_policy: LogPolicy, values: Values | None

@@ -23,7 +23,8 @@ from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import LogPolicy
-from pola_eqx.estimators.play import Lineup, Play, replay_lineup
+from pola_eqx.estimators.exact_play import ExactPlay
+from pola_eqx.estimators.play import Lineup, replay_lineup
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.society.game import Society
@@ -40,7 +41,7 @@ class _Terms(NamedTuple):
     slope: Float[Array, "*agent"]
 
 
-class ExpectedLabels(Play):
+class ExpectedLabels(ExactPlay):
     """One round with a bad partner and one with a good: the labels take the place of episodes.
 
     Rewards and metrics are each agent's discounted means already, and so the same in both.
@@ -57,8 +58,7 @@ class ExpectedLabels(Play):
     def returns(self) -> Float[Array, " agent"]:
         return self.rewards[:, 0, 0] / (1 - self.discount)
 
-    def discounted_return(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
-        """One agent's value, with `log_policy` in place of its own."""
+    def _value(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
         own, old = (_terms(self.society, x, discount) for x in (log_policy, self.log_policy[role]))
         total = jax.tree.map(lambda total, new, old: total + (new - old), self.total, own, old)
         return _means(self.society, own, total)[0] / (1 - discount)
@@ -73,7 +73,7 @@ def expected_labels(society: Society, lineup: Lineup, discount: Scalar) -> Expec
     total = jax.tree.map(lambda each: each.sum(0), terms)
     means = eqx.filter_vmap(lambda own: _means(society, own, total))(terms)
     rewards, metrics = jax.tree.map(lambda x: jnp.tile(x[:, None, None], (1, 1, 2)), means)
-    return ExpectedLabels(log_policy, rewards, seen, metrics, society, total, discount)
+    return ExpectedLabels(log_policy, rewards, seen, metrics, rewards, society, total, discount)
 
 
 def _terms(society: Society, log_policy: LogPolicy, discount: Scalar) -> _Terms:

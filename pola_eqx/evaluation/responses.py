@@ -50,7 +50,7 @@ def _views_or_problem(game: Game) -> Views | str:
     try:
         seen = game.observe_history(" ".join([*rounds, *reversed(rounds)]))
     except SettingError:
-        return "{name} has no histories: see `observe_history`"
+        return "{name} has no histories of C and D to show them"
     first, again = seen[1 : 2 * seats + 1], seen[: 2 * seats : -1]
     if not jnp.array_equal(first, again):
         return "{name} shows more than the last round"

@@ -71,8 +71,8 @@ def accepted_changes(
         return [f"{change}. That was accepted."]
     environment = other_environment(earlier, provenance(run.experiment, 0))
     raise ChangedError(
-        f"{change}{f'; {environment}' if environment else ''}.\nUndo the change or choose another "
-        "folder. To go on all the same, add --accept-changes, or accept_changes=True from Python"
+        f"{change}{f'; {environment}' if environment else ''}.\nUndo the change, or start a new "
+        "run. To go on all the same, add --accept-changes, or accept_changes=True from Python"
     )
 
 

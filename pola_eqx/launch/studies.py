@@ -81,7 +81,7 @@ def start_cases(
     With `may_continue`, the folder may hold the same run, which then goes on.
     """
     if any(each.space for each in cases.values()):
-        log("This trains the file's own values. `pola-eqx tune` runs its search.")
+        log("Training with the settings as they stand. `pola-eqx tune` would search for others.")
     if len(cases) > 1:
         return start_sweep(Sweep(cases), folder, caller, may_continue)
     (experiment,) = cases.values()

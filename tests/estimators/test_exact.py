@@ -14,6 +14,7 @@ from pola_eqx import (
     POLA,
     CoinGame,
     ContributionGame,
+    Donation,
     Exact,
     Lineup,
     MatrixGame,
@@ -21,6 +22,7 @@ from pola_eqx import (
     Preconditioned,
     Sampled,
     SettingError,
+    Society,
     evaluate,
     probe,
 )
@@ -191,3 +193,21 @@ def test_values_do_not_depend_on_whose_side_they_are_seen_from():
     play = eqx.filter_jit(Exact().play)(game, from_second, KEY)
     np.testing.assert_allclose(play.returns(), values[::-1], rtol=1e-4)
     assert abs(values[0]) > 0.1
+
+
+@pytest.mark.parametrize(
+    "game",
+    [ContributionGame(), Society(Donation(), 4, norm="image_scoring", sees_own_label=False)],
+    ids=["chain", "society"],
+)
+def test_reshaped_rewards_are_never_silently_ignored(game):
+    play = Exact().play(game, Lineup.of(population_for(game).agents.policy), KEY)
+
+    def gradient(play):
+        return jax.grad(lambda own: Exact().policy_loss(play, 0, own, None))(play.log_policy[0])
+
+    with pytest.raises(SettingError, match="cannot follow changes to a play's rewards"):
+        dataclasses.replace(play, rewards=2 * play.rewards)
+    assert np.isnan(gradient(eqx.tree_at(lambda p: p.rewards, play, 2 * play.rewards))).any()
+    unchanged = gradient(dataclasses.replace(play, observations=play.observations + 0))
+    assert np.isfinite(unchanged).all() and np.abs(unchanged).max() > 0

@@ -64,6 +64,7 @@ def test_without_a_valid_name_the_experiments_are_listed(cli, name):
         ("policy.hidden=3", "policy.hidden: would be ignored: the policy 'tabular'"),
         ("learner.kind=polla", "did you mean pola?"),
         ("game.kind=nowhere:Game", "game.kind: cannot import nowhere"),
+        ("game.kind=nowhere.py:Game", "leave out .py"),
         ("game.kind=pola_eqx:POLA", "game.kind: pola_eqx has no subclass of Game named POLA"),
         ("game.kind=pola_eqx:Game", "game.kind: Game does not define observation_space"),
         ("game.kind=coin agents=9", "game.grid: 3 x 3 cells are too few"),

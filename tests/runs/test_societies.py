@@ -88,6 +88,14 @@ def test_a_wrapped_game_inherits_no_bars_or_probes_but_a_control_does():
     assert load_experiment("reputation", ["case=no norm"]).success
 
 
+def test_a_report_names_a_game_with_a_wrapper_and_one_without(cli, tmp_path):
+    cli("run", TINY, "updates=1", "--out", "plain")
+    cli("run", TINY, "updates=1", "gifts.amount=2", "--out", "generous")
+    cli("report", "plain", "generous", "--out", "report")
+    games = [row["game"] for row in rows(tmp_path / "report", "table.csv")]
+    assert games == ["as by default", "gifts.amount=2.0"]
+
+
 def test_a_society_resumes_as_if_unbroken_and_can_be_watched(cli, file, tmp_path):
     settings = (
         "society.norm=L1",

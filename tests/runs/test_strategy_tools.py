@@ -114,7 +114,7 @@ def test_a_loss_that_rounds_to_zero_is_shown_without_a_sign(cli, capsys, tmp_pat
     agents = pe.Population.stack([pe.Agent.scripted(game, "always_defect")] * 2)
     settings = {"updates": 1, "evaluation.episodes": 2}
     results = pe.run(pe.Modules(game, pe.Frozen(), agents), settings, out=tmp_path / "run")
-    of_run = capsys.readouterr().out.partition("After 1 updates")[2]
+    of_run = capsys.readouterr().out.partition("After update 1")[2]
     of_league = cli("league", "run", "--episodes", 2, "--out", "out").out
     pe.rule_league(results, trials=2, stages=1, out=tmp_path / "out")
     of_rules = capsys.readouterr().out

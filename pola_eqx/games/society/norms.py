@@ -42,7 +42,8 @@ def as_norm(norm: Any) -> Norm:
     """The table of a norm, which may be given by name."""
     table = as_table(norm, "norm", NORMS)
     if table.shape != (2, 2, 2):
-        raise SettingError("norm", "expected a chance for each [donor][recipient][action]")
+        expected = "2 x 2 x 2 chances, by [donor][recipient][action]"
+        raise SettingError("norm", f"expected {expected}, got a shape of {list(table.shape)}")
     Setting(minimum=0, maximum=1).check("norm", table)
     return table
 
