@@ -25,16 +25,20 @@ RUNS = {
 }
 
 
-def seconds_to_first_update(arguments: list[str], cache: str) -> float:
+def seconds_to_start(arguments: list[str], cache: str) -> dict[str, float]:
+    """Until a run has made its first update, and until it has printed scores."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-u", "-m", "pola_eqx", "run", *arguments, "--out", folder]
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
-        began = time.perf_counter()
+        began, seconds = time.perf_counter(), {}
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as run:
-            has_updated = any(line.startswith("update 1/") for line in run.stdout or ())
-            seconds = time.perf_counter() - began
-            run.kill()
-    return seconds if has_updated else sys.exit("the run failed")
+            for line in run.stdout or ():
+                if line.startswith("update 1/"):
+                    seconds.setdefault("first update", time.perf_counter() - began)
+                    if "self_play" in line:
+                        run.kill()
+                        return seconds | {"first scores": time.perf_counter() - began}
+    sys.exit("the run failed")
 
 
 def seconds_to_import() -> float:
@@ -50,7 +54,8 @@ def main(repeats: int) -> None:
         for name, arguments in RUNS.items():
             with tempfile.TemporaryDirectory() as cache:
                 for state in ("cold", "warm"):
-                    seconds[f"{name}, {state}"].append(seconds_to_first_update(arguments, cache))
+                    for event, taken in seconds_to_start(arguments, cache).items():
+                        seconds[f"{name}, {state}, {event}"].append(taken)
                     seconds["imports"].append(seconds_to_import())
     for name, each in sorted(seconds.items()):
         print(f"{name}: {statistics.median(each):.2f} s, from {min(each):.2f} to {max(each):.2f}")

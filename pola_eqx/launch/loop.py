@@ -12,7 +12,7 @@ from pola_eqx.core.console import log, progress
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import StoppedError, TrackerError
 from pola_eqx.launch.devices import highest_on_any_host
-from pola_eqx.launch.programs import Programs
+from pola_eqx.launch.programs import Programs, Updated
 from pola_eqx.launch.recorder import Recorder
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.stopping import Requests, Signals, catching
@@ -59,6 +59,8 @@ class TrainingLoop:
         # The latest update of which all is recorded, and its state.
         self._recorded: tuple[int, Arrays] | None = None
         self._compile_seconds, self._update_seconds = compile_seconds, 0.0
+        # The first update does not wait for the scorer, but is recorded after the first scores.
+        self._made_ahead: tuple[Updated, float] | None = None
         self._updates_a_call = 1  # until one has been timed
         self._began = self._saved_at = time.monotonic()
         self._latest_scores = "not scored yet"
@@ -83,11 +85,15 @@ class TrainingLoop:
 
     def _train(self, requests: Requests) -> None:
         with progress(self._update, self._last_update) as report:
+            if self._programs.scorer_can_wait and self._goes_on():
+                self._made_ahead = self._timed_updates(1)
+                log(f"update {self._update + 1}/{self._last_update} is made. Compiling scores ...")
+            self._compile_the_rest()
             if self._lacks_first_scores():
                 self._score(learned={})
             self._keep_if_due()
             self._recorded = self._update, self._state
-            while self._update < self._last_update and self._has_finite_seeds():
+            while self._goes_on():
                 learned = self._train_until_something_is_due()
                 scores = self._score(learned) if self._experiment.is_scored(self._update) else None
                 self._keep_if_due()
@@ -99,6 +105,18 @@ class TrainingLoop:
                     self._save_or_leave_if_due(requests)
             self._save(self._going)
 
+    def _compile_the_rest(self) -> None:
+        """Not beside an update, whose seconds would then count the compiler's work."""
+        began = time.monotonic()
+        self._programs.wait()
+        seconds = time.monotonic() - began
+        self._compile_seconds, self._began = self._compile_seconds + seconds, self._began + seconds
+
+    def _timed_updates(self, count: int) -> tuple[Updated, float]:
+        began = time.monotonic()
+        updated = jax.block_until_ready(self._programs.update(self._state, count))
+        return updated, time.monotonic() - began
+
     def _lacks_first_scores(self) -> bool:
         if self._start.checkpoint is None:
             return True
@@ -109,8 +127,10 @@ class TrainingLoop:
     def _recorders(self) -> list[Recorder]:
         return [slot.recorder for slot in self._going if slot.recorder]
 
-    def _has_finite_seeds(self) -> bool:
-        return any(self._is_finite()[slot.replicas].any() for slot in self._going)
+    def _goes_on(self) -> bool:
+        return self._update < self._last_update and any(
+            self._is_finite()[slot.replicas].any() for slot in self._going
+        )
 
     def _is_finite(self) -> Bool[np.ndarray, " replica"]:
         return ~np.asarray(self._health["failed"].any(axis=1))
@@ -124,11 +144,10 @@ class TrainingLoop:
             self._last_update - self._update,
             *(period - self._update % period for period in periods),
         )
-        began = time.monotonic()
-        self._state, learned, made, played = self._programs.update(self._state, count)
+        updated, seconds = self._made_ahead or self._timed_updates(count)
+        (self._state, learned, made, played), self._made_ahead = updated, None
         health = {name: self._state[name] for name in ("failed", "update")}
         self._health = self._layout.get(health | {"made": made, "played": played})
-        seconds = time.monotonic() - began
         self._update_seconds += seconds
         affordable = min(_SECONDS_A_CALL, output.checkpoint_seconds) * count / max(seconds, 1e-6)
         self._updates_a_call = highest_on_any_host(max(1, int(affordable)))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
+from jax.stages import Compiled
 from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.config.experiment import Experiment
@@ -16,7 +17,7 @@ from pola_eqx.config.score_names import is_reward
 from pola_eqx.core.counting import RoundCounter
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
-from pola_eqx.launch.compiler import Compiling, trace
+from pola_eqx.launch.compiler import Trace
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of
@@ -45,7 +46,11 @@ class Programs:
     """Updates and scores every seed of `experiments`, in that order, as one batch of replicas.
 
     Rates, payoffs and seeds are arguments, never constants, so the compilation cache can serve
-    any run that differs only in them. The programs compile in the background: see `wait`.
+    any run that differs only in them. The update begins to compile at once.
+
+    Attributes:
+        scorer_can_wait: Whether the first update is quick, so that it may come before the scorer's
+            compiling. A scorer that does not fit in memory is then still refused soon.
     """
 
     def __init__(
@@ -66,8 +71,10 @@ class Programs:
 
         key = len(replicas), first.devices, layout.agent_bytes
         if key not in computation.compiled:
-            computation.compiled[key] = self._begin_compiling()
-        self._compiling: dict[str, Compiling] = computation.compiled[key]
+            computation.compiled[key] = self._traces()
+        self._programs: dict[str, Trace] = computation.compiled[key]
+        self._programs["update"].begin_compiling()
+        self.scorer_can_wait = self._programs["update"].is_small
         self.can_stop = "stop" in computation.names
         self.rounds_unit = self._counter.unit
 
@@ -79,44 +86,44 @@ class Programs:
             {name: np.stack([m[name] for m in replicas]) for name in replicas[0]}
         )
 
-    def wait(self) -> None:
-        """Return once all are compiled, unless one would not fit in memory."""
-        for compiling in self._compiling.values():
+    def wait(self, names: Sequence[str] | None = None) -> None:
+        """Compile those programs, or else all, unless one would not fit in memory."""
+        begun = [self._programs[name].begin_compiling() for name in names or self._programs]
+        for compiling in begun:
             check_compiled(compiling.result(), self.layout, self._first)
 
     def update(self, state: Arrays, count: int = 1) -> Updated:
         """Make `count` updates. A replica stops at the one in which it fails."""
         counts = self.layout.put({"count": np.full(self.layout.replicas, count, np.int32)})
-        return Updated(**self._compiling["update"].result()(self._numbers, state, counts["count"]))
+        return Updated(**self._compiled("update")(self._numbers, state, counts["count"]))
 
     def update_text(self) -> str:
         """The optimised program of `update`, in XLA's notation."""
-        return self._compiling["update"].result().as_text() or ""
+        return self._compiled("update").as_text() or ""
 
     def score(self, state: Arrays) -> Arrays:
         """Each agent's scores."""
-        return self._compiling["score"].result()(self._numbers, state)
+        return self._compiled("score")(self._numbers, state)
 
     def stop(self, state: Arrays, scores: Arrays) -> Bool[np.ndarray, " replica"]:
         """Whether each replica has trained enough, given its scores and its learner's metrics."""
-        return self.layout.get(self._compiling["stop"].result()(self._numbers, state, scores))[
-            "stop"
-        ]
+        return self.layout.get(self._compiled("stop")(self._numbers, state, scores))["stop"]
 
-    def _begin_compiling(self) -> dict[str, Compiling]:
-        def begin(function: Callable[..., Any], *more_shapes: Any) -> Compiling:
-            traced = trace(self.layout.spread(function), (*self._arguments, *more_shapes))
-            check_traced(traced.largest_bytes, self.layout, self._first)
-            return traced.begin_compiling()
+    def _compiled(self, name: str) -> Compiled:
+        return self._programs[name].begin_compiling().result()
 
-        # The scorer compiles on the core that is idle while Python traces the update.
-        begun = {"score": begin(self._program("score"))}
+    def _traces(self) -> dict[str, Trace]:
+        def traced(function: Callable[..., Any], *more_shapes: Any) -> Trace:
+            result = Trace(self.layout.spread(function), (*self._arguments, *more_shapes))
+            check_traced(result.largest_bytes, self.layout, self._first)
+            return result
+
         count = self.layout.shapes({"count": np.int32(1)})["count"]
-        begun["update"] = begin(self._updates(), count)
+        traces = {"update": traced(self._updates(), count), "score": traced(self._program("score"))}
         if "stop" in self._computation.names:
             row = self.layout.shapes(self._computation.row_shapes())
-            begun["stop"] = begin(self._program("stop"), row)
-        return begun
+            traces["stop"] = traced(self._program("stop"), row)
+        return traces
 
     def _program(self, name: str) -> Callable[..., Any]:
         own, method = self._computation.traced(name), getattr(self._computation, name)

@@ -126,8 +126,8 @@ def _train_batch(batch: list[Start], computations: Computations, signals: Signal
         start_programs = {}
         first_states = [_begin_first_state(start, start_programs) for start in batch]
         programs = Programs(experiments, computation)
-        records = [start.record(computations) for start in batch]  # while those compile
-        programs.wait()
+        records = [start.record(computations) for start in batch]  # while the update compiles
+        programs.wait(["update"] if programs.scorer_can_wait else None)
         arrays = _joined([wait() for wait in first_states])
     compile_seconds, computation.seconds = time.monotonic() - began, 0.0
     mesh = programs.layout.mesh

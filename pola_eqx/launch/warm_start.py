@@ -23,7 +23,7 @@ from pola_eqx.core.loops import pack, unpack
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.launch.compiler import Compiling, trace
+from pola_eqx.launch.compiler import Compiling, Trace
 from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.loading import finite_populations, open_trained
@@ -77,7 +77,7 @@ def _start_program(structure: Any, shapes: tuple) -> Compiling:
         setup, seed = jax.tree.unflatten(structure, leaves)
         return to_state_dict(unpack(setup).start(seed))
 
-    return trace(jax.jit(start), shapes).begin_compiling(runs_once=True)
+    return Trace(jax.jit(start), shapes, runs_once=True).begin_compiling()
 
 
 def _taken_from_run(

@@ -4,7 +4,7 @@ import pytest
 
 from pola_eqx.launch import loop
 from pola_eqx.launch.programs import Programs
-from tests.runs.helpers import PAIR, assert_identical, checkpoints
+from tests.runs.helpers import PAIR, TINY, assert_identical, checkpoints
 
 LONG = "updates=23", "evaluation.every=10", "output.keep_every=8"
 
@@ -43,3 +43,13 @@ def test_a_run_ends_where_its_last_seed_failed(cli, tmp_path, counts):
     assert checkpoints(together)[-1].name == "update-0000000003.safetensors"
     assert checkpoints(singly)[-1].name == "update-0000000003.safetensors"
     assert_identical(together, singly)
+
+
+def test_the_first_update_comes_before_the_scorer_and_changes_no_result(cli, tmp_path, monkeypatch):
+    printed = cli("run", TINY, "--out", "ahead").out
+    assert printed.index("update 1/6 is made") < printed.index("update 1/6, self_play")
+
+    never = property(lambda _: False, lambda *_: None)
+    monkeypatch.setattr(Programs, "scorer_can_wait", never, raising=False)
+    assert "is made" not in cli("run", TINY, "--out", "in order").out
+    assert_identical(tmp_path / "ahead", tmp_path / "in order")
