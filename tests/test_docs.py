@@ -118,6 +118,7 @@ def test_the_variants_bonus_and_the_agents_boldness_have_their_effects(tmp_path)
     assert timid > bold + 0.1
 
 
+@pytest.mark.slow
 def test_the_tutorial_measures_every_agent(run_page):
     # JAX is already running here, so its devices can no longer be set.
     short = {"pola_eqx.configure_jax()": "", '"updates": 60': '"updates": 2'}
@@ -182,6 +183,7 @@ def test_the_search_is_sound_and_the_function_is_tuned_for(run_page, tmp_path):
     assert (tmp_path / "runs/fair-by-rounds/report.pdf").exists()
 
 
+@pytest.mark.slow
 def test_the_untrained_agents_are_scored_and_can_be_exploited(run_page):
     names = run_page("docs/evaluation.md")
     assert names["scores"]["vs_copy"].shape == (5,)
@@ -219,6 +221,7 @@ def test_a_mask_selects_agents_with_their_names(run_page):
     assert names["rich"].names == ("bob", "carol")
 
 
+@pytest.mark.slow
 def test_the_mixed_example_trains_all_but_the_scripted_agent(run_page):
     names = run_page("docs/populations.md", "Groups")
     assert (names["metrics"]["outer_kl"][-1] > 0).tolist() == [True, True, True, False]

@@ -239,6 +239,7 @@ def test_out_for_tat_cooperators_among_defectors_end_up_with_each_other():
     assert played.metrics["stays"][:, -1].all()
 
 
+@pytest.mark.slow
 def test_being_chosen_pays_and_the_good_are_chosen():
     game = Society(Donation(rounds=6), 6, partners="choose", norm="image_scoring", candidates=5)
     played = play(game, scripted(game, discriminator=5, always_defect=1), 200)

@@ -58,6 +58,7 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_an_edit_is_refused_by_every_command_until_it_is_accepted(cli, refused, tmp_path):
     study, out = write_study(tmp_path / "study", 1.0), tmp_path / "out"
     cli("run", study, "--out", out)
@@ -85,6 +86,7 @@ def test_an_edit_is_refused_by_every_command_until_it_is_accepted(cli, refused, 
     assert "has finished" in cli("resume", out).out
 
 
+@pytest.mark.slow
 def test_two_studies_each_train_their_own_modules_of_one_name(tmp_path):
     studies = [write_study(tmp_path / name, pay) for name, pay in (("a", 1.0), ("b", 100.0))]
     games = [load_experiment(str(study)).setup.game for study in [*studies, studies[0]]]
@@ -389,6 +391,7 @@ def test_accepting_a_change_keeps_a_finished_runs_league(tmp_path):
     assert (out / "league.csv").read_text() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("helper", ["at import", "in a method"])
 def test_a_later_call_reads_a_modules_data_again(helper, tmp_path):
     data = tmp_path / "pay"
@@ -405,6 +408,7 @@ def test_a_later_call_reads_a_modules_data_again(helper, tmp_path):
         pe.run(study, out=tmp_path / "out", quiet=True)
 
 
+@pytest.mark.slow
 def test_a_league_takes_copies_of_a_study_only_if_their_games_compute_the_same(tmp_path):
     pays = {"a": 1.0, "copy": 1.0, "other": 2.0}
     a, copy, other = (load_experiment(str(write_study(tmp_path / k, v))) for k, v in pays.items())

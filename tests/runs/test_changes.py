@@ -53,6 +53,7 @@ def edit(cli, tmp_path, monkeypatch):
     forget()
 
 
+@pytest.mark.slow
 def test_other_devices_and_versions_are_told_and_recorded(cli, tmp_path):
     cli("run", TINY, "updates=1", "--out", "run")
     assert "Warning" not in cli("resume", "run", "updates=2").out

@@ -105,6 +105,7 @@ def test_mistakes_are_refused_by_key(refused, tmp_path, overrides, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_groups_own_seed_is_the_company_it_trained_in(cli, tmp_path):
     groups = ["group.kind.scripted=always_cooperate", "group.mean.scripted=always_defect"]
     cli("run", TINY, *groups, "updates=1", "report.league=true", "--out", "pair")

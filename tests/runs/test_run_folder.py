@@ -60,6 +60,7 @@ def test_extending_a_run_equals_a_longer_run(cli, tmp_path):
     assert "has finished its 9 updates" in cli("resume", "extended").out
 
 
+@pytest.mark.slow
 def test_training_past_annealing_warns_once(cli, tmp_path):
     ppo = "learner.kind=ppo", "learner.anneal_updates=2"
     assert "anneal_updates" not in cli("run", TINY, *ppo, "updates=2", "--out", "run").out

@@ -88,6 +88,7 @@ def test_a_wrapped_game_inherits_no_bars_or_probes_but_a_control_does():
     assert load_experiment("reputation", ["case=no norm"]).success
 
 
+@pytest.mark.slow
 def test_a_report_names_a_game_with_a_wrapper_and_one_without(cli, tmp_path):
     cli("run", TINY, "updates=1", "--out", "plain")
     cli("run", TINY, "updates=1", "gifts.amount=2", "--out", "generous")
@@ -96,6 +97,7 @@ def test_a_report_names_a_game_with_a_wrapper_and_one_without(cli, tmp_path):
     assert games == ["as by default", "gifts.amount=2.0"]
 
 
+@pytest.mark.slow
 def test_a_society_resumes_as_if_unbroken_and_can_be_watched(cli, file, tmp_path):
     settings = (
         "society.norm=L1",
@@ -146,6 +148,7 @@ def test_the_partners_that_are_drawn_are_those_that_played(wrap):
     np.testing.assert_array_equal(play.rewards[:, :, 0].T, 3 * received - gave)
 
 
+@pytest.mark.slow
 def test_watch_draws_the_pairs_of_a_wrapped_society(cli, tmp_path, monkeypatch):
     game = Trembling(Society(Donation(rounds=3), 4), 0.1)
     agents = Population.stack([Agent.scripted(game, "always_defect")] * 4)

@@ -109,6 +109,7 @@ def scripted_run(game, name, folder):
     return pe.run(pe.Modules(game, pe.Frozen(), agents), settings, out=folder, quiet=True)
 
 
+@pytest.mark.slow
 def test_a_loss_that_rounds_to_zero_is_shown_without_a_sign(cli, capsys, tmp_path):
     game = pe.MatrixGame(np.full((2, 2, 2), -1e-5), rounds=2)
     agents = pe.Population.stack([pe.Agent.scripted(game, "always_defect")] * 2)
@@ -123,6 +124,7 @@ def test_a_loss_that_rounds_to_zero_is_shown_without_a_sign(cli, capsys, tmp_pat
         assert "0.000" in text and "-0.000" not in text and "$-$" not in text
 
 
+@pytest.mark.slow
 def test_evolve_ranks_by_the_league_that_it_writes(tmp_path):
     # 25 rounds weigh the first as a discount of 0.96 does. Against a defector, that is all.
     game = pe.ContributionGame(benefit_cost=3, rounds=25)

@@ -28,6 +28,7 @@ class Fussy(POLA):
         return super().outer_loss(experience)
 
 
+@pytest.mark.slow
 def test_a_grid_compiles_once_for_each_size_and_resumes_where_it_stopped(cli, refused, tmp_path):
     command = "sweep", TINY, "learner.outer_rate=0.05,0.2", "estimator.batch=7,11", "updates=4"
     assert cli(*command).out.count("Compiling for 2 agents and 6 seeds") == 2

@@ -114,7 +114,7 @@ def test_a_cluster_gives_the_same_choice(tuned, cli, tmp_path, monkeypatch):
     [
         ("worst_nash_gain", {}, 3.0),
         ("success", {"success.cooperation": 0.99}, 0.01),  # none succeeds, and this comes nearest
-        (lambda results: -results.population().agents.policy.table.mean(), {}, 3.0),
+        (lambda results: abs(results.population().agents.policy.table).mean(), {}, 3.0),
     ],
 )
 def test_an_objective_is_followed_in_its_own_direction(tmp_path, objective, more, best):
@@ -124,6 +124,7 @@ def test_an_objective_is_followed_in_its_own_direction(tmp_path, objective, more
     assert results.summary["seeds"] == [0] and (tmp_path / "table.tex").exists()
 
 
+@pytest.mark.slow
 def test_a_function_of_modules_is_tuned_and_a_diverged_trial_is_the_worst(tmp_path):
     def modules(rate):
         game, population = pair().game, pair().population
