@@ -11,7 +11,9 @@ from pola_eqx.config.experiment import load_experiment
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.programs import Programs
 
-OUTER_STEPS, FEW_BATCHES, MORE_BATCHES = 2, 1, 9
+OUTER_STEPS = 2
+# Far apart, as the difference of their times must stand out from the noise of the outer steps.
+FEW_BATCHES, MORE_BATCHES = 1, 41
 
 
 def time_update(name: str, overrides: list[str], calls: int) -> tuple[float, Programs]:
