@@ -12,7 +12,7 @@ from pola_eqx.config.experiment import layers_of, load_cases
 from pola_eqx.config.layers import shipped_experiments
 from pola_eqx.config.search import Range
 from pola_eqx.config.writing import brief_toml
-from pola_eqx.launch.programs import Programs
+from pola_eqx.launch.compiler import Trace
 from pola_eqx.tuning import study
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.sampler import propose
@@ -92,10 +92,16 @@ def test_an_interrupted_tuning_resumes_to_the_same_result(
 @pytest.mark.slow
 @pytest.mark.usefixtures("unshared")
 def test_all_batches_share_one_program(tuned, cli, monkeypatch):
-    traced, trace = [], Programs._traces
-    monkeypatch.setattr(Programs, "_traces", lambda *x: traced.append(x) or trace(*x))
+    traced, trace = [], Trace.__init__
+
+    def counted(self, jitted, shapes, runs_once=False):
+        if not runs_once:  # leave out the program that draws the first weights
+            traced.append(jitted)
+        trace(self, jitted, shapes, runs_once)
+
+    monkeypatch.setattr(Trace, "__init__", counted)
     cli("tune", tuned.parent / "search.toml", "seeds=3", "--out", "out")
-    assert len(traced) == 2  # for the trials, and for the best
+    assert len(traced) == 2 * 2  # the update and the scores, for the trials and for the best
 
 
 @pytest.mark.slow
