@@ -35,7 +35,8 @@ def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = read_summary(run.folder)
     final, success = final_metrics(_read_metrics(run), summary["updates"]), summary["success"]
-    wanted = [*filter(is_reward, final.values), *run.experiment.report.scores, *success]
+    chosen = run.experiment.report.scores or run.experiment.setup.game._main_scores
+    wanted = [*filter(is_reward, final.values), *chosen, *success]
     known = final.curves(wanted)
     scores = [name for name in dict.fromkeys(wanted) if name in known]
 

@@ -98,6 +98,20 @@ def test_a_report_names_a_game_with_a_wrapper_and_one_without(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "columns"),
+    [
+        ([], ["cooperation", "discrimination", "lead_over_defector", "gift"]),
+        (['report.scores=["good"]'], ["good"]),
+    ],
+)
+def test_the_final_table_shows_a_societys_scores_or_the_chosen(cli, file, settings, columns):
+    printed = cli("run", file, "gifts.amount=1", "society.norm=L3", *settings).out
+    header = printed.partition("in brackets:")[2].strip().splitlines()[0]
+    assert header.split() == ["seed", "self_play", *columns]
+
+
+@pytest.mark.slow
 def test_a_society_resumes_as_if_unbroken_and_can_be_watched(cli, file, tmp_path):
     settings = (
         "society.norm=L1",
