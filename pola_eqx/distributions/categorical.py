@@ -36,7 +36,7 @@ class Categorical(Distribution):
 
     def parameters(self, outputs: Float[Array, " output"], mask: PyTree[Array]) -> Parameters:
         if mask is not None:
-            outputs = masked_logits(outputs, checked_mask(self, mask, self.count), axis=0)
+            outputs = _masked_logits(outputs, checked_mask(self, mask, self.count), axis=0)
         return log_probs.log_softmax(outputs, axis=0)
 
     def sample(self, parameters: Parameters, key: PRNGKeyArray) -> Int[Array, ""]:
@@ -62,7 +62,7 @@ class Categorical(Distribution):
         self, outputs: Float[Array, "*agent output round episode"], masks: PyTree[Array]
     ) -> BatchParameters:
         if masks is not None:
-            outputs = masked_logits(outputs, jnp.moveaxis(masks, -1, -3), axis=-3)
+            outputs = _masked_logits(outputs, jnp.moveaxis(masks, -1, -3), axis=-3)
         return log_probs.log_softmax(outputs, axis=outputs.ndim - 3)
 
     @restates("log_probability")
@@ -97,7 +97,7 @@ class Categorical(Distribution):
         noise: Shaped[Array, "agent noise episode"],
     ) -> PyTree[Shaped[Array, "agent episode ..."]]:
         if masks is not None:
-            outputs = masked_logits(outputs, jnp.moveaxis(masks, -1, 1), axis=1)
+            outputs = _masked_logits(outputs, jnp.moveaxis(masks, -1, 1), axis=1)
             outputs -= outputs.max(1, keepdims=True)  # beside `LOG_ZERO`, the noise would round off
         return jnp.argmax(outputs + noise, axis=1)
 
@@ -108,7 +108,7 @@ def allowed_actions(mask: Bool[Array, "*shape"], axis: int) -> Bool[Array, "*sha
     return mask | (is_first & ~mask.any(axis, keepdims=True))
 
 
-def masked_logits(
+def _masked_logits(
     logits: Float[Array, "*shape"], mask: Bool[Array, "*shape"], axis: int
 ) -> Float[Array, "*shape"]:
     """The game's mask outranks the policy, even one that rules out all that the game allows."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from pola_eqx.core.overrides import overridden
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
@@ -45,6 +46,22 @@ def choice_counts(distribution: Distribution) -> list[int] | None:
         counts = [choice_counts(part) for _, part in distribution.parts]
         return None if None in counts else list(itertools.chain(*filter(None, counts)))
     return [distribution.count] if isinstance(distribution, Categorical) else None
+
+
+def over_logits(distribution: Distribution | None, outputs: int) -> Distribution:
+    """`distribution`, or else a `Categorical`, for a wrapper that outputs its log-probabilities.
+
+    The game passes those through `parameters` again, which must then leave them as they are.
+    """
+    distribution = distribution or Categorical(outputs)
+    is_composite = isinstance(distribution, Composite)
+    if overridden(distribution, Composite if is_composite else Categorical, "parameters"):
+        name = type(distribution).__name__
+        problem = f"exploring or trembling policies need logits, but {name} replaces `parameters`"
+        raise SettingError("game", problem)
+    for _, part in distribution.parts if is_composite else ():
+        over_logits(part, part.outputs)
+    return distribution
 
 
 def map_choices(

@@ -11,7 +11,6 @@ from pola_eqx.core.axes import Batched
 from pola_eqx.core.keys import HAWK_RATE_SEEDS
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
-from pola_eqx.distributions.categorical import masked_logits
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Length, Transition, Unconditional
 from pola_eqx.games.dominance import dominance, dominance_scores, mean_over_partners, polarity
@@ -120,7 +119,8 @@ class ChickenCoop(Game):
         """How often the row's agent plays hawk when it is paired with the column's.
 
         The rates are exact, since all that an agent sees in an episode is one identity. If a
-        subclass replaces `reset`, `observe`, `action_masks` or `step`, they are sampled.
+        subclass replaces `reset`, `observe`, `step`, the actions' distribution or their masks, they
+        are sampled.
 
         Args:
             scoring: The population.
@@ -131,7 +131,7 @@ class ChickenCoop(Game):
         exact = self._exact_hawk_rates(scoring)
         return _sampled_hawk_rates(self, scoring.policies, scoring.key) if exact is None else exact
 
-    @restates("reset", "observe", "action_masks", "step", otherwise=None)
+    @restates("reset", "observe", "action_distribution", "action_masks", "step", otherwise=None)
     def _exact_hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"] | None:
         n = self.agents
 
@@ -150,7 +150,7 @@ def _sampled_hawk_rates(
     game: ChickenCoop, policies: Batched[Network, "agent"], key: PRNGKeyArray
 ) -> Float[Array, "agent agent"]:
     """The episodes are played here, since an estimator's record does not tell who met whom."""
-    n = game.agents
+    n, distribution = game.agents, game.action_distribution
     act = eqx.filter_vmap(checked_call)
     memories = eqx.filter_vmap(lambda policy: policy.initial_memory(), axis_size=n)(policies)
 
@@ -161,9 +161,8 @@ def _sampled_hawk_rates(
         seeds = jax.random.bits(jax.random.fold_in(key, HAWK_RATE_SEEDS), (n,), jnp.uint32)
         contexts = Context(masks, seeds, jnp.zeros(n, dtype=int))
         memories, logits = act(policies, memories, checked_observations(game, state), contexts)
-        if masks is not None:
-            logits = masked_logits(logits, masks, axis=1)
-        actions = jax.random.categorical(action_key, logits)
+        parameters = jax.vmap(distribution.parameters)(logits, masks)
+        actions = jax.vmap(distribution.sample)(parameters, jax.random.split(action_key, n))
         result = game.step(state, actions, step_key)
         hawk = result.metrics.get("hawk_rate", actions == HAWK)
         record = {

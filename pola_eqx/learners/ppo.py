@@ -29,7 +29,6 @@ from pola_eqx.core.axes import (
     Index,
     concatenate,
     map_agents,
-    replace_unchecked,
     seats_from,
     tree_broadcast,
     tree_index,
@@ -48,7 +47,6 @@ from pola_eqx.core.settings import (
 )
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.distributions.base import Distribution
-from pola_eqx.distributions.composite import Composite
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Values
@@ -72,7 +70,7 @@ from pola_eqx.learners.optimizer import (
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import AllImproved, Improved
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.exploring import Exploring
+from pola_eqx.networks.exploring import Exploring, exploring_in
 from pola_eqx.networks.one_of import NoCritic
 
 ByRound = Float[Array, "round episode"]
@@ -199,10 +197,7 @@ class PPO(OptimizingLearner):
 
     def _acting(self, policy: Network, distribution: Distribution | None) -> Network:
         """`exploring`, in a game whose actions may have parts."""
-        acting = self.exploring(policy)
-        if isinstance(acting, Exploring) and isinstance(distribution, Composite):
-            return replace_unchecked(acting, distribution=distribution)
-        return acting
+        return exploring_in(distribution, self.exploring(policy))
 
     def _collect(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         acting = partial(self._acting, distribution=game.action_distribution)

@@ -1,15 +1,16 @@
 """ε-greedy exploration around any policy."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.settings import Scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import Distribution
-from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.distributions.parts import map_choices
-from pola_eqx.networks.base import NetworkWrapper
+from pola_eqx.distributions.parts import map_choices, over_logits
+from pola_eqx.networks.base import Network, NetworkWrapper
 from pola_eqx.networks.context import Context
 
 
@@ -30,7 +31,7 @@ class Exploring(NetworkWrapper):
     ) -> tuple[tuple[Context, PyTree[Array]], Float[Array, " action"]]:
         context, own_memory = memory
         own_memory, logits = self.policy(own_memory, observation)
-        distribution = self.distribution or Categorical(len(logits))
+        distribution = over_logits(self.distribution, len(logits))
         log_policy = distribution.parameters(logits.astype(float), context.mask)
         return (context, own_memory), map_choices(self._mixed, distribution, log_policy)
 
@@ -39,3 +40,18 @@ class Exploring(NetworkWrapper):
         uniform = jnp.where(allowed, jnp.log(self.chance / allowed.sum()), -jnp.inf)
         greedy = log_probs.floored(log_policy + jnp.log1p(-self.chance))
         return jnp.logaddexp(greedy, uniform)
+
+
+def exploring_in(distribution: Distribution | None, network: Network) -> Network:
+    """`network`, with the game's `distribution` in every `Exploring`, however it is wrapped."""
+
+    def is_exploring(node: object) -> bool:
+        return isinstance(node, Exploring)
+
+    def told(node: object) -> object:
+        if not isinstance(node, Exploring):
+            return node
+        policy = exploring_in(distribution, node.policy)
+        return replace_unchecked(node, policy=policy, distribution=distribution)
+
+    return jax.tree.map(told, network, is_leaf=is_exploring)

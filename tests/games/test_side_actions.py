@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from pola_eqx import (
     LOQA,
+    PPO,
     Agent,
     Categorical,
     CoinGame,
@@ -20,6 +22,7 @@ from pola_eqx import (
     Gifts,
     Lineup,
     Messages,
+    Network,
     Population,
     Punishment,
     ReleasedLOQA,
@@ -128,3 +131,30 @@ def test_loqa_learns_each_part(rule):
         population, _ = step(learner, game, population, key)
     scores = evaluate(game, population, KEY, estimator=Sampled(batch=64))
     assert (scores["cooperation"] > 0.9).all() and (scores["gift"] < 0.1).all()
+
+
+class Around(Network):
+    policy: Network
+
+    def initial_memory(self):
+        return self.policy.initial_memory()
+
+    def __call__(self, memory, observation):
+        return self.policy(memory, observation)
+
+
+class WrapsExploring(PPO):
+    def exploring(self, policy):
+        return Around(super().exploring(policy))
+
+
+@pytest.mark.parametrize("rule", [PPO, WrapsExploring])
+def test_each_part_is_explored_by_itself(rule):
+    game = Gifts(GROUP, 1)
+    policy = population_for(game)[0].policy
+    table = jnp.broadcast_to(jnp.array([50.0, 0, 50, 0, 0]), policy.table.shape)
+    defector = eqx.tree_at(lambda policy: policy.table, policy, table)
+    acting = rule(exploration=0.3)._acting(defector, game.action_distribution)
+    _, outputs = acting(acting.initial_memory(), game.observe(game.reset(KEY))[0])
+    chances = jnp.exp(game.action_distribution.parameters(outputs, None))
+    np.testing.assert_allclose(chances, [0.85, 0.15, 0.8, 0.1, 0.1], rtol=1e-5)

@@ -18,7 +18,7 @@ from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, refuse_exact_values
 from pola_eqx.games.last_round import COOPERATE, DEFECT, START, LastRoundReader, Observation
 from pola_eqx.games.repeated.histories import play_history
-from pola_eqx.games.shapes import has_masks
+from pola_eqx.games.shapes import has_plain_actions
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
@@ -121,7 +121,7 @@ class RepeatedGame(Game):
     @restates("reset", "observe", "step", otherwise=False)
     def _is_plain(self) -> bool:
         """Whether `rewards` and `observation` say all that there is to the game."""
-        return not has_masks(self)
+        return has_plain_actions(self)
 
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         if self.actions != 2:

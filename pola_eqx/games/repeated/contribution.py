@@ -15,7 +15,7 @@ from pola_eqx.games.last_round import COOPERATE, DEFECT
 from pola_eqx.games.repeated.base import RepeatedChain, RepeatedGame, first_rewards
 from pola_eqx.games.repeated.histories import cooperation_after
 from pola_eqx.games.scoring import Scoring
-from pola_eqx.games.shapes import has_masks
+from pola_eqx.games.shapes import has_plain_actions
 
 FACTOR_PER_AGENT = 0.665
 # The paper's test for tit-for-tat: how near to full cooperation, and how forgiving at most.
@@ -77,7 +77,7 @@ class ContributionGame(RepeatedGame):
         answered in kind. A fixed pair passes or fails together. In a pool each agent is judged
         alone, and must earn as much with a copy of itself, which a defector among the kind cannot.
         """
-        if self.agents != 2 or self.actions != 2 or has_masks(self):
+        if self.agents != 2 or self.actions != 2 or not has_plain_actions(self):
             return {}
         unanimous = jnp.array([[DEFECT, DEFECT], [COOPERATE, COOPERATE]])
         all_defect, all_cooperate = first_rewards(self, unanimous).mean(1)

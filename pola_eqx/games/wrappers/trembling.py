@@ -12,9 +12,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions.base import Distribution
-from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
-from pola_eqx.distributions.parts import map_choices
+from pola_eqx.distributions.parts import map_choices, over_logits
 from pola_eqx.games.base import Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
@@ -128,7 +127,7 @@ class _TremblingPolicy(NetworkWrapper):
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         memory, logits = self.policy(memory, observation)
         trembled = functools.partial(_trembled, chance=self.chance)
-        distribution = self.distribution or Categorical(len(logits))
+        distribution = over_logits(self.distribution, len(logits))
         log_policy = distribution.parameters(logits.astype(float), None)
         return memory, map_choices(trembled, distribution, log_policy)
 
@@ -143,7 +142,7 @@ class _MaskedTremblingPolicy(_TremblingPolicy):
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " action"]]:
         context, (own_memory, logits) = memory[0], self.policy(memory[1], observation)
-        distribution = self.distribution or Categorical(len(logits))
+        distribution = over_logits(self.distribution, len(logits))
         chosen, even = (
             jnp.exp(distribution.parameters(outputs, context.mask))
             for outputs in (logits.astype(float), jnp.zeros(len(logits)))

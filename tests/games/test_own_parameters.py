@@ -1,0 +1,75 @@
+"""A `Categorical` that replaces `parameters` is followed, or refused, by all that reads logits."""
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+from pola_eqx import (
+    PPO,
+    Categorical,
+    ChickenCoop,
+    ContributionGame,
+    Gifts,
+    Sampled,
+    SettingError,
+    Trembling,
+    evaluate,
+    nash_gain,
+)
+from pola_eqx.evaluation.scores import scoring_of
+from tests.helpers import KEY, population_for
+
+
+class Reversed(Categorical):
+    def parameters(self, outputs, mask):
+        return super().parameters(-outputs, mask)
+
+
+class ReversedDilemma(ContributionGame):
+    @property
+    def action_distribution(self):
+        return Reversed(2)
+
+
+class ReversedCoop(ChickenCoop):
+    @property
+    def action_distribution(self):
+        return Reversed(2)
+
+
+@pytest.mark.parametrize(
+    "game", [ReversedDilemma(), Gifts(ReversedDilemma(), 1)], ids=["whole", "part"]
+)
+def test_exploring_is_refused_where_the_game_would_change_its_chances_again(game):
+    learner = PPO(exploration=0.3)
+    with pytest.raises(SettingError, match="Reversed replaces `parameters`"):
+        eqx.filter_eval_shape(learner.step, game, population_for(game, learner), KEY)
+
+
+def test_found_tft_is_left_out():
+    def names(game):
+        return eqx.filter_eval_shape(evaluate, game, population_for(game), KEY).keys()
+
+    for game in (ReversedDilemma(), Trembling(ReversedDilemma(), 0.1)):
+        assert names(ContributionGame()) - names(game) == {"found_tft"}
+
+
+@pytest.mark.parametrize("agents", [2, 12])
+def test_the_nash_gain_is_refused_at_a_table_of_any_size(agents):
+    game = ReversedDilemma(agents=agents, observation="share")
+    with pytest.raises(SettingError, match="needs exact values"):
+        nash_gain(game, population_for(game), KEY)
+
+
+def test_hawk_rates_are_those_of_the_games_distribution():
+    def rates(game):
+        population = population_for(game)
+        policies = jax.tree.map(lambda weights: 10 * weights, population.agents.policy)
+        population = eqx.tree_at(lambda each: each.agents.policy, population, policies)
+        every_pair = game.hawk_rates(scoring_of(game, population, KEY, Sampled(batch=3)))
+        return np.asarray(every_pair)[~np.eye(4, dtype=bool)]
+
+    plain = rates(ChickenCoop(agents=4))
+    assert np.abs(plain - 0.5).max() > 0.2
+    np.testing.assert_allclose(rates(ReversedCoop(agents=4)), 1 - plain, atol=0.1)
