@@ -107,9 +107,21 @@ class Extensible(eqx.Module):
 
 def refuse_uncalled(cls: type, names: Iterable[str], advice: str) -> None:
     """Refuse any method of `names` that `cls` adds, unless its own code uses it."""
+    own = [base for base in cls.__mro__ if base is cls or not is_of_library(base.__module__)]
     for name in sorted(_added_by(cls).keys() & set(names)):
-        if not any(name in _names_used_by(base, besides=name) for base in cls.__mro__):
+        if not any(name in _names_used_by(base, besides=name) for base in own):
             raise TypeError(f"{cls.__name__}.{name} would never be called: {advice}")
+
+
+def refuse_shadowing(outer: object, inner: object) -> None:
+    """Refuse a method that a user gives `outer` in place of one that `inner` calls on itself."""
+    cls = type(outer)
+    library = [base for base in cls.__mro__ if is_of_library(base.__module__)]
+    new = [name for name in _added_by(cls) if not any(hasattr(base, name) for base in library)]
+    advice = f"{type(inner).__name__} calls its own. Subclass that, or override `step`"
+    refuse_uncalled(
+        cls, [name for name in new if _is_public(name) and hasattr(inner, name)], advice
+    )
 
 
 def _added_by(cls: type) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Working on each part of an action, whether or not it is a `Composite` one."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -48,19 +48,24 @@ def choice_counts(distribution: Distribution) -> list[int] | None:
     return [distribution.count] if isinstance(distribution, Categorical) else None
 
 
+def parts_replacing(distribution: Distribution, method: str) -> Iterator[str]:
+    """The names of the subclasses in a discrete distribution that have their own `method`."""
+    is_composite = isinstance(distribution, Composite)
+    if overridden(distribution, Composite if is_composite else Categorical, method):
+        yield type(distribution).__name__
+    for _, part in distribution.parts if is_composite else ():
+        yield from parts_replacing(part, method)
+
+
 def over_logits(distribution: Distribution | None, outputs: int) -> Distribution:
     """`distribution`, or else a `Categorical`, for a wrapper that outputs its log-probabilities.
 
     The game passes those through `parameters` again, which must then leave them as they are.
     """
     distribution = distribution or Categorical(outputs)
-    is_composite = isinstance(distribution, Composite)
-    if overridden(distribution, Composite if is_composite else Categorical, "parameters"):
-        name = type(distribution).__name__
+    for name in parts_replacing(distribution, "parameters"):
         problem = f"exploring or trembling policies need logits, but {name} replaces `parameters`"
         raise SettingError("game", problem)
-    for _, part in distribution.parts if is_composite else ():
-        over_logits(part, part.outputs)
     return distribution
 
 

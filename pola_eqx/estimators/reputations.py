@@ -25,6 +25,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.exact_play import ExactPlay
 from pola_eqx.estimators.play import Lineup, replay_lineup
+from pola_eqx.games.base import DYNAMICS
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.society.game import Society
@@ -108,7 +109,7 @@ def _between(ends: Float[Array, "*batch 2"], share: Float[Array, "..."]) -> Floa
 
 
 def _require_linear(society: Society) -> None:
-    rules = "reset", "observe", "step", "action_masks", "actions", "action_distribution"
+    rules = *DYNAMICS, "action_masks", "actions", "action_distribution"
     game = society.game
     needs = {
         "the plain donation game": isinstance(game, Donation)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Length, Transition, Unconditional, own_view_first
+from pola_eqx.games.base import DYNAMICS, Game, Length, Transition, Unconditional, own_view_first
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
 from pola_eqx.games.dominance import dominance, dominance_scores
@@ -69,7 +69,7 @@ class Chicken(Game):
         return last_actions_space(2, 2, self._listing)
 
     @property
-    @restates("reset", "observe", "step", otherwise=None)
+    @restates(*DYNAMICS, otherwise=None)
     def _listing(self) -> Listing | None:
         return LAST_ACTIONS
 
@@ -111,7 +111,7 @@ class Chicken(Game):
         return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
 
     @property
-    @restates("observe")
+    @restates("observe", "action_distribution")
     def _last_round_reader(self) -> LastRoundReader | None:
         return LastRoundReader("full", 2)
 

@@ -162,7 +162,8 @@ def _sampled_hawk_rates(
         contexts = Context(masks, seeds, jnp.zeros(n, dtype=int))
         memories, logits = act(policies, memories, checked_observations(game, state), contexts)
         parameters = jax.vmap(distribution.parameters)(logits, masks)
-        actions = jax.vmap(distribution.sample)(parameters, jax.random.split(action_key, n))
+        samples = jax.vmap(distribution.sample)(parameters, jax.random.split(action_key, n))
+        actions = jax.vmap(distribution.action)(samples)
         result = game.step(state, actions, step_key)
         hawk = result.metrics.get("hawk_rate", actions == HAWK)
         record = {

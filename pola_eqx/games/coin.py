@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition, logits_of, own_view_first
+from pola_eqx.games.base import DYNAMICS, Game, Transition, logits_of, own_view_first
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
@@ -80,7 +80,7 @@ class CoinGame(Game):
         return ObservationSpace(size, count, (*positions, *coins), listing)
 
     @property
-    @restates("reset", "observe", "step", otherwise=None)
+    @restates(*DYNAMICS, otherwise=None)
     def _listing(self) -> Listing | None:
         return _every_observation(self.agents, self.grid**2)
 

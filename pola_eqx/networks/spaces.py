@@ -121,6 +121,11 @@ def one_hots_space(count: int, choices: int) -> ObservationSpace:
     return ObservationSpace(size, base**count, strides)
 
 
+def unlisted_if(replaced: list[str], space: ObservationSpace) -> ObservationSpace:
+    """`space`, without its listing if any methods are `replaced` that make the observations."""
+    return dataclasses.replace(space, listing=None) if replaced else space
+
+
 def joined(inner: ObservationSpace, name: str, added: ObservationSpace) -> ObservationSpace:
     """The space of `inner`'s vector followed by `added`'s, which a dictionary calls `name`."""
     size = inner.size + added.size

@@ -109,6 +109,6 @@ class Automaton(Strategy):
 def reader_of(game: Game) -> LastRoundReader:
     """How strategies read `game`, or an error that says why they cannot."""
     if (reader := game._last_round_reader) is None:
-        problem = "a repeated game with two actions, and with the library's own observations"
+        problem = "a repeated game with the library's own observations and two plain actions"
         raise SettingError("game", f"this needs {problem}, which {type(game).__name__} is not")
     return reader

@@ -14,6 +14,8 @@ from pola_eqx import (
     ContributionGame,
     Exact,
     Gaussian,
+    Gifts,
+    Hierarchy,
     Identified,
     Lineup,
     MatrixGame,
@@ -22,6 +24,7 @@ from pola_eqx import (
     Sampled,
     SettingError,
     SocialDilemma,
+    Society,
     Tandem,
     Transition,
     Trembling,
@@ -175,8 +178,9 @@ def test_exact_values_refuse_what_they_would_skip(parent, settings, methods):
 
 @pytest.mark.parametrize(("parent", "settings"), [(GameWrapper, INNER), (RandomMatrixGame, TABLES)])
 def test_probes_refuse_what_they_would_skip(parent, settings):
-    with pytest.raises(SettingError, match=r"would skip Own\.observe"):
-        subclass(parent, observe=constant(None))(**settings).observe_history("start")
+    for method in ("reset", "observe", "step"):
+        with pytest.raises(SettingError, match=rf"would skip Own\.{method}"):
+            subclass(parent, **{method: constant(None)})(**settings).observe_history("start")
 
 
 def test_the_parents_chain_still_uses_a_subclasss_rewards():
@@ -201,6 +205,8 @@ def test_the_parents_chain_still_uses_a_subclasss_rewards():
         (Chicken, {}),
         (GameWrapper, INNER),
         (Trembling, INNER | {"chance": 0.1}),
+        (Gifts, INNER | {"amount": 1}),
+        (Society, INNER | {"agents": 4}),
     ],
 )
 def test_a_listing_is_dropped_when_observations_may_be_others(parent, settings):
@@ -224,6 +230,7 @@ def test_a_wrappers_actions_and_its_distribution_follow_each_other():
         (Negotiation, {}, ["always_defect"]),
         (CoinGame, {}, []),
         (GameWrapper, INNER, []),
+        (Identified, INNER | {"population": 2}, []),
     ],
 )
 def test_strategies_that_read_observations_are_not_offered_for_others(parent, settings, kept):
@@ -233,7 +240,12 @@ def test_strategies_that_read_observations_are_not_offered_for_others(parent, se
 
 
 @pytest.mark.parametrize(
-    ("parent", "settings"), [(CoinGame, {}), (GameWrapper, {"game": CoinGame()})]
+    ("parent", "settings"),
+    [
+        (CoinGame, {}),
+        (GameWrapper, {"game": CoinGame()}),
+        (Identified, {"game": CoinGame(), "population": 2}),
+    ],
 )
 def test_no_picture_is_drawn_of_other_observations(parent, settings):
     game = subclass(parent, observe=constant(None))(**settings)
@@ -291,3 +303,53 @@ def test_hawk_rates_follow_a_subclasss_observations():
     population = eqx.tree_at(lambda p: p.agents.policy.table, population, tables)
     rates = eqx.filter_jit(game.hawk_rates)(scoring_of(game, population, KEY, Sampled(batch=3)))
     np.testing.assert_array_equal(rates, np.roll(hawk, -1, axis=1) * (1 - np.eye(4)))
+
+
+WRAPPERS = [
+    (GameWrapper, {}),
+    (Trembling, {"chance": 0.1}),
+    (Identified, {"population": 2}),
+    (Gifts, {"amount": 1}),
+]
+
+
+@pytest.mark.parametrize(("parent", "settings"), WRAPPERS)
+@pytest.mark.parametrize("method", ["reset", "observe", "step", "action_masks"])
+def test_a_wrapper_has_the_inner_scores_only_if_it_vouches_for_them(parent, settings, method):
+    def own(**members):
+        passed_on = {method: lambda self, *arguments: getattr(parent, method)(self, *arguments)}
+        return subclass(parent, **passed_on, **members)(inner, **settings)
+
+    def scores(game):
+        return eqx.filter_eval_shape(game.scores, scoring).keys()
+
+    members = {"scores": constant({"own": SEVENS}), "figures": constant({"own.png": print})}
+    plain = parent(inner := subclass(ContributionGame, **members)(), **settings)
+    scoring = eqx.filter_eval_shape(scoring_of, plain, population_for(plain), KEY, Sampled(batch=3))
+    vouched = own(inner_scoring=lambda self, scoring: parent.inner_scoring(self, scoring))
+    assert scores(plain) == scores(vouched) == {"own"} and list(vouched.figures()) == ["own.png"]
+    assert not scores(own()) and not own().figures()
+
+
+def test_a_hierarchy_is_refused_where_a_wrapper_may_have_changed_it():
+    game = subclass(GameWrapper, observe=lambda self, state: self.game.observe(state))(Chicken())
+    with pytest.raises(SettingError, match=r"would skip Own\.observe"):
+        Hierarchy.of(game, population_for(game), KEY)
+
+
+@pytest.mark.parametrize(("parent", "settings"), WRAPPERS)
+def test_a_wrapper_that_may_pay_otherwise_is_not_symmetric(parent, settings):
+    assert parent(**INNER, **settings).symmetric
+    assert not subclass(parent, step=constant(None))(**INNER, **settings).symmetric
+
+
+@pytest.mark.parametrize(("parent", "settings"), [*WRAPPERS, (Society, {"agents": 4})])
+def test_rewards_that_would_never_be_paid_are_refused(parent, settings):
+    with pytest.raises(TypeError, match=r"Own\.rewards would never be called"):
+        subclass(parent, rewards=constant(SEVENS))(**INNER, **settings)
+
+    def step(self, state, actions, key):
+        return Transition(state, self.rewards(actions))
+
+    paying = subclass(parent, rewards=constant(SEVENS), step=step)(**INNER, **settings)
+    assert first_round(paying).rewards.tolist() == [7, 7]

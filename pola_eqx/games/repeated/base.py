@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition, Unconditional, logits_of, own_view_first
+from pola_eqx.games.base import DYNAMICS, Game, Transition, Unconditional, logits_of, own_view_first
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, refuse_exact_values
 from pola_eqx.games.last_round import COOPERATE, DEFECT, START, LastRoundReader, Observation
 from pola_eqx.games.repeated.histories import play_history
@@ -72,7 +72,7 @@ class RepeatedGame(Game):
         return last_actions_space(n, int(self.actions), self._listing)
 
     @property
-    @restates("reset", "observe", "step", otherwise=None)
+    @restates(*DYNAMICS, otherwise=None)
     def _listing(self) -> Listing | None:
         if (self.agents, self.actions) != (2, 2):
             return None
@@ -113,12 +113,12 @@ class RepeatedGame(Game):
         return unconditional_strategies(self) | {"tit_for_tat": tit_for_tat}
 
     @property
-    @restates("observe")
+    @restates("observe", "action_distribution")
     def _last_round_reader(self) -> LastRoundReader | None:
         return LastRoundReader(self.observation, self.agents) if self.actions == 2 else None
 
     @property
-    @restates("reset", "observe", "step", otherwise=False)
+    @restates(*DYNAMICS, otherwise=False)
     def _is_plain(self) -> bool:
         """Whether `rewards` and `observation` say all that there is to the game."""
         return has_plain_actions(self)

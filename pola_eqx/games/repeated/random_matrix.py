@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Prefixed, Transition, refuse_probes
+from pola_eqx.games.base import DYNAMICS, Game, Prefixed, Transition, refuse_probes
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.repeated.base import unconditional_strategies
 from pola_eqx.games.repeated.matrix import MatrixGame, as_table
@@ -97,7 +97,7 @@ class RandomMatrixGame(Game):
         size = self._low.observation_space.size
         return {name: Prefixed(each, size) for name, each in self._low.scripted().items()}
 
-    @restates("reset", "observe", "step", otherwise=refuse_probes)
+    @restates(*DYNAMICS, otherwise=refuse_probes)
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         rounds, marker, draw = history.partition("@")
         last = self._low.observe_history(rounds.strip() or ("start" if marker else ""))
@@ -105,7 +105,7 @@ class RandomMatrixGame(Game):
         return jnp.column_stack([last, jnp.full(len(last), shown)])
 
     @property
-    @restates("observe")
+    @restates("observe", "action_distribution")
     def _last_round_reader(self) -> LastRoundReader | None:
         return self._low._last_round_reader
 

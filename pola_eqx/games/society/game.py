@@ -12,14 +12,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from pola_eqx.core.axes import tree_where
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import overridden, refuse_shadowing, restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition
+from pola_eqx.games.base import DYNAMICS, Game, Transition
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import DEFECT
 from pola_eqx.games.scoring import Scoring
@@ -31,7 +31,7 @@ from pola_eqx.games.society.strategies import Member
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.side_actions import Messages
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined
+from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined, unlisted_if
 
 Partners = Literal["random", "leave", "choose"]
 Assessment = Literal["public", "private"]
@@ -139,6 +139,7 @@ class Society(Game):
             )
         if rounds is not None and as_count(rounds) != game.rounds:
             game = dataclasses.replace(game, rounds=rounds)
+        refuse_shadowing(self, game)
         _, first_round = check_shapes(game)
         if taken := first_round.metrics.keys() & OWN_METRICS:
             raise SettingError("game", f"a society has its own metric {min(taken)!r}: rename yours")
@@ -178,10 +179,10 @@ class Society(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        labels = flags_space(self.sees_own_label + 1 + self._offered)
-        if self._hides_game:
-            return labels
-        return joined(self.game.observation_space, "labels", labels)
+        space = flags_space(self.sees_own_label + 1 + self._offered)
+        if not self._hides_game:
+            space = joined(self.game.observation_space, "labels", space)
+        return unlisted_if(overridden(self, Society, *DYNAMICS), space)
 
     @property
     def action_distribution(self) -> Distribution:

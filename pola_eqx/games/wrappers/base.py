@@ -7,11 +7,11 @@ from typing import Any, SupportsIndex, no_type_check
 import equinox as eqx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import bypassed_by, refuse_shadowing, restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition, refuse_probes
+from pola_eqx.games.base import DYNAMICS, Game, Transition, refuse_probes
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
@@ -28,8 +28,9 @@ class GameWrapper(Game):
     fields, its constructor sets them after calling this one, and passes on `agents` and `rounds`
     so that `dataclasses.replace` works.
 
-    Replacing `reset`, `observe` or `step` turns off the inner game's exact values and `listing`,
-    and replacing `observe` its probes, strategies and picture too. To get one back, define it.
+    Replacing `reset`, `observe` or `step` turns off the inner game's exact values, probes and
+    `listing`. Replacing `observe` turns off its strategies and picture too, and replacing `step`
+    makes `symmetric` false. To get one back, define it. For its scores, define `inner_scoring`.
 
     Args:
         game: The inner game.
@@ -50,6 +51,7 @@ class GameWrapper(Game):
         rounds: SupportsIndex | None = None,
     ) -> None:
         check_sizes(game)
+        refuse_shadowing(self, game)
         if agents is not None and as_count(agents) != game.agents:
             raise SettingError(
                 "agents", f"must be the inner game's {game.agents}, got {agents}: set it there"
@@ -70,7 +72,7 @@ class GameWrapper(Game):
         return dataclasses.replace(self.game.observation_space, listing=self._listing)
 
     @property
-    @restates("reset", "observe", "step", otherwise=None)
+    @restates(*DYNAMICS, otherwise=None)
     def _listing(self) -> Listing | None:
         return self.game.observation_space.listing
 
@@ -85,6 +87,7 @@ class GameWrapper(Game):
         return self.game.action_distribution
 
     @property
+    @restates("step", otherwise=False)
     def symmetric(self) -> bool:
         return self.game.symmetric
 
@@ -108,7 +111,7 @@ class GameWrapper(Game):
     def scripted(self) -> dict[str, Network]:
         return self.game.scripted()
 
-    @restates("reset", "observe", "step", otherwise=refuse_exact_values)
+    @restates(*DYNAMICS, otherwise=refuse_exact_values)
     def chain(self) -> Chain:
         return self.game.chain()
 
@@ -116,15 +119,19 @@ class GameWrapper(Game):
         return eqx.tree_at(lambda wrapper: wrapper.game, self, self.game.at_table(identities))
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        return self.game.scores(self.inner_scoring(scoring))
+        return (
+            {} if self._unknown_to_inner_scoring else self.game.scores(self.inner_scoring(scoring))
+        )
 
     def figures(self) -> dict[str, Drawing]:
+        if self._unknown_to_inner_scoring:
+            return {}
         return {
             name: functools.partial(self._draw_inner, draw)
             for name, draw in self.game.figures().items()
         }
 
-    @restates("observe", otherwise=refuse_probes)
+    @restates(*DYNAMICS, otherwise=refuse_probes)
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         return self.game.observe_history(history)
 
@@ -151,7 +158,8 @@ class GameWrapper(Game):
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Translate a population for the inner game's `scores` and `figures`.
 
-        Override it if the wrapper changes what policies see, or what their actions do.
+        A wrapper that changes the rules, the observations or the actions has those scores and
+        figures only if it overrides this.
 
         Args:
             scoring: The population, with policies that play this game.
@@ -160,6 +168,12 @@ class GameWrapper(Game):
             The same, with policies that play the inner game. By default, `scoring` itself.
         """
         return scoring
+
+    @property
+    def _unknown_to_inner_scoring(self) -> list[str]:
+        """The methods that were replaced after `inner_scoring` was written."""
+        actions = "actions", "action_distribution", "action_masks"
+        return bypassed_by("inner_scoring", self, *DYNAMICS, *actions)
 
     def _draw_inner(self, draw: Drawing, figure: Any, scorings: dict[int, Scoring]) -> None:
         draw(figure, {seed: self.inner_scoring(scoring) for seed, scoring in scorings.items()})

@@ -108,6 +108,7 @@ class Identified(GameWrapper):
         inner = checked_observations(self.game, state)
         return jnp.concatenate([inner, self._shown(self.identities)], axis=1)
 
+    @restates("observe", otherwise={})
     def scripted(self) -> dict[str, Network]:
         size = self.game.observation_space.size
         return {name: Prefixed(each, size) for name, each in self.game.scripted().items()}
@@ -121,6 +122,7 @@ class Identified(GameWrapper):
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         return _append(super().observe_history(history), self._shown(self.identities)[0])
 
+    @restates("observe", otherwise=None)
     def picture(
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
@@ -137,7 +139,7 @@ class Identified(GameWrapper):
         return dataclasses.replace(scoring, policies=policies, identified=True)
 
     @property
-    @restates("observe", otherwise=None)
+    @restates("observe", "actions", "action_distribution", otherwise=None)
     def _last_round_reader(self) -> LastRoundReader | None:
         return self.game._last_round_reader
 

@@ -9,19 +9,25 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import overridden, restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.parts import as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Prefixed, Transition, as_state, own_view_first
+from pola_eqx.games.base import DYNAMICS, Game, Prefixed, Transition, as_state, own_view_first
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.networks.base import Network, NetworkWrapper
-from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined, one_hots_space
+from pola_eqx.networks.spaces import (
+    ObservationSpace,
+    flags_space,
+    joined,
+    one_hots_space,
+    unlisted_if,
+)
 
 
 class _Effect(NamedTuple):
@@ -56,7 +62,13 @@ class _SideActions(GameWrapper):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        return joined(self.game.observation_space, self._part, self._shown)
+        space = joined(self.game.observation_space, self._part, self._shown)
+        return unlisted_if(overridden(self, _SideActions, *DYNAMICS), space)
+
+    @property
+    @restates("step", otherwise=False)
+    def symmetric(self) -> bool:
+        return self.game.symmetric
 
     @property
     def action_distribution(self) -> Distribution:

@@ -13,8 +13,9 @@ from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.composite import Composite
-from pola_eqx.distributions.parts import map_choices, over_logits
-from pola_eqx.games.base import Game, Transition, logits_of
+from pola_eqx.distributions.parts import map_choices, over_logits, parts_replacing
+from pola_eqx.errors import SettingError
+from pola_eqx.games.base import DYNAMICS, Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, has_masks, require_discrete
@@ -53,11 +54,18 @@ class Trembling(GameWrapper):
         super().__init__(game, agents=agents, rounds=rounds)
         self.chance = as_scalar(chance)
         require_discrete(game, "game", "trembling")
+        for name in parts_replacing(game.action_distribution, "action"):
+            raise SettingError("game", f"trembling needs numbered actions, but {name} has its own")
 
     @property
-    @restates("reset", "observe", "step")
+    @restates(*DYNAMICS)
     def observation_space(self) -> ObservationSpace:
         return self.game.observation_space  # a tremble leads to no new observation
+
+    @property
+    @restates("step", otherwise=False)
+    def symmetric(self) -> bool:
+        return self.game.symmetric
 
     def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         tremble_key, game_key = jax.random.split(key)
@@ -86,6 +94,9 @@ class Trembling(GameWrapper):
     def chain(self) -> Chain:
         inner = super().chain()
         return _TremblingChain(inner.observations, inner, self.chance)
+
+    def observe_history(self, history: str) -> Float[Array, "round feature"]:
+        return super().observe_history(history)  # which lists the actions as they were carried out
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         trembling = _MaskedTremblingPolicy if has_masks(self) else _TremblingPolicy

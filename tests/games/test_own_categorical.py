@@ -1,4 +1,4 @@
-"""A `Categorical` that replaces `parameters` is followed, or refused, by all that reads logits."""
+"""A `Categorical` that replaces a method is followed, or refused, by all that reads logits."""
 
 import equinox as eqx
 import jax
@@ -7,10 +7,12 @@ import pytest
 
 from pola_eqx import (
     PPO,
+    Agent,
     Categorical,
     ChickenCoop,
     ContributionGame,
     Gifts,
+    MemoryOne,
     Sampled,
     SettingError,
     Trembling,
@@ -24,6 +26,17 @@ from tests.helpers import KEY, population_for
 class Reversed(Categorical):
     def parameters(self, outputs, mask):
         return super().parameters(-outputs, mask)
+
+
+class Flipped(Categorical):
+    def action(self, sample):
+        return 1 - sample
+
+
+class FlippedCoop(ChickenCoop):
+    @property
+    def action_distribution(self):
+        return Flipped(2)
 
 
 class ReversedDilemma(ContributionGame):
@@ -72,4 +85,15 @@ def test_hawk_rates_are_those_of_the_games_distribution():
 
     plain = rates(ChickenCoop(agents=4))
     assert np.abs(plain - 0.5).max() > 0.2
-    np.testing.assert_allclose(rates(ReversedCoop(agents=4)), 1 - plain, atol=0.1)
+    for own in (ReversedCoop, FlippedCoop):
+        np.testing.assert_allclose(rates(own(agents=4)), 1 - plain, atol=0.1)
+
+
+def test_trembling_is_refused_where_an_action_is_not_its_number():
+    with pytest.raises(SettingError, match="Flipped has its own"):
+        Trembling(Gifts(FlippedCoop(agents=4), 1), 0.1)
+
+
+def test_a_strategy_is_refused_where_it_would_play_other_chances_than_its_own():
+    with pytest.raises(SettingError, match="two plain actions"):
+        Agent.scripted(ReversedDilemma(), MemoryOne([0.7] * 4, first=0.7))
