@@ -163,7 +163,7 @@ def _sampled_hawk_rates(
         memories, logits = act(policies, memories, checked_observations(game, state), contexts)
         parameters = jax.vmap(distribution.parameters)(logits, masks)
         samples = jax.vmap(distribution.sample)(parameters, jax.random.split(action_key, n))
-        actions = jax.vmap(distribution.action)(samples)
+        actions: Array = jax.vmap(distribution.action)(samples)
         result = game.step(state, actions, step_key)
         hawk = result.metrics.get("hawk_rate", actions == HAWK)
         record = {
