@@ -63,10 +63,12 @@ class LOLA(FirstOrderLearner):
     def _look_ahead_loss(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
     ) -> tuple[Scalar, LossAux]:
-        def step(table: Table, key: PRNGKeyArray) -> Table:
-            gradients = co_player_gradients(self.inner_loss, self.estimator, agent, table, key)
-            policies = sgd_step(table.others.policy, gradients.policies, self.inner_rate)
-            return table.with_others(policy=policies)
+        def step(imagined: Table, key: PRNGKeyArray) -> Table:
+            gradients = co_player_gradients(
+                self.inner_loss, self.estimator, agent, imagined, key, anchors=table.others.policy
+            )
+            policies = sgd_step(imagined.others.policy, gradients.policies, self.inner_rate)
+            return imagined.with_others(policy=policies)
 
         if self.form == "unrolled":
             if self.unrolled_steps == 1:

@@ -92,14 +92,13 @@ class POLA(GradientLearner):
         def inner_step(imagined: Table, key: PRNGKeyArray, is_first: bool = False) -> Table:
             # At the first step φ_j = θ_j, where a KL penalty is flat and need not be computed.
             loss = self.policy_loss if is_first and self._penalises_by_kl() else self.inner_loss
-            anchors = None if is_first else table.others.policy
             gradients = co_player_gradients(
                 loss,
                 self.estimator,
                 agent,
                 imagined,
                 key,
-                anchors=anchors,
+                anchors=table.others.policy,
                 of_critics=critics_learn,
             )
             return imagined.with_others(
