@@ -15,7 +15,7 @@ from pola_eqx.analysis.final_table import final_cells, write_table
 from pola_eqx.config.groups import under
 from pola_eqx.config.layers import RECORD
 from pola_eqx.config.options import Report
-from pola_eqx.config.score_names import is_reward, nearest_score
+from pola_eqx.config.score_names import is_reward, nearest_score, social_scores
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_csv
@@ -100,7 +100,8 @@ def _entries(folders: Sequence[Path], scores: Sequence[str]) -> tuple[list[Entry
         if name not in known:
             hint = nearest_score(name, known)
             raise RunError(f"--score: these runs have no score {name!r}; {hint}")
-    return entries, list(dict.fromkeys(chosen)) or [name for name in PANELS if name in known]
+    unasked = [*(name for name in PANELS if name in known), *social_scores(known)]
+    return entries, list(dict.fromkeys(chosen)) or unasked
 
 
 def _metrics(entries: Sequence[Entry]) -> list[str]:

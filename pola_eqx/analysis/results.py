@@ -6,7 +6,7 @@ import numpy as np
 
 from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
 from pola_eqx.config.groups import seats_by_group
-from pola_eqx.config.score_names import find_score, is_reward, is_upper_bound
+from pola_eqx.config.score_names import find_score, is_reward, is_upper_bound, social_scores
 from pola_eqx.core.console import log, show_table
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
@@ -35,7 +35,7 @@ def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = read_summary(run.folder)
     final, success = final_metrics(_read_metrics(run), summary["updates"]), summary["success"]
-    chosen = run.experiment.report.scores or run.experiment.setup.game._main_scores
+    chosen = run.experiment.report.scores or social_scores(final.values)
     wanted = [*filter(is_reward, final.values), *chosen, *success]
     known = final.curves(wanted)
     scores = [name for name in dict.fromkeys(wanted) if name in known]

@@ -142,8 +142,8 @@ def _merge(
         is_rewrapped = _wrappers(classes) != old_wrappers
         if is_rewrapped or _changes_game(layer, given, arguments):
             given = {k: v for k, v in given.items() if not k.startswith(_OF_ONE_GAME)}
-        if layer.get("game.kind", old_kind) != old_kind or old_wrappers - _wrappers(classes):
-            given.pop("report.scores", None)  # another kind of game may not have them
+        if layer.get("game.kind", old_kind) != old_kind or is_rewrapped:
+            given.pop("report.scores", None)  # another kind of game has other scores
         given |= layer
 
     for key in given:

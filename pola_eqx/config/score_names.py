@@ -20,6 +20,7 @@ from pola_eqx.evaluation.nash import NASH_GAIN
 
 FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
 
+_SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"
 _WITH_STATISTIC = re.compile(r"(?P<statistic>worst|best|q[1-9]?[0-9])_(?P<metric>.+)")
 
 
@@ -87,6 +88,12 @@ def nearest_score(name: str, metrics: Collection[str]) -> str:
     known = [prefix + metric for prefix in prefixes for metric in metrics]
     listing = f"choose from {', '.join(metrics)}, alone or after worst_, best_ or q1_ to q99_"
     return nearest(name, known, otherwise=listing)
+
+
+def social_scores(metrics: Collection[str]) -> list[str]:
+    """Those of a society and of side actions, which tables show unless others are chosen."""
+    found = [name for name in _SOCIAL if name in metrics]
+    return ["cooperation", *found] if found and "cooperation" in metrics else found
 
 
 def is_reward(metric: str) -> bool:

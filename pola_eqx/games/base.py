@@ -280,11 +280,6 @@ class Game(Configured):
         return list(self.scripted())
 
     @property
-    def _main_scores(self) -> list[str]:
-        """What a run's final table shows beside rewards, unless `report.scores` is set."""
-        return []
-
-    @property
     def _has_own_distribution(self) -> bool:
         return bool(overridden(self, Game, "action_distribution"))
 

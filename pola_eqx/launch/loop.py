@@ -63,7 +63,7 @@ class TrainingLoop:
         self._made_ahead: tuple[Updated, float] | None = None
         self._updates_a_call = 1  # until one has been timed
         self._began = self._saved_at = time.monotonic()
-        self._latest_scores = "not scored yet"
+        self._latest_scores, self._scored_at = "not scored yet", None
 
     def run(self, signals: Signals) -> None:
         """Train to the end, and leave each slot with its last checkpoint.
@@ -100,7 +100,12 @@ class TrainingLoop:
                 if scores is not None:
                     self._stop_where_hooks_say(scores)
                 self._recorded = self._update, self._state
-                report(self._update, self._latest_scores)
+                age = (
+                    ""
+                    if self._scored_at in (None, self._update)
+                    else f" at update {self._scored_at}"
+                )
+                report(self._update, self._latest_scores + age)
                 if self._update < self._last_update and self._going:
                     self._save_or_leave_if_due(requests)
             self._save(self._going)
@@ -165,6 +170,7 @@ class TrainingLoop:
         values = self._layout.get(columns)
         for recorder in self._recorders():
             recorder.log(self._update, values, self._health)
+        self._scored_at = self._update
         self._latest_scores = ", ".join(
             f"{name} {values[name].mean():z.3f}" for name in _SHOWN_IN_PROGRESS if name in values
         )

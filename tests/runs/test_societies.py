@@ -106,9 +106,15 @@ def test_a_report_names_a_game_with_a_wrapper_and_one_without(cli, tmp_path):
     ],
 )
 def test_the_final_table_shows_a_societys_scores_or_the_chosen(cli, file, settings, columns):
-    printed = cli("run", file, "gifts.amount=1", "society.norm=L3", *settings).out
+    printed = cli("run", file, "gifts.amount=1", "society.norm=L3", *settings, "--out", "run").out
     header = printed.partition("in brackets:")[2].strip().splitlines()[0]
     assert header.split() == ["seed", "self_play", *columns]
+    assert set(columns) <= set(cli("report", "run").out.split())
+
+
+def test_a_wrapped_game_inherits_no_choice_of_scores():
+    assert load_experiment("ipd").report.scores
+    assert not load_experiment("ipd", ["gifts.amount=1"]).report.scores
 
 
 @pytest.mark.slow

@@ -48,6 +48,8 @@ def test_a_run_ends_where_its_last_seed_failed(cli, tmp_path, counts):
 def test_the_first_update_comes_before_the_scorer_and_changes_no_result(cli, tmp_path, monkeypatch):
     printed = cli("run", TINY, "--out", "ahead").out
     assert printed.index("update 1/6 is made") < printed.index("update 1/6, self_play")
+    first, *_, last = (line for line in printed.splitlines() if "/6, " in line)
+    assert first.endswith(" at update 0") and "at update" not in last  # a score says if it is old
 
     never = property(lambda _: False, lambda *_: None)
     monkeypatch.setattr(Programs, "scorer_can_wait", never, raising=False)

@@ -288,10 +288,6 @@ class Society(Game):
     def _scored_against(self) -> list[str]:
         return []  # each agent would need a whole society of its own
 
-    @property
-    def _main_scores(self) -> list[str]:
-        return [COOPERATION, "discrimination", "lead_over_defector", *self.game._main_scores]
-
     def _carried_out(self, actions: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
         """The actions in the two-seat game, after execution errors."""
         if self._partner_parts:

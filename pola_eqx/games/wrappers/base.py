@@ -151,10 +151,6 @@ class GameWrapper(Game):
         unscored = self.game.scripted().keys() - self.game._scored_against
         return [name for name in self.scripted() if name not in unscored]
 
-    @property
-    def _main_scores(self) -> list[str]:
-        return self.game._main_scores
-
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Translate a population for the inner game's `scores` and `figures`.
 

@@ -131,10 +131,6 @@ class _Transfers(_SideActions):
     def _shown(self) -> ObservationSpace:
         return flags_space(1)
 
-    @property
-    def _main_scores(self) -> list[str]:
-        return [*self.game._main_scores, self._part]
-
     def _transfer(self, choices: Int[Array, " agent"], cost: Scalar, gain: Scalar) -> _Effect:
         acts = (choices > 0).astype(float)
         received = (
