@@ -122,7 +122,9 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The agent, which has no critic and nothing to learn.
         """
-        strategy: Any = scripted_strategy(game, name)
+        # The game's own are taken as they are, since checkpoints name their arrays by path.
+        own = game.scripted().get(name) if isinstance(name, str) else None
+        strategy: Any = scripted_strategy(game, name) if own is None else own
         sizes = game.observation_space.size, game.actions
         return cls(strategy, None, *sizes, action_distribution=unusual_distribution(game))  # pyright: ignore[reportArgumentType]
 

@@ -73,6 +73,9 @@ class Memories(NamedTuple):
 class Play(eqx.Module):
     """The trajectories of a rollout: what a lineup did. The agent axis is in the order of roles.
 
+    To change its observations, use `dataclasses.replace`. `eqx.tree_at` would keep `space`, in
+    which replays look observations up.
+
     Attributes:
         log_policy: The parameters of each decision's distribution, which for discrete actions are
             the log-probabilities of all of them. It alone is meant to be differentiated.

@@ -7,6 +7,7 @@ import numpy as np
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.fixed import fixed
 from pola_eqx.strategies.base import Automaton, MemoryOne, Strategy
 
 Strategies = Mapping[str, Strategy | Network]
@@ -57,7 +58,7 @@ def scripted_strategy(
             choices = f"choose from {', '.join(known)}" if known else "it has none"
             raise SettingError("scripted", f"the game has no strategy {strategy!r}; {choices}")
         strategy = known[strategy]
-    return strategy.policy(game) if isinstance(strategy, Strategy) else strategy
+    return fixed(strategy.policy(game) if isinstance(strategy, Strategy) else strategy)
 
 
 def policies_by_name(game: Game, strategies: Sequence[str] | Strategies) -> dict[str, Network]:

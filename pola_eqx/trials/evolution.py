@@ -11,9 +11,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jax.custom_derivatives import SymbolicZero
 from jax.scipy.stats import rankdata
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import without_data
@@ -22,8 +21,8 @@ from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.learners.optimizer import global_norm, sgd_step
 from pola_eqx.learners.table import Table
-from pola_eqx.networks.base import Network, checked_call
-from pola_eqx.networks.context import Context
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.fixed import which_are_trained
 from pola_eqx.trials.base import TrialLearner, sharded_vmap
 
 SEARCH_SETTINGS = ("candidates", "noise", "noise_decay", "min_noise", "fitness")
@@ -100,31 +99,5 @@ def _antithetic_directions(agent: Agent, count: int, key: PRNGKeyArray) -> Any:
         return jnp.concatenate([half, -half])
 
     keys = optax.tree.split_key_like(key, weights)
-    return jax.tree.map(draw, weights, _which_are_trained(agent, weights), keys)
-
-
-def _which_are_trained(agent: Agent, weights: Any) -> PyTree[bool]:
-    """False for the arrays that the policy reads only through `stop_gradient`, or never."""
-    found = []
-
-    @jax.custom_vjp
-    def watched(weights: Any) -> Any:
-        return weights
-
-    def note_zeros(_: None, grads: Any) -> tuple[Any]:
-        found.append(jax.tree.map(lambda grad: not isinstance(grad, SymbolicZero), grads))
-        return (None,)
-
-    def values(primals: Any) -> tuple[Any, None]:
-        return jax.custom_derivatives.custom_vjp_primal_tree_values(primals), None
-
-    watched.defvjp(values, note_zeros, symbolic_zeros=True)
-
-    def two_rounds(weights: Any) -> Scalar:
-        policy = eqx.combine(watched(weights), agent.policy)
-        seen = jnp.zeros(agent.observation_size)
-        memory, _ = checked_call(policy, policy.initial_memory(), seen, Context())
-        return checked_call(policy, memory, seen, Context())[1].astype(float).sum()
-
-    jax.eval_shape(jax.grad(two_rounds), weights)
-    return found[0] if found else jax.tree.map(lambda _: False, weights)
+    are_trained = which_are_trained(agent.policy, weights, agent.observation_size)
+    return jax.tree.map(draw, weights, are_trained, keys)

@@ -23,6 +23,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched
+from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
@@ -119,7 +120,9 @@ class MFOS(TrialLearner):
         require_discrete(game, "learner.kind", "M-FOS")
         if not isinstance(game.action_distribution, Categorical):
             raise SettingError("learner.kind", "M-FOS needs actions of one part")
-        _meta_policy(agent.policy)
+        if overridden(_meta_policy(agent.policy), MetaPolicy, "playing"):
+            problem = "M-FOS learns from the tables that it drew, so `playing` cannot be overridden"
+            raise SettingError("policy.kind", problem)
         return super().initial_state(game, agent, key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:

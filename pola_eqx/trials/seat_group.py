@@ -59,11 +59,14 @@ class SeatGroup(eqx.Module):
         resumed = Resumed(self.shapers.policy, self.memories)
         return self._in_seats(replace(self.shapers, policy=resumed))
 
-    def reset(self, game: Game, episodes: int, key: PRNGKeyArray) -> "SeatGroup":
-        """The side at the start of a trial, with nothing left of any earlier one."""
+    def reset(
+        self, game: Game, seats: Int[Array, " seat"], episodes: int, key: PRNGKeyArray
+    ) -> "SeatGroup":
+        """The side in those `seats` as a trial starts, with nothing left of any earlier one."""
         side, (shaper_keys, learner_keys) = self, jax.random.split(key, (2, self.seats))
         if self.learners is not None:
-            side = dataclasses.replace(side, learners=self._with_new_state(game, learner_keys))
+            learners = self._with_new_state(game, seats, learner_keys)
+            side = dataclasses.replace(side, learners=learners)
         if self.shapers is None:
             return side
         policies = self.shapers.policy
@@ -95,13 +98,15 @@ class SeatGroup(eqx.Module):
         policies = map_agents(with_next_table, self.shapers.policy, views, keys)
         return dataclasses.replace(self, shapers=replace(self.shapers, policy=policies))
 
-    def _with_new_state(self, game: Game, keys: Batched[Array, " seat"]) -> Any:
-        def fresh(agent: Agent, key: PRNGKeyArray) -> Agent:
+    def _with_new_state(
+        self, game: Game, seats: Int[Array, " seat"], keys: Batched[Array, " seat"]
+    ) -> Any:
+        def fresh(agent: Agent, seat: Int[Array, ""], key: PRNGKeyArray) -> Agent:
             assert self.rule is not None
             agent = replace(agent, learner_state=None, updates=jnp.zeros_like(agent.updates))
-            return replace(agent, learner_state=self.rule.initial_state(game, agent, key))
+            return replace(agent, learner_state=self.rule._state_of(game, agent, seat, key))
 
-        return map_agents(fresh, self.learners, keys)
+        return map_agents(fresh, self.learners, seats, keys)
 
     def _blank_memories(self, policies: Network, episodes: int) -> PyTree[Array]:
         def blank(policy: Network, _: Int[Array, ""]) -> PyTree[Array]:

@@ -69,8 +69,10 @@ def play_stages(
 
     focal_key, others_key, stages_key = jax.random.split(key, 3)
     episodes = estimator.batch if isinstance(estimator, Sampled) else 1
+    seats = seats_from(seat, game.agents)
     start = SeatGroups(
-        sides.focal.reset(game, episodes, focal_key), sides.others.reset(game, episodes, others_key)
+        sides.focal.reset(game, seats[:1], episodes, focal_key),
+        sides.others.reset(game, seats[1:], episodes, others_key),
     )
     _, (plays, lineups) = filter_scan(stage, start, jax.random.split(stages_key, stages))
     rewards = eqx.filter_vmap(lambda play: play.per_round(play.rewards))(plays)

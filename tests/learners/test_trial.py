@@ -12,6 +12,7 @@ import pytest
 from pola_eqx import (
     LOLA,
     LOQA,
+    MFOS,
     POLA,
     PPO,
     SOS,
@@ -22,9 +23,11 @@ from pola_eqx import (
     Learner,
     Lineup,
     MatrixGame,
+    MetaPolicy,
     Modelling,
     Naive,
     Network,
+    PerAgent,
     Population,
     Sampled,
     SettingError,
@@ -204,3 +207,34 @@ def test_an_override_of_improve_is_not_skipped():
 def test_what_cannot_work_is_refused(make, message):
     with pytest.raises(SettingError, match=message):
         make()
+
+
+class Recites(Learner):
+    """Sets its table to the number that its first state holds."""
+
+    number: jax.Array = eqx.field(converter=jnp.asarray)
+
+    def initial_state(self, game, agent, key):
+        return self.number
+
+    def improve(self, game, agent, others, seat, key):
+        table = jnp.full_like(agent.policy.table, agent.learner_state)
+        return eqx.tree_at(lambda each: each.policy.table, agent, table), {}
+
+
+@pytest.mark.parametrize(("seat", "learners_number"), [(0, 5), (1, -5)])
+def test_each_seats_own_rule_makes_its_first_state(seat, learners_number):
+    rules = PerAgent([Recites(number=-5.0), Recites(number=5.0)])
+    trial = Trial(rules, policy=TABLE, estimator=SMALL, stages=2)
+    stages = play(trial, IPD, population_for(IPD, critic=None), seat)
+    assert (stages.lineups.others.table[1] == learners_number).all()
+
+
+def test_mfos_refuses_a_policy_that_would_not_play_what_it_drew():
+    class Sharp(MetaPolicy):
+        def playing(self, logits):
+            return super().playing(3 * logits)
+
+    rule = MFOS(Trial(Frozen(), policy=TABLE, estimator=Exact(), stages=2))
+    with pytest.raises(SettingError, match="`playing` cannot be overridden"):
+        population_for(IPD, rule, partial(Sharp, hidden=3), None)

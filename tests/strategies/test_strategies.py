@@ -16,6 +16,7 @@ from pola_eqx import (
     MatrixGame,
     MemoryOne,
     Pool,
+    Population,
     RandomMatrixGame,
     Sampled,
     SettingError,
@@ -146,3 +147,10 @@ def test_mistakes_name_their_cause(make, message):
 def test_no_rule_can_train_a_strategy():
     policies = population_of(ContributionGame(), ["extortion", "tit_for_two_tats"]).agents.policy
     assert not jax.tree.leaves(eqx.filter(policies, eqx.is_inexact_array))
+
+
+def test_a_probe_of_a_strategy_that_draws_its_own_actions_gives_chances():
+    game = ContributionGame(observation="share")
+    agent = Agent.scripted(game, MemoryOne([0.9, 0.2, 0.7, 0.4], first=0.6))
+    found = probe(game, Population.stack([agent] * 2), ["start", "CC", "DD"])
+    np.testing.assert_allclose([each[0] for each in found.values()], [0.6, 0.9, 0.4], atol=0.025)

@@ -11,9 +11,11 @@ from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import checked_observations
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.context import has_context
 from pola_eqx.networks.replay import replay_policy
 
 LETTERS = "DC"  # of actions 0 and 1
+DRAWS = 4096  # over which a policy that has a random key is averaged
 
 
 def play_history(game: Game, history: str) -> Float[Array, "round feature"]:
@@ -40,7 +42,10 @@ def cooperation_after(
     each_seen = [game.observe_history(history) for history in histories]
     longest = max(map(len, each_seen))
     padded = [jnp.pad(seen, ((0, longest - len(seen)), (0, 0)), "edge") for seen in each_seen]
-    cooperation = jnp.exp(replay_policy(policy, jnp.stack(padded, axis=1))[LETTERS.index("C")])
+    draws = DRAWS if has_context(policy.initial_memory()) else 1
+    seen_in_each_draw = jnp.repeat(jnp.stack(padded, axis=1), draws, axis=1)
+    cooperation = jnp.exp(replay_policy(policy, seen_in_each_draw)[LETTERS.index("C")])
+    cooperation = cooperation.reshape(longest, len(histories), draws).mean(-1)
     return jnp.stack([cooperation[len(seen) - 1, index] for index, seen in enumerate(each_seen)])
 
 

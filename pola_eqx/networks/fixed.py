@@ -1,0 +1,72 @@
+"""Arrays that are not trained: making a network's so, and finding those that are."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jaxtyping import Array, Float, PyTree
+
+from pola_eqx.networks.base import Network, NetworkWrapper, checked_call
+from pola_eqx.networks.context import Context
+
+# Operations whose last inputs are those of their inner programs.
+_WITH_INNER_PROGRAMS = ("jit", "scan", "cond", "remat2")
+
+
+class Fixed(NetworkWrapper):
+    """`policy`, with no weight that a rule can train, or imagine to learn."""
+
+    def initial_memory(self) -> PyTree[Array]:
+        return self._held().initial_memory()
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " output"]]:
+        return self._held()(memory, observation)
+
+    def _held(self) -> Network:
+        weights, rest = eqx.partition(self.policy, eqx.is_inexact_array)
+        return eqx.combine(jax.lax.stop_gradient(weights), rest)
+
+
+def fixed(policy: Network) -> Network:
+    """`policy` as a scripted strategy, which has nothing to learn."""
+    has_weights = any(map(eqx.is_inexact_array, jax.tree.leaves(policy)))
+    return Fixed(policy) if has_weights else policy
+
+
+def which_are_trained(policy: Network, weights: Any, observation_size: int) -> PyTree[bool]:
+    """False for those of its `weights` that `policy` reads only through `stop_gradient`, or never.
+
+    A derivative could not tell, since it is zero through a step such as `sign` too.
+    """
+
+    def one_round(weights: Any) -> tuple[PyTree[Array], Array]:
+        own = eqx.combine(weights, policy)
+        return checked_call(own, own.initial_memory(), jnp.zeros(observation_size), Context())
+
+    are_read = _inputs_that_are_read(jax.make_jaxpr(one_round)(weights).jaxpr)
+    return jax.tree.unflatten(jax.tree.structure(weights), are_read)
+
+
+def _inputs_that_are_read(program: Jaxpr) -> list[bool]:
+    """For each input, whether it reaches an output by a path without `stop_gradient`."""
+
+    def variables(atoms: list[Any]) -> set[Any]:
+        return {atom for atom in atoms if not isinstance(atom, Literal)}
+
+    read = variables(program.outvars)
+    for equation in reversed(program.eqns):
+        if equation.primitive.name == "stop_gradient" or read.isdisjoint(equation.outvars):
+            continue
+        inputs = list(equation.invars)
+        if equation.primitive.name in _WITH_INNER_PROGRAMS:
+            inner = list(map(_inputs_that_are_read, jaxprs_in_params(equation.params)))
+            flags = [True] * (len(inputs) - len(inner[0])) + list(
+                map(any, zip(*inner, strict=True))
+            )
+            inputs = [each for each, is_read in zip(inputs, flags, strict=True) if is_read]
+        read |= variables(inputs)
+    return [variable in read for variable in program.invars]
