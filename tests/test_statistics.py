@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 
 from pola_eqx.analysis.latex import escaped, latex_table
 from pola_eqx.analysis.statistics import (
@@ -96,3 +97,19 @@ def test_a_table_compiles_alone_and_in_a_paper(tmp_path, main):
     subprocess.run(command, cwd=tmp_path, check=True)
     log = (tmp_path / f"{main}.log").read_text()
     assert "Output written" in log and ("went on" in log) == (main == "paper")
+
+
+@pytest.mark.parametrize(("seeds", "passed"), [(20, 13), (10, 5), (50, 42), (3, 0), (4, 4)])
+def test_scores_of_two_values_are_tested_as_successes_are(seeds, passed):
+    ours, theirs = np.ones(seeds), 1.0 * (np.arange(seeds) < passed)
+    fisher = difference_in_success([True] * seeds, [bool(each) for each in theirs])
+    assert difference_in_scores(ours, theirs) == pytest.approx(fisher)
+
+
+@pytest.mark.parametrize("levels", [3, 1000])
+def test_a_p_value_counts_every_way_to_deal_the_seeds(levels):
+    scores = np.random.default_rng(0).integers(levels, size=11).astype(float)
+    ours, theirs = scores[:7] + levels // 2, scores[7:]
+    every_way = scipy.stats.PermutationMethod(n_resamples=np.inf)
+    expected = scipy.stats.mannwhitneyu(ours, theirs, method=every_way).pvalue
+    assert difference_in_scores(ours, theirs).p == pytest.approx(expected)

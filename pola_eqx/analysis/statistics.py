@@ -82,10 +82,22 @@ def difference_in_scores(ours: BySeed, theirs: BySeed) -> Difference:
     """By Mann and Whitney's test. More is better, and a seed without a value ranks last."""
     ours, theirs = (np.where(np.isnan(each), -np.inf, each) for each in (ours, theirs))
     pairs = len(ours) * len(theirs)
-    # Given ties, SciPy would choose the normal approximation, by which three seeds can differ.
-    method = "exact" if pairs <= _MAX_EXACT_PAIRS else "asymptotic"
-    wins, p = scipy.stats.mannwhitneyu(ours, theirs, method=method)
+    wins, p = scipy.stats.mannwhitneyu(ours, theirs, method="asymptotic")
+    if pairs <= _MAX_EXACT_PAIRS:
+        p = _exact_p(*sorted((ours, theirs), key=len))
     return Difference(float(wins / pairs), float(p))
+
+
+def _exact_p(fewer: BySeed, more: BySeed) -> float:
+    """Over all the ways to deal out the ranks. SciPy's exact method takes no account of ties."""
+    ranks = (2 * scipy.stats.rankdata(np.concatenate([fewer, more]))).astype(int)  # ties are halves
+    count = len(fewer)
+    ways = np.zeros((count + 1, count * ranks.max() + 1))  # to reach each sum with so many ranks
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank].copy()
+    chances, observed = ways[count] / ways[count].sum(), ranks[:count].sum()
+    return min(1.0, 2 * float(min(chances[: observed + 1].sum(), chances[observed:].sum())))
 
 
 def holm_corrected(p_values: Sequence[float]) -> list[float]:
