@@ -11,8 +11,11 @@ from pola_eqx.config.assemble import NO_SEATS
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import within_group
 from pola_eqx.config.kinds import own_kinds
-from pola_eqx.config.layers import IMPORT_FOLDERS, UNUSED
+from pola_eqx.config.layers import IMPORT_FOLDERS, OPTIONAL_TABLES, UNUSED
 from pola_eqx.config.values import choices
+
+# An optional table is present only if it has a key.
+_ALWAYS_WRITTEN = [f"{table}.kind" for table in ("learner", *OPTIONAL_TABLES)]
 
 
 def cases_to_toml(cases: dict[str, Experiment]) -> str:
@@ -92,7 +95,7 @@ def _sections(experiment: Experiment, shown: Collection[str]) -> dict[str, list[
     for key, value in resolved.settings.items():
         is_default = value == resolved.arguments[key].default
         # A group would inherit what the top level says, and vanish if it said nothing.
-        is_needed = within_group(key) in {*written, "count"} or key in (*shown, "learner.kind")
+        is_needed = within_group(key) in {*written, "count"} or key in (*shown, *_ALWAYS_WRITTEN)
         if experiment.ignored.get(key) != NO_SEATS and (is_needed or not is_default):
             written.add(key)
             parts = [UNUSED, key] if key in experiment.ignored else key.split(".")

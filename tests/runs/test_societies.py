@@ -26,6 +26,7 @@ from pola_eqx import (
 from pola_eqx.analysis import society_figure
 from pola_eqx.analysis.society_figure import partners_in
 from pola_eqx.config.experiment import load_experiment
+from pola_eqx.config.writing import brief_toml
 from pola_eqx.estimators.episodes import play_episodes
 from tests.helpers import KEY, population_for, slow
 from tests.runs.helpers import TINY, assert_identical, rows, summary
@@ -180,3 +181,9 @@ def test_watch_draws_the_pairs_of_a_wrapped_society(cli, tmp_path, monkeypatch):
     (figure,) = drawn
     _, arcs, *_ = figure.axes[0].collections
     assert len(arcs.get_segments()) == 3 * 4  # one from each agent in each round
+
+
+def test_a_tuned_file_keeps_a_society_that_has_only_defaults(file, tmp_path):
+    experiment = load_experiment(str(file))
+    (brief := tmp_path / "brief.toml").write_text(brief_toml({"": experiment}, {"": ()}))
+    assert load_experiment(str(brief)).settings == experiment.settings
