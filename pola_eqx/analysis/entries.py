@@ -52,9 +52,11 @@ class Entry:
         return {name: spread_over_seeds(each).mean for name, each in self.costs.items()}
 
     @property
-    def failed(self) -> int | None:
-        """How many seeds went non-finite, once the run has finished."""
-        return len(self.summary["failures"]) if self.summary else None
+    def failed(self) -> int:
+        """How many seeds went non-finite. Until the run ends, those without the latest scores."""
+        if self.summary:
+            return len(self.summary["failures"])
+        return int(np.isnan(self.curves["self_play"][-1]).sum())
 
     def final(self, score: str) -> Float[np.ndarray, " seed"]:
         """Each seed's last value, or NaN. If all failed, the last rows are from before that."""

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pola_eqx.analysis.entries import Entry
 from pola_eqx.analysis.latex import latex_table
 from pola_eqx.analysis.statistics import spread_over_seeds, wilson_interval
@@ -53,7 +55,10 @@ def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path)
         "game": list(entries.values()),
         "run": [entry.contender for entry in entries],
         "success [95%]": [_success(row) for row in cells],
-        **{name: [_score(row, name) for row in cells] for name in scores},
+        **{
+            name: [_score(*each, name) for each in zip(entries, cells, strict=True)]
+            for name in scores
+        },
         "seeds": [_seeds(row) for row in cells],
         "update": [_update(row) for row in cells],
         "rounds": [_cost(row[ROUNDS]) for row in cells],
@@ -76,10 +81,11 @@ def _success(row: Row) -> str:
     return "{succeeded}/{seeds} [{success_low:z.2f}, {success_high:z.2f}]".format(**row)
 
 
-def _score(row: Row, name: str) -> str:
+def _score(entry: Entry, row: Row, name: str) -> str:
     if math.isnan(mean := row[name]):
         return "-"
-    if name in (FOUND_TFT, FOUND_TFT_EVER):
+    # In a pool, a seed has the share of its agents that pass.
+    if name in (FOUND_TFT, FOUND_TFT_EVER) and np.isin(entry.final(name), (0, 1)).all():
         return f"{round(mean * row['seeds'])}/{row['seeds']}"
     extremes = f" ({row[f'{name}_lowest']:z.3f}, {row[f'{name}_highest']:z.3f})"
     return f"{mean:z.3f}{extremes if row['seeds'] > 1 else ''}"

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.config.score_names import find_score
+from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.core.console import warn
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
@@ -15,7 +16,7 @@ from pola_eqx.launch.start import Start
 from pola_eqx.launch.tracking import tracking
 from pola_eqx.runs.budget import Cost, append_budget, trim_budget
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, binding_settings, save_checkpoint
-from pola_eqx.runs.folder import METRICS, SUMMARY
+from pola_eqx.runs.folder import METRICS, SUMMARY, Run
 from pola_eqx.runs.history import keep, trim_history
 from pola_eqx.runs.loading import TrainedRun
 from pola_eqx.runs.metrics import (
@@ -126,9 +127,16 @@ def _header(start: Start, columns: list[str]) -> list[str]:
         return [*INDEX, NAME, *columns] if experiment.schedule.names else [*INDEX, *columns]
     header = read_header(path)
     left_out = [name for name in columns if name not in header]
-    for name in experiment.named_scores:
-        if find_score(name, left_out) and not find_score(name, header):
-            raise RunError(f"{path} was begun without a column for {name}: only a new run has it")
+    require_columns(start.run, [x for x in experiment.named_scores if find_score(x, left_out)])
     if left_out:
         warn(f"{path} keeps the columns that it began with, and so lacks {', '.join(left_out)}.")
     return header
+
+
+def require_columns(run: Run, scores: Sequence[str]) -> None:
+    """Refuse any of `scores` that a run did not record from its start."""
+    header = read_header(path := run.folder / METRICS)
+    known = [*header, FOUND_TFT_EVER] if FOUND_TFT in header else header
+    for name in scores:
+        if not find_score(name, known):
+            raise RunError(f"{path} was begun without a column for {name}: only a new run has it")

@@ -10,20 +10,22 @@ import numpy as np
 
 from pola_eqx.analysis.results import write_results
 from pola_eqx.config.errors import import_extra
+from pola_eqx.config.layers import read_settings
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.loop import RunSlot, TrainingLoop
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.programs import Programs, program_signature
-from pola_eqx.launch.recorder import Recorder
+from pola_eqx.launch.recorder import Recorder, require_columns
 from pola_eqx.launch.start import Start, accepted_changes, find_start
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals, leaving_at_once
 from pola_eqx.launch.warm_start import begin_initial_arrays
+from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, save_checkpoint
 from pola_eqx.runs.computation import Computations
-from pola_eqx.runs.folder import Run, read_record
-from pola_eqx.runs.summary import STOPPED, is_finished, read_summary
+from pola_eqx.runs.folder import EXPERIMENT, SUMMARY, Run, read_record
+from pola_eqx.runs.summary import STOPPED, is_finished, read_summary, with_named_scores
 
 # Each kernel of a program maps memory, and Linux allows a process only so many maps.
 _MAX_KEPT_PROGRAMS = 5
@@ -49,6 +51,7 @@ def train_runs(
         finished, starts = find_starts(runs, computations, accept_changes)
     for run, changes in finished:
         _tell_finished(run, changes)
+        _report_anew(run)
     for change in dict.fromkeys(change for start in starts for change in start.changes):
         warn(f"Warning: {change}")
 
@@ -98,6 +101,17 @@ def _tell_finished(run: Run, changes: list[str]) -> None:
     if changes and is_main_process():
         run.record_accepted(changes)
         warn(f"Warning: {changes[0]} The results are those of the earlier code.")
+
+
+def _report_anew(run: Run) -> None:
+    """Store a finished run's `report.scores`, and their values, if it has been given others."""
+    scores = list(run.experiment.report.scores)
+    if scores == read_settings(run.folder / EXPERIMENT).get("report.scores", []):
+        return
+    require_columns(run, scores)
+    if is_main_process():
+        write_json(run.folder / SUMMARY, with_named_scores(run))
+        run.write_experiment()
 
 
 def _finish_stopped(run: Run, checkpoint: Checkpoint) -> None:

@@ -135,6 +135,9 @@ def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
                 f"{key}: cannot change on resuming; "
                 "updates, output.*, devices.*, report.* and tracker.* can"
             )
+        points = run_folders(folder) if (folder / SWEEP).exists() else {}
+        if any(word.startswith(f"{key}=") for label in points for word in label.split()):
+            raise RunError(f"{key}: the points of {folder} are named after it, so it cannot change")
     with _opened(folder, overrides) as runs:
         _train(folder, runs, overrides, caller)
 

@@ -16,8 +16,8 @@ from pola_eqx.errors import RunError
 from pola_eqx.evaluation.scores import scripted_self_play
 from pola_eqx.runs.budget import ROUNDS, SECONDS, Cost
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
-from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
-from pola_eqx.runs.metrics import Metrics
+from pola_eqx.runs.folder import METRICS, SUMMARY, Run, read_versioned
+from pola_eqx.runs.metrics import Metrics, read_metrics
 
 STOPPED = "stopped_by_hook"
 _REQUIRED_KEYS = {
@@ -39,18 +39,14 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
     updates = checkpoint.update if checkpoint.stopped else experiment.schedule.updates
     final = final_metrics(metrics, updates)
     scores = _final_scores(experiment, final)
-    groups = seats_by_group(experiment.settings)
-    by_group, costs = {}, checkpoint.costs or [Cost()] * len(experiment.seeds)
-    if len(groups) > 1:
-        for name, seats in groups.items():
-            by_group[name] = _final_scores(experiment, final.of_seats(seats))
+    costs = checkpoint.costs or [Cost()] * len(experiment.seeds)
     return {
         "format_version": FORMAT_VERSION,
         "seeds": list(experiment.seeds),
         "updates": updates,
         STOPPED: checkpoint.stopped,
         **scores,
-        "groups": by_group,
+        "groups": _scores_by_group(experiment, final),
         "success": experiment.success,
         "succeeded": succeeded(experiment.success, scores),
         "failures": failures(experiment, checkpoint.arrays),
@@ -64,6 +60,15 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
             for name, values in final.values.items()
         },
     }
+
+
+def with_named_scores(run: Run) -> dict[str, Any]:
+    """A finished run's summary, with every score that its experiment now names."""
+    experiment, summary = run.experiment, read_summary(run.folder)
+    metrics = read_metrics(run.folder / METRICS, experiment.seeds, experiment.schedule.agents)
+    final = final_metrics(metrics, summary["updates"])
+    groups = {"groups": _scores_by_group(experiment, final)}
+    return summary | _final_scores(experiment, final) | groups
 
 
 def final_metrics(metrics: Metrics, last: int) -> Metrics:
@@ -108,6 +113,13 @@ def is_finished(run: Run) -> bool:
 def _final_scores(experiment: Experiment, final: Metrics) -> dict[str, list[float | None]]:
     curves = final.curves(experiment.named_scores)
     return {name: _with_nulls(curve[-1]) for name, curve in curves.items()}
+
+
+def _scores_by_group(experiment: Experiment, final: Metrics) -> dict[str, Any]:
+    groups = seats_by_group(experiment.settings)
+    if len(groups) == 1:
+        return {}
+    return {name: _final_scores(experiment, final.of_seats(own)) for name, own in groups.items()}
 
 
 def succeeded(success: dict[str, float], scores: dict[str, Any]) -> list[bool] | None:

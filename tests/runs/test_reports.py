@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,3 +148,40 @@ def test_a_group_succeeds_by_its_own_scores_and_few_seeds_are_said_to_show_nothi
     printed = cli("sweep", PAIR, *mixed, "learner.outer_rate=0.1,0.2", "--out", "sweep").out
     assert [row["succeeded"] for row in rows(tmp_path / "sweep", "table.csv")] == ["1", "0"] * 2
     assert "12 comparisons need 6 a run" in printed
+
+
+@pytest.mark.slow
+def test_a_finished_run_takes_other_scores_or_refuses_those_that_it_lacks(cli):
+    cli("sweep", TINY, "learner.outer_rate=0.05,0.1", "--out", "sweep")
+    folder = next(iter(run_folders(Path("sweep")).values()))
+    before = summary(folder)
+    assert "best_self_play" in cli("resume", "sweep", 'report.scores=["best_self_play"]').out
+    best = [max(seed) for seed in before["agent_scores"]["self_play"]]
+    assert summary(folder) == before | {"best_self_play": best}
+    refusal = cli("resume", "sweep", 'report.scores=["vs_grim"]', status=2).err
+    assert "without a column for vs_grim" in refusal
+    assert "best_self_play" in cli("report", "sweep").out
+
+
+@pytest.mark.slow
+def test_a_sweep_is_not_resumed_with_a_key_that_names_its_points(cli):
+    cli("sweep", TINY, "updates=2,4", "--out", "sweep")
+    assert "named after it" in cli("resume", "sweep", "updates=6", status=2).err
+
+
+@pytest.mark.slow
+def test_an_unfinished_run_shows_the_seeds_that_have_failed(cli):
+    cli("run", TINY, "--out", "run")
+    Path("run/summary.json").unlink()
+    lines = Path("run/metrics.csv").read_text().splitlines(keepends=True)
+    Path("run/metrics.csv").write_text("".join(x for x in lines if not x.startswith("6,2,")))
+    assert "3 (1 failed)" in cli("report", "run").out
+
+
+@pytest.mark.slow
+def test_a_share_of_a_pool_is_not_shown_as_a_count_of_seeds(cli):
+    tit_for_tat, cooperator = [[-9], [9], [-9], [9], [9]], [[9]] * 5
+    weights = f"weights.policy.table={[tit_for_tat] * 3 + [cooperator]}"
+    settings = "agents=4", "seats=2", "seeds=4", "updates=1", "policy.pin_first_logit=true"
+    cli("run", TINY, *settings, weights, "--out", "run")
+    assert "0.750 (0.750, 0.750)" in cli("report", "run", "--score", "found_tft").out
