@@ -1,6 +1,7 @@
 """The rules of some runs, as a league of rules takes them."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -26,10 +27,11 @@ from pola_eqx.trials.trial import Trial
 
 
 class Entry(NamedTuple):
-    """A contender, and the trial that it was trained in, if any."""
+    """A contender, and if it was trained, the trial that it had and the folder of its run."""
 
     contender: Contender
-    trial: Trial | None
+    trial: Trial | None = None
+    folder: Path | None = None
 
 
 def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str, Entry]:
@@ -52,20 +54,20 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
         trial = trial if isinstance(trial, Trial) else None
         if trial is None and type(rule) is not Frozen:
             starts = _first_agents(run, group, game, trials)
-            entries[own_label] = Entry(Contender(starts, games, rules, rule._estimator()), None)
+            entries[own_label] = Entry(Contender(starts, games, rules, rule._estimator()))
         elif trained := list(populations.values()):
             teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
             estimator = None if trial is None else trial.stage_estimator
             lasting_memory = getattr(rule, "lasting_memory", False)
             contender = Contender(teams, games, None, estimator, lasting_memory)
-            entries[own_label] = Entry(contender, trial)
+            entries[own_label] = Entry(contender, trial, run.folder.resolve())
     return entries
 
 
 def scripted_entry(game: Game, policy: Network) -> Entry:
     """A strategy, which learns nothing as it meets the rules."""
     team = tree_broadcast(Agent.scripted(game, policy), game.agents)
-    return Entry(Contender(tree_broadcast(team, 1), [game]), None)
+    return Entry(Contender(tree_broadcast(team, 1), [game]))
 
 
 def _as_left(run: TrainedRun, module: Any, name: str, seeds: Iterable[int]) -> list[Any]:

@@ -91,6 +91,7 @@ def _entrants(label: str, run: TrainedRun, game: Game) -> dict[str, Entrant]:
         range(run.experiment.schedule.agents),
         graphs=[run.graph(seed) for seed in populations],
         games=[run.as_left(game, "game", seed) for seed in populations],
+        origins=[(run.folder.resolve(), seed) for seed in populations],
     )
     if not policies:
         return {}

@@ -61,11 +61,14 @@ def rule_league(
                 continue
             labels = _run_for(rule, other, entries), _run_for(other, rule, entries)
             row, column = (entries[label].contender for label in labels)
-            seeds = max(row.seeds, column.seeds)
+            folders = [entries[label].folder for label in labels]
+            is_one_run = folders[0] is not None and folders[0] == folders[1]
             # Every seed plays from every seat equally often.
-            count = math.ceil(trials / (seeds * game.agents)) * seeds * game.agents
+            cycle = math.lcm(row.seeds, column.seeds) * game.agents
+            count = math.ceil(trials / cycle) * cycle
             try:
-                own, theirs = np.asarray(meet(row, column, scorer, stages, count), float)
+                rewards = meet(row, column, scorer, stages, count, is_one_run)
+                own, theirs = np.asarray(rewards, float)
                 if failed := int((~np.isfinite(own + theirs)).sum()):
                     warn(
                         f"{failed} trials of {rule} and {other} went non-finite, and are left out."
@@ -73,9 +76,11 @@ def rule_league(
             except SettingError as error:  # such as an exact rule against a policy with a memory
                 warn(f"{rule} cannot meet {other}, so their cell is empty: {error.problem}.")
                 own = theirs = np.full(count, np.nan)
+            ours = _estimate(own, row.seeds if row.seeds > 1 else column.seeds)
+            others = _estimate(theirs, column.seeds if column.seeds > 1 else row.seeds)
             if game.agents == 2 and rule != other and eqx.tree_equal(row.games, column.games):
-                cells[other, rule] = _cell(other, rule, labels[1], theirs, own, seeds)
-            cells[rule, other] = _cell(rule, other, labels[0], own, theirs, seeds)
+                cells[other, rule] = _cell(other, rule, labels[1], others, ours)
+            cells[rule, other] = _cell(rule, other, labels[0], ours, others)
     return _write([cells[rule, other] for rule in rules for other in rules], rules, stages, out)
 
 
@@ -102,14 +107,8 @@ def _run_for(rule: str, other: str, entries: dict[str, Entry]) -> str:
 
 
 def _cell(
-    rule: str,
-    other: str,
-    run: str,
-    own: Float[np.ndarray, " trial"],
-    theirs: Float[np.ndarray, " trial"],
-    seeds: int,
+    rule: str, other: str, run: str, ours: dict[str, float], others: dict[str, float]
 ) -> dict[str, Any]:
-    ours, others = _estimate(own, seeds), _estimate(theirs, seeds)
     of_other = {f"other_{name}": value for name, value in others.items()}
     return {"rule": rule, "against": other, **ours, **of_other, "run": run}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Hashable, Sequence
 from typing import Any, SupportsIndex
 
 import equinox as eqx
@@ -35,6 +36,7 @@ class Entrant:
         graphs: For each seed, who met whom, if the run is a pool: by default, everyone.
         games: For each seed, the game as hooks left it. A match is played in the row's.
         scripted: Whether they play a scripted strategy, and so have no identities.
+        origins: For each seed, what tells its training from any other, such as a folder and a seed.
     """
 
     teams: list[Network]
@@ -43,6 +45,13 @@ class Entrant:
     graphs: list[Graph] | None = None
     games: list[Game] | None = None
     scripted: bool = False
+    origins: Sequence[Hashable] | None = None
+
+    @property
+    def trainings(self) -> Sequence[Hashable]:
+        """The `origins` of its seeds, or else values that no other entrant has."""
+        whole = self.whole or self
+        return whole.origins or [(id(whole), seed) for seed in range(len(whole.teams))]
 
     def is_pool(self, game: Game) -> bool:
         """Whether the agents come from a population that is larger than `game`."""
@@ -62,7 +71,7 @@ def cross_play(
 ) -> CrossPlayScore:
     """What `row`'s agents earn among `column`'s, over all pairs of their seeds.
 
-    An entrant meets itself only across seeds, unless it has just one.
+    Agents that trained together do not meet, unless there are no other seeds.
 
     Args:
         game: The game to play.
@@ -74,19 +83,24 @@ def cross_play(
     Returns:
         The mean, with a standard error over seeds, or over episodes if there is one seed.
     """
-    against_itself, shape = row is column, (len(row.teams), len(column.teams))
+    ours, theirs = row.trainings, column.trainings
+    shape, trainings = (len(ours), len(theirs)), list(dict.fromkeys([*ours, *theirs]))
+    is_one_run = len(trainings) < sum(shape)
     tables = _tables_across(game, row, column, turns=2)
     episodes = _match_episodes(game, row, column, tables, episodes)
     means, variances = np.full((2, *shape), np.nan)
     for i, j in np.ndindex(shape):
-        if not (against_itself and i == j and len(row.teams) > 1):
+        if ours[i] != theirs[j] or len(trainings) == 1:
             key = jax.random.key(i * shape[1] + j)
             teams = _Team(row, i), _Team(column, j)
             means[i, j], variances[i, j] = _meet(game, *teams, tables, episodes, key)
-    if against_itself and shape[0] > 2:
-        without_each = [np.delete(np.delete(means, i, 0), i, 1) for i in range(shape[0])]
-        variance = np.var([np.nanmean(rest) for rest in without_each]) * (shape[0] - 1)  # jackknife
-    elif against_itself and shape[0] == 2:
+    if is_one_run and min(shape) > 2:
+        without_each = [
+            np.nanmean(means[np.ix_([x != left for x in ours], [x != left for x in theirs])])
+            for left in trainings
+        ]
+        variance = np.var(without_each) * (len(trainings) - 1)  # jackknife
+    elif is_one_run and len(trainings) > 1:
         variance = np.nan  # two seeds make a single pair
     elif max(shape) > 1:
         variance = sum(_variance_of_mean(means.mean(axis)) for axis in (0, 1))
@@ -128,12 +142,15 @@ def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> Cros
 def mixed_play(game: Game, row: Entrant, column: Entrant, allies: int, episodes: int) -> float:
     """What `row`'s agents earn, if `allies` of their co-players are of `row` and the rest not.
 
-    Seeds pair up in order. As in `cross_play`, allies are of another seed if there is one.
+    Seeds pair up in order. As in `cross_play`, the others are of another training if there is one.
     """
     tables, rewards = _tables_across(game, row, column, turns=1), []
     episodes = _match_episodes(game, row, column, tables, episodes)
     for seed in range(max(len(row.teams), len(column.teams))):
-        teams = _Team(row, seed % len(row.teams)), _Team(column, seed % len(column.teams))
+        own, other = seed % len(row.teams), seed % len(column.teams)
+        if row.trainings[own] == column.trainings[other]:
+            other = (other + 1) % len(column.teams)
+        teams = _Team(row, own), _Team(column, other)
         own_kind = _Team(row, (seed + 1) % len(row.teams)), allies
         rewards.append(_meet(game, *teams, tables, episodes, jax.random.key(seed), own_kind)[0])
     return float(np.mean(rewards))

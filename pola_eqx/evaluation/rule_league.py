@@ -1,5 +1,7 @@
 """Trials between two rules, in which agents go on learning while they meet."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Tree, in_seat_order, stack, tree_index
+from pola_eqx.core.keys import LEAGUE_MEMBERS
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
@@ -41,6 +44,11 @@ class Contender(eqx.Module):
         """How many separately trained teams it has."""
         return len(self.teams.updates) if self.rule is None else 1
 
+    def members(self, turn: Int[Array, ""], seats: int, key: PRNGKeyArray) -> Int[Array, " seat"]:
+        """Who takes the seats: its agents in turn, or a random few if turns would favour some."""
+        size, in_turn = self.teams.updates.shape[1], turn + jnp.arange(seats)
+        return jax.random.permutation(key, size)[in_turn % size] if seats % size else in_turn
+
     def side(
         self, team: Int[Array, ""], members: Int[Array, " seat"], shares_batch: bool
     ) -> SeatGroup:
@@ -59,22 +67,27 @@ def meet(
     default_estimator: Estimator,
     stages: int,
     trials: int,
+    trained_together: bool,
 ) -> Float[Array, "2 {trials}"]:
     """What one agent of `row` earns a round in each trial, and what `column`'s earn around it.
 
-    Trial t has the team t of each, so that seeds pair up in order, and the seats take turns.
+    Trial t has the team t of each, so that seeds pair up in order, and the seats take turns. If
+    the two were `trained_together`, the column takes its next team.
     """
     with_estimators = [each for each in (row, column) if each.estimator is not None]
     estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
     estimator = estimator or default_estimator
     shares_batch = tuple(_shares_batch(each.rule, estimator) for each in (row, column))
-    return _meet(row, column, estimator, shares_batch, stages, trials)
+    # Learners take the next team too, or one that has a single member would meet its own start.
+    teams_ahead = jnp.asarray(int(trained_together or column.rule is not None))
+    return _meet(row, column, teams_ahead, estimator, shares_batch, stages, trials)
 
 
-def _claim(contender: Contender) -> tuple[bool, bool, int]:
+def _claim(contender: Contender) -> tuple[bool, bool, int, float]:
     """Only sampled play serves every policy, and a shaper should meet the batches that it knows."""
     batch = getattr(contender.estimator, "batch", 0)
-    return batch > 0, contender.rule is None, batch
+    discount = float(getattr(contender.estimator, "discount", 0))
+    return batch > 0, contender.rule is None, batch, discount
 
 
 def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:
@@ -87,6 +100,7 @@ def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:
 def _meet(
     row: Contender,
     column: Contender,
+    teams_ahead: Int[Array, ""],
     estimator: Estimator,
     shares_batch: tuple[bool, ...],
     stages: int,
@@ -94,13 +108,14 @@ def _meet(
 ) -> Float[Array, "2 {trials}"]:
     def trial(number: Int[Array, ""], key: PRNGKeyArray) -> Float[Array, "2"]:
         game = _in_turn(row.games, number)
-        members = number // max(row.seeds, column.seeds) + jnp.arange(game.agents)
-        seat = members[0] % game.agents
-        # Learners take the next team, or one that has a single member would meet its own start.
-        column_team = number if column.rule is None else number + 1
+        turn = number // math.lcm(row.seeds, column.seeds)
+        seat, draw_key = turn % game.agents, jax.random.fold_in(key, LEAGUE_MEMBERS)
+        # With one key, an agent of a pool that meets itself does not take two seats.
+        own, others = (each.members(turn, game.agents, draw_key) for each in (row, column))
+        members = jnp.concatenate([own[:1], others[1:]])
         sides = SeatGroups(
             row.side(number, members[:1], shares_batch[0]),
-            column.side(column_team, members[1:], shares_batch[1]),
+            column.side(number + teams_ahead, members[1:], shares_batch[1]),
         )
         table = game.at_table(in_seat_order(members, seat) % (game.population_size or game.agents))
         rewards = play_stages(table, estimator, sides, seat, stages, key).rewards.mean(0)
