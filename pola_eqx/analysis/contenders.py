@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
@@ -14,6 +15,7 @@ from pola_eqx.config.setup import Group
 from pola_eqx.core.axes import stack, tree_broadcast
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.rule_league import Contender
+from pola_eqx.evaluation.tables import SCRIPTED
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -49,17 +51,19 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
     for (name, seats), group in zip(groups.items(), experiment.setup.groups, strict=True):
         own_label = label if len(groups) == 1 else f"{label} / {name}"
         rules = [_rule_of(own_label, learner, seats) for learner in learners]
-        rule = rules[0]
+        rule, identities = rules[0], jnp.arange(seats.start, seats.stop)
         trial = getattr(rule, "trial", None)  # a user's own shaper has one too
         trial = trial if isinstance(trial, Trial) else None
         if trial is None and type(rule) is not Frozen:
             starts = _first_agents(run, group, game, trials)
-            entries[own_label] = Entry(Contender(starts, games, rules, rule._estimator()))
+            entries[own_label] = Entry(
+                Contender(starts, identities, games, rules, rule._estimator())
+            )
         elif trained := list(populations.values()):
             teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
             estimator = None if trial is None else trial.stage_estimator
             lasting_memory = getattr(rule, "lasting_memory", False)
-            contender = Contender(teams, games, None, estimator, lasting_memory)
+            contender = Contender(teams, identities, games, None, estimator, lasting_memory)
             entries[own_label] = Entry(contender, trial, run.folder.resolve())
     return entries
 
@@ -67,7 +71,7 @@ def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str
 def scripted_entry(game: Game, policy: Network) -> Entry:
     """A strategy, which learns nothing as it meets the rules."""
     team = tree_broadcast(Agent.scripted(game, policy), game.agents)
-    return Entry(Contender(tree_broadcast(team, 1), [game]))
+    return Entry(Contender(tree_broadcast(team, 1), jnp.full(game.agents, SCRIPTED), [game]))
 
 
 def _as_left(run: TrainedRun, module: Any, name: str, seeds: Iterable[int]) -> list[Any]:

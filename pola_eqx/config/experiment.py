@@ -232,13 +232,13 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
 
 def check_score_names(experiment: Experiment) -> None:
     """Refuse scores and probes that the run would not have."""
-    scores = _names(experiment, "score")
+    scores = metric_names(experiment, "score")
     if FOUND_TFT in scores:
         scores.append(FOUND_TFT_EVER)
     named = [(f"success.{name}", name) for name in experiment.success]
     named += [("report.scores", name) for name in experiment.report.scores]
     if any(find_score(name, scores) is None for _, name in named):  # tracing an update is slow
-        scores += _names(experiment, "update")
+        scores += metric_names(experiment, "update")
     for key, name in named:
         if find_score(name, scores) is None:
             raise SettingError(key, f"there is no score {name!r}; {nearest_score(name, scores)}")
@@ -247,7 +247,7 @@ def check_score_names(experiment: Experiment) -> None:
             read_history(experiment.setup.game, history)
 
 
-def _names(experiment: Experiment, program: Literal["score", "update"]) -> list[str]:
+def metric_names(experiment: Experiment, program: Literal["score", "update"]) -> list[str]:
     """The names of the metrics that come from one of the setup's programs."""
     setup, abstract_state = experiment.setup, experiment.abstract_state
 

@@ -146,7 +146,7 @@ def mixed_play(game: Game, row: Entrant, column: Entrant, allies: int, episodes:
     """
     tables, rewards = _tables_across(game, row, column, turns=1), []
     episodes = _match_episodes(game, row, column, tables, episodes)
-    for seed in range(max(len(row.teams), len(column.teams))):
+    for seed in range(math.lcm(len(row.teams), len(column.teams))):
         own, other = seed % len(row.teams), seed % len(column.teams)
         if row.trainings[own] == column.trainings[other]:
             other = (other + 1) % len(column.teams)

@@ -22,6 +22,7 @@ class Contender(eqx.Module):
 
     Attributes:
         teams: Agents with two leading axes, team and member. Trials take the teams in turn.
+        identities: Each member's population index, or -1 for a scripted one.
         games: The game as each seed left it, or the one of them all. Trials take them in turn.
         rules: What they learn by in a trial, likewise. Without any, their weights stay.
         estimator: The one that they learn from, or were trained with.
@@ -29,6 +30,7 @@ class Contender(eqx.Module):
     """
 
     teams: Agent
+    identities: Int[Array, " member"]
     games: list[Game]
     rules: list[Learner] | None = None
     estimator: Estimator | None = None
@@ -46,14 +48,14 @@ class Contender(eqx.Module):
 
     def members(self, turn: Int[Array, ""], seats: int, key: PRNGKeyArray) -> Int[Array, " seat"]:
         """Who takes the seats: its agents in turn, or a random few if turns would favour some."""
-        size, in_turn = self.teams.updates.shape[1], turn + jnp.arange(seats)
-        return jax.random.permutation(key, size)[in_turn % size] if seats % size else in_turn
+        size = len(self.identities)
+        in_turn = (turn + jnp.arange(seats)) % size
+        return jax.random.permutation(key, size)[in_turn] if seats % size else in_turn
 
     def side(
         self, team: Int[Array, ""], members: Int[Array, " seat"], shares_batch: bool
     ) -> SeatGroup:
-        teams, size = self.teams.updates.shape
-        agents = tree_index(tree_index(self.teams, team % teams), members % size)
+        agents = tree_index(tree_index(self.teams, team % len(self.teams.updates)), members)
         if self.rules is None:
             return SeatGroup(shapers=agents, lasting_memory=self.lasting_memory)
         return SeatGroup(
@@ -112,12 +114,12 @@ def _meet(
         seat, draw_key = turn % game.agents, jax.random.fold_in(key, LEAGUE_MEMBERS)
         # With one key, an agent of a pool that meets itself does not take two seats.
         own, others = (each.members(turn, game.agents, draw_key) for each in (row, column))
-        members = jnp.concatenate([own[:1], others[1:]])
+        shown = jnp.concatenate([row.identities[own[:1]], column.identities[others[1:]]])
         sides = SeatGroups(
-            row.side(number, members[:1], shares_batch[0]),
-            column.side(number + teams_ahead, members[1:], shares_batch[1]),
+            row.side(number, own[:1], shares_batch[0]),
+            column.side(number + teams_ahead, others[1:], shares_batch[1]),
         )
-        table = game.at_table(in_seat_order(members, seat) % (game.population_size or game.agents))
+        table = game.at_table(in_seat_order(shown, seat))
         rewards = play_stages(table, estimator, sides, seat, stages, key).rewards.mean(0)
         return jnp.stack([rewards[0], rewards[1:].mean()])
 

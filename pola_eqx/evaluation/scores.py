@@ -105,7 +105,7 @@ def scoring_of(
     policies, agents = population.agents.policy, len(population)
     graph = checked_graph(graph, agents, game)
     played = eqx.filter_jit(_self_play)(game, policies, agents, key, estimator, graph)
-    return _scoring(game, policies, population.names, key, estimator, played)
+    return _scoring(game, policies, population.names, key, estimator, graph, played)
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
@@ -162,7 +162,7 @@ def _evaluate(
     for name, strategy in (playable_strategies(game, estimator) | against).items():
         scores[f"vs_{name}"] = _against(game, estimator, policies, agents, strategy, key)
     unnamed = (None,) * agents  # compiled code cannot read names
-    scoring = _scoring(game, policies, unnamed, key, estimator, played)
+    scoring = _scoring(game, policies, unnamed, key, estimator, graph, played)
 
     def among_copies(agent: Int[Array, ""]) -> Scalar:
         return scoring.play(jnp.full(game.agents, agent)).rewards.mean()
@@ -245,18 +245,31 @@ def _play_at_table(
 
 
 def _as_guest(
-    game: Game, estimator: Estimator, policies: Network, agents: int, key: PRNGKeyArray, name: str
+    game: Game,
+    estimator: Estimator,
+    policies: Network,
+    agents: int,
+    graph: Graph,
+    key: PRNGKeyArray,
+    name: str,
 ) -> Float[Array, " {agents}"]:
-    """What a scripted strategy earns in each agent's place, among the agents that follow it."""
-    strategy, share = scripted_strategy(game, name), divided(estimator, agents)
+    """What a scripted strategy earns in each agent's place, at the tables of its `self_play`."""
+    strategy = scripted_strategy(game, name)
 
-    def reward(replaced: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
-        members = ((replaced + jnp.arange(game.agents)) % agents).at[0].set(SCRIPTED)
-        table = Match(members, replaced % game.agents, jnp.ones(()))
-        lineup = Lineup(strategy, tree_index(policies, members[1:]), table.seat)
-        return reward_of(share.play(table.game_at(game), lineup, key), 0)
+    def reward(estimator: Estimator, table: Match, key: PRNGKeyArray) -> Scalar:
+        table = Match(table.members.at[0].set(SCRIPTED), table.seat, table.weight)
+        lineup = Lineup(strategy, tree_index(policies, table.members[1:]), table.seat)
+        return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
 
-    return for_each_agent(reward, agents, key)
+    def score(replaced: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
+        draw_key, play_key = jax.random.split(key)
+        tables = partner_tables(replaced, agents, game.agents, graph, draw_key)
+        if agents == game.agents:  # where one batch has scored everyone
+            return reward(divided(estimator, agents), tree_index(tables, 0), key)
+        share = divided(estimator, len(tables.weight))
+        return mean_over(tables, lambda table, key: reward(share, table, key), play_key)
+
+    return for_each_agent(score, agents, key)
 
 
 def _scoring(
@@ -265,11 +278,12 @@ def _scoring(
     names: tuple[str | None, ...],
     key: PRNGKeyArray,
     estimator: Estimator,
+    graph: Graph,
     played: _SelfPlay,
 ) -> Scoring:
     # A pytree, so that scorings of several seeds share a compilation.
     play = eqx.Partial(_play_at_table, game, estimator, policies, key)
-    guest = eqx.Partial(_as_guest, game, estimator, policies, len(names), key)
+    guest = eqx.Partial(_as_guest, game, estimator, policies, len(names), graph, key)
     return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play, guest)
 
 

@@ -75,7 +75,7 @@ class Scoring(eqx.Module):
         return self._play(jnp.asarray(members), as_optional_count(episodes))
 
     def guest(self, strategy: str) -> Float[Array, " agent"]:
-        """Let one scripted player take each agent's place in turn. They divide the episodes.
+        """Let one scripted player take each agent's place in turn, among that agent's partners.
 
         Args:
             strategy: The name of one of the game's `scripted` strategies.

@@ -1,6 +1,7 @@
 """Training runs to their end: where each starts, and which of them share a program."""
 
 import contextlib
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -105,13 +106,16 @@ def _tell_finished(run: Run, changes: list[str]) -> None:
 
 def _report_anew(run: Run) -> None:
     """Store a finished run's `report.scores`, and their values, if it has been given others."""
-    scores = list(run.experiment.report.scores)
-    if scores == read_settings(run.folder / EXPERIMENT).get("report.scores", []):
+    experiment, stored = run.experiment, read_settings(run.folder / EXPERIMENT)
+    if (scores := list(experiment.report.scores)) == stored.get("report.scores", []):
         return
     require_columns(run, scores)
     if is_main_process():
         write_json(run.folder / SUMMARY, with_named_scores(run))
-        run.write_experiment()
+        # A run that a hook has stopped is finished whatever `updates` it is now given.
+        settings = experiment.resolved.settings | {"updates": stored["updates"]}
+        resolved = dataclasses.replace(experiment.resolved, settings=settings)
+        Run(run.folder, dataclasses.replace(experiment, resolved=resolved)).write_experiment()
 
 
 def _finish_stopped(run: Run, checkpoint: Checkpoint) -> None:

@@ -1,5 +1,6 @@
 """Arrays that are not trained: making a network's so, and finding those that are."""
 
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import Array, Float, PyTree
 
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.networks.base import Network, NetworkWrapper, checked_call
 from pola_eqx.networks.context import Context
+from pola_eqx.networks.one_of import OneOf
 
 # Operations whose last inputs are those of their inner programs.
 _WITH_INNER_PROGRAMS = ("jit", "scan", "cond", "remat2")
@@ -37,7 +40,7 @@ def fixed(policy: Network) -> Network:
     return Fixed(policy) if has_weights else policy
 
 
-def which_are_trained(policy: Network, weights: Any, observation_size: int) -> PyTree[bool]:
+def which_are_trained(policy: Network, weights: Any, observation_size: int) -> PyTree:
     """False for those of its `weights` that `policy` reads only through `stop_gradient`, or never.
 
     A derivative could not tell, since it is zero through a step such as `sign` too.
@@ -48,7 +51,14 @@ def which_are_trained(policy: Network, weights: Any, observation_size: int) -> P
         return checked_call(own, own.initial_memory(), jnp.zeros(observation_size), Context())
 
     are_read = _inputs_that_are_read(jax.make_jaxpr(one_round)(weights).jaxpr)
-    return jax.tree.unflatten(jax.tree.structure(weights), are_read)
+    are_trained = jax.tree.unflatten(jax.tree.structure(weights), are_read)
+    if not isinstance(policy, OneOf):
+        return are_trained
+    options = [
+        jax.tree.map(partial(jnp.logical_and, policy.choice == index), option)
+        for index, option in enumerate(are_trained.options)
+    ]
+    return replace_unchecked(are_trained, options=tuple(options))
 
 
 def _inputs_that_are_read(program: Jaxpr) -> list[bool]:

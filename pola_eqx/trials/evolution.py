@@ -94,7 +94,7 @@ def _antithetic_directions(agent: Agent, count: int, key: PRNGKeyArray) -> Any:
     """Normal noise for each weight of the policy, and then its negative. Fixed arrays get zeros."""
     weights = without_data(eqx.filter(agent.policy, eqx.is_inexact_array))
 
-    def draw(weight: Array, is_trained: bool, key: PRNGKeyArray) -> Array:
+    def draw(weight: Array, is_trained: bool | Array, key: PRNGKeyArray) -> Array:
         half = is_trained * jax.random.normal(key, (count // 2, *weight.shape))
         return jnp.concatenate([half, -half])
 

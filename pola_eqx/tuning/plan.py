@@ -10,10 +10,11 @@ from typing import Any
 from pola_eqx.config.assemble import NO_SEATS
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
-from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case
+from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case, metric_names
 from pola_eqx.config.groups import group_names, prefix_of
 from pola_eqx.config.layers import SEARCH, Layer, Typed
 from pola_eqx.config.resolve import resolve
+from pola_eqx.config.score_names import social_scores
 from pola_eqx.config.search import (
     SUCCESS,
     TUNE,
@@ -225,7 +226,8 @@ def _judging(objective: Objective, base: Experiment, load: Load) -> dict[str, An
     if objective == SUCCESS and not base.success:
         raise SettingError("tune.objective", "is success, but there is no success table")
     if isinstance(objective, str) and objective not in (SUCCESS, *scores):
-        scores = list(dict.fromkeys([*(scores or ["self_play"]), objective]))
+        scores = scores or ["self_play", *social_scores(metric_names(base, "score"))]
+        scores = list(dict.fromkeys([*scores, objective]))
         try:
             load({}, {"report.scores": scores})
         except SettingError as error:

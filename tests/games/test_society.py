@@ -341,3 +341,12 @@ def test_it_is_a_valid_game(name):
 def test_what_cannot_work_is_refused(settings, message):
     with pytest.raises(SettingError, match=message):
         Society(**{"game": Donation(), "agents": 4} | settings)
+
+
+def test_in_a_pool_a_defector_meets_the_partners_of_the_agent_that_it_replaces():
+    society = Society(Donation(benefit=5, cost=1, rounds=4), 4)
+    names = ["always_cooperate"] * 4 + ["always_defect"] * 4
+    population = Population.mix([Agent.scripted(society, name) for name in names])
+    scores = evaluate(society, population, KEY, estimator=Sampled(batch=2400))
+    np.testing.assert_allclose(scores["defector"], [5 * 3 / 7] * 4 + [5 * 4 / 7] * 4, atol=0.1)
+    np.testing.assert_allclose(scores["lead_over_defector"], [-1] * 4 + [0] * 4, atol=1e-5)

@@ -111,6 +111,11 @@ def test_a_condition_stops_its_own_point_for_good(cli, tmp_path):
     assert [summary(each.folder)["updates"] for each in (early, late)] == [3, 6]
     assert sorted(set(early.metrics["update"])) == [0, 3]
 
+    other = {"updates": 7, "report.scores": ["best_self_play"]}
+    pola_eqx.sweep(make, {"limit": [1, 2]}, settings | other, out=results)
+    assert "best_self_play" in summary(early.folder)
+    assert "\nupdates = 5 " in (early.folder / "experiment.toml").read_text()
+
 
 class Failing(Tracker):
     def __init__(self, error):

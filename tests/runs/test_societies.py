@@ -187,3 +187,10 @@ def test_a_tuned_file_keeps_a_society_that_has_only_defaults(file, tmp_path):
     experiment = load_experiment(str(file))
     (brief := tmp_path / "brief.toml").write_text(brief_toml({"": experiment}, {"": ()}))
     assert load_experiment(str(brief)).settings == experiment.settings
+
+
+@pytest.mark.slow
+def test_a_tuned_society_still_shows_its_scores(cli, file):
+    search = "[search]\nlearner.outer_rate = [0.1]\n[tune]\ntrials = 1\nseeds = 1\n"
+    file.write_text(f"{SOCIETY}{search}objective = 'worst_self_play'")
+    assert "lead_over_defector" in cli("tune", file).out
