@@ -20,9 +20,9 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_AGENTS = 4096
+DYNAMICS = "reset", "observe", "step"  # the methods of a game that most shortcuts restate
 
 # The annotations of `rounds`, in a game that could go on and in one that ends then.
-DYNAMICS = "reset", "observe", "step"  # the methods of a game that most shortcuts restate
 CutOff = Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)]
 Length = Annotated[int, Setting("Rounds after which an episode ends.", minimum=1)]
 
