@@ -11,16 +11,16 @@ from pola_eqx.core.console import log, show_table
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import Checkpoint
-from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, METRICS, SUMMARY, Run, read_record
-from pola_eqx.runs.metrics import Metrics, read_metrics
-from pola_eqx.runs.summary import final_metrics, read_summary, summarize
+from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, SUMMARY, Run, read_record
+from pola_eqx.runs.metrics import Metrics
+from pola_eqx.runs.summary import final_metrics, metrics_of, read_summary, summarize
 
 MAX_AGENT_ROWS = 40
 
 
 def write_results(run: Run, checkpoint: Checkpoint) -> None:
     """Write the figures, and then the summary that marks the run as finished."""
-    experiment, metrics = run.experiment, _read_metrics(run)
+    experiment, metrics = run.experiment, metrics_of(run)
     summary = summarize(experiment, metrics, checkpoint)
     if experiment.output.curves:
         seeds, labels = experiment.seeds, experiment.agent_labels
@@ -34,7 +34,7 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
 def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = read_summary(run.folder)
-    final, success = final_metrics(_read_metrics(run), summary["updates"]), summary["success"]
+    final, success = final_metrics(metrics_of(run), summary["updates"]), summary["success"]
     chosen = run.experiment.report.scores or social_scores(final.values)
     wanted = [*filter(is_reward, final.values), *chosen, *success]
     known = final.curves(wanted)
@@ -57,10 +57,6 @@ def show_results(run: Run) -> None:
     log("Compiling took {compile_seconds:.1f} s, training {train_seconds:.1f} s.".format(**summary))
     drawn = " and ".join(name for name in (FIGURE, MEASURES_FIGURE) if (run.folder / name).exists())
     log(f"Results are in {run.folder}{f', and drawn in {drawn}' if drawn else ''}.")
-
-
-def _read_metrics(run: Run) -> Metrics:
-    return read_metrics(run.folder / METRICS, run.experiment.seeds, run.experiment.schedule.agents)
 
 
 def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:

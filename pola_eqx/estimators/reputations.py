@@ -25,7 +25,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.exact_play import ExactPlay
 from pola_eqx.estimators.play import Lineup, replay_lineup
-from pola_eqx.games.base import DYNAMICS
+from pola_eqx.games.base import RULES
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.society.game import Society
@@ -109,12 +109,11 @@ def _between(ends: Float[Array, "*batch 2"], share: Float[Array, "..."]) -> Floa
 
 
 def _require_linear(society: Society) -> None:
-    rules = *DYNAMICS, "action_masks", "actions", "action_distribution"
     game = society.game
     needs = {
         "the plain donation game": isinstance(game, Donation)
-        and not overridden(game, Donation, "rewards", "at_table", *rules),
-        "the rules of Society itself": not overridden(society, Society, *rules),
+        and not overridden(game, Donation, "rewards", "at_table", *RULES),
+        "the rules of Society itself": not overridden(society, Society, *RULES),
         "society.partners=random": society.partners == "random",
         "society.assessment=public": society.assessment == "public",
         "society.sees_own_label=false": not society.sees_own_label,

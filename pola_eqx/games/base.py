@@ -21,6 +21,7 @@ from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_AGENTS = 4096
 DYNAMICS = "reset", "observe", "step"  # the methods of a game that most shortcuts restate
+RULES = *DYNAMICS, "action_masks", "actions", "action_distribution"
 
 # The annotations of `rounds`, in a game that could go on and in one that ends then.
 CutOff = Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)]

@@ -100,15 +100,15 @@ class TrainingLoop:
                 if scores is not None:
                     self._stop_where_hooks_say(scores)
                 self._recorded = self._update, self._state
-                age = (
-                    ""
-                    if self._scored_at in (None, self._update)
-                    else f" at update {self._scored_at}"
-                )
-                report(self._update, self._latest_scores + age)
+                report(self._update, self._progress_note())
                 if self._update < self._last_update and self._going:
                     self._save_or_leave_if_due(requests)
             self._save(self._going)
+
+    def _progress_note(self) -> str:
+        if self._scored_at in (None, self._update):
+            return self._latest_scores
+        return f"{self._latest_scores} at update {self._scored_at}"
 
     def _compile_the_rest(self) -> None:
         """Not beside an update, whose seconds would then count the compiler's work."""

@@ -129,13 +129,13 @@ def start_sweep(
 
 def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
     """Continue a run or a sweep. The `key=value` overrides may extend it to more updates."""
+    points = run_folders(folder) if (folder / SWEEP).exists() else {}
     for key in parse_overrides(overrides).settings:
         if is_fixed(key):
             raise RunError(
                 f"{key}: cannot change on resuming; "
                 "updates, output.*, devices.*, report.* and tracker.* can"
             )
-        points = run_folders(folder) if (folder / SWEEP).exists() else {}
         if any(word.startswith(f"{key}=") for label in points for word in label.split()):
             raise RunError(f"{key}: the points of {folder} are named after it, so it cannot change")
     with _opened(folder, overrides) as runs:

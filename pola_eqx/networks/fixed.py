@@ -73,10 +73,9 @@ def _inputs_that_are_read(program: Jaxpr) -> list[bool]:
             continue
         inputs = list(equation.invars)
         if equation.primitive.name in _WITH_INNER_PROGRAMS:
-            inner = list(map(_inputs_that_are_read, jaxprs_in_params(equation.params)))
-            flags = [True] * (len(inputs) - len(inner[0])) + list(
-                map(any, zip(*inner, strict=True))
-            )
+            by_program = map(_inputs_that_are_read, jaxprs_in_params(equation.params))
+            in_any = [any(each) for each in zip(*by_program, strict=True)]
+            flags = [True] * (len(inputs) - len(in_any)) + in_any
             inputs = [each for each, is_read in zip(inputs, flags, strict=True) if is_read]
         read |= variables(inputs)
     return [variable in read for variable in program.invars]

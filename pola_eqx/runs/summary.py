@@ -65,10 +65,14 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
 def with_named_scores(run: Run) -> dict[str, Any]:
     """A finished run's summary, with every score that its experiment now names."""
     experiment, summary = run.experiment, read_summary(run.folder)
-    metrics = read_metrics(run.folder / METRICS, experiment.seeds, experiment.schedule.agents)
-    final = final_metrics(metrics, summary["updates"])
+    final = final_metrics(metrics_of(run), summary["updates"])
     groups = {"groups": _scores_by_group(experiment, final)}
     return summary | _final_scores(experiment, final) | groups
+
+
+def metrics_of(run: Run) -> Metrics:
+    """All that the run has recorded."""
+    return read_metrics(run.folder / METRICS, run.experiment.seeds, run.experiment.schedule.agents)
 
 
 def final_metrics(metrics: Metrics, last: int) -> Metrics:

@@ -11,7 +11,7 @@ from pola_eqx.core.overrides import bypassed_by, refuse_shadowing, restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Transition, refuse_probes
+from pola_eqx.games.base import DYNAMICS, RULES, Game, Transition, refuse_probes
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
@@ -119,9 +119,9 @@ class GameWrapper(Game):
         return eqx.tree_at(lambda wrapper: wrapper.game, self, self.game.at_table(identities))
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        return (
-            {} if self._unknown_to_inner_scoring else self.game.scores(self.inner_scoring(scoring))
-        )
+        if self._unknown_to_inner_scoring:
+            return {}
+        return self.game.scores(self.inner_scoring(scoring))
 
     def figures(self) -> dict[str, Drawing]:
         if self._unknown_to_inner_scoring:
@@ -168,8 +168,7 @@ class GameWrapper(Game):
     @property
     def _unknown_to_inner_scoring(self) -> list[str]:
         """The methods that were replaced after `inner_scoring` was written."""
-        actions = "actions", "action_distribution", "action_masks"
-        return bypassed_by("inner_scoring", self, *DYNAMICS, *actions)
+        return bypassed_by("inner_scoring", self, *RULES)
 
     def _draw_inner(self, draw: Drawing, figure: Any, scorings: dict[int, Scoring]) -> None:
         draw(figure, {seed: self.inner_scoring(scoring) for seed, scoring in scorings.items()})
