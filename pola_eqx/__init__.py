@@ -21,7 +21,9 @@ install_import_hook("pola_eqx", CHECKER)
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.data import AgentData
+from pola_eqx.agents.groups import Group
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.roster import Roster
 from pola_eqx.analysis.axelrod_player import axelrod_player
 from pola_eqx.config.modules import Modules
 from pola_eqx.core.axes import Batched
@@ -51,6 +53,8 @@ from pola_eqx.estimators.rollout import Carry
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.exploit import BestResponse, best_response
 from pola_eqx.evaluation.hierarchy import Hierarchy
+from pola_eqx.evaluation.matches import Matches, matches_between
+from pola_eqx.evaluation.playing import play_matches
 from pola_eqx.evaluation.nash import nash_gain
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
@@ -96,7 +100,7 @@ from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO, Estimates
 from pola_eqx.learners.released_loqa import ReleasedLOQA
 from pola_eqx.learners.sos import SOS
-from pola_eqx.learners.table import CoPlayers, Table
+from pola_eqx.learners.table import CoPlayers, Table, seat
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
@@ -175,6 +179,7 @@ __all__ = [
     "Gifts",
     "GoodShepherd",
     "Graph",
+    "Group",
     "Hierarchy",
     "Hook",
     "Identified",
@@ -186,6 +191,7 @@ __all__ = [
     "LookAhead",
     "LossAux",
     "MatchResult",
+    "Matches",
     "MatrixGame",
     "MemoryOne",
     "Messages",
@@ -208,6 +214,7 @@ __all__ = [
     "ReleasedLOQA",
     "Results",
     "Ring",
+    "Roster",
     "RunError",
     "Sampled",
     "Scalar",
@@ -245,12 +252,15 @@ __all__ = [
     "league",
     "load_metrics",
     "load_population",
+    "matches_between",
     "maths",
     "nash_gain",
+    "play_matches",
     "probe",
     "report",
     "rule_league",
     "run",
+    "seat",
     "sweep",
     "train",
     "tune",

@@ -20,6 +20,7 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.fixed import can_learn
 from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.strategies.base import Strategy
 from pola_eqx.strategies.classics import scripted_strategy
@@ -53,6 +54,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
             field of type `AgentData`.
         labels: Holds `name` and `metadata`.
         action_distribution: The one that it was made for. `None` stands for a `Categorical`.
+        is_sharing: True while it is updated beside the rest of a group that shares its weights.
     """
 
     policy: Policy
@@ -64,6 +66,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
     data: Data = eqx.field(default_factory=dict, converter=as_data, kw_only=True)
     labels: Labels | None = eqx.field(default=None, kw_only=True)
     action_distribution: Distribution | None = eqx.field(default=None, static=True, kw_only=True)
+    is_sharing: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.data:
@@ -122,9 +125,11 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The agent, which has no critic and nothing to learn.
         """
-        # The game's own are taken as they are, since checkpoints name their arrays by path.
+        strategy: Any = scripted_strategy(game, name)
+        # Checkpoints name arrays by path, and have a game's own strategy bare if it is fixed anyway.
         own = game.scripted().get(name) if isinstance(name, str) else None
-        strategy: Any = scripted_strategy(game, name) if own is None else own
+        if own is not None and not can_learn(own, game.observation_space.size):
+            strategy = own
         sizes = game.observation_space.size, game.actions
         return cls(strategy, None, *sizes, action_distribution=unusual_distribution(game))  # pyright: ignore[reportArgumentType]
 

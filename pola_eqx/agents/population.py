@@ -22,12 +22,14 @@ from pola_eqx.agents.agent import (
     replace,
 )
 from pola_eqx.agents.data import as_data, padded_data
+from pola_eqx.agents.groups import Group, covering, of_agents
 from pola_eqx.agents.labels import Label, Labels, on_one_list
 from pola_eqx.core.axes import (
     Batched,
     Index,
     agent_count,
     concatenate,
+    replace_unchecked,
     stack,
     tree_broadcast,
     tree_index,
@@ -52,12 +54,15 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     Attributes:
         agents: The batched agent, as in `population.agents.policy.table[agent, row, action]`.
+        groups: Its groups in order, if it has any. They are static, and stay as agents learn.
     """
 
     agents: Batched[Agent[Policy, Critic, State], "agent"]
+    groups: tuple[Group, ...] = eqx.field(default=(), static=True)
 
-    def __init__(self, agents: Agent[Policy, Critic, State]) -> None:
-        agent_count(agents)
+    def __init__(self, agents: Agent[Policy, Critic, State], groups: Sequence[Group] = ()) -> None:
+        count = agent_count(agents)
+        self.groups = covering(groups, count) if groups else ()
         self.agents = replace(agents)  # shows the networks any change to the data
 
     @classmethod
@@ -72,6 +77,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         names: Sequence[str | None] | np.ndarray | None = None,
         data: Mapping[str, Any] | None = None,
         metadata: Metadata | None = None,
+        groups: Sequence[Group] | None = None,
         key: PRNGKeyArray,
     ) -> "Population[NewPolicy, NewCritic]":
         """Agents of one architecture, each with its own random weights.
@@ -86,6 +92,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             names: As in `annotate`.
             data: As in `annotate`.
             metadata: As in `annotate`.
+            groups: As in `annotate`.
             key: Draws the weights.
 
         Returns:
@@ -99,7 +106,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             )
 
         population: Any = cls(eqx.filter_vmap(create_agent)(jax.random.split(key, agents)))
-        return population.annotate(names=names, data=data, metadata=metadata)
+        return population.annotate(names=names, data=data, metadata=metadata, groups=groups)
 
     @classmethod
     def stack(
@@ -127,7 +134,8 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             parts: Agents and populations for one game, in order.
 
         Returns:
-            Their population, without learner state. Data that an agent lacks is zero.
+            Their population, with their groups and without learner state. Data that an agent lacks
+            is zero.
         """
         _require_single("parts", [part for part in parts if not isinstance(part, Population)])
         groups = [p.agents if isinstance(p, Population) else tree_broadcast(p, 1) for p in parts]
@@ -151,7 +159,9 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             data=concatenate(data),
             labels=concatenate([group.labels for group in groups]),
         )
-        return cls(joined)
+        named = [part.groups if isinstance(part, Population) else () for part in parts]
+        covered = [group for each in map(covering, named, counts) for group in each]
+        return cls(joined, covered if any(named) else ())
 
     @property
     def names(self) -> tuple[str | None, ...]:
@@ -164,6 +174,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         names: Sequence[str | None] | np.ndarray | None = None,
         data: Mapping[str, Any] | None = None,
         metadata: Metadata | None = None,
+        groups: Sequence[Group] | None = None,
     ) -> "Population[Policy, Critic, State]":
         """Attach things of your own to the agents. What is not given stays as it is.
 
@@ -173,6 +184,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
                 number for all agents.
             metadata: Other values to add to `Agent.metadata`: one dictionary for all agents, or
                 a list with one for each.
+            groups: Groups, which take the agents in order. Any that are left are the "others".
 
         Returns:
             A copy of the population.
@@ -182,7 +194,8 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if names is not None or metadata is not None:
             changes = self._one_each("names", names), self._one_each("metadata", metadata)
             labels = Labels.of(list(map(Label.changed, self._labels(), *changes)))
-        return type(self)(replace(self.agents, data=self.agents.data | arrays, labels=labels))
+        agents = replace(self.agents, data=self.agents.data | arrays, labels=labels)
+        return type(self)(agents, self.groups if groups is None else groups)
 
     def unstack(self) -> list[Agent[Policy, Critic, State]]:
         """The agents as a list, for use outside compiled code."""
@@ -200,7 +213,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         """
         _require_single("agent", [agent])
         agents, agent = _with_one_list_of_labels([self.agents, agent])
-        return Population(tree_set(agents, self.checked_index(index), agent))
+        return Population(tree_set(agents, self.checked_index(index), agent), self.groups)
 
     def checked_index(self, index: SupportsIndex) -> Index:
         """Refuse an index that is out of range, which JAX would silently clamp.
@@ -230,7 +243,14 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             return tree_index(self.agents, self._index_of(index))
         if isinstance(index, SupportsIndex) and np.ndim(index) == 0:  # pyright: ignore[reportArgumentType]
             return tree_index(self.agents, self.checked_index(index))
-        return Population(tree_index(self.agents, self._indices(index)))
+        chosen = self._indices(index)
+        if not is_tracer(chosen):
+            groups = of_agents(self.groups, chosen.tolist())
+        elif any(group.seats is not None for group in self.groups):
+            raise IndexError("index: agents with listed seats need indices known before compiling")
+        else:
+            groups = ()
+        return Population(tree_index(self.agents, chosen), groups)
 
     def __iter__(self) -> Iterator[Agent[Policy, Critic, State]]:
         return iter(self.unstack())
@@ -251,7 +271,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             raise IndexError(f"expected one agent named {name!r}, found {count}")
         return self.names.index(name)
 
-    def _indices(self, selection: Any) -> Int[Array, " chosen"]:
+    def _indices(self, selection: Any) -> Int[Array | np.ndarray, " chosen"]:
         if isinstance(selection, slice):
             selection = list(range(len(self))[selection])
         elif isinstance(selection, list | range):
@@ -274,7 +294,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             raise IndexError("index: it selects no agent, and a population cannot be empty")
         self.checked_index(known.min())
         self.checked_index(known.max())
-        return jnp.asarray(known, dtype=int) % len(self)
+        return known.astype(int) % len(self)
 
     def _by_agent(self, name: str, array: Array) -> Array:
         if array.ndim == 0:
@@ -289,6 +309,13 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if isinstance(given, str) or len(given) != len(self):
             raise SettingError(key, f"expected a list of {len(self)}, got {describe(given)}")
         return list(given)
+
+
+def with_groups_of(before: Population, after: Population, owner: str) -> Any:
+    """Return `after` with the groups of `before`, which `owner` may have dropped or reordered."""
+    if unknown := {x.name for x in after.groups} - {x.name for x in before.groups}:
+        raise SettingError(owner, f"cannot add the group {min(unknown)}: give it to the population")
+    return replace_unchecked(after, groups=before.groups)
 
 
 def _require_single(key: str, agents: Sequence[Any]) -> None:

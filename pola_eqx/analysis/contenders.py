@@ -1,21 +1,19 @@
-"""The rules of some runs, as a league of rules takes them."""
+"""The rules of a league's entrants."""
 
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from pola_eqx.agents.agent import Agent
-from pola_eqx.agents.population import Population
-from pola_eqx.config.groups import seats_by_group
-from pola_eqx.config.setup import Group
-from pola_eqx.core.axes import stack, tree_broadcast
+from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.roster import Roster
+from pola_eqx.analysis.entrants import Entrant
+from pola_eqx.config.setup import Setup
+from pola_eqx.core.axes import replace_unchecked, stack
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.rule_league import Contender
-from pola_eqx.evaluation.tables import SCRIPTED
+from pola_eqx.evaluation.league import Team
+from pola_eqx.evaluation.rule_league import Contender, estimator_rank
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
@@ -23,88 +21,98 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import SelfPlay
-from pola_eqx.networks.base import Network
-from pola_eqx.runs.loading import TrainedRun, finite_populations
+from pola_eqx.runs.loading import TrainedRun
 from pola_eqx.trials.trial import Trial
 
 
-class Entry(NamedTuple):
-    """A contender, and if it was trained, the trial that it had and the folder of its run."""
+class Contenders:
+    """Makes the contender of each entrant, and each run's fresh agents only once."""
 
-    contender: Contender
-    trial: Trial | None = None
-    folder: Path | None = None
+    def __init__(self, game: Game, roster: Roster, trials: int) -> None:
+        self._game, self._roster, self._trials = game, roster, trials
+        self._fresh: dict[int, Agent] = {}
 
-
-def entries_of(label: str, run: TrainedRun, game: Game, trials: int) -> dict[str, Entry]:
-    """The run's rule, or that of each of its groups."""
-    experiment = run.experiment
-    has_rules = any(key.endswith("learner.kind") for key in run.checkpoint.settings)
-    if not (experiment.setup.groups and (has_rules or experiment.agents_of_seed)):
-        raise RunError(
-            f"the rule of {run.folder} cannot be rebuilt from its folder. If it was built in "
-            "Python, give rule_league the Results of its run"
-        )
-    groups, entries, populations = seats_by_group(experiment.settings), {}, finite_populations(run)
-    games = _as_left(run, game, "game", populations)
-    learners = _as_left(run, experiment.setup.learner, "learner", populations)
-    for (name, seats), group in zip(groups.items(), experiment.setup.groups, strict=True):
-        own_label = label if len(groups) == 1 else f"{label} / {name}"
-        rules = [_rule_of(own_label, learner, seats) for learner in learners]
-        rule, identities = rules[0], jnp.arange(seats.start, seats.stop)
-        trial = getattr(rule, "trial", None)  # a user's own shaper has one too
-        trial = trial if isinstance(trial, Trial) else None
-        if trial is None and type(rule) is not Frozen:
-            starts = _first_agents(run, group, game, trials)
-            entries[own_label] = Entry(
-                Contender(starts, identities, games, rules, rule._estimator())
+    def rules_of(self, entrant: Entrant) -> list[list[Learner]]:
+        """Return the rule of each agent of each team, as hooks left it."""
+        if (run := entrant.run) is None:
+            return [[Frozen()]]
+        experiment = run.experiment
+        has_rules = any(key.endswith("learner.kind") for key in run.checkpoint.settings)
+        if not (experiment.setup.groups and (has_rules or experiment.agents_of_seed)):
+            raise RunError(
+                f"the rule of {run.folder} cannot be rebuilt from its folder. If it was built in "
+                "Python, give rule_league the Results of its run"
             )
-        elif trained := list(populations.values()):
-            teams = stack([_bare(each[seats.start : seats.stop]) for each in trained])
-            estimator = None if trial is None else trial.stage_estimator
-            lasting_memory = getattr(rule, "lasting_memory", False)
-            contender = Contender(teams, identities, games, None, estimator, lasting_memory)
-            entries[own_label] = Entry(contender, trial, run.folder.resolve())
-    return entries
+        learners = [run.as_left(experiment.setup.learner, "learner", x.seed) for x in entrant.teams]
+        return [
+            [_rule_of(entrant.label, learner, agent) for agent in team.rows - team.population.start]
+            for learner, team in zip(learners, entrant.teams, strict=True)
+        ]
+
+    def of(self, entrant: Entrant) -> Contender:
+        """Return fresh learners under the entrant's rules, or its agents if those learn in trials."""
+        by_team = self.rules_of(entrant)
+        rules = [self._one_rule(entrant.label, *each) for each in zip(entrant.teams, by_team, strict=True)]
+        if type(rules[0]) is Frozen:
+            return Contender(entrant.teams)
+        if (trial := trial_of(rules[0])) is not None:
+            return Contender(entrant.teams, (), trial.stage_estimator, getattr(rules[0], "lasting_memory", False))
+        run = entrant.run
+        assert run is not None
+        founders = np.array([run.founders(team.seed) for team in entrant.teams])
+        are_trained = False
+        for own, team, team_rules in zip(founders, entrant.teams, by_team, strict=True):
+            frozen = team.rows[[type(rule) is Frozen for rule in team_rules]] - team.population.start
+            own[frozen], are_trained = -1, are_trained or len(frozen) > 0
+        # Unless hooks or frozen agents set them apart, every seed would start the same learners.
+        are_alike = not are_trained and eqx.tree_equal(*rules) and (founders == founders[0]).all()
+        seeds = slice(1 if are_alike else None)
+        estimator = max((rule._estimator() for rule in by_team[0]), key=estimator_rank)
+        return Contender(entrant.teams[seeds], rules[seeds], estimator, False, self._fresh_agents(run), founders[seeds])
+
+    def _one_rule(self, label: str, team: Team, rules: list[Learner]) -> Learner:
+        """Return the team's one rule, or one that gives each seat the rule of those who take it."""
+        if eqx.tree_equal(*rules):
+            return rules[0]
+        may_sit = np.asarray(self._roster.seats)[team.rows]
+        by_seat = [[rules[agent] for agent in np.flatnonzero(own)] for own in may_sit.T]
+        if not all(eqx.tree_equal(*own) for own in by_seat if own):
+            raise RunError(f"the agents of {label} have different rules: give each a group or a run")
+        if any(map(trial_of, rules)):
+            raise RunError(f"{label} has shapers beside other rules, which cannot share a side")
+        return PerAgent([own[0] if own else rules[0] for own in by_seat])
+
+    def _fresh_agents(self, run: TrainedRun) -> Agent:
+        if id(run) not in self._fresh:
+            if (of_seed := run.experiment.agents_of_seed) is not None:
+                agents = stack([_bare(of_seed(seed).agents) for seed in range(self._trials)])
+            else:
+                agents = _create(replace_unchecked(run.experiment.setup, game=self._game), self._trials)
+            self._fresh[id(run)] = agents
+        return self._fresh[id(run)]
 
 
-def scripted_entry(game: Game, policy: Network) -> Entry:
-    """A strategy, which learns nothing as it meets the rules."""
-    team = tree_broadcast(Agent.scripted(game, policy), game.agents)
-    return Entry(Contender(tree_broadcast(team, 1), jnp.full(game.agents, SCRIPTED), [game]))
+def trial_of(rule: Learner) -> Trial | None:
+    """Return the trial that a shaper trains in, be it the library's or a user's own."""
+    return trial if isinstance(trial := getattr(rule, "trial", None), Trial) else None
 
 
-def _as_left(run: TrainedRun, module: Any, name: str, seeds: Iterable[int]) -> list[Any]:
-    """`module` as hooks left it in each of `seeds`, or once if they left it the same in all."""
-    modules = [run.as_left(module, name, seed) for seed in list(seeds) or [None]]
-    return modules[:1] if eqx.tree_equal(*modules) else modules
-
-
-def _rule_of(label: str, learner: Algorithm, seats: range) -> Learner:
-    """The one rule of these agents, without what chose their co-players."""
+def _rule_of(label: str, learner: Algorithm, agent: Any) -> Learner:
+    """Return the rule of one agent, without what chose its co-players."""
     if isinstance(learner, Pool | SelfPlay):
-        return _rule_of(label, learner.learner, seats)
+        return _rule_of(label, learner.learner, agent)
     if not isinstance(learner, Learner):
         raise RunError(f"{label} trains all its agents at once, and so has no rule for one agent")
-    if not isinstance(learner, PerAgent):
-        return learner
-    rules = [learner._rule(int(learner.kind_of_seat[seat]), seat) for seat in seats]
-    if not eqx.tree_equal(*rules):
-        raise RunError(f"the agents of {label} have different rules: give each a group or a run")
-    return _rule_of(label, rules[0], seats)
-
-
-def _first_agents(run: TrainedRun, group: Group, game: Game, teams: int) -> Agent:
-    if (of_seed := run.experiment.agents_of_seed) is not None:
-        return stack([_bare(of_seed(seed)) for seed in range(teams)])
-    return _create(group, game, teams)
+    if isinstance(learner, PerAgent):
+        return _rule_of(label, learner._rule(int(learner.kind_of_seat[agent]), int(agent)), agent)
+    return learner
 
 
 @eqx.filter_jit
-def _create(group: Group, game: Game, teams: int) -> Agent:
-    keys = jax.random.split(jax.random.key(1), teams)
-    return eqx.filter_vmap(lambda key: _bare(group.create(game, key)))(keys)
+def _create(setup: Setup, count: int) -> Agent:
+    keys = jax.random.split(jax.random.key(1), count)
+    return eqx.filter_vmap(lambda key: _bare(setup.create(key).agents))(keys)
 
 
-def _bare(population: Population) -> Any:
-    return population.agents.without_state()
+def _bare(agents: Agent) -> Agent:
+    return replace(agents, learner_state=None, labels=None)

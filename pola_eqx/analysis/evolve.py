@@ -13,7 +13,7 @@ from pola_eqx.analysis.guests import Guests
 from pola_eqx.analysis.limits import require_count
 from pola_eqx.core.console import log, show_table
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.league import mixed_play
+from pola_eqx.evaluation.league import League
 from pola_eqx.evaluation.selection import Payoffs, log_fixation, long_run_shares
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import write_csv
@@ -72,16 +72,21 @@ def evolve(
 def _payoffs_of_agents(
     runs: dict[str, TrainedRun], out: Path, guests: Guests, episodes: int
 ) -> tuple[list[str], Payoffs]:
-    game, entrants = league.entrants_of(runs, guests)
-    table = league.play_league(game, entrants, out, episodes)
-    cells = table["reward"].reshape(len(entrants), -1)[:, : len(entrants)]
-    payoffs = _with_ends(cells, game.agents)
-    if game.agents > 2:
+    entrants = league.league_entrants(runs, guests)
+    table, section = league.play_league(entrants, out, episodes), entrants.for_any_seat()
+    played, kinds, seats = League(entrants.game, entrants.roster, episodes), section.rows, entrants.game.agents
+    if (table["seats"] == section.seats).all():
+        cells = table["reward"].reshape(len(kinds), -1)[:, : len(kinds)]
+    else:
+        log("Playing whole runs, which take every seat equally often ...")
+        cells = np.array([[played.cross_play(x.teams, y.teams).mean for y in kinds] for x in kinds])
+    payoffs = _with_ends(cells, seats)
+    if seats > 2:
         log("Playing every mix of each two entrants ...")
-    for (i, row), (j, column) in itertools.permutations(enumerate(entrants.values()), 2):
-        for allies in range(1, game.agents - 1):
-            payoffs[i, j, allies] = mixed_play(game, row, column, allies, episodes)
-    return list(entrants), payoffs
+    for (i, row), (j, column) in itertools.permutations(enumerate(kinds), 2):
+        for allies in range(1, seats - 1):
+            payoffs[i, j, allies] = played.cross_play(row.teams, column.teams, allies).mean
+    return [kind.label for kind in kinds], payoffs
 
 
 def _payoffs_of_rules(
@@ -92,7 +97,7 @@ def _payoffs_of_rules(
             f"--rules: selection needs every mix of two rules at {seats} seats, but a league of "
             "rules seats only one agent among the other's, which is enough for up to 3"
         )
-    table = rule_league.rule_league(runs, out, guests=guests)
+    table = rule_league.rule_league(runs, out, guests=guests, is_square=True)
     labels = list(dict.fromkeys(table["rule"].tolist()))
     payoffs = _with_ends(table["reward"].reshape(len(labels), -1), seats)
     if seats == 3:

@@ -4,14 +4,19 @@ import math
 from pathlib import Path
 from typing import Any, SupportsFloat
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pola_eqx.agents.population import Population
 from pola_eqx.analysis.automaton_figure import draw_automata
-from pola_eqx.analysis.heat_map import draw_heat_map
+from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
 from pola_eqx.core.console import log, show_table
+from pola_eqx.core.graphs import Graph
+from pola_eqx.evaluation.probes import probed_table
+from pola_eqx.evaluation.scores import may_meet_copies
+from pola_eqx.games.repeated.histories import seats_see_alike
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of
 from pola_eqx.evaluation.description import Describer, Description
@@ -53,7 +58,7 @@ def explain(
         describer = None
         for seed, population in finite_populations(run).items():
             game = run.game(seed)
-            views = _views(game, len(population))
+            views = _views(game, population, run.graph(seed))
             describer = describer or Describer(game)
             gains = _gains(game, population, own_discount, seed, notes)
             dilemma = _dilemma(game, notes)
@@ -86,12 +91,14 @@ def explain(
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def _views(game: Game, agents: int) -> list[Views]:
-    """Those of all the agents, or if they see who plays, those of each among its copies."""
+def _views(game: Game, population: Population, graph: Graph) -> list[Views]:
+    """Return each agent's, as in a probe, or one for all if neither seats nor identities show."""
     try:
-        if game.population_size is None:
+        if game.population_size is None and seats_see_alike(game):
             return [views_of(game)]
-        return [views_of(game.at_table(jnp.full(game.agents, each))) for each in range(agents)]
+        agents = map(jnp.asarray, range(len(population)))
+        tables = [eqx.filter_jit(probed_table)(game, population, graph, each) for each in agents]
+        return [views_of(table, seat) for table, _, seat in tables]
     except SettingError as error:
         raise RunError(f"these agents cannot be explained: {error.problem}") from None
 
@@ -101,11 +108,13 @@ def _gains(
 ) -> list[float]:
     checked_discount(discount)
     try:
+        if game.population_size is not None:
+            raise SettingError(NASH_GAIN, "copies would show an agent an identity that it never met")
         gains = nash_gain(game, population, jax.random.key(seed), discount=discount).tolist()
     except SettingError as error:
         notes[f"There is no nash_gain: {error.problem}."] = None
         return [math.nan] * len(population)
-    if not np.isfinite(gains).all():
+    if not np.isfinite(gains)[np.asarray(may_meet_copies(game, population))].all():
         notes[
             "There is no nash_gain: the payoffs depend on who cooperates, and not only how many."
         ] = None
@@ -179,7 +188,7 @@ def _show(rows: list[Row], chances: list[str], picture: Path) -> None:
         return [[f"{x:z.{digits}f}" if np.isfinite(x) else "-" for x in line] for line in values]
 
     table = means(chances)
-    draw_heat_map(picture, table, list(groups), chances, title, texts(table, 2), (0.0, 1.0))
+    draw_heat_maps(picture, [HeatMap(table, list(groups), chances, title, texts(table, 2), (0.0, 1.0))])
     numbers = ["distance", NASH_GAIN, "slope", "agreement"]
     numbers = [name for name in numbers if any(np.isfinite(row[name]) for row in rows)]
     shown = chances if len(chances) <= 9 else chances[:1]

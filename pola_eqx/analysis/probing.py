@@ -8,7 +8,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.analysis.heat_map import draw_heat_map
+from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
 from pola_eqx.core.console import log, show_table
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.probes import probe
@@ -38,7 +38,7 @@ def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str] | None, o
             del record["name"]
     write_csv(out / "probes.csv", records)
     values = np.array(list(rows.values()))
-    draw_heat_map(out / "probes.png", values, list(rows), histories, title, texts, (0.0, 1.0))
+    draw_heat_maps(out / "probes.png", [HeatMap(values, list(rows), histories, title, texts, (0.0, 1.0))])
     log(f"\n{title}:")
     show_table(["", *histories], [[label, *row] for label, row in zip(rows, texts, strict=True)])
     log(f"Wrote probes.png and probes.csv in {out}.")
@@ -49,7 +49,7 @@ def _probe(label: str, run: TrainedRun, own: Sequence[str], histories: Sequence[
     schedule, records = run.experiment.schedule, []
     unasked = np.full(schedule.agents, np.nan)
     for seed, population in finite_populations(run).items():
-        answers = eqx.filter_jit(probe)(run.game(seed), population, own)
+        answers = eqx.filter_jit(probe)(run.game(seed), population, own, graph=run.graph(seed))
         table = np.column_stack([answers.get(history, unasked) for history in histories])
         for agent, chances in enumerate(table):
             name = schedule.names[agent] if schedule.names else ""

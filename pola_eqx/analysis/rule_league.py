@@ -1,32 +1,36 @@
 """A league of rules: its table and its heat map."""
 
+import functools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, SupportsIndex
 
-import equinox as eqx
 import numpy as np
 import scipy
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from pola_eqx.analysis.contenders import Entry, entries_of, scripted_entry
+from pola_eqx.analysis.contenders import Contenders, trial_of
+from pola_eqx.analysis.entrants import Entrant, Section, entrants_of, game_as_left
 from pola_eqx.analysis.guests import Guests, guest_policies
-from pola_eqx.analysis.heat_map import draw_heat_map
-from pola_eqx.analysis.league import common_game
+from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
+from pola_eqx.analysis.league import TITLE
 from pola_eqx.analysis.limits import require_count
-from pola_eqx.analysis.statistics import LEVEL, spread_over_seeds
+from pola_eqx.analysis.statistics import LEVEL
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.console import log, show_table, warn
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.estimators.exact import Exact
-from pola_eqx.evaluation.rule_league import meet
-from pola_eqx.games.base import Game
+from pola_eqx.evaluation.rule_league import estimator_rank, meet
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.loading import TrainedRun
 
 TRIALS, STAGES = 256, 100
 AGAINST = " against "
+
+Estimate = dict[str, float]
+_EMPTY = dict.fromkeys(["reward", "ci95", "lowest", "highest"], math.nan)
 
 
 def rule_league(
@@ -35,96 +39,97 @@ def rule_league(
     trials: SupportsIndex = TRIALS,
     stages: SupportsIndex | None = None,
     guests: Guests = (),
+    is_square: bool = False,
 ) -> Columns:
-    """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's."""
+    """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's.
+
+    If it `is_square`, whole runs enter in the place of groups that cannot take every seat.
+    """
     trials = require_count("--trials", trials, 2)
-    game = rule_league_game({label: run.experiment for label, run in runs.items()})
-    entries: dict[str, Entry] = {}
-    for label, run in runs.items():
-        entries |= entries_of(label, run, game, trials)
-    if not entries:
-        raise RunError("no league can be played: every seed went non-finite")
-    for name, policy in guest_policies(game, runs, guests).items():
-        entries[f"{name} (scripted)" if name in entries else name] = scripted_entry(game, policy)
-    trained_for = [entry.trial.stages for entry in entries.values() if entry.trial]
-    stages = require_count(
-        "--stages", max(trained_for, default=STAGES) if stages is None else stages, 1
-    )
-    rules = _rules_among(list(entries))
-    scorer = next(iter(runs.values())).experiment.setup.scorer
+    game = game_as_left(runs, sampled_rounds({x: run.experiment for x, run in runs.items()}))
+    entrants = entrants_of(game, runs, guest_policies(game, runs, guests))
+    sections = [entrants.for_any_seat()] if is_square else entrants.sections()
+    contenders = Contenders(game, entrants.roster, trials)
+    contender_of = functools.cache(contenders.of)
+    rows = [row for section in sections for row in section.rows]
+    for row in rows:  # so that a rule is refused before any plays
+        contender_of(row)
+    trained_for = [trial.stages for row in rows if (trial := trial_of(contenders.rules_of(row)[0][0]))]
+    stages = require_count("--stages", max(trained_for, default=STAGES) if stages is None else stages, 1)
+    scorer = max((run.experiment.setup.scorer for run in runs.values()), key=estimator_rank)
+    played: dict[tuple[Entrant, Entrant], tuple[Estimate, Estimate]] = {}
 
-    cells: dict[tuple[str, str], dict[str, Any]] = {}
-    for rule in rules:
-        log(f"Playing {rule} ...")
-        for other in rules:
-            if (rule, other) in cells:
-                continue
-            labels = _run_for(rule, other, entries), _run_for(other, rule, entries)
-            row, column = (entries[label].contender for label in labels)
-            folders = [entries[label].folder for label in labels]
-            is_one_run = folders[0] is not None and folders[0] == folders[1]
-            # Every seed plays from every seat equally often.
-            cycle = math.lcm(row.seeds, column.seeds) * game.agents
-            count = math.ceil(trials / cycle) * cycle
-            try:
-                rewards = meet(row, column, scorer, stages, count, is_one_run)
-                own, theirs = np.asarray(rewards, float)
-                if failed := int((~np.isfinite(own + theirs)).sum()):
-                    warn(
-                        f"{failed} trials of {rule} and {other} went non-finite, and are left out."
-                    )
-            except SettingError as error:  # such as an exact rule against a policy with a memory
-                warn(f"{rule} cannot meet {other}, so their cell is empty: {error.problem}.")
-                own = theirs = np.full(count, np.nan)
-            ours = _estimate(own, row.seeds if row.seeds > 1 else column.seeds)
-            others = _estimate(theirs, column.seeds if column.seeds > 1 else row.seeds)
-            if game.agents == 2 and rule != other and eqx.tree_equal(row.games, column.games):
-                cells[other, rule] = _cell(other, rule, labels[1], others, ours)
-            cells[rule, other] = _cell(rule, other, labels[0], ours, others)
-    return _write([cells[rule, other] for rule in rules for other in rules], rules, stages, out)
+    def estimates(row: Entrant, column: Entrant) -> tuple[Estimate, Estimate]:
+        # With two seats, the trials of a cell are those of its mirror image.
+        is_mirrored = game.agents == 2 and {1 - seat for seat in row.seats} == set(column.seats)
+        if is_mirrored and (column, row) in played:
+            return played[column, row][::-1]
+        try:
+            met = meet(game, entrants.roster, contender_of(row), contender_of(column), scorer, stages, trials)
+        except (SettingError, RunError) as error:  # such as an exact rule against a memory
+            warn(f"{row.label} cannot meet {column.label}, so their cell is empty: {getattr(error, 'problem', error)}.")
+            return _EMPTY, _EMPTY
+        if failed := int((~np.isfinite(met["reward"] + met["other_reward"])).sum()):
+            warn(f"{failed} trials of {row.label} and {column.label} went non-finite, and are left out.")
+        played[row, column] = (
+            _estimate(met["reward"], met["weight"], met["training"], met["other_training"]),
+            _estimate(met["other_reward"], met["weight"], met["other_training"], met["training"]),
+        )
+        return played[row, column]
 
-
-def rule_league_game(experiments: dict[str, Experiment]) -> Game:
-    """The game of all the experiments. Those that sample it must agree on its rounds too."""
-    sampled = {k: v for k, v in experiments.items() if not isinstance(v.setup.scorer, Exact)}
-    game = common_game(sampled | experiments)
-    for label, experiment in sampled.items():
-        if experiment.setup.game.rounds != game.rounds:
-            first = next(iter(sampled))
-            raise RunError(f"no league can be played: {first} and {label} have different rounds")
-    return game
-
-
-def _rules_among(labels: list[str]) -> list[str]:
-    """All but the runs named `X against Y`, which play for X when it meets Y."""
+    labels = {entrant.label for section in sections for entrant in (*section.rows, *section.columns)}
     specialists = {f"{rule}{AGAINST}{other}" for rule in labels for other in labels}
-    return [label for label in labels if label not in specialists]
+    tables = []
+    for section in sections:
+        shown = [[x for x in side if x.label not in specialists] for side in (section.rows, section.columns)]
+        cells = []
+        for rule in shown[0]:
+            log(f"Playing {rule.label} ...")
+            for other in shown[1]:
+                row = _playing_for(rule, other, section.rows)
+                ours, theirs = estimates(row, _playing_for(other, rule, section.columns))
+                cells.append(
+                    {"rule": rule.label, "against": other.label, **ours}
+                    | {f"other_{name}": value for name, value in theirs.items()}
+                    | {"run": row.label, "seats": section.seats}
+                )
+        tables.append((Section(section.seats, *shown), cells))
+    return _write([table for table in tables if table[1]], stages, out)
 
 
-def _run_for(rule: str, other: str, entries: dict[str, Entry]) -> str:
-    specialist = f"{rule}{AGAINST}{other}"
-    return specialist if specialist in entries else rule
+def sampled_rounds(experiments: Mapping[str, Experiment]) -> int | None:
+    """Return the rounds of the experiments that sample their game, which must agree on them."""
+    sampled = {k: v.setup.game.rounds for k, v in experiments.items() if not isinstance(v.setup.scorer, Exact)}
+    first = next(iter(sampled), "")
+    for label, rounds in sampled.items():
+        if rounds != sampled[first]:
+            raise RunError(f"no league can be played: {first} and {label} have different rounds")
+    return sampled.get(first)
 
 
-def _cell(
-    rule: str, other: str, run: str, ours: dict[str, float], others: dict[str, float]
-) -> dict[str, Any]:
-    of_other = {f"other_{name}": value for name, value in others.items()}
-    return {"rule": rule, "against": other, **ours, **of_other, "run": run}
+def _playing_for(rule: Entrant, other: Entrant, entrants: list[Entrant]) -> Entrant:
+    """A run named `X against Y` plays for X when it meets Y."""
+    return next((x for x in entrants if x.label == f"{rule.label}{AGAINST}{other.label}"), rule)
 
 
-def _estimate(rewards: Float[np.ndarray, " trial"], seeds: int) -> dict[str, float]:
-    """Trials of one trained seed are no evidence about another, and seeds give no interval."""
-    by_seed = spread_over_seeds(rewards.reshape(-1, seeds).T).mean
-    spread, finite, ci95 = spread_over_seeds(by_seed[None]), rewards[np.isfinite(rewards)], np.nan
-    if seeds == 1 and len(finite) > 1:
-        ci95 = scipy.stats.t.ppf(1 - LEVEL / 2, len(finite) - 1) * scipy.stats.sem(finite)
-    extremes = {"lowest": spread.lowest[0], "highest": spread.highest[0]}
-    return {"reward": spread.mean[0], "ci95": float(ci95), **extremes}
+def _estimate(
+    rewards: Float[np.ndarray, " trial"], weights: Float[np.ndarray, " trial"], own: Int[np.ndarray, " trial"], other: Int[np.ndarray, " trial"]
+) -> Estimate:
+    """Trials of one training are no evidence about another, and trainings give no interval."""
+    trainings = own if len(set(own)) > 1 else other
+    is_finite, ci95 = np.isfinite(rewards), math.nan
+    if not is_finite.any():
+        return _EMPTY
+    rewards, weights, trainings = rewards[is_finite], weights[is_finite], trainings[is_finite]
+    means = [np.average(rewards[trainings == x], weights=weights[trainings == x]) for x in np.unique(trainings)]
+    if len(set(own)) == len(set(other)) == 1 and (count := len(rewards)) > 1:
+        variance = ((weights / weights.sum() * (rewards - means[0])) ** 2).sum() * count / (count - 1)
+        ci95 = scipy.stats.t.ppf(1 - LEVEL / 2, count - 1) * math.sqrt(variance)
+    return dict(zip(_EMPTY, map(float, (np.mean(means), ci95, min(means), max(means))), strict=True))
 
 
-def _write(cells: list[dict[str, Any]], rules: list[str], stages: int, out: Path) -> Columns:
-    def shown(between: str, plus_minus: str) -> list[list[str]]:
+def _write(tables: list[tuple[Section, list[dict[str, Any]]]], stages: int, out: Path) -> Columns:
+    def shown(cells: list[dict[str, Any]], rows: int, between: str, plus_minus: str) -> list[list[str]]:
         spreads = [
             "({lowest:z.3f}, {highest:z.3f})".format(**cell)
             if math.isnan(cell["ci95"])
@@ -132,17 +137,19 @@ def _write(cells: list[dict[str, Any]], rules: list[str], stages: int, out: Path
             for cell in cells
         ]
         texts = [f"{x['reward']:z.3f}{between}{y}" for x, y in zip(cells, spreads, strict=True)]
-        return np.reshape(texts, (len(rules), -1)).tolist()
+        return np.reshape(texts, (rows, -1)).tolist()
 
+    records, heat_maps = [cell for _, cells in tables for cell in cells], []
     out.mkdir(parents=True, exist_ok=True)
-    write_csv(out / "rules.csv", cells)
-    columns = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
-    title = "Reward per round of the row against the column"
+    write_csv(out / "rules.csv", records)
     method = f"over trials of {stages} stages, with 95% confidence or (lowest, highest seed)"
-    rewards = columns["reward"].reshape(len(rules), -1)
-    draw_heat_map(out / "rules.png", rewards, rules, rules, f"{title},\n{method}", shown("\n", "±"))
-    log(f"\n{title}, {method}:")
-    rows = [[rule, *texts] for rule, texts in zip(rules, shown(" ", "+/- "), strict=True)]
-    show_table(["", *rules], rows)
+    for section, cells in tables:
+        rows, columns = ([x.label for x in side] for side in (section.rows, section.columns))
+        rewards, title = np.reshape([cell["reward"] for cell in cells], (len(rows), -1)), section.title(TITLE)
+        heat_maps.append(HeatMap(rewards, rows, columns, f"{title},\n{method}", shown(cells, len(rows), "\n", "±")))
+        log(f"\n{title}, {method}:")
+        texts = shown(cells, len(rows), " ", "+/- ")
+        show_table(["", *columns], [[row, *own] for row, own in zip(rows, texts, strict=True)])
+    draw_heat_maps(out / "rules.png", heat_maps)
     log(f"Wrote rules.png and rules.csv in {out}.")
-    return columns
+    return {name: np.array([record[name] for record in records]) for name in records[0]}

@@ -10,19 +10,22 @@ from typing import Any, SupportsIndex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, PyTree, Shaped
+from jaxtyping import Float, PyTree, Shaped
 
 from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
 from pola_eqx.analysis.society_figure import draw_society, is_society
-from pola_eqx.config.experiment import Experiment
+from pola_eqx.agents.draws import draw_table
+from pola_eqx.agents.groups import trained_seats
+from pola_eqx.distributions.composite import Composite
+from pola_eqx.distributions.gaussian import Gaussian
+from pola_eqx.evaluation.partners import checked_graph
+from pola_eqx.learners.table import table_and_policy
 from pola_eqx.core.console import log
-from pola_eqx.core.graphs import Graph
 from pola_eqx.core.keys import WATCHED_TABLE
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
-from pola_eqx.estimators.play import Lineup
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.loading import TrainedRun
 
@@ -43,11 +46,15 @@ def watch(
     if not 0 <= episode < 2**31:
         raise RunError(f"--episode: must be from 0 to {2**31 - 1}, got {episode}")
     population, game = run.population(seed), run.game(seed)
-    members = _members(run.experiment, run.graph(seed), episode)
-    lineup = Lineup.of(population[members].agents.policy)
-    table, key = game.at_table(jnp.array(members)), jax.random.key(episode)
-    play = play_episodes(table, lineup, 1, key)
-    labels = [run.experiment.agent_labels[member] for member in members]
+    graph, key = checked_graph(run.graph(seed), game, population), jax.random.key(episode)
+    # In a pool the episodes take the agents in turn, each among its neighbours.
+    seats, agent = trained_seats(population.groups, len(population), game.agents), episode % len(population)
+    members, _ = draw_table(seats, graph, jnp.array(agent), jax.random.fold_in(key, WATCHED_TABLE))
+    seated, policy = table_and_policy(game, population, members, 0)
+    table, members = seated.game, members.tolist()
+    play = play_episodes(table, seated.lineup(policy), 1, key)
+    names, groups = run.experiment.agent_labels, run.group_names(seed)
+    labels = [names[each] + f" ({groups[each]})" * bool(groups[each]) for each in members]
     rounds = int(play.live[:-1].sum())
     assert play.final_observations is not None  # only exact play has none
     seen = play.observations[:, : rounds + 1, 0].at[:, -1].set(play.final_observations[:, 0])
@@ -62,23 +69,25 @@ def watch(
     path.parent.mkdir(parents=True, exist_ok=True)
     totals = np.pad(np.asarray(play.rewards[:, :rounds, 0]).cumsum(1), ((0, 0), (1, 0)))
     if path.suffix.lower() == ".gif":
-        are_seats = not run.experiment.schedule.names and len(population) == game.agents
+        are_seats = labels == [f"agent {seat}" for seat in range(game.agents)]
         _animate(path, np.asarray(pictures), totals, [] if are_seats else labels)
     elif is_society(table, play, key):
         draw_society(path, table, play, key, labels)
     else:
-        actions = jax.tree.map(lambda each: np.asarray(each[:, :rounds, 0]), play.actions)
+        actions, masks = jax.tree.map(lambda x: np.asarray(x[:, :rounds, 0]), (play.actions, play.masks))
+        actions = _moves(game.action_distribution, actions, masks)
         _draw(path, actions, game.action_distribution, totals, labels)
     log(f"Wrote {path}.")
 
 
-def _members(experiment: Experiment, graph: Graph, episode: int) -> list[int]:
-    """Who sits where. In a pool the episodes take the agents in turn, each among its neighbours."""
-    agents, seats = experiment.schedule.agents, experiment.setup.game.agents
-    if agents == seats:
-        return list(range(agents))
-    first, key = episode % agents, jax.random.fold_in(jax.random.key(episode), WATCHED_TABLE)
-    return [first, *graph.draw(jnp.array(first), seats - 1, agents, key).tolist()]
+def _moves(distribution: Distribution, actions: PyTree, masks: PyTree) -> PyTree:
+    """Return the actions as floats, with NaN wherever the masks left a seat no choice."""
+    if isinstance(distribution, Composite):
+        return {name: _moves(part, actions[name], (masks or {}).get(name)) for name, part in distribution.parts}
+    if masks is not None and isinstance(distribution, Categorical | Gaussian):
+        has_choice = masks.sum(axis=-1) > 1 if isinstance(distribution, Categorical) else masks
+        return np.where(has_choice, actions, np.nan)
+    return jax.tree.map(lambda each: each.astype(float), actions)
 
 
 def _animate(
@@ -147,7 +156,7 @@ def _by_number(actions: PyTree) -> dict[str, Shaped[np.ndarray, "agent round"]]:
 def _draw_choices(
     figure: Any,
     axes: Any,
-    actions: Int[np.ndarray, "agent round"],
+    actions: Float[np.ndarray, "agent round"],
     choices: int,
     labels: Sequence[str],
 ) -> None:
@@ -162,7 +171,7 @@ def _draw_choices(
         vmin=-0.5,
         vmax=choices - 0.5,
     )
-    figure.colorbar(cells, ticks=range(choices), label="action")
+    figure.colorbar(cells, ticks=range(choices), label="action" + " (blank: no move)" * bool(np.isnan(actions).any()))
     axes.set(ylabel="agent", ylim=(agents - 0.5, -0.5))
     axes.locator_params(axis="y", integer=True)
     if agents <= MAX_IN_LEGEND:

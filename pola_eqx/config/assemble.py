@@ -16,7 +16,7 @@ from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.layers import WRAPPER_TABLES
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
-from pola_eqx.config.setup import Group, NetworkSpec, Setup, estimators_in, make_setup
+from pola_eqx.config.setup import GroupMaker, NetworkSpec, Setup, estimators_in, make_setup
 from pola_eqx.config.strategies import strategies_of
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
@@ -64,7 +64,7 @@ class _Rule:
 class _Part:
     """A group, with one rule for all its seats or one for each."""
 
-    group: Group
+    group: GroupMaker
     rules: list[_Rule]
     ignored: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -210,7 +210,7 @@ def _require_rule(learner: Algorithm, needed_by: str) -> None:
 
 def _scripted_part(strategy: Any, game: Game, seats: range, data: dict[str, Array]) -> _Part:
     Agent.scripted(game, strategy)
-    return _Part(Group(len(seats), scripted=strategy, data=data), [_Rule(Frozen())])
+    return _Part(GroupMaker(len(seats), scripted=strategy, data=data), [_Rule(Frozen())])
 
 
 def _part(
@@ -230,7 +230,7 @@ def _part(
 
     rules = [_rule(each, specs) for each in _by_seat(resolved, seats, agents)]
     learner = rules[0].learner
-    group = Group(
+    group = GroupMaker(
         len(seats),
         specs["policy"],
         specs["critic"],
@@ -296,7 +296,7 @@ def _ignored_in_trial(trial: Trial, game: Game, shaper: Agent) -> dict[str, str]
 
 
 @eqx.filter_jit  # so that the points of a sweep share a trace
-def _create(group: Group, game: Game) -> Agent:
+def _create(group: GroupMaker, game: Game) -> Agent:
     return group.create(game, jax.random.key(0))[0]
 
 

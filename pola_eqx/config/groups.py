@@ -1,16 +1,17 @@
 """The sections that the user names, and the seats and the data of each `group.NAME`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from pola_eqx.agents.groups import REST, Group, covering, members_by_name
 from pola_eqx.errors import SettingError
 
-REST = "others"  # the seats that no group takes, which follow the top-level tables
+_OF_A_GROUP = "count", "seats", "share_weights"
 
 
 def group_names(keys: Iterable[str]) -> list[str]:
@@ -28,20 +29,33 @@ def prefix_of(name: str) -> str:
     return "" if name == REST else f"group.{name}."
 
 
-def seats_by_group(settings: dict[str, Any]) -> dict[str, range]:
-    """Groups take seats in order from 0. Whatever is left goes under `REST`."""
-    agents = settings["agents"]
-    seats, taken = {}, 0
+def groups_in(settings: dict[str, Any]) -> tuple[Group, ...]:
+    """Return the groups that `settings` name, and then `REST` if any agents are left."""
+    groups = []
     for name in group_names(settings):
-        key = f"group.{name}.count"
-        count = settings.get(key, 1)
-        seats[name] = range(taken, taken + count)
-        taken += count
-        if taken > agents:
-            raise SettingError(key, f"the groups need {taken} seats, and there are {agents} agents")
-    if taken < agents:
-        seats[REST] = range(taken, agents)
-    return seats
+        own = under(prefix_of(name), settings)
+        groups.append(Group(name, **{key: own[key] for key in _OF_A_GROUP if own.get(key) is not None}))
+    return covering(groups, settings["agents"]) if groups else ()
+
+
+def settings_of(groups: Sequence[Group]) -> dict[str, Any]:
+    """Return the settings that `groups_in` reads as these groups."""
+    settings = {
+        f"group.{group.name}.{key}": list(value) if key == "seats" else value
+        for group in groups
+        for key in _OF_A_GROUP
+        if group.name != REST and (value := getattr(group, key))
+    }
+    if groups_in(settings | {"agents": sum(group.count for group in groups)}) != tuple(groups):
+        problem = f"in a run, each group's agents stand together, with plain {REST!r} last"
+        raise SettingError("population", problem)
+    return settings
+
+
+def seats_by_group(settings: dict[str, Any]) -> dict[str, range]:
+    """Return the indices of each group's agents."""
+    members = members_by_name(groups_in(settings), settings["agents"])
+    return {name: range(each[0], each[-1] + 1) for name, each in members.items()}
 
 
 def under(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:

@@ -13,10 +13,13 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.experiment import Experiment, check_score_names, experiment_of
-from pola_eqx.config.resolve import resolve_options
+from pola_eqx.config.groups import settings_of, within_group
+from pola_eqx.config.options import GroupOptions
+from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import GivenAgents, keys_of_seed, make_setup
 from pola_eqx.core.axes import static_signature
 from pola_eqx.core.graphs import Everyone
+from pola_eqx.core.settings import arguments_of
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
@@ -69,6 +72,9 @@ def experiment_from(
     _require_options(settings)
     first = _agents(modules, resolve_options(settings).settings["seed"])
     resolved = resolve_options(settings | _decided(game, first))
+    of_groups = settings_of(first.groups)
+    arguments_of_groups = {key: arguments_of(GroupOptions)[within_group(key)] for key in of_groups}
+    resolved = Resolved(resolved.settings | of_groups, resolved.arguments | arguments_of_groups, {})
     graph = learner.graph if isinstance(learner, Pool) else Everyone()
     groups = (GivenAgents.of(first),)
     setup, ignored = make_setup(

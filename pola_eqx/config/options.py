@@ -102,7 +102,9 @@ class Report(eqx.Module):
 class GroupOptions(eqx.Module):
     """The keys of a `group.NAME` table, beside the tables of its agents."""
 
-    count: Annotated[int, Setting("Seats that it takes.", 1, MAX_AGENTS)] = 1
+    count: Annotated[int, Setting("Number of its agents.", 1, MAX_AGENTS)] = 1
+    seats: Annotated[Any, Setting("A list of the only seats that they take.")] = None
+    share_weights: Annotated[bool, Setting("Hold one policy, which learns from them all.")] = False
     scripted: Annotated[str | None, Setting("The name of a strategy, to play it.")] = None
     from_run: Annotated[str | None, Setting("A run folder, to start from its agents.")] = None
     from_seed: Annotated[

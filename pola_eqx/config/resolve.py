@@ -196,7 +196,7 @@ def _arguments(
     """The keys that exist under the kinds in `given`, and the classes of those kinds."""
     arguments = dict(arguments_of(GroupOptions if in_group else OPTIONS[""]))
     if in_group and "scripted" in given:
-        own = {key: arguments[key] for key in ("count", "scripted")}
+        own = {key: arguments[key] for key in ("count", "seats", "scripted")}
         return own | _open_arguments("data", given), {}
     if in_group and "from_run" not in given:
         del arguments["from_seed"], arguments["from_agent"], arguments["from_data"]
@@ -286,7 +286,7 @@ def _why_unknown(key: str, given: dict[str, Any], arguments: dict[str, Argument]
         return f"expected a table for each {table}, such as [{table}.NAME]"
     if "scripted" in arguments:  # so this is a group
         if "scripted" in given:
-            return "would be ignored: scripted agents have only a count and data"
+            return "would be ignored: scripted agents have only a count, seats and data"
         if key in arguments_of(GroupOptions):
             return "would be ignored: there is no from_run"
         if table in (

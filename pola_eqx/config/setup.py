@@ -9,8 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.draws import check_tables
+from pola_eqx.agents.groups import Group, group_indices, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.config.errors import keys_under, nearest
+from pola_eqx.config.groups import groups_in
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.axes import tree_broadcast, tree_index
 from pola_eqx.core.counting import UNCOUNTED
@@ -26,7 +29,7 @@ from pola_eqx.evaluation.nash import DISCOUNT, NASH_GAIN, checked_discount, nash
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks
-from pola_eqx.hooks.base import Hook
+from pola_eqx.hooks.base import Hook, founders
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
@@ -50,8 +53,8 @@ class NetworkSpec(eqx.Module):
         return self.cls(space, outputs, key=key, **self.settings)
 
 
-class Group(eqx.Module):
-    """Neighbouring seats of one architecture.
+class GroupMaker(eqx.Module):
+    """Makes a group's agents, which have one architecture.
 
     `weights` replace random ones, by name. `data` become the agents' own, and lead with their axis.
     """
@@ -95,7 +98,7 @@ class Group(eqx.Module):
         return Population(from_state_dict(agents, arrays))
 
 
-class GivenAgents(Group):
+class GivenAgents(GroupMaker):
     """A group whose agents were made in Python."""
 
     population: Population = eqx.field(kw_only=True)
@@ -123,29 +126,39 @@ def keys_of_seed(seed: Seed) -> SeedKeys:
 class Setup(eqx.Module):
     """All that a seed's training depends on, and how it is scored.
 
-    `strategies` are the user's own. `optional_scores` names those that are not always computed.
+    `groups` make the agents of the `named_groups`. `strategies` are the user's own.
+    `optional_scores` names those that are not always computed.
     """
 
     game: Game
     learner: Algorithm
-    groups: tuple[Group, ...]
+    groups: tuple[GroupMaker, ...]
     scorer: Estimator
     graph: Graph = eqx.field(default_factory=Everyone)
     optional_scores: tuple[str, ...] = ()
     hooks: tuple[Hook, ...] = ()
     strategies: dict[str, Strategy | Network] = eqx.field(default_factory=dict)
+    named_groups: tuple[Group, ...] = eqx.field(default=(), static=True)
 
     @eqx.filter_jit
     def start(self, seed: Seed) -> TrainState:
         """The state before the first update."""
         own = keys_of_seed(seed)
-        later_groups = jax.random.split(
-            jax.random.fold_in(own.weights, LATER_GROUPS), len(self.groups)
-        )
-        keys = [own.weights, *later_groups[1:]]
-        parts = [group.create(self.game, key) for group, key in zip(self.groups, keys, strict=True)]
-        state = TrainState.create(self.game, self.learner, Population.mix(parts), own.training)
+        state = TrainState.create(self.game, self.learner, self.create(own.weights), own.training)
         return self._hooks(seed).start(state)
+
+    def create(self, key: PRNGKeyArray) -> Population:
+        """Make the first agents, without their learner's state."""
+        later_groups = jax.random.split(jax.random.fold_in(key, LATER_GROUPS), len(self.groups))
+        keys = [key, *later_groups[1:]]
+        parts = [group.create(self.game, key) for group, key in zip(self.groups, keys, strict=True)]
+        return Population.mix(parts).annotate(groups=self.named_groups)
+
+    def groups_now(self, state: TrainState) -> Int[Array, " agent"]:
+        """Return the group of each place's agent, which a hook may have copied from another."""
+        first = jnp.asarray(group_indices(self.named_groups, agents := len(state.population)))
+        learners = self.learner, self._hooks(0).modules(state)[1]
+        return first[founders(*map(to_state_dict, learners), agents)]
 
     def update(self, seed: Seed, state: TrainState) -> tuple[TrainState, Scores]:
         """The state after one update and the changes that follow it, and the learner's metrics."""
@@ -194,7 +207,7 @@ class Setup(eqx.Module):
 def make_setup(
     game: Game,
     learner: Algorithm,
-    groups: tuple[Group, ...],
+    groups: tuple[GroupMaker, ...],
     graph: Graph,
     hooks: tuple[Hook, ...],
     strategies: Strategies,
@@ -203,6 +216,8 @@ def make_setup(
     """The setup of a file's modules or of Python's, and the reason for each key without effect."""
     with keys_under("devices."):
         require_splittable(learner, settings["devices.split"])
+    named = groups_in(settings)
+    check_tables(trained_seats(named, settings["agents"], game.agents), graph)
     estimators, ignored = list(estimators_in(learner)), {}
     discounts = {float(x.discount) for x in estimators if isinstance(x, Sampled | Exact)}
     discount = discounts.pop() if len(discounts) == 1 else DISCOUNT
@@ -216,7 +231,7 @@ def make_setup(
     optional = _optional_scores(game, learner, scorer, strategies, settings)
     if NASH_GAIN in optional:
         checked_discount(discount)
-    setup = Setup(game, learner, groups, scorer, graph, optional, hooks, dict(strategies))
+    setup = Setup(game, learner, groups, scorer, graph, optional, hooks, dict(strategies), named)
     return setup, ignored
 
 

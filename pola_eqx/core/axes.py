@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_origin, no_type_check
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
 
 from pola_eqx.core.checking import describe
 from pola_eqx.errors import AxisError, SettingError
@@ -73,7 +73,7 @@ def agent_count(module: Any) -> int:
     return first_shape[0]
 
 
-def tree_index(batched: Tree, index: Index | Int[Array, " taken"] | slice) -> Tree:
+def tree_index(batched: Tree, index: Index | Int[ArrayLike, "..."] | slice) -> Tree:
     """Index the leading axis of every array."""
     return jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, batched)
 
@@ -152,12 +152,16 @@ def tree_where(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> T
 def nan_unless_in_range(
     indices: Int[Array, "..."], count: int | Int[Array, "..."], tree: Tree
 ) -> Tree:
-    """`tree`, whose floats are all NaN unless every index is from 0 to below `count`.
+    """Return `tree`, whose floats are all NaN unless every index is from 0 to below `count`."""
+    return nan_unless(((indices >= 0) & (indices < count)).all(), tree)
+
+
+def nan_unless(is_valid: Shaped[ArrayLike, ""], tree: Tree) -> Tree:
+    """Return `tree`, whose floats are all NaN unless `is_valid`.
 
     JAX clamps a wrong index, and a callback that raised would turn the compilation cache off.
     This way the seed fails, and does not train on with the wrong agent.
     """
-    is_valid = ((indices >= 0) & (indices < count)).all()
     return jax.tree.map(
         lambda leaf: jnp.where(is_valid, leaf, jnp.nan) if eqx.is_inexact_array(leaf) else leaf,
         tree,

@@ -74,10 +74,15 @@ class Graph(Configured):
         priorities = jnp.where(counts, jax.random.uniform(key, counts.shape), -1)
         return indices[jax.lax.top_k(priorities, count)[1]]
 
-    def _check_neighbours(self, agents: int, seats: int) -> None:
+    def _all_neighbours(
+        self, agents: int
+    ) -> tuple[Int[Array, "{agents} most"], Bool[Array, "{agents} most"]]:
+        """Every agent's `neighbours`, which are traced only if the graph's own arrays are."""
         with jax.ensure_compile_time_eval():
-            found = jax.vmap(lambda agent: self.neighbours(agent, agents))(jnp.arange(agents))
-        if any(map(is_tracer, found)):
+            return jax.vmap(lambda agent: self.neighbours(agent, agents))(jnp.arange(agents))
+
+    def _check_neighbours(self, agents: int, seats: int) -> None:
+        if any(map(is_tracer, found := self._all_neighbours(agents))):
             return
         for agent, (indices, counts) in enumerate(zip(*map(np.asarray, found), strict=True)):
             _check_agent(agent, indices[counts].tolist(), agents, seats)

@@ -24,5 +24,5 @@ LATER_GROUPS = HOOKS = 2**30
 # Into the key of an episode that is watched, to draw who plays it.
 WATCHED_TABLE = 2**30
 
-# Into the key of a trial in a league of rules, to draw who of a pool plays it.
-LEAGUE_MEMBERS = 2**30
+# Into an agent's key in a best response, to draw the partner whom the responder replaces.
+REPLACED_PARTNER = 2**30

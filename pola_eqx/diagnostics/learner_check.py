@@ -13,13 +13,12 @@ from jaxtyping import TypeCheckError
 
 from pola_eqx.agents.agent import NetworkMaker
 from pola_eqx.agents.population import Population
-from pola_eqx.core.axes import tree_index
 from pola_eqx.diagnostics.diagnosis import growth_between
 from pola_eqx.errors import AxisError, LearnerError, SettingError
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, checked_update, improve_among
-from pola_eqx.learners.table import Table, same_table
+from pola_eqx.learners.table import same_table, table_and_policy
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.mlp import MLP
 from pola_eqx.training.loop import TrainState, train
@@ -106,11 +105,11 @@ def _faults_at_a_table(learner: Learner, game: Game, population: Population) -> 
 def _updates_of_last_seat(learner: Learner, game: Game, population: Population) -> list[Any]:
     """That seat's weights after `improve`, after `improve_in_pool`, and after any `learn_from`."""
     key, seat = jax.random.key(1), jnp.array(game.agents - 1)
-    game = game.at_table(jnp.arange(game.agents))
-    agent, others = population[seat], tree_index(population.agents, slice(game.agents - 1))
+    table, _ = table_and_policy(game, population, jnp.arange(game.agents), seat)
+    game, agent, others = table.game, population[seat], table.others
     results = [
         checked_update(agent, learner.improve(game, agent, others, seat, key)),
-        improve_among(learner, agent, same_table(Table(game, others, seat)), key),
+        improve_among(learner, agent, same_table(table), key),
     ]
     if (estimator := learner._estimator()) is not None and learner._learns_from_batches():
         play = estimator.play(game, Lineup(agent.policy, others.policy, seat), key)

@@ -5,16 +5,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pola_eqx.core.axes import Batched, seats_from, tree_index
+from pola_eqx.core.axes import Batched, seats_from
 from pola_eqx.core.settings import Scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import chain_of
-from pola_eqx.evaluation.tables import Match
+from pola_eqx.learners.table import Table
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, total_of
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.networks.base import Network, remembers
-from pola_eqx.networks.replay import replay_policy
+from pola_eqx.estimators.play import replay_lineup
 
 # Below this chance of a next state, it is taken for a rounding error.
 NEGLIGIBLE = 1e-6
@@ -50,13 +50,11 @@ def lacking_exact_values(game: Game) -> str:
     return type(game).__name__
 
 
-def exact_response(
-    game: Game, policies: Batched[Network, "agent"], table: Match
-) -> dict[str, Scalar]:
-    """The rewards per round of role 0 at `table`: as a best `responder`, and as the `partners`."""
-    chain, seats = table.game_at(game).chain(), seats_from(table.seat, game.agents)
-    seen = chain.observations[seats, None]
-    log_policy = eqx.filter_vmap(replay_policy)(tree_index(policies, table.members), seen)[:, :, 0]
+def exact_response(table: Table, policy: Network) -> dict[str, Scalar]:
+    """Return the rewards per round in the table's seat: of a `responder`, and of `policy`."""
+    game, lineup = table.game, table.lineup(policy)
+    chain, seats = game.chain(), seats_from(table.seat, game.agents)
+    log_policy = replay_lineup(lineup, chain.observations[seats, None])[:, :, 0]
     others = total_of(chain, seats[1:], log_policy[1:])
     any_action = choices_of(chain, table.seat, pure_policies(chain, game.actions), others)
     as_it_does = choices_of(chain, table.seat, log_policy[:1], others)

@@ -1,275 +1,152 @@
 """Cross-play: what agents earn against others that they never trained with."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any, SupportsIndex
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.axes import tree_index
-from pola_eqx.core.graphs import Graph
-from pola_eqx.core.settings import as_count
-from pola_eqx.estimators.episodes import play_episodes
-from pola_eqx.estimators.play import Lineup
-from pola_eqx.evaluation.tables import SCRIPTED, TABLES, Match, checked_graph, partner_tables
+from pola_eqx.agents.groups import Group, trained_seats
+from pola_eqx.agents.roster import SCRIPTED, Roster
+from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.evaluation.matches import Matches, Rows, check_fairness, matches_between
+from pola_eqx.evaluation.partners import MIN_TABLES, fewest_episodes, partner_matches, tables_for
+from pola_eqx.evaluation.playing import mean_and_variance, play_matches
 from pola_eqx.games.base import Game
-from pola_eqx.networks.base import Network
-from pola_eqx.networks.one_of import OneOf
-
-MIN_EPISODES = 8  # of a match in a pool, from which its variance is estimated
-_take = eqx.filter_jit(tree_index)
 
 
-@dataclasses.dataclass(frozen=True)
-class Entrant:
-    """The agents behind one row or column of a league.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Team:
+    """Some agents of one seed, or a scripted player.
 
     Attributes:
-        teams: For each seed, the agents' policies, with a leading axis.
-        seats: The agents' indices in their population. Outside a pool these are their seats.
-        whole: If the agents are only a part of a run, the entrant that is all of it.
-        graphs: For each seed, who met whom, if the run is a pool: by default, everyone.
-        games: For each seed, the game as hooks left it. A match is played in the row's.
-        scripted: Whether they play a scripted strategy, and so have no identities.
-        origins: For each seed, what tells its training from any other, such as a folder and a seed.
+        rows: Their rows in the league's roster.
+        population: The rows of all that seed's agents, if they have one.
+        groups: That population's groups.
+        graph: Who met whom in it.
+        met: The origins of all the agents that it, or a run that it came from, has held.
+        seed: Its number.
     """
 
-    teams: list[Network]
-    seats: range
-    whole: Any = None  # an Entrant, which beartype cannot name in its own class
-    graphs: list[Graph] | None = None
-    games: list[Game] | None = None
-    scripted: bool = False
-    origins: Sequence[Hashable] | None = None
-
-    @property
-    def trainings(self) -> Sequence[Hashable]:
-        """The `origins` of its seeds, or else values that no other entrant has."""
-        whole = self.whole or self
-        return whole.origins or [(id(whole), seed) for seed in range(len(whole.teams))]
-
-    def is_pool(self, game: Game) -> bool:
-        """Whether the agents come from a population that is larger than `game`."""
-        return len((self.whole or self).seats) > game.agents
+    rows: Rows
+    population: range = range(0)
+    groups: tuple[Group, ...] = ()
+    graph: Graph = dataclasses.field(default_factory=Everyone)
+    met: frozenset[int] = frozenset()
+    seed: int = 0
 
 
-@dataclasses.dataclass(frozen=True)
-class CrossPlayScore:
-    """A mean reward per round, and its standard error."""
+class Score(NamedTuple):
+    """A mean reward per round, its standard error, and whether it is among strangers."""
 
     mean: float
     error: float
-
-
-def cross_play(
-    game: Game, row: Entrant, column: Entrant, episodes: SupportsIndex
-) -> CrossPlayScore:
-    """What `row`'s agents earn among `column`'s, over all pairs of their seeds.
-
-    Agents that trained together do not meet, unless there are no other seeds.
-
-    Args:
-        game: The game to play.
-        row: The agents whose reward is measured.
-        column: The agents in all the other seats.
-        episodes: Episodes in a match. If either side is a pool, they are divided among each
-            agent's matches.
-
-    Returns:
-        The mean, with a standard error over seeds, or over episodes if there is one seed.
-    """
-    ours, theirs = row.trainings, column.trainings
-    shape, trainings = (len(ours), len(theirs)), list(dict.fromkeys([*ours, *theirs]))
-    is_one_run = len(trainings) < sum(shape)
-    tables = _tables_across(game, row, column, turns=2)
-    episodes = _match_episodes(game, row, column, tables, episodes)
-    means, variances = np.full((2, *shape), np.nan)
-    for i, j in np.ndindex(shape):
-        if ours[i] != theirs[j] or len(trainings) == 1:
-            key = jax.random.key(i * shape[1] + j)
-            teams = _Team(row, i), _Team(column, j)
-            means[i, j], variances[i, j] = _meet(game, *teams, tables, episodes, key)
-    if is_one_run and min(shape) > 2:
-        without_each = [
-            np.nanmean(means[np.ix_([x != left for x in ours], [x != left for x in theirs])])
-            for left in trainings
-        ]
-        variance = np.var(without_each) * (len(trainings) - 1)  # jackknife
-    elif is_one_run and len(trainings) > 1:
-        variance = np.nan  # two seeds make a single pair
-    elif max(shape) > 1:
-        variance = sum(_variance_of_mean(means.mean(axis)) for axis in (0, 1))
-    else:
-        variance = variances[0, 0]
-    return CrossPlayScore(float(np.nanmean(means)), float(np.sqrt(variance)))
-
-
-def own_seed_play(game: Game, entrant: Entrant, episodes: SupportsIndex) -> CrossPlayScore:
-    """What an entrant's agents earn among those that they trained with.
-
-    Args:
-        game: The game to play.
-        entrant: The agents whose reward is measured. In a pool they meet their neighbours.
-        episodes: Episodes in a match, as in `cross_play`.
-
-    Returns:
-        The mean, with a standard error over seeds, or over episodes if there is one seed.
-    """
-    whole = entrant.whole or entrant
-    means, variances = np.zeros((2, len(entrant.teams)))
-    for seed in range(len(entrant.teams)):
-        key = jax.random.key(seed)
-        if entrant.is_pool(game):
-            graph = checked_graph(
-                whole.graphs[seed] if whole.graphs else None, len(whole.seats), game
-            )
-            scored = jnp.asarray(np.array(entrant.seats))
-            tables = _tables_with_partners(scored, len(whole.seats), game.agents, graph, key)
-        else:
-            tables = _tables_across(game, entrant, whole, turns=1)
-        teams = _Team(entrant, seed), _Team(whole, seed)
-        of_match = _match_episodes(game, entrant, whole, tables, episodes)
-        means[seed], variances[seed] = _meet(game, *teams, tables, of_match, key)
-    variance = _variance_of_mean(means) if len(means) > 1 else variances[0]
-    return CrossPlayScore(float(means.mean()), float(np.sqrt(variance)))
-
-
-def mixed_play(game: Game, row: Entrant, column: Entrant, allies: int, episodes: int) -> float:
-    """What `row`'s agents earn, if `allies` of their co-players are of `row` and the rest not.
-
-    Seeds pair up in order. As in `cross_play`, the others are of another training if there is one.
-    """
-    tables, rewards = _tables_across(game, row, column, turns=1), []
-    episodes = _match_episodes(game, row, column, tables, episodes)
-    for seed in range(math.lcm(len(row.teams), len(column.teams))):
-        own, other = seed % len(row.teams), seed % len(column.teams)
-        if row.trainings[own] == column.trainings[other]:
-            other = (other + 1) % len(column.teams)
-        teams = _Team(row, own), _Team(column, other)
-        own_kind = _Team(row, (seed + 1) % len(row.teams)), allies
-        rewards.append(_meet(game, *teams, tables, episodes, jax.random.key(seed), own_kind)[0])
-    return float(np.mean(rewards))
+    strangers: bool
 
 
 @dataclasses.dataclass(frozen=True)
-class _Team:
-    """One seed of an entrant. Its members are named by their population indices."""
+class League:
+    """A game and a roster, in which teams meet. Each agent plays about `episodes` in a meeting."""
 
-    entrant: Entrant
-    seed: int
+    game: Game
+    roster: Roster
+    episodes: int
 
-    @property
-    def game(self) -> Game | None:
-        games = (self.entrant.whole or self.entrant).games
-        return games[self.seed] if games else None
+    def cross_play(self, row: Sequence[Team], column: Sequence[Team], allies: int = 0) -> Score:
+        """Score the teams of `row` among those of `column`, with so many `allies` of their own."""
+        pairs, are_strangers = pairings(self.roster, row, column)
+        # Every mix is played in every pairing, which then need fewer episodes each.
+        episodes = math.ceil(self.episodes / (min(len(row), len(column)) if allies else 1))
+        most, results = max(MIN_TABLES, episodes // fewest_episodes(self.game)), []
+        for number, (i, j) in enumerate(pairs):
+            own = self._allies_of(row, i, column[j]).rows if allies else ()
+            matches = matches_between(
+                self.game, self.roster, row[i].rows, column[j].rows, allies=own, ally_seats=allies, most=most, seed=number
+            )
+            check_fairness(self.roster, matches, row[i].rows, are_strangers and not allies)
+            results.append(self._play(row[i], matches, episodes, jax.random.key(number)))
+        units = [(origins(self.roster, row[i]), origins(self.roster, column[j])) for i, j in pairs]
+        return Score(*_over_trainings(units, np.array(results)), are_strangers)
 
-    def policies_of(self, members: Any) -> Network:
-        return _take(self.entrant.teams[self.seed], jnp.asarray(members - self.entrant.seats[0]))
+    def own_seed_play(self, teams: Sequence[Team]) -> Score:
+        """Score `teams` among the agents that they trained with."""
+        if not teams[0].population:
+            return self.cross_play(teams, teams)._replace(strangers=False)
+        results = []
+        for number, team in enumerate(teams):
+            first, key = team.population.start, jax.random.key(number)
+            tables = tables_for(self.game, trained_seats(team.groups, len(team.population), self.game.agents), Sampled(batch=self.episodes))
+            sizes = len(team.population), self.game.agents, tables
+            rows, focal, weight, is_sample = jax.device_get(
+                _with_partners(team.groups, team.graph, jnp.asarray(team.rows - first), *sizes, key)
+            )
+            is_played, weight = weight > 0, weight.astype(float) / weight.sum(dtype=float)
+            matches = Matches(first + rows[is_played], focal[is_played], weight[is_played], is_sample.any())
+            results.append(self._play(team, matches, self.episodes, key))
+        units = [(origins(self.roster, team), frozenset[int]()) for team in teams]
+        return Score(*_over_trainings(units, np.array(results)), strangers=False)
 
-    def identities_of(self, members: Any) -> Int[np.ndarray, "..."]:
-        return np.where(self.entrant.scripted, SCRIPTED, members)
+    def _allies_of(self, teams: Sequence[Team], index: int, opponents: Team) -> Team:
+        """Return the next team, passing over any that knows that of `index` or its opponents."""
+        following = [*teams[index + 1 :], *teams[: index + 1]]
+        return max(following, key=lambda x: [are_strangers(self.roster, x, y) for y in (teams[index], opponents)])
+
+    def _play(self, team: Team, matches: Matches, episodes: int, key: PRNGKeyArray) -> tuple[float, float]:
+        share = max(episodes * len(team.rows) / np.size(matches.weight), min(episodes, fewest_episodes(self.game)), 2)
+        # A power of two, so that cells with unlike numbers of matches share few programs.
+        played = play_matches(self.game, self.roster, matches, key, episodes=min(self.episodes, 2 ** math.ceil(math.log2(share))))
+        return mean_and_variance(played, bool(matches.is_sample))
 
 
-def _tables_across(game: Game, row: Entrant, column: Entrant, turns: int) -> Match:
-    """Where each agent of `row` sits, and with which of `column`'s.
+def origins(roster: Roster, team: Team) -> frozenset[int]:
+    """Return the trainings that a team's agents came from."""
+    return frozenset(np.asarray(roster.origin)[team.rows].tolist()) - {SCRIPTED}
 
-    An agent of a pool takes every seat, and any other agent its own. A pool supplies co-players
-    in turn, so that all of it plays at a cost that is linear in its size. Any other column sits in
-    its own seats, and if seats are alike it moves up by one for each further turn.
-    """
-    k, size = game.agents, len(column.seats)
-    if column.is_pool(game):
-        turns = min(size, max(TABLES, math.ceil(size / len(row.seats))))
-    elif not game.symmetric:
-        turns = 1
-    members, seats = [], []
-    for place, agent in enumerate(row.seats):
-        for seat in range(k) if row.is_pool(game) else [agent]:
-            for turn in range(turns):
-                if column.is_pool(game):
-                    places = place * turns + turn + np.arange(k - 1)
-                else:
-                    places = (seat + np.arange(1, k)) % k + turn - column.seats[0]
-                members.append([agent, *(column.seats[0] + places % size)])
-                seats.append(seat)
-    weights = np.full(len(seats), 1 / len(seats))
-    return Match(*jax.device_put((np.array(members), np.array(seats), weights)))
+
+def are_strangers(roster: Roster, one: Team, other: Team) -> bool:
+    """Return whether neither team has trained with the other, or with agents of its origin."""
+    return origins(roster, one).isdisjoint(other.met) and origins(roster, other).isdisjoint(one.met)
+
+
+def pairings(roster: Roster, row: Sequence[Team], column: Sequence[Team]) -> tuple[list[tuple[int, int]], bool]:
+    """Return every pair of teams that are strangers and True, or else all the pairs and False."""
+    pairs = list(itertools.product(range(len(row)), range(len(column))))
+    of_strangers = [(i, j) for i, j in pairs if are_strangers(roster, row[i], column[j])]
+    return of_strangers or pairs, bool(of_strangers)
 
 
 @eqx.filter_jit
-def _tables_with_partners(
-    scored: Int[Array, " scored"], agents: int, seats: int, graph: Graph, key: PRNGKeyArray
-) -> Match:
-    keys = jax.random.split(key, len(scored))
-    tables = jax.vmap(lambda agent, key: partner_tables(agent, agents, seats, graph, key))(
-        scored, keys
-    )
-    weights = tables.weight.ravel() / len(scored)
-    return Match(tables.members.reshape(-1, seats), tables.seat.ravel(), weights)
+def _with_partners(
+    groups: tuple[Group, ...], graph: Graph, scored: Int[Array, " scored"], agents: int, size: int, tables: int, key: PRNGKeyArray
+) -> tuple[Int[Array, "scored match seat"], Int[Array, "scored match"], Float[Array, "scored match"], Bool[Array, " scored"]]:
+    seats, keys = trained_seats(groups, agents, size), jax.random.split(key, len(scored))
+    return tuple(jax.lax.map(lambda x: partner_matches(seats, graph, x[0], tables, x[1]), (scored, keys)))  # pyright: ignore[reportReturnType]
 
 
-def _match_episodes(
-    game: Game, row: Entrant, column: Entrant, tables: Match, episodes: SupportsIndex
-) -> int:
-    if not (row.is_pool(game) or column.is_pool(game)):
-        return as_count(episodes)
-    matches_of_an_agent = len(tables.weight) / len(row.seats)
-    return max(MIN_EPISODES, math.ceil(as_count(episodes) / matches_of_an_agent))
-
-
-def _meet(
-    game: Game,
-    row: _Team,
-    column: _Team,
-    tables: Match,
-    episodes: int,
-    key: PRNGKeyArray,
-    allies: tuple[_Team, int] | None = None,
+def _over_trainings(
+    units: list[tuple[frozenset[int], frozenset[int]]], results: Float[np.ndarray, "meeting 2"]
 ) -> tuple[float, float]:
-    """The mean reward of `row` over `tables`, and that mean's variance.
+    """Average meetings' means, and give the jackknife's error over the trainings on each side.
 
-    `allies` is a team, and the number of seats after the row's that it takes from the column.
+    Copies of a training count once. With one training a side, the error is that of the meetings.
     """
-    members, seats, weights = jax.device_get((tables.members, tables.seat, tables.weight))
-    game, results = row.game or column.game or game, []
-    # A loop outside the program, so that entrants of any size share its compilation.
-    for number, (table, seat) in enumerate(zip(members, seats, strict=True)):
-        focal, others = row.policies_of(table[0]), column.policies_of(table[1:])
-        identities = np.append(row.identities_of(table[0]), column.identities_of(table[1:]))
-        if allies is not None:
-            team, count = allies
-            places, after = team.entrant.seats, np.arange(1, game.agents)
-            chosen = places[0] + (table[0] - places[0] + after) % len(places)
-            others = OneOf((others, team.policies_of(chosen)), jnp.int32(after <= count))
-            identities[1 : count + 1] = team.identities_of(chosen[:count])
-        lineup = Lineup(focal, others, jnp.asarray(seat))
-        by_seat = jnp.asarray(np.roll(identities, seat))
-        results.append(_play_match(game, lineup, by_seat, episodes, key, jnp.asarray(number)))
-    means, variances = np.array(results, dtype=float).T
-    return float(np.average(means, weights=weights)), float((weights**2 * variances).sum())
-
-
-@eqx.filter_jit  # once for each pair of kinds, whatever the seeds and seats
-def _play_match(
-    game: Game,
-    lineup: Lineup,
-    identities: Int[Array, " seat"],
-    episodes: int,
-    key: PRNGKeyArray,
-    number: Int[Array, ""],
-) -> Float[Array, "2"]:
-    """The focal agent's reward per round, and that mean's variance."""
-    table = game.at_table(identities)
-    play = play_episodes(table, lineup, episodes, jax.random.fold_in(key, number))
-    mean, lengths = play.per_round(play.rewards[0]), play.live[:-1].sum(0)
-    residuals = (play.rewards[0].sum(0) - mean * lengths) / lengths.mean()
-    return jnp.stack([mean, residuals.var() / episodes])
-
-
-def _variance_of_mean(values: Float[np.ndarray, " seed"]) -> float:
-    return float(values.var(ddof=1) / len(values)) if len(values) > 1 else 0.0
+    pairs = list(dict.fromkeys(units))
+    means, variances = np.array([results[[x == pair for x in units]].mean(axis=0) for pair in pairs]).T
+    if len(pairs) == 1:
+        return float(means[0]), math.sqrt(variances[0])
+    ours, theirs = map(set, zip(*pairs, strict=True))
+    variance = 0.0
+    for side in [ours | theirs] if ours & theirs else [ours, theirs]:
+        kept = np.array([[left_out not in pair for pair in pairs] for left_out in side])
+        if len(side) > 1 and not kept.any(axis=1).all():  # as two seeds make a single pair
+            return float(means.mean()), math.nan
+        if len(side) > 1:
+            variance += np.var(kept @ means / kept.sum(axis=1)) * (len(side) - 1)
+    return float(means.mean()), math.sqrt(variance)

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
-from pola_eqx.core.axes import Batched, seats_from, tree_broadcast, tree_index
+from pola_eqx.core.axes import Batched, seats_from, tree_broadcast
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.sharding import shard_agents
@@ -31,6 +31,8 @@ from pola_eqx.evaluation.exact_response import (
     lacking_exact_values,
     pure_policies,
 )
+from pola_eqx.evaluation.scores import may_meet_copies, players_of
+from pola_eqx.learners.table import table_and_policy
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import precise_product, total_of
 from pola_eqx.games.last_round import COOPERATE, LastRoundReader
@@ -72,12 +74,16 @@ def nash_gain(
         discount: The discount per round, below 1.
 
     Returns:
-        Each agent's gain.
+        Each agent's gain, or NaN for one that may not take every seat.
 
     Raises:
         SettingError: If the gain cannot be had for this game and these policies.
     """
-    return _gains(game, population.agents.policy, len(population), checked_discount(discount), key)
+    if (may_copy := may_meet_copies(game, population)) is None:
+        problem = "it needs an agent's copies in every seat, and so a game that is symmetric"
+        raise SettingError(NASH_GAIN, f"{problem}, or a pool, without listed seats")
+    gains = _gains(game, players_of(population), checked_discount(discount), key)
+    return jnp.where(may_copy, gains, jnp.nan)
 
 
 def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
@@ -89,14 +95,12 @@ def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
 
 
 @eqx.filter_jit
-def _gains(
-    game: Game, policies: Network, agents: int, discount: Scalar, key: PRNGKeyArray
-) -> Float[Array, " {agents}"]:
+def _gains(game: Game, population: Population, discount: Scalar, key: PRNGKeyArray) -> Float[Array, " agent"]:
     def of_agent(agent: Int[Array, ""]) -> Scalar:
-        table = game.at_table(jnp.full(game.agents, agent))
-        return jnp.maximum(_gain(table, tree_index(policies, agent), discount, key), 0)
+        table, policy = table_and_policy(game, population, jnp.full(game.agents, agent), 0)
+        return jnp.maximum(_gain(table.game, policy, discount, key), 0)
 
-    return shard_agents(of_agent, jnp.arange(agents))
+    return shard_agents(of_agent, jnp.arange(len(population)))
 
 
 def _gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> Scalar:

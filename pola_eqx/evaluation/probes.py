@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -10,9 +11,13 @@ from jaxtyping import Array, Float, Int
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched
+from pola_eqx.agents.groups import trained_seats
+from pola_eqx.core.graphs import Graph
+from pola_eqx.evaluation.partners import checked_graph, first_match
+from pola_eqx.learners.table import table_and_policy
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.games.repeated.histories import cooperation_after
+from pola_eqx.games.repeated.histories import cooperation_after, seats_see_alike
 from pola_eqx.games.shapes import has_plain_actions
 from pola_eqx.networks.base import Network
 
@@ -24,20 +29,24 @@ def probe(
     game: Game,
     population: Batched[Population, "agent"],
     histories: Sequence[str] | np.ndarray = LAST_ROUNDS,
+    *,
+    graph: Graph | None = None,
 ) -> dict[str, Float[Array, " agent"]]:
     """Each agent's probability of cooperating, which is action 1, after each history.
 
-    Every agent is asked in seat 0. Where identities are shown, its co-players are the agents that
-    follow it in the population.
+    Each agent is asked in its own seat, or in a pool in its first. Where identities are shown, its
+    co-players are the first that it may meet: by default, those that follow it in the population.
 
     Args:
         game: A repeated game with two actions, or any game that defines `observe_history`.
         population: At least as many agents as the game has seats.
         histories: Each is "start", or rounds from the first, such as "CC CD". A round has D or C
             for oneself and then for each co-player, the last letter standing for all who remain.
+        graph: Who may meet whom in a pool: by default, everyone.
 
     Returns:
-        For each history, the probabilities, of shape `(agent,)`.
+        For each history, the probabilities, of shape `(agent,)`. They are NaN for an agent whose
+        seat sees otherwise than seat 0, if playing the history out does not tell what.
 
     Raises:
         SettingError: If the game has no probes, or cannot read a history.
@@ -45,14 +54,26 @@ def probe(
     if isinstance(histories, str) or not len(histories):
         raise SettingError("histories", f"expected a list such as ['CC CD'], got {histories!r}")
     _require_plain_actions(game)
-    agents, histories = len(population), [str(history) for history in histories]
+    graph, histories = checked_graph(graph, game, population), [str(each) for each in histories]
 
-    def answers(policy: Network, agent: Int[Array, ""]) -> Float[Array, " history"]:
-        table = game.at_table((agent + jnp.arange(game.agents)) % agents)
-        return cooperation_after(table, policy, histories)
+    def answers(agent: Int[Array, ""]) -> Float[Array, " history"]:
+        table, policy, seat = probed_table(game, population, graph, agent)
+        return cooperation_after(table, policy, histories, seat)
 
-    found = eqx.filter_vmap(answers)(population.agents.policy, jnp.arange(agents))
+    found = jax.vmap(answers)(jnp.arange(len(population)))
     return {history: found[:, index] for index, history in enumerate(histories)}
+
+
+def probed_table(
+    game: Game, population: Population, graph: Graph, agent: Int[Array, ""]
+) -> tuple[Game, Network, Int[Array, ""] | None]:
+    """Return the game in which `agent` is probed, its policy, and its seat unless any will do."""
+    seats = trained_seats(population.groups, len(population), game.agents)
+    rows, seat = first_match(seats, graph, agent)
+    if seats[:, 0].all() or seats_see_alike(game):
+        rows, seat = jnp.roll(rows, -seat), None
+    table, policy = table_and_policy(game, population, rows, 0 if seat is None else seat)
+    return table.game, policy, seat
 
 
 def read_history(game: Game, history: str) -> None:

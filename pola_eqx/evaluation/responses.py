@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.axes import Index, tree_broadcast
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.last_round import COOPERATE
+from pola_eqx.games.repeated.histories import history_seen
 from pola_eqx.games.shapes import has_plain_actions
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.networks.base import Network
@@ -32,25 +33,27 @@ class Responses(NamedTuple):
     chances: Float[np.ndarray, "round episode"]
 
 
-def views_of(game: Game) -> Views:
-    """What seat 0 sees after each outcome, where the co-players next to it are the cooperators."""
-    if not isinstance(views := _views_or_problem(game), str):
+def views_of(game: Game, seat: Index | None = None) -> Views:
+    """Return what `seat`, or seat 0, sees after each outcome. The next co-players cooperate."""
+    if not isinstance(views := _views_or_problem(game, seat), str):
         return views
     # A wrapper is not to blame for a problem that its inner game has too.
-    while isinstance(game, GameWrapper) and eqx.tree_equal(_views_or_problem(game.game), views):
+    while isinstance(game, GameWrapper) and eqx.tree_equal(_views_or_problem(game.game, seat), views):
         game = game.game
     raise SettingError("game", views.format(name=type(game).__name__))
 
 
-def _views_or_problem(game: Game) -> Views | str:
+def _views_or_problem(game: Game, seat: Index | None) -> Views | str:
     if not has_plain_actions(game) or game.actions != 2:
         return "a strategy needs a choice of two actions, which {name} lacks"
     seats = game.agents
     rounds = [own + "C" * k + "D" * (seats - 1 - k) for own in "DC" for k in range(seats)]
     try:
-        seen = game.observe_history(" ".join([*rounds, *reversed(rounds)]))
+        seen = history_seen(game, " ".join([*rounds, *reversed(rounds)]), seat)
     except SettingError:
         return "{name} has no histories of C and D to show them"
+    if jnp.isnan(seen).any():
+        return "{name} tells what seat 0 sees after a history, but is not symmetric"
     first, again = seen[1 : 2 * seats + 1], seen[: 2 * seats : -1]
     if not jnp.array_equal(first, again):
         return "{name} shows more than the last round"

@@ -1,131 +1,145 @@
 """Trials between two rules, in which agents go on learning while they meet."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.agent import Agent
-from pola_eqx.core.axes import Tree, in_seat_order, stack, tree_index
-from pola_eqx.core.keys import LEAGUE_MEMBERS
+from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.roster import Roster, batch_of, narrowed
+from pola_eqx.core.axes import stack, tree_where
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.evaluation.league import Team, origins, pairings
+from pola_eqx.evaluation.matches import check_fairness, in_role_order, matches_between
+from pola_eqx.evaluation.playing import take
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.table import seated
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, play_stages
 
 
-class Contender(eqx.Module):
-    """One rule in a league: either learners as they start, or agents that were trained before.
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    """One side in a league of rules: learners as they start, or agents that were trained before.
 
     Attributes:
-        teams: Agents with two leading axes, team and member. Trials take the teams in turn.
-        identities: Each member's population index, or -1 for a scripted one.
-        games: The game as each seed left it, or the one of them all. Trials take them in turn.
-        rules: What they learn by in a trial, likewise. Without any, their weights stay.
+        teams: Its seeds. Learners have only one, unless hooks have left the seeds other rules.
+        rules: What each team learns by in a trial. Without any, their weights stay.
         estimator: The one that they learn from, or were trained with.
         lasting_memory: Whether their memories last a trial.
+        fresh: Whole populations as they start, on a first axis. Trials take them in turn.
+        founders: For each team and place, the agent of `fresh` that starts there, or -1 for the
+            trained one.
     """
 
-    teams: Agent
-    identities: Int[Array, " member"]
-    games: list[Game]
-    rules: list[Learner] | None = None
+    teams: Sequence[Team]
+    rules: Sequence[Learner] = ()
     estimator: Estimator | None = None
-    lasting_memory: bool = eqx.field(default=False, static=True)
+    lasting_memory: bool = False
+    fresh: Agent | None = None
+    founders: Int[np.ndarray, "team agent"] | None = None
 
-    @property
-    def rule(self) -> Learner | None:
-        """The first of `rules`, which differ only in their numbers."""
-        return self.rules[0] if self.rules else None
-
-    @property
-    def seeds(self) -> int:
-        """How many separately trained teams it has."""
-        return len(self.teams.updates) if self.rule is None else 1
-
-    def members(self, turn: Int[Array, ""], seats: int, key: PRNGKeyArray) -> Int[Array, " seat"]:
-        """Who takes the seats: its agents in turn, or a random few if turns would favour some."""
-        size = len(self.identities)
-        in_turn = (turn + jnp.arange(seats)) % size
-        return jax.random.permutation(key, size)[in_turn] if seats % size else in_turn
+    def trainings(self, roster: Roster) -> Int[np.ndarray, " team"]:
+        """Number the teams, with one number for all copies of a training."""
+        sources = [origins(roster, team) for team in self.teams]
+        return np.array(list(map(sources.index, sources)))
 
     def side(
-        self, team: Int[Array, ""], members: Int[Array, " seat"], shares_batch: bool
+        self, roster: Roster, teams: Int[np.ndarray, " trial"], rows: Int[np.ndarray, "trial seat"], starts: Int[np.ndarray, " trial"], estimator: Estimator
     ) -> SeatGroup:
-        agents = tree_index(tree_index(self.teams, team % len(self.teams.updates)), members)
-        if self.rules is None:
-            return SeatGroup(shapers=agents, lasting_memory=self.lasting_memory)
-        return SeatGroup(
-            learners=agents, rule=_in_turn(self.rules, team), shares_batch=shares_batch
-        )
+        """Return the agents in `rows` and their rule, with the trials on a first axis."""
+        agents, places = batch_of(roster, np.concatenate([team.rows for team in self.teams]))
+        agents = take(replace(agents, labels=None), np.asarray(places)[rows])
+        if not self.rules:
+            return SeatGroup(shapers=narrowed(agents), lasting_memory=self.lasting_memory)
+        if self.fresh is not None and self.founders is not None:
+            founders = self.founders[teams[:, None], np.asarray(roster.identity)[rows]]
+            agents = _started(self.fresh, starts, founders, agents if (founders < 0).any() else None)
+        rule = take(stack(self.rules), teams)
+        return SeatGroup(learners=narrowed(agents), rule=rule, shares_batch=_shares_batch(self.rules[0], estimator))
 
 
 def meet(
-    row: Contender,
-    column: Contender,
-    default_estimator: Estimator,
-    stages: int,
-    trials: int,
-    trained_together: bool,
-) -> Float[Array, "2 {trials}"]:
-    """What one agent of `row` earns a round in each trial, and what `column`'s earn around it.
+    game: Game, roster: Roster, row: Contender, column: Contender, default_estimator: Estimator, stages: int, trials: int
+) -> dict[str, np.ndarray]:
+    """Play about `trials` trials, in which one agent of `row` is among agents of `column`.
 
-    Trial t has the team t of each, so that seeds pair up in order, and the seats take turns. If
-    the two were `trained_together`, the column takes its next team.
+    Return columns with an entry for each: its `weight`, a number for that agent's `training` and
+    for the `other_training`, and per round that agent's `reward` and the mean `other_reward` around it.
     """
+    # Fresh learners have trained with no one.
+    are_fresh = any(x.founders is not None and (x.founders >= 0).all() for x in (row, column))
+    teams = [[dataclasses.replace(x, met=frozenset()) if are_fresh else x for x in each.teams] for each in (row, column)]
+    (pairs, are_strangers), parts = pairings(roster, *teams), []
+    for number, (i, j) in enumerate(pairs):
+        ours, share = row.teams[i].rows, trials / len(pairs)
+        matches = matches_between(game, roster, ours, column.teams[j].rows, most=math.ceil(share / len(ours)), seed=number)
+        check_fairness(roster, matches, ours, are_strangers and not are_fresh)
+        repeats = math.ceil(share / np.size(matches.weight))
+        rows, focal, weight = (np.repeat(each, repeats, axis=0) for each in matches[:3])
+        parts.append((rows, focal, weight / repeats / len(pairs), 0 * focal + i, 0 * focal + j))
+    rows, focal, weight, team, other_team = map(np.concatenate, zip(*parts, strict=True))
+    by_role = in_role_order(rows, focal)
+
     with_estimators = [each for each in (row, column) if each.estimator is not None]
     estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
-    estimator = estimator or default_estimator
-    shares_batch = tuple(_shares_batch(each.rule, estimator) for each in (row, column))
-    # Learners take the next team too, or one that has a single member would meet its own start.
-    teams_ahead = jnp.asarray(int(trained_together or column.rule is not None))
-    return _meet(row, column, teams_ahead, estimator, shares_batch, stages, trials)
+    estimator, rewards = estimator or default_estimator, []
+    for first in range(0, len(rows), trials):  # always as many, so that cells share a program
+        numbers = (first + np.arange(trials)) % len(rows)
+        sides = SeatGroups(
+            row.side(roster, team[numbers], by_role[numbers, :1], numbers, estimator),
+            # The next start, or a lone learner would meet its own first weights.
+            column.side(roster, other_team[numbers], by_role[numbers, 1:], numbers + 1, estimator),
+        )
+        given = jax.device_put((np.asarray(roster.identity)[rows[numbers]], focal[numbers]))
+        rewards.append(_play_trials(game, sides, *given, estimator, stages, jax.random.key(first)))
+    reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
+    played = {"weight": weight, "reward": reward, "other_reward": other_reward}
+    return played | {"training": row.trainings(roster)[team], "other_training": column.trainings(roster)[other_team]}
+
+
+def estimator_rank(estimator: Estimator | None, is_of_a_shaper: bool = False) -> tuple[bool, bool, int, float]:
+    """Only sampled play serves every policy, and a shaper should meet the batches that it knows."""
+    batch = getattr(estimator, "batch", 0)
+    return batch > 0, is_of_a_shaper, batch, float(getattr(estimator, "discount", 0))
 
 
 def _claim(contender: Contender) -> tuple[bool, bool, int, float]:
-    """Only sampled play serves every policy, and a shaper should meet the batches that it knows."""
-    batch = getattr(contender.estimator, "batch", 0)
-    discount = float(getattr(contender.estimator, "discount", 0))
-    return batch > 0, contender.rule is None, batch, discount
+    return estimator_rank(contender.estimator, not contender.rules)
 
 
-def _shares_batch(rule: Learner | None, estimator: Estimator) -> bool:
-    if rule is None or not rule._learns_from_batches():
+def _shares_batch(rule: Learner, estimator: Estimator) -> bool:
+    if not rule._learns_from_batches():
         return False
     return (own := rule._estimator()) is None or bool(eqx.tree_equal(own, estimator))
 
 
 @eqx.filter_jit
-def _meet(
-    row: Contender,
-    column: Contender,
-    teams_ahead: Int[Array, ""],
-    estimator: Estimator,
-    shares_batch: tuple[bool, ...],
-    stages: int,
-    trials: int,
-) -> Float[Array, "2 {trials}"]:
-    def trial(number: Int[Array, ""], key: PRNGKeyArray) -> Float[Array, "2"]:
-        game = _in_turn(row.games, number)
-        turn = number // math.lcm(row.seeds, column.seeds)
-        seat, draw_key = turn % game.agents, jax.random.fold_in(key, LEAGUE_MEMBERS)
-        # With one key, an agent of a pool that meets itself does not take two seats.
-        own, others = (each.members(turn, game.agents, draw_key) for each in (row, column))
-        shown = jnp.concatenate([row.identities[own[:1]], column.identities[others[1:]]])
-        sides = SeatGroups(
-            row.side(number, own[:1], shares_batch[0]),
-            column.side(number + teams_ahead, others[1:], shares_batch[1]),
-        )
-        table = game.at_table(in_seat_order(shown, seat))
-        rewards = play_stages(table, estimator, sides, seat, stages, key).rewards.mean(0)
+def _started(fresh: Agent, starts: Int[Array, " trial"], founders: Int[Array, "trial seat"], trained: Agent | None) -> Agent:
+    """Return the `fresh` agent in each seat, or the `trained` one where there is no founder."""
+    index = starts[:, None] % len(fresh.updates), founders
+    new = jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, fresh)
+    if trained is None:
+        return new
+    trained = replace(trained, data={name: trained.data[name] for name in new.data})
+    return eqx.filter_vmap(eqx.filter_vmap(tree_where))(founders >= 0, new, trained)
+
+
+@eqx.filter_jit
+def _play_trials(
+    game: Game, sides: SeatGroups, identities: Int[Array, "trial seat"], focal: Int[Array, " trial"], estimator: Estimator, stages: int, key: PRNGKeyArray
+) -> Float[Array, "trial 2"]:
+    def trial(sides: SeatGroups, identities: Int[Array, " seat"], focal: Int[Array, ""], key: PRNGKeyArray) -> Float[Array, "2"]:
+        others: Any = sides.others.learners or sides.others.shapers
+        table = seated(game, identities, others, focal)
+        rewards = play_stages(table.game, estimator, sides, focal, stages, key).rewards.mean(0)
         return jnp.stack([rewards[0], rewards[1:].mean()])
 
-    keys = jax.random.split(jax.random.key(0), trials)
-    return jax.vmap(trial, out_axes=1)(jnp.arange(trials), keys)
-
-
-def _in_turn(modules: list[Tree], number: Int[Array, ""]) -> Tree:
-    return modules[0] if len(modules) == 1 else tree_index(stack(modules), number % len(modules))
+    return eqx.filter_vmap(trial)(sides, identities, focal, jax.random.split(key, len(focal)))

@@ -1,17 +1,21 @@
 """What a population earns with its partners, with copies and against scripted opponents."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from pola_eqx.agents.draws import Rows, draw_table
+from pola_eqx.agents.groups import Seats, has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.roster import SCRIPTED, Roster, policies_only
 from pola_eqx.agents.validation import validates_population
-from pola_eqx.core.axes import Batched, tree_broadcast, tree_index
+from pola_eqx.core.axes import Batched, Index, nan_unless, tree_broadcast, tree_index
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Graph
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.sharding import shard_agents
@@ -20,21 +24,11 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.tables import (
-    SCRIPTED,
-    Match,
-    checked_graph,
-    divided,
-    for_each_agent,
-    from_every_seat,
-    lineup_of,
-    mean_over,
-    partner_tables,
-    reward_of,
-    with_episodes,
-)
+from pola_eqx.evaluation.matches import Matches
+from pola_eqx.evaluation.partners import Measures, checked_graph, divided, for_each_agent, mean_over, partner_matches, seats_of, tables_for, with_episodes
 from pola_eqx.games.base import Game
 from pola_eqx.games.scoring import MatchResult, Scoring
+from pola_eqx.learners.table import seat, table_and_policy, whole_table
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.strategies.classics import Strategies, policies_by_name, scripted_strategy
 
@@ -56,9 +50,9 @@ def evaluate(
 ) -> dict[str, Float[Array, " agent"]]:
     """Score each agent of a population.
 
-    In a pool, where the population is larger than the game, each agent meets up to eight sets of
-    co-players from every seat, and the estimator's episodes are divided among those matches. Time
-    and memory then grow in proportion to the population.
+    Each agent sits only where it trains. In a pool, where the population is larger than the game,
+    the estimator's episodes are divided among each agent's matches: one at every table that it may
+    meet, or if those are too many, at a sample that grows with the episodes.
 
     Args:
         game: The game to play.
@@ -67,7 +61,7 @@ def evaluate(
         estimator: How play is valued: by default from 1,000 sampled episodes. Under `Exact`,
             returns and means over rounds are discounted.
         graph: Who may meet whom in a pool: by default, everyone.
-        vs_copy: Whether to give that score outside a pool too.
+        vs_copy: Whether to give that score outside a pool too, if the game is symmetric.
         against: More strategies to score against than the game's own: the names of classics, or
             your own by name.
 
@@ -75,23 +69,35 @@ def evaluate(
         Scores by name, each of shape `(agent,)`. `self_play` is the reward per round with its
         partners. From the same play come `return`, `entropy` and the game's metrics. `vs_<name>`
         is the reward per round when every other seat plays that scripted strategy, and `vs_copy`
-        when every seat holds the agent itself. To these the game adds its own `scores`.
+        when every seat holds the agent itself, if it may take them all. To these
+        the game adds its own `scores`.
 
     Raises:
         AxisError: If the population does not fit the game.
         SettingError: If the graph cannot fill a table, or two scores have one name.
     """
-    in_pool = len(population) > game.agents
     return _evaluate(
         game,
-        population.agents.policy,
-        len(population),
+        players_of(population),
         key,
         estimator or Sampled(batch=EPISODES),
-        checked_graph(graph, len(population), game),
-        in_pool or bool(vs_copy),
+        checked_graph(graph, game, population),
+        may_meet_copies(game, population) if vs_copy or len(population) > game.agents else None,
         policies_by_name(game, against),
     )
+
+
+def players_of(population: Population) -> Population:
+    """Return the population with only what play needs."""
+    return Population(policies_only(population.agents), population.groups)
+
+
+def may_meet_copies(game: Game, population: Population) -> Bool[ArrayLike, " agent"] | None:
+    """Mark the agents who may fill every seat at once, or return None if none is known to."""
+    may = trained_seats(population.groups, len(population), game.agents).all(axis=1)
+    if (unlisted := ~has_listed_seats(population.groups, len(population)) & ~may).any():
+        may = may | (game.symmetric & unlisted)
+    return may if is_tracer(may) or may.any() else None
 
 
 def scoring_of(
@@ -101,11 +107,9 @@ def scoring_of(
     estimator: Estimator,
     graph: Graph | None = None,
 ) -> Scoring:
-    """The population as `game.scores` would be handed it, for the game's figures."""
-    policies, agents = population.agents.policy, len(population)
-    graph = checked_graph(graph, agents, game)
-    played = eqx.filter_jit(_self_play)(game, policies, agents, key, estimator, graph)
-    return _scoring(game, policies, population.names, key, estimator, graph, played)
+    """Return the population as `game.scores` would be handed it, for the game's figures."""
+    scorer = _Scorer(game, players_of(population), estimator, checked_graph(graph, game, population), key)
+    return scorer.scoring(population.names, eqx.filter_jit(_Scorer.self_play)(scorer))
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
@@ -123,10 +127,8 @@ def scripted_self_play(
     game: Game, estimator: Estimator, strategy: Network, key: PRNGKeyArray
 ) -> Scalar:
     """The mean reward per round when every seat plays `strategy`."""
-    table = game.at_table(jnp.full(game.agents, SCRIPTED))
-    play = estimator.play(
-        table, Lineup(strategy, tree_broadcast(strategy, game.agents - 1), 0), key
-    )
+    table = seat(game, Roster.scripted(game, strategy), np.zeros(game.agents, dtype=int), 0)
+    play = estimator.play(table.game, table.lineup(strategy), key)
     return play.per_round(play.rewards).mean()
 
 
@@ -146,145 +148,138 @@ class _SelfPlay(eqx.Module):
         return cls(scores, _per_round(play))
 
 
+class _Scorer(eqx.Module):
+    """One population, and each way in which it is played for a score."""
+
+    game: Game
+    population: Population
+    estimator: Estimator
+    graph: Graph
+    key: PRNGKeyArray
+
+    def self_play(self) -> _SelfPlay:
+        if len(self.population) == self.game.agents:  # one batch scores everyone
+            table, agents, by_agent = whole_table(self.game, self.population)
+            return by_agent(_SelfPlay.of(self.estimator.play(table, Lineup.of(agents.policy), self.key)))
+
+        def measure(*match: Any) -> _SelfPlay:
+            return tree_index(_SelfPlay.of(self._play(*match)), 0)
+
+        return self._among_partners(measure)
+
+    def against(self, strategy: Network) -> Float[Array, " agent"]:
+        """Return each agent's reward among scripted partners, as a mean over its seats."""
+        others = tree_broadcast(strategy, self.game.agents - 1)
+
+        def reward(*match: Any) -> Scalar:
+            return _reward(self._play(*match, others=others))
+
+        def score(agent: Int[Array, ""]) -> Scalar:
+            focal, weight = seats_of(self._seats, agent)
+            rows = jnp.where(focal[:, None] == jnp.arange(self.game.agents)[None], agent, SCRIPTED)
+            if len(self.population) == self.game.agents:
+                return reward(self.estimator, rows[0], focal[0], self.key)
+            return mean_over(Matches(rows, focal, weight), self.estimator, reward, self.key)
+
+        return shard_agents(score, jnp.arange(len(self.population)))
+
+    def as_guest(self, name: str) -> Float[Array, " agent"]:
+        """Return what a scripted strategy earns in each agent's place, under its identity."""
+        strategy, agents = scripted_strategy(self.game, name), len(self.population)
+
+        def reward(*match: Any) -> Scalar:
+            return _reward(self._play(*match, own=strategy))
+
+        def at_one_table(agent: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
+            table = draw_table(self._seats, self.graph, agent, key)
+            return reward(divided(self.estimator, agents), *table, key)
+
+        if agents == self.game.agents:  # where one batch has scored everyone
+            return for_each_agent(at_one_table, agents, self.key)
+        return self._among_partners(reward)
+
+    def at_one_table(self, members: Int[Array, "..."], episodes: int | None = None) -> MatchResult:
+        if members.shape != (self.game.agents,):
+            raise AxisError(
+                f"members must name an agent for each of {self.game.agents} seats, "
+                f"got a shape of {members.shape}"
+            )
+        estimator = self.estimator if episodes is None else with_episodes(self.estimator, episodes)
+        play = self._play(estimator, members, 0, self.key)
+        result = MatchResult(play.per_round(play.rewards), _per_round(play))
+        if not self._is_listed.any():
+            return result
+        may_sit = jnp.asarray(self._seats | ~self._is_listed[:, None])
+        return nan_unless(may_sit[members, jnp.arange(self.game.agents)].all(), result)
+
+    def scoring(self, names: tuple[str | None, ...], played: _SelfPlay) -> Scoring:
+        return Scoring(
+            self.population.agents.policy,
+            names,
+            played.scores["self_play"],
+            played.metrics,
+            self.key,
+            eqx.Partial(_Scorer.at_one_table, self),  # a pytree, so that seeds share a compilation
+            eqx.Partial(_Scorer.as_guest, self),
+            has_listed_seats=bool(self._is_listed.any()),
+        )
+
+    @property
+    def _seats(self) -> Seats:
+        return trained_seats(self.population.groups, len(self.population), self.game.agents)
+
+    @property
+    def _is_listed(self) -> Bool[np.ndarray, " agent"]:
+        return has_listed_seats(self.population.groups, len(self.population))
+
+    def _among_partners(self, measure: Callable[..., Measures]) -> Measures:
+        tables = tables_for(self.game, self._seats, self.estimator)
+
+        def score(agent: Int[Array, ""], key: PRNGKeyArray) -> Measures:
+            draw_key, play_key = jax.random.split(key)
+            matches = partner_matches(self._seats, self.graph, agent, tables, draw_key)
+            return mean_over(matches, self.estimator, measure, play_key)
+
+        return for_each_agent(score, len(self.population), self.key)
+
+    def _play(
+        self, estimator: Estimator, rows: Rows, focal: Index, key: PRNGKeyArray, own: Network | None = None, others: Network | None = None
+    ) -> Play:
+        """Play one match, with any `own` or `others` in place of the agents' policies."""
+        table, policy = table_and_policy(self.game, self.population, rows, focal)
+        return estimator.play(table.game, table.lineup(policy if own is None else own, others), key)
+
+
 @eqx.filter_jit
 def _evaluate(
     game: Game,
-    policies: Network,
-    agents: int,
+    population: Population,
     key: PRNGKeyArray,
     estimator: Estimator,
     graph: Graph,
-    vs_copy: bool,
+    may_copy: Bool[Array, " agent"] | None,
     against: dict[str, Network],
 ) -> Scores:
-    played = _self_play(game, policies, agents, key, estimator, graph)
+    scorer, agents = _Scorer(game, population, estimator, graph, key), len(population)
+    played = scorer.self_play()
     scores = dict(played.scores)
     for name, strategy in (playable_strategies(game, estimator) | against).items():
-        scores[f"vs_{name}"] = _against(game, estimator, policies, agents, strategy, key)
-    unnamed = (None,) * agents  # compiled code cannot read names
-    scoring = _scoring(game, policies, unnamed, key, estimator, graph, played)
+        scores[f"vs_{name}"] = scorer.against(strategy)
 
     def among_copies(agent: Int[Array, ""]) -> Scalar:
-        return scoring.play(jnp.full(game.agents, agent)).rewards.mean()
+        return scorer.at_one_table(jnp.full(game.agents, agent)).rewards.mean()
 
-    if vs_copy:
-        _add(scores, {"vs_copy": shard_agents(among_copies, jnp.arange(agents))})
+    if may_copy is not None:
+        vs_copy = shard_agents(among_copies, jnp.arange(agents))
+        _add(scores, {"vs_copy": jnp.where(may_copy, vs_copy, jnp.nan)})
+    scoring = scorer.scoring((None,) * agents, played)  # compiled code cannot read names
     _add(scores, _checked_scores(game, game.scores(scoring), agents))
     _add(scores, played.metrics)
     return scores
 
 
-def _self_play(
-    game: Game,
-    policies: Network,
-    agents: int,
-    key: PRNGKeyArray,
-    estimator: Estimator,
-    graph: Graph,
-) -> _SelfPlay:
-    if agents == game.agents:  # one batch scores everyone
-        table = game.at_table(jnp.arange(agents))
-        return _SelfPlay.of(estimator.play(table, Lineup.of(policies), key))
-
-    def with_partners(agent: Int[Array, ""], key: PRNGKeyArray) -> _SelfPlay:
-        draw_key, play_key = jax.random.split(key)
-        tables = partner_tables(agent, agents, game.agents, graph, draw_key)
-        share = divided(estimator, len(tables.weight))
-
-        def measure(table: Match, key: PRNGKeyArray) -> _SelfPlay:
-            play = share.play(table.game_at(game), table.lineup(policies), key)
-            return tree_index(_SelfPlay.of(play), 0)
-
-        return mean_over(tables, measure, play_key)
-
-    return for_each_agent(with_partners, agents, key)
-
-
-def _against(
-    game: Game,
-    estimator: Estimator,
-    policies: Network,
-    agents: int,
-    strategy: Network,
-    key: PRNGKeyArray,
-) -> Float[Array, " {agents}"]:
-    """Each agent's reward among scripted partners: from its own seat, or in a pool from all."""
-
-    def reward(estimator: Estimator, table: Match, key: PRNGKeyArray) -> Scalar:
-        focal = tree_index(policies, table.members[0])
-        lineup = Lineup(focal, tree_broadcast(strategy, game.agents - 1), table.seat)
-        return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
-
-    def score(agent: Int[Array, ""]) -> Scalar:
-        members = jnp.where(jnp.arange(game.agents) == 0, agent, SCRIPTED)
-        if agents == game.agents:
-            return reward(estimator, Match(members, agent, jnp.ones(())), key)
-        tables = from_every_seat(members[None], jnp.ones(1))
-        share = divided(estimator, len(tables.weight))
-        return mean_over(tables, lambda table, key: reward(share, table, key), key)
-
-    return shard_agents(score, jnp.arange(agents))
-
-
-def _play_at_table(
-    game: Game,
-    estimator: Estimator,
-    policies: Network,
-    key: PRNGKeyArray,
-    members: Int[Array, "..."],
-    episodes: int | None = None,
-) -> MatchResult:
-    if members.shape != (game.agents,):
-        raise AxisError(
-            f"members must name an agent for each of {game.agents} seats, "
-            f"got a shape of {members.shape}"
-        )
-    estimator = estimator if episodes is None else with_episodes(estimator, episodes)
-    play = estimator.play(game.at_table(members), lineup_of(policies, members, 0), key)
-    return MatchResult(play.per_round(play.rewards), _per_round(play))
-
-
-def _as_guest(
-    game: Game,
-    estimator: Estimator,
-    policies: Network,
-    agents: int,
-    graph: Graph,
-    key: PRNGKeyArray,
-    name: str,
-) -> Float[Array, " {agents}"]:
-    """What a scripted strategy earns in each agent's place, at the tables of its `self_play`."""
-    strategy = scripted_strategy(game, name)
-
-    def reward(estimator: Estimator, table: Match, key: PRNGKeyArray) -> Scalar:
-        table = Match(table.members.at[0].set(SCRIPTED), table.seat, table.weight)
-        lineup = Lineup(strategy, tree_index(policies, table.members[1:]), table.seat)
-        return reward_of(estimator.play(table.game_at(game), lineup, key), 0)
-
-    def score(replaced: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
-        draw_key, play_key = jax.random.split(key)
-        tables = partner_tables(replaced, agents, game.agents, graph, draw_key)
-        if agents == game.agents:  # where one batch has scored everyone
-            return reward(divided(estimator, agents), tree_index(tables, 0), key)
-        share = divided(estimator, len(tables.weight))
-        return mean_over(tables, lambda table, key: reward(share, table, key), play_key)
-
-    return for_each_agent(score, agents, key)
-
-
-def _scoring(
-    game: Game,
-    policies: Network,
-    names: tuple[str | None, ...],
-    key: PRNGKeyArray,
-    estimator: Estimator,
-    graph: Graph,
-    played: _SelfPlay,
-) -> Scoring:
-    # A pytree, so that scorings of several seeds share a compilation.
-    play = eqx.Partial(_play_at_table, game, estimator, policies, key)
-    guest = eqx.Partial(_as_guest, game, estimator, policies, len(names), graph, key)
-    return Scoring(policies, names, played.scores["self_play"], played.metrics, key, play, guest)
+def _reward(play: Play) -> Scalar:
+    return play.per_round(play.rewards[0])
 
 
 def _per_round(play: Play) -> Scores:

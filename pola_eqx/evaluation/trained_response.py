@@ -8,13 +8,17 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.agents.draws import Rows
+from pola_eqx.agents.population import Population
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.learners.table import Table, table_and_policy
 from pola_eqx.core.settings import Configured, Scalar, Setting, as_count, as_scalar
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.tables import Match, divided, mean_over, reward_of
+from pola_eqx.evaluation.matches import Matches
+from pola_eqx.evaluation.partners import mean_over
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.gru import GRU
@@ -43,42 +47,33 @@ class ResponderTraining(Configured):
         converter=as_count, static=True
     )
 
-    def respond(
-        self, game: Game, policies: Batched[Network, "agent"], tables: Match, key: PRNGKeyArray
-    ) -> dict[str, Scalar]:
-        """Role 0's rewards per round at `tables`: as a trained `responder`, and as `partners`."""
+    def respond(self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray) -> dict[str, Scalar]:
+        """Return the focal seat's rewards per round: of a trained `responder`, and `partners`."""
         train_key, score_key = jax.random.split(key)
-        gru = self._train(game, policies, tables, train_key)
-        scorer = divided(Sampled(batch=self.episodes), len(tables.weight))
+        gru = self._train(game, population, matches, train_key)
 
-        def measure(table: Match, key: PRNGKeyArray) -> dict[str, Scalar]:
-            lineups = {
-                "responder": _responding(gru, game, policies, table),
-                "partners": table.lineup(policies),
-            }
-            return {
-                name: reward_of(scorer.play(table.game_at(game), lineup, key), 0)
-                for name, lineup in lineups.items()
-            }
+        def measure(scorer: Estimator, rows: Rows, focal: Int[Array, ""], key: PRNGKeyArray) -> dict[str, Scalar]:
+            table, policy = table_and_policy(game, population, rows, focal)
+            lineups = {"responder": _responding(gru, table), "partners": table.lineup(policy)}
+            plays = {name: scorer.play(table.game, each, key) for name, each in lineups.items()}
+            return {name: play.per_round(play.rewards[0]) for name, play in plays.items()}
 
-        earned = mean_over(tables, measure, score_key)
+        earned = mean_over(matches, Sampled(batch=self.episodes), measure, score_key)
         # A responder could always play as the partners do.
         return earned | {"responder": jnp.maximum(earned["responder"], earned["partners"])}
 
-    def _train(self, game: Game, policies: Network, tables: Match, key: PRNGKeyArray) -> GRU:
+    def _train(self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray) -> GRU:
         weights_key, tables_key, play_key = jax.random.split(key, 3)
         space = ObservationSpace(game.observation_space.size + game.agents + 1)
         gru = GRU(space, game.actions, hidden=self.hidden, key=weights_key)
-        numbers = jax.random.choice(
-            tables_key, len(tables.weight), (self.updates,), p=tables.weight
-        )
+        rows, focal, weight, _ = map(jnp.asarray, matches)
+        numbers = jax.random.choice(tables_key, len(weight), (self.updates,), p=weight)
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
         def loss(gru: GRU, update: Int[Array, ""], fading: Scalar) -> Scalar:
-            table = tree_index(tables, numbers[update])
-            lineup = _responding(gru, game, policies, table)
+            table, _ = table_and_policy(game, population, rows[numbers[update]], focal[numbers[update]])
             key = jax.random.fold_in(play_key, update)
-            play = Sampled(batch=self.batch).play(table.game_at(game), lineup, key)
+            play = Sampled(batch=self.batch).play(table.game, _responding(gru, table), key)
             log_policy = play.log_policy[0]
             objective = play.log_probability(log_policy, 0) * _advantages(play)
             return -play.per_round(objective + fading * ENTROPY_BONUS * play.entropy(log_policy))
@@ -115,10 +110,8 @@ class _Responder(Network):
         return (hidden, played + 1), logits
 
 
-def _responding(gru: GRU, game: Game, policies: Network, table: Match) -> Lineup:
-    """The table's lineup, with the responder in role 0."""
-    responder = _Responder(gru, table.seat, game.agents, game.rounds)
-    return Lineup(responder, tree_index(policies, table.members[1:]), table.seat)
+def _responding(gru: GRU, table: Table) -> Lineup:
+    return table.lineup(_Responder(gru, table.seat, table.game.agents, table.game.rounds))
 
 
 def _advantages(play: Episodes) -> Float[Array, "round episode"]:

@@ -138,6 +138,8 @@ class Chicken(Game):
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
         """Under `Identified`: `dominates`, `settled`, `in_cycle`, `transitivity` and `welfare`."""
+        if scoring.has_listed_seats:  # so not every pair can play
+            return {}
         if not scoring.identified:
             return {}
         rewards = _in_every_pair(scoring, EPISODES_FOR_WELFARE, lambda each: each.rewards)
@@ -164,6 +166,8 @@ def _in_every_pair(
     scoring: Scoring, episodes: int, measure: Callable[[MatchResult], Float[Array, "2"]]
 ) -> Float[Array, "agent agent"]:
     """The `measure` of the row's agent against the column's, from both orders of seats."""
+    if scoring.has_listed_seats:
+        raise SettingError("group", "a hierarchy needs every pair to play, which listed seats forbid")
     n = scoring.agents
     first, second = np.triu_indices(n, 1)
 

@@ -37,6 +37,7 @@ class Scoring(eqx.Module):
         metrics: The game's own metrics from the same play, each of shape `(agent,)`.
         key: A random key for the game's own use.
         identified: Whether an `Identified` wrapper shows the agents who their co-players are.
+        has_listed_seats: Whether a group keeps to its own `seats`, so that not all tables exist.
     """
 
     policies: Batched[Network, "agent"]
@@ -48,6 +49,7 @@ class Scoring(eqx.Module):
     _play: Callable[..., MatchResult]
     _guest: Callable[[str], Float[Array, " agent"]]
     identified: bool = eqx.field(default=False, static=True)
+    has_listed_seats: bool = eqx.field(default=False, static=True)
 
     @property
     def agents(self) -> int:
@@ -70,12 +72,12 @@ class Scoring(eqx.Module):
                 values need none.
 
         Returns:
-            Each seat's reward and metrics per round.
+            Each seat's reward and metrics per round: NaN if one is outside its group's `seats`.
         """
         return self._play(jnp.asarray(members), as_optional_count(episodes))
 
     def guest(self, strategy: str) -> Float[Array, " agent"]:
-        """Let one scripted player take each agent's place in turn, among that agent's partners.
+        """Let one scripted player take each agent's place and identity in turn, among its partners.
 
         Args:
             strategy: The name of one of the game's `scripted` strategies.

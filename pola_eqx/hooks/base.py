@@ -1,18 +1,21 @@
 """The interface of a hook: written for one seed, applied to all."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.population import Population
-from pola_eqx.core.axes import nan_unless_in_range
+from pola_eqx.core.axes import nan_unless, nan_unless_in_range, tree_index
 from pola_eqx.core.settings import Configured, Setting, as_count
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.per_agent import PerAgent, holds_per_agent
+from pola_eqx.learners.sharing import weight_owners
 from pola_eqx.learners.update import Algorithm
 
 
@@ -59,12 +62,13 @@ class Snapshot(eqx.Module):
         return rules[0]
 
     def copy_agents(self, parents: Int[Array, " agent"]) -> "Snapshot":
-        """Make each agent a copy of its parent: in weights, learner's state, data and rule.
+        """Make each agent a copy of its parent: in weights, learner's state, data, rule and group.
 
         Args:
             parents: For each agent, the index of the one that it becomes. An agent that is its
-                own parent stays as it is. An index that is no agent's makes all weights NaN, so
-                that the seed fails.
+                own parent stays as it is. Seats stay with the places. All weights become NaN, so
+                that the seed fails, if an index is no agent's, if a group's listed `seats` would
+                not be kept, or if agents that share weights would get different ones.
 
         Returns:
             A copy of the snapshot, whose `scores` are still those from before.
@@ -74,8 +78,14 @@ class Snapshot(eqx.Module):
                 f"parents: expected one for each of {len(self.population)} agents, "
                 f"got {len(parents)}"
             )
+        if len(self.population.groups) > 1 and not holds_per_agent(self.learner):
+            problem = "a copy's group follows its rule, so groups need a PerAgent of their rules"
+            raise SettingError("copy_agents", problem)
         learner = _with_rules_of(self.learner, parents)
-        population = nan_unless_in_range(parents, len(parents), self.population[parents])
+        copies = Population(tree_index(self.population.agents, parents), self.population.groups)
+        population = nan_unless_in_range(parents, len(parents), copies)
+        if any(x.seats is not None or x.share_weights for x in population.groups):
+            population = nan_unless(_keeps_groups(self.population, parents), population)
         return dataclasses.replace(self, population=population, learner=learner)
 
 
@@ -139,6 +149,27 @@ class Hook(Configured):
             One truth value.
         """
         return False
+
+
+def founders(first: Mapping[str, Any], now: Mapping[str, Any], agents: int) -> Int[Array, " {agents}"]:
+    """Return the first agent that each place descends from, given two state dicts of a learner.
+
+    Under a `PerAgent`, each agent begins with an entry of its own, which its copies take along.
+    """
+    if not (names := [name for name in now if name.endswith("kind_of_seat")]):
+        return jnp.arange(agents)
+    owner = min(names, key=len).removesuffix("kind_of_seat")  # the outermost
+    began, entries = (
+        agents * jnp.asarray(x[f"{owner}kind_of_seat"]) + jnp.asarray(x[f"{owner}place_of_seat"]) for x in (first, now)
+    )
+    return jnp.argsort(began)[jnp.searchsorted(jnp.sort(began), entries)]
+
+
+def _keeps_groups(population: Population, parents: Int[Array, " agent"]) -> Bool[Array, ""]:
+    listed = [x.seats and frozenset(x.seats) for x in population.groups for _ in range(x.count)]
+    kinds = list(dict.fromkeys(listed))
+    seats, owners = jnp.array(list(map(kinds.index, listed))), jnp.asarray(weight_owners(population))
+    return ((seats[parents] == seats) & (owners[parents] == owners[parents[owners]])).all()
 
 
 def _with_rules_of(learner: Any, parents: Int[Array, " agent"]) -> Any:

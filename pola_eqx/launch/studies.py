@@ -13,11 +13,14 @@ from pathlib import Path
 import jax
 
 from pola_eqx.analysis.game_figures import draw_game_figures
-from pola_eqx.analysis.league import league, league_game
+from pola_eqx.analysis.entrants import common_game
+from pola_eqx.games.shapes import check_shapes
+from pola_eqx.runs.loading import load_game
+from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
 from pola_eqx.analysis.report import report
 from pola_eqx.analysis.results import show_results
-from pola_eqx.analysis.rule_league import rule_league, rule_league_game
+from pola_eqx.analysis.rule_league import rule_league, sampled_rounds
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
 from pola_eqx.config.layers import OPTIONAL_TABLES, RECORD, SWEEP, parse_overrides
@@ -174,9 +177,9 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
             with experiment.precision():
                 check_game(experiment.setup.game)
     if in_league := {label: each for label, each in experiments.items() if each.report.league}:
-        league_game(in_league)
+        check_shapes(common_game({label: load_game(x) for label, x in in_league.items()}))
     if in_league := {label: each for label, each in experiments.items() if each.report.rules}:
-        rule_league_game(in_league)
+        common_game({label: load_game(x) for label, x in in_league.items()}, sampled_rounds(in_league))
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:
@@ -254,6 +257,9 @@ def telling_how_to_resume(folder: Path, overrides: Sequence[str] = ()) -> Iterat
 def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
     log(f"Writing to {folder}")
     _warn_of_idle_updates(runs)
+    for experiment in (run.experiment for run in runs):  # while their numbers are not yet traced
+        setup = experiment.setup
+        setup.learner._check_groups(setup.game, experiment.abstract_state.population)
     # The points of a sweep that have not started again do not know the overrides yet.
     with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
         outdated = train_runs(runs, caller.signals, caller.accept_changes, caller.computations)

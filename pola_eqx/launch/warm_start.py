@@ -16,7 +16,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import kept_data, prefix_of, seats_by_group
-from pola_eqx.config.setup import GivenAgents, Group
+from pola_eqx.config.setup import GivenAgents, GroupMaker
 from pola_eqx.core.axes import stack, static_signature
 from pola_eqx.core.console import warn
 from pola_eqx.core.loops import pack, unpack
@@ -42,18 +42,20 @@ def begin_initial_arrays(
     The seeds of a run and the points of a sweep share what is entered in `programs`.
     """
     setup, settings = experiment.setup, experiment.settings
-    by_seed = []
-    for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
-        with keys_under(prefix_of(name)):
-            own = experiment.resolved.part(prefix_of(name)).settings
-            if make := experiment.agents_of_seed:
-                by_seed.append([GivenAgents.of(make(seed)) for seed in experiment.seeds])
-            elif "from_run" in own:
-                by_seed.append(_taken_from_run(group, setup.game, own, kept_data(settings, name)))
-            else:
-                by_seed.append([group])
+    if make := experiment.agents_of_seed:
+        by_seed = [[GivenAgents.of(make(seed)) for seed in experiment.seeds]]
+    else:
+        by_seed = []
+        for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
+            with keys_under(prefix_of(name)):
+                own, options = experiment.resolved.part(prefix_of(name)).settings, [group]
+                if "from_run" in own:
+                    options = _taken_from_run(group, setup.game, own, kept_data(settings, name))
+                if own.get("share_weights"):
+                    _require_equal_agents(options[0], setup.game, "share_weights")
+                by_seed.append(options)
     if isinstance(setup.learner, SelfPlay):
-        _require_equal_agents(by_seed[0][0], setup.game)
+        _require_equal_agents(by_seed[0][0], setup.game, "opponents.kind")
 
     starts = []
     for index, seed in enumerate(experiment.seeds):
@@ -81,8 +83,8 @@ def _start_program(structure: Any, shapes: tuple) -> Compiling:
 
 
 def _taken_from_run(
-    group: Group, game: Game, settings: dict, kept: dict[str, tuple[int, ...]]
-) -> list[Group]:
+    group: GroupMaker, game: Game, settings: dict, kept: dict[str, tuple[int, ...]]
+) -> list[GroupMaker]:
     """`group` with the weights and the `kept` data of each seed that it may come from."""
     folder, first = Path(settings["from_run"]), settings.get("from_agent", 0)
     populations = finite_populations(open_trained(folder))
@@ -141,14 +143,12 @@ def _taken_from_run(
     ]
 
 
-def _require_equal_agents(group: Group, game: Game) -> None:
-    """Self-play gives everyone the weights of agent 0, which must not lose any that were given."""
+def _require_equal_agents(group: GroupMaker, game: Game, key: str) -> None:
+    """Agents that share weights get those of the first, which must not lose any that were given."""
     if group.weights:
         arrays = to_state_dict(eqx.filter_jit(group.create)(game, jax.random.key(0)).agents)
         if any((arrays[name] != arrays[name][:1]).any() for name in group.weights):
-            raise SettingError(
-                "opponents.kind", "self-play shares one agent's weights, but the given ones differ"
-            )
+            raise SettingError(key, "it shares one agent's weights, but the given ones differ")
 
 
 def _network_of(population: Population, seat: int, part: str) -> object:

@@ -17,6 +17,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
+from pola_eqx.learners.sharing import with_mean_weights
 from pola_eqx.learners.table import CoPlayers, Table, default_co_players, same_table
 from pola_eqx.learners.update import AgentByAgent, Improved, State, wrapped_by
 
@@ -132,10 +133,10 @@ class Learner(AgentByAgent[State]):
         return self._for_agent(index).initial_state(game, agent, key)
 
     def _improve_agent(
-        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+        self, game: Game, population: Population, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
     ) -> Improved:
         co_players, key = default_co_players(game, population, index, key)
-        return improve_among(self._for_agent(index), population[index], co_players, key)
+        return improve_among(self._for_agent(index), agent, co_players, key)
 
     def _improve_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Improved:
         """The update of weights that every seat holds, which a rule may learn from all of them."""
@@ -147,7 +148,6 @@ class Learner(AgentByAgent[State]):
         return False
 
     def _for_agent(self, index: Int[Array, ""]) -> "Learner":
-        """The rule of the agent at `index`, whatever seat it takes."""
         return self
 
     def _estimator(self) -> Estimator | None:
@@ -169,7 +169,8 @@ def improve_among(
     rule: Learner, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
 ) -> Improved:
     """The one call by which the population's loop, and every wrapper, runs a rule."""
-    return checked_update(agent, rule.improve_in_pool(agent, co_players, key))
+    improved, metrics = checked_update(agent, rule.improve_in_pool(agent, co_players, key))
+    return with_mean_weights(improved) if agent.is_sharing else improved, metrics
 
 
 def checked_update(before: Agent, result: Any) -> Improved:

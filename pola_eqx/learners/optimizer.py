@@ -19,6 +19,7 @@ from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.learners.update import Improved
 from pola_eqx.networks.base import Network
 
@@ -52,6 +53,8 @@ class Optimizer(eqx.Module):
     ) -> tuple[Agent, PyTree[Array]]:
         """The agent after one step down its policy's and critic's `gradients`, and the state."""
         vector, unflatten = _as_vector(gradients)
+        if agent.is_sharing:  # before Adam, which would give every seat's gradient the same size
+            vector = jax.lax.pmean(vector, MEMBER_AXIS)
         direction, new_state = self._transform().update(vector, state)
         if isinstance(new_state, optax.ScaleByAdamState):
             # An overflowed moment would hold its weight still for good, without a word.

@@ -5,10 +5,14 @@ from functools import partial
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.groups import sharing_weights
+from pola_eqx.agents.population import Population
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.axes import Index, stack, static_signature, tree_index
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.settings import Scalar, as_scalar
@@ -16,7 +20,7 @@ from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, improve_among
 from pola_eqx.learners.table import CoPlayers, Others, Seat, Table, same_table
-from pola_eqx.learners.update import Improved, wrapped_by
+from pola_eqx.learners.update import Algorithm, Improved, wrapped_by
 
 
 class PerAgent(Learner):
@@ -75,10 +79,21 @@ class PerAgent(Learner):
         for kind in self.kinds:
             tree_index(kind, 0)._check(game, agents)
 
+    def _check_groups(self, game: Game, population: Population) -> None:
+        super()._check_groups(game, population)
+        if is_tracer(self.kind_of_seat):
+            return
+        for name, members in sharing_weights(population.groups, len(population)).items():
+            rules = [self._rule(int(self.kind_of_seat[each]), int(each)) for each in members]
+            if not any(map(is_tracer, jax.tree.leaves(rules))) and not eqx.tree_equal(*rules):
+                raise SettingError(f"group.{name}.share_weights", "its agents' rules differ")
+
     def _for_agent(self, index: Int[Array, ""]) -> Learner:
         """The same rules, with a single entry that holds for every seat."""
+        if len(self.kind_of_seat) == 1:
+            return self
         as_agent = eqx.filter_vmap(lambda rule: rule._for_agent(index))
-        kinds = tuple(as_agent(kind) if _holds_per_agent(kind) else kind for kind in self.kinds)
+        kinds = tuple(as_agent(kind) if holds_per_agent(kind) else kind for kind in self.kinds)
         return eqx.tree_at(
             lambda own: (own.kind_of_seat, own.place_of_seat, own.kinds),
             self,
@@ -112,5 +127,6 @@ class PerAgent(Learner):
 _improve_among = eqx.filter_jit(improve_among)
 
 
-def _holds_per_agent(learner: Learner) -> bool:
-    return isinstance(learner, PerAgent) or any(map(_holds_per_agent, wrapped_by(learner)))
+def holds_per_agent(learner: Algorithm) -> bool:
+    """Return whether `learner` is a `PerAgent`, or wraps one."""
+    return isinstance(learner, PerAgent) or any(map(holds_per_agent, wrapped_by(learner)))

@@ -67,7 +67,7 @@ from pola_eqx.learners.optimizer import (
     run_epochs,
     shortened_step,
 )
-from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.table import Others, Seat, Table, whole_table
 from pola_eqx.learners.update import AllImproved, Improved
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.exploring import Exploring, exploring_in
@@ -366,8 +366,8 @@ class PPO(OptimizingLearner):
     def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
         if len(population) != game.agents or not self._learns_from_every_seat:
             return super()._improve_all(game, population, key)
-        agents, roles = population.agents, jnp.arange(game.agents)
-        play = self._collect(game.at_table(roles), Lineup.of(agents.policy), key)
+        (table, agents, by_agent), roles = whole_table(game, population), jnp.arange(game.agents)
+        play = self._collect(table, Lineup.of(agents.policy), key)
         estimates = shard_agents(
             lambda role: self.estimate(tree_index(agents, role), play, role), roles
         )
@@ -377,7 +377,7 @@ class PPO(OptimizingLearner):
             agent, own = tree_index((agents, targets), role)
             return self._learn_as(role, agent, play, own, key)
 
-        return shard_agents(learn, roles)
+        return by_agent(shard_agents(learn, roles))
 
     def _improve_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Improved:
         if not self._learns_from_every_seat:

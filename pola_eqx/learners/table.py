@@ -1,4 +1,4 @@
-"""Where an agent's co-players come from."""
+"""Seating agents at a table: the one place where a game is told who plays it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,15 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.population import Population
-from pola_eqx.core.axes import Batched, draw_others, seats_from, tree_index
+from pola_eqx.agents.roster import SCRIPTED, Roster, batch_of, trained_roster
+from pola_eqx.core.axes import Batched, Index, seats_from, tree_index
+from pola_eqx.core.graphs import Everyone
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
@@ -64,13 +68,58 @@ def drawn_tables(draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray) -> Co
     return eqx.Partial(_draw_at, draw, key)
 
 
+def seat(game: Game, roster: Roster, rows: Int[ArrayLike, " seat"], focal: Index) -> Table:
+    """Seat players at a table, in a game that is told who they are.
+
+    Args:
+        game: The game.
+        roster: Everyone who may play.
+        rows: The roster's row in each seat, or -1 for a scripted player whose policy the caller
+            supplies. They may be traced.
+        focal: The seat from whose side the table is seen. It may be traced.
+
+    Returns:
+        The table. Its `lineup` takes the policy for the focal seat.
+    """
+    agents, places = batch_of(roster, rows)
+    rows = jnp.asarray(rows)
+    identities = jnp.where(rows == SCRIPTED, SCRIPTED, jnp.asarray(roster.identity)[rows])
+    co_players = jnp.asarray(places)[rows[seats_from(focal, game.agents)[1:]]]
+    return seated(game, identities, tree_index(agents, co_players), focal)
+
+
+def seated(game: Game, identities: Int[Array, " seat"], others: Agent, focal: Index) -> Table:
+    """Finish `seat` for co-players who were taken from their roster outside compiled code."""
+    return Table(game.at_table(identities), others, jnp.asarray(focal))
+
+
+def table_and_policy(
+    game: Game, population: Population, rows: Int[ArrayLike, " seat"], focal: Index
+) -> tuple[Table, Network]:
+    """Seat agents of one population, and return the focal one's policy too."""
+    table = seat(game, trained_roster(game, population), rows, focal)
+    return table, tree_index(population.agents.policy, jnp.asarray(rows)[focal])
+
+
+def whole_table(game: Game, population: Population) -> tuple[Game, Agent, Callable[[Any], Any]]:
+    """Seat a population that fills one table.
+
+    Return their game, the agents by seat, and a function that puts results back in their order.
+    """
+    roster = trained_roster(game, population)
+    rows = np.argsort(roster.home)
+    table = seat(game, roster, rows, 0).game
+    if (rows == np.arange(len(rows))).all():
+        return table, population.agents, lambda by_seat: by_seat
+    return table, tree_index(population.agents, rows), lambda x: tree_index(x, np.argsort(rows))
+
+
 def default_co_players(
     game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
 ) -> tuple[CoPlayers, PRNGKeyArray]:
-    """Whom the agent at `index` meets without a `Pool`, and the key that is left for its rule."""
+    """Return whom the agent at `index` meets without a `Pool`, and the key left for its rule."""
     if len(population) == game.agents:
-        others = tree_index(population.agents, seats_from(index, game.agents)[1:])
-        return same_table(Table(game.at_table(jnp.arange(game.agents)), others, index)), key
+        return same_table(_even_table(game, population, index, key)), key
     draw_key, key = jax.random.split(key)
     return drawn_tables(eqx.Partial(_even_table, game, population, index), draw_key), key
 
@@ -78,22 +127,8 @@ def default_co_players(
 def _even_table(
     game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
 ) -> Table:
-    seat_key, others_key = jax.random.split(key)
-    seat = jax.random.randint(seat_key, (), 0, game.agents)
-    chosen = draw_others(index, game.agents - 1, len(population), others_key)
-    return seated(game, index, seat, chosen, tree_index(population.agents, chosen))
-
-
-def seated(
-    game: Game,
-    index: Int[Array, ""],
-    seat: Int[Array, ""],
-    identities: Int[Array, " other"],
-    others: Batched[Agent, "other"],
-) -> Table:
-    """The table at which agent `index` meets `others`, in a game that is told who they are."""
-    by_role = jnp.concatenate([index[None], identities])
-    return Table(game.at_table(by_role[seats_from(-seat, game.agents)]), others, seat)
+    roster = trained_roster(game, population)
+    return seat(game, roster, *draw_table(np.asarray(roster.seats), Everyone(), index, key))
 
 
 def _stay(table: Table, step: int | Int[Array, ""]) -> Table:

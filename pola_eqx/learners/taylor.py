@@ -26,7 +26,7 @@ from pola_eqx.learners.gradient import OneStepLearner, step_along, with_optimize
 from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss, with_critic
 from pola_eqx.learners.optimizer import INNER_RATE
 from pola_eqx.learners.shared_terms import SharedTerms, as_vector, shared_terms
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.table import Table, whole_table
 from pola_eqx.learners.update import AllImproved, Improved
 from pola_eqx.networks.base import Network
 
@@ -90,8 +90,7 @@ class FirstOrderLearner(OneStepLearner):
             return super()._improve_all(game, population, key)
         estimator = self.estimator
         assert isinstance(estimator, Sampled)
-        agents, roles = population.agents, jnp.arange(game.agents)
-        table = game.at_table(roles)
+        (table, agents, by_agent), roles = whole_table(game, population), jnp.arange(game.agents)
         gradients, play, metrics = self._shared_gradients(
             lambda key: shared_terms(estimator, table, agents, jax.random.split(key)), key
         )
@@ -104,7 +103,7 @@ class FirstOrderLearner(OneStepLearner):
             moved = {"inner_kl": as_scalar(0), "outer_kl": self.divergence(play, old, new)}
             return checked_update(agent, (end.agent, end.metrics | moved | metrics))
 
-        return shard_agents(learn, roles)
+        return by_agent(shard_agents(learn, roles))
 
     def _obstacle_to_backpropagation(self) -> str | None:
         return f"the stopped gradients of {type(self).__name__}'s Taylor terms"

@@ -1,22 +1,30 @@
 """One update of a population: for each agent, find its co-players and let its rule improve it."""
 
 import abc
+from functools import partial
 from typing import Annotated, Any, ClassVar, Generic, Literal, SupportsIndex, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from typing_extensions import TypeVar
 
 from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, replace
+from pola_eqx.agents.draws import check_tables
+from pola_eqx.agents.groups import has_listed_seats, sharing_weights, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
-from pola_eqx.core.axes import Batched
+from pola_eqx.core.axes import Batched, concatenate, tree_index
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.settings import Configured, Scalar, Setting
 from pola_eqx.core.sharding import shard_agents
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
+from pola_eqx.learners.sharing import side_by_side, with_shared_weights
 
 State = TypeVar("State", default=Any, covariant=True)
 AnyPopulation = TypeVar("AnyPopulation", bound=Population)
@@ -32,9 +40,12 @@ class Algorithm(Configured, Generic[State]):
 
     Attributes:
         action_values: Whether its agents need critics with a value for each action.
+        heeds_groups: Whether its own `step` keeps groups to their `seats` and `share_weights`.
+            Unless it does, or holds a rule that steps for it, those are refused.
     """
 
     action_values: ClassVar[bool] = False
+    heeds_groups: ClassVar[bool] = False
 
     @abc.abstractmethod
     def init(
@@ -84,6 +95,20 @@ class Algorithm(Configured, Generic[State]):
         """What is left of it without the library's wrappers."""
         return [self]
 
+    def _check_groups(self, game: Game, population: Population) -> None:
+        """Refuse to train agents in seats that are not theirs, or apart if they share weights."""
+        for inner in (rules := wrapped_by(self)):
+            inner._check_groups(game, population)
+        for group in () if rules or self.heeds_groups else population.groups:
+            if group.seats is not None or group.share_weights:
+                problem = f"{type(self).__name__} would ignore its seats and share_weights"
+                raise SettingError(f"group.{group.name}", f"{problem}: see Algorithm.heeds_groups")
+
+    @property
+    def _plays_copies(self) -> bool:
+        """Whether some agent meets its own copies in the other seats."""
+        return any(inner._plays_copies for inner in wrapped_by(self))
+
 
 def wrapped_by(algorithm: Algorithm) -> list[Any]:
     """The algorithms that `algorithm` holds in its own fields. A `PerAgent`'s are batches."""
@@ -109,7 +134,8 @@ class AgentByAgent(Algorithm[State]):
         key: PRNGKeyArray,
     ) -> Batched[Population[NewPolicy, NewCritic, State], "agent"]:
         self._check(game, len(population))
-        return Population(self._start_all(game, population, key))
+        started = self._start_all(game, with_shared_weights(population), key)
+        return Population(started, population.groups)
 
     @final
     @validates_population
@@ -120,8 +146,11 @@ class AgentByAgent(Algorithm[State]):
             turns = _indices_and_keys(population, key)
             return filter_scan(lambda now, x: self.step_agent(game, now, *x), population, turns)
         self._require_state(game, population, key)
-        agents, metrics = self._improve_all(game, population, key)
-        updated: Any = Population(replace(agents, updates=agents.updates + 1))
+        if sharing_weights(population.groups, len(population)):
+            agents, metrics = self._improve_groups(game, population, key)
+        else:
+            agents, metrics = self._improve_all(game, population, key)
+        updated: Any = Population(replace(agents, updates=agents.updates + 1), population.groups)
         return updated, metrics
 
     @final
@@ -146,7 +175,10 @@ class AgentByAgent(Algorithm[State]):
         """
         index = jnp.asarray(population.checked_index(seat), dtype=int) % len(population)
         self._require_state(game, population, key)
-        agent, metrics = self._improve_agent(game, population, index, key)
+        for name in sharing_weights(population.groups, len(population)):
+            problem = "agents that share weights learn together, and cannot take turns"
+            raise SettingError(f"group.{name}.share_weights", problem)
+        agent, metrics = self._improve_agent(game, population, population[index], index, key)
         updated: Any = population.replace(index, replace(agent, updates=agent.updates + 1))
         return updated, metrics
 
@@ -158,9 +190,13 @@ class AgentByAgent(Algorithm[State]):
 
     @abc.abstractmethod
     def _improve_agent(
-        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+        self, game: Game, population: Population, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
     ) -> Improved:
-        """The agent at `index` after one update, which is not yet counted."""
+        """Return `agent`, which is at `index`, after one update that is not yet counted."""
+
+    @abc.abstractmethod
+    def _for_agent(self, index: Int[Array, ""]) -> Any:
+        """Return the algorithm with only the rule of the agent at `index`, in any seat."""
 
     def _start_all(self, game: Game, population: Population, key: PRNGKeyArray) -> Any:
         def start(agent: Agent, index: Int[Array, ""], key: PRNGKeyArray) -> Agent:
@@ -169,14 +205,45 @@ class AgentByAgent(Algorithm[State]):
         return eqx.filter_vmap(start)(population.agents, *_indices_and_keys(population, key))
 
     def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
-        turns = _indices_and_keys(population, key)
-        return shard_agents(lambda turn: self._improve_agent(game, population, *turn), turns)
+        return self._improve_each(game, population, *_indices_and_keys(population, key))
+
+    def _improve_each(self, game: Game, population: Population, indices: Array, keys: Array) -> Any:
+        def improve(turn: tuple[Int[Array, ""], PRNGKeyArray]) -> Improved:
+            return self._improve_agent(game, population, population[turn[0]], *turn)
+
+        return shard_agents(improve, (indices, keys))
+
+    def _improve_groups(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
+        """Update each group that shares weights as one, and the other agents one by one."""
+        indices, keys = _indices_and_keys(population, key)
+        places, results = list(sharing_weights(population.groups, len(population)).values()), []
+        for members in places:
+            improve = partial(self._for_agent(indices[members[0]])._improve_agent, game, population)
+            results.append(side_by_side(improve, *tree_index((population.agents, indices, keys), members)))
+        if len(alone := np.setdiff1d(np.arange(len(population)), np.concatenate(places))):
+            places.append(alone)
+            results.append(self._improve_each(game, population, indices[alone], keys[alone]))
+        return tree_index(concatenate(results), np.argsort(np.concatenate(places)))
+
+    def _check_groups(self, game: Game, population: Population) -> None:
+        groups, agents = population.groups, len(population)
+        check_tables(seats := trained_seats(groups, agents, game.agents), Everyone())
+        if not self._plays_copies or seats.all():
+            return
+        # A claim that rests on traced numbers was checked before they were traced.
+        if has_listed_seats(groups, agents).any() or not (is_tracer(game.symmetric) or game.symmetric):
+            raise SettingError(
+                "opponents.kind",
+                "self-play would put an agent's copies in seats that are not its own. Use the "
+                "group's share_weights or pool.past, or if seats are alike, make the game symmetric",
+            )
 
     def _check(self, game: Game, agents: int) -> None:
         """Refuse what cannot work for so many agents."""
 
     def _require_state(self, game: Game, population: Population, key: PRNGKeyArray) -> None:
         self._check(game, len(population))
+        self._check_groups(game, population)  # not in `init`, so that any stored run opens
         agent = population[0]
         needed = eqx.filter_eval_shape(self._state_of, game, agent, jnp.array(0), key)
         if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):

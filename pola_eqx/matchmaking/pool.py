@@ -19,8 +19,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.draws import check_tables, draw_table
+from pola_eqx.agents.groups import has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population
-from pola_eqx.core.axes import Batched, tree_index
+from pola_eqx.agents.roster import SCRIPTED, trained_roster
+from pola_eqx.core.axes import Batched, in_seat_order, replace_unchecked, seats_from
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.keys import CO_PLAYER_SOURCES
@@ -30,15 +33,13 @@ from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.learners.base import Learner, improve_among
-from pola_eqx.learners.table import Table, drawn_tables, same_table
+from pola_eqx.learners.table import Table, drawn_tables, same_table, seat
 from pola_eqx.learners.update import AgentByAgent, AllImproved, Improved
 from pola_eqx.matchmaking.seating import (
     NONE,
     Seating,
     check_seating,
-    draw_present,
     nan_unless_valid,
-    table_of,
     with_past_selves,
     with_scripted,
 )
@@ -144,9 +145,12 @@ class Pool(AgentByAgent):
 
         Returns:
             The seat, and who takes each of the others. A seat, an agent or a snapshot that there is
-            not makes the table's numbers NaN, so that the seed fails.
+            not, or an agent outside its group's `seats`, makes the table's numbers NaN, so that the
+            seed fails.
         """
-        seating = draw_present(self.graph, game, len(population), index, key)
+        seats = trained_seats(population.groups, len(population), game.agents)
+        rows, own_seat = draw_table(seats, self.graph, index, key)
+        seating = Seating(own_seat, rows[seats_from(own_seat, game.agents)[1:]])
         source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, CO_PLAYER_SOURCES))
         past_weight = as_scalar(0) if self.past is None else self.past
         weights = jnp.stack([self.present, past_weight, *self.scripted.values()])
@@ -190,21 +194,21 @@ class Pool(AgentByAgent):
         return super()._improve_all(game, population, key)
 
     def _improve_agent(
-        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+        self, game: Game, population: Population, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
     ) -> Improved:
         if self._adds_nothing(game, len(population)):
-            return self.learner._improve_agent(game, population, index, key)
+            return self.learner._improve_agent(game, population, agent, index, key)
         draw_key, key = jax.random.split(key)
         co_players = drawn_tables(eqx.Partial(self._draw_table, game, population, index), draw_key)
         if self.redraw == "update":
             co_players = same_table(co_players(0))
-        rule, agent = self.learner._for_agent(index), population[index]
+        rule = self.learner._for_agent(index)
         if self.past is None:
             return improve_among(rule, agent, co_players, key)
         state = agent.learner_state
         own = replace(agent, learner_state=state.inner)
         own, metrics = improve_among(rule, own, co_players, key)
-        past = state.past.after_update(replace(own, updates=own.updates + 1))
+        past = state.past.after_update(replace(own, updates=own.updates + 1, is_sharing=False))
         return replace(own, learner_state=PoolState(past, own.learner_state)), metrics
 
     def _ignored_in_pool(self, game: Game, agents: int) -> dict[str, str]:
@@ -241,20 +245,32 @@ class Pool(AgentByAgent):
             except SettingError as error:
                 raise SettingError(f"pool.scripted.{name}", error.problem) from None
 
+    def _check_groups(self, game: Game, population: Population) -> None:
+        self.learner._check_groups(game, population)
+        check_tables(trained_seats(population.groups, len(population), game.agents), self.graph)
+
+    def _for_agent(self, index: Int[Array, ""]) -> "Pool":
+        return replace_unchecked(self, learner=self.learner._for_agent(index))
+
     def _draw_table(
         self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
     ) -> Table:
         seating = self.draw(game, population, index, key)
         check_seating(seating, game, has_past=self.past is not None, scripted=list(self.scripted))
-        others = tree_index(population.agents, seating.agents)
+        played = game if self.trembles is None else Trembling(game, self.trembles)
+        roster, rows = trained_roster(game, population), seating.agents
+        if seating.strategies is not None:
+            rows = jnp.where(seating.strategies == NONE, rows, SCRIPTED)
+        table = seat(played, roster, in_seat_order(jnp.append(index, rows), seating.seat), seating.seat)
+        others = table.others
         if self.past is not None:
             others = with_past_selves(others, seating, population.agents.learner_state.past)
         if self.scripted:
             strategies = [scripted_strategy(game, name, self.strategies) for name in self.scripted]
             others = with_scripted(others, seating, strategies)
-        if self.trembles is not None:
-            game = Trembling(game, self.trembles)
-        table = table_of(game, index, seating, others)
-        if type(self) is Pool and self.graph._draws_evenly:
+        table = Table(table.game, others, table.seat)
+        is_listed = has_listed_seats(population.groups, len(population))
+        if type(self) is Pool and self.graph._draws_evenly and not is_listed.any():
             return table
-        return nan_unless_valid(table, seating, self.snapshots_kept(population), len(self.scripted))
+        seats, kept = roster.seats | ~is_listed[:, None], self.snapshots_kept(population)
+        return nan_unless_valid(table, index, seating, seats, kept, len(self.scripted))

@@ -6,15 +6,15 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.core.axes import Batched, map_agents, nan_unless_in_range, seats_from, tree_where
+from pola_eqx.agents.groups import Seats
+from pola_eqx.core.axes import Batched, map_agents, nan_unless, nan_unless_in_range, seats_from, tree_where
 from pola_eqx.core.checking import describe
-from pola_eqx.core.graphs import Graph
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.learners.table import Table, seated
+from pola_eqx.learners.table import Table
 from pola_eqx.matchmaking.snapshots import Past
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import NoCritic, OneOf
@@ -38,28 +38,6 @@ class Seating(eqx.Module):
     agents: Int[Array, " other"]
     snapshots: Int[Array, " other"] | None = None
     strategies: Int[Array, " other"] | None = None
-
-
-def draw_present(
-    graph: Graph, game: Game, agents: int, index: Int[Array, ""], key: PRNGKeyArray
-) -> Seating:
-    """A seat for agent `index`, and neighbours for the other seats."""
-    if agents == game.agents:
-        # Everyone is at the table, so they keep their seats, as they do when they are scored.
-        return Seating(index, seats_from(index, agents)[1:])
-    seat_key, neighbours_key = jax.random.split(key)
-    seat = jax.random.randint(seat_key, (), 0, game.agents)
-    return Seating(seat, graph.draw(index, game.agents - 1, agents, neighbours_key))
-
-
-def table_of(
-    game: Game, index: Int[Array, ""], seating: Seating, others: Batched[Agent, "other"]
-) -> Table:
-    """The table of `seating`, at which scripted co-players have no identity."""
-    identities = seating.agents
-    if seating.strategies is not None:
-        identities = jnp.where(seating.strategies == NONE, identities, NONE)
-    return seated(game, index, seating.seat, identities, others)
 
 
 def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequence[str]) -> None:
@@ -115,11 +93,15 @@ def with_scripted(
 
 
 def nan_unless_valid(
-    table: Table, seating: Seating, kept: Int[Array, " agent"], strategies: int
+    table: Table, index: Int[Array, ""], seating: Seating, seats: Seats, kept: Int[Array, " agent"], strategies: int
 ) -> Table:
-    """`table`, with NaN for its numbers if a subclass's `draw` chose what there is not."""
+    """Return `table`, as NaN if `draw` chose what there is not, or a seat that is not allowed."""
     table = nan_unless_in_range(seating.agents, len(kept), table)
     table = nan_unless_in_range(seating.seat, table.game.agents, table)
+    may_sit = jnp.asarray(seats)[jnp.append(index, seating.agents), seats_from(seating.seat, table.game.agents)]
+    if seating.strategies is not None:
+        may_sit |= jnp.append(False, seating.strategies != NONE)
+    table = nan_unless(may_sit.all(), table)
     if seating.snapshots is not None:
         table = nan_unless_in_range(seating.snapshots - NONE, kept[seating.agents] - NONE, table)
     if seating.strategies is not None:

@@ -40,7 +40,7 @@ class SelfPlay(Wrapper):
     With `past_selves`, each co-player is drawn from the latest that many, and the seats take turns.
 
     As one of several rules in a `PerAgent`, it shares no weights: each of its agents then plays
-    copies of itself alone.
+    copies of itself alone, which is refused unless it may sit in every seat.
     """
 
     _: KW_ONLY
@@ -102,6 +102,16 @@ class SelfPlay(Wrapper):
         policy, critic = (_OneForEachEpisode(each, filled) for each in (past.policy, past.critic))
         return tree_broadcast(replace(tree_index(past, 0), policy=policy, critic=critic), count)
 
+    @property
+    def _plays_copies(self) -> bool:
+        return True
+
+    def _check_groups(self, game: Game, population: Population) -> None:
+        for group in population.groups:
+            if group.seats is not None or group.share_weights:
+                problem = "self-play gives every seat the same weights, whatever a group says"
+                raise SettingError(f"group.{group.name}", problem)
+
     def _start_all(self, game: Game, population: Population, key: PRNGKeyArray) -> Agent:
         started = super()._start_all(game, population, key)
         return _with_weights_of(tree_index(started, 0), started)
@@ -109,7 +119,7 @@ class SelfPlay(Wrapper):
     def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
         # The shared weights sit in each seat in turn, in case the seats differ.
         index = population.agents.updates[0] % len(population)
-        agent, metrics = self._improve_agent(game, population, index, key)
+        agent, metrics = self._improve_agent(game, population, population[index], index, key)
         everyone = _with_weights_of(agent, tree_set(population.agents, index, agent))
         return everyone, tree_broadcast(metrics, len(population))
 

@@ -40,6 +40,15 @@ def fixed(policy: Network) -> Network:
     return Fixed(policy) if has_weights else policy
 
 
+def can_learn(policy: Network, observation_size: int) -> bool:
+    """Return whether a rule could train any weight of `policy`."""
+    weights = eqx.filter(policy, eqx.is_inexact_array)
+    if not jax.tree.leaves(weights):
+        return False
+    are_trained = jax.tree.leaves(which_are_trained(policy, weights, observation_size))
+    return any(flag is not False for flag in are_trained)
+
+
 def which_are_trained(policy: Network, weights: Any, observation_size: int) -> PyTree:
     """False for those of its `weights` that `policy` reads only through `stop_gradient`, or never.
 

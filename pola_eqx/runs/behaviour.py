@@ -15,6 +15,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.roster import trained_roster
+from pola_eqx.learners.table import seat
 from pola_eqx.core.axes import tree_index, tree_where
 from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import filter_map
@@ -67,7 +69,7 @@ def is_same_game(game: Game, other: Game) -> bool:
 
 def _measure(game: Game, agents: Agent) -> dict[str, Array]:
     keys = jax.random.split(jax.random.key(0), EPISODES)
-    game = game.at_table(jnp.arange(game.agents))
+    game = seat(game, trained_roster(game, Population(agents)), jnp.arange(game.agents), 0).game
     try:
         check_shapes(game)
     except SettingError:  # it has only exact values

@@ -15,12 +15,14 @@ import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment, experiment_of
+from pola_eqx.config.groups import groups_in
 from pola_eqx.config.importing import own_file
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Setup
 from pola_eqx.core.console import warn
+from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.runs.serialization import Container, deserialize, flattened, names_in, serialize
@@ -28,6 +30,7 @@ from pola_eqx.training.loop import TrainState
 
 # First weights that were drawn on other hardware may differ by rounding.
 _TOLERANCE = 1e-4
+RULE_ENTRIES = "rule_entries"
 
 
 def outlines_of(experiment: Experiment) -> dict[str, Any]:
@@ -38,6 +41,8 @@ def outlines_of(experiment: Experiment) -> dict[str, Any]:
     if experiment.given or own_kinds(experiment.settings):
         parts = {"game": setup.game, "graph": setup.graph, "scorer": setup.scorer}
         parts["population"] = experiment.abstract_state.population
+        learner = to_state_dict({"learner": setup.learner})  # by which copied agents are traced
+        parts[RULE_ENTRIES] = {k: v.tolist() for k, v in learner.items() if k.endswith("_of_seat")}
         entries["outlines"] = {name: serialize(value) for name, value in parts.items()}
     return entries
 
@@ -123,7 +128,7 @@ def outlined_experiment(
             for name in ("game", "scorer", "graph")
         )
         abstract_state = eqx.filter_eval_shape(_state_of, population)
-    setup = Setup(game, Frozen(), (), scorer, graph)
+    setup = Setup(game, Frozen(), (), scorer, graph, named_groups=groups_in(settings))
     return experiment_of(resolved, setup, {}, record["import_folders"], abstract_state)
 
 

@@ -9,10 +9,11 @@ from typing import Any, SupportsIndex
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.groups import under
+from pola_eqx.config.groups import groups_in, seats_by_group, under
 from pola_eqx.config.layers import SWEEP
 from pola_eqx.core.axes import Tree
 from pola_eqx.core.console import warn
@@ -20,13 +21,14 @@ from pola_eqx.core.graphs import Graph
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
 from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.games.base import Game
+from pola_eqx.hooks.base import founders
 from pola_eqx.runs.behaviour import Behaviour, behaviour_of, changed_parts
 from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import outlined_experiment, outlined_population
 from pola_eqx.runs.history import checkpoint_at
 from pola_eqx.runs.sweep import labelled_folders
-from pola_eqx.runs.upgrade import agents_without_learners, upgraded_arrays
+from pola_eqx.runs.upgrade import agents_without_learners, first_rule_entries, upgraded_arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,21 @@ class TrainedRun(Run):
     def graph(self, seed: SupportsIndex | None = None) -> Graph:
         """Who could meet whom in that seed then."""
         return self.as_left(self.experiment.setup.graph, "learner.graph", seed)
+
+    def founders(self, seed: SupportsIndex | None = None) -> Int[np.ndarray, " agent"]:
+        """Return the first agent that each place of that seed descends from, through hooks."""
+        saved, agents = _of_seed(self.folder, self.checkpoint, seed), self.experiment.schedule.agents
+        now = {k: v for k, v in saved.items() if k.startswith("learner.") and k.endswith("_of_seat")}
+        first = to_state_dict({"learner": self.experiment.setup.learner})
+        if now.keys() - first.keys():  # the run is open without its learner
+            first = first_rule_entries(self.folder, read_record(self.folder), now)
+        return np.asarray(founders(first, now, agents))
+
+    def group_names(self, seed: SupportsIndex | None = None) -> list[str]:
+        """Return the group of each of that seed's agents, or "" if the run has only one."""
+        groups = seats_by_group(self.checkpoint.settings)
+        first = [name if len(groups) > 1 else "" for name, members in groups.items() for _ in members]
+        return [first[founder] for founder in self.founders(seed)]
 
     def as_left(self, module: Tree, name: str, seed: SupportsIndex | None = None) -> Tree:
         """`module` with the numbers that hooks had left under `name`, in JAX's precision now."""
@@ -192,6 +209,7 @@ def _population(
     population = from_state_dict(
         abstract_state, under("population.", _of_seed(folder, checkpoint, seed))
     )
+    population = population.annotate(groups=groups_in(checkpoint.settings))
     if population.agents.labels is not None:
         return population
     # A file's names are no part of the trained state, so that they never make a run compile anew.

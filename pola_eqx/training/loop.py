@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Critic, NewCritic, NewPolicy, Policy, State
 from pola_eqx.agents.data import without_data
-from pola_eqx.agents.population import NewState, Population
+from pola_eqx.agents.population import NewState, Population, with_groups_of
 from pola_eqx.agents.validation import validate_population, validates_population
 from pola_eqx.core.axes import Batched, require_like, tree_where
 from pola_eqx.core.checking import describe
@@ -59,6 +59,7 @@ class TrainState(eqx.Module, Generic[Policy, Critic, State]):
         """
         init_key, key = jax.random.split(key)
         started: Any = learner.init(game, population, init_key)
+        started = with_groups_of(population, started, "learner")
         state: Any = cls(started, key, jnp.zeros((), dtype=int), jnp.zeros(len(started), bool))
         return state
 
@@ -95,6 +96,7 @@ def train(
     """
     updates = checked_count("updates", updates)
     plain = _own_fields(state)
+    learner._check_groups(game, validate_population(game, state.population))
     if split is None:
         trained, metrics = _train(game, learner, plain, updates)
     else:
@@ -136,6 +138,7 @@ def _checked_step(before: Population, result: Any) -> tuple[Population, dict[str
     match result:
         case (Population() as after, dict() as metrics):
             if all(jnp.shape(values) == (len(before),) for values in metrics.values()):
+                after = with_groups_of(before, after, "learner")
                 return require_like(before, after, "learner", "population"), metrics
     expected = "a population, and a dict of metrics with a number for each agent"
     raise SettingError("learner", f"step must return {expected}, got {describe(result)}")

@@ -79,6 +79,8 @@ class ContributionGame(RepeatedGame):
         """
         if self.agents != 2 or self.actions != 2 or not has_plain_actions(self):
             return {}
+        if scoring.agents > 2 and scoring.has_listed_seats:  # so no agent meets a copy
+            return {}
         unanimous = jnp.array([[DEFECT, DEFECT], [COOPERATE, COOPERATE]])
         all_defect, all_cooperate = first_rewards(self, unanimous).mean(1)
         enough = all_defect + MIN_SHARE_OF_COOPERATION * (all_cooperate - all_defect)

@@ -1,0 +1,106 @@
+"""Filling the other seats of an agent's table, in training and in every tool."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pola_eqx.agents.groups import Seats
+from pola_eqx.core.axes import in_seat_order
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.errors import SettingError
+
+Rows = Int[Array, " seat"]  # the agent in each seat
+
+
+def draw_table(
+    seats: Seats, graph: Graph, agent: Int[Array, ""], key: PRNGKeyArray
+) -> tuple[Rows, Int[Array, ""]]:
+    """Draw one of `agent`'s seats, and neighbours for the rest. Return everyone, and that seat."""
+    (agents, size), (seat_key, others_key) = seats.shape, jax.random.split(key)
+    if agents == size:
+        return jnp.asarray(seats.argmax(axis=0)), jnp.asarray(seats.argmax(axis=1))[agent]
+    if seats.all():
+        seat = jax.random.randint(seat_key, (), 0, size)
+    else:
+        seat = jax.random.choice(seat_key, size, p=jnp.asarray(seats)[agent].astype(float))
+    return draw_around(seats, graph, agent, seat, others_key), seat
+
+
+def draw_around(
+    seats: Seats, graph: Graph, agent: Int[Array, ""], seat: Int[Array, ""], key: PRNGKeyArray
+) -> Rows:
+    """Draw a table of a pool, with `agent` in `seat`."""
+    agents, size = seats.shape
+    if seats.all():
+        return in_seat_order(jnp.append(agent, graph.draw(agent, size - 1, agents, key)), seat)
+    shifts = jax.random.randint(key, (size,), 0, 2**30)
+    return numbered_table(seats, graph, agent, seat, jnp.array(0), shifts)[0]
+
+
+def numbered_table(
+    seats: Seats,
+    graph: Graph,
+    agent: Int[Array, ""],
+    seat: Int[Array, ""],
+    number: Int[Array, ""],
+    shifts: Int[Array, " seat"] | None = None,
+) -> tuple[Rows, Float[Array, ""]]:
+    """Return one of all the tables with `agent` in `seat`, and its chance: 0 past the last.
+
+    Each other seat in turn takes one of the neighbours who are left and may sit there. The digits
+    of `number` say which, so random `shifts` of those digits give a random table.
+    """
+    neighbours, are_real = graph.neighbours(agent, len(seats))
+    may_sit, order = jnp.asarray(seats)[neighbours], jnp.asarray(_filling_order(seats))
+
+    def fill(carry: tuple, turn: tuple) -> tuple[tuple, Int[Array, ""]]:
+        (are_free, number, chance), (place, shift) = carry, turn
+        are_eligible = are_free & may_sit[:, place] & (place != seat)
+        choices = jnp.where(place == seat, 1, are_eligible.sum())
+        is_chosen = are_eligible & (are_eligible.cumsum() == (number + shift) % choices + 1)
+        carry = are_free & ~is_chosen, number // choices, chance / choices
+        return carry, jnp.where(place == seat, agent, neighbours[is_chosen.argmax()])
+
+    turns = order, jnp.zeros_like(order) if shifts is None else shifts
+    (_, rest, chance), rows = jax.lax.scan(fill, (are_real, number.astype(int), jnp.ones(())), turns)
+    return rows[jnp.argsort(order)], jnp.where(rest == 0, chance, 0)
+
+
+def check_tables(seats: Seats, graph: Graph) -> None:
+    """Refuse a pool in which some table might not be filled."""
+    agents, size = seats.shape
+    graph.check(agents, size)
+    if agents == size or seats.all():
+        return
+    if not graph._draws_evenly:
+        raise SettingError("graph", "its own draw knows no seats, but a group lists some")
+    # Seats that are open to the same agents are of one kind.
+    kinds, first_seats, counts = np.unique(seats, axis=1, return_index=True, return_counts=True)
+    in_both = kinds[:, :, None] & kinds[:, None, :]
+    if type(graph) is Everyone:
+        shared = in_both.sum(axis=0) - in_both
+    else:
+        neighbours, are_real = graph._all_neighbours(agents)
+        if is_tracer(neighbours) or is_tracer(are_real):
+            return
+        shared = (in_both[np.asarray(neighbours)] & np.asarray(are_real)[..., None, None]).sum(1)
+    turn = np.argsort(_filling_order(seats))[first_seats]
+    for own in range(len(counts)):
+        needed = counts - (np.arange(len(counts)) == own)
+        taken = (np.minimum(shared, needed) * (turn < turn[:, None])).sum(axis=2)
+        left = shared.diagonal(axis1=1, axis2=2) - taken
+        for agent, kind in np.argwhere(kinds[:, [own]] & (left < needed) & (needed > 0)):
+            places = np.flatnonzero((seats == kinds[:, [kind]]).all(axis=0)).tolist()
+            raise SettingError(
+                "group",
+                f"with agent {agent} in seat {first_seats[own]}, too few of its neighbours are "
+                f"left for the seats {places}: give those seats more agents",
+            )
+
+
+def _filling_order(seats: Seats) -> Int[np.ndarray, " seat"]:
+    """The seats that the fewest may take come first, so that no other seat uses them up."""
+    _, kinds = np.unique(seats, axis=1, return_inverse=True)
+    return np.lexsort((kinds, seats.sum(axis=0)))

@@ -1,0 +1,211 @@
+"""Who plays whom, as integers: making fair matches between two sides, and checking them."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int
+
+from pola_eqx.agents.roster import SCRIPTED, Roster
+from pola_eqx.core.settings import checked_count
+from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.games.base import Game
+
+MOST = 25  # matches for each agent, by default
+
+Rows = Int[np.ndarray, " _"]
+Side = Sequence[int] | Int[ArrayLike, " _"]
+
+
+class Matches(NamedTuple):
+    """Matches among the rows of a `Roster`. A score is their weighted mean.
+
+    Attributes:
+        rows: The roster's row in each seat.
+        focal: The seat whose reward counts.
+        weight: Each match's share in the score.
+        is_sample: Whether they were drawn from more, so that an error must cover that draw.
+    """
+
+    rows: Int[ArrayLike, "match seat"]
+    focal: Int[ArrayLike, " match"]
+    weight: Float[ArrayLike, " match"]
+    is_sample: Bool[ArrayLike, ""] = False
+
+
+class _Choice(NamedTuple):
+    """One part of a seating, with `count` equally likely options, each a row of integers.
+
+    `cycle` draws `fair` of them, in which every agent comes equally often.
+    """
+
+    count: int
+    options: Callable[[], Int[np.ndarray, "option _"]]
+    fair: int
+    cycle: Callable[[np.random.Generator], Int[np.ndarray, "option _"]]
+
+
+def matches_between(
+    game: Game,
+    roster: Roster,
+    ours: Side,
+    theirs: Side,
+    *,
+    allies: Side = (),
+    ally_seats: int = 0,
+    most: int = MOST,
+    seed: int = 0,
+) -> Matches:
+    """Seat each of `ours` in each seat that it may take, among `theirs`.
+
+    The result is every such seating, or if there are too many, a sample in which each agent of a
+    side still weighs the same. Agents who trained at one table keep their order round it.
+
+    Args:
+        game: The game. If it is `symmetric`, seatings that are rotations of each other are one.
+        roster: Everyone who may play.
+        ours: The rows whose rewards count.
+        theirs: The rows that fill the other seats. If they are too few, some sit twice.
+        allies: More rows, which take `ally_seats` of the other seats, in every way.
+        ally_seats: How many seats those take.
+        most: About how many matches each of `ours` plays at most.
+        seed: Decides the sample.
+
+    Returns:
+        The matches, whose weights add up to 1.
+
+    Raises:
+        SettingError: If a side has no agent for a seat that it must fill.
+    """
+    ours, theirs, allies = (_checked_rows(roster, each) for each in (ours, theirs, allies))
+    if not (len(ours) and 0 <= ally_seats < game.agents):
+        raise SettingError("ours", f"expected some rows, and 0 to {game.agents - 1} ally_seats")
+    seats, generator = np.asarray(roster.seats), np.random.default_rng(seed)
+    may_rotate = seats[np.concatenate([ours, theirs, allies])].all() and game.symmetric
+    focal_seats = [0] if may_rotate else np.flatnonzero(seats[ours].any(axis=0)).tolist()
+    parts = []
+    for focal in focal_seats:
+        own, others = ours[seats[ours, focal]], (focal + np.arange(1, game.agents)) % game.agents
+        choices = [_seatings(own, np.zeros(1, dtype=int), False), _subsets(len(others), ally_seats)]
+        places = []
+        for side in (theirs, allies)[: 1 + bool(ally_seats)]:
+            kinds = _seatings_by_kind(roster, side, others)
+            places.append(np.argsort(np.concatenate([each for each, _ in kinds])))
+            choices += [choice for _, choice in kinds]
+        budget = math.ceil(checked_count("most", most) * len(ours) / len(focal_seats))
+        chosen, weight, is_sample = _combined(choices, budget, generator)
+        focal_rows, is_ally, *sides = np.split(chosen, 1 + len(others) * np.arange(len(places) + 1), axis=1)
+        sides = [side[:, order] for side, order in zip(sides, places, strict=True)]
+        rows = np.column_stack([focal_rows, np.where(is_ally, sides[-1], sides[0])])
+        seated = np.column_stack([np.roll(rows, focal, axis=1), np.full(len(rows), focal)])
+        parts.append((seated, weight / len(focal_seats), is_sample))
+    seated, weights, are_samples = zip(*parts, strict=True)
+    distinct, of_each = np.unique(np.concatenate(seated), axis=0, return_inverse=True)
+    weight = np.bincount(of_each.ravel(), np.concatenate(weights))
+    return Matches(distinct[:, :-1], distinct[:, -1], weight, any(are_samples))
+
+
+def in_role_order(rows: Int[np.ndarray, "match seat"], focal: Int[np.ndarray, " match"]) -> Int[np.ndarray, "match seat"]:
+    """Return each match's rows from its focal seat on, round the table."""
+    seats = rows.shape[1]
+    return np.take_along_axis(rows, (focal[:, None] + np.arange(seats)) % seats, axis=1)
+
+
+def check_matches(roster: Roster, matches: Matches) -> Matches:
+    """Return `matches` as NumPy arrays, unless one seats an agent where it may not sit."""
+    rows, focal, weight = map(np.asarray, matches[:3])
+    seats = np.asarray(roster.seats)
+    if rows.shape[1:] != seats.shape[1:] or not focal.shape == weight.shape == rows.shape[:1] != (0,):
+        shapes = f"{rows.shape}, {focal.shape} and {weight.shape}"
+        raise AxisError(f"matches need rows for {seats.shape[1]} seats, a focal seat and a weight each, got {shapes}")
+    _checked_rows(roster, rows.ravel())
+    if focal.dtype.kind not in "iu" or not np.isin(focal, range(seats.shape[1])).all():
+        raise SettingError("focal", f"expected seats from 0 to {seats.shape[1] - 1}")
+    for match, seat in np.argwhere(~seats[rows, np.arange(rows.shape[1])] & (weight != 0)[:, None]):
+        raise SettingError("matches", f"row {rows[match, seat]} may not sit in seat {seat}")
+    return Matches(rows, focal, weight.astype(float), bool(matches.is_sample))
+
+
+def check_fairness(roster: Roster, matches: Matches, ours: Rows, are_strangers: bool) -> None:
+    """Refuse matches that favour one of `ours` over its like, or let partners pass as strangers."""
+    rows, focal, weight, _ = map(np.asarray, check_matches(roster, matches))
+    own, origin = rows[np.arange(len(rows)), focal], np.asarray(roster.origin)
+    totals = np.bincount(own, weight, len(roster))[ours]
+    _, first, kind = np.unique(np.asarray(roster.seats)[ours], axis=0, return_index=True, return_inverse=True)
+    if not (np.isclose(totals.sum(), 1) and np.allclose(totals, totals[first][kind.ravel()])):
+        raise SettingError("matches", "the agents of a side must weigh the same, and 1 in all")
+    shared = (origin[rows] == origin[own, None]).sum(axis=1) > 1
+    if are_strangers and (shared & (origin[own] != SCRIPTED)).any():
+        raise SettingError("matches", "strangers must come from different trainings")
+
+
+def _checked_rows(roster: Roster, side: Side) -> Rows:
+    rows = np.asarray(side)
+    if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(roster)):
+        raise SettingError("rows", f"expected whole numbers from 0 to {len(roster) - 1}")
+    return rows.astype(int)
+
+
+def _seatings_by_kind(roster: Roster, side: Rows, seats: Rows) -> list[tuple[Rows, _Choice]]:
+    """Split `seats` into those that are open to the same of `side`, each with its seatings."""
+    kinds, kind_of_seat = np.unique(np.asarray(roster.seats)[side][:, seats], axis=1, return_inverse=True)
+    home, found = np.asarray(roster.home), []
+    for kind, may_sit in enumerate(kinds.T if len(side) else [np.zeros(0, dtype=bool)]):
+        places, members = np.flatnonzero(kind_of_seat.ravel() == kind), side[may_sit]
+        if not len(members):
+            raise SettingError("matches", f"a side has no agent who may sit in seat {seats[places[0]]}")
+        keeps_order = (home[members] != SCRIPTED).all() and len(set(home[members])) == len(members)
+        members = members[np.argsort(home[members], kind="stable")]
+        found.append((places, _seatings(members, np.arange(len(places)), bool(keeps_order))))
+    return found
+
+
+def _seatings(members: Rows, places: Rows, keeps_order: bool) -> _Choice:
+    """Every way to give `places` to different `members`, or only those that go round in order."""
+    size = len(members)
+    rotations, taken = (np.arange(size)[:, None] + places) % size, min(size, len(places))
+    if keeps_order:
+        return _Choice(size, lambda: members[rotations], size, lambda _: members[rotations])
+    return _Choice(
+        math.perm(size, taken),
+        lambda: np.array(list(itertools.permutations(members, taken)))[:, places % taken],
+        size,
+        lambda generator: generator.permutation(members)[rotations],
+    )
+
+
+def _subsets(places: int, chosen: int) -> _Choice:
+    """Every way to mark `chosen` of so many `places`."""
+    every, rotations = range(places), (np.arange(places)[:, None] + np.arange(places)) % places
+    count = math.comb(places, chosen)
+    return _Choice(
+        count,
+        lambda: np.array([np.isin(every, x) for x in itertools.combinations(every, chosen)], dtype=int),
+        min(count, places),
+        lambda generator: (generator.permutation(places) < chosen)[rotations[:count]].astype(int),
+    )
+
+
+def _combined(
+    choices: list[_Choice], budget: int, generator: np.random.Generator
+) -> tuple[Int[np.ndarray, "match _"], Float[np.ndarray, " match"], bool]:
+    """Return combinations of the choices' options, their weights, and whether they are a sample."""
+    counts = [choice.count for choice in choices]
+    if math.prod(counts) <= max(budget, *(choice.fair for choice in choices)):
+        numbers = np.unravel_index(np.arange(math.prod(counts)), [x for x in counts if x > 1] or [1])
+        digits = iter(numbers)
+        picked = [x.options()[next(digits) if x.count > 1 else 0 * numbers[0]] for x in choices]
+        return np.column_stack(picked), np.full(len(numbers[0]), 1 / len(numbers[0])), False
+    # Each choice lays whole cycles along the interval from 0 to 1, and every piece between two
+    # cuts is a match. So each agent has its exact share, even if the sides' sizes do not divide.
+    if (common := math.lcm(*(choice.fair for choice in choices))) <= 2 * budget:
+        budget = math.ceil(budget / common) * common
+    laid = [
+        generator.permutation(np.concatenate([x.cycle(generator) for _ in range(math.ceil(budget / x.fair))]))
+        for x in choices
+    ]
+    cuts = np.unique(np.concatenate([np.arange(len(x) + 1) / len(x) for x in laid]))
+    middles = (cuts[1:] + cuts[:-1]) / 2
+    return np.column_stack([x[(middles * len(x)).astype(int)] for x in laid]), np.diff(cuts), True
