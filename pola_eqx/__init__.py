@@ -72,6 +72,7 @@ from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
 from pola_eqx.games.scoring import MatchResult, Scoring
 from pola_eqx.games.society.game import Society
 from pola_eqx.games.tandem import Tandem
+from pola_eqx.games.trust import Trust
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.games.wrappers.side_actions import Gifts, Messages, Punishment
@@ -230,6 +231,7 @@ __all__ = [
     "Transition",
     "Trembling",
     "Trial",
+    "Trust",
     "TunedResults",
     "as_scalar",
     "assert_does_not_grow",

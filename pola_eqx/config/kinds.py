@@ -31,6 +31,7 @@ from pola_eqx.games.repeated.matrix import MatrixGame
 from pola_eqx.games.repeated.random_matrix import RandomMatrixGame
 from pola_eqx.games.society.game import Society
 from pola_eqx.games.tandem import Tandem
+from pola_eqx.games.trust import Trust
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.side_actions import Gifts, Messages, Punishment
 from pola_eqx.hooks.base import Hook
@@ -77,6 +78,7 @@ _GAMES = {
     "cournot": Cournot,
     "fishery": Fishery,
     "negotiation": Negotiation,
+    "trust": Trust,
     "jaxmarl": JaxMARL,
 }
 _GRAPHS = {

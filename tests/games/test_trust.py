@@ -1,0 +1,51 @@
+"""The trust game's turns, payoffs and strategies."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pola_eqx import Agent, Lineup, Population, Sampled, SettingError, Trust, check_game
+from tests.helpers import KEY
+
+
+def test_the_game_is_valid_and_for_two():
+    check_game(Trust())
+    with pytest.raises(SettingError, match="trust has 2 seats"):
+        Trust(agents=3)
+
+
+def test_seats_move_in_turns_and_an_exchange_is_paid_when_it_ends():
+    game = Trust(multiplier=5)
+    state, movers, rewards = game.reset(KEY), [], []
+    # Repaid, betrayed and withheld. Whatever a seat without a move sends is ignored.
+    for actions in [1, 1], [0, 1], [1, 0], [1, 0], [0, 1], [1, 1]:
+        movers.append(np.flatnonzero(game.action_masks(state).any(1)).tolist())
+        result = game.step(state, jnp.array(actions), KEY)
+        state = result.state
+        rewards.append(result.rewards.tolist())
+    assert movers == [[0], [1], [0], [1], [0], []]
+    assert rewards == [[0, 0], [1.5, 2.5], [0, 0], [-1, 5], [0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("investor", "trustee", "invested", "returned"),
+    [
+        ("tit_for_tat", "tit_for_tat", 0.5, 0.75),
+        ("always_cooperate", "always_defect", 0.5, 0),
+        ("tit_for_tat", "always_defect", 0.25, 0),
+        ("always_defect", "always_cooperate", 0, 0),
+    ],
+)
+def test_strategies_play_either_seat(investor, trustee, invested, returned):
+    game = Trust(rounds=8)
+    pair = Population.mix([Agent.scripted(game, name) for name in (investor, trustee)])
+    play = eqx.filter_jit(Sampled(batch=2).play)(game, Lineup.of(pair.agents.policy), KEY)
+    means = jax.tree.map(play.per_round, play.metrics)
+    np.testing.assert_allclose(
+        [means["invested"], means["returned"]], [[invested] * 2, [returned] * 2]
+    )
+    np.testing.assert_allclose(
+        play.per_round(play.rewards), [returned - invested, 3 * invested - returned]
+    )
