@@ -15,6 +15,7 @@ from pola_eqx import (
     Adjacency,
     Agent,
     CoinGame,
+    Context,
     Cournot,
     Donation,
     Exact,
@@ -25,6 +26,7 @@ from pola_eqx import (
     Lineup,
     MatrixGame,
     Messages,
+    Network,
     Population,
     Ring,
     Sampled,
@@ -350,3 +352,38 @@ def test_in_a_pool_a_defector_meets_the_partners_of_the_agent_that_it_replaces()
     scores = evaluate(society, population, KEY, estimator=Sampled(batch=2400))
     np.testing.assert_allclose(scores["defector"], [5 * 3 / 7] * 4 + [5 * 4 / 7] * 4, atol=0.1)
     np.testing.assert_allclose(scores["lead_over_defector"], [-1] * 4 + [0] * 4, atol=1e-5)
+
+
+class Counter(Network):
+    """Returns how often it has been called, and the round that its context tells."""
+
+    def initial_memory(self):
+        return jnp.zeros(()), Context()
+
+    def __call__(self, memory, observation):
+        calls, context = memory
+        return (calls + 1, context), jnp.stack([calls, context.round])
+
+
+def with_counter(parent):
+    return type("Own", (parent,), {"scripted": lambda self: {"counter": Counter()}})()
+
+
+@pytest.mark.parametrize(
+    ("partners", "calls_remembered"), [("random", [0, 0]), ("choose", [0, 0]), ("leave", [0, 5])]
+)
+def test_a_strategy_starts_afresh_with_each_partner(partners, calls_remembered):
+    society = Society(with_counter(Donation), 4, partners=partners)
+    member, start = society.scripted()["counter"], society.reset(KEY)
+    going_on = eqx.tree_at(lambda state: state.games, start, jnp.zeros_like(start.games))
+    memory = (jnp.array(5.0), Context(round=jnp.array(7))), None
+    outputs = [member(memory, society.observe(state)[0])[1] for state in (start, going_on)]
+    assert [each[:2].tolist() for each in outputs] == [[calls, 7] for calls in calls_remembered]
+
+
+def test_a_strategy_that_cannot_tell_when_to_start_afresh_is_refused_when_it_plays():
+    society = Society(CoinGame(), 4, partners="leave")
+    strategies, seen = society.scripted(), jnp.zeros(society.observation_space.size)
+    assert strategies["always_defect"](None, seen)[0] is None
+    with pytest.raises(SettingError, match="cannot tell when its partner is new"):
+        strategies["tit_for_tat"](strategies["tit_for_tat"].initial_memory(), seen)

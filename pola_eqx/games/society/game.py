@@ -260,8 +260,8 @@ class Society(Game):
         hidden = first_observation_if_fixed(self.game) if self._hides_game else None
 
         def member(own: Network, other: Network | None = None, leaves: tuple = stays) -> Network:
-            size = self.game.observation_space.size
-            return Member(own, other, leaves, self._offered, size, hidden)
+            size, reader = self.game.observation_space.size, self.game._last_round_reader
+            return Member(own, other, leaves, self._offered, size, hidden, reader)
 
         strategies = {name: member(strategy) for name, strategy in inner.items()}
         if self._tells_cooperation and {"always_cooperate", "always_defect"} <= inner.keys():

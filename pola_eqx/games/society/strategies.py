@@ -5,12 +5,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import logits_of
+from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.context import is_context
 
 
 class Member(Network):
-    """Plays a strategy of the two-seat game, and decides about partners.
+    """Plays a strategy of the two-seat game, afresh with each partner, and decides about partners.
 
     Attributes:
         strategy: What it plays.
@@ -20,6 +23,7 @@ class Member(Network):
         candidates: How many partners it is offered.
         size: The length of the two-seat game's observation.
         hidden: That observation, if it never changes and so is not shown.
+        reader: Tells from that observation when a pair is new, if the game has one.
     """
 
     strategy: Network
@@ -28,6 +32,7 @@ class Member(Network):
     candidates: int = eqx.field(static=True)
     size: int = eqx.field(static=True)
     hidden: tuple[float, ...] | None = eqx.field(static=True)
+    reader: LastRoundReader | None = None
 
     def initial_memory(self) -> tuple[PyTree[Array], PyTree[Array]] | None:
         other = None if self.with_the_bad is None else self.with_the_bad.initial_memory()
@@ -39,7 +44,7 @@ class Member(Network):
     ) -> tuple[PyTree[Array], Float[Array, " output"]]:
         seen = observation[: self.size] if self.hidden is None else jnp.array(self.hidden, float)
         labels = observation[-1 - self.candidates :]
-        own, other = memory or (None, None)
+        own, other = self._reset_if_new_pair(memory, seen) or (None, None)
         own, outputs = self.strategy(own, seen)
         choice = jnp.zeros(self.candidates)
         if self.with_the_bad is not None:
@@ -47,3 +52,21 @@ class Member(Network):
             outputs, choice = jnp.where(labels[0] > 0, outputs, otherwise), logits_of(labels[1:])
         leaving = logits_of(jax.nn.one_hot(jnp.array(self.leaves, int), 2, dtype=float).ravel())
         return memory and (own, other), jnp.concatenate([outputs, leaving, choice])
+
+    def _reset_if_new_pair(
+        self, memory: PyTree[Array], seen: Float[Array, " feature"]
+    ) -> PyTree[Array]:
+        def reset(first: PyTree[Array], kept: PyTree[Array]) -> PyTree[Array]:
+            if is_context(kept):  # which the library has just filled
+                return kept
+            if not self.leaves:  # no pair outlasts its round
+                return first
+            if self.reader is None:
+                raise SettingError(
+                    "society.partners",
+                    "under 'leave', a strategy with a memory cannot tell when its partner is new "
+                    "in this game",
+                )
+            return jnp.where(self.reader(seen).is_start, first, kept)
+
+        return jax.tree.map(reset, self.initial_memory(), memory, is_leaf=is_context)
