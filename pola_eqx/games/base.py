@@ -6,8 +6,9 @@ from typing import Annotated, Any, NoReturn
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Configured, Setting, as_count
 from pola_eqx.distributions.base import Distribution
@@ -21,7 +22,10 @@ from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_AGENTS = 4096
 DYNAMICS = "reset", "observe", "step"  # the methods of a game that most shortcuts restate
-RULES = *DYNAMICS, "action_masks", "actions", "action_distribution"
+SEAT_RULES = *DYNAMICS, "action_masks"  # those that can tell one seat from another
+RULES = *SEAT_RULES, "actions", "action_distribution"
+
+Flag = bool | Bool[Array, ""]  # an array only if it depends on traced arrays
 
 # The annotations of `rounds`, in a game that could go on and in one that ends then.
 CutOff = Annotated[int, Setting("Rounds after which an episode is cut off.", minimum=1)]
@@ -55,6 +59,11 @@ def _as_metrics(metrics: Any) -> dict[str, Float[Array, "_"]]:
     if not (isinstance(metrics, dict) and all(isinstance(name, str) for name in metrics)):
         raise AxisError("metrics must be a dictionary from names to arrays")
     return {name: _by_seat(values, f"the metric {name!r}") for name, values in metrics.items()}
+
+
+def bool_unless_traced(flag: Bool[ArrayLike, ""]) -> Flag:
+    """Convert a flag to a Python bool, unless it is traced."""
+    return jnp.asarray(flag) if is_tracer(flag) else bool(flag)
 
 
 def as_state(state: Any) -> PyTree[Array]:
@@ -195,9 +204,14 @@ class Game(Configured):
         )
 
     @property
-    def symmetric(self) -> bool:
-        """Whether all seats play the same game, so that a league may move agents between them."""
-        return True
+    def symmetric(self) -> Flag:
+        """True if moving everyone up a seat moves observations, masks and rewards with them.
+
+        Tools may then put an agent in a seat that it was not trained in. `check_game` tests the
+        claim. The default is false, which is always safe. An answer that depends on the game's
+        arrays is a traced scalar while those are traced.
+        """
+        return False
 
     @property
     def population_size(self) -> int | None:

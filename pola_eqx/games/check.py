@@ -27,6 +27,7 @@ from pola_eqx.games.shapes import (
     random_actions,
     state_changes,
 )
+from pola_eqx.games.symmetry import asymmetries
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -37,7 +38,8 @@ MAX_ROUNDS = 100
 def check_game(game: Game) -> None:
     """Look for mistakes in a game, by playing a few random episodes.
 
-    What a game shows and pays after its episode has ended may be anything, NaN included.
+    What a game shows and pays after its episode has ended may be anything, NaN included. If the
+    game claims to be `symmetric`, it is also played with everyone moved up a seat.
 
     Args:
         game: The game to check.
@@ -47,7 +49,7 @@ def check_game(game: Game) -> None:
     """
     check_structure(game)  # whose faults the episodes would only stumble over again
     searches = _distribution_faults(game), _mask_faults(game), _faults_in_play(game)
-    _report(game, itertools.chain(*searches))
+    _report(game, itertools.chain(*searches, _symmetry_faults(game)))
 
 
 def check_structure(game: Game) -> None:
@@ -82,8 +84,8 @@ def _structural_faults(game: Game) -> Iterator[str]:
     space = game.observation_space
     if game.actions < 2 and not game._has_own_distribution:
         raise AxisError(f"actions must be at least 2, got {game.actions}")
-    if not isinstance(game.symmetric, bool | np.bool_):
-        raise AxisError("symmetric must be a @property that returns a Python or NumPy bool")
+    if (claim := np.asarray(game.symmetric)).shape or claim.dtype != bool:
+        raise AxisError("symmetric must be a @property that returns one bool")
     if not isinstance(game.population_size, int | np.integer | None):
         raise AxisError("population_size must be a @property that returns an integer or None")
     for name in ("scripted", "figures", "scores", "at_table", "action_masks"):
@@ -164,6 +166,11 @@ def _faults_in_play(game: Game) -> Iterator[str]:
     seen = played["observations"].reshape(-1, game.observation_space.size)
     if np.isfinite(seen).all():
         yield from _numbering_faults(game.observation_space, np.unique(seen, axis=0))
+
+
+def _symmetry_faults(game: Game) -> Iterator[str]:
+    if game.symmetric and (names := asymmetries(game, min(game.rounds, MAX_ROUNDS))):
+        yield f"symmetric is true, but moving everyone up a seat changes their {', '.join(names)}"
 
 
 def _numbering_faults(

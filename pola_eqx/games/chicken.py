@@ -11,7 +11,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Length, Transition, Unconditional, own_view_first
+from pola_eqx.games.base import (
+    DYNAMICS,
+    SEAT_RULES,
+    Flag,
+    Game,
+    Length,
+    Transition,
+    Unconditional,
+    own_view_first,
+)
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
 from pola_eqx.games.dominance import dominance, dominance_scores
@@ -78,8 +87,9 @@ class Chicken(Game):
         return 2
 
     @property
-    @restates("rewards", "step", otherwise=lambda game, _: pays_seats_alike(game))
-    def symmetric(self) -> bool:
+    @restates(*SEAT_RULES)
+    @restates("rewards", otherwise=lambda game, _: pays_seats_alike(game))
+    def symmetric(self) -> Flag:
         return True
 
     def reset(self, key: PRNGKeyArray) -> ChickenState:

@@ -70,10 +70,6 @@ class ChickenCoop(Game):
         return 2
 
     @property
-    def symmetric(self) -> bool:
-        return False  # a seat is an identity
-
-    @property
     def population_size(self) -> int:
         return self.agents
 

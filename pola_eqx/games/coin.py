@@ -13,7 +13,16 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Transition, logits_of, own_view_first
+from pola_eqx.games.base import (
+    DYNAMICS,
+    SEAT_RULES,
+    Flag,
+    Game,
+    Transition,
+    bool_unless_traced,
+    logits_of,
+    own_view_first,
+)
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
@@ -89,23 +98,25 @@ class CoinGame(Game):
         return 4
 
     @property
+    @restates(*SEAT_RULES)
     @restates("rewards", otherwise=lambda game, _: game._pays_seats_alike())
-    def symmetric(self) -> bool:
+    def symmetric(self) -> Flag:
         return True
 
-    def _pays_seats_alike(self) -> bool:
+    def _pays_seats_alike(self) -> Flag:
         if self.agents > MAX_AGENTS_COMPARED:
             return False
         # Seat 0's coin with every set of finders, and then the same moved round the table.
         landed = np.array(list(itertools.product((False, True), repeat=self.agents)))
         owns = np.broadcast_to(np.arange(self.agents) == 0, landed.shape)
 
-        def paid(shift: int) -> Float[np.ndarray, "case agent"]:
-            moved = (jnp.asarray(np.roll(flags, shift, axis=1)) for flags in (landed, owns))
-            return np.roll(jax.vmap(self.rewards)(*moved), -shift, axis=1)
+        def paid(shift: Int[Array, ""]) -> Float[Array, "case agent"]:
+            moved = (jnp.roll(flags, shift, axis=1) for flags in (landed, owns))
+            return jnp.roll(jax.vmap(self.rewards)(*moved), -shift, axis=1)
 
         with jax.ensure_compile_time_eval():
-            return all(np.allclose(paid(0), paid(shift)) for shift in range(1, self.agents))
+            by_shift = jax.vmap(paid)(jnp.arange(self.agents))
+            return bool_unless_traced(jnp.allclose(by_shift, by_shift[:1]))
 
     def reset(self, key: PRNGKeyArray) -> CoinState:
         # One draw for everything: each call to the generator adds to the compile time.

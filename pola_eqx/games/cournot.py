@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Constant, Game, Length, Transition, own_view_first
+from pola_eqx.games.base import SEAT_RULES, Constant, Flag, Game, Length, Transition, own_view_first
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -61,6 +62,11 @@ class Cournot(Game):
     @property
     def action_distribution(self) -> Gaussian:
         return Gaussian(1, low=0, high=self.max_quantity)
+
+    @property
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        return True
 
     def reset(self, key: PRNGKeyArray) -> Market:
         return Market(jnp.zeros(self.agents), as_scalar(0), jnp.zeros((), dtype=int))

@@ -69,10 +69,6 @@ class Fishery(Game):
     def action_distribution(self) -> Gaussian:
         return Gaussian(1, low=0, high=self.max_effort)
 
-    @property
-    def symmetric(self) -> bool:
-        return False  # an agent is shown its seat
-
     def reset(self, key: PRNGKeyArray) -> Waters:
         return Waters(self.first_stock, jnp.zeros(self.agents))
 

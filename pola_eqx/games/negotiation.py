@@ -11,7 +11,7 @@ from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Constant, CutOff, Game, Transition, own_view_first
+from pola_eqx.games.base import SEAT_RULES, Constant, CutOff, Flag, Game, Transition, own_view_first
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -54,6 +54,11 @@ class Negotiation(Game):
     @property
     def action_distribution(self) -> Gaussian:
         return CLAIMS
+
+    @property
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        return True
 
     def reset(self, key: PRNGKeyArray) -> Offers:
         return Offers(_draw_worths(key), jnp.zeros((2, ITEMS)))

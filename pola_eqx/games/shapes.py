@@ -80,15 +80,21 @@ def _check_distribution(distribution: object) -> None:
         raise AxisError(f"{name}.outputs must be a @property that returns an integer")
 
 
-def random_actions(game: Game, masks: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
-    """What the seats might do, if their policies returned only zeros."""
+def random_actions(
+    game: Game,
+    masks: PyTree[Array],
+    key: PRNGKeyArray,
+    outputs: Float[Array, "agent output"] | None = None,
+) -> PyTree[Array]:
+    """Sample each seat's action, as if the policies returned `outputs`, or by default zeros."""
     distribution = game.action_distribution
+    if outputs is None:
+        outputs = jnp.zeros((game.agents, distribution.outputs))
 
-    def act(mask: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
-        parameters = distribution.parameters(jnp.zeros(distribution.outputs), mask)
-        return distribution.action(distribution.sample(parameters, key))
+    def act(own: Float[Array, " output"], mask: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
+        return distribution.action(distribution.sample(distribution.parameters(own, mask), key))
 
-    return jax.vmap(act)(masks, jax.random.split(key, game.agents))
+    return jax.vmap(act)(outputs, masks, jax.random.split(key, game.agents))
 
 
 def checked_masks(game: Game, state: PyTree) -> PyTree[Shaped[Array, "agent ..."]]:

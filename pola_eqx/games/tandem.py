@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.overrides import restates
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game
+from pola_eqx.games.base import SEAT_RULES, Flag, Game
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -26,6 +26,11 @@ class Tandem(Game):
     @property
     def actions(self) -> int:
         return 2
+
+    @property
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        return True
 
     def reset(self, key: PRNGKeyArray) -> None:
         return None

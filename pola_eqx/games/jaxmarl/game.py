@@ -116,10 +116,6 @@ class JaxMARL(Game):
     def actions(self) -> int:
         return _distribution(self.name, self.options).outputs
 
-    @property
-    def symmetric(self) -> bool:
-        return False  # nothing tells whether it is
-
     def reset(self, key: PRNGKeyArray) -> JaxMARLState:
         observations, inner = self._environment.reset(key)
         return JaxMARLState(inner, self._as_rows(observations), jnp.zeros(self.agents, dtype=bool))

@@ -14,7 +14,17 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Transition, Unconditional, logits_of, own_view_first
+from pola_eqx.games.base import (
+    DYNAMICS,
+    SEAT_RULES,
+    Flag,
+    Game,
+    Transition,
+    Unconditional,
+    bool_unless_traced,
+    logits_of,
+    own_view_first,
+)
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, refuse_exact_values
 from pola_eqx.games.last_round import COOPERATE, DEFECT, START, LastRoundReader, Observation
 from pola_eqx.games.repeated.histories import play_history
@@ -79,8 +89,9 @@ class RepeatedGame(Game):
         return LAST_ACTIONS if self.observation == "full" else _OWN_AND_SHARE
 
     @property
-    def symmetric(self) -> bool:
-        """Whether moving every action up a seat moves the rewards with them."""
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        """True if moving every action up a seat moves the rewards with them."""
         return pays_seats_alike(self)
 
     def reset(self, key: PRNGKeyArray) -> Int[Array, " {self.agents}"]:
@@ -183,15 +194,15 @@ def first_rewards(game: Game, actions: Int[Array, "joint agent"]) -> Float[Array
     return jax.vmap(lambda joint: game.step(game.reset(key), joint, key).rewards)(actions)
 
 
-def pays_seats_alike(game: Game) -> bool:
-    """Whether the first round's rewards follow the actions round the table. False if too many."""
+def pays_seats_alike(game: Game) -> Flag:
+    """Test that the first round's rewards follow the actions round the table. False if too many."""
     if int(game.actions) ** game.agents > MAX_JOINT_ACTIONS:
         return False
     with jax.ensure_compile_time_eval():
         joint = joint_actions(game)
-        paid = np.asarray(first_rewards(game, joint))
-        paid_when_moved = np.asarray(first_rewards(game, jnp.roll(joint, 1, axis=1)))
-    return bool(np.allclose(np.roll(paid, 1, axis=1), paid_when_moved, atol=1e-6))
+        paid = jnp.roll(first_rewards(game, joint), 1, axis=1)
+        paid_when_moved = first_rewards(game, jnp.roll(joint, 1, axis=1))
+        return bool_unless_traced(jnp.allclose(paid, paid_when_moved, atol=1e-6))
 
 
 class RepeatedChain(Chain):

@@ -10,6 +10,7 @@ from jaxtyping import Array, Complex, Float, Int
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar, check_settings
 from pola_eqx.errors import SettingError
+from pola_eqx.games.base import SEAT_RULES, Flag
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.last_round import COOPERATE, DEFECT
 from pola_eqx.games.repeated.base import RepeatedChain, RepeatedGame, first_rewards
@@ -66,8 +67,8 @@ class ContributionGame(RepeatedGame):
         return paid.mean() * self.factor - paid
 
     @property
-    @restates("rewards", "step")
-    def symmetric(self) -> bool:
+    @restates(*SEAT_RULES, "rewards")
+    def symmetric(self) -> Flag:
         return True
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:

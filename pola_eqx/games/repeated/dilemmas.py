@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, as_count
-from pola_eqx.games.base import CutOff
+from pola_eqx.games.base import SEAT_RULES, CutOff, Flag
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.base import RepeatedGame
 
@@ -39,8 +39,8 @@ class SocialDilemma(RepeatedGame):
         return 2
 
     @property
-    @restates("rewards", "step")
-    def symmetric(self) -> bool:
+    @restates(*SEAT_RULES, "rewards")
+    def symmetric(self) -> Flag:
         return True
 
     def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:

@@ -5,8 +5,10 @@ from typing import Annotated
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
+from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
+from pola_eqx.games.base import SEAT_RULES, Flag
 from pola_eqx.games.repeated.base import RepeatedGame
 
 
@@ -27,6 +29,11 @@ class Donation(RepeatedGame):
     @property
     def actions(self) -> int:
         return 2
+
+    @property
+    @restates(*SEAT_RULES, "rewards")
+    def symmetric(self) -> Flag:
+        return True
 
     def rewards(self, actions: Int[Array, "2"]) -> Float[Array, "2"]:
         gives = actions.astype(float)

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting
 from pola_eqx.errors import SettingError
+from pola_eqx.games.base import SEAT_RULES, Flag, bool_unless_traced
 from pola_eqx.games.repeated.base import RepeatedGame
 
 
@@ -75,10 +77,12 @@ class MatrixGame(RepeatedGame):
         return len(self.payoffs)
 
     @property
-    @restates("rewards", "step")
-    def symmetric(self) -> bool:
-        table = np.asarray(self.payoffs)
-        return np.array_equal(table, np.roll(np.moveaxis(table, 0, -2), -1, axis=-1))
+    @restates(*SEAT_RULES, "rewards")
+    def symmetric(self) -> Flag:
+        table = self.payoffs if is_tracer(self.payoffs) else np.asarray(self.payoffs)
+        moved_up = np.roll(np.arange(self.agents), -1)
+        moved = table.transpose(*moved_up.tolist(), self.agents)[..., moved_up]
+        return bool_unless_traced((table == moved).all())
 
     def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:
         place_values = self.actions ** jnp.arange(self.agents)[::-1]

@@ -12,7 +12,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Prefixed, Transition, refuse_probes
+from pola_eqx.games.base import (
+    DYNAMICS,
+    SEAT_RULES,
+    Flag,
+    Game,
+    Prefixed,
+    Transition,
+    refuse_probes,
+)
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.repeated.base import unconditional_strategies
 from pola_eqx.games.repeated.matrix import MatrixGame, as_table
@@ -74,9 +82,9 @@ class RandomMatrixGame(Game):
         return len(self.payoffs)
 
     @property
-    @restates("step", otherwise=False)
-    def symmetric(self) -> bool:
-        return self._low.symmetric and self._with(self.high_payoffs).symmetric
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        return self._low.symmetric & self._with(self.high_payoffs).symmetric
 
     def reset(self, key: PRNGKeyArray) -> Drawn:
         return Drawn(self._low.reset(key), self._draw(key))

@@ -19,7 +19,7 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Transition
+from pola_eqx.games.base import DYNAMICS, SEAT_RULES, Flag, Game, Transition
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import DEFECT
 from pola_eqx.games.scoring import Scoring
@@ -189,8 +189,9 @@ class Society(Game):
         return with_parts(self.game.action_distribution, self._partner_parts)
 
     @property
-    def symmetric(self) -> bool:
-        return type(self.graph) is Everyone
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        return type(self.graph) is Everyone  # pairs take the inner game's seats at random
 
     @property
     def population_size(self) -> int | None:

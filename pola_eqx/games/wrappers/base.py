@@ -11,7 +11,7 @@ from pola_eqx.core.overrides import bypassed_by, refuse_shadowing, restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, RULES, Game, Transition, refuse_probes
+from pola_eqx.games.base import DYNAMICS, RULES, SEAT_RULES, Flag, Game, Transition, refuse_probes
 from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
@@ -29,8 +29,9 @@ class GameWrapper(Game):
     so that `dataclasses.replace` works.
 
     Replacing `reset`, `observe` or `step` turns off the inner game's exact values, probes and
-    `listing`. Replacing `observe` turns off its strategies and picture too, and replacing `step`
-    makes `symmetric` false. To get one back, define it. For its scores, define `inner_scoring`.
+    `listing`. Replacing `observe` turns off its strategies and picture too. Replacing any of the
+    three, or `action_masks`, makes `symmetric` false. To get one back, define it. For its scores,
+    define `inner_scoring`.
 
     Args:
         game: The inner game.
@@ -87,8 +88,8 @@ class GameWrapper(Game):
         return self.game.action_distribution
 
     @property
-    @restates("step", otherwise=False)
-    def symmetric(self) -> bool:
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
         return self.game.symmetric
 
     @property

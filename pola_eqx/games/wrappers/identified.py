@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, as_count, as_optional_count
 from pola_eqx.errors import AxisError, SettingError
-from pola_eqx.games.base import Game, Prefixed, own_view_first
+from pola_eqx.games.base import SEAT_RULES, Flag, Game, Prefixed, own_view_first
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Scoring
@@ -73,6 +73,11 @@ class Identified(GameWrapper):
         self.identities = self._checked(
             np.arange(game.agents) if identities is None else identities
         )
+
+    @property
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
+        return self.game.symmetric
 
     @property
     def population_size(self) -> int:

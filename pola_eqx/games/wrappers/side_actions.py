@@ -15,7 +15,16 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.parts import as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Prefixed, Transition, as_state, own_view_first
+from pola_eqx.games.base import (
+    DYNAMICS,
+    SEAT_RULES,
+    Flag,
+    Game,
+    Prefixed,
+    Transition,
+    as_state,
+    own_view_first,
+)
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
@@ -66,8 +75,8 @@ class _SideActions(GameWrapper):
         return unlisted_if(overridden(self, _SideActions, *DYNAMICS), space)
 
     @property
-    @restates("step", otherwise=False)
-    def symmetric(self) -> bool:
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
         return self.game.symmetric
 
     @property

@@ -15,7 +15,7 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import map_choices, over_logits, parts_replacing
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, Game, Transition, logits_of
+from pola_eqx.games.base import DYNAMICS, SEAT_RULES, Flag, Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, has_masks, require_discrete
@@ -63,8 +63,8 @@ class Trembling(GameWrapper):
         return self.game.observation_space  # a tremble leads to no new observation
 
     @property
-    @restates("step", otherwise=False)
-    def symmetric(self) -> bool:
+    @restates(*SEAT_RULES)
+    def symmetric(self) -> Flag:
         return self.game.symmetric
 
     def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
