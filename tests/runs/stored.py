@@ -1,10 +1,12 @@
-"""The calls that made the folders in `released/` whose names begin with `python_` or `file_`.
+"""The calls and the classes that made the folders in `released/`.
 
 A call with the same `out` continues its folder, so these must stay as they are.
 """
 
 import dataclasses
+import json
 from functools import partial
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -24,12 +26,15 @@ from pola_eqx import (
     ContributionGame,
     Exact,
     Frozen,
+    Game,
     GoodShepherd,
     Hook,
     Identified,
     Modelling,
     Modules,
     Naive,
+    Network,
+    ObservationSpace,
     PerAgent,
     Pool,
     Population,
@@ -37,11 +42,14 @@ from pola_eqx import (
     Sampled,
     SelfPlay,
     Tabular,
+    Transition,
     Trembling,
     Trial,
     run,
 )
+from pola_eqx.runs.checkpoint import read_checkpoint, saved_updates, write_checkpoint
 
+LAST = Path(__file__).with_name("released") / "f0f793e"
 IPD, SAMPLED = ContributionGame(rounds=3), Sampled(batch=5)
 KEPT = {"keep_optimizer_state": True, "outer_rate": 0.1}
 SMALL_MLP = partial(MLP, hidden=3)
@@ -148,3 +156,73 @@ def train(name, out, updates):
     if name not in ("python_trial", "python_modelling", "python_equal_rules"):
         settings["evaluation.episodes"] = 8
     return run(FROM_PYTHON[name](), settings, out=out, quiet=True)
+
+
+class Takeover(Hook):
+    """After each update, every agent moves up a place and the last is lost."""
+
+    def change(self, now):
+        return now.copy_agents(jnp.maximum(jnp.arange(len(now.population)) - 1, 0))
+
+
+class Generous(ContributionGame):
+    def rewards(self, actions):
+        return super().rewards(actions) + 0.25
+
+
+class Resampled(Sampled):
+    def play(self, game, lineup, key, *more, **options):
+        return super().play(game, lineup, jax.random.fold_in(key, 1), *more, **options)
+
+
+class Jobs(Game):
+    """Both earn 1 if seat 0 takes action 0 and seat 1 action 1. It says nothing of symmetry."""
+
+    observation_space = property(lambda self: ObservationSpace(1, 1, (0,)))
+    actions = property(lambda self: 2)
+
+    def reset(self, key):
+        return jnp.zeros(())
+
+    def observe(self, state):
+        return jnp.ones((2, 1))
+
+    def step(self, state, actions, key):
+        return Transition(state, jnp.full(2, (actions == jnp.arange(2)).all(), float))
+
+
+class Coin(Network):
+    logits: jax.Array
+
+    def __call__(self, memory, observation):
+        return None, self.logits
+
+
+class WithCoin(ContributionGame):
+    """Has a strategy whose weights a rule could train."""
+
+    def scripted(self):
+        return super().scripted() | {"coin": Coin(jnp.array([0.5, -0.5]))}
+
+
+def train_with_coin(out, updates):
+    """The call that made `released/f0f793e/python_strategy`."""
+    game = WithCoin(rounds=3)
+
+    def population(key):
+        learner = Agent.create(game, policy=Tabular, key=key)
+        return Population.mix([learner, Agent.scripted(game, "coin")])
+
+    rules = PerAgent([Naive(estimator=Exact(), **KEPT), Frozen()])
+    settings = {"updates": updates, "output.curves": False}
+    return run(Modules(game, rules, population), settings, out=out, quiet=True)
+
+
+def move_source(folder, old, new):
+    """Replace a part of the `from_run` path, in a run's settings and in its checkpoints."""
+    file = folder / "experiment.toml"
+    file.write_text(file.read_text().replace(old, new))
+    for path in saved_updates(folder / "checkpoints").values():
+        checkpoint = read_checkpoint(path)
+        settings = json.loads(json.dumps(checkpoint.settings).replace(old, new))
+        write_checkpoint(path.parent, dataclasses.replace(checkpoint, settings=settings))

@@ -1,0 +1,80 @@
+"""Folders that release f0f793e made of `released/f0f793e/files`, and by update 4 in `ran_on`.
+
+They were made in `/study`. So `from_run` names `/study/tiny`, until `copy` fills in the real path.
+"""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from pola_eqx import load_population
+from pola_eqx.core.state_dict import to_state_dict
+from pola_eqx.runs.loading import open_trained, require_same_behaviour
+from tests.helpers import slow_except
+from tests.runs import stored
+from tests.runs.helpers import rows, saved_arrays
+from tests.runs.stored import LAST
+
+NAMES = sorted(folder.name for folder in (LAST / "ran_on").iterdir())
+OWN_RULES = "selection", "subclasses"
+# Scores that have been mended since: of a pool with three seats, and against a copy in `Jobs`.
+MENDED = {
+    "pool_groups": ("self_play", "vs_", "return", "entropy", "cooperation"),
+    "own_game": ("vs_copy",),
+}
+
+
+def copy(name, tmp_path):
+    folder = shutil.copytree(LAST / name, tmp_path / name)
+    if name == "from_run":
+        shutil.copytree(LAST / "tiny", tmp_path / "tiny")
+        stored.move_source(folder, "/study", str(tmp_path))
+    return folder
+
+
+def unwrapped(arrays):
+    """The arrays under the names that they had before `Fixed` held a game's own strategies."""
+    return {name.replace(".1.policy.", ".1."): array for name, array in arrays.items()}
+
+
+@pytest.mark.parametrize("name", slow_except(NAMES, "own_game", "own_strategy", "python_strategy"))
+def test_it_opens_whole_and_without_a_warning(name, capsys):
+    saved = {k: v[0] for k, v in saved_arrays(LAST / name).items() if k.startswith("population")}
+    trained = open_trained(LAST / name)
+    for population in load_population(LAST / name), trained.population():
+        assert jax.tree.leaves(population.agents.learner_state)
+        np.testing.assert_equal(unwrapped(to_state_dict({"population": population})), saved)
+    require_same_behaviour(trained, accept_changes=False)
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", slow_except(NAMES, "own_game"))
+def test_it_resumes_to_the_weights_of_its_release(name, cli, tmp_path):
+    folder, expected = copy(name, tmp_path), LAST / "ran_on" / name
+    if name == "python_strategy":
+        stored.train_with_coin(folder, 4)
+    else:
+        cli("resume", folder, "updates=4", *["--accept-changes"] * (name in OWN_RULES))
+    ours, theirs = unwrapped(saved_arrays(folder)), saved_arrays(expected)
+    assert ours.keys() == theirs.keys()
+    for key, array in theirs.items():
+        np.testing.assert_allclose(ours[key], array, rtol=1e-3, atol=1e-5, err_msg=key)
+    assert (
+        (folder / "metrics.csv").read_text().startswith((LAST / name / "metrics.csv").read_text())
+    )
+    for column in (x for x in rows(expected)[0] if not x.startswith(MENDED.get(name, ()))):
+        ours, theirs = ([float(r[column] or "nan") for r in rows(f)] for f in (folder, expected))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5, err_msg=column)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_the_tools_open_it(name, cli, tmp_path):
+    folder = copy(name, tmp_path)
+    cli("report", folder, "--out", "report")
+    assert {row["update"] for row in rows(tmp_path / "report", "table.csv")} == {"2"}
+    cli("league", folder, "--episodes", 8, "--out", "league")
+    rewards = [float(row["reward"]) for row in rows(tmp_path / "league", "league.csv")]
+    assert rewards and np.isfinite(rewards).all()
