@@ -87,7 +87,7 @@ def experiment_from(
     if modules.strategies:
         given["strategies"] = dict(modules.strategies)
     given["population"] = eqx.filter_eval_shape(Population.mix, [first])
-    given[FIRST_WEIGHTS] = _fingerprints(first)
+    given[FIRST_WEIGHTS] = fingerprints_of(first)
     experiment = experiment_of(resolved, setup, ignored, [])
     experiment = dataclasses.replace(experiment, given=given, agents_of_seed=agents_of_seed)
     check_score_names(experiment)
@@ -125,7 +125,7 @@ def _decided(game: Game, population: Population) -> dict[str, Any]:
     return settings
 
 
-def _fingerprints(population: Population) -> dict[str, float]:
+def fingerprints_of(population: Population) -> dict[str, float]:
     """A number for each array, which changes with its values but hardly with their rounding."""
     fingerprints = {}
     for name, array in to_state_dict(Population.mix([population]).agents).items():

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.modules import fingerprints_of
 from pola_eqx.core.console import warn
 from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
@@ -12,6 +13,7 @@ from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
 from pola_eqx.runs.folder import METRICS, Run, read_record
 from pola_eqx.runs.loading import fitted_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
+from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
 from pola_eqx.runs.provenance import other_environment, provenance
 
 
@@ -29,13 +31,17 @@ class Start:
 
     def record(self, computations: Computations) -> dict[str, Any]:
         """What the run's folder keeps of this process."""
-        experiment = self.run.experiment
+        experiment, folder = self.run.experiment, self.run.folder
         computation = {
             "digest": _digest(experiment, computations, self.earlier_digest),
             "optional_scores": experiment.setup.optional_scores,
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
-        return now | {"computation": computation, "changes": self.changes}
+        now |= {"computation": computation, "changes": self.changes}
+        if self.checkpoint:
+            return now | {ORIGINS: recorded_origins(folder)}
+        make = experiment.agents_of_seed
+        return now | {ORIGINS: describe_origins(folder, now, make and fingerprints_of(make(0)))}
 
 
 def find_start(run: Run, computations: Computations, accept_changes: bool) -> Start:
