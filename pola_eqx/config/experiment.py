@@ -18,7 +18,13 @@ from pola_eqx.config.groups import group_names, prefix_of
 from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
-from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score, nearest_score
+from pola_eqx.config.score_names import (
+    FOUND_TFT,
+    FOUND_TFT_EVER,
+    FROM_EVERY_SEAT,
+    find_score,
+    nearest_score,
+)
 from pola_eqx.config.search import Space, protocol_of, space_of, tuning_keys
 from pola_eqx.config.setup import Setup
 from pola_eqx.config.sources import with_sources
@@ -232,7 +238,8 @@ def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
 
 def check_score_names(experiment: Experiment) -> None:
     """Refuse scores and probes that the run would not have."""
-    scores = metric_names(experiment, "score")
+    # A stored run may name scores that it no longer has, so only a new run's start refuses those.
+    scores = list(dict.fromkeys([*metric_names(experiment, "score"), *FROM_EVERY_SEAT]))
     if FOUND_TFT in scores:
         scores.append(FOUND_TFT_EVER)
     named = [(f"success.{name}", name) for name in experiment.success]

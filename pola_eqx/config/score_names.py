@@ -19,6 +19,7 @@ from pola_eqx.config.options import Report
 from pola_eqx.evaluation.nash import NASH_GAIN
 
 FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
+FROM_EVERY_SEAT = "vs_copy", NASH_GAIN  # left out unless the agents may sit anywhere
 
 _SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"
 _WITH_STATISTIC = re.compile(r"(?P<statistic>worst|best|q[1-9]?[0-9])_(?P<metric>.+)")

@@ -127,7 +127,7 @@ def _header(start: Start, columns: list[str]) -> list[str]:
         return [*INDEX, NAME, *columns] if experiment.schedule.names else [*INDEX, *columns]
     header = read_header(path)
     left_out = [name for name in columns if name not in header]
-    require_columns(start.run, [x for x in experiment.named_scores if find_score(x, left_out)])
+    require_columns(start.run, experiment.named_scores)
     if left_out:
         warn(f"{path} keeps the columns that it began with, and so lacks {', '.join(left_out)}.")
     return header

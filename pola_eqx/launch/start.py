@@ -6,15 +6,23 @@ from typing import Any
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.modules import fingerprints_of
-from pola_eqx.core.console import warn
-from pola_eqx.errors import ChangedError, RunError
+from pola_eqx.config.score_names import FROM_EVERY_SEAT, asks_for
+from pola_eqx.core.console import log, warn
+from pola_eqx.errors import ChangedError, RunError, SettingError
+from pola_eqx.runs.behaviour import changed_parts
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
 from pola_eqx.runs.folder import METRICS, Run, read_record
-from pola_eqx.runs.loading import fitted_checkpoint
+from pola_eqx.runs.loading import TrainedRun, fitted_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
 from pola_eqx.runs.provenance import other_environment, provenance
+from pola_eqx.runs.upgrade import (
+    DIGEST_VERSION,
+    NOT_OF_PROGRAMS,
+    has_earlier_digest,
+    own_training_code,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Start:
             "optional_scores": experiment.setup.optional_scores,
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
-        now |= {"computation": computation, "changes": self.changes}
+        now |= {"computation": computation, "changes": self.changes} | DIGEST_VERSION
         if self.checkpoint:
             return now | {ORIGINS: recorded_origins(folder)}
         make = experiment.agents_of_seed
@@ -46,7 +54,9 @@ class Start:
 
 def find_start(run: Run, computations: Computations, accept_changes: bool) -> Start:
     """How `run` goes on. Nothing is written, and a run that would lose results is refused."""
-    if (checkpoint := _resume_point(run)) is None:
+    checkpoint = _resume_point(run)
+    _require_named_scores(run, computations, is_begun=checkpoint is not None)
+    if checkpoint is None:
         return Start(run, None, [], {})
     changes, digest = [], {}
     # A start that was killed before it saved has left nothing in the run. One may have saved at 0.
@@ -69,16 +79,31 @@ def accepted_changes(
     optional_scores = tuple(before["optional_scores"])
     setup = dataclasses.replace(run.experiment.setup, optional_scores=optional_scores)
     now = _digest(dataclasses.replace(run.experiment, setup=setup), computations, before["digest"])
-    parts = [words for part, words in PARTS.items() if before["digest"].get(part) != now.get(part)]
-    if not parts:
+    parts = {k: words for k, words in PARTS.items() if before["digest"].get(k) != now.get(k)}
+    own_code = []
+    if has_earlier_digest(earlier):
+        log(f"{run.folder} is of an earlier release: the changelog lists the scores mended since.")
+        if parts.keys() - NOT_OF_PROGRAMS:
+            own_code = own_training_code(setup)
+            parts = {k: parts[k] for k in NOT_OF_PROGRAMS if k in parts} | _changed_behaviour(run)
+    if parts:
+        changed = " and ".join(parts.values())
+        change = f"{run.folder} was trained by other code or data, which changed {changed}"
+        environment = other_environment(earlier, provenance(run.experiment, 0))
+        advice = f"{environment and f'; {environment}'}.\nUndo the change, or start a new run"
+    elif own_code:
+        change = (
+            f"{run.folder} was trained by a release that traced its programs otherwise, so "
+            f"nothing shows whether {own_code[0]} has changed"
+        )
+        advice = ""
+    else:
         return []
-    change = f"{run.folder} was trained by other code or data, which changed {' and '.join(parts)}"
     if accept_changes:
         return [f"{change}. That was accepted."]
-    environment = other_environment(earlier, provenance(run.experiment, 0))
     raise ChangedError(
-        f"{change}{f'; {environment}' if environment else ''}.\nUndo the change, or start a new "
-        "run. To go on all the same, add --accept-changes, or accept_changes=True from Python"
+        f"{change}{advice}. To go on all the same, add --accept-changes, or accept_changes=True "
+        "from Python"
     )
 
 
@@ -89,6 +114,27 @@ def require_same_rules(runs: Iterable[Run], accept_changes: bool) -> None:
         for last in read_record(run.folder)["starts"][-1:]:
             for change in accepted_changes(run, last, computations, accept_changes):
                 warn(f"Warning: {change} These results are of the code as it is now.")
+
+
+def _changed_behaviour(run: Run) -> dict[str, str]:
+    """The parts that act otherwise than at the latest checkpoint, in the form of `PARTS`."""
+    saved = newest_whole_checkpoint(run.folder / CHECKPOINTS, lambda _: None)
+    if saved is None or saved.behaviour is None:
+        return {}
+    now = TrainedRun(run.folder, run.experiment, fitted_checkpoint(run, saved)).behaviour()
+    return {part: f"its {part}" for part in changed_parts(saved.behaviour, now)}
+
+
+def _require_named_scores(run: Run, computations: Computations, is_begun: bool) -> None:
+    """Refuse a new run that names a score which it cannot have. A stored one goes on without."""
+    experiment = run.experiment
+    why = "it would put agents in seats that they may not take"
+    why += "; if all seats are alike, declare `symmetric` in the game"
+    for name in (name for name in FROM_EVERY_SEAT if asks_for(name, experiment.settings)):
+        if name not in computations.of(experiment).traced("score").out_info:
+            if not is_begun:
+                raise SettingError(name, why)
+            warn(f"The new cells of {name} in {run.folder} stay empty, as {why}.")
 
 
 def _digest(experiment: Experiment, computations: Computations, before: dict) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.runs.serialization import Container, deserialize, flattened, names_in, serialize
+from pola_eqx.runs.upgrade import without_fixed
 from pola_eqx.training.loop import TrainState
 
 # First weights that were drawn on other hardware may differ by rounding.
@@ -68,7 +69,8 @@ def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str
     for name in dict.fromkeys([*saved, *given]):
         if name not in saved or name not in given:
             return f"it was begun {'with' if name in saved else 'without'} {name} from Python"
-        before, now = flattened(saved[name], name), flattened(given[name], name)
+        before, now = (flattened(without_fixed(each[name]), name) for each in (saved, given))
+        before.pop(FIRST_WEIGHTS, None)  # the list of paths, which the population's outline decides
         # Only shared paths count, as a later release may give its classes more fields.
         for key in (key for key in before if key in now and not _is_same(key, before, now)):
             if name == FIRST_WEIGHTS:

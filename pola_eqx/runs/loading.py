@@ -17,7 +17,7 @@ from pola_eqx.config.layers import SWEEP
 from pola_eqx.core.axes import Tree
 from pola_eqx.core.console import warn
 from pola_eqx.core.graphs import Graph
-from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
+from pola_eqx.core.state_dict import HostArrays, from_state_dict, state_dict_shapes, to_state_dict
 from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.games.base import Game
 from pola_eqx.runs.behaviour import Behaviour, behaviour_of, changed_parts
@@ -189,9 +189,10 @@ def _of_seed(folder: Path, checkpoint: Checkpoint, seed: SupportsIndex | None) -
 def _population(
     folder: Path, checkpoint: Checkpoint, abstract_state: Any, seed: SupportsIndex | None
 ) -> Population:
-    population = from_state_dict(
-        abstract_state, under("population.", _of_seed(folder, checkpoint, seed))
-    )
+    arrays = under("population.", _of_seed(folder, checkpoint, seed))
+    # An outline stays as the release that began the run wrote it.
+    arrays = upgraded_arrays(arrays, state_dict_shapes(abstract_state))
+    population = from_state_dict(abstract_state, arrays)
     if population.agents.labels is not None:
         return population
     # A file's names are no part of the trained state, so that they never make a run compile anew.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,23 @@ from pola_eqx.config.experiment import Experiment, abstract_state_of, build_expe
 from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
 from pola_eqx.config.kinds import KINDS, RULE_TABLES, own_kinds
 from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
+from pola_eqx.config.setup import Setup
+from pola_eqx.core.definitions import LIBRARY
 from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
 from pola_eqx.errors import RunError
+from pola_eqx.games.base import Game
 from pola_eqx.learners.frozen import Frozen
+from pola_eqx.networks.base import Network
 from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
-from pola_eqx.runs.serialization import deserialize, serialize
+from pola_eqx.runs.serialization import deserialize, names_in, serialize
+from pola_eqx.strategies.base import Strategy
 
 # A class of the library is found by its name, whatever module the folder gives. These have another.
 RENAMED = {"pola_eqx.games.coin:_TitForTat": "pola_eqx:_CoinTitForTat"}
+# The record of a start has this. It rises when the library traces the same numbers in other words.
+DIGEST_VERSION = {"digest_version": 2}
+NOT_OF_PROGRAMS = "numbers", "sources"  # the parts of a digest that hold across its versions
+_NOT_OWN_CODE = LIBRARY, "jax", "equinox", "optax"
 _OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker", UNUSED))
 _LEARNER_STATE = "population.agents.learner_state"
 
@@ -43,14 +53,56 @@ def may_lack_settings(record: dict[str, Any], settings: dict[str, Any]) -> bool:
     return is_earlier and bool(own_kinds(settings))
 
 
+def has_earlier_digest(start: dict[str, Any]) -> bool:
+    """Whether the programs of a recorded start would differ from today's under the same code."""
+    return not DIGEST_VERSION.items() <= start.items()
+
+
+def own_training_code(setup: Setup) -> list[str]:
+    """Name the user's code that only a digest can check: all but games, networks and strategies."""
+
+    def is_checked_otherwise(name: str) -> bool:
+        if re.split("[.:]", name)[0] in _NOT_OWN_CODE:
+            return True
+        try:
+            found = deserialize({"name": name})
+        except RunError:
+            return False
+        return isinstance(found, type) and issubclass(found, Game | Network | Strategy)
+
+    names = dict.fromkeys(names_in(serialize((setup.learner, setup.hooks, setup.graph))))
+    return [name for name in names if not is_checked_otherwise(name)]
+
+
+def without_fixed(outline: Any) -> Any:
+    """Unwrap each `Fixed` in an outline. Earlier releases put none round a game's strategies."""
+    if isinstance(outline, list):
+        return list(map(without_fixed, outline))
+    if not isinstance(outline, dict):
+        return outline
+    if outline.get("class") == f"{LIBRARY}:Fixed":
+        return without_fixed(outline["fields"]["policy"])
+    return {name: without_fixed(item) for name, item in outline.items()}
+
+
 def upgraded_arrays(arrays: HostArrays, shapes: dict[str, jax.ShapeDtypeStruct]) -> HostArrays:
-    """A checkpoint's arrays. Under equal rules, hooked runs saved one rule for all the agents."""
-    upgraded = dict(arrays)
+    """Fit a checkpoint's arrays to `shapes`, where one of the two is of an earlier release."""
+    # A `Fixed` round a game's own strategy adds a step to its paths, which either side may lack.
+    lacking = {_without_policy_steps(name): name for name in shapes.keys() - arrays.keys()}
+    upgraded = {
+        name if name in shapes else lacking.get(_without_policy_steps(name), name): array
+        for name, array in arrays.items()
+    }
+    # Under equal rules, hooked runs saved one rule for all the agents.
     for name in arrays.keys() & shapes.keys():
         is_of_rules = name.startswith("learner.") and ".kinds." in name
         if is_of_rules and arrays[name].shape[1:] == (1, *shapes[name].shape[1:]):
             upgraded[name] = np.repeat(arrays[name], shapes[name].shape[0], axis=1)
     return upgraded
+
+
+def _without_policy_steps(path: str) -> str:
+    return re.sub(r"\.policy(?=\.)", "", path)
 
 
 def _repeat_rule(fields: dict[str, Any]) -> None:

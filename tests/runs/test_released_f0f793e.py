@@ -3,6 +3,8 @@
 They were made in `/study`. So `from_run` names `/study/tiny`, until `copy` fills in the real path.
 """
 
+import dataclasses
+import json
 import shutil
 
 import jax
@@ -11,10 +13,13 @@ import pytest
 
 from pola_eqx import load_population
 from pola_eqx.core.state_dict import to_state_dict
+from pola_eqx.runs.checkpoint import read_checkpoint, write_checkpoint
+from pola_eqx.runs.computation import Computations
+from pola_eqx.runs.folder import Run
 from pola_eqx.runs.loading import open_trained, require_same_behaviour
-from tests.helpers import slow_except
+from tests.helpers import slow, slow_except
 from tests.runs import stored
-from tests.runs.helpers import rows, saved_arrays
+from tests.runs.helpers import checkpoints, rows, saved_arrays
 from tests.runs.stored import LAST
 
 NAMES = sorted(folder.name for folder in (LAST / "ran_on").iterdir())
@@ -78,3 +83,50 @@ def test_the_tools_open_it(name, cli, tmp_path):
     cli("league", folder, "--episodes", 8, "--out", "league")
     rewards = [float(row["reward"]) for row in rows(tmp_path / "league", "league.csv")]
     assert rewards and np.isfinite(rewards).all()
+
+
+def with_other_digests(folder, *parts):
+    """Spoil those parts of the digest, as another wording of the same programs does."""
+    record = json.loads((folder / "run.json").read_text())
+    record["starts"][0]["computation"]["digest"] |= dict.fromkeys(parts, "other")
+    (folder / "run.json").write_text(json.dumps(record))
+    return folder
+
+
+@pytest.mark.parametrize("name", [slow("tiny"), slow("own_strategy"), "own_game"])
+def test_without_an_own_rule_only_numbers_and_behaviour_must_match(name, cli, refused, tmp_path):
+    folder = with_other_digests(copy(name, tmp_path), "start", "update", "score")
+    printed = cli("resume", folder).out
+    assert printed.count("of an earlier release: the changelog") == 1
+    assert "has finished" in printed and "Warning" not in printed
+
+    saved = read_checkpoint(checkpoints(folder)[-1])
+    behaviour = saved.behaviour | {"game": [x + 1 for x in saved.behaviour["game"]]}
+    write_checkpoint(folder / "checkpoints", dataclasses.replace(saved, behaviour=behaviour))
+    with_other_digests(folder, "numbers")
+    assert "learner or hooks and its game" in refused("resume", folder)
+
+
+@pytest.mark.slow
+def test_rules_take_an_earlier_run_whose_next_start_is_checked_in_full(cli, refused, tmp_path):
+    folder = with_other_digests(copy("tiny", tmp_path), "update")
+    assert "earlier release" in cli("rules", folder, "--trials", 2, "--stages", 2).out
+    assert "earlier release" in cli("resume", folder, "updates=3").out
+    assert "earlier release" not in cli("resume", folder).out
+    record = folder / "run.json"
+    record.write_text(record.read_text().replace('"update": "', '"update": "0'))
+    assert "changed its update" in refused("resume", folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "own"), [("selection", "Takeover"), ("subclasses", "Resampled")])
+def test_own_training_code_needs_equal_digests_or_acceptance(name, own, cli, refused, tmp_path):
+    folder = with_other_digests(copy(name, tmp_path), "update")
+    assert f"whether tests.runs.stored:{own} has changed" in refused("resume", folder, "updates=3")
+    assert "That was accepted" in cli("resume", folder, "--accept-changes").out
+
+    experiment = Run.open(folder).experiment
+    record = json.loads((folder / "run.json").read_text())
+    record["starts"][0]["computation"]["digest"] |= Computations().digest(experiment)
+    (folder / "run.json").write_text(json.dumps(record))
+    assert "Warning" not in cli("resume", folder).out
