@@ -54,8 +54,8 @@ from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.exploit import BestResponse, best_response
 from pola_eqx.evaluation.hierarchy import Hierarchy
 from pola_eqx.evaluation.matches import Matches, matches_between
-from pola_eqx.evaluation.playing import play_matches
 from pola_eqx.evaluation.nash import nash_gain
+from pola_eqx.evaluation.playing import play_matches
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game, Transition

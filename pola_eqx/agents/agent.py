@@ -20,7 +20,6 @@ from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.fixed import can_learn
 from pola_eqx.networks.spaces import ObservationSpace
 from pola_eqx.strategies.base import Strategy
 from pola_eqx.strategies.classics import scripted_strategy
@@ -126,10 +125,6 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
             The agent, which has no critic and nothing to learn.
         """
         strategy: Any = scripted_strategy(game, name)
-        # Checkpoints name arrays by path, and have a game's own strategy bare if it is fixed anyway.
-        own = game.scripted().get(name) if isinstance(name, str) else None
-        if own is not None and not can_learn(own, game.observation_space.size):
-            strategy = own
         sizes = game.observation_space.size, game.actions
         return cls(strategy, None, *sizes, action_distribution=unusual_distribution(game))  # pyright: ignore[reportArgumentType]
 

@@ -64,7 +64,9 @@ def numbered_table(
         return carry, jnp.where(place == seat, agent, neighbours[is_chosen.argmax()])
 
     turns = order, jnp.zeros_like(order) if shifts is None else shifts
-    (_, rest, chance), rows = jax.lax.scan(fill, (are_real, number.astype(int), jnp.ones(())), turns)
+    (_, rest, chance), rows = jax.lax.scan(
+        fill, (are_real, number.astype(int), jnp.ones(())), turns
+    )
     return rows[jnp.argsort(order)], jnp.where(rest == 0, chance, 0)
 
 

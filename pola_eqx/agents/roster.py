@@ -36,11 +36,11 @@ class Roster(eqx.Module):
     """
 
     blocks: tuple[Agent, ...]
-    identity: Int[ArrayLike, " row"]
-    seats: Bool[ArrayLike, "row seat"]
-    home: Int[ArrayLike, " row"]
-    group: Int[ArrayLike, " row"]
-    origin: Int[ArrayLike, " row"]
+    identity: Int[np.ndarray, " row"]
+    seats: Bool[np.ndarray, "row seat"]
+    home: Int[np.ndarray, " row"]
+    group: Int[np.ndarray, " row"]
+    origin: Int[np.ndarray, " row"]
 
     @classmethod
     def of(cls, game: Game, population: Population, origin: int = 0) -> "Roster":
@@ -85,7 +85,9 @@ class Roster(eqx.Module):
         Returns:
             All their rows.
         """
-        columns = zip(*((x.identity, x.seats, x.home, x.group, x.origin) for x in rosters), strict=True)
+        columns = zip(
+            *((x.identity, x.seats, x.home, x.group, x.origin) for x in rosters), strict=True
+        )
         blocks = itertools.chain.from_iterable(each.blocks for each in rosters)
         return cls(tuple(blocks), *map(np.concatenate, columns))
 
@@ -110,7 +112,9 @@ def batch_of(roster: Roster, rows: Int[ArrayLike, "..."]) -> tuple[Agent, Int[Ar
     block_of_row = np.repeat(np.arange(len(counts)), counts)
     needed = np.unique(block_of_row if is_tracer(rows) else block_of_row[np.asarray(rows)])
     blocks = [roster.blocks[block] for block in needed]
-    return blocks[0] if len(blocks) == 1 else _mixed(blocks), np.isin(block_of_row, needed).cumsum() - 1
+    return blocks[0] if len(blocks) == 1 else _mixed(blocks), np.isin(
+        block_of_row, needed
+    ).cumsum() - 1
 
 
 @eqx.filter_jit

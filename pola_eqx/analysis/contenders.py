@@ -50,34 +50,50 @@ class Contenders:
         ]
 
     def of(self, entrant: Entrant) -> Contender:
-        """Return fresh learners under the entrant's rules, or its agents if those learn in trials."""
+        """Return fresh learners under the entrant's rules, or else its trained agents."""
         by_team = self.rules_of(entrant)
-        rules = [self._one_rule(entrant.label, *each) for each in zip(entrant.teams, by_team, strict=True)]
+        rules = [
+            self._one_rule(entrant.label, *each)
+            for each in zip(entrant.teams, by_team, strict=True)
+        ]
         if type(rules[0]) is Frozen:
             return Contender(entrant.teams)
         if (trial := trial_of(rules[0])) is not None:
-            return Contender(entrant.teams, (), trial.stage_estimator, getattr(rules[0], "lasting_memory", False))
+            return Contender(
+                entrant.teams, (), trial.stage_estimator, getattr(rules[0], "lasting_memory", False)
+            )
         run = entrant.run
         assert run is not None
         founders = np.array([run.founders(team.seed) for team in entrant.teams])
         are_trained = False
         for own, team, team_rules in zip(founders, entrant.teams, by_team, strict=True):
-            frozen = team.rows[[type(rule) is Frozen for rule in team_rules]] - team.population.start
+            frozen = (
+                team.rows[[type(rule) is Frozen for rule in team_rules]] - team.population.start
+            )
             own[frozen], are_trained = -1, are_trained or len(frozen) > 0
         # Unless hooks or frozen agents set them apart, every seed would start the same learners.
         are_alike = not are_trained and eqx.tree_equal(*rules) and (founders == founders[0]).all()
         seeds = slice(1 if are_alike else None)
         estimator = max((rule._estimator() for rule in by_team[0]), key=estimator_rank)
-        return Contender(entrant.teams[seeds], rules[seeds], estimator, False, self._fresh_agents(run), founders[seeds])
+        return Contender(
+            entrant.teams[seeds],
+            rules[seeds],
+            estimator,
+            False,
+            self._fresh_agents(run),
+            founders[seeds],
+        )
 
     def _one_rule(self, label: str, team: Team, rules: list[Learner]) -> Learner:
         """Return the team's one rule, or one that gives each seat the rule of those who take it."""
         if eqx.tree_equal(*rules):
             return rules[0]
-        may_sit = np.asarray(self._roster.seats)[team.rows]
+        may_sit = self._roster.seats[team.rows]
         by_seat = [[rules[agent] for agent in np.flatnonzero(own)] for own in may_sit.T]
         if not all(eqx.tree_equal(*own) for own in by_seat if own):
-            raise RunError(f"the agents of {label} have different rules: give each a group or a run")
+            raise RunError(
+                f"the agents of {label} have different rules: give each a group or a run"
+            )
         if any(map(trial_of, rules)):
             raise RunError(f"{label} has shapers beside other rules, which cannot share a side")
         return PerAgent([own[0] if own else rules[0] for own in by_seat])
@@ -87,7 +103,9 @@ class Contenders:
             if (of_seed := run.experiment.agents_of_seed) is not None:
                 agents = stack([_bare(of_seed(seed).agents) for seed in range(self._trials)])
             else:
-                agents = _create(replace_unchecked(run.experiment.setup, game=self._game), self._trials)
+                agents = _create(
+                    replace_unchecked(run.experiment.setup, game=self._game), self._trials
+                )
             self._fresh[id(run)] = agents
         return self._fresh[id(run)]
 

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-
 from collections.abc import Iterator, Mapping
 
 import equinox as eqx
@@ -88,7 +87,9 @@ class Entrants:
                 yield whole
 
 
-def entrants_of(game: Game, runs: Mapping[str, TrainedRun], strategies: Mapping[str, Network]) -> Entrants:
+def entrants_of(
+    game: Game, runs: Mapping[str, TrainedRun], strategies: Mapping[str, Network]
+) -> Entrants:
     """List every sound seed of `runs`, and the `strategies`, in one roster."""
     rosters, seeds_by_run, numbers = [], {}, {}
 
@@ -104,7 +105,7 @@ def entrants_of(game: Game, runs: Mapping[str, TrainedRun], strategies: Mapping[
         origins = origins_of(run.folder)
         for seed, population in finite_populations(run).items():
             roster, groups = Roster.of(game, population), list(origins[seed].values())
-            group = np.asarray(roster.group)[run.founders(seed)]
+            group = roster.group[run.founders(seed)]
             origin = np.array([number(each.training) for each in groups])[group]
             rows = enter(replace_unchecked(roster, group=group, origin=origin))
             met = frozenset(map(number, sorted(groups[0].met)))
@@ -113,7 +114,10 @@ def entrants_of(game: Game, runs: Mapping[str, TrainedRun], strategies: Mapping[
     if not rosters:
         raise RunError("no league can be played: every seed went non-finite")
     trained, all_seats = Roster.join(rosters), tuple(range(game.agents))
-    wholes = [Entrant(label, tuple(teams), all_seats, runs[label]) for label, teams in seeds_by_run.items()]
+    wholes = [
+        Entrant(label, tuple(teams), all_seats, runs[label])
+        for label, teams in seeds_by_run.items()
+    ]
     parts = [_parts_of(whole, trained) for whole in wholes]
 
     taken = {OWN_SEED, *seeds_by_run, *(part.label for own in parts for part in own)}
@@ -133,9 +137,13 @@ def game_as_left(runs: Mapping[str, TrainedRun], rounds: int | None = None) -> G
     games = {}
     for label, run in runs.items():
         failed = run.checkpoint.arrays["failed"].any(axis=1)
-        by_seed = [run.game(seed) for seed in np.array(run.experiment.seeds)[~failed]] or [run.game()]
+        by_seed = [run.game(seed) for seed in np.array(run.experiment.seeds)[~failed]] or [
+            run.game()
+        ]
         if not eqx.tree_equal(*by_seed):
-            raise RunError(f"no league can be played: hooks left the seeds of {label} with different games")
+            raise RunError(
+                f"no league can be played: hooks left the seeds of {label} with different games"
+            )
         games[label] = by_seed[0]
     return common_game(games, rounds)
 
@@ -155,12 +163,14 @@ def common_game(games: Mapping[str, Game], rounds: int | None = None) -> Game:
 
 def _parts_of(whole: Entrant, roster: Roster) -> list[Entrant]:
     """Split a run by its groups, or without any by its seats, if those differ and are few."""
-    seats, group = np.asarray(roster.seats), np.asarray(roster.group)
+    seats, group = roster.seats, roster.group
     names = list(dict.fromkeys(each.name for each in whole.teams[0].groups))
     if len(names) <= 1:
-        if seats[whole.teams[0].rows].all() or len(whole.teams[0].rows) > min(len(whole.seats), MAX_SEATS_APART):
+        if seats[whole.teams[0].rows].all() or len(whole.teams[0].rows) > min(
+            len(whole.seats), MAX_SEATS_APART
+        ):
             return [whole]
-        names, group = [f"seat {seat}" for seat in whole.seats], np.asarray(roster.home)
+        names, group = [f"seat {seat}" for seat in whole.seats], roster.home
     parts: dict[tuple[str, tuple[int, ...]], list[Team]] = {}
     for index, name in enumerate(names):
         for team in whole.teams:
@@ -169,6 +179,11 @@ def _parts_of(whole: Entrant, roster: Roster) -> list[Entrant]:
                 parts.setdefault((name, taken), []).append(dataclasses.replace(team, rows=rows))
     uses = collections.Counter(name for name, _ in parts)
     return [
-        Entrant(f"{whole.label} / {name}" + f" in {list(taken)}" * (uses[name] > 1), tuple(teams), taken, whole.run)
+        Entrant(
+            f"{whole.label} / {name}" + f" in {list(taken)}" * (uses[name] > 1),
+            tuple(teams),
+            taken,
+            whole.run,
+        )
         for (name, taken), teams in parts.items()
     ]

@@ -74,7 +74,11 @@ def _payoffs_of_agents(
 ) -> tuple[list[str], Payoffs]:
     entrants = league.league_entrants(runs, guests)
     table, section = league.play_league(entrants, out, episodes), entrants.for_any_seat()
-    played, kinds, seats = League(entrants.game, entrants.roster, episodes), section.rows, entrants.game.agents
+    played, kinds, seats = (
+        League(entrants.game, entrants.roster, episodes),
+        section.rows,
+        entrants.game.agents,
+    )
     if (table["seats"] == section.seats).all():
         cells = table["reward"].reshape(len(kinds), -1)[:, : len(kinds)]
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure, save_figure
-from pola_eqx.analysis.heat_map import draw_heat_map
+from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
 from pola_eqx.evaluation.selection import Payoffs, replicator_path, replicator_speed
 
 _MAX_PAIRS = 15
@@ -22,7 +22,9 @@ def draw_invasions(
     """`ratios` are chances of fixation over that of a neutral mutant."""
     texts = [[f"{ratio:z.2f}" for ratio in row] for row in ratios]
     title = f"A column's chance of taking over a row, relative to a neutral mutant's,\n{method}"
-    draw_heat_map(path, np.minimum(ratios, 2), labels, labels, title, texts, limits=(0.0, 2.0))
+    draw_heat_maps(
+        path, [HeatMap(np.minimum(ratios, 2), labels, labels, title, texts, limits=(0.0, 2.0))]
+    )
 
 
 def draw_replicator(path: Path, labels: list[str], payoffs: Payoffs) -> None:

@@ -14,16 +14,16 @@ from pola_eqx.analysis.automaton_figure import draw_automata
 from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
 from pola_eqx.core.console import log, show_table
 from pola_eqx.core.graphs import Graph
-from pola_eqx.evaluation.probes import probed_table
-from pola_eqx.evaluation.scores import may_meet_copies
-from pola_eqx.games.repeated.histories import seats_see_alike
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of
 from pola_eqx.evaluation.description import Describer, Description
 from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount, nash_gain
+from pola_eqx.evaluation.probes import probed_table
 from pola_eqx.evaluation.responses import Views, views_of
+from pola_eqx.evaluation.scores import may_meet_copies
 from pola_eqx.games.base import Game
 from pola_eqx.games.repeated.base import RepeatedGame
+from pola_eqx.games.repeated.histories import seats_see_alike
 from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.networks.base import remembers
@@ -109,7 +109,9 @@ def _gains(
     checked_discount(discount)
     try:
         if game.population_size is not None:
-            raise SettingError(NASH_GAIN, "copies would show an agent an identity that it never met")
+            raise SettingError(
+                NASH_GAIN, "copies would show an agent an identity that it never met"
+            )
         gains = nash_gain(game, population, jax.random.key(seed), discount=discount).tolist()
     except SettingError as error:
         notes[f"There is no nash_gain: {error.problem}."] = None
@@ -188,7 +190,9 @@ def _show(rows: list[Row], chances: list[str], picture: Path) -> None:
         return [[f"{x:z.{digits}f}" if np.isfinite(x) else "-" for x in line] for line in values]
 
     table = means(chances)
-    draw_heat_maps(picture, [HeatMap(table, list(groups), chances, title, texts(table, 2), (0.0, 1.0))])
+    draw_heat_maps(
+        picture, [HeatMap(table, list(groups), chances, title, texts(table, 2), (0.0, 1.0))]
+    )
     numbers = ["distance", NASH_GAIN, "slope", "agreement"]
     numbers = [name for name in numbers if any(np.isfinite(row[name]) for row in rows)]
     shown = chances if len(chances) <= 9 else chances[:1]

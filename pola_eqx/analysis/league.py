@@ -50,7 +50,10 @@ def play_league(entrants: Entrants, out: Path, episodes: int) -> Columns:
             log(f"Playing {row.label} against {len(section.columns)} entrants ...")
             across = [played.cross_play(row.teams, column.teams) for column in section.columns]
             scores.append([*across, played.own_seed_play(row.teams)])
-        rows, columns = [x.label for x in section.rows], [*(x.label for x in section.columns), OWN_SEED]
+        rows, columns = (
+            [x.label for x in section.rows],
+            [*(x.label for x in section.columns), OWN_SEED],
+        )
         records += [
             {"entrant": row, "against": column, "reward": score.mean, "standard_error": score.error}
             | {"seats": section.seats, "strangers": score.strangers}
@@ -60,7 +63,9 @@ def play_league(entrants: Entrants, out: Path, episodes: int) -> Columns:
         title = f"{section.title(TITLE)},\nacross seeds, with standard errors"
         means = np.array([[score.mean for score in own] for own in scores])
         heat_maps.append(HeatMap(means, rows, columns, title, _shown(scores, "\n±")))
-        tables.append([[row, *cells] for row, cells in zip(rows, _shown(scores, " +/- "), strict=True)])
+        tables.append(
+            [[row, *cells] for row, cells in zip(rows, _shown(scores, " +/- "), strict=True)]
+        )
 
     out.mkdir(parents=True, exist_ok=True)
     write_csv(out / "league.csv", records)

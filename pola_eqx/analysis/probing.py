@@ -38,7 +38,9 @@ def write_probes(runs: dict[str, TrainedRun], histories: Sequence[str] | None, o
             del record["name"]
     write_csv(out / "probes.csv", records)
     values = np.array(list(rows.values()))
-    draw_heat_maps(out / "probes.png", [HeatMap(values, list(rows), histories, title, texts, (0.0, 1.0))])
+    draw_heat_maps(
+        out / "probes.png", [HeatMap(values, list(rows), histories, title, texts, (0.0, 1.0))]
+    )
     log(f"\n{title}:")
     show_table(["", *histories], [[label, *row] for label, row in zip(rows, texts, strict=True)])
     log(f"Wrote probes.png and probes.csv in {out}.")

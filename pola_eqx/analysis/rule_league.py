@@ -54,8 +54,12 @@ def rule_league(
     rows = [row for section in sections for row in section.rows]
     for row in rows:  # so that a rule is refused before any plays
         contender_of(row)
-    trained_for = [trial.stages for row in rows if (trial := trial_of(contenders.rules_of(row)[0][0]))]
-    stages = require_count("--stages", max(trained_for, default=STAGES) if stages is None else stages, 1)
+    trained_for = [
+        trial.stages for row in rows if (trial := trial_of(contenders.rules_of(row)[0][0]))
+    ]
+    stages = require_count(
+        "--stages", max(trained_for, default=STAGES) if stages is None else stages, 1
+    )
     scorer = max((run.experiment.setup.scorer for run in runs.values()), key=estimator_rank)
     played: dict[tuple[Entrant, Entrant], tuple[Estimate, Estimate]] = {}
 
@@ -63,25 +67,39 @@ def rule_league(
         # With two seats, the trials of a cell are those of its mirror image.
         is_mirrored = game.agents == 2 and {1 - seat for seat in row.seats} == set(column.seats)
         if is_mirrored and (column, row) in played:
-            return played[column, row][::-1]
+            return played[column, row][1], played[column, row][0]
         try:
-            met = meet(game, entrants.roster, contender_of(row), contender_of(column), scorer, stages, trials)
+            met = meet(
+                game,
+                entrants.roster,
+                contender_of(row),
+                contender_of(column),
+                scorer,
+                stages,
+                trials,
+            )
         except (SettingError, RunError) as error:  # such as an exact rule against a memory
-            warn(f"{row.label} cannot meet {column.label}, so their cell is empty: {getattr(error, 'problem', error)}.")
+            cause = getattr(error, "problem", error)
+            warn(f"{row.label} cannot meet {column.label}, so their cell is empty: {cause}.")
             return _EMPTY, _EMPTY
         if failed := int((~np.isfinite(met["reward"] + met["other_reward"])).sum()):
-            warn(f"{failed} trials of {row.label} and {column.label} went non-finite, and are left out.")
+            warn(f"{failed} non-finite trials of {row.label} and {column.label} are left out.")
         played[row, column] = (
             _estimate(met["reward"], met["weight"], met["training"], met["other_training"]),
             _estimate(met["other_reward"], met["weight"], met["other_training"], met["training"]),
         )
         return played[row, column]
 
-    labels = {entrant.label for section in sections for entrant in (*section.rows, *section.columns)}
+    labels = {
+        entrant.label for section in sections for entrant in (*section.rows, *section.columns)
+    }
     specialists = {f"{rule}{AGAINST}{other}" for rule in labels for other in labels}
     tables = []
     for section in sections:
-        shown = [[x for x in side if x.label not in specialists] for side in (section.rows, section.columns)]
+        shown = [
+            [x for x in side if x.label not in specialists]
+            for side in (section.rows, section.columns)
+        ]
         cells = []
         for rule in shown[0]:
             log(f"Playing {rule.label} ...")
@@ -99,7 +117,11 @@ def rule_league(
 
 def sampled_rounds(experiments: Mapping[str, Experiment]) -> int | None:
     """Return the rounds of the experiments that sample their game, which must agree on them."""
-    sampled = {k: v.setup.game.rounds for k, v in experiments.items() if not isinstance(v.setup.scorer, Exact)}
+    sampled = {
+        k: v.setup.game.rounds
+        for k, v in experiments.items()
+        if not isinstance(v.setup.scorer, Exact)
+    }
     first = next(iter(sampled), "")
     for label, rounds in sampled.items():
         if rounds != sampled[first]:
@@ -113,7 +135,10 @@ def _playing_for(rule: Entrant, other: Entrant, entrants: list[Entrant]) -> Entr
 
 
 def _estimate(
-    rewards: Float[np.ndarray, " trial"], weights: Float[np.ndarray, " trial"], own: Int[np.ndarray, " trial"], other: Int[np.ndarray, " trial"]
+    rewards: Float[np.ndarray, " trial"],
+    weights: Float[np.ndarray, " trial"],
+    own: Int[np.ndarray, " trial"],
+    other: Int[np.ndarray, " trial"],
 ) -> Estimate:
     """Trials of one training are no evidence about another, and trainings give no interval."""
     trainings = own if len(set(own)) > 1 else other
@@ -121,15 +146,24 @@ def _estimate(
     if not is_finite.any():
         return _EMPTY
     rewards, weights, trainings = rewards[is_finite], weights[is_finite], trainings[is_finite]
-    means = [np.average(rewards[trainings == x], weights=weights[trainings == x]) for x in np.unique(trainings)]
+    means = [
+        np.average(rewards[trainings == x], weights=weights[trainings == x])
+        for x in np.unique(trainings)
+    ]
     if len(set(own)) == len(set(other)) == 1 and (count := len(rewards)) > 1:
-        variance = ((weights / weights.sum() * (rewards - means[0])) ** 2).sum() * count / (count - 1)
+        variance = (
+            ((weights / weights.sum() * (rewards - means[0])) ** 2).sum() * count / (count - 1)
+        )
         ci95 = scipy.stats.t.ppf(1 - LEVEL / 2, count - 1) * math.sqrt(variance)
-    return dict(zip(_EMPTY, map(float, (np.mean(means), ci95, min(means), max(means))), strict=True))
+    return dict(
+        zip(_EMPTY, map(float, (np.mean(means), ci95, min(means), max(means))), strict=True)
+    )
 
 
 def _write(tables: list[tuple[Section, list[dict[str, Any]]]], stages: int, out: Path) -> Columns:
-    def shown(cells: list[dict[str, Any]], rows: int, between: str, plus_minus: str) -> list[list[str]]:
+    def shown(
+        cells: list[dict[str, Any]], rows: int, between: str, plus_minus: str
+    ) -> list[list[str]]:
         spreads = [
             "({lowest:z.3f}, {highest:z.3f})".format(**cell)
             if math.isnan(cell["ci95"])
@@ -145,8 +179,15 @@ def _write(tables: list[tuple[Section, list[dict[str, Any]]]], stages: int, out:
     method = f"over trials of {stages} stages, with 95% confidence or (lowest, highest seed)"
     for section, cells in tables:
         rows, columns = ([x.label for x in side] for side in (section.rows, section.columns))
-        rewards, title = np.reshape([cell["reward"] for cell in cells], (len(rows), -1)), section.title(TITLE)
-        heat_maps.append(HeatMap(rewards, rows, columns, f"{title},\n{method}", shown(cells, len(rows), "\n", "±")))
+        rewards, title = (
+            np.reshape([cell["reward"] for cell in cells], (len(rows), -1)),
+            section.title(TITLE),
+        )
+        heat_maps.append(
+            HeatMap(
+                rewards, rows, columns, f"{title},\n{method}", shown(cells, len(rows), "\n", "±")
+            )
+        )
         log(f"\n{title}, {method}:")
         texts = shown(cells, len(rows), " ", "+/- ")
         show_table(["", *columns], [[row, *own] for row, own in zip(rows, texts, strict=True)])

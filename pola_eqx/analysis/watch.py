@@ -12,20 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree, Shaped
 
-from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
-from pola_eqx.analysis.society_figure import draw_society, is_society
 from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.groups import trained_seats
-from pola_eqx.distributions.composite import Composite
-from pola_eqx.distributions.gaussian import Gaussian
-from pola_eqx.evaluation.partners import checked_graph
-from pola_eqx.learners.table import table_and_policy
+from pola_eqx.analysis.figures import add_legend, new_figure, save_figure
+from pola_eqx.analysis.society_figure import draw_society, is_society
 from pola_eqx.core.console import log
 from pola_eqx.core.keys import WATCHED_TABLE
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
+from pola_eqx.distributions.composite import Composite
+from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.episodes import play_episodes
+from pola_eqx.evaluation.partners import checked_graph
+from pola_eqx.learners.table import table_and_policy
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.loading import TrainedRun
 
@@ -48,7 +48,10 @@ def watch(
     population, game = run.population(seed), run.game(seed)
     graph, key = checked_graph(run.graph(seed), game, population), jax.random.key(episode)
     # In a pool the episodes take the agents in turn, each among its neighbours.
-    seats, agent = trained_seats(population.groups, len(population), game.agents), episode % len(population)
+    seats, agent = (
+        trained_seats(population.groups, len(population), game.agents),
+        episode % len(population),
+    )
     members, _ = draw_table(seats, graph, jnp.array(agent), jax.random.fold_in(key, WATCHED_TABLE))
     seated, policy = table_and_policy(game, population, members, 0)
     table, members = seated.game, members.tolist()
@@ -74,7 +77,9 @@ def watch(
     elif is_society(table, play, key):
         draw_society(path, table, play, key, labels)
     else:
-        actions, masks = jax.tree.map(lambda x: np.asarray(x[:, :rounds, 0]), (play.actions, play.masks))
+        actions, masks = jax.tree.map(
+            lambda x: np.asarray(x[:, :rounds, 0]), (play.actions, play.masks)
+        )
         actions = _moves(game.action_distribution, actions, masks)
         _draw(path, actions, game.action_distribution, totals, labels)
     log(f"Wrote {path}.")
@@ -83,7 +88,10 @@ def watch(
 def _moves(distribution: Distribution, actions: PyTree, masks: PyTree) -> PyTree:
     """Return the actions as floats, with NaN wherever the masks left a seat no choice."""
     if isinstance(distribution, Composite):
-        return {name: _moves(part, actions[name], (masks or {}).get(name)) for name, part in distribution.parts}
+        return {
+            name: _moves(part, actions[name], (masks or {}).get(name))
+            for name, part in distribution.parts
+        }
     if masks is not None and isinstance(distribution, Categorical | Gaussian):
         has_choice = masks.sum(axis=-1) > 1 if isinstance(distribution, Categorical) else masks
         return np.where(has_choice, actions, np.nan)
@@ -171,7 +179,11 @@ def _draw_choices(
         vmin=-0.5,
         vmax=choices - 0.5,
     )
-    figure.colorbar(cells, ticks=range(choices), label="action" + " (blank: no move)" * bool(np.isnan(actions).any()))
+    figure.colorbar(
+        cells,
+        ticks=range(choices),
+        label="action" + " (blank: no move)" * bool(np.isnan(actions).any()),
+    )
     axes.set(ylabel="agent", ylim=(agents - 0.5, -0.5))
     axes.locator_params(axis="y", integer=True)
     if agents <= MAX_IN_LEGEND:

@@ -34,7 +34,9 @@ def groups_in(settings: dict[str, Any]) -> tuple[Group, ...]:
     groups = []
     for name in group_names(settings):
         own = under(prefix_of(name), settings)
-        groups.append(Group(name, **{key: own[key] for key in _OF_A_GROUP if own.get(key) is not None}))
+        groups.append(
+            Group(name, **{key: own[key] for key in _OF_A_GROUP if own.get(key) is not None})
+        )
     return covering(groups, settings["agents"]) if groups else ()
 
 

@@ -26,7 +26,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.nash import DISCOUNT, NASH_GAIN, checked_discount, nash_gain
-from pola_eqx.evaluation.scores import evaluate
+from pola_eqx.evaluation.scores import evaluate, may_meet_copies
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks
 from pola_eqx.hooks.base import Hook, founders
@@ -157,8 +157,8 @@ class Setup(eqx.Module):
     def groups_now(self, state: TrainState) -> Int[Array, " agent"]:
         """Return the group of each place's agent, which a hook may have copied from another."""
         first = jnp.asarray(group_indices(self.named_groups, agents := len(state.population)))
-        learners = self.learner, self._hooks(0).modules(state)[1]
-        return first[founders(*map(to_state_dict, learners), agents)]
+        _, now = self._hooks(0).modules(state)
+        return first[founders(to_state_dict(self.learner), to_state_dict(now), agents)]
 
     def update(self, seed: Seed, state: TrainState) -> tuple[TrainState, Scores]:
         """The state after one update and the changes that follow it, and the learner's metrics."""
@@ -186,7 +186,10 @@ class Setup(eqx.Module):
             vs_copy="vs_copy" in self.optional_scores,
             against={name: known[name] for name in known if f"vs_{name}" in self.optional_scores},
         )
-        if NASH_GAIN in self.optional_scores:
+        if (
+            NASH_GAIN in self.optional_scores
+            and may_meet_copies(game, state.population) is not None
+        ):
             scores[NASH_GAIN] = nash_gain(game, state.population, key, discount=self.discount)
         return scores
 

@@ -9,12 +9,12 @@ from pola_eqx.core.axes import Batched, seats_from
 from pola_eqx.core.settings import Scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import chain_of
-from pola_eqx.learners.table import Table
+from pola_eqx.estimators.play import replay_lineup
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy, precise_product, total_of
 from pola_eqx.games.wrappers.base import GameWrapper
+from pola_eqx.learners.table import Table
 from pola_eqx.networks.base import Network, remembers
-from pola_eqx.estimators.play import replay_lineup
 
 # Below this chance of a next state, it is taken for a rounding error.
 NEGLIGIBLE = 1e-6

@@ -68,7 +68,14 @@ class League:
         for number, (i, j) in enumerate(pairs):
             own = self._allies_of(row, i, column[j]).rows if allies else ()
             matches = matches_between(
-                self.game, self.roster, row[i].rows, column[j].rows, allies=own, ally_seats=allies, most=most, seed=number
+                self.game,
+                self.roster,
+                row[i].rows,
+                column[j].rows,
+                allies=own,
+                ally_seats=allies,
+                most=most,
+                seed=number,
             )
             check_fairness(self.roster, matches, row[i].rows, are_strangers and not allies)
             results.append(self._play(row[i], matches, episodes, jax.random.key(number)))
@@ -82,13 +89,19 @@ class League:
         results = []
         for number, team in enumerate(teams):
             first, key = team.population.start, jax.random.key(number)
-            tables = tables_for(self.game, trained_seats(team.groups, len(team.population), self.game.agents), Sampled(batch=self.episodes))
+            tables = tables_for(
+                self.game,
+                trained_seats(team.groups, len(team.population), self.game.agents),
+                Sampled(batch=self.episodes),
+            )
             sizes = len(team.population), self.game.agents, tables
             rows, focal, weight, is_sample = jax.device_get(
                 _with_partners(team.groups, team.graph, jnp.asarray(team.rows - first), *sizes, key)
             )
             is_played, weight = weight > 0, weight.astype(float) / weight.sum(dtype=float)
-            matches = Matches(first + rows[is_played], focal[is_played], weight[is_played], is_sample.any())
+            matches = Matches(
+                first + rows[is_played], focal[is_played], weight[is_played], is_sample.any()
+            )
             results.append(self._play(team, matches, self.episodes, key))
         units = [(origins(self.roster, team), frozenset[int]()) for team in teams]
         return Score(*_over_trainings(units, np.array(results)), strangers=False)
@@ -96,18 +109,33 @@ class League:
     def _allies_of(self, teams: Sequence[Team], index: int, opponents: Team) -> Team:
         """Return the next team, passing over any that knows that of `index` or its opponents."""
         following = [*teams[index + 1 :], *teams[: index + 1]]
-        return max(following, key=lambda x: [are_strangers(self.roster, x, y) for y in (teams[index], opponents)])
+        return max(
+            following,
+            key=lambda x: [are_strangers(self.roster, x, y) for y in (teams[index], opponents)],
+        )
 
-    def _play(self, team: Team, matches: Matches, episodes: int, key: PRNGKeyArray) -> tuple[float, float]:
-        share = max(episodes * len(team.rows) / np.size(matches.weight), min(episodes, fewest_episodes(self.game)), 2)
+    def _play(
+        self, team: Team, matches: Matches, episodes: int, key: PRNGKeyArray
+    ) -> tuple[float, float]:
+        share = max(
+            episodes * len(team.rows) / np.size(matches.weight),
+            min(episodes, fewest_episodes(self.game)),
+            2,
+        )
         # A power of two, so that cells with unlike numbers of matches share few programs.
-        played = play_matches(self.game, self.roster, matches, key, episodes=min(self.episodes, 2 ** math.ceil(math.log2(share))))
+        played = play_matches(
+            self.game,
+            self.roster,
+            matches,
+            key,
+            episodes=min(self.episodes, 2 ** math.ceil(math.log2(share))),
+        )
         return mean_and_variance(played, bool(matches.is_sample))
 
 
 def origins(roster: Roster, team: Team) -> frozenset[int]:
     """Return the trainings that a team's agents came from."""
-    return frozenset(np.asarray(roster.origin)[team.rows].tolist()) - {SCRIPTED}
+    return frozenset(roster.origin[team.rows].tolist()) - {SCRIPTED}
 
 
 def are_strangers(roster: Roster, one: Team, other: Team) -> bool:
@@ -115,7 +143,9 @@ def are_strangers(roster: Roster, one: Team, other: Team) -> bool:
     return origins(roster, one).isdisjoint(other.met) and origins(roster, other).isdisjoint(one.met)
 
 
-def pairings(roster: Roster, row: Sequence[Team], column: Sequence[Team]) -> tuple[list[tuple[int, int]], bool]:
+def pairings(
+    roster: Roster, row: Sequence[Team], column: Sequence[Team]
+) -> tuple[list[tuple[int, int]], bool]:
     """Return every pair of teams that are strangers and True, or else all the pairs and False."""
     pairs = list(itertools.product(range(len(row)), range(len(column))))
     of_strangers = [(i, j) for i, j in pairs if are_strangers(roster, row[i], column[j])]
@@ -124,10 +154,23 @@ def pairings(roster: Roster, row: Sequence[Team], column: Sequence[Team]) -> tup
 
 @eqx.filter_jit
 def _with_partners(
-    groups: tuple[Group, ...], graph: Graph, scored: Int[Array, " scored"], agents: int, size: int, tables: int, key: PRNGKeyArray
-) -> tuple[Int[Array, "scored match seat"], Int[Array, "scored match"], Float[Array, "scored match"], Bool[Array, " scored"]]:
+    groups: tuple[Group, ...],
+    graph: Graph,
+    scored: Int[Array, " scored"],
+    agents: int,
+    size: int,
+    tables: int,
+    key: PRNGKeyArray,
+) -> tuple[
+    Int[Array, "scored match seat"],
+    Int[Array, "scored match"],
+    Float[Array, "scored match"],
+    Bool[Array, " scored"],
+]:
     seats, keys = trained_seats(groups, agents, size), jax.random.split(key, len(scored))
-    return tuple(jax.lax.map(lambda x: partner_matches(seats, graph, x[0], tables, x[1]), (scored, keys)))  # pyright: ignore[reportReturnType]
+    return tuple(
+        jax.lax.map(lambda x: partner_matches(seats, graph, x[0], tables, x[1]), (scored, keys))
+    )  # pyright: ignore[reportReturnType]
 
 
 def _over_trainings(
@@ -138,7 +181,9 @@ def _over_trainings(
     Copies of a training count once. With one training a side, the error is that of the meetings.
     """
     pairs = list(dict.fromkeys(units))
-    means, variances = np.array([results[[x == pair for x in units]].mean(axis=0) for pair in pairs]).T
+    means, variances = np.array(
+        [results[[x == pair for x in units]].mean(axis=0) for pair in pairs]
+    ).T
     if len(pairs) == 1:
         return float(means[0]), math.sqrt(variances[0])
     ours, theirs = map(set, zip(*pairs, strict=True))

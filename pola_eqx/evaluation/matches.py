@@ -36,12 +36,12 @@ class Matches(NamedTuple):
 
 
 class _Choice(NamedTuple):
-    """One part of a seating, with `count` equally likely options, each a row of integers.
+    """One part of a seating, with `total` equally likely options, each a row of integers.
 
     `cycle` draws `fair` of them, in which every agent comes equally often.
     """
 
-    count: int
+    total: int
     options: Callable[[], Int[np.ndarray, "option _"]]
     fair: int
     cycle: Callable[[np.random.Generator], Int[np.ndarray, "option _"]]
@@ -82,7 +82,7 @@ def matches_between(
     ours, theirs, allies = (_checked_rows(roster, each) for each in (ours, theirs, allies))
     if not (len(ours) and 0 <= ally_seats < game.agents):
         raise SettingError("ours", f"expected some rows, and 0 to {game.agents - 1} ally_seats")
-    seats, generator = np.asarray(roster.seats), np.random.default_rng(seed)
+    seats, generator = roster.seats, np.random.default_rng(seed)
     may_rotate = seats[np.concatenate([ours, theirs, allies])].all() and game.symmetric
     focal_seats = [0] if may_rotate else np.flatnonzero(seats[ours].any(axis=0)).tolist()
     parts = []
@@ -96,7 +96,9 @@ def matches_between(
             choices += [choice for _, choice in kinds]
         budget = math.ceil(checked_count("most", most) * len(ours) / len(focal_seats))
         chosen, weight, is_sample = _combined(choices, budget, generator)
-        focal_rows, is_ally, *sides = np.split(chosen, 1 + len(others) * np.arange(len(places) + 1), axis=1)
+        focal_rows, is_ally, *sides = np.split(
+            chosen, 1 + len(others) * np.arange(len(places) + 1), axis=1
+        )
         sides = [side[:, order] for side, order in zip(sides, places, strict=True)]
         rows = np.column_stack([focal_rows, np.where(is_ally, sides[-1], sides[0])])
         seated = np.column_stack([np.roll(rows, focal, axis=1), np.full(len(rows), focal)])
@@ -107,7 +109,9 @@ def matches_between(
     return Matches(distinct[:, :-1], distinct[:, -1], weight, any(are_samples))
 
 
-def in_role_order(rows: Int[np.ndarray, "match seat"], focal: Int[np.ndarray, " match"]) -> Int[np.ndarray, "match seat"]:
+def in_role_order(
+    rows: Int[np.ndarray, "match seat"], focal: Int[np.ndarray, " match"]
+) -> Int[np.ndarray, "match seat"]:
     """Return each match's rows from its focal seat on, round the table."""
     seats = rows.shape[1]
     return np.take_along_axis(rows, (focal[:, None] + np.arange(seats)) % seats, axis=1)
@@ -116,10 +120,14 @@ def in_role_order(rows: Int[np.ndarray, "match seat"], focal: Int[np.ndarray, " 
 def check_matches(roster: Roster, matches: Matches) -> Matches:
     """Return `matches` as NumPy arrays, unless one seats an agent where it may not sit."""
     rows, focal, weight = map(np.asarray, matches[:3])
-    seats = np.asarray(roster.seats)
-    if rows.shape[1:] != seats.shape[1:] or not focal.shape == weight.shape == rows.shape[:1] != (0,):
+    seats = roster.seats
+    if rows.shape[1:] != seats.shape[1:] or not focal.shape == weight.shape == rows.shape[:1] != (
+        0,
+    ):
         shapes = f"{rows.shape}, {focal.shape} and {weight.shape}"
-        raise AxisError(f"matches need rows for {seats.shape[1]} seats, a focal seat and a weight each, got {shapes}")
+        raise AxisError(
+            f"each match needs {seats.shape[1]} rows, a focal seat and a weight, got {shapes}"
+        )
     _checked_rows(roster, rows.ravel())
     if focal.dtype.kind not in "iu" or not np.isin(focal, range(seats.shape[1])).all():
         raise SettingError("focal", f"expected seats from 0 to {seats.shape[1] - 1}")
@@ -131,9 +139,9 @@ def check_matches(roster: Roster, matches: Matches) -> Matches:
 def check_fairness(roster: Roster, matches: Matches, ours: Rows, are_strangers: bool) -> None:
     """Refuse matches that favour one of `ours` over its like, or let partners pass as strangers."""
     rows, focal, weight, _ = map(np.asarray, check_matches(roster, matches))
-    own, origin = rows[np.arange(len(rows)), focal], np.asarray(roster.origin)
+    own, origin = rows[np.arange(len(rows)), focal], roster.origin
     totals = np.bincount(own, weight, len(roster))[ours]
-    _, first, kind = np.unique(np.asarray(roster.seats)[ours], axis=0, return_index=True, return_inverse=True)
+    _, first, kind = np.unique(roster.seats[ours], axis=0, return_index=True, return_inverse=True)
     if not (np.isclose(totals.sum(), 1) and np.allclose(totals, totals[first][kind.ravel()])):
         raise SettingError("matches", "the agents of a side must weigh the same, and 1 in all")
     shared = (origin[rows] == origin[own, None]).sum(axis=1) > 1
@@ -150,12 +158,14 @@ def _checked_rows(roster: Roster, side: Side) -> Rows:
 
 def _seatings_by_kind(roster: Roster, side: Rows, seats: Rows) -> list[tuple[Rows, _Choice]]:
     """Split `seats` into those that are open to the same of `side`, each with its seatings."""
-    kinds, kind_of_seat = np.unique(np.asarray(roster.seats)[side][:, seats], axis=1, return_inverse=True)
-    home, found = np.asarray(roster.home), []
+    kinds, kind_of_seat = np.unique(roster.seats[side][:, seats], axis=1, return_inverse=True)
+    home, found = roster.home, []
     for kind, may_sit in enumerate(kinds.T if len(side) else [np.zeros(0, dtype=bool)]):
         places, members = np.flatnonzero(kind_of_seat.ravel() == kind), side[may_sit]
         if not len(members):
-            raise SettingError("matches", f"a side has no agent who may sit in seat {seats[places[0]]}")
+            raise SettingError(
+                "matches", f"a side has no agent who may sit in seat {seats[places[0]]}"
+            )
         keeps_order = (home[members] != SCRIPTED).all() and len(set(home[members])) == len(members)
         members = members[np.argsort(home[members], kind="stable")]
         found.append((places, _seatings(members, np.arange(len(places)), bool(keeps_order))))
@@ -182,7 +192,9 @@ def _subsets(places: int, chosen: int) -> _Choice:
     count = math.comb(places, chosen)
     return _Choice(
         count,
-        lambda: np.array([np.isin(every, x) for x in itertools.combinations(every, chosen)], dtype=int),
+        lambda: np.array(
+            [np.isin(every, x) for x in itertools.combinations(every, chosen)], dtype=int
+        ),
         min(count, places),
         lambda generator: (generator.permutation(places) < chosen)[rotations[:count]].astype(int),
     )
@@ -192,18 +204,22 @@ def _combined(
     choices: list[_Choice], budget: int, generator: np.random.Generator
 ) -> tuple[Int[np.ndarray, "match _"], Float[np.ndarray, " match"], bool]:
     """Return combinations of the choices' options, their weights, and whether they are a sample."""
-    counts = [choice.count for choice in choices]
+    counts = [choice.total for choice in choices]
     if math.prod(counts) <= max(budget, *(choice.fair for choice in choices)):
-        numbers = np.unravel_index(np.arange(math.prod(counts)), [x for x in counts if x > 1] or [1])
+        numbers = np.unravel_index(
+            np.arange(math.prod(counts)), [x for x in counts if x > 1] or [1]
+        )
         digits = iter(numbers)
-        picked = [x.options()[next(digits) if x.count > 1 else 0 * numbers[0]] for x in choices]
+        picked = [x.options()[next(digits) if x.total > 1 else 0 * numbers[0]] for x in choices]
         return np.column_stack(picked), np.full(len(numbers[0]), 1 / len(numbers[0])), False
     # Each choice lays whole cycles along the interval from 0 to 1, and every piece between two
     # cuts is a match. So each agent has its exact share, even if the sides' sizes do not divide.
     if (common := math.lcm(*(choice.fair for choice in choices))) <= 2 * budget:
         budget = math.ceil(budget / common) * common
     laid = [
-        generator.permutation(np.concatenate([x.cycle(generator) for _ in range(math.ceil(budget / x.fair))]))
+        generator.permutation(
+            np.concatenate([x.cycle(generator) for _ in range(math.ceil(budget / x.fair))])
+        )
         for x in choices
     ]
     cuts = np.unique(np.concatenate([np.arange(len(x) + 1) / len(x) for x in laid]))

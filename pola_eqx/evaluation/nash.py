@@ -32,11 +32,11 @@ from pola_eqx.evaluation.exact_response import (
     pure_policies,
 )
 from pola_eqx.evaluation.scores import may_meet_copies, players_of
-from pola_eqx.learners.table import table_and_policy
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import precise_product, total_of
 from pola_eqx.games.last_round import COOPERATE, LastRoundReader
 from pola_eqx.games.repeated.base import RepeatedGame
+from pola_eqx.learners.table import table_and_policy
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.networks.replay import replay_policy
@@ -95,7 +95,9 @@ def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
 
 
 @eqx.filter_jit
-def _gains(game: Game, population: Population, discount: Scalar, key: PRNGKeyArray) -> Float[Array, " agent"]:
+def _gains(
+    game: Game, population: Population, discount: Scalar, key: PRNGKeyArray
+) -> Float[Array, " agent"]:
     def of_agent(agent: Int[Array, ""]) -> Scalar:
         table, policy = table_and_policy(game, population, jnp.full(game.agents, agent), 0)
         return jnp.maximum(_gain(table.game, policy, discount, key), 0)

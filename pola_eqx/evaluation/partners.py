@@ -32,7 +32,7 @@ Measures = TypeVar("Measures")
 def partner_matches(
     seats: Seats, graph: Graph, agent: Int[Array, ""], tables: int, key: PRNGKeyArray
 ) -> Matches:
-    """Seat `agent` as in training: at every table that it may meet, or at `tables` for each seat."""
+    """Seat `agent` as in training: at all the tables that it may meet, or `tables` a seat."""
     agents, size = seats.shape
     if agents == size:
         rows, seat = draw_table(seats, graph, agent, key)
@@ -47,7 +47,9 @@ def partner_matches(
     def drawn() -> Matches:
         if size == 2 and seats.all() and graph._draws_evenly:  # so that no partner comes twice
             partners = graph._draw_evenly(agent, tables, agents, key)[numbers]
-            rows = jax.vmap(lambda x, seat: in_seat_order(jnp.append(agent, x), seat))(partners, focal)
+            rows = jax.vmap(lambda x, seat: in_seat_order(jnp.append(agent, x), seat))(
+                partners, focal
+            )
         else:
             keys = jax.random.split(key, len(focal))
             rows = jax.vmap(lambda *turn: draw_around(seats, graph, agent, *turn))(focal, keys)
@@ -55,7 +57,9 @@ def partner_matches(
 
     if not graph._draws_evenly or (type(graph) is Everyone and seats.all() and most > tables):
         return drawn()  # listing every agent's neighbours would cost N²
-    rows, chances = jax.vmap(lambda *turn: numbered_table(seats, graph, agent, *turn))(focal, numbers)
+    rows, chances = jax.vmap(lambda *turn: numbered_table(seats, graph, agent, *turn))(
+        focal, numbers
+    )
     listed = Matches(rows, focal, shares * chances, jnp.array(False))
     if most <= tables:
         return listed
@@ -71,7 +75,9 @@ def first_match(seats: Seats, graph: Graph, agent: Int[Array, ""]) -> tuple[Rows
     return numbered_table(seats, graph, agent, seat, jnp.array(0))[0], seat
 
 
-def seats_of(seats: Seats, agent: Int[Array, ""]) -> tuple[Int[Array, " most"], Float[Array, " most"]]:
+def seats_of(
+    seats: Seats, agent: Int[Array, ""]
+) -> tuple[Int[Array, " most"], Float[Array, " most"]]:
     """Return `agent`'s seats and their shares, with repeats so that all agents list as many."""
     most, own = int(seats.sum(axis=1).max()), jnp.asarray(seats)[agent]
     listed = jnp.nonzero(own, size=most)[0][jnp.arange(most) % own.sum()]
@@ -82,7 +88,9 @@ def tables_for(game: Game, seats: Seats, estimator: Estimator) -> int:
     """Return how many tables an agent meets from each seat: more episodes buy more."""
     if len(seats) == game.agents or not isinstance(estimator, Sampled):
         return EXACT_TABLES
-    return max(MIN_TABLES, estimator.batch // (fewest_episodes(game) * int(seats.sum(axis=1).max())))
+    return max(
+        MIN_TABLES, estimator.batch // (fewest_episodes(game) * int(seats.sum(axis=1).max()))
+    )
 
 
 def fewest_episodes(game: Game) -> int:

@@ -24,7 +24,12 @@ take = eqx.filter_jit(tree_index)  # one call, where indexing each array would b
 
 
 def play_matches(
-    game: Game, roster: Roster, matches: Matches, key: PRNGKeyArray, *, episodes: SupportsIndex = EPISODES
+    game: Game,
+    roster: Roster,
+    matches: Matches,
+    key: PRNGKeyArray,
+    *,
+    episodes: SupportsIndex = EPISODES,
 ) -> dict[str, np.ndarray]:
     """Play matches, outside compiled code. It compiles once for each pair of architectures.
 
@@ -46,15 +51,23 @@ def play_matches(
     episodes = checked_count("episodes", episodes, 2)
     by_role = in_role_order(rows, focal)
     sides = [_agents_and_places(roster, side) for side in (by_role[:, 0], by_role[:, 1:])]
-    identities, results = np.asarray(roster.identity)[rows], []
+    identities, results = roster.identity[rows], []
     for first in range(0, len(rows), _MATCHES_IN_A_CALL):
         numbers = np.minimum(first + np.arange(_MATCHES_IN_A_CALL), len(rows) - 1)
-        players = [take(agents, places[numbers]) for agents, places in sides]
+        own, others = (take(agents, places[numbers]) for agents, places in sides)
         count = np.asarray(min(_MATCHES_IN_A_CALL, len(rows) - first))
-        given = jax.device_put((identities[numbers], focal[numbers], numbers, count))
-        results.append(_play(game, *players, *given, episodes, key))
+        shown, seats, numbers, count = jax.device_put(
+            (identities[numbers], focal[numbers], numbers, count)
+        )
+        results.append(_play(game, own, others, shown, seats, numbers, count, episodes, key))
     reward, variance = np.concatenate(results, dtype=float)[: len(rows)].T
-    return {"row": by_role[:, 0], "seat": focal, "weight": weight, "reward": reward, "standard_error": np.sqrt(variance)}
+    return {
+        "row": by_role[:, 0],
+        "seat": focal,
+        "weight": weight,
+        "reward": reward,
+        "standard_error": np.sqrt(variance),
+    }
 
 
 def mean_and_variance(played: dict[str, np.ndarray], is_sample: bool) -> tuple[float, float]:
@@ -71,7 +84,9 @@ def mean_and_variance(played: dict[str, np.ndarray], is_sample: bool) -> tuple[f
     return float(weight @ reward), float(variance)
 
 
-def _agents_and_places(roster: Roster, rows: Int[np.ndarray, "*match"]) -> tuple[Agent, Int[np.ndarray, "*match"]]:
+def _agents_and_places(
+    roster: Roster, rows: Int[np.ndarray, "*match"]
+) -> tuple[Agent, Int[np.ndarray, "*match"]]:
     agents, places = batch_of(roster, rows)
     places = np.asarray(places)[rows]
     return narrowed(policies_only(agents), places), places

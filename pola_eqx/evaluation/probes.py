@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from pola_eqx.agents.groups import trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched
-from pola_eqx.agents.groups import trained_seats
 from pola_eqx.core.graphs import Graph
-from pola_eqx.evaluation.partners import checked_graph, first_match
-from pola_eqx.learners.table import table_and_policy
 from pola_eqx.errors import SettingError
+from pola_eqx.evaluation.partners import checked_graph, first_match
 from pola_eqx.games.base import Game
 from pola_eqx.games.repeated.histories import cooperation_after, seats_see_alike
 from pola_eqx.games.shapes import has_plain_actions
+from pola_eqx.learners.table import table_and_policy
 from pola_eqx.networks.base import Network
 
 LAST_ROUNDS = ("DD", "DC", "CD", "CC", "start")

@@ -38,7 +38,9 @@ def views_of(game: Game, seat: Index | None = None) -> Views:
     if not isinstance(views := _views_or_problem(game, seat), str):
         return views
     # A wrapper is not to blame for a problem that its inner game has too.
-    while isinstance(game, GameWrapper) and eqx.tree_equal(_views_or_problem(game.game, seat), views):
+    while isinstance(game, GameWrapper) and eqx.tree_equal(
+        _views_or_problem(game.game, seat), views
+    ):
         game = game.game
     raise SettingError("game", views.format(name=type(game).__name__))
 

@@ -52,7 +52,12 @@ class Contender:
         return np.array(list(map(sources.index, sources)))
 
     def side(
-        self, roster: Roster, teams: Int[np.ndarray, " trial"], rows: Int[np.ndarray, "trial seat"], starts: Int[np.ndarray, " trial"], estimator: Estimator
+        self,
+        roster: Roster,
+        teams: Int[np.ndarray, " trial"],
+        rows: Int[np.ndarray, "trial seat"],
+        starts: Int[np.ndarray, " trial"],
+        estimator: Estimator,
     ) -> SeatGroup:
         """Return the agents in `rows` and their rule, with the trials on a first axis."""
         agents, places = batch_of(roster, np.concatenate([team.rows for team in self.teams]))
@@ -60,27 +65,47 @@ class Contender:
         if not self.rules:
             return SeatGroup(shapers=narrowed(agents), lasting_memory=self.lasting_memory)
         if self.fresh is not None and self.founders is not None:
-            founders = self.founders[teams[:, None], np.asarray(roster.identity)[rows]]
-            agents = _started(self.fresh, starts, founders, agents if (founders < 0).any() else None)
+            founders = self.founders[teams[:, None], roster.identity[rows]]
+            agents = _started(
+                self.fresh,
+                jnp.asarray(starts),
+                jnp.asarray(founders),
+                agents if (founders < 0).any() else None,
+            )
         rule = take(stack(self.rules), teams)
-        return SeatGroup(learners=narrowed(agents), rule=rule, shares_batch=_shares_batch(self.rules[0], estimator))
+        return SeatGroup(
+            learners=narrowed(agents),
+            rule=rule,
+            shares_batch=_shares_batch(self.rules[0], estimator),
+        )
 
 
 def meet(
-    game: Game, roster: Roster, row: Contender, column: Contender, default_estimator: Estimator, stages: int, trials: int
+    game: Game,
+    roster: Roster,
+    row: Contender,
+    column: Contender,
+    default_estimator: Estimator,
+    stages: int,
+    trials: int,
 ) -> dict[str, np.ndarray]:
     """Play about `trials` trials, in which one agent of `row` is among agents of `column`.
 
     Return columns with an entry for each: its `weight`, a number for that agent's `training` and
-    for the `other_training`, and per round that agent's `reward` and the mean `other_reward` around it.
+    for the `other_training`, and per round its `reward` and the mean `other_reward` around it.
     """
     # Fresh learners have trained with no one.
     are_fresh = any(x.founders is not None and (x.founders >= 0).all() for x in (row, column))
-    teams = [[dataclasses.replace(x, met=frozenset()) if are_fresh else x for x in each.teams] for each in (row, column)]
+    teams = [
+        [dataclasses.replace(x, met=frozenset()) if are_fresh else x for x in each.teams]
+        for each in (row, column)
+    ]
     (pairs, are_strangers), parts = pairings(roster, *teams), []
     for number, (i, j) in enumerate(pairs):
         ours, share = row.teams[i].rows, trials / len(pairs)
-        matches = matches_between(game, roster, ours, column.teams[j].rows, most=math.ceil(share / len(ours)), seed=number)
+        matches = matches_between(
+            game, roster, ours, column.teams[j].rows, most=math.ceil(share / len(ours)), seed=number
+        )
         check_fairness(roster, matches, ours, are_strangers and not are_fresh)
         repeats = math.ceil(share / np.size(matches.weight))
         rows, focal, weight = (np.repeat(each, repeats, axis=0) for each in matches[:3])
@@ -98,14 +123,21 @@ def meet(
             # The next start, or a lone learner would meet its own first weights.
             column.side(roster, other_team[numbers], by_role[numbers, 1:], numbers + 1, estimator),
         )
-        given = jax.device_put((np.asarray(roster.identity)[rows[numbers]], focal[numbers]))
-        rewards.append(_play_trials(game, sides, *given, estimator, stages, jax.random.key(first)))
+        shown, seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
+        rewards.append(
+            _play_trials(game, sides, shown, seats, estimator, stages, jax.random.key(first))
+        )
     reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
     played = {"weight": weight, "reward": reward, "other_reward": other_reward}
-    return played | {"training": row.trainings(roster)[team], "other_training": column.trainings(roster)[other_team]}
+    return played | {
+        "training": row.trainings(roster)[team],
+        "other_training": column.trainings(roster)[other_team],
+    }
 
 
-def estimator_rank(estimator: Estimator | None, is_of_a_shaper: bool = False) -> tuple[bool, bool, int, float]:
+def estimator_rank(
+    estimator: Estimator | None, is_of_a_shaper: bool = False
+) -> tuple[bool, bool, int, float]:
     """Only sampled play serves every policy, and a shaper should meet the batches that it knows."""
     batch = getattr(estimator, "batch", 0)
     return batch > 0, is_of_a_shaper, batch, float(getattr(estimator, "discount", 0))
@@ -122,7 +154,12 @@ def _shares_batch(rule: Learner, estimator: Estimator) -> bool:
 
 
 @eqx.filter_jit
-def _started(fresh: Agent, starts: Int[Array, " trial"], founders: Int[Array, "trial seat"], trained: Agent | None) -> Agent:
+def _started(
+    fresh: Agent,
+    starts: Int[Array, " trial"],
+    founders: Int[Array, "trial seat"],
+    trained: Agent | None,
+) -> Agent:
     """Return the `fresh` agent in each seat, or the `trained` one where there is no founder."""
     index = starts[:, None] % len(fresh.updates), founders
     new = jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, fresh)
@@ -134,9 +171,17 @@ def _started(fresh: Agent, starts: Int[Array, " trial"], founders: Int[Array, "t
 
 @eqx.filter_jit
 def _play_trials(
-    game: Game, sides: SeatGroups, identities: Int[Array, "trial seat"], focal: Int[Array, " trial"], estimator: Estimator, stages: int, key: PRNGKeyArray
+    game: Game,
+    sides: SeatGroups,
+    identities: Int[Array, "trial seat"],
+    focal: Int[Array, " trial"],
+    estimator: Estimator,
+    stages: int,
+    key: PRNGKeyArray,
 ) -> Float[Array, "trial 2"]:
-    def trial(sides: SeatGroups, identities: Int[Array, " seat"], focal: Int[Array, ""], key: PRNGKeyArray) -> Float[Array, "2"]:
+    def trial(
+        sides: SeatGroups, identities: Int[Array, " seat"], focal: Int[Array, ""], key: PRNGKeyArray
+    ) -> Float[Array, "2"]:
         others: Any = sides.others.learners or sides.others.shapers
         table = seated(game, identities, others, focal)
         rewards = play_stages(table.game, estimator, sides, focal, stages, key).rewards.mean(0)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.draws import Rows, draw_table
 from pola_eqx.agents.groups import Seats, has_listed_seats, trained_seats
@@ -25,7 +25,17 @@ from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.matches import Matches
-from pola_eqx.evaluation.partners import Measures, checked_graph, divided, for_each_agent, mean_over, partner_matches, seats_of, tables_for, with_episodes
+from pola_eqx.evaluation.partners import (
+    Measures,
+    checked_graph,
+    divided,
+    for_each_agent,
+    mean_over,
+    partner_matches,
+    seats_of,
+    tables_for,
+    with_episodes,
+)
 from pola_eqx.games.base import Game
 from pola_eqx.games.scoring import MatchResult, Scoring
 from pola_eqx.learners.table import seat, table_and_policy, whole_table
@@ -92,12 +102,12 @@ def players_of(population: Population) -> Population:
     return Population(policies_only(population.agents), population.groups)
 
 
-def may_meet_copies(game: Game, population: Population) -> Bool[ArrayLike, " agent"] | None:
+def may_meet_copies(game: Game, population: Population) -> Bool[Array, " agent"] | None:
     """Mark the agents who may fill every seat at once, or return None if none is known to."""
     may = trained_seats(population.groups, len(population), game.agents).all(axis=1)
     if (unlisted := ~has_listed_seats(population.groups, len(population)) & ~may).any():
         may = may | (game.symmetric & unlisted)
-    return may if is_tracer(may) or may.any() else None
+    return jnp.asarray(may) if is_tracer(may) or may.any() else None
 
 
 def scoring_of(
@@ -108,7 +118,9 @@ def scoring_of(
     graph: Graph | None = None,
 ) -> Scoring:
     """Return the population as `game.scores` would be handed it, for the game's figures."""
-    scorer = _Scorer(game, players_of(population), estimator, checked_graph(graph, game, population), key)
+    scorer = _Scorer(
+        game, players_of(population), estimator, checked_graph(graph, game, population), key
+    )
     return scorer.scoring(population.names, eqx.filter_jit(_Scorer.self_play)(scorer))
 
 
@@ -160,7 +172,9 @@ class _Scorer(eqx.Module):
     def self_play(self) -> _SelfPlay:
         if len(self.population) == self.game.agents:  # one batch scores everyone
             table, agents, by_agent = whole_table(self.game, self.population)
-            return by_agent(_SelfPlay.of(self.estimator.play(table, Lineup.of(agents.policy), self.key)))
+            return by_agent(
+                _SelfPlay.of(self.estimator.play(table, Lineup.of(agents.policy), self.key))
+            )
 
         def measure(*match: Any) -> _SelfPlay:
             return tree_index(_SelfPlay.of(self._play(*match)), 0)
@@ -243,7 +257,13 @@ class _Scorer(eqx.Module):
         return for_each_agent(score, len(self.population), self.key)
 
     def _play(
-        self, estimator: Estimator, rows: Rows, focal: Index, key: PRNGKeyArray, own: Network | None = None, others: Network | None = None
+        self,
+        estimator: Estimator,
+        rows: Rows,
+        focal: Index,
+        key: PRNGKeyArray,
+        own: Network | None = None,
+        others: Network | None = None,
     ) -> Play:
         """Play one match, with any `own` or `others` in place of the agents' policies."""
         table, policy = table_and_policy(self.game, self.population, rows, focal)

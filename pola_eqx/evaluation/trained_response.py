@@ -10,16 +10,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.draws import Rows
 from pola_eqx.agents.population import Population
-from pola_eqx.estimators.base import Estimator
-from pola_eqx.learners.table import Table, table_and_policy
 from pola_eqx.core.settings import Configured, Scalar, Setting, as_count, as_scalar
 from pola_eqx.estimators import maths
+from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.matches import Matches
 from pola_eqx.evaluation.partners import mean_over
 from pola_eqx.games.base import Game
+from pola_eqx.learners.table import Table, table_and_policy
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.gru import GRU
 from pola_eqx.networks.spaces import ObservationSpace
@@ -47,12 +47,16 @@ class ResponderTraining(Configured):
         converter=as_count, static=True
     )
 
-    def respond(self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray) -> dict[str, Scalar]:
+    def respond(
+        self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray
+    ) -> dict[str, Scalar]:
         """Return the focal seat's rewards per round: of a trained `responder`, and `partners`."""
         train_key, score_key = jax.random.split(key)
         gru = self._train(game, population, matches, train_key)
 
-        def measure(scorer: Estimator, rows: Rows, focal: Int[Array, ""], key: PRNGKeyArray) -> dict[str, Scalar]:
+        def measure(
+            scorer: Estimator, rows: Rows, focal: Int[Array, ""], key: PRNGKeyArray
+        ) -> dict[str, Scalar]:
             table, policy = table_and_policy(game, population, rows, focal)
             lineups = {"responder": _responding(gru, table), "partners": table.lineup(policy)}
             plays = {name: scorer.play(table.game, each, key) for name, each in lineups.items()}
@@ -62,7 +66,9 @@ class ResponderTraining(Configured):
         # A responder could always play as the partners do.
         return earned | {"responder": jnp.maximum(earned["responder"], earned["partners"])}
 
-    def _train(self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray) -> GRU:
+    def _train(
+        self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray
+    ) -> GRU:
         weights_key, tables_key, play_key = jax.random.split(key, 3)
         space = ObservationSpace(game.observation_space.size + game.agents + 1)
         gru = GRU(space, game.actions, hidden=self.hidden, key=weights_key)
@@ -71,7 +77,9 @@ class ResponderTraining(Configured):
         optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
         def loss(gru: GRU, update: Int[Array, ""], fading: Scalar) -> Scalar:
-            table, _ = table_and_policy(game, population, rows[numbers[update]], focal[numbers[update]])
+            table, _ = table_and_policy(
+                game, population, rows[numbers[update]], focal[numbers[update]]
+            )
             key = jax.random.fold_in(play_key, update)
             play = Sampled(batch=self.batch).play(table.game, _responding(gru, table), key)
             log_policy = play.log_policy[0]

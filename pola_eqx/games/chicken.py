@@ -177,7 +177,9 @@ def _in_every_pair(
 ) -> Float[Array, "agent agent"]:
     """The `measure` of the row's agent against the column's, from both orders of seats."""
     if scoring.has_listed_seats:
-        raise SettingError("group", "a hierarchy needs every pair to play, which listed seats forbid")
+        raise SettingError(
+            "group", "a hierarchy needs every pair to play, which listed seats forbid"
+        )
     n = scoring.agents
     first, second = np.triu_indices(n, 1)
 

@@ -23,7 +23,9 @@ def dominance_figures(hawk_rates: HawkRates, needs_identities: bool = False) -> 
     """The result of `Game.figures`, for a game that can tell every pair's hawk rates."""
 
     def draw(figure: Any, scorings: dict[int, Scoring]) -> None:
-        if not needs_identities or all(scoring.identified for scoring in scorings.values()):
+        if not needs_identities or all(
+            x.identified and not x.has_listed_seats for x in scorings.values()
+        ):
             _draw_seeds(hawk_rates, figure, scorings)
 
     return {"dominance.png": draw}

@@ -151,7 +151,9 @@ class Hook(Configured):
         return False
 
 
-def founders(first: Mapping[str, Any], now: Mapping[str, Any], agents: int) -> Int[Array, " {agents}"]:
+def founders(
+    first: Mapping[str, Any], now: Mapping[str, Any], agents: int
+) -> Int[Array, " {agents}"]:
     """Return the first agent that each place descends from, given two state dicts of a learner.
 
     Under a `PerAgent`, each agent begins with an entry of its own, which its copies take along.
@@ -160,7 +162,8 @@ def founders(first: Mapping[str, Any], now: Mapping[str, Any], agents: int) -> I
         return jnp.arange(agents)
     owner = min(names, key=len).removesuffix("kind_of_seat")  # the outermost
     began, entries = (
-        agents * jnp.asarray(x[f"{owner}kind_of_seat"]) + jnp.asarray(x[f"{owner}place_of_seat"]) for x in (first, now)
+        agents * jnp.asarray(x[f"{owner}kind_of_seat"]) + jnp.asarray(x[f"{owner}place_of_seat"])
+        for x in (first, now)
     )
     return jnp.argsort(began)[jnp.searchsorted(jnp.sort(began), entries)]
 
@@ -168,7 +171,10 @@ def founders(first: Mapping[str, Any], now: Mapping[str, Any], agents: int) -> I
 def _keeps_groups(population: Population, parents: Int[Array, " agent"]) -> Bool[Array, ""]:
     listed = [x.seats and frozenset(x.seats) for x in population.groups for _ in range(x.count)]
     kinds = list(dict.fromkeys(listed))
-    seats, owners = jnp.array(list(map(kinds.index, listed))), jnp.asarray(weight_owners(population))
+    seats, owners = (
+        jnp.array(list(map(kinds.index, listed))),
+        jnp.asarray(weight_owners(population)),
+    )
     return ((seats[parents] == seats) & (owners[parents] == owners[parents[owners]])).all()
 
 

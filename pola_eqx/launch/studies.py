@@ -12,10 +12,8 @@ from pathlib import Path
 
 import jax
 
-from pola_eqx.analysis.game_figures import draw_game_figures
 from pola_eqx.analysis.entrants import common_game
-from pola_eqx.games.shapes import check_shapes
-from pola_eqx.runs.loading import load_game
+from pola_eqx.analysis.game_figures import draw_game_figures
 from pola_eqx.analysis.league import league
 from pola_eqx.analysis.probing import write_probes
 from pola_eqx.analysis.report import report
@@ -29,6 +27,7 @@ from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.check import check_game
+from pola_eqx.games.shapes import check_shapes
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.runner import find_starts, train_runs
 from pola_eqx.launch.slurm import Cluster
@@ -48,7 +47,7 @@ from pola_eqx.runs.folder import (
     read_record,
     require_unused,
 )
-from pola_eqx.runs.loading import TrainedRun, as_trained
+from pola_eqx.runs.loading import TrainedRun, as_trained, load_game
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.same_run import require_same
 from pola_eqx.runs.summary import is_finished, read_summary
@@ -179,7 +178,9 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
     if in_league := {label: each for label, each in experiments.items() if each.report.league}:
         check_shapes(common_game({label: load_game(x) for label, x in in_league.items()}))
     if in_league := {label: each for label, each in experiments.items() if each.report.rules}:
-        common_game({label: load_game(x) for label, x in in_league.items()}, sampled_rounds(in_league))
+        common_game(
+            {label: load_game(x) for label, x in in_league.items()}, sampled_rounds(in_league)
+        )
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:

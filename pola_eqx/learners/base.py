@@ -133,7 +133,12 @@ class Learner(AgentByAgent[State]):
         return self._for_agent(index).initial_state(game, agent, key)
 
     def _improve_agent(
-        self, game: Game, population: Population, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
+        self,
+        game: Game,
+        population: Population,
+        agent: Agent,
+        index: Int[Array, ""],
+        key: PRNGKeyArray,
     ) -> Improved:
         co_players, key = default_co_players(game, population, index, key)
         return improve_among(self._for_agent(index), agent, co_players, key)

@@ -12,8 +12,8 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import sharing_weights
 from pola_eqx.agents.population import Population
-from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.axes import Index, stack, static_signature, tree_index
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.settings import Scalar, as_scalar
 from pola_eqx.errors import AxisError, SettingError

@@ -33,7 +33,9 @@ def with_shared_weights(population: Population) -> Population:
     return Population(agents, population.groups)
 
 
-def side_by_side(improve: Callable[..., Any], members: Batched[Agent, "member"], *more: Array) -> Any:
+def side_by_side(
+    improve: Callable[..., Any], members: Batched[Agent, "member"], *more: Array
+) -> Any:
     """Map `improve` over a group's members, whose optimisers then average their gradients."""
     marked = replace(members, is_sharing=True)
     improved, metrics = eqx.filter_vmap(improve, axis_name=MEMBER_AXIS)(marked, *more)

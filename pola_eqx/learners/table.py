@@ -128,7 +128,7 @@ def _even_table(
     game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
 ) -> Table:
     roster = trained_roster(game, population)
-    return seat(game, roster, *draw_table(np.asarray(roster.seats), Everyone(), index, key))
+    return seat(game, roster, *draw_table(roster.seats, Everyone(), index, key))
 
 
 def _stay(table: Table, step: int | Int[Array, ""]) -> Table:

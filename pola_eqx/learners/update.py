@@ -190,7 +190,12 @@ class AgentByAgent(Algorithm[State]):
 
     @abc.abstractmethod
     def _improve_agent(
-        self, game: Game, population: Population, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
+        self,
+        game: Game,
+        population: Population,
+        agent: Agent,
+        index: Int[Array, ""],
+        key: PRNGKeyArray,
     ) -> Improved:
         """Return `agent`, which is at `index`, after one update that is not yet counted."""
 
@@ -219,7 +224,9 @@ class AgentByAgent(Algorithm[State]):
         places, results = list(sharing_weights(population.groups, len(population)).values()), []
         for members in places:
             improve = partial(self._for_agent(indices[members[0]])._improve_agent, game, population)
-            results.append(side_by_side(improve, *tree_index((population.agents, indices, keys), members)))
+            results.append(
+                side_by_side(improve, *tree_index((population.agents, indices, keys), members))
+            )
         if len(alone := np.setdiff1d(np.arange(len(population)), np.concatenate(places))):
             places.append(alone)
             results.append(self._improve_each(game, population, indices[alone], keys[alone]))
@@ -231,11 +238,13 @@ class AgentByAgent(Algorithm[State]):
         if not self._plays_copies or seats.all():
             return
         # A claim that rests on traced numbers was checked before they were traced.
-        if has_listed_seats(groups, agents).any() or not (is_tracer(game.symmetric) or game.symmetric):
+        if has_listed_seats(groups, agents).any() or not (
+            is_tracer(game.symmetric) or game.symmetric
+        ):
             raise SettingError(
                 "opponents.kind",
                 "self-play would put an agent's copies in seats that are not its own. Use the "
-                "group's share_weights or pool.past, or if seats are alike, make the game symmetric",
+                "group's share_weights or pool.past, or if seats are alike, define `symmetric`",
             )
 
     def _check(self, game: Game, agents: int) -> None:

@@ -194,7 +194,12 @@ class Pool(AgentByAgent):
         return super()._improve_all(game, population, key)
 
     def _improve_agent(
-        self, game: Game, population: Population, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
+        self,
+        game: Game,
+        population: Population,
+        agent: Agent,
+        index: Int[Array, ""],
+        key: PRNGKeyArray,
     ) -> Improved:
         if self._adds_nothing(game, len(population)):
             return self.learner._improve_agent(game, population, agent, index, key)
@@ -261,7 +266,9 @@ class Pool(AgentByAgent):
         roster, rows = trained_roster(game, population), seating.agents
         if seating.strategies is not None:
             rows = jnp.where(seating.strategies == NONE, rows, SCRIPTED)
-        table = seat(played, roster, in_seat_order(jnp.append(index, rows), seating.seat), seating.seat)
+        table = seat(
+            played, roster, in_seat_order(jnp.append(index, rows), seating.seat), seating.seat
+        )
         others = table.others
         if self.past is not None:
             others = with_past_selves(others, seating, population.agents.learner_state.past)

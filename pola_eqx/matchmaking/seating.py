@@ -10,7 +10,14 @@ from jaxtyping import Array, Int
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import Seats
-from pola_eqx.core.axes import Batched, map_agents, nan_unless, nan_unless_in_range, seats_from, tree_where
+from pola_eqx.core.axes import (
+    Batched,
+    map_agents,
+    nan_unless,
+    nan_unless_in_range,
+    seats_from,
+    tree_where,
+)
 from pola_eqx.core.checking import describe
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
@@ -93,12 +100,19 @@ def with_scripted(
 
 
 def nan_unless_valid(
-    table: Table, index: Int[Array, ""], seating: Seating, seats: Seats, kept: Int[Array, " agent"], strategies: int
+    table: Table,
+    index: Int[Array, ""],
+    seating: Seating,
+    seats: Seats,
+    kept: Int[Array, " agent"],
+    strategies: int,
 ) -> Table:
     """Return `table`, as NaN if `draw` chose what there is not, or a seat that is not allowed."""
     table = nan_unless_in_range(seating.agents, len(kept), table)
     table = nan_unless_in_range(seating.seat, table.game.agents, table)
-    may_sit = jnp.asarray(seats)[jnp.append(index, seating.agents), seats_from(seating.seat, table.game.agents)]
+    may_sit = jnp.asarray(seats)[
+        jnp.append(index, seating.agents), seats_from(seating.seat, table.game.agents)
+    ]
     if seating.strategies is not None:
         may_sit |= jnp.append(False, seating.strategies != NONE)
     table = nan_unless(may_sit.all(), table)

@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import trained_roster
-from pola_eqx.learners.table import seat
 from pola_eqx.core.axes import tree_index, tree_where
 from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import filter_map
@@ -25,6 +24,7 @@ from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes, checked_masks, observation_rows
+from pola_eqx.learners.table import seat
 from pola_eqx.networks.mlp import MLP
 from pola_eqx.networks.replay import Conditions, replay
 from pola_eqx.runs.computation import digest_of

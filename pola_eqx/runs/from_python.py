@@ -22,10 +22,11 @@ from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Setup
 from pola_eqx.core.console import warn
-from pola_eqx.core.state_dict import to_state_dict
+from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.runs.serialization import Container, deserialize, flattened, names_in, serialize
+from pola_eqx.runs.upgrade import without_fixed
 from pola_eqx.training.loop import TrainState
 
 # First weights that were drawn on other hardware may differ by rounding.
@@ -67,13 +68,30 @@ def python_settings(record: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not isinstance(value, Container)}
 
 
+def first_rule_entries(folder: Path, record: dict[str, Any], now: HostArrays) -> dict[str, Any]:
+    """Return what a run's `PerAgent` began with, in the place of the arrays that it has `now`."""
+    first = python_settings(record) | deserialize(record.get("outlines", {}).get(RULE_ENTRIES, {}))
+    if now.keys() <= first.keys():
+        return first
+    # An earlier release did not record them. They begin numbered in the order of the agents.
+    kinds, places = (now[name].tolist() for name in sorted(now, key=len)[:2])
+    in_order = [kinds[:agent].count(kind) for agent, kind in enumerate(kinds)]
+    if places != in_order or list(dict.fromkeys(kinds)) != list(range(max(kinds) + 1)):
+        raise RunError(
+            f"a hook has copied the agents of {folder}, which cannot tell their groups. Make the "
+            "call that began the run again, and give the tool its Results"
+        )
+    return now
+
+
 def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str | None:
     """How the modules given to `experiment` differ from those that a run began with, if at all."""
     saved, given = record.get("python", {}), outlines_of(experiment).get("python", {})
     for name in dict.fromkeys([*saved, *given]):
         if name not in saved or name not in given:
             return f"it was begun {'with' if name in saved else 'without'} {name} from Python"
-        before, now = flattened(saved[name], name), flattened(given[name], name)
+        before, now = (flattened(without_fixed(each[name]), name) for each in (saved, given))
+        before.pop(FIRST_WEIGHTS, None)  # the list of paths, which the population's outline decides
         # Only shared paths count, as a later release may give its classes more fields.
         for key in (key for key in before if key in now and not _is_same(key, before, now)):
             if name == FIRST_WEIGHTS:

@@ -18,17 +18,17 @@ from pola_eqx.config.layers import SWEEP
 from pola_eqx.core.axes import Tree
 from pola_eqx.core.console import warn
 from pola_eqx.core.graphs import Graph
-from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
+from pola_eqx.core.state_dict import HostArrays, from_state_dict, state_dict_shapes, to_state_dict
 from pola_eqx.errors import ChangedError, RunError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import founders
 from pola_eqx.runs.behaviour import Behaviour, behaviour_of, changed_parts
 from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
 from pola_eqx.runs.folder import Run, read_record
-from pola_eqx.runs.from_python import outlined_experiment, outlined_population
+from pola_eqx.runs.from_python import first_rule_entries, outlined_experiment, outlined_population
 from pola_eqx.runs.history import checkpoint_at
 from pola_eqx.runs.sweep import labelled_folders
-from pola_eqx.runs.upgrade import agents_without_learners, first_rule_entries, upgraded_arrays
+from pola_eqx.runs.upgrade import agents_without_learners, upgraded_arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +53,13 @@ class TrainedRun(Run):
 
     def founders(self, seed: SupportsIndex | None = None) -> Int[np.ndarray, " agent"]:
         """Return the first agent that each place of that seed descends from, through hooks."""
-        saved, agents = _of_seed(self.folder, self.checkpoint, seed), self.experiment.schedule.agents
-        now = {k: v for k, v in saved.items() if k.startswith("learner.") and k.endswith("_of_seat")}
+        saved, agents = (
+            _of_seed(self.folder, self.checkpoint, seed),
+            self.experiment.schedule.agents,
+        )
+        now = {
+            k: v for k, v in saved.items() if k.startswith("learner.") and k.endswith("_of_seat")
+        }
         first = to_state_dict({"learner": self.experiment.setup.learner})
         if now.keys() - first.keys():  # the run is open without its learner
             first = first_rule_entries(self.folder, read_record(self.folder), now)
@@ -63,7 +68,9 @@ class TrainedRun(Run):
     def group_names(self, seed: SupportsIndex | None = None) -> list[str]:
         """Return the group of each of that seed's agents, or "" if the run has only one."""
         groups = seats_by_group(self.checkpoint.settings)
-        first = [name if len(groups) > 1 else "" for name, members in groups.items() for _ in members]
+        first = [
+            name if len(groups) > 1 else "" for name, members in groups.items() for _ in members
+        ]
         return [first[founder] for founder in self.founders(seed)]
 
     def as_left(self, module: Tree, name: str, seed: SupportsIndex | None = None) -> Tree:
@@ -206,9 +213,10 @@ def _of_seed(folder: Path, checkpoint: Checkpoint, seed: SupportsIndex | None) -
 def _population(
     folder: Path, checkpoint: Checkpoint, abstract_state: Any, seed: SupportsIndex | None
 ) -> Population:
-    population = from_state_dict(
-        abstract_state, under("population.", _of_seed(folder, checkpoint, seed))
-    )
+    arrays = under("population.", _of_seed(folder, checkpoint, seed))
+    # An outline stays as the release that began the run wrote it.
+    arrays = upgraded_arrays(arrays, state_dict_shapes(abstract_state))
+    population = from_state_dict(abstract_state, arrays)
     population = population.annotate(groups=groups_in(checkpoint.settings))
     if population.agents.labels is not None:
         return population
