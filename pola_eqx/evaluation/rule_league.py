@@ -123,10 +123,9 @@ def meet(
             # The next start, or a lone learner would meet its own first weights.
             column.side(roster, other_team[numbers], by_role[numbers, 1:], numbers + 1, estimator),
         )
+        key = jax.random.key(first)
         shown, seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
-        rewards.append(
-            _play_trials(game, sides, shown, seats, estimator, stages, jax.random.key(first))
-        )
+        rewards.append(_play_trials(game, sides, shown, seats, estimator, stages, key))
     reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
     played = {"weight": weight, "reward": reward, "other_reward": other_reward}
     return played | {

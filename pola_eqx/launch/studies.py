@@ -260,7 +260,7 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
     _warn_of_idle_updates(runs)
     for experiment in (run.experiment for run in runs):  # while their numbers are not yet traced
         setup = experiment.setup
-        setup.learner._check_groups(setup.game, experiment.abstract_state.population)
+        setup.learner._check_groups(setup.game, setup.named_groups, experiment.schedule.agents)
     # The points of a sweep that have not started again do not know the overrides yet.
     with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
         outdated = train_runs(runs, caller.signals, caller.accept_changes, caller.computations)

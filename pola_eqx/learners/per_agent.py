@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.agents.groups import sharing_weights
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.groups import Group, sharing_weights
 from pola_eqx.core.axes import Index, stack, static_signature, tree_index
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.loops import filter_switch
@@ -79,11 +78,11 @@ class PerAgent(Learner):
         for kind in self.kinds:
             tree_index(kind, 0)._check(game, agents)
 
-    def _check_groups(self, game: Game, population: Population) -> None:
-        super()._check_groups(game, population)
+    def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
+        super()._check_groups(game, groups, agents)
         if is_tracer(self.kind_of_seat):
             return
-        for name, members in sharing_weights(population.groups, len(population)).items():
+        for name, members in sharing_weights(groups, agents).items():
             rules = [self._rule(int(self.kind_of_seat[each]), int(each)) for each in members]
             if not any(map(is_tracer, jax.tree.leaves(rules))) and not eqx.tree_equal(*rules):
                 raise SettingError(f"group.{name}.share_weights", "its agents' rules differ")

@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 
 from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, replace
 from pola_eqx.agents.draws import check_tables
-from pola_eqx.agents.groups import has_listed_seats, sharing_weights, trained_seats
+from pola_eqx.agents.groups import Group, has_listed_seats, sharing_weights, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, concatenate, tree_index
@@ -95,11 +95,11 @@ class Algorithm(Configured, Generic[State]):
         """What is left of it without the library's wrappers."""
         return [self]
 
-    def _check_groups(self, game: Game, population: Population) -> None:
+    def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         """Refuse to train agents in seats that are not theirs, or apart if they share weights."""
         for inner in (rules := wrapped_by(self)):
-            inner._check_groups(game, population)
-        for group in () if rules or self.heeds_groups else population.groups:
+            inner._check_groups(game, groups, agents)
+        for group in () if rules or self.heeds_groups else groups:
             if group.seats is not None or group.share_weights:
                 problem = f"{type(self).__name__} would ignore its seats and share_weights"
                 raise SettingError(f"group.{group.name}", f"{problem}: see Algorithm.heeds_groups")
@@ -232,8 +232,7 @@ class AgentByAgent(Algorithm[State]):
             results.append(self._improve_each(game, population, indices[alone], keys[alone]))
         return tree_index(concatenate(results), np.argsort(np.concatenate(places)))
 
-    def _check_groups(self, game: Game, population: Population) -> None:
-        groups, agents = population.groups, len(population)
+    def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         check_tables(seats := trained_seats(groups, agents, game.agents), Everyone())
         if not self._plays_copies or seats.all():
             return
@@ -252,7 +251,8 @@ class AgentByAgent(Algorithm[State]):
 
     def _require_state(self, game: Game, population: Population, key: PRNGKeyArray) -> None:
         self._check(game, len(population))
-        self._check_groups(game, population)  # not in `init`, so that any stored run opens
+        # Not in `init`, so that any stored run opens.
+        self._check_groups(game, population.groups, len(population))
         agent = population[0]
         needed = eqx.filter_eval_shape(self._state_of, game, agent, jnp.array(0), key)
         if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):

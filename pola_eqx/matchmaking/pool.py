@@ -20,7 +20,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.draws import check_tables, draw_table
-from pola_eqx.agents.groups import has_listed_seats, trained_seats
+from pola_eqx.agents.groups import Group, has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import SCRIPTED, trained_roster
 from pola_eqx.core.axes import Batched, in_seat_order, replace_unchecked, seats_from
@@ -250,9 +250,9 @@ class Pool(AgentByAgent):
             except SettingError as error:
                 raise SettingError(f"pool.scripted.{name}", error.problem) from None
 
-    def _check_groups(self, game: Game, population: Population) -> None:
-        self.learner._check_groups(game, population)
-        check_tables(trained_seats(population.groups, len(population), game.agents), self.graph)
+    def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
+        self.learner._check_groups(game, groups, agents)
+        check_tables(trained_seats(groups, agents, game.agents), self.graph)
 
     def _for_agent(self, index: Int[Array, ""]) -> "Pool":
         return replace_unchecked(self, learner=self.learner._for_agent(index))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import AgentData
+from pola_eqx.agents.groups import Group
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, Index, tree_broadcast, tree_index, tree_set, tree_where
 from pola_eqx.core.settings import Setting, as_count, as_flag
@@ -106,8 +107,8 @@ class SelfPlay(Wrapper):
     def _plays_copies(self) -> bool:
         return True
 
-    def _check_groups(self, game: Game, population: Population) -> None:
-        for group in population.groups:
+    def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
+        for group in groups:
             if group.seats is not None or group.share_weights:
                 problem = "self-play gives every seat the same weights, whatever a group says"
                 raise SettingError(f"group.{group.name}", problem)

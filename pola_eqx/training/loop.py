@@ -96,7 +96,8 @@ def train(
     """
     updates = checked_count("updates", updates)
     plain = _own_fields(state)
-    learner._check_groups(game, validate_population(game, state.population))
+    population = validate_population(game, state.population)
+    learner._check_groups(game, population.groups, len(population))  # before numbers are traced
     if split is None:
         trained, metrics = _train(game, learner, plain, updates)
     else:
