@@ -1,6 +1,7 @@
 """Cross-play: what agents earn against others that they never trained with."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class League:
         pairs, are_strangers = pairings(self.roster, row, column)
         # Every mix is played in every pairing, which then need fewer episodes each.
         episodes = math.ceil(self.episodes / (min(len(row), len(column)) if allies else 1))
-        most, results = max(MIN_TABLES, episodes // fewest_episodes(self.game)), []
+        most, results = max(MIN_TABLES, episodes // self._fewest_episodes), []
         for number, (i, j) in enumerate(pairs):
             own = self._allies_of(row, i, column[j]).rows if allies else ()
             matches = matches_between(
@@ -106,6 +107,10 @@ class League:
         units = [(origins(self.roster, team), frozenset[int]()) for team in teams]
         return Score(*_over_trainings(units, np.array(results)), strangers=False)
 
+    @functools.cached_property
+    def _fewest_episodes(self) -> int:
+        return fewest_episodes(self.game)
+
     def _allies_of(self, teams: Sequence[Team], index: int, opponents: Team) -> Team:
         """Return the next team, passing over any that knows that of `index` or its opponents."""
         following = [*teams[index + 1 :], *teams[: index + 1]]
@@ -119,7 +124,7 @@ class League:
     ) -> tuple[float, float]:
         share = max(
             episodes * len(team.rows) / np.size(matches.weight),
-            min(episodes, fewest_episodes(self.game)),
+            min(episodes, self._fewest_episodes),
             2,
         )
         # A power of two, so that cells with unlike numbers of matches share few programs.

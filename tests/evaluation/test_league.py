@@ -4,64 +4,135 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import Chicken, ContributionGame, Identified, MatrixGame
-from pola_eqx.core.axes import tree_broadcast
+from pola_eqx import (
+    AxisError,
+    Chicken,
+    ContributionGame,
+    Identified,
+    Matches,
+    MatrixGame,
+    Roster,
+    SettingError,
+    matches_between,
+    play_matches,
+)
 from pola_eqx.core.graphs import Adjacency
-from pola_eqx.evaluation.league import Entrant, cross_play, own_seed_play
+from pola_eqx.evaluation.league import League, Team
+from pola_eqx.evaluation.matches import check_fairness
 from tests.evaluation.test_pools import pool
-from tests.helpers import population_for
+from tests.helpers import KEY, population_for
 
 GAME = ContributionGame(rounds=5, factor=1.5)
+UNEQUAL = MatrixGame(payoffs=[[[0, 0], [1, 5]], [[0, 0], [0, 0]]], rounds=5)
 
 
-def entrant(*teams):
-    """Each team is the probabilities with which its two agents always cooperate."""
-    policies = population_for(GAME).agents.policy
-    chances = np.clip([np.subtract(1, teams), teams], 1e-30, 1).transpose(1, 2, 0)
-    tables = jnp.broadcast_to(jnp.log(chances)[:, :, None], (len(teams), 2, 5, 2))
-    return Entrant([eqx.tree_at(lambda p: p.table, policies, t) for t in tables], range(2))
+def pair(*chances):
+    """Two agents that always cooperate with these probabilities."""
+    logits = jnp.log(np.clip([np.subtract(1, chances), chances], 1e-30, 1).T)
+    tables = jnp.broadcast_to(logits[:, None], (2, 5, 2))
+    return eqx.tree_at(lambda p: p.agents.policy.table, population_for(GAME), tables)
+
+
+def league_of(game, *populations, origins=None, episodes=8, **settings):
+    """The league, and a team for each population or strategy's name."""
+    rosters, teams = [], []
+    for origin, each in zip(origins or range(len(populations)), populations, strict=True):
+        first = sum(map(len, rosters))
+        if isinstance(each, str):
+            rosters.append(Roster.scripted(game, each))
+            teams.append(Team(np.array([first])))
+        else:
+            rosters.append(Roster.of(game, each, origin))
+            rows = range(first, first + len(each))
+            teams.append(Team(np.array(rows), rows, met=frozenset([origin]), **settings))
+    return League(game, Roster.join(rosters), episodes), teams
 
 
 def test_scores_and_errors_are_those_of_the_seeds_and_one_kind_traces_once():
-    mostly_kind, mixed = entrant((1, 1), (1, 1), (0, 0)), entrant((1, 0), (0, 0))
-    score = cross_play(GAME, mostly_kind, mixed, 7)
+    league, teams = league_of(GAME, pair(1, 1), pair(1, 1), pair(0, 0), pair(1, 0), pair(0, 0))
+    mostly_kind, mixed = teams[:3], teams[3:]
+    score = league.cross_play(mostly_kind, mixed)
     # A reward is 0.75 of the other's cooperation, less 0.25 of one's own.
     assert score.mean == pytest.approx(0.75 * 0.25 - 0.25 * 2 / 3)
     assert score.error == pytest.approx(np.hypot(0.75 * 0.25, 0.25 / 3))
 
     with jax.no_tracing():
-        across = cross_play(GAME, mostly_kind, mostly_kind, 7)
-        own = own_seed_play(GAME, mostly_kind, 7)
-    assert (across.mean, across.error) == pytest.approx((0.5 * 2 / 3, 0.5 / 3))
-    assert (own.mean, own.error) == pytest.approx((0.5 * 2 / 3, 0.5 / 3))
+        across = league.cross_play(mostly_kind, mostly_kind)
+    assert across == pytest.approx((0.5 * 2 / 3, 0.5 / 3, True))
+    assert league.own_seed_play(mostly_kind) == pytest.approx((0.5 * 2 / 3, 0.5 / 3, False))
+
+
+def test_copies_of_a_training_count_once_and_are_no_strangers():
+    league, teams = league_of(GAME, pair(1, 1), pair(1, 1), pair(0, 0), origins=[0, 0, 1])
+    assert league.own_seed_play(teams)[:2] == pytest.approx((0.25, 0.25))
+    across = league.cross_play(teams, teams)
+    assert across.mean == pytest.approx((0.75 - 0.25) / 2) and np.isnan(across.error)
+    assert not league.cross_play(teams[:1], teams[1:2]).strangers
 
 
 def test_single_seeds_get_the_error_of_their_episodes():
-    score = cross_play(GAME, entrant((0, 0)), entrant((0.5, 0.5)), 1009)
-    assert score.error == pytest.approx(0.75 * 0.5 / np.sqrt(5 * 1009 * 4), rel=0.1)
+    league, (ours, theirs) = league_of(GAME, pair(0, 0), pair(0.5, 0.5), episodes=1024)
+    score = league.cross_play([ours], [theirs])
+    assert score.error == pytest.approx(0.75 * 0.5 / np.sqrt(5 * 1024 * 2), rel=0.1)
     assert abs(score.mean - 0.375) < 4 * score.error
 
 
+def test_the_error_among_partners_covers_their_draw():
+    paid = np.arange(41) % 2
+    league, teams = league_of(GAME, pool(GAME, paid))
+    score = league.own_seed_play(teams)
+    assert 0.01 < score.error < 0.03 and abs(score.mean - 0.5 * paid.mean()) < 3 * score.error
+
+
 def test_agents_keep_their_seats_where_seats_differ():
-    game = MatrixGame(payoffs=[[[0, 0], [1, 5]], [[0, 0], [0, 0]]], rounds=5)
-    assert cross_play(game, entrant((0, 1)), entrant((0, 1)), 7).mean == 3
+    league, (ours, theirs) = league_of(UNEQUAL, pair(0, 1), pair(0, 1))
+    assert league.cross_play([ours], [theirs]).mean == 3
 
 
 def test_pools_meet_all_of_each_other_and_at_home_their_neighbours():
-    def pooled(paid, **settings):
-        return Entrant([pool(GAME, paid).agents.policy], range(len(paid)), **settings)
-
-    small, large = pooled([1, 0, 0], graphs=[Adjacency([[1], [0], [0]])]), pooled([0] * 22 + [1, 1])
-    assert cross_play(GAME, small, large, 7).mean == pytest.approx(0.75 / 12 - 0.25 / 3)
-    assert cross_play(GAME, entrant((0, 0)), large, 7).mean == pytest.approx(0.75 / 12)
-    assert cross_play(GAME, large, entrant((1, 0)), 7).mean == pytest.approx(0.375 - 0.25 / 12)
-    assert own_seed_play(GAME, small, 7).mean == pytest.approx(0.75 * 2 / 3 - 0.25 / 3)
+    populations = pool(GAME, [1, 0, 0]), pool(GAME, [0] * 22 + [1, 1]), pair(0, 0), pair(1, 0)
+    league, teams = league_of(GAME, *populations, graph=Adjacency([[1], [0], [0]]))
+    small, large, defectors, mixed = ([team] for team in teams)
+    assert league.cross_play(small, large).mean == pytest.approx(0.75 / 12 - 0.25 / 3)
+    assert league.cross_play(defectors, large).mean == pytest.approx(0.75 / 12)
+    assert league.cross_play(large, mixed).mean == pytest.approx(0.375 - 0.25 / 12)
+    assert league.own_seed_play(small).mean == pytest.approx(0.75 * 2 / 3 - 0.25 / 3)
 
 
 def test_a_league_shows_identities_and_none_for_scripted_entrants():
     game = Identified(Chicken(rounds=2), 3)
     yields_to_the_first = np.broadcast_to(np.arange(20) // 5 == 1, (3, 20))
-    agents = Entrant([pool(game, yields_to_the_first).agents.policy], range(3))
-    hawks = Entrant([tree_broadcast(game.scripted()["always_hawk"], 2)], range(2), scripted=True)
-    assert cross_play(game, hawks, agents, 7).mean == pytest.approx(-10)
-    assert own_seed_play(game, agents, 7).mean == pytest.approx((5 - 6 - 6) / 3)
+    league, (agents, hawks) = league_of(game, pool(game, yields_to_the_first), "always_hawk")
+    assert league.cross_play([hawks], [agents]).mean == pytest.approx(-10)
+    assert league.own_seed_play([agents]).mean == pytest.approx((5 - 6 - 6) / 3)
+
+
+def test_matches_that_must_be_equal_are_played_once():
+    game = ContributionGame(agents=9)
+    roster = Roster.join([Roster.scripted(game, x) for x in ("always_defect", "tit_for_tat")])
+    assert matches_between(game, roster, [0], [1]).rows.tolist() == [[0] + [1] * 8]
+
+
+@pytest.mark.parametrize(
+    ("rows", "focal", "error", "message"),
+    [
+        ([[1, 0]], [0], SettingError, "row 1 may not sit in seat 0"),
+        ([[0, 2]], [0], SettingError, "from 0 to 1"),
+        ([[0, 1]], [2], SettingError, "focal: expected seats from 0 to 1"),
+        ([[0, 1, 1]], [0], AxisError, "needs 2 rows"),
+    ],
+)
+def test_bad_matches_are_refused(rows, focal, error, message):
+    matches = Matches(np.array(rows), np.array(focal), np.ones(1))
+    with pytest.raises(error, match=message):
+        play_matches(UNEQUAL, Roster.of(UNEQUAL, pair(0, 1)), matches, KEY)
+
+
+def test_unfair_matches_are_refused():
+    roster, both = Roster.of(GAME, pair(0, 1)), np.arange(2)
+    rows, focal = np.array([[0, 1], [1, 0]]), np.zeros(2, int)
+    check_fairness(roster, Matches(rows, focal, np.full(2, 0.5)), both, False)
+    with pytest.raises(SettingError, match="must weigh the same"):
+        check_fairness(roster, Matches(rows, focal, np.array([0.25, 0.75])), both, False)
+    with pytest.raises(SettingError, match="different trainings"):
+        check_fairness(roster, Matches(rows, focal, np.full(2, 0.5)), both, True)

@@ -20,8 +20,8 @@ from pola_eqx import (
     probe,
 )
 from pola_eqx.core.graphs import Adjacency, Everyone, Ring
+from pola_eqx.evaluation.partners import partner_matches
 from pola_eqx.evaluation.scores import scoring_of
-from pola_eqx.evaluation.tables import TABLES, partner_tables
 from tests.helpers import KEY
 
 GAME = ContributionGame(rounds=3)
@@ -64,9 +64,11 @@ def test_a_pool_is_scored_from_every_seat():
     [(Everyone(), range(1, 23)), (Ring(reach=5), [1, 2, 3, 4, 5, 18, 19, 20, 21, 22])],
 )
 def test_many_neighbours_are_drawn_evenly(graph, met):
-    draw = jax.vmap(lambda key: partner_tables(jnp.array(0), 23, 3, graph, key))
-    members = np.array(jax.jit(draw)(jax.random.split(KEY, 503)).members)
-    assert members.shape == (503, 3 * TABLES, 3)
+    seats = np.ones((23, 3), bool)
+    draw = jax.vmap(lambda key: partner_matches(seats, graph, jnp.array(0), 8, key))
+    matches = jax.device_get(jax.jit(draw)(jax.random.split(KEY, 503)))
+    members = np.take_along_axis(matches.rows, (matches.focal[..., None] + np.arange(3)) % 3, -1)
+    assert members.shape == (503, 3 * 8, 3) and (members[..., 0] == 0).all()
     assert (members[..., 1] != members[..., 2]).all()
     shares = np.bincount(members[..., 1:].ravel(), minlength=23) / members[..., 1:].size
     np.testing.assert_allclose(shares, np.isin(range(23), met) / len(met), atol=0.012)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import pola_eqx as pe
-from pola_eqx.analysis.league import common_game
+from pola_eqx.analysis.entrants import common_game
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.score_names import Score
 from pola_eqx.launch import process
@@ -411,9 +411,10 @@ def test_a_later_call_reads_a_modules_data_again(helper, tmp_path):
 @pytest.mark.slow
 def test_a_league_takes_copies_of_a_study_only_if_their_games_compute_the_same(tmp_path):
     pays = {"a": 1.0, "copy": 1.0, "other": 2.0}
-    a, copy, other = (load_experiment(str(write_study(tmp_path / k, v))) for k, v in pays.items())
-    assert type(a.setup.game) is not type(copy.setup.game)
-    assert type(common_game({"a": a, "copy": copy})) is type(a.setup.game)
+    files = [write_study(tmp_path / name, pay) for name, pay in pays.items()]
+    a, copy, other = (load_experiment(str(file)).setup.game for file in files)
+    assert type(a) is not type(copy)
+    assert type(common_game({"a": a, "copy": copy})) is type(a)
     with pytest.raises(pe.RunError, match="different games"):
         common_game({"a": a, "other": other})
 

@@ -77,7 +77,7 @@ def test_groups_inherit_the_top_level_and_equal_kinds_merge():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("group.a.count=3", "group.a.count: the groups need 3 seats, and there are 2"),
+        ("group.a.count=3", "group.a.count: the groups need 3 agents, and there are 2"),
         ("group.others.count=1", "is not 'others'"),
         ("group.a=1", "expected a table for each group"),
         ("group.a.scripted=nice", "group.a.scripted: the game has no strategy 'nice'; choose"),

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import ContributionGame, Identified, league, rule_league, run
-from pola_eqx.core.axes import tree_broadcast
-from pola_eqx.evaluation.league import Entrant, mixed_play
+from tests.evaluation.test_league import league_of
 from tests.runs.helpers import PAIR
 
 pytestmark = pytest.mark.slow
@@ -123,9 +122,5 @@ def test_a_league_of_rules_shows_each_agents_own_identity(frozen, tmp_path):
 
 def test_every_seed_counts_alike_among_allies():
     game = ContributionGame(agents=3, factor=1.5, rounds=2)
-
-    def entrant(*names):
-        return Entrant([tree_broadcast(game.scripted()[name], 3) for name in names], range(3))
-
-    defectors, mixed = entrant(*["always_defect"] * 3), entrant("always_cooperate", "always_defect")
-    assert mixed_play(game, defectors, mixed, allies=1, episodes=4) == pytest.approx(0.5 / 2)
+    league, teams = league_of(game, *["always_defect"] * 3, "always_cooperate", "always_defect")
+    assert league.cross_play(teams[:3], teams[3:], allies=1).mean == pytest.approx(0.5 / 2)
