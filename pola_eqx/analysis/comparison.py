@@ -9,7 +9,7 @@ import numpy as np
 
 from pola_eqx.analysis.entries import Entry
 from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure, save_figure
-from pola_eqx.analysis.statistics import spread_over_seeds, wilson_interval
+from pola_eqx.analysis.statistics import spread_over_seeds
 
 _LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
 _MAX_SCORES = 5
@@ -30,7 +30,7 @@ def draw_seeds(path: Path, games: dict[str, list[Entry]], scores: Sequence[str])
         for place, entry in enumerate(entries):
             colour = f"C{contenders.index(entry.contender)}"
             if entry.succeeded:
-                _draw_success(row[0], place, entry.succeeded, colour)
+                _draw_success(row[0], place, entry, colour)
             for axes, score in zip(row[int(has_success) :], scores, strict=True):
                 fanned_out = place + np.linspace(-0.25, 0.25, len(entry.seeds) + 2)[1:-1]
                 axes.scatter(entry.final(score), fanned_out, color=colour, **_DOT)
@@ -86,7 +86,7 @@ def _mean(entry: Entry, score: str) -> float:
     return float(spread_over_seeds(entry.final(score)[None]).mean[0])
 
 
-def _draw_success(axes: Any, place: int, succeeded: list[bool], colour: str) -> None:
-    axes.plot(wilson_interval(sum(succeeded), len(succeeded)), [place, place], color=colour)
-    axes.plot(np.mean(succeeded), place, "o", color=colour)
+def _draw_success(axes: Any, place: int, entry: Entry, colour: str) -> None:
+    axes.plot(entry.success_interval, [place, place], color=colour)
+    axes.plot(np.mean(entry.succeeded or []), place, "o", color=colour)
     axes.set_xlim(-0.05, 1.05)

@@ -20,7 +20,7 @@ MAX_COMPARED = 50
 
 
 def differences(games: dict[str, list[Entry]], scores: Sequence[str]) -> list[dict[str, Any]]:
-    """A row for each pair of finished runs in a game, for their success and for each score."""
+    """A row for each pair of finished runs in a section, for their success and for each score."""
     rows = []
     for game, entries in games.items():
         if len(finished := [entry for entry in entries if entry.summary]) > MAX_COMPARED:
@@ -65,8 +65,12 @@ def show_differences(rows: list[dict[str, Any]], seeds: int) -> None:
 
 def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[str, Difference]]:
     if ours.succeeded and theirs.succeeded and ours.summary["success"] == theirs.summary["success"]:
-        yield "success", difference_in_success(ours.succeeded, theirs.succeeded)
+        yield (
+            "success",
+            difference_in_success(ours.independent_successes, theirs.independent_successes),
+        )
     for name in scores:
         if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
             sign = -1 if is_upper_bound(name) else 1
-            yield name, difference_in_scores(sign * ours.final(name), sign * theirs.final(name))
+            finals = (sign * each.final(name)[each.independent] for each in (ours, theirs))
+            yield name, difference_in_scores(*finals)

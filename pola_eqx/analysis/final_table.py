@@ -9,7 +9,7 @@ import numpy as np
 
 from pola_eqx.analysis.entries import Entry
 from pola_eqx.analysis.latex import latex_table
-from pola_eqx.analysis.statistics import spread_over_seeds, wilson_interval
+from pola_eqx.analysis.statistics import spread_over_seeds
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER
 from pola_eqx.core.console import log, show_table
 from pola_eqx.runs.atomic import write_csv, write_text
@@ -22,7 +22,7 @@ _BESIDE_THE_MEAN = ("lowest", "highest", "median", "median_low", "median_high")
 def final_cells(entry: Entry, scores: Sequence[str]) -> Row:
     """An entry's success, its cost a seed, and how each of `scores` is spread at the end."""
     seeds, succeeded = len(entry.seeds), sum(entry.succeeded) if entry.succeeded else None
-    low, high = (None, None) if succeeded is None else wilson_interval(succeeded, seeds)
+    low, high = (None, None) if succeeded is None else entry.success_interval
     cells = {
         "succeeded": succeeded,
         "seeds": seeds,
@@ -35,7 +35,7 @@ def final_cells(entry: Entry, scores: Sequence[str]) -> Row:
         **{name: cost[-1] for name, cost in entry.mean_costs.items()},
     }
     for name in scores:
-        spread = spread_over_seeds(entry.final(name)[None])
+        spread = spread_over_seeds(entry.final(name)[None], entry.independent)
         cells[name] = spread.mean[0]
         cells |= {f"{name}_{each}": getattr(spread, each)[0] for each in _BESIDE_THE_MEAN}
     return cells
@@ -73,6 +73,12 @@ def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path)
     write_text(out / "table.tex", latex_table(header[first:], sections))
     log("\nA score is the mean over seeds (lowest, highest). Rounds and seconds are one seed's.")
     show_table(header, lines, text_columns=first + 1)
+    if copied := [
+        f"{entry.label} has {len(entry.independent)} in {len(entry.seeds)} seeds"
+        for entry in entries
+        if len(entry.independent) < len(entry.seeds)
+    ]:
+        log(f"Intervals and tests count only independent trainings: {'; '.join(copied)}.")
 
 
 def _success(row: Row) -> str:

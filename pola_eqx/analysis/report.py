@@ -9,7 +9,7 @@ import numpy as np
 
 from pola_eqx.analysis.comparison import draw_comparison, draw_seeds
 from pola_eqx.analysis.differences import differences, show_differences
-from pola_eqx.analysis.entries import Entry, by_game, entries_of, stored_settings
+from pola_eqx.analysis.entries import Entry, entries_of, in_sections
 from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels, draw_curves, draw_measures
 from pola_eqx.analysis.final_table import final_cells, write_table
 from pola_eqx.config.groups import under
@@ -21,6 +21,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_csv
 from pola_eqx.runs.budget import ROUNDS, SECONDS
 from pola_eqx.runs.folder import MEASURES_FIGURE, read_record
+from pola_eqx.runs.origins import stored_settings
 from pola_eqx.runs.variation import as_text, variants_in
 
 Against = Literal["updates", "rounds", "seconds"]
@@ -46,11 +47,10 @@ def report(
     """Write the tables and the figures in `out`, and print the table and the differences.
 
     They show `scores`, or else the runs' `report.scores`. Curves are drawn `against` that cost.
-    With `same_game`, all runs are drawn and tested together, whatever their settings say.
+    With `same_game`, only their seats keep entries apart, whatever their settings say.
     """
     entries, shown = _entries(folders, scores)
-    together = {"": [dataclasses.replace(entry, contender=entry.label) for entry in entries]}
-    games = together if same_game else by_game(entries)
+    together, games = in_sections(entries, same_game=True), in_sections(entries, same_game)
     drawn = games if len(games) <= MAX_GAMES else together
     panels = [_panels(game, players, against) for game, players in drawn.items()]
     if not any(each.lines for each in panels):
@@ -68,9 +68,11 @@ def report(
     write_table(games, shown, out)
     if compared := differences(games, shown):
         write_csv(out / "differences.csv", compared)
-        show_differences(compared, max(len(entry.seeds) for entry in entries))
-    elif len(games) > 1:
+        show_differences(compared, max(len(entry.independent) for entry in entries))
+    elif len(games) > len(together):
         log("Runs on different games are not tested against each other, unless with --same-game.")
+    if len(together) > 1:
+        log("Agents in different seats are not tested against each other.")
 
     x_label = _COSTS[against][1] if against in _COSTS else "update"
     meaning = f"reward per round, mean over agents\n{_SEEDS_AND_MEAN}"
@@ -78,15 +80,13 @@ def report(
     draw_seeds(out / "seeds.png", drawn, shown)
     draw_comparison(out / "comparison.png", entries, shown)
     if measures := _measures(entries):
-        lines = _panels("", together[""], "updates").lines
-        meaning = f"mean over agents\n{_SEEDS_AND_MEAN}"
-        draw_measures(out / MEASURES_FIGURE, lines, measures, meaning, is_for_print=True)
+        _draw_measures(out / MEASURES_FIGURE, together, measures)
     log(f"Wrote table.tex, report.csv, report.png, and the other tables and figures in {out}.")
 
 
 def _entries(folders: Sequence[Path], scores: Sequence[str]) -> tuple[list[Entry], list[str]]:
     """The entries, and the scores to show."""
-    runs = [(variant, stored_settings(variant)) for variant in variants_in(folders)]
+    runs = [(variant, stored_settings(variant.folder)) for variant in variants_in(folders)]
     chosen, in_success = list(scores), []
     for _, settings in runs:
         in_success += under("success.", settings)
@@ -116,6 +116,20 @@ def _measures(entries: Sequence[Entry]) -> list[str]:
     return [name for name in _metrics(entries) if name in recorded]
 
 
+def _draw_measures(path: Path, by_seats: dict[str, list[Entry]], measures: list[str]) -> None:
+    """Draw a panel for each measure in each section."""
+    lines, titles = [], []
+    for seats, entries in by_seats.items():
+        named = {name: f"{name}, {seats}" if seats else name for name in measures}
+        titles += named.values()
+        for entry in entries:
+            own = {title: name for name, title in named.items() if name in entry.curves}
+            means = {title: entry.spreads[name].mean for title, name in own.items()}
+            seeds = {title: entry.curves[name] for title, name in own.items()}
+            lines.append(Line(entry.label, entry.updates, means, seeds=seeds))
+    draw_measures(path, lines, titles, f"mean over agents\n{_SEEDS_AND_MEAN}", is_for_print=True)
+
+
 def _panels(game: str, entries: list[Entry], against: Against) -> Panels:
     lines = []
     for entry in entries:
@@ -127,7 +141,8 @@ def _panels(game: str, entries: list[Entry], against: Against) -> Panels:
                 continue
         means = {name: spread.mean for name, spread in entry.spreads.items()}
         lines.append(Line(entry.contender, x.tolist(), means, seeds=entry.curves))
-    levels = [entry.summary["levels"] for entry in entries if entry.summary]
+    # A level is a mean over all seats, and says nothing of some of them.
+    levels = [entry.summary["levels"] for entry in entries if entry.summary and not entry.seats]
     are_shared = levels and all(other == levels[0] for other in levels)
     return Panels(game, lines, levels[0] if are_shared else {})
 

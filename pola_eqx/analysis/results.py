@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from pola_eqx.analysis.entries import group_labels, seats_of_groups
 from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
-from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import find_score, is_reward, is_upper_bound, social_scores
 from pola_eqx.core.console import log, show_table
-from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, SUMMARY, Run, read_record
@@ -24,7 +23,9 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
     summary = summarize(experiment, metrics, checkpoint)
     if experiment.output.curves:
         seeds, labels = experiment.seeds, experiment.agent_labels
-        draw_learning_curve(run.folder / FIGURE, metrics, seeds, labels, summary["levels"])
+        draw_learning_curve(
+            run.folder / FIGURE, metrics, seeds, labels, _levels(run, metrics, summary)
+        )
         recorded = read_record(run.folder).get("measures", [])
         if measures := [name for name in recorded if name in metrics.values]:
             draw_measured(run.folder / MEASURES_FIGURE, metrics, seeds, measures)
@@ -46,7 +47,7 @@ def show_results(run: Run) -> None:
         _show_agents(run, final, list(dict.fromkeys(metrics)))
     _show_seeds(summary, final, scores)
     _show_groups(run, final, scores)
-    if levels := summary["levels"]:
+    if levels := _levels(run, final, summary):
         log(f"In self-play, {', '.join(f'{k} earns {v:z.3f}' for k, v in levels.items())}.")
     if success:
         conditions = " and ".join(
@@ -98,19 +99,22 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
 
 
 def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
-    groups = seats_by_group(run.experiment.settings)
+    groups = final.by_group(run.experiment.settings)
     if len(groups) == 1:
         return
-    rows = []
-    for group, seats in groups.items():
-        curves, row = final.of_seats(seats).curves(scores), [group]
+    rows, labels = [], group_labels(run.folder, final)
+    for group, own in groups.items():
+        curves, row = own.curves(scores), [labels[group]]
         for name in scores:
             present = curves[name][np.isfinite(curves[name])]
             row.append(_shown(present.mean() if present.size else np.nan, final, slice(None)))
         rows.append(row)
     show_table(["group, mean over seeds", *scores], rows)
-    if defines(run.experiment.setup.hooks, "change"):
-        log("A group's row is of the places that it began in, whoever a hook has put there.")
+
+
+def _levels(run: Run, metrics: Metrics, summary: dict[str, Any]) -> dict[str, float]:
+    """The levels, which are means over all seats, unless some group has seats of its own."""
+    return {} if any(seats_of_groups(run.folder, metrics).values()) else summary["levels"]
 
 
 def _shown(score: float, final: Metrics, seeds: int | slice) -> str:

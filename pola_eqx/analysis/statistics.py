@@ -42,24 +42,27 @@ class Difference(NamedTuple):
     p: float
 
 
-def spread_over_seeds(curve: Float[np.ndarray, "update seed"]) -> Spread:
-    """The spread at each update."""
-    total, present = curve.shape[1], np.isfinite(curve)
+def spread_over_seeds(
+    curve: Float[np.ndarray, "update seed"], independent: list[int] | None = None
+) -> Spread:
+    """The spread at each update. The interval rests on the `independent` seeds, or else on all."""
+    present = np.isfinite(curve)
     count, ordered = present.sum(axis=1), np.sort(np.where(present, curve, np.nan), axis=1)
 
     def at(rank: int | Int[np.ndarray, " update"]) -> Float[np.ndarray, " update"]:
         return ordered[np.arange(len(ordered)), rank]
 
     # The median lies below the k-th seed only if fewer than k seeds fell below it, as coins would.
-    rank = int(scipy.stats.binom.ppf(LEVEL / 2, total, 0.5))
-    is_supported = (count == total) & (rank > 0)
+    sample = np.sort(curve if independent is None else curve[:, independent], axis=1)
+    rank = int(scipy.stats.binom.ppf(LEVEL / 2, sample.shape[1], 0.5))
+    is_supported = present.all(axis=1) & (rank > 0)
     return Spread(
         mean=np.sum(curve, axis=1, where=present) / np.where(count, count, np.nan),
         lowest=at(0),
         highest=at(count - 1),
         median=(at((count - 1) // 2) + at(count // 2)) / 2,
-        median_low=np.where(is_supported, at(rank - 1), np.nan),
-        median_high=np.where(is_supported, at(-rank), np.nan),
+        median_low=np.where(is_supported, sample[:, rank - 1], np.nan),
+        median_high=np.where(is_supported, sample[:, -rank], np.nan),
         seeds=count,
     )
 

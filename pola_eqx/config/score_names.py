@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.groups import under
@@ -33,17 +33,20 @@ class Score:
     statistic: str = "mean"
 
     def over_agents(
-        self, values: Float[np.ndarray, "*batch agent"]
+        self,
+        values: Float[np.ndarray, "*batch agent"],
+        among: bool | Bool[np.ndarray, "..."] = True,
     ) -> Float[np.ndarray, " *batch"]:
-        """The statistic of the agents that have a value. A reward is NaN unless all have one."""
+        """The statistic of the agents `among` that have a value. A reward needs all to have one."""
+        values, members = np.where(among, values, np.nan), np.broadcast_to(among, values.shape)
         agents = np.asarray((~np.isnan(values)).sum(axis=-1))
         if self.statistic == "mean":
             result = np.nansum(values, axis=-1) / np.maximum(agents, 1)
         else:
             ranks = np.asarray(self._rank(agents))[..., None]
             result = np.take_along_axis(np.sort(values, axis=-1), ranks, axis=-1)[..., 0]
-        needed = values.shape[-1] if is_reward(self.metric) or self.is_cost else 1
-        return np.where(agents >= needed, result, np.nan)
+        needed = members.sum(axis=-1) if is_reward(self.metric) or self.is_cost else 1
+        return np.where(agents >= np.maximum(needed, 1), result, np.nan)
 
     def _rank(self, agents: Int[np.ndarray, "..."]) -> Any:
         """How many agents come below the one whose value counts."""

@@ -12,7 +12,7 @@ from pola_eqx.errors import ChangedError, RunError, SettingError
 from pola_eqx.runs.behaviour import changed_parts
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
-from pola_eqx.runs.folder import METRICS, Run, read_record
+from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
 from pola_eqx.runs.loading import TrainedRun, fitted_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
@@ -46,6 +46,7 @@ class Start:
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
         now |= {"computation": computation, "changes": self.changes} | DIGEST_VERSION
+        now[SYMMETRIC] = bool(experiment.setup.game.symmetric)
         if self.checkpoint:
             return now | {ORIGINS: recorded_origins(folder)}
         make = experiment.agents_of_seed

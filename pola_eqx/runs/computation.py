@@ -26,8 +26,10 @@ from pola_eqx.core.axes import static_signature
 from pola_eqx.core.chunks import budget
 from pola_eqx.core.compiling import jax_setting, lower_quickly
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
+from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.checkpoint import CHECKPOINTS, newest_whole_checkpoint
+from pola_eqx.runs.metrics import GROUP
 
 Arrays = dict[str, jax.Array]
 
@@ -80,7 +82,13 @@ class Computation:
         return to_state_dict(new_state), learned
 
     def score(self, numbers: Arrays, state: Arrays) -> Arrays:
-        return self._call("score", numbers, state)
+        scores = self._call("score", numbers, state)
+        if GROUP in scores:
+            raise RunError(f"the metric name {GROUP!r} is taken: rename it in your game or hook")
+        if len(self._setup.named_groups) > 1 and defines(self._setup.hooks, "change"):
+            setup = from_state_dict(self._setup, numbers)
+            scores[GROUP] = setup.groups_now(from_state_dict(self._state, state))
+        return scores
 
     def stop(self, numbers: Arrays, state: Arrays, scores: Arrays) -> Arrays:
         return {"stop": self._call("stop", numbers, state, scores)}

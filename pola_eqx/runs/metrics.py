@@ -5,14 +5,17 @@ import collections
 import csv
 import dataclasses
 import io
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
@@ -22,25 +25,37 @@ from pola_eqx.runs.checkpoint import CHECKPOINTS, saved_updates
 
 INDEX = ("update", "seed", "agent")
 NAME = "name"  # follows the index, if the experiment names its agents
+GROUP = "group_index"  # of the agent in each place, if a hook may copy agents between groups
 
 
 @dataclasses.dataclass(frozen=True)
 class Metrics:
-    """A run's metrics by name. NaN stands where a seed or an agent lacks a value."""
+    """A run's metrics by name. NaN stands where a seed or an agent lacks a value.
+
+    `groups` is the column `GROUP`, if the run has it. The curves are of the `members`.
+    """
 
     updates: list[int]
     values: dict[str, Float[np.ndarray, "update seed agent"]]
+    groups: Float[np.ndarray, "update seed agent"] | None = None
+    members: bool | Bool[np.ndarray, "update seed agent"] = True
 
-    def of_seats(self, seats: range) -> "Metrics":
-        """The metrics of these agents alone."""
-        own = slice(seats.start, seats.stop)
-        return Metrics(self.updates, {name: each[..., own] for name, each in self.values.items()})
+    def by_group(self, settings: dict[str, Any]) -> dict[str, "Metrics"]:
+        """Split the metrics among the run's groups, each of which follows copies of its agents."""
+        split = {}
+        for index, (name, first) in enumerate(seats_by_group(settings).items()):
+            if self.groups is None:
+                own = {k: each[..., first.start : first.stop] for k, each in self.values.items()}
+                split[name] = Metrics(self.updates, own)
+            else:
+                split[name] = dataclasses.replace(self, members=self.groups == index)
+        return split
 
     def curves(self, scores: Iterable[str] = ()) -> dict[str, Float[np.ndarray, "update seed"]]:
         """Each metric's mean over agents, and then those of `scores` that this run has."""
         found = {name: find_score(name, self.values) for name in [*self.values, *scores]}
         return {
-            name: score.over_agents(self.values[score.metric])
+            name: score.over_agents(self.values[score.metric], self.members)
             for name, score in found.items()
             if score is not None
         }
@@ -63,12 +78,25 @@ def read_metrics(path: Path, seeds: range, agents: int) -> Metrics:
     for name, column in table.items():
         values[name] = np.full((len(updates), len(seeds), agents), np.nan)
         values[name][update_index, seed - seeds.start, agent] = column
+    groups = values.pop(GROUP, None)
+    if groups is not None:
+        for before, now in itertools.pairwise(groups):  # a failed seed keeps its last groups
+            np.copyto(now, before, where=np.isnan(now))
     if FOUND_TFT in values:
         # The paper's rule: the first policy is not tested, and a later failure takes nothing away.
         values[FOUND_TFT] = np.nan_to_num(values[FOUND_TFT])
         after_training = np.where(updates[:, None, None] > 0, values[FOUND_TFT], 0)
-        values[FOUND_TFT_EVER] = np.maximum.accumulate(after_training)
-    return Metrics(updates.tolist(), values)
+        values[FOUND_TFT_EVER] = _ever(after_training, groups)
+    return Metrics(updates.tolist(), values, groups)
+
+
+def _ever(found: Float[np.ndarray, "*shape"], groups: Any) -> Float[np.ndarray, "*shape"]:
+    """The running maximum. What one group found in a place does not count for the next there."""
+    ever = found.copy()
+    for row in range(1, len(ever)):
+        has_stayed = True if groups is None else groups[row] == groups[row - 1]
+        ever[row] = np.maximum(ever[row], ever[row - 1] * has_stayed)
+    return ever
 
 
 def read_columns(path: Path) -> Columns:

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.groups import seats_by_group
 from pola_eqx.config.score_names import FOUND_TFT_EVER, is_upper_bound
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
@@ -81,7 +80,7 @@ def final_metrics(metrics: Metrics, last: int) -> Metrics:
     for name, each in metrics.values.items():
         holds_at_the_end = metrics.updates[-1] == last or name == FOUND_TFT_EVER
         values[name] = each[-1:] if holds_at_the_end else np.full_like(each[-1:], np.nan)
-    return Metrics([last], values)
+    return Metrics([last], values, None if metrics.groups is None else metrics.groups[-1:])
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
@@ -120,10 +119,10 @@ def _final_scores(experiment: Experiment, final: Metrics) -> dict[str, list[floa
 
 
 def _scores_by_group(experiment: Experiment, final: Metrics) -> dict[str, Any]:
-    groups = seats_by_group(experiment.settings)
+    groups = final.by_group(experiment.settings)
     if len(groups) == 1:
         return {}
-    return {name: _final_scores(experiment, final.of_seats(own)) for name, own in groups.items()}
+    return {name: _final_scores(experiment, own) for name, own in groups.items()}
 
 
 def succeeded(success: dict[str, float], scores: dict[str, Any]) -> list[bool] | None:

@@ -12,7 +12,7 @@ from pola_eqx.config.errors import import_extra
 from pola_eqx.config.score_names import Score
 from pola_eqx.hooks.tracker import Columns, Tracker
 from pola_eqx.runs.folder import METRICS, TENSORBOARD
-from pola_eqx.runs.metrics import INDEX, read_columns
+from pola_eqx.runs.metrics import GROUP, INDEX, read_columns
 
 
 class TensorBoard(Tracker):
@@ -30,7 +30,7 @@ class TensorBoard(Tracker):
             def log(rows: Columns) -> None:
                 seeds, update = np.unique(rows["seed"]), int(rows["update"][0])
                 for name, column in rows.items():
-                    if name not in INDEX and column.dtype.kind != "U":
+                    if name not in (*INDEX, GROUP) and column.dtype.kind != "U":
                         means = Score(name).over_agents(column.reshape(len(seeds), -1))
                         for seed, mean in zip(seeds, means, strict=True):
                             writer.add_scalar(f"{name}/seed_{seed}", float(mean), update)

@@ -91,3 +91,9 @@ def test_scoring_is_no_part_of_a_training_but_own_code_is(tmp_path):
     record = scored_more / "run.json"
     record.write_text(record.read_text().replace('"update": "', '"update": "0'))
     assert set(trainings(scored_more)).isdisjoint(trainings(folder))
+
+
+@pytest.mark.slow
+def test_this_release_repeats_the_training_of_an_earlier_one(tmp_path):
+    run(stored.LAST / "files/constant.toml", {"updates": 1}, out=tmp_path, quiet=True)
+    assert origins_of(tmp_path) == origins_of(stored.LAST / "constant")

@@ -5,6 +5,7 @@ They were made in `/study`. So `from_run` names `/study/tiny`, until `copy` fill
 
 import dataclasses
 import json
+import re
 import shutil
 
 import jax
@@ -17,6 +18,7 @@ from pola_eqx.runs.checkpoint import read_checkpoint, write_checkpoint
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.loading import open_trained, require_same_behaviour
+from pola_eqx.runs.origins import origins_of
 from tests.helpers import slow, slow_except
 from tests.runs import stored
 from tests.runs.helpers import checkpoints, rows, saved_arrays
@@ -41,7 +43,7 @@ def copy(name, tmp_path):
 
 def unwrapped(arrays):
     """The arrays under the names that they had before `Fixed` held a game's own strategies."""
-    return {name.replace(".1.policy.", ".1."): array for name, array in arrays.items()}
+    return {re.sub(r"(options\.\d)\.policy", r"\1", name): array for name, array in arrays.items()}
 
 
 @pytest.mark.parametrize("name", slow_except(NAMES, "own_game", "own_strategy", "python_strategy"))
@@ -58,12 +60,16 @@ def test_it_opens_whole_and_without_a_warning(name, capsys):
 @pytest.mark.parametrize("name", slow_except(NAMES, "own_game"))
 def test_it_resumes_to_the_weights_of_its_release(name, cli, tmp_path):
     folder, expected = copy(name, tmp_path), LAST / "ran_on" / name
+    origins = origins_of(folder)
     if name == "python_strategy":
         stored.train_with_coin(folder, 4)
     else:
         cli("resume", folder, "updates=4", *["--accept-changes"] * (name in OWN_RULES))
+    assert origins_of(folder) == origins
     ours, theirs = unwrapped(saved_arrays(folder)), saved_arrays(expected)
     assert ours.keys() == theirs.keys()
+    reloaded = to_state_dict({"population": load_population(folder)})
+    np.testing.assert_equal(unwrapped(reloaded), {key: ours[key][0] for key in unwrapped(reloaded)})
     for key, array in theirs.items():
         np.testing.assert_allclose(ours[key], array, rtol=1e-3, atol=1e-5, err_msg=key)
     assert (
@@ -130,3 +136,15 @@ def test_own_training_code_needs_equal_digests_or_acceptance(name, own, cli, ref
     record["starts"][0]["computation"]["digest"] |= Computations().digest(experiment)
     (folder / "run.json").write_text(json.dumps(record))
     assert "Warning" not in cli("resume", folder).out
+
+
+def test_a_score_against_a_copy_stays_empty_where_a_new_run_is_refused_it(cli, refused, tmp_path):
+    printed = cli("resume", copy("own_game", tmp_path), "updates=3").out
+    assert "cells of vs_copy" in printed and "declare `symmetric`" in printed
+    assert {(x["update"], bool(x["vs_copy"])) for x in rows(tmp_path / "own_game")} == {
+        ("0", True),
+        ("1", True),
+        ("2", True),
+        ("3", False),
+    }
+    assert "declare `symmetric`" in refused("run", LAST / "files/own_game.toml", "--out", "new")

@@ -2,15 +2,21 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from pola_eqx import load_metrics, report
+from pola_eqx import Hook, load_metrics, report, run
 from pola_eqx.analysis import figures as drawing
+from pola_eqx.analysis import report as reporting
+from pola_eqx.analysis.statistics import spread_over_seeds
+from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.sweep import run_folders
+from tests.helpers import slow
+from tests.runs import stored
 from tests.runs.helpers import PAIR, TINY, in_this_process, rows, summary
 
 CASES = f"""extends = {json.dumps(str(PAIR))}
@@ -185,3 +191,129 @@ def test_a_share_of_a_pool_is_not_shown_as_a_count_of_seeds(cli):
     settings = "agents=4", "seats=2", "seeds=4", "updates=1", "policy.pin_first_logit=true"
     cli("run", TINY, *settings, weights, "--out", "run")
     assert "0.750 (0.750, 0.750)" in cli("report", "run", "--score", "found_tft").out
+
+
+def test_copies_of_one_training_count_once(cli, tmp_path):
+    shutil.copytree(stored.LAST / "tiny", "tiny")
+    for name in "ab":
+        folder = shutil.copytree(stored.LAST / "from_run", tmp_path / name)
+        stored.move_source(folder, "/study", str(tmp_path))
+        # Every seed of a beats every seed of b, and succeeds.
+        table = [row | {"self_play": str(int(name == "a"))} for row in rows(folder)]
+        lines = [table[0], *(row.values() for row in table)]
+        (folder / "metrics.csv").write_text("".join(",".join(x) + "\n" for x in lines))
+        finals = {"self_play": [name == "a"] * 3}
+        ended = {
+            "success": {"self_play": 1},
+            "groups": dict.fromkeys(["veteran", "others"], finals),
+        }
+        write_json(folder / "summary.json", summary(folder) | ended)
+    printed = cli("report", "a", "b", "--score", "self_play", "--out", "report").out
+    assert "a / veteran has 2 in 3 seeds" in printed and "others has" not in printed
+    assert "Too few seeds" in printed
+    tests = rows(tmp_path / "report", "differences.csv")
+    p = {(row["run"], row["other"], row["score"]): float(row["p"]) for row in tests}
+    for score in ("success", "self_play"):
+        assert p["a / veteran", "b / veteran", score] == pytest.approx(2 / 6)
+        assert p["a / others", "b / others", score] == pytest.approx(2 / 20)
+    lows = [float(row["success_low"]) for row in rows(tmp_path / "report", "table.csv")[:2]]
+    assert lows == pytest.approx([2 / (2 + 1.96**2), 3 / (3 + 1.96**2)], abs=1e-3)
+
+
+def test_the_interval_of_a_median_needs_six_trainings():
+    curve = np.arange(12.0)[None]
+    assert np.isnan(spread_over_seeds(curve, [0, 1, 2, 3, 4]).median_low)
+    spread = spread_over_seeds(curve, [0, 1, 2, 3, 4, 5])
+    assert (spread.median_low, spread.median, spread.median_high) == (0, 5.5, 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "sections"),
+    [
+        ("from_run", ["", ""]),  # a built-in game, which says that it is symmetric
+        ("own_strategy", ["seat 0", "seat 1"]),  # one's own, which a report may not import
+        ("own_game", [""]),
+        slow("pool_groups", ["", "", ""]),
+    ],
+)
+def test_an_earlier_folder_has_a_section_for_each_set_of_seats(name, sections, tmp_path):
+    report(stored.LAST / name, out=tmp_path, quiet=True)
+    assert [row["game"] for row in rows(tmp_path, "table.csv")] == sections
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "sections"),
+    [
+        (
+            {"game.kind": "matrix", "game.payoffs": [[[1, 5], [0, 7]], [[2, 4], [3, 6]]]},
+            ["seat 0", "seat 1"],
+        ),
+        (
+            {"agents": 5, "seats": 3, "group.first.count": 2, "group.first.seats": [0, 2]},
+            ["seats 0, 2", "any seat"],
+        ),
+    ],
+)
+def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(reporting, "draw_curves", lambda _, x, *a, **k: drawn.update(panels=x))
+    monkeypatch.setattr(reporting, "draw_measures", lambda _, x, *a, **k: drawn.update(lines=x))
+
+    class Measure(Hook):
+        def measure(self, now):
+            return {"twice": 2 * now.scores["self_play"]}
+
+    settings = {"group.first.count": 1, "updates": 1} | settings
+    run(stored.LAST / "files/tiny.toml", settings, hooks=[Measure()], out="a")
+    shutil.copytree("a", "b")
+    printed = cli("report", "a", "b", "--same-game", "--out", "report").out
+    assert "different seats are not tested" in printed and "always_defect earns" not in printed
+    pairs = {
+        (x["game"], x["run"], x["other"]) for x in rows(tmp_path / "report", "differences.csv")
+    }
+    groups = dict(zip(sections, ["first", "others"], strict=True))
+    assert pairs == {(seats, f"a / {name}", f"b / {name}") for seats, name in groups.items()}
+    assert [(each.game, len(each.lines)) for each in drawn["panels"]] == [(x, 2) for x in sections]
+    assert not drawn["panels"][0].levels
+    assert [list(x.values) for x in drawn["lines"][::2]] == [[f"twice, {x}"] for x in sections]
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        {"group.first.scripted": "always_cooperate", "group.second.scripted": "always_defect"},
+        slow({"group.first.count": 1, "group.second.count": 1}),  # which have one rule
+    ],
+)
+def test_a_group_follows_the_copies_of_its_agents(groups, cli, tmp_path):
+    settings = groups | {"agents": 3, "seats": 2, "seeds": 1, "evaluation.every": 1, "updates": 2}
+    results = run(PAIR, settings, hooks=[stored.Takeover()], out="run")
+    assert results.metrics["group_index"].tolist() == [0, 1, 2, 0, 0, 1, 0, 0, 0]
+    rewards = results.metrics["self_play"].reshape(3, 3)
+    expected = {
+        "run / first": [rewards[0, 0], rewards[1, :2].mean(), rewards[2].mean()],
+        "run / second": [rewards[0, 1], rewards[1, 2]],
+        "run / others": [rewards[0, 2]],
+    }
+    printed = cli("report", "run", "--out", "report").out
+    curves = [x for x in rows(tmp_path / "report", "curves.csv") if x["metric"] == "self_play"]
+    for label, means in expected.items():
+        assert [float(x["mean"]) for x in curves if x["run"] == label] == pytest.approx(means)
+    assert results.summary["groups"]["second"]["self_play"] == [None]
+    assert "failed" not in printed and "places" not in printed and "group_index" not in printed
+    assert not Path("run/measures.png").exists()
+
+
+def test_an_earlier_folder_with_a_hook_has_rows_for_places(tmp_path):
+    report(stored.LAST / "selection", out=tmp_path, quiet=True)
+    labels = [row["run"] for row in rows(tmp_path, "table.csv")]
+    assert labels == [f"selection / places of {name}" for name in ("fast", "grump", "others")]
+
+
+@pytest.mark.slow
+def test_a_group_that_takes_over_a_table_is_no_longer_of_one_seat(cli, tmp_path):
+    game = {"game.kind": "tests.runs.stored:Jobs", "group.first.count": 1}
+    run(stored.LAST / "files/tiny.toml", game, hooks=[stored.Takeover()], out="run")
+    cli("report", "run", "--out", "report")
+    assert [row["game"] for row in rows(tmp_path / "report", "table.csv")] == ["any seat", "seat 1"]
