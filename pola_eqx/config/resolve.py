@@ -269,7 +269,7 @@ def _changes_game(
 
 def _table_size(given: dict[str, Any], arguments: dict[str, Argument]) -> int | None:
     key = "seats" if "seats" in given else "agents"
-    if key not in arguments:  # so this is a group
+    if "agents" not in arguments:  # so this is a group
         return None
     return interpret(key, given.get(key, arguments[key].default), arguments[key])
 
