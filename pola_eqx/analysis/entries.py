@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from pola_eqx.agents.groups import has_listed_seats, members_by_name, trained_seats
 from pola_eqx.analysis.statistics import Spread, spread_over_seeds, wilson_interval
-from pola_eqx.config.groups import groups_in, seats_by_group
+from pola_eqx.config.groups import agents_by_group, groups_in
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.core.console import log
 from pola_eqx.core.definitions import is_of_library
@@ -122,7 +122,7 @@ def group_labels(folder: Path, metrics: Metrics) -> dict[str, str]:
     has_hooks = any(key.startswith(("hook.", "hooks.")) for key in keys)
     is_earlier = any(SYMMETRIC not in start for start in record["starts"][:1])
     prefix = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
-    return {name: prefix + name for name in seats_by_group(settings)}
+    return {name: prefix + name for name in agents_by_group(settings)}
 
 
 def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:

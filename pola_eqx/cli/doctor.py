@@ -5,7 +5,7 @@ import textwrap
 from typing import Any
 
 from pola_eqx.config.experiment import Experiment, build_experiment
-from pola_eqx.config.groups import REST, seats_by_group, under, within_group
+from pola_eqx.config.groups import REST, agents_by_group, under, within_group
 from pola_eqx.config.layers import Layer
 from pola_eqx.core.console import log
 from pola_eqx.diagnostics.diagnosis import Growth, growth_between, measure
@@ -30,7 +30,7 @@ def doctor(experiment: Experiment) -> None:
     """Print the diagnosis of one seed's update."""
     settings = experiment.settings
     growth, fixed = {}, []
-    grouped = sum(len(seats) for name, seats in seats_by_group(settings).items() if name != REST)
+    grouped = sum(len(seats) for name, seats in agents_by_group(settings).items() if name != REST)
     log("Tracing and compiling one update, without training ...")
     with experiment.precision():
         for key in settings:

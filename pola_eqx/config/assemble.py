@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
-from pola_eqx.config.groups import REST, data_by_group, named_tables, prefix_of, seats_by_group
+from pola_eqx.config.groups import REST, agents_by_group, data_by_group, named_tables, prefix_of
 from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.layers import WRAPPER_TABLES
 from pola_eqx.config.options import Identities
@@ -85,7 +85,7 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     ignored |= overruled
     data, strategies = data_by_group(settings), strategies_of(resolved, game)
     parts = {}
-    for name, seats in seats_by_group(settings).items():
+    for name, seats in agents_by_group(settings).items():
         prefix = prefix_of(name)
         with keys_under(prefix):
             if (scripted := settings.get(f"{prefix}scripted")) is not None:

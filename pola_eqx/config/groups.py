@@ -54,7 +54,7 @@ def settings_of(groups: Sequence[Group]) -> dict[str, Any]:
     return settings
 
 
-def seats_by_group(settings: dict[str, Any]) -> dict[str, range]:
+def agents_by_group(settings: dict[str, Any]) -> dict[str, range]:
     """Return the indices of each group's agents."""
     members = members_by_name(groups_in(settings), settings["agents"])
     return {name: range(each[0], each[-1] + 1) for name, each in members.items()}
@@ -85,7 +85,7 @@ def data_by_group(settings: dict[str, Any]) -> dict[str, dict[str, Array]]:
 
     What agents keep `from_run` is zero here too, as only the shapes are known before training.
     """
-    agents, groups = settings["agents"], seats_by_group(settings)
+    agents, groups = settings["agents"], agents_by_group(settings)
     shared = _data_table("data.", settings, range(agents), agents)
     shapes = {key: array.shape[1:] for key, array in shared.items()}
     given = {}

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from pola_eqx.config.groups import (
+    agents_by_group,
     data_shapes,
     group_names,
     prefix_of,
-    seats_by_group,
     under,
     within_group,
 )
@@ -60,7 +60,7 @@ def _networks(folder: Path, seat: int, prefix: str) -> dict[str, Any]:
     if not (folder / EXPERIMENT).is_file():
         raise SettingError(f"{prefix}from_run", f"{folder} is not the folder of a single run")
     settings = read_settings(folder / EXPERIMENT)
-    for name, seats in seats_by_group(settings).items():
+    for name, seats in agents_by_group(settings).items():
         own = under(prefix_of(name), settings)
         if seat in seats and "policy.kind" in own:
             tables = ("policy.",) if own.get("critic.kind") == "none" else ("policy.", "critic.")

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from pola_eqx.config.experiment import Experiment, build_experiment
-from pola_eqx.config.groups import prefix_of, seats_by_group, within_group
+from pola_eqx.config.groups import agents_by_group, prefix_of, within_group
 from pola_eqx.config.layers import Layer
 from pola_eqx.diagnostics.diagnosis import planned_bytes
 from pola_eqx.errors import SettingError, TooLargeError
@@ -93,7 +93,7 @@ def _advice(experiment: Experiment) -> str:
         for key, value in settings.items()
         if within_group(key) == size and value > 2
     ]
-    keys = [f"{prefix_of(name)}estimator.episodes_at_once" for name in seats_by_group(settings)]
+    keys = [f"{prefix_of(name)}estimator.episodes_at_once" for name in agents_by_group(settings)]
     unset = [key for key in keys if key not in settings and _accepts(experiment, key)]
     advice = [f"Lower one of {', '.join(sizes)}" if sizes else "Free some memory"]
     if unset:

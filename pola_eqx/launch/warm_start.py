@@ -15,7 +15,7 @@ from pola_eqx.agents.data import without_data
 from pola_eqx.agents.population import Population
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.groups import kept_data, prefix_of, seats_by_group
+from pola_eqx.config.groups import agents_by_group, kept_data, prefix_of
 from pola_eqx.config.setup import GivenAgents, GroupMaker
 from pola_eqx.core.axes import stack, static_signature
 from pola_eqx.core.console import warn
@@ -46,7 +46,7 @@ def begin_initial_arrays(
         by_seed = [[GivenAgents.of(make(seed)) for seed in experiment.seeds]]
     else:
         by_seed = []
-        for name, group in zip(seats_by_group(settings), setup.groups, strict=True):
+        for name, group in zip(agents_by_group(settings), setup.groups, strict=True):
             with keys_under(prefix_of(name)):
                 own, options = experiment.resolved.part(prefix_of(name)).settings, [group]
                 if "from_run" in own:

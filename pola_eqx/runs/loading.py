@@ -13,7 +13,7 @@ from jaxtyping import Int
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.groups import groups_in, seats_by_group, under
+from pola_eqx.config.groups import agents_by_group, groups_in, under
 from pola_eqx.config.layers import SWEEP
 from pola_eqx.core.axes import Tree
 from pola_eqx.core.console import warn
@@ -67,7 +67,7 @@ class TrainedRun(Run):
 
     def group_names(self, seed: SupportsIndex | None = None) -> list[str]:
         """Return the group of each of that seed's agents, or "" if the run has only one."""
-        groups = seats_by_group(self.checkpoint.settings)
+        groups = agents_by_group(self.checkpoint.settings)
         first = [
             name if len(groups) > 1 else "" for name, members in groups.items() for _ in members
         ]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from pola_eqx.config.groups import seats_by_group
+from pola_eqx.config.groups import agents_by_group
 from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
@@ -43,7 +43,7 @@ class Metrics:
     def by_group(self, settings: dict[str, Any]) -> dict[str, "Metrics"]:
         """Split the metrics among the run's groups, each of which follows copies of its agents."""
         split = {}
-        for index, (name, first) in enumerate(seats_by_group(settings).items()):
+        for index, (name, first) in enumerate(agents_by_group(settings).items()):
             if self.groups is None:
                 own = {k: each[..., first.start : first.stop] for k, each in self.values.items()}
                 split[name] = Metrics(self.updates, own)

@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pola_eqx.config.groups import prefix_of, seats_by_group, under, within_group
+from pola_eqx.config.groups import agents_by_group, prefix_of, under, within_group
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, read_settings
 from pola_eqx.config.modules import FIRST_WEIGHTS
@@ -74,7 +74,7 @@ def describe_origins(
     weights = [f"{x:.4g}" for key, x in (first_weights or {}).items() if "labels." not in key]
     sources = {
         name: _sources(own, (*heirs, folder.resolve()))
-        for name in seats_by_group(settings)
+        for name in agents_by_group(settings)
         if "from_run" in (own := under(prefix_of(name), settings))
     }
     return {"recipe": _hash(deciding, sorted(weights)), "sources": sources}
@@ -91,7 +91,7 @@ def recorded_origins(folder: Path, heirs: tuple[Path, ...] = ()) -> dict[str, An
 
 def _origins(folder: Path, heirs: tuple[Path, ...]) -> dict[int, dict[str, Origin]]:
     described, settings = recorded_origins(folder, heirs), stored_settings(folder)
-    groups, origins = seats_by_group(settings), {}
+    groups, origins = agents_by_group(settings), {}
     for index in range(settings["seeds"]):
         seed = settings["seed"] + index
         taken = {name: each[index % len(each)] for name, each in described["sources"].items()}
@@ -108,7 +108,7 @@ def _sources(group: dict[str, Any], heirs: tuple[Path, ...]) -> list[dict[str, A
     try:
         saved = newest_whole_checkpoint(folder / CHECKPOINTS, lambda _: None)
         if saved and folder.resolve() not in heirs:  # a run may have been moved over its source
-            agents = seats_by_group(stored_settings(folder))
+            agents = agents_by_group(stored_settings(folder))
             names = [name for name, own in agents.items() if group.get("from_agent", 0) in own]
             by_seed = zip(_origins(folder, heirs).items(), saved.arrays["failed"], strict=False)
             origins = [

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
-from pola_eqx.config.groups import REST, group_names, prefix_of, seats_by_group, within_group
+from pola_eqx.config.groups import REST, agents_by_group, group_names, prefix_of, within_group
 from pola_eqx.config.kinds import KINDS, RULE_TABLES, own_kinds
 from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
 from pola_eqx.config.setup import Setup
@@ -154,7 +154,7 @@ def _experiments_without_learners(folder: Path, record: dict[str, Any]) -> Itera
             settings.setdefault(f"{prefix}critic.kind", "none")  # exact values leave it out
     experiment = build_experiment([Layer(settings)], record["import_folders"])
 
-    choices = [_action_values(saved, prefix_of(name)) for name in seats_by_group(saved)]
+    choices = [_action_values(saved, prefix_of(name)) for name in agents_by_group(saved)]
     for choice in itertools.product(*choices):
         groups = tuple(
             dataclasses.replace(group, action_values=action_values)
