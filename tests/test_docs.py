@@ -188,6 +188,7 @@ def test_the_untrained_agents_are_scored_and_can_be_exploited(run_page):
     names = run_page("docs/evaluation.md")
     assert names["scores"]["vs_copy"].shape == (5,)
     assert np.all(names["response"].gain > 0)
+    assert len(names["played"]["reward"]) == len(names["roster"]) - 1 == 6
 
 
 @pytest.mark.slow
@@ -232,6 +233,11 @@ def test_the_pools_train(run_page):
     names = run_page("docs/populations.md", "Pools")
     assert names["metrics"]["outer_kl"].shape == (3, 10)
     assert np.all(names["metrics"]["outer_kl"] > 0)
+
+
+def test_the_trustees_share_their_weights(run_page):
+    tables = run_page("docs/populations.md", "Seats that differ")["state"].population.agents.policy
+    assert (tables.table[3] == tables.table[4]).all() and (tables.table[0] != tables.table[1]).any()
 
 
 def test_the_list_and_the_population_make_the_same_update():

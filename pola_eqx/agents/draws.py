@@ -104,5 +104,5 @@ def check_tables(seats: Seats, graph: Graph) -> None:
 
 def _filling_order(seats: Seats) -> Int[np.ndarray, " seat"]:
     """The seats that the fewest may take come first, so that no other seat uses them up."""
-    _, kinds = np.unique(seats, axis=1, return_inverse=True)
-    return np.lexsort((kinds, seats.sum(axis=0)))
+    _, first_seats, kinds = np.unique(seats, axis=1, return_index=True, return_inverse=True)
+    return np.lexsort((first_seats[kinds.ravel()], seats.sum(axis=0)))

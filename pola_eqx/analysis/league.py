@@ -49,7 +49,11 @@ def play_league(entrants: Entrants, out: Path, episodes: int) -> Columns:
         for row in section.rows:
             log(f"Playing {row.label} against {len(section.columns)} entrants ...")
             across = [played.cross_play(row.teams, column.teams) for column in section.columns]
-            scores.append([*across, played.own_seed_play(row.teams)])
+            if row.run is None:  # a strategy's partners are its copies
+                own = across[[x.label for x in section.columns].index(row.label)]
+                scores.append([*across, own._replace(strangers=False)])
+            else:
+                scores.append([*across, played.own_seed_play(row.teams)])
         rows, columns = (
             [x.label for x in section.rows],
             [*(x.label for x in section.columns), OWN_SEED],

@@ -85,8 +85,6 @@ class League:
 
     def own_seed_play(self, teams: Sequence[Team]) -> Score:
         """Score `teams` among the agents that they trained with."""
-        if not teams[0].population:
-            return self.cross_play(teams, teams)._replace(strangers=False)
         results = []
         for number, team in enumerate(teams):
             first, key = team.population.start, jax.random.key(number)

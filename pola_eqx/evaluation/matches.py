@@ -14,6 +14,7 @@ from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
 
 MOST = 25  # matches for each agent, by default
+_MOST_LISTED = 100_000  # seatings of a side whose groups overlap in their seats
 
 Rows = Int[np.ndarray, " _"]
 Side = Sequence[int] | Int[ArrayLike, " _"]
@@ -88,7 +89,7 @@ def matches_between(
     parts = []
     for focal in focal_seats:
         own, others = ours[seats[ours, focal]], (focal + np.arange(1, game.agents)) % game.agents
-        choices = [_seatings(own, np.zeros(1, dtype=int), False), _subsets(len(others), ally_seats)]
+        choices = [_seatings(own, 1, False), _subsets(len(others), ally_seats)]
         places = []
         for side in (theirs, allies)[: 1 + bool(ally_seats)]:
             kinds = _seatings_by_kind(roster, side, others)
@@ -157,24 +158,39 @@ def _checked_rows(roster: Roster, side: Side) -> Rows:
 
 
 def _seatings_by_kind(roster: Roster, side: Rows, seats: Rows) -> list[tuple[Rows, _Choice]]:
-    """Split `seats` into those that are open to the same of `side`, each with its seatings."""
-    kinds, kind_of_seat = np.unique(roster.seats[side][:, seats], axis=1, return_inverse=True)
-    home, found = roster.home, []
-    for kind, may_sit in enumerate(kinds.T if len(side) else [np.zeros(0, dtype=bool)]):
-        places, members = np.flatnonzero(kind_of_seat.ravel() == kind), side[may_sit]
-        if not len(members):
-            raise SettingError(
-                "matches", f"a side has no agent who may sit in seat {seats[places[0]]}"
-            )
-        keeps_order = (home[members] != SCRIPTED).all() and len(set(home[members])) == len(members)
-        members = members[np.argsort(home[members], kind="stable")]
-        found.append((places, _seatings(members, np.arange(len(places)), bool(keeps_order))))
-    return found
+    """Split `seats` into sets that different agents of `side` fill, each with its seatings."""
+    home, may_sit = roster.home[side], roster.seats[side][:, seats]
+    is_one_table = bool((home != SCRIPTED).all()) and len(set(home)) == len(side)
+    if is_one_table and not may_sit.all() and set(seats) <= set(home):
+        may_sit = home[:, None] == seats  # some cannot move round the table, so none does
+    for seat in seats[~may_sit.any(axis=0)]:
+        raise SettingError("matches", f"a side has no agent who may sit in seat {seat}")
+    order = np.argsort(home, kind="stable")
+    kinds, kind_of_seat = np.unique(may_sit[order], axis=1, return_inverse=True)
+    places = [np.flatnonzero(kind_of_seat.ravel() == kind) for kind in range(kinds.shape[1])]
+    choices = [
+        _seatings(side[order][kind], len(own), is_one_table)
+        for kind, own in zip(kinds.T, places, strict=True)
+    ]
+    if (kinds.sum(axis=1) > 1).any() and len(side) >= len(seats):
+        return [(np.concatenate(places), _without_repeats(choices))]
+    return list(zip(places, choices, strict=True))
 
 
-def _seatings(members: Rows, places: Rows, keeps_order: bool) -> _Choice:
-    """Every way to give `places` to different `members`, or only those that go round in order."""
-    size = len(members)
+def _without_repeats(choices: list[_Choice]) -> _Choice:
+    """Join seatings that draw on the same agents, keeping those in which no one sits twice."""
+    generator = np.random.default_rng(0)
+    tables, _, is_sample = _combined(choices, _MOST_LISTED, generator)
+    tables = tables[(np.diff(np.sort(tables, axis=1), axis=1) != 0).all(axis=1)]
+    if len(tables) < (_MOST_LISTED / 100 if is_sample else 1):
+        raise SettingError("matches", "a side's groups overlap in their seats, with too few agents")
+    total = _MOST_LISTED**2 if is_sample else len(tables)  # a sample must not pass for them all
+    return _Choice(total, lambda: tables, 1, lambda generator: generator.choice(tables, 1))
+
+
+def _seatings(members: Rows, seats: int, keeps_order: bool) -> _Choice:
+    """Every way to give so many `seats` to different `members`, or only those that go round in order."""
+    size, places = len(members), np.arange(seats)
     rotations, taken = (np.arange(size)[:, None] + places) % size, min(size, len(places))
     if keeps_order:
         return _Choice(size, lambda: members[rotations], size, lambda _: members[rotations])
