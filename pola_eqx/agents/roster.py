@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.agents.groups import group_indices, has_listed_seats, trained_seats
+from pola_eqx.agents.groups import Group, group_indices, has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.core.axes import replace_unchecked, tree_broadcast
@@ -102,6 +103,16 @@ def trained_roster(game: Game, population: Population) -> Roster:
     home = seats.argmax(axis=1) if agents == game.agents else np.full(agents, SCRIPTED)
     group, origin = group_indices(population.groups, agents), np.zeros(agents, dtype=int)
     return Roster((population.agents,), np.arange(agents), seats, home, group, origin)
+
+
+def may_meet_copies(
+    game: Game, groups: tuple[Group, ...], agents: int
+) -> Bool[Array, " {agents}"] | None:
+    """Mark the agents who may fill every seat at once, or return None if none may."""
+    may = trained_seats(groups, agents, game.agents).all(axis=1)
+    if (unlisted := ~has_listed_seats(groups, agents) & ~may).any():
+        may = may | (game.symmetric & unlisted)
+    return jnp.asarray(may) if is_tracer(may) or may.any() else None
 
 
 def batch_of(roster: Roster, rows: Int[ArrayLike, "..."]) -> tuple[Agent, Int[ArrayLike, " row"]]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.analysis.automaton_figure import draw_automata
 from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
 from pola_eqx.core.console import log, show_table
@@ -20,7 +21,6 @@ from pola_eqx.evaluation.description import Describer, Description
 from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount, nash_gain
 from pola_eqx.evaluation.probes import probed_table
 from pola_eqx.evaluation.responses import Views, views_of
-from pola_eqx.evaluation.scores import may_meet_copies
 from pola_eqx.games.base import Game
 from pola_eqx.games.repeated.base import RepeatedGame
 from pola_eqx.games.repeated.histories import seats_see_alike
@@ -116,7 +116,8 @@ def _gains(
     except SettingError as error:
         notes[f"There is no nash_gain: {error.problem}."] = None
         return [math.nan] * len(population)
-    if not np.isfinite(gains)[np.asarray(may_meet_copies(game, population))].all():
+    may_copy = may_meet_copies(game, population.groups, len(population))
+    if not np.isfinite(gains)[np.asarray(may_copy)].all():
         notes[
             "There is no nash_gain: the payoffs depend on who cooperates, and not only how many."
         ] = None

@@ -12,6 +12,7 @@ from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.draws import check_tables
 from pola_eqx.agents.groups import Group, group_indices, trained_seats
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.errors import keys_under, nearest
 from pola_eqx.config.groups import groups_in
 from pola_eqx.config.score_names import asks_for
@@ -26,7 +27,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.nash import DISCOUNT, NASH_GAIN, checked_discount, nash_gain
-from pola_eqx.evaluation.scores import evaluate, may_meet_copies
+from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks
 from pola_eqx.hooks.base import Hook, founders
@@ -188,7 +189,7 @@ class Setup(eqx.Module):
         )
         if (
             NASH_GAIN in self.optional_scores
-            and may_meet_copies(game, state.population) is not None
+            and may_meet_copies(game, self.named_groups, len(state.population)) is not None
         ):
             scores[NASH_GAIN] = nash_gain(game, state.population, key, discount=self.discount)
         return scores

@@ -189,7 +189,7 @@ def _without_repeats(choices: list[_Choice]) -> _Choice:
 
 
 def _seatings(members: Rows, seats: int, keeps_order: bool) -> _Choice:
-    """Every way to give so many `seats` to different `members`, or only those that go round in order."""
+    """Every way to give so many `seats` to different `members`, or only those in their order."""
     size, places = len(members), np.arange(seats)
     rotations, taken = (np.arange(size)[:, None] + places) % size, min(size, len(places))
     if keeps_order:

@@ -16,6 +16,7 @@ from jax.scipy.stats import binom
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.population import Population
+from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, seats_from, tree_broadcast
 from pola_eqx.core.checking import is_tracer
@@ -31,7 +32,7 @@ from pola_eqx.evaluation.exact_response import (
     lacking_exact_values,
     pure_policies,
 )
-from pola_eqx.evaluation.scores import may_meet_copies, players_of
+from pola_eqx.evaluation.scores import players_of
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import precise_product, total_of
 from pola_eqx.games.last_round import COOPERATE, LastRoundReader
@@ -79,7 +80,7 @@ def nash_gain(
     Raises:
         SettingError: If the gain cannot be had for this game and these policies.
     """
-    if (may_copy := may_meet_copies(game, population)) is None:
+    if (may_copy := may_meet_copies(game, population.groups, len(population))) is None:
         problem = "it needs an agent's copies in every seat, and so a game that is symmetric"
         raise SettingError(NASH_GAIN, f"{problem}, or a pool, without listed seats")
     gains = _gains(game, players_of(population), checked_discount(discount), key)

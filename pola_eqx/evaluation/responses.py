@@ -47,7 +47,7 @@ def views_of(game: Game, seat: Index | None = None) -> Views:
 
 def _views_or_problem(game: Game, seat: Index | None) -> Views | str:
     if not has_plain_actions(game) or game.actions != 2:
-        return "a strategy needs a choice of two actions, which {name} lacks"
+        return "a strategy needs a choice of two actions without masks, which {name} lacks"
     seats = game.agents
     rounds = [own + "C" * k + "D" * (seats - 1 - k) for own in "DC" for k in range(seats)]
     try:

@@ -12,10 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pola_eqx.agents.draws import Rows, draw_table
 from pola_eqx.agents.groups import Seats, has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population
-from pola_eqx.agents.roster import SCRIPTED, Roster, policies_only
+from pola_eqx.agents.roster import SCRIPTED, Roster, may_meet_copies, policies_only
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, Index, nan_unless, tree_broadcast, tree_index
-from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Graph
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.sharding import shard_agents
@@ -92,7 +91,9 @@ def evaluate(
         key,
         estimator or Sampled(batch=EPISODES),
         checked_graph(graph, game, population),
-        may_meet_copies(game, population) if vs_copy or len(population) > game.agents else None,
+        may_meet_copies(game, population.groups, len(population))
+        if vs_copy or len(population) > game.agents
+        else None,
         policies_by_name(game, against),
     )
 
@@ -100,14 +101,6 @@ def evaluate(
 def players_of(population: Population) -> Population:
     """Return the population with only what play needs."""
     return Population(policies_only(population.agents), population.groups)
-
-
-def may_meet_copies(game: Game, population: Population) -> Bool[Array, " agent"] | None:
-    """Mark the agents who may fill every seat at once, or return None if none is known to."""
-    may = trained_seats(population.groups, len(population), game.agents).all(axis=1)
-    if (unlisted := ~has_listed_seats(population.groups, len(population)) & ~may).any():
-        may = may | (game.symmetric & unlisted)
-    return jnp.asarray(may) if is_tracer(may) or may.any() else None
 
 
 def scoring_of(

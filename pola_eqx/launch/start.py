@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
+from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.modules import fingerprints_of
 from pola_eqx.config.score_names import FROM_EVERY_SEAT, asks_for
@@ -56,7 +57,7 @@ class Start:
 def find_start(run: Run, computations: Computations, accept_changes: bool) -> Start:
     """How `run` goes on. Nothing is written, and a run that would lose results is refused."""
     checkpoint = _resume_point(run)
-    _require_named_scores(run, computations, is_begun=checkpoint is not None)
+    _require_named_scores(run, is_begun=checkpoint is not None)
     if checkpoint is None:
         return Start(run, None, [], {})
     changes, digest = [], {}
@@ -126,13 +127,13 @@ def _changed_behaviour(run: Run) -> dict[str, str]:
     return {part: f"its {part}" for part in changed_parts(saved.behaviour, now)}
 
 
-def _require_named_scores(run: Run, computations: Computations, is_begun: bool) -> None:
+def _require_named_scores(run: Run, is_begun: bool) -> None:
     """Refuse a new run that names a score which it cannot have. A stored one goes on without."""
-    experiment = run.experiment
+    experiment, setup = run.experiment, run.experiment.setup
     why = "it would put agents in seats that they may not take"
     why += "; if all seats are alike, declare `symmetric` in the game"
     for name in (name for name in FROM_EVERY_SEAT if asks_for(name, experiment.settings)):
-        if name not in computations.of(experiment).traced("score").out_info:
+        if may_meet_copies(setup.game, setup.named_groups, experiment.schedule.agents) is None:
             if not is_begun:
                 raise SettingError(name, why)
             warn(f"The new cells of {name} in {run.folder} stay empty, as {why}.")
