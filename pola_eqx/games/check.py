@@ -199,7 +199,10 @@ def _scripted_faults(game: Game) -> Iterator[str]:
         if not isinstance(strategy, Network):
             yield f"the scripted strategy {name} must be a Network, got a {type(strategy).__name__}"
             continue
-        answer = jax.eval_shape(lambda s=strategy: s(s.initial_memory(), seen))
+        try:
+            answer = jax.eval_shape(lambda s=strategy: s(s.initial_memory(), seen))
+        except SettingError:  # it refuses to play, which must not hide the faults of others
+            continue
         if not (isinstance(answer, tuple) and len(answer) == 2):
             yield f"{name} must return a pair: its memory and its logits"
         elif answer[1].ndim != 1:

@@ -19,6 +19,7 @@ from pola_eqx import (
     Cournot,
     Donation,
     Exact,
+    GameError,
     GameWrapper,
     Gifts,
     Identified,
@@ -387,3 +388,9 @@ def test_a_strategy_that_cannot_tell_when_to_start_afresh_is_refused_when_it_pla
     assert strategies["always_defect"](None, seen)[0] is None
     with pytest.raises(SettingError, match="cannot tell when its partner is new"):
         strategies["tit_for_tat"](strategies["tit_for_tat"].initial_memory(), seen)
+
+
+def test_a_refused_strategy_hides_no_fault_from_the_check():
+    own = type("Own", (Society,), {"figures": lambda self: {"ranks.gif": print}})
+    with pytest.raises(GameError, match=r"must end in \.png"):
+        check_game(own(CoinGame(), 4, partners="leave"))
