@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import Agent, Lineup, Population, Sampled, SettingError, Trust, check_game
-from tests.helpers import KEY
+from pola_eqx import Agent, Lineup, Population, Sampled, SettingError, Trust, check_game, run
+from tests.helpers import KEY, slow
 
 
 def test_the_game_is_valid_and_for_two():
@@ -49,3 +49,14 @@ def test_strategies_play_either_seat(investor, trustee, invested, returned):
     np.testing.assert_allclose(
         play.per_round(play.rewards), [returned - invested, 3 * invested - returned]
     )
+
+
+@slow
+@pytest.mark.parametrize("seating", ["pair", "pool"])
+@pytest.mark.parametrize(("rule", "low", "high"), [("naive", 0, 0.02), ("LOLA", 0.75, 1.2)])
+def test_only_a_lola_trustee_is_trusted(tmp_path, seating, rule, low, high):
+    settings = {"case": f"{rule} {seating}", "seeds": 1, "output.curves": False}
+    metrics = run("trust", settings, out=tmp_path / "run", quiet=True).metrics
+    earned = metrics["self_play"][(metrics["update"] == 500) & (metrics["group"] == "trustees")]
+    assert len(earned) == (1 if seating == "pair" else 3)
+    assert ((low <= earned) & (earned < high)).all()
