@@ -107,7 +107,7 @@ class League:
 
     @functools.cached_property
     def _fewest_episodes(self) -> int:
-        return fewest_episodes(self.game)
+        return fewest_episodes(self.game, self.episodes)
 
     def _allies_of(self, teams: Sequence[Team], index: int, opponents: Team) -> Team:
         """Return the next team, passing over any that knows that of `index` or its opponents."""

@@ -89,13 +89,17 @@ def tables_for(game: Game, seats: Seats, estimator: Estimator) -> int:
     if len(seats) == game.agents or not isinstance(estimator, Sampled):
         return EXACT_TABLES
     return max(
-        MIN_TABLES, estimator.batch // (fewest_episodes(game) * int(seats.sum(axis=1).max()))
+        MIN_TABLES,
+        estimator.batch // (fewest_episodes(game, estimator.batch) * int(seats.sum(axis=1).max())),
     )
 
 
-def fewest_episodes(game: Game) -> int:
-    """Return the least for a match. A reward per round is biased over few episodes that may end."""
-    return 8 if check_shapes(game)[1].done is None else 64
+def fewest_episodes(game: Game, episodes: int) -> int:
+    """Return the least that a match should get of an agent's `episodes`.
+
+    If episodes may end, a reward per round is biased over few of them, so these grow too.
+    """
+    return 8 if check_shapes(game)[1].done is None else max(8, math.isqrt(episodes))
 
 
 def mean_over(

@@ -24,6 +24,7 @@ from pola_eqx.networks.context import Context
 from pola_eqx.networks.replay import step_episodes
 
 Views = Float[Array, "outcome feature"]
+_history_seen = eqx.filter_jit(history_seen)  # traced once for all the agents of a run
 
 
 class Responses(NamedTuple):
@@ -51,7 +52,7 @@ def _views_or_problem(game: Game, seat: Index | None) -> Views | str:
     seats = game.agents
     rounds = [own + "C" * k + "D" * (seats - 1 - k) for own in "DC" for k in range(seats)]
     try:
-        seen = history_seen(game, " ".join([*rounds, *reversed(rounds)]), seat)
+        seen = _history_seen(game, " ".join([*rounds, *reversed(rounds)]), seat)
     except SettingError:
         return "{name} has no histories of C and D to show them"
     if jnp.isnan(seen).any():
