@@ -15,6 +15,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.core.axes import replace_unchecked, tree_broadcast
 from pola_eqx.core.checking import is_tracer
+from pola_eqx.errors import AxisError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import NoCritic, OneOf
@@ -86,6 +87,8 @@ class Roster(eqx.Module):
         Returns:
             All their rows.
         """
+        if len(sizes := {each.seats.shape[1] for each in rosters}) != 1:
+            raise AxisError(f"expected rosters for one number of seats, got {sorted(sizes)}")
         columns = zip(
             *((x.identity, x.seats, x.home, x.group, x.origin) for x in rosters), strict=True
         )

@@ -7,12 +7,10 @@ import jax
 import numpy as np
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.agents.roster import Roster
 from pola_eqx.analysis.entrants import Entrant
 from pola_eqx.config.setup import Setup
 from pola_eqx.core.axes import replace_unchecked, stack
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.league import Team
 from pola_eqx.evaluation.rule_league import Contender, estimator_rank
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
@@ -28,8 +26,8 @@ from pola_eqx.trials.trial import Trial
 class Contenders:
     """Makes the contender of each entrant, and each run's fresh agents only once."""
 
-    def __init__(self, game: Game, roster: Roster, trials: int) -> None:
-        self._game, self._roster, self._trials = game, roster, trials
+    def __init__(self, game: Game, trials: int) -> None:
+        self._game, self._trials = game, trials
         self._fresh: dict[int, Agent] = {}
 
     def rules_of(self, entrant: Entrant) -> list[list[Learner]]:
@@ -52,28 +50,31 @@ class Contenders:
     def of(self, entrant: Entrant) -> Contender:
         """Return fresh learners under the entrant's rules, or else its trained agents."""
         by_team = self.rules_of(entrant)
-        rules = [
-            self._one_rule(entrant.label, *each)
-            for each in zip(entrant.teams, by_team, strict=True)
-        ]
-        if type(rules[0]) is Frozen:
+        rules, is_one_rule = [own[0] for own in by_team], all(eqx.tree_equal(*x) for x in by_team)
+        if is_one_rule and type(rules[0]) is Frozen:
             return Contender(entrant.teams)
-        if (trial := trial_of(rules[0])) is not None:
-            return Contender(
-                entrant.teams, (), trial.stage_estimator, getattr(rules[0], "lasting_memory", False)
-            )
+        if is_one_rule and (trial := trial_of(rules[0])) is not None:
+            lasting_memory = getattr(rules[0], "lasting_memory", False)
+            return Contender(entrant.teams, (), trial.stage_estimator, lasting_memory)
+        if any(trial_of(rule) for own in by_team for rule in own):
+            raise RunError(f"{entrant.label} has shapers beside other rules: give each a run")
         run = entrant.run
         assert run is not None
         founders = np.array([run.founders(team.seed) for team in entrant.teams])
-        are_trained = False
-        for own, team, team_rules in zip(founders, entrant.teams, by_team, strict=True):
-            frozen = (
-                team.rows[[type(rule) is Frozen for rule in team_rules]] - team.population.start
-            )
-            own[frozen], are_trained = -1, are_trained or len(frozen) > 0
+        by_place = np.full(founders.shape, None)
+        for number, (team, own) in enumerate(zip(entrant.teams, by_team, strict=True)):
+            for place, rule in zip(team.rows - team.population.start, own, strict=True):
+                by_place[number, place] = rule
+                founders[number, place] = -1 if type(rule) is Frozen else founders[number, place]
         # Unless hooks or frozen agents set them apart, every seed would start the same learners.
-        are_alike = not are_trained and eqx.tree_equal(*rules) and (founders == founders[0]).all()
+        are_alike = (
+            eqx.tree_equal(*by_team) and (founders >= 0).all() and (founders == founders[0]).all()
+        )
         seeds = slice(1 if are_alike else None)
+        if not is_one_rule:
+            rules = [
+                PerAgent([rules[0] if rule is None else rule for rule in by_place[seeds].flat])
+            ]
         estimator = max((rule._estimator() for rule in by_team[0]), key=estimator_rank)
         return Contender(
             entrant.teams[seeds],
@@ -83,20 +84,6 @@ class Contenders:
             self._fresh_agents(run),
             founders[seeds],
         )
-
-    def _one_rule(self, label: str, team: Team, rules: list[Learner]) -> Learner:
-        """Return the team's one rule, or one that gives each seat the rule of those who take it."""
-        if eqx.tree_equal(*rules):
-            return rules[0]
-        may_sit = self._roster.seats[team.rows]
-        by_seat = [[rules[agent] for agent in np.flatnonzero(own)] for own in may_sit.T]
-        if not all(eqx.tree_equal(*own) for own in by_seat if own):
-            raise RunError(
-                f"the agents of {label} have different rules: give each a group or a run"
-            )
-        if any(map(trial_of, rules)):
-            raise RunError(f"{label} has shapers beside other rules, which cannot share a side")
-        return PerAgent([own[0] if own else rules[0] for own in by_seat])
 
     def _fresh_agents(self, run: TrainedRun) -> Agent:
         if id(run) not in self._fresh:

@@ -44,8 +44,7 @@ def evolve(
     else:
         episodes = require_count("--episodes", league.EPISODES if episodes is None else episodes, 2)
         labels, payoffs = _payoffs_of_agents(runs, out, guests, episodes)
-    if len(labels) < 2:
-        raise RunError("selection needs two entrants or more: add a run, or a strategy by --with")
+    _require_rivals(len(labels))
     for row, column, _ in np.argwhere(~np.isfinite(payoffs)):
         raise RunError(f"there is no ranking: {labels[row]} has no reward against {labels[column]}")
 
@@ -73,7 +72,8 @@ def _payoffs_of_agents(
     runs: dict[str, TrainedRun], out: Path, guests: Guests, episodes: int
 ) -> tuple[list[str], Payoffs]:
     entrants = league.league_entrants(runs, guests)
-    table, section = league.play_league(entrants, out, episodes), entrants.for_any_seat()
+    _require_rivals(len((section := entrants.for_any_seat()).rows))
+    table = league.play_league(entrants, out, episodes)
     played, kinds, seats = (
         League(entrants.game, entrants.roster, episodes),
         section.rows,
@@ -107,6 +107,11 @@ def _payoffs_of_rules(
     if seats == 3:
         payoffs[..., 1] = table["other_reward"].reshape(len(labels), -1).T
     return labels, payoffs
+
+
+def _require_rivals(entrants: int) -> None:
+    if entrants < 2:
+        raise RunError("selection needs two entrants or more: add a run, or a strategy by --with")
 
 
 def _with_ends(cells: Float[np.ndarray, "kind kind"], seats: int) -> Payoffs:

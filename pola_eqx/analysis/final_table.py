@@ -52,7 +52,7 @@ def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path)
     write_csv(out / "table.csv", [names | own for names, own in zip(named, cells, strict=True)])
 
     columns = {
-        "game": list(entries.values()),
+        "section" if any(x.seats for x in entries) else "game": list(entries.values()),
         "run": [entry.contender for entry in entries],
         "success [95%]": [_success(row) for row in cells],
         **{

@@ -13,17 +13,31 @@ MAX_SEEDS = 50
 
 
 def draw_learning_curve(
-    path: Path, metrics: Metrics, seeds: range, agents: Sequence[str], levels: dict[str, float]
+    path: Path,
+    metrics: Metrics,
+    seeds: range,
+    agents: Sequence[str],
+    by_seats: dict[str, list[int]],
+    levels: dict[str, float],
 ) -> None:
-    """A line for each agent if they are few, or else the median with a band down to the worst."""
-    seeds = seeds[:MAX_SEEDS]
-    if len(agents) <= FEW_AGENTS:
-        lines = _each_agent(metrics, seeds, agents)
+    """Draw a row of panels for the agents of each set of seats, under its title in `by_seats`.
+
+    Each agent has a line if they are few, or else their median has a band down to the worst.
+    """
+    seeds, rows = seeds[:MAX_SEEDS], []
+    if are_few := len(agents) <= FEW_AGENTS:
         meaning = "a line for each agent" + (f" of {len(seeds)} seeds" if len(seeds) > 1 else "")
     else:
-        lines = _median_and_worst(metrics, seeds)
-        meaning = f"median of {len(agents):,} agents, shaded down to the worst"
-    draw_curves(path, [Panels("", lines, levels)], f"reward per round\n({meaning})")
+        meaning = f"median of {len(agents):,} agents" if len(by_seats) == 1 else "median agent"
+        meaning += ", shaded down to the worst"
+    for title, members in by_seats.items():
+        own = Metrics(
+            metrics.updates, {name: x[..., members] for name, x in metrics.values.items()}
+        )
+        labels = [agents[member] for member in members]
+        lines = _each_agent(own, seeds, labels) if are_few else _median_and_worst(own, seeds)
+        rows.append(Panels(title, lines, levels))
+    draw_curves(path, rows, f"reward per round\n({meaning})")
 
 
 def draw_measured(path: Path, metrics: Metrics, seeds: range, names: Sequence[str]) -> None:

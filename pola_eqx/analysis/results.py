@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from pola_eqx.analysis.entries import group_labels, seats_of_groups
+from pola_eqx.analysis.figures import MAX_GAMES
 from pola_eqx.analysis.learning_curve import FEW_AGENTS, draw_learning_curve, draw_measured
+from pola_eqx.config.groups import agents_by_group
 from pola_eqx.config.score_names import find_score, is_reward, is_upper_bound, social_scores
 from pola_eqx.core.console import log, show_table
 from pola_eqx.runs.atomic import write_json
@@ -23,9 +25,8 @@ def write_results(run: Run, checkpoint: Checkpoint) -> None:
     summary = summarize(experiment, metrics, checkpoint)
     if experiment.output.curves:
         seeds, labels = experiment.seeds, experiment.agent_labels
-        draw_learning_curve(
-            run.folder / FIGURE, metrics, seeds, labels, _levels(run, metrics, summary)
-        )
+        by_seats, levels = _agents_by_seats(run, metrics), _levels(run, metrics, summary)
+        draw_learning_curve(run.folder / FIGURE, metrics, seeds, labels, by_seats, levels)
         recorded = read_record(run.folder).get("measures", [])
         if measures := [name for name in recorded if name in metrics.values]:
             draw_measured(run.folder / MEASURES_FIGURE, metrics, seeds, measures)
@@ -110,6 +111,19 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
             row.append(_shown(present.mean() if present.size else np.nan, final, slice(None)))
         rows.append(row)
     show_table(["group, mean over seeds", *scores], rows)
+
+
+def _agents_by_seats(run: Run, metrics: Metrics) -> dict[str, list[int]]:
+    """Sort the places by the seats that they take, under titles. One that is empty has them all."""
+    seats = seats_of_groups(run.folder, Metrics(metrics.updates, metrics.values))
+    places = {}
+    for group, members in agents_by_group(run.experiment.settings).items():
+        places.setdefault(seats[group] or "any seat", []).extend(members)
+    return (
+        places
+        if 1 < len(places) <= MAX_GAMES
+        else {"": list(range(run.experiment.schedule.agents))}
+    )
 
 
 def _levels(run: Run, metrics: Metrics, summary: dict[str, Any]) -> dict[str, float]:

@@ -49,7 +49,7 @@ def rule_league(
     game = game_as_left(runs, sampled_rounds({x: run.experiment for x, run in runs.items()}))
     entrants = entrants_of(game, runs, guest_policies(game, runs, guests))
     sections = [entrants.for_any_seat()] if is_square else entrants.sections()
-    contenders = Contenders(game, entrants.roster, trials)
+    contenders = Contenders(game, trials)
     contender_of = functools.cache(contenders.of)
     rows = [row for section in sections for row in section.rows]
     for row in rows:  # so that a rule is refused before any plays
@@ -171,6 +171,7 @@ def _write(tables: list[tuple[Section, list[dict[str, Any]]]], stages: int, out:
             for cell in cells
         ]
         texts = [f"{x['reward']:z.3f}{between}{y}" for x, y in zip(cells, spreads, strict=True)]
+        texts = ["-" if math.isnan(x["reward"]) else y for x, y in zip(cells, texts, strict=True)]
         return np.reshape(texts, (rows, -1)).tolist()
 
     records, heat_maps = [cell for _, cells in tables for cell in cells], []

@@ -1,5 +1,7 @@
 """The sections that the user names, and the seats and the data of each `group.NAME`."""
 
+import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -41,17 +43,24 @@ def groups_in(settings: dict[str, Any]) -> tuple[Group, ...]:
 
 
 def settings_of(groups: Sequence[Group]) -> dict[str, Any]:
-    """Return the settings that `groups_in` reads as these groups."""
-    settings = {
+    """Return the settings that `groups_in` reads as these groups, if they are `named_apart`."""
+    return {
         f"group.{group.name}.{key}": list(value) if key == "seats" else value
         for group in groups
         for key in _OF_A_GROUP
         if group.name != REST and (value := getattr(group, key))
     }
-    if groups_in(settings | {"agents": sum(group.count for group in groups)}) != tuple(groups):
-        problem = f"in a run, each group's agents stand together, with plain {REST!r} last"
-        raise SettingError("population", problem)
-    return settings
+
+
+def named_apart(groups: Sequence[Group]) -> list[Group]:
+    """Number any name that a file could not give: a repeated one, or `REST` out of its place."""
+    renamed = []
+    for place, group in enumerate(groups, 1):
+        is_rest = place == len(groups) and group == Group(REST, group.count)
+        taken = {each.name for each in renamed} | (set() if is_rest else {REST})
+        names = itertools.chain([group.name], (f"{group.name}-{x}" for x in itertools.count(2)))
+        renamed.append(dataclasses.replace(group, name=next(x for x in names if x not in taken)))
+    return [] if [group.name for group in renamed] == [REST] else renamed
 
 
 def agents_by_group(settings: dict[str, Any]) -> dict[str, range]:

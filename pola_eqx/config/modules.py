@@ -13,7 +13,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.experiment import Experiment, check_score_names, experiment_of
-from pola_eqx.config.groups import settings_of, within_group
+from pola_eqx.config.groups import named_apart, settings_of, within_group
 from pola_eqx.config.options import GroupOptions
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import GivenAgents, keys_of_seed, make_setup
@@ -113,7 +113,8 @@ def _require_options(settings: dict[str, Any]) -> None:
 def _agents(modules: Modules, seed: int) -> Population:
     make = modules.population
     population = make if isinstance(make, Population) else make(keys_of_seed(seed).weights)
-    return validate_population(modules.game, population)
+    population = validate_population(modules.game, population)
+    return population.annotate(groups=named_apart(population.groups))
 
 
 def _decided(game: Game, population: Population) -> dict[str, Any]:

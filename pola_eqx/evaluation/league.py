@@ -189,12 +189,14 @@ def _over_trainings(
     ).T
     if len(pairs) == 1:
         return float(means[0]), math.sqrt(variances[0])
-    ours, theirs = map(set, zip(*pairs, strict=True))
+    # A training that every team of a side has, such as a common source, cannot be left out.
+    ours, theirs = (
+        frozenset.union(*x) - frozenset.intersection(*x) for x in zip(*pairs, strict=True)
+    )
     variance = 0.0
-    for side in [ours | theirs] if ours & theirs else [ours, theirs]:
-        kept = np.array([[left_out not in pair for pair in pairs] for left_out in side])
-        if len(side) > 1 and not kept.any(axis=1).all():  # as two seeds make a single pair
+    for side in filter(None, [ours | theirs] if ours & theirs else [ours, theirs]):
+        kept = np.unique([[x not in own | other for own, other in pairs] for x in side], axis=0)
+        if not kept.any(axis=1).all():  # as two seeds make a single pair
             return float(means.mean()), math.nan
-        if len(side) > 1:
-            variance += np.var(kept @ means / kept.sum(axis=1)) * (len(side) - 1)
+        variance += np.var(kept @ means / kept.sum(axis=1)) * (len(kept) - 1)
     return float(means.mean()), math.sqrt(variance)

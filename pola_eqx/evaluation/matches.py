@@ -81,8 +81,10 @@ def matches_between(
         SettingError: If a side has no agent for a seat that it must fill.
     """
     ours, theirs, allies = (_checked_rows(roster, each) for each in (ours, theirs, allies))
-    if not (len(ours) and 0 <= ally_seats < game.agents):
-        raise SettingError("ours", f"expected some rows, and 0 to {game.agents - 1} ally_seats")
+    if not len(ours):
+        raise SettingError("ours", "expected at least one row")
+    if ally_seats not in (range(1, game.agents) if len(allies) else [0]):
+        raise SettingError("ally_seats", f"expected 1 to {game.agents - 1} with allies, else 0")
     seats, generator = roster.seats, np.random.default_rng(seed)
     may_rotate = seats[np.concatenate([ours, theirs, allies])].all() and game.symmetric
     focal_seats = [0] if may_rotate else np.flatnonzero(seats[ours].any(axis=0)).tolist()

@@ -40,16 +40,15 @@ def partner_matches(
     own_seats, shares = seats_of(seats, agent)
     neighbours = len(graph.neighbours(agent, agents)[0])
     most = _most_tables(seats, neighbours)
-    tables = min(tables, most) if graph._draws_evenly else tables
+    if graph._draws_evenly:
+        # Whole rounds of the neighbours, so that a sample meets each equally often.
+        tables = most if most <= tables else tables - tables % neighbours or tables
     numbers, focal = jnp.repeat(jnp.arange(tables), len(shares)), jnp.tile(own_seats, tables)
     shares = jnp.tile(shares, tables)
 
     def drawn() -> Matches:
-        if size == 2 and seats.all() and graph._draws_evenly:  # so that no partner comes twice
-            partners = graph._draw_evenly(agent, tables, agents, key)[numbers]
-            rows = jax.vmap(lambda x, seat: in_seat_order(jnp.append(agent, x), seat))(
-                partners, focal
-            )
+        if seats.all() and graph._draws_evenly:
+            rows = _in_shuffled_turns(graph, agent, seats.shape, numbers, focal, key)
         else:
             keys = jax.random.split(key, len(focal))
             rows = jax.vmap(lambda *turn: draw_around(seats, graph, agent, *turn))(focal, keys)
@@ -147,6 +146,28 @@ def divided(estimator: Estimator, matches: int) -> Estimator:
     if isinstance(estimator, Sampled):
         return with_episodes(estimator, math.ceil(estimator.batch / matches))
     return estimator
+
+
+def _in_shuffled_turns(
+    graph: Graph,
+    agent: Int[Array, ""],
+    shape: tuple[int, ...],
+    numbers: Int[Array, " match"],
+    focal: Int[Array, " match"],
+    key: PRNGKeyArray,
+) -> Int[Array, "match seat"]:
+    """Shuffle the neighbours, and give table t the t-th of them and those that follow it."""
+    (agents, size), (_, are_real) = shape, graph.neighbours(agent, shape[0])
+    tables = len(numbers) // size
+    taken = min(len(are_real), tables + size - 2)
+    keys = jax.random.split(key, size * math.ceil(tables / taken))
+    orders = jax.vmap(lambda key: graph._draw_evenly(agent, taken, agents, key))(keys)
+    real = jnp.minimum(are_real.sum(), taken)  # which come first in every order
+    places = (numbers[:, None] + jnp.arange(size - 1)[None]) % real
+    co_players = orders[((numbers // real * size + focal) % len(keys))[:, None], places]
+    return jax.vmap(in_seat_order)(
+        jnp.column_stack([jnp.full(len(focal), agent), co_players]), focal
+    )
 
 
 def _most_tables(seats: Seats, neighbours: int) -> int:

@@ -13,13 +13,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.roster import Roster, batch_of, narrowed
-from pola_eqx.core.axes import stack, tree_where
+from pola_eqx.core.axes import replace_unchecked, stack, tree_broadcast, tree_where
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.evaluation.league import Team, origins, pairings
 from pola_eqx.evaluation.matches import check_fairness, in_role_order, matches_between
 from pola_eqx.evaluation.playing import take
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.table import seated
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, play_stages
@@ -31,7 +32,8 @@ class Contender:
 
     Attributes:
         teams: Its seeds. Learners have only one, unless hooks have left the seeds other rules.
-        rules: What each team learns by in a trial. Without any, their weights stay.
+        rules: What each team learns by in a trial. Without any, their weights stay. If its
+            agents' rules differ, one `PerAgent` has an entry for each place of each team.
         estimator: The one that they learn from, or were trained with.
         lasting_memory: Whether their memories last a trial.
         fresh: Whole populations as they start, on a first axis. Trials take them in turn.
@@ -56,10 +58,11 @@ class Contender:
         roster: Roster,
         teams: Int[np.ndarray, " trial"],
         rows: Int[np.ndarray, "trial seat"],
+        seats: Int[np.ndarray, "trial seat"],
         starts: Int[np.ndarray, " trial"],
         estimator: Estimator,
     ) -> SeatGroup:
-        """Return the agents in `rows` and their rule, with the trials on a first axis."""
+        """Return the agents of `rows`, in `seats`, and their rule, with trials on a first axis."""
         agents, places = batch_of(roster, np.concatenate([team.rows for team in self.teams]))
         agents = take(replace(agents, labels=None), np.asarray(places)[rows])
         if not self.rules:
@@ -72,7 +75,14 @@ class Contender:
                 jnp.asarray(founders),
                 agents if (founders < 0).any() else None,
             )
-        rule = take(stack(self.rules), teams)
+        if isinstance(rule := self.rules[0], PerAgent):  # in a trial it has an entry for each seat
+            entries = np.zeros((len(rows), roster.seats.shape[1]), dtype=int)
+            places = teams[:, None] * len(self.teams[0].population) + roster.identity[rows]
+            np.put_along_axis(entries, seats, places, axis=1)
+            by_seat = {x: getattr(rule, x)[entries] for x in ("kind_of_seat", "place_of_seat")}
+            rule = replace_unchecked(tree_broadcast(rule, len(rows)), **by_seat)
+        else:
+            rule = take(stack(self.rules), teams)
         return SeatGroup(
             learners=narrowed(agents),
             rule=rule,
@@ -111,7 +121,7 @@ def meet(
         rows, focal, weight = (np.repeat(each, repeats, axis=0) for each in matches[:3])
         parts.append((rows, focal, weight / repeats / len(pairs), 0 * focal + i, 0 * focal + j))
     rows, focal, weight, team, other_team = map(np.concatenate, zip(*parts, strict=True))
-    by_role = in_role_order(rows, focal)
+    by_role, seats = (in_role_order(x, focal) for x in (rows, np.indices(rows.shape)[1]))
 
     with_estimators = [each for each in (row, column) if each.estimator is not None]
     estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
@@ -119,13 +129,22 @@ def meet(
     for first in range(0, len(rows), trials):  # always as many, so that cells share a program
         numbers = (first + np.arange(trials)) % len(rows)
         sides = SeatGroups(
-            row.side(roster, team[numbers], by_role[numbers, :1], numbers, estimator),
+            row.side(
+                roster, team[numbers], by_role[numbers, :1], seats[numbers, :1], numbers, estimator
+            ),
             # The next start, or a lone learner would meet its own first weights.
-            column.side(roster, other_team[numbers], by_role[numbers, 1:], numbers + 1, estimator),
+            column.side(
+                roster,
+                other_team[numbers],
+                by_role[numbers, 1:],
+                seats[numbers, 1:],
+                numbers + 1,
+                estimator,
+            ),
         )
         key = jax.random.key(first)
-        shown, seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
-        rewards.append(_play_trials(game, sides, shown, seats, estimator, stages, key))
+        shown, own_seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
+        rewards.append(_play_trials(game, sides, shown, own_seats, estimator, stages, key))
     reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
     played = {"weight": weight, "reward": reward, "other_reward": other_reward}
     return played | {

@@ -79,7 +79,7 @@ class Snapshot(eqx.Module):
                 f"got {len(parents)}"
             )
         if len(self.population.groups) > 1 and not holds_per_agent(self.learner):
-            problem = "a copy's group follows its rule, so groups need a PerAgent of their rules"
+            problem = "a copy's group follows its rule, so give a PerAgent, or no groups"
             raise SettingError("copy_agents", problem)
         learner = _with_rules_of(self.learner, parents)
         copies = Population(tree_index(self.population.agents, parents), self.population.groups)

@@ -14,7 +14,10 @@ from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import SCRIPTED, Roster, batch_of, trained_roster
 from pola_eqx.core.axes import Batched, Index, seats_from, tree_index
+from pola_eqx.core.checking import describe
 from pola_eqx.core.graphs import Everyone
+from pola_eqx.core.settings import Setting
+from pola_eqx.errors import AxisError
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
@@ -68,8 +71,12 @@ def drawn_tables(draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray) -> Co
     return eqx.Partial(_draw_at, draw, key)
 
 
-def seat(game: Game, roster: Roster, rows: Int[ArrayLike, " seat"], focal: Index) -> Table:
+def seat(
+    game: Game, roster: Roster, rows: Int[ArrayLike, " seat"] | list[int], focal: Index
+) -> Table:
     """Seat players at a table, in a game that is told who they are.
+
+    It seats anyone anywhere. `matches_between` gives rows that keep to the roster's `seats`.
 
     Args:
         game: The game.
@@ -81,6 +88,10 @@ def seat(game: Game, roster: Roster, rows: Int[ArrayLike, " seat"], focal: Index
     Returns:
         The table. Its `lineup` takes the policy for the focal seat.
     """
+    rows = np.array(rows) if isinstance(rows, list) else rows
+    if np.shape(rows) != (game.agents,):
+        raise AxisError(f"rows: expected one for each of {game.agents} seats, got {describe(rows)}")
+    Setting(minimum=SCRIPTED, maximum=len(roster) - 1).check("rows", rows)
     agents, places = batch_of(roster, rows)
     rows = jnp.asarray(rows)
     identities = jnp.where(rows == SCRIPTED, SCRIPTED, jnp.asarray(roster.identity)[rows])

@@ -80,7 +80,7 @@ def test_the_program_does_not_grow_with_the_pool():
         score = eqx.filter_make_jaxpr(lambda population: evaluate(game, population, KEY))
         return str(score(pool(game, np.ones(agents)))[0]).count(" = ")
 
-    assert lines(17) == lines(29)
+    assert lines(19) == lines(29)
 
 
 def test_a_copy_is_scored_outside_a_pool_only_on_request():

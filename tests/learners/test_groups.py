@@ -20,6 +20,7 @@ from pola_eqx import (
     Group,
     MatrixGame,
     Modelling,
+    Modules,
     Naive,
     ObservationSpace,
     PerAgent,
@@ -37,6 +38,7 @@ from pola_eqx import (
     probe,
     train,
 )
+from pola_eqx.config.modules import experiment_from
 from tests.helpers import KEY, TABLE, slow, weights
 
 SAMPLED = Sampled(batch=64)
@@ -193,3 +195,11 @@ def test_what_cannot_be_seated_is_refused(groups, count, learner, message):
 def test_bad_seats_are_refused(seats):
     with pytest.raises(SettingError, match=r"group\.a\.seats: expected a list of different seats"):
         Group("a", seats=seats)
+
+
+def test_a_run_tells_apart_the_groups_of_two_populations():
+    mixed = Population.mix([grouped(GAME, [], 1), *[grouped(GAME, STALL)] * 2])
+    experiment = experiment_from(Modules(GAME, NAIVE, mixed), {})
+    names = ["others-2", "seller", "buyers", "seller-2", "buyers-2"]
+    assert [group.name for group in experiment.setup.named_groups] == names
+    assert experiment.settings["group.buyers-2.seats"] == [0, 1]

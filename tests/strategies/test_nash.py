@@ -66,7 +66,8 @@ def test_the_discount_the_seat_and_trembles_count():
     assert nash_gain(IPD, grim, KEY, discount=0.25)[0] == pytest.approx(0.75 * 0.665 - 0.33)
     kind = population_of(IPD, ["always_cooperate"] * 2)
     lopsided = MatrixGame([[[0, 0], [2, 0]], [[0, 5], [1, 1]]])
-    assert nash_gain(lopsided, kind, KEY)[0] == pytest.approx(4, abs=1e-4)
+    in_a_pool = population_of(IPD, ["always_cooperate"] * 3)  # where an agent takes both seats
+    assert nash_gain(lopsided, in_a_pool, KEY)[0] == pytest.approx(4, abs=1e-4)
     assert nash_gain(Trembling(IPD, 0.1), kind, KEY)[0] == pytest.approx(0.8 * 0.335, abs=1e-5)
 
 
