@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.groups import Group, trained_seats
 from pola_eqx.agents.roster import SCRIPTED, Roster
@@ -68,16 +68,8 @@ class League:
         most, results = max(MIN_TABLES, episodes // self._fewest_episodes), []
         for number, (i, j) in enumerate(pairs):
             own = self._allies_of(row, i, column[j]).rows if allies else ()
-            matches = matches_between(
-                self.game,
-                self.roster,
-                row[i].rows,
-                column[j].rows,
-                allies=own,
-                ally_seats=allies,
-                most=most,
-                seed=number,
-            )
+            sides = self.game, self.roster, row[i].rows, column[j].rows
+            matches = matches_between(*sides, allies=own, ally_seats=allies, most=most, seed=number)
             check_fairness(self.roster, matches, row[i].rows, are_strangers and not allies)
             results.append(self._play(row[i], matches, episodes, jax.random.key(number)))
         units = [(origins(self.roster, row[i]), origins(self.roster, column[j])) for i, j in pairs]
@@ -88,15 +80,11 @@ class League:
         results = []
         for number, team in enumerate(teams):
             first, key = team.population.start, jax.random.key(number)
-            tables = tables_for(
-                self.game,
-                trained_seats(team.groups, len(team.population), self.game.agents),
-                Sampled(batch=self.episodes),
-            )
-            sizes = len(team.population), self.game.agents, tables
-            rows, focal, weight, is_sample = jax.device_get(
-                _with_partners(team.groups, team.graph, jnp.asarray(team.rows - first), *sizes, key)
-            )
+            seats = trained_seats(team.groups, len(team.population), self.game.agents)
+            tables = tables_for(self.game, seats, Sampled(batch=self.episodes))
+            scored = jnp.asarray(team.rows - first)
+            by_agent = _with_partners(team.groups, seats.shape, team.graph, scored, tables, key)
+            rows, focal, weight, is_sample = map(np.asarray, by_agent)
             is_played, weight = weight > 0, weight.astype(float) / weight.sum(dtype=float)
             matches = Matches(
                 first + rows[is_played], focal[is_played], weight[is_played], is_sample.any()
@@ -120,19 +108,11 @@ class League:
     def _play(
         self, team: Team, matches: Matches, episodes: int, key: PRNGKeyArray
     ) -> tuple[float, float]:
-        share = max(
-            episodes * len(team.rows) / np.size(matches.weight),
-            min(episodes, self._fewest_episodes),
-            2,
-        )
+        share = episodes * len(team.rows) / np.size(matches.weight)
+        share = max(share, min(episodes, self._fewest_episodes), 2)
         # A power of two, so that cells with unlike numbers of matches share few programs.
-        played = play_matches(
-            self.game,
-            self.roster,
-            matches,
-            key,
-            episodes=min(self.episodes, 2 ** math.ceil(math.log2(share))),
-        )
+        share = min(self.episodes, 2 ** math.ceil(math.log2(share)))
+        played = play_matches(self.game, self.roster, matches, key, episodes=share)
         return mean_and_variance(played, bool(matches.is_sample))
 
 
@@ -158,22 +138,15 @@ def pairings(
 @eqx.filter_jit
 def _with_partners(
     groups: tuple[Group, ...],
+    shape: tuple[int, ...],
     graph: Graph,
     scored: Int[Array, " scored"],
-    agents: int,
-    size: int,
     tables: int,
     key: PRNGKeyArray,
-) -> tuple[
-    Int[Array, "scored match seat"],
-    Int[Array, "scored match"],
-    Float[Array, "scored match"],
-    Bool[Array, " scored"],
-]:
-    seats, keys = trained_seats(groups, agents, size), jax.random.split(key, len(scored))
-    return tuple(
-        jax.lax.map(lambda x: partner_matches(seats, graph, x[0], tables, x[1]), (scored, keys))
-    )  # pyright: ignore[reportReturnType]
+) -> Matches:
+    """Return the `partner_matches` of each `scored` agent, along a first axis."""
+    seats, turns = trained_seats(groups, *shape), (scored, jax.random.split(key, len(scored)))
+    return jax.lax.map(lambda x: partner_matches(seats, graph, x[0], tables, x[1]), turns)
 
 
 def _over_trainings(

@@ -1,8 +1,7 @@
 """Who plays whom, as integers: making fair matches between two sides, and checking them."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from pola_eqx.agents.roster import SCRIPTED, Roster
 from pola_eqx.core.settings import checked_count
 from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.evaluation.choices import Choice, combined, seatings, subsets, without_repeats
 from pola_eqx.games.base import Game
 
 MOST = 25  # matches for each agent, by default
-_MOST_LISTED = 100_000  # seatings of a side whose groups overlap in their seats
 
 Rows = Int[np.ndarray, " _"]
 Side = Sequence[int] | Int[ArrayLike, " _"]
@@ -34,18 +33,6 @@ class Matches(NamedTuple):
     focal: Int[ArrayLike, " match"]
     weight: Float[ArrayLike, " match"]
     is_sample: Bool[ArrayLike, ""] = False
-
-
-class _Choice(NamedTuple):
-    """One part of a seating, with `total` equally likely options, each a row of integers.
-
-    `cycle` draws `fair` of them, in which every agent comes equally often.
-    """
-
-    total: int
-    options: Callable[[], Int[np.ndarray, "option _"]]
-    fair: int
-    cycle: Callable[[np.random.Generator], Int[np.ndarray, "option _"]]
 
 
 def matches_between(
@@ -91,14 +78,14 @@ def matches_between(
     parts = []
     for focal in focal_seats:
         own, others = ours[seats[ours, focal]], (focal + np.arange(1, game.agents)) % game.agents
-        choices = [_seatings(own, 1, False), _subsets(len(others), ally_seats)]
+        choices = [seatings(own, 1, False), subsets(len(others), ally_seats)]
         places = []
         for side in (theirs, allies)[: 1 + bool(ally_seats)]:
             kinds = _seatings_by_kind(roster, side, others)
             places.append(np.argsort(np.concatenate([each for each, _ in kinds])))
             choices += [choice for _, choice in kinds]
         budget = math.ceil(checked_count("most", most) * len(ours) / len(focal_seats))
-        chosen, weight, is_sample = _combined(choices, budget, generator)
+        chosen, weight, is_sample = combined(choices, budget, generator)
         focal_rows, is_ally, *sides = np.split(
             chosen, 1 + len(others) * np.arange(len(places) + 1), axis=1
         )
@@ -124,9 +111,8 @@ def check_matches(roster: Roster, matches: Matches) -> Matches:
     """Return `matches` as NumPy arrays, unless one seats an agent where it may not sit."""
     rows, focal, weight = map(np.asarray, matches[:3])
     seats = roster.seats
-    if rows.shape[1:] != seats.shape[1:] or not focal.shape == weight.shape == rows.shape[:1] != (
-        0,
-    ):
+    needed = (rows.size // seats.shape[1] or 1, seats.shape[1])
+    if (rows.shape, focal.shape, weight.shape) != (needed, needed[:1], needed[:1]):
         shapes = f"{rows.shape}, {focal.shape} and {weight.shape}"
         raise AxisError(
             f"each match needs {seats.shape[1]} rows, a focal seat and a weight, got {shapes}"
@@ -159,7 +145,7 @@ def _checked_rows(roster: Roster, side: Side) -> Rows:
     return rows.astype(int)
 
 
-def _seatings_by_kind(roster: Roster, side: Rows, seats: Rows) -> list[tuple[Rows, _Choice]]:
+def _seatings_by_kind(roster: Roster, side: Rows, seats: Rows) -> list[tuple[Rows, Choice]]:
     """Split `seats` into sets that different agents of `side` fill, each with its seatings."""
     home, may_sit = roster.home[side], roster.seats[side][:, seats]
     is_one_table = bool((home != SCRIPTED).all()) and len(set(home)) == len(side)
@@ -171,75 +157,9 @@ def _seatings_by_kind(roster: Roster, side: Rows, seats: Rows) -> list[tuple[Row
     kinds, kind_of_seat = np.unique(may_sit[order], axis=1, return_inverse=True)
     places = [np.flatnonzero(kind_of_seat.ravel() == kind) for kind in range(kinds.shape[1])]
     choices = [
-        _seatings(side[order][kind], len(own), is_one_table)
+        seatings(side[order][kind], len(own), is_one_table)
         for kind, own in zip(kinds.T, places, strict=True)
     ]
     if (kinds.sum(axis=1) > 1).any() and len(side) >= len(seats):
-        return [(np.concatenate(places), _without_repeats(choices))]
+        return [(np.concatenate(places), without_repeats(choices))]
     return list(zip(places, choices, strict=True))
-
-
-def _without_repeats(choices: list[_Choice]) -> _Choice:
-    """Join seatings that draw on the same agents, keeping those in which no one sits twice."""
-    generator = np.random.default_rng(0)
-    tables, _, is_sample = _combined(choices, _MOST_LISTED, generator)
-    tables = tables[(np.diff(np.sort(tables, axis=1), axis=1) != 0).all(axis=1)]
-    if len(tables) < (_MOST_LISTED / 100 if is_sample else 1):
-        raise SettingError("matches", "a side's groups overlap in their seats, with too few agents")
-    total = _MOST_LISTED**2 if is_sample else len(tables)  # a sample must not pass for them all
-    return _Choice(total, lambda: tables, 1, lambda generator: generator.choice(tables, 1))
-
-
-def _seatings(members: Rows, seats: int, keeps_order: bool) -> _Choice:
-    """Every way to give so many `seats` to different `members`, or only those in their order."""
-    size, places = len(members), np.arange(seats)
-    rotations, taken = (np.arange(size)[:, None] + places) % size, min(size, len(places))
-    if keeps_order:
-        return _Choice(size, lambda: members[rotations], size, lambda _: members[rotations])
-    return _Choice(
-        math.perm(size, taken),
-        lambda: np.array(list(itertools.permutations(members, taken)))[:, places % taken],
-        size,
-        lambda generator: generator.permutation(members)[rotations],
-    )
-
-
-def _subsets(places: int, chosen: int) -> _Choice:
-    """Every way to mark `chosen` of so many `places`."""
-    every, rotations = range(places), (np.arange(places)[:, None] + np.arange(places)) % places
-    count = math.comb(places, chosen)
-    return _Choice(
-        count,
-        lambda: np.array(
-            [np.isin(every, x) for x in itertools.combinations(every, chosen)], dtype=int
-        ),
-        min(count, places),
-        lambda generator: (generator.permutation(places) < chosen)[rotations[:count]].astype(int),
-    )
-
-
-def _combined(
-    choices: list[_Choice], budget: int, generator: np.random.Generator
-) -> tuple[Int[np.ndarray, "match _"], Float[np.ndarray, " match"], bool]:
-    """Return combinations of the choices' options, their weights, and whether they are a sample."""
-    counts = [choice.total for choice in choices]
-    if math.prod(counts) <= max(budget, *(choice.fair for choice in choices)):
-        numbers = np.unravel_index(
-            np.arange(math.prod(counts)), [x for x in counts if x > 1] or [1]
-        )
-        digits = iter(numbers)
-        picked = [x.options()[next(digits) if x.total > 1 else 0 * numbers[0]] for x in choices]
-        return np.column_stack(picked), np.full(len(numbers[0]), 1 / len(numbers[0])), False
-    # Each choice lays whole cycles along the interval from 0 to 1, and every piece between two
-    # cuts is a match. So each agent has its exact share, even if the sides' sizes do not divide.
-    if (common := math.lcm(*(choice.fair for choice in choices))) <= 2 * budget:
-        budget = math.ceil(budget / common) * common
-    laid = [
-        generator.permutation(
-            np.concatenate([x.cycle(generator) for _ in range(math.ceil(budget / x.fair))])
-        )
-        for x in choices
-    ]
-    cuts = np.unique(np.concatenate([np.arange(len(x) + 1) / len(x) for x in laid]))
-    middles = (cuts[1:] + cuts[:-1]) / 2
-    return np.column_stack([x[(middles * len(x)).astype(int)] for x in laid]), np.diff(cuts), True

@@ -56,11 +56,11 @@ class Contender:
     def side(
         self,
         roster: Roster,
+        estimator: Estimator,
         teams: Int[np.ndarray, " trial"],
         rows: Int[np.ndarray, "trial seat"],
         seats: Int[np.ndarray, "trial seat"],
         starts: Int[np.ndarray, " trial"],
-        estimator: Estimator,
     ) -> SeatGroup:
         """Return the agents of `rows`, in `seats`, and their rule, with trials on a first axis."""
         agents, places = batch_of(roster, np.concatenate([team.rows for team in self.teams]))
@@ -126,23 +126,16 @@ def meet(
     with_estimators = [each for each in (row, column) if each.estimator is not None]
     estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
     estimator, rewards = estimator or default_estimator, []
-    for first in range(0, len(rows), trials):  # always as many, so that cells share a program
-        numbers = (first + np.arange(trials)) % len(rows)
+    at_once = math.ceil(len(rows) / max(1, len(rows) // trials))  # which bounds the memory
+    for first in range(0, len(rows), at_once):
+        numbers, key = (first + np.arange(at_once)) % len(rows), jax.random.key(first)
+        players, places = by_role[numbers], seats[numbers]
+        own = team[numbers], players[:, :1], places[:, :1], numbers
+        # The next start, or a lone learner would meet its own first weights.
+        others = other_team[numbers], players[:, 1:], places[:, 1:], numbers + 1
         sides = SeatGroups(
-            row.side(
-                roster, team[numbers], by_role[numbers, :1], seats[numbers, :1], numbers, estimator
-            ),
-            # The next start, or a lone learner would meet its own first weights.
-            column.side(
-                roster,
-                other_team[numbers],
-                by_role[numbers, 1:],
-                seats[numbers, 1:],
-                numbers + 1,
-                estimator,
-            ),
+            row.side(roster, estimator, *own), column.side(roster, estimator, *others)
         )
-        key = jax.random.key(first)
         shown, own_seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
         rewards.append(_play_trials(game, sides, shown, own_seats, estimator, stages, key))
     reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
