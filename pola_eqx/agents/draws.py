@@ -52,20 +52,32 @@ def numbered_table(
     Each other seat in turn takes one of the neighbours who are left and may sit there. The digits
     of `number` say which, so random `shifts` of those digits give a random table.
     """
-    neighbours, are_real = graph.neighbours(agent, len(seats))
-    may_sit, order = jnp.asarray(seats)[neighbours], jnp.asarray(_filling_order(seats))
+    agents, size = seats.shape
+    if type(graph) is Everyone:  # each agent has a stretch of one list, as its own would cost N²
+        neighbours, are_real = jnp.arange(2 * agents) % agents, jnp.ones(2 * agents, dtype=bool)
+        first, end = agent + 1, agent + agents
+    else:
+        neighbours, are_real = graph.neighbours(agent, agents)
+        first, end = 0, len(neighbours)
+    may_sit = jnp.asarray(seats)[neighbours].T & are_real[None]
+    ranks = jnp.pad(may_sit.cumsum(axis=1), ((0, 0), (1, 0)))  # how many before it may sit there
 
     def fill(carry: tuple, turn: tuple) -> tuple[tuple, Int[Array, ""]]:
-        (are_free, number, chance), (place, shift) = carry, turn
-        are_eligible = are_free & may_sit[:, place] & (place != seat)
-        choices = jnp.where(place == seat, 1, are_eligible.sum())
-        is_chosen = are_eligible & (are_eligible.cumsum() == (number + shift) % choices + 1)
-        carry = are_free & ~is_chosen, number // choices, chance / choices
-        return carry, jnp.where(place == seat, agent, neighbours[is_chosen.argmax()])
+        (taken, number, chance), (place, shift) = carry, turn
+        are_gone, is_own = (taken >= 0) & may_sit[place, taken], place == seat
+        choices = jnp.where(is_own, 1, ranks[place, end] - ranks[place, first] - are_gone.sum())
+        rank = ranks[place, first] + (number + shift) % choices
+        gone = jnp.sort(jnp.where(are_gone, ranks[place, taken], len(neighbours) + size))
+        rank += (gone - jnp.arange(size) <= rank).sum()  # step over those who sit already
+        chosen = jnp.searchsorted(ranks[place], rank, side="right") - 1
+        taken = taken.at[place].set(jnp.where(is_own, -1, chosen).astype(taken.dtype))
+        row = jnp.where(is_own, agent, neighbours[chosen])
+        return (taken, number // choices, chance / choices), row
 
+    order = jnp.asarray(_filling_order(seats))
     turns = order, jnp.zeros_like(order) if shifts is None else shifts
     (_, rest, chance), rows = jax.lax.scan(
-        fill, (are_real, number.astype(int), jnp.ones(())), turns
+        fill, (jnp.full(size, -1), number.astype(int), jnp.ones(())), turns
     )
     return rows[jnp.argsort(order)], jnp.where(rest == 0, chance, 0)
 

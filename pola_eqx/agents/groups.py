@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,24 @@ def of_agents(groups: Sequence[Group], agents: Iterable[int]) -> tuple[Group, ..
     by_agent = [group for group in groups for _ in range(group.count)]
     runs = itertools.groupby(by_agent[agent] for agent in agents) if groups else ()
     return tuple(dataclasses.replace(group, count=len(list(run))) for group, run in runs)
+
+
+def joined(parts: Iterable[Sequence[Group]]) -> list[Group]:
+    """Return the groups of several populations, where no part shares weights with another."""
+    groups = []
+    for part in parts:
+        names = {group.name for group in (*groups, *part)}
+        new_names = {group.name: unused_name(group.name, names) for group in groups}
+        for group in part:
+            name = new_names.get(group.name, group.name) if group.share_weights else group.name
+            groups.append(dataclasses.replace(group, name=name))
+    return groups
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Return `name`, or if that is taken, the first of `name-2`, `name-3` and so on that is not."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if each not in taken)
 
 
 def members_by_name(groups: Sequence[Group], agents: int) -> dict[str, Int[np.ndarray, " _"]]:

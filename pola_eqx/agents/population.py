@@ -22,7 +22,7 @@ from pola_eqx.agents.agent import (
     replace,
 )
 from pola_eqx.agents.data import as_data, padded_data
-from pola_eqx.agents.groups import Group, covering, of_agents
+from pola_eqx.agents.groups import Group, covering, joined, of_agents, sharing_weights
 from pola_eqx.agents.labels import Label, Labels, on_one_list
 from pola_eqx.core.axes import (
     Batched,
@@ -150,7 +150,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         groups, critic = _with_one_list_of_labels(groups), None
         if any(group.critic is not None for group in groups):
             critic = join_networks([group.critic or NoCritic() for group in groups], counts)
-        joined: Any = replace(
+        agents: Any = replace(
             Agent(NoCritic(), None, *sizes.pop()),
             action_distribution=groups[0].action_distribution,
             policy=join_networks([group.policy for group in groups], counts),
@@ -160,8 +160,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             labels=concatenate([group.labels for group in groups]),
         )
         named = [part.groups if isinstance(part, Population) else () for part in parts]
-        covered = [group for each in map(covering, named, counts) for group in each]
-        return cls(joined, covered if any(named) else ())
+        return cls(agents, joined(map(covering, named, counts)) if any(named) else ())
 
     @property
     def names(self) -> tuple[str | None, ...]:
@@ -212,8 +211,13 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             A copy of the population.
         """
         _require_single("agent", [agent])
+        place = self.checked_index(index)
+        for name, members in sharing_weights(self.groups, len(self)).items():
+            if is_tracer(place) or place in members:
+                problem = "its agents hold one policy, so `replace` may not reach one of them"
+                raise SettingError(f"group.{name}.share_weights", problem)
         agents, agent = _with_one_list_of_labels([self.agents, agent])
-        return Population(tree_set(agents, self.checked_index(index), agent), self.groups)
+        return Population(tree_set(agents, place, agent), self.groups)
 
     def checked_index(self, index: SupportsIndex) -> Index:
         """Refuse an index that is out of range, which JAX would silently clamp.

@@ -15,7 +15,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.core.axes import replace_unchecked, tree_broadcast
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.errors import AxisError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import NoCritic, OneOf
@@ -116,6 +116,13 @@ def may_meet_copies(
     if (unlisted := ~has_listed_seats(groups, agents) & ~may).any():
         may = may | (game.symmetric & unlisted)
     return jnp.asarray(may) if is_tracer(may) or may.any() else None
+
+
+def check_seats(roster: Roster, rows: Int[np.ndarray, "match seat"]) -> None:
+    """Refuse matches that put an agent where it may not sit."""
+    may_sit = np.asarray(roster.seats)[rows, np.arange(rows.shape[1])] | (rows == SCRIPTED)
+    for match, seat in np.argwhere(~may_sit):
+        raise SettingError("matches", f"row {rows[match, seat]} may not sit in seat {seat}")
 
 
 def batch_of(roster: Roster, rows: Int[ArrayLike, "..."]) -> tuple[Agent, Int[ArrayLike, " row"]]:

@@ -9,7 +9,7 @@ from pola_eqx.config.groups import REST, agents_by_group, under, within_group
 from pola_eqx.config.layers import Layer
 from pola_eqx.core.console import log
 from pola_eqx.diagnostics.diagnosis import Growth, growth_between, measure
-from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.errors import AxisError, GameError, SettingError
 from pola_eqx.launch.programs import program_signature
 from pola_eqx.runs.checkpoint import FREE_KEYS
 from pola_eqx.training.loop import train
@@ -39,7 +39,7 @@ def doctor(experiment: Experiment) -> None:
                 extra = grouped + grouped % 2 if key == "agents" else 0
                 try:
                     growth[key] = _growth(experiment, key, *(extra + size for size in _SIZES[name]))
-                except (SettingError, AxisError) as error:
+                except (SettingError, AxisError, GameError) as error:
                     fixed.append(f"{key} cannot be varied here, since {error}")
         log(str(measure(_update(experiment), growth)))
     for note in fixed:
@@ -78,7 +78,9 @@ def _growth(experiment: Experiment, key: str, small: int, large: int) -> Growth:
 
 def _recompiles(experiment: Experiment, key: str, value: Any) -> bool:
     """Found by trying another value. Choices, and the number of seeds, always do."""
-    if key == "seeds" or isinstance(value, bool | str | dict):
+    if key == "seeds" or within_group(key) == "seats":
+        return True
+    if isinstance(value, bool | str | dict):
         return True
     if isinstance(value, list):  # of numbers, which become an array
         return False
@@ -89,7 +91,7 @@ def _recompiles(experiment: Experiment, key: str, value: Any) -> bool:
                 changed = _changed(experiment, key, other)
                 changed = dataclasses.replace(changed, evaluation=experiment.evaluation)
                 return program_signature(changed) != program_signature(experiment)
-        except (SettingError, AxisError):
+        except (SettingError, AxisError, GameError):
             continue
     return True
 

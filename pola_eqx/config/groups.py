@@ -1,7 +1,6 @@
 """The sections that the user names, and the seats and the data of each `group.NAME`."""
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pola_eqx.agents.groups import REST, Group, covering, members_by_name
+from pola_eqx.agents.groups import REST, Group, covering, members_by_name, unused_name
 from pola_eqx.errors import SettingError
 
 _OF_A_GROUP = "count", "seats", "share_weights"
@@ -58,8 +57,7 @@ def named_apart(groups: Sequence[Group]) -> list[Group]:
     for place, group in enumerate(groups, 1):
         is_rest = place == len(groups) and group == Group(REST, group.count)
         taken = {each.name for each in renamed} | (set() if is_rest else {REST})
-        names = itertools.chain([group.name], (f"{group.name}-{x}" for x in itertools.count(2)))
-        renamed.append(dataclasses.replace(group, name=next(x for x in names if x not in taken)))
+        renamed.append(dataclasses.replace(group, name=unused_name(group.name, taken)))
     return [] if [group.name for group in renamed] == [REST] else renamed
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from pola_eqx.agents.roster import SCRIPTED, Roster
+from pola_eqx.agents.roster import SCRIPTED, Roster, check_seats
 from pola_eqx.core.settings import checked_count
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.evaluation.choices import Choice, combined, seatings, subsets, without_repeats
@@ -49,7 +49,8 @@ def matches_between(
     """Seat each of `ours` in each seat that it may take, among `theirs`.
 
     The result is every such seating, or if there are too many, a sample in which each agent of a
-    side still weighs the same. Agents who trained at one table keep their order round it.
+    side still weighs the same: exactly, or on average if its groups share only some seats. Agents
+    who trained at one table keep their order round it.
 
     Args:
         game: The game. If it is `symmetric`, seatings that are rotations of each other are one.
@@ -120,8 +121,7 @@ def check_matches(roster: Roster, matches: Matches) -> Matches:
     _checked_rows(roster, rows.ravel())
     if focal.dtype.kind not in "iu" or not np.isin(focal, range(seats.shape[1])).all():
         raise SettingError("focal", f"expected seats from 0 to {seats.shape[1] - 1}")
-    for match, seat in np.argwhere(~seats[rows, np.arange(rows.shape[1])] & (weight != 0)[:, None]):
-        raise SettingError("matches", f"row {rows[match, seat]} may not sit in seat {seat}")
+    check_seats(roster, rows[weight != 0])
     return Matches(rows, focal, weight.astype(float), bool(matches.is_sample))
 
 

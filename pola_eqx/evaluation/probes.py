@@ -64,6 +64,7 @@ def probe(
     return {history: found[:, index] for index, history in enumerate(histories)}
 
 
+@eqx.filter_jit
 def probed_table(
     game: Game, population: Population, graph: Graph, agent: Int[Array, ""]
 ) -> tuple[Game, Network, Int[Array, ""] | None]:

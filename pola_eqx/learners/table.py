@@ -12,9 +12,9 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.population import Population
-from pola_eqx.agents.roster import SCRIPTED, Roster, batch_of, trained_roster
+from pola_eqx.agents.roster import SCRIPTED, Roster, batch_of, check_seats, trained_roster
 from pola_eqx.core.axes import Batched, Index, seats_from, tree_index
-from pola_eqx.core.checking import describe
+from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import Setting
 from pola_eqx.errors import AxisError
@@ -76,7 +76,7 @@ def seat(
 ) -> Table:
     """Seat players at a table, in a game that is told who they are.
 
-    It seats anyone anywhere. `matches_between` gives rows that keep to the roster's `seats`.
+    Traced rows cannot be checked, so take them from `matches_between`.
 
     Args:
         game: The game.
@@ -87,11 +87,17 @@ def seat(
 
     Returns:
         The table. Its `lineup` takes the policy for the focal seat.
+
+    Raises:
+        SettingError: If a row may not sit in its seat.
     """
     rows = np.array(rows) if isinstance(rows, list) else rows
     if np.shape(rows) != (game.agents,):
         raise AxisError(f"rows: expected one for each of {game.agents} seats, got {describe(rows)}")
     Setting(minimum=SCRIPTED, maximum=len(roster) - 1).check("rows", rows)
+    Setting(minimum=0, maximum=game.agents - 1).check("focal", focal)
+    if not (is_tracer(rows) or is_tracer(roster.seats)):
+        check_seats(roster, np.asarray(rows)[None])
     agents, places = batch_of(roster, rows)
     rows = jnp.asarray(rows)
     identities = jnp.where(rows == SCRIPTED, SCRIPTED, jnp.asarray(roster.identity)[rows])

@@ -11,7 +11,7 @@ from pola_eqx.config.assemble import NO_SEATS
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case, metric_names
-from pola_eqx.config.groups import group_names, prefix_of
+from pola_eqx.config.groups import group_names, groups_in, prefix_of
 from pola_eqx.config.layers import SEARCH, Layer, Typed
 from pola_eqx.config.resolve import resolve
 from pola_eqx.config.score_names import social_scores
@@ -119,10 +119,12 @@ class Plan:
             raise SettingError("tune.at_once", f"times the cases may be at most {MAX_POINTS:,}")
         bases = {label: load({}, {}) for label, (_, load) in searches.items()}
         by_default = SUCCESS if any(each.success for each in bases.values()) else "worst_self_play"
+        is_default = not (objective or protocol.objective)
         objective, cases = objective or protocol.objective or by_default, {}
         for label, (space, load) in searches.items():
             with keys_in_case(label):
                 _require_other_seeds(protocol, bases[label])
+                _require_one_role(objective, is_default, bases[label])
                 judging = _judging(objective, bases[label], load)
             cases[label] = Case(space, load, bases[label], judging)
         return cls(protocol, objective, cases, source)
@@ -217,6 +219,12 @@ def _require_other_seeds(protocol: Protocol, base: Experiment) -> None:
     if protocol.seed < reported.stop and reported.start < protocol.seed + protocol.seeds:
         problem = f"tuning would see some of the seeds {reported[0]} to {reported[-1]}"
         raise SettingError("tune.seed", f"{problem}, which are reported")
+
+
+def _require_one_role(objective: Objective, is_default: bool, base: Experiment) -> None:
+    """Where seats differ, the worst agent is of the poorest role, whoever is being tuned."""
+    if is_default and objective != SUCCESS and any(x.seats for x in groups_in(base.settings)):
+        raise SettingError("tune.objective", "groups have seats of their own, so choose one")
 
 
 def _judging(objective: Objective, base: Experiment, load: Load) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Groups that keep to their seats, and groups that share weights."""
 
 import dataclasses
+import functools
+import itertools
 
 import equinox as eqx
 import jax
@@ -14,6 +16,7 @@ from pola_eqx import (
     PPO,
     Algorithm,
     ContributionGame,
+    Everyone,
     Exact,
     Frozen,
     Game,
@@ -27,6 +30,7 @@ from pola_eqx import (
     Pool,
     Population,
     Ring,
+    Roster,
     Sampled,
     Seating,
     SelfPlay,
@@ -36,8 +40,11 @@ from pola_eqx import (
     evaluate,
     nash_gain,
     probe,
+    seat,
     train,
 )
+from pola_eqx.agents.draws import numbered_table
+from pola_eqx.agents.groups import trained_seats
 from pola_eqx.config.modules import experiment_from
 from tests.helpers import KEY, TABLE, slow, weights
 
@@ -125,6 +132,41 @@ def test_selections_and_mixes_keep_their_groups():
     assert mixed.groups == (buyers, sellers, Group("others"))
     with pytest.raises(IndexError, match="known before compiling"):
         eqx.filter_jit(Population.__getitem__)(population, jnp.arange(3))
+
+
+def test_no_weights_are_lost_to_a_group_that_shares_them():
+    first, second = (grouped(GAME, MARKET)[part] for part in (slice(6), slice(6, 8)))
+    mixed = Frozen().init(GAME, Population.mix([first, second]), KEY)
+    assert [group.name for group in mixed.groups] == ["sellers", "buyers", "buyers-2"]
+    np.testing.assert_array_equal(weights(mixed[7]), weights(second[0]))
+    np.testing.assert_array_equal(weights(first.replace(0, second[0])[0]), weights(second[0]))
+    with pytest.raises(SettingError, match="hold one policy"):
+        first.replace(5, second[0])
+
+
+@pytest.mark.parametrize("graph", [Everyone(), Ring(3)])
+def test_numbered_tables_are_each_allowed_table_once(graph):
+    groups = Group("a", 3, seats=[0, 1]), Group("b", 2, seats=[2, 3]), Group("c", 2)
+    seats = trained_seats(groups, 7, 4)
+    for agent, own in [(1, 1), (4, 2), (6, 0)]:
+        table = functools.partial(numbered_table, seats, graph, jnp.array(agent), jnp.array(own))
+        rows, chances = map(np.asarray, jax.vmap(table)(jnp.arange(200)))
+        allowed = [x for x in itertools.permutations(range(7), 4) if seats[x, range(4)].all()]
+        assert sorted(map(tuple, rows[chances > 0])) == [x for x in allowed if x[own] == agent]
+        assert chances.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "focal", "message"),
+    [
+        ([0, 1, 4], 0, "row 0 may not sit in seat 0"),
+        ([4, 5, 99], 0, "rows"),
+        ([4, 5, 0], 3, "focal"),
+    ],
+)
+def test_a_table_that_cannot_be_is_refused(rows, focal, message):
+    with pytest.raises(SettingError, match=message):
+        seat(GAME, Roster.of(GAME, grouped(GAME, MARKET)), rows, focal)
 
 
 def test_scores_against_copies_are_left_out_where_seats_differ():

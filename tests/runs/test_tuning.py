@@ -209,6 +209,7 @@ def test_a_case_keeps_its_own_value_and_a_kind_its_own_keys(tmp_path):
             "no group",
         ),
         ("cases.a = {vary.updates = [1, 2], search.updates = [3]}", "both varied and searched"),
+        ("search.updates = [1]\ngroup.a.seats = [1]", "tune.objective: groups have seats"),
         ("search.seed = [1, 2]", "search.seed: cannot be tuned"),
         ("search.updates = [1]\ntune.seed = 1", "tune.seed: tuning would see some of the seeds"),
         ("search.updates = [1]\ntune.trial = 1", "tune.trial: unknown key; did you mean trials?"),
