@@ -1,0 +1,158 @@
+"""Every tool on scenarios that cover all pairs of factors, against the closed forms.
+
+The closed forms know nothing of a scenario's source, wrappers or idle hook, of how its strategy or
+its prize was given, or of any order of seeds, groups and agents. So if they hold, none of these
+changes a number.
+"""
+
+import os
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import pola_eqx as pe
+from tests.combinations import expected, leagues, runs, witness
+from tests.combinations.scenarios import covering, rival_of, scenarios
+from tests.combinations.witness import NAME
+from tests.runs.helpers import in_this_process, rows
+
+KEY = jax.random.key(0)
+COVERING = covering(scenarios(3000))
+
+
+def assert_close(found, wanted, name="", tolerance=2e-5):
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, err_msg=name)
+
+
+def teams_of(s, results, origins=None):
+    """The players of each seed at the end, worked out from their first signatures."""
+    seeds = results.summary["seeds"]
+    first = [runs.weights(results.population(seed=seed, update=0), "signature") for seed in seeds]
+    teams = map(expected.team, [s] * s.seeds, first, origins or seeds)
+    return [expected.selected(s, players) for players in teams]
+
+
+def metric(s, results, name):
+    """By update, seed and agent."""
+    return np.reshape([float(row[name] or "nan") for row in rows(results.folder)], (-1, s.seeds, s.agents))
+
+
+@pytest.mark.parametrize("s", COVERING, ids=str)
+def test_the_tools_give_the_closed_forms(s, tmp_path):
+    print(s.__dict__)
+    results = runs.run(s, tmp_path / "run")
+    teams = teams_of(s, results)
+    if s.tool != "training":
+        check_scores(s, results, teams)
+    globals()[f"check_{s.tool}"](s, results, teams, tmp_path)
+
+
+def check_scores(s, results, teams):
+    measure = expected.expects if s.tool == "questions" else expected.earns
+    wanted = [expected.scores(s, players, measure) for players in teams]
+    assert ("vs_copy" in results.metrics) == ("vs_copy" in wanted[0])
+    for name in wanted[0]:
+        assert_close(metric(s, results, name)[-1], [each[name] for each in wanted], name)
+
+
+def check_training(s, results, teams, _):
+    earned, seats, lags = (metric(s, results, name)[1:] for name in ("earned", "seat", "lag"))
+    for seed, players in enumerate(teams):
+        tallies = runs.weights(results.population(seed=seed), "tally")
+        for agent, own in enumerate(players):
+            if own.is_scripted:
+                continue
+            chances = {}
+            for weight, table, seat in expected.in_training(s, players, agent):
+                outcome = seat + expected.earns(s, table, seat)
+                chances[outcome] = chances.get(outcome, 0) + weight
+            outcomes = np.array(sorted(chances))
+            gaps = abs((seats + earned)[:, seed, agent, None] - outcomes[None])
+            assert gaps.min(1).max() < 1e-5, f"agent {agent} was given a table that is not its own"
+            shares = np.bincount(gaps.argmin(1), minlength=len(outcomes)) / runs.UPDATES
+            errors = np.cumsum(shares - [chances[each] for each in outcomes])
+            assert abs(errors).max() < 2.5 / runs.UPDATES**0.5  # chance passes it once in 100,000
+            shares_weights = s.share_weights and own.group == s.groups[0].name
+            members = range(s.groups[0].count) if shares_weights else [agent]
+            assert tallies[agent] == pytest.approx(seats[:, seed, members].mean(1).sum(), abs=0.01)
+    assert (np.nanmax(lags) > 0) == (s.wrapper == "past")
+
+
+def check_questions(s, results, teams, folder):
+    game, population, graph = results.game(), results.population(), runs.graph_of(s)
+    players, agents = teams[0], range(s.agents)
+    response = pe.best_response(game, population, KEY, graph=graph, method="exact")
+    for name, measure in (("partners", expected.expects), ("responder", expected.best)):
+        wanted = [expected.of_partners(s, players, agent, measure) for agent in agents]
+        assert_close(getattr(response, name), wanted, name)
+
+    def answers(players, last_round):
+        asked = [expected.first_match(s, players, agent) for agent in agents]
+        return [expected.cooperates(s, *match, last_round) for match in asked]
+
+    assert_close(pe.probe(game, population, ["CD"])["CD"], answers(players, "CD"), "probe")
+    table = pe.explain(results.folder, out=folder, quiet=True)
+    for column, last_round in (("first", None), ("CD" if s.seats == 2 else "C0", "CD")):
+        assert_close(table[column], np.ravel([answers(x, last_round) for x in teams]), column)
+
+
+def check_watch(s, results, teams, folder):
+    tables = [x[1] for i in range(s.agents) for x in expected.with_partners(s, teams[-1], i)]
+    moves = [[expected.move_of(s, table, seat) for seat in range(s.seats)] for table in tables]
+    for episode in (0, s.agents - 1):
+        options = f"--seed={s.seeds - 1}", f"--episode={episode}", f"--out={folder}/{episode}.gif"
+        assert in_this_process("watch", results.folder, *options) == 0
+        assert witness.WATCHED.pop() in moves
+    pe.report(results.folder, out=folder, quiet=True)
+    found = {row["run"]: float(row["self_play"]) for row in rows(folder, "report.csv")}
+    by_group = {}
+    for players in teams:
+        for own, score in zip(players, expected.scores(s, players)["self_play"], strict=True):
+            by_group.setdefault(f"run / {own.group}" if own.group else "run", []).append(score)
+    assert found == pytest.approx({label: np.mean(x) for label, x in by_group.items()}, abs=2e-5)
+
+
+def with_rival(s, results, teams, folder):
+    """Return the runs of a league, and each one's scenario and teams by label."""
+    if s.rival == "none":
+        return [results], {"run": (s, teams)}
+    if s.rival == "copy":
+        rival, other, theirs = shutil.copytree(results.folder, folder / "rival"), s, list(teams)
+    elif s.rival == "from_run":
+        other = s.but(hook="none", seeds=s.seeds % 3 + 1)
+        rival = runs.run(other, folder / "rival", runs.continuing(s, results.folder))
+        theirs = teams_of(other, rival, [seed % s.seeds for seed in range(other.seeds)])
+    else:
+        other = rival_of(s)
+        rival = runs.run(other, folder / "rival", seed=10)
+        theirs = teams_of(other, rival)
+    return [results, rival], {"run": (s, teams), "rival": (other, theirs)}
+
+
+def cells(table, row="entrant", value="reward"):
+    seats = table.get("seats", ["any"] * len(table[row]))
+    keys = zip(table[row].tolist(), map(str, seats), table["against"].tolist(), strict=True)
+    return dict(zip(keys, table[value].tolist(), strict=True))
+
+
+def check_league(s, results, teams, folder):
+    folders, played = with_rival(s, results, teams, folder)
+    options = {"episodes": runs.episodes(s), "out": folder, "quiet": True}
+    table = pe.league(*folders, **options)
+    assert cells(table) == pytest.approx(leagues.league(played), abs=2e-5)
+    reloaded = pe.league(*map(os.fspath, reversed(folders)), **options)
+    for value in ("reward", "standard_error"):
+        same = pytest.approx(cells(table, value=value), abs=2e-5, nan_ok=True)
+        assert cells(reloaded, value=value) == same
+
+
+check_evolve = check_league
+
+
+def check_rules(s, results, teams, folder):
+    folders, played = with_rival(s, results, teams, folder)
+    table = pe.rule_league(*folders, strategies=[NAME], stages=1, trials=2048, out=folder, quiet=True)
+    wanted = {key: x for key, x in leagues.league(played).items() if key[2] != leagues.OWN_SEED}
+    assert cells(table, "rule") == pytest.approx(wanted, abs=0.015)
