@@ -149,19 +149,24 @@ class Polled(RepeatedGame):
         return _scripted(self)
 
 
+def _with_weight(tree, name, change):
+    """Change the array `name`, whatever wrappers are around it."""
+    return jax.tree.map_with_path(lambda path, x: change(x) if name in str(path) else x, tree)
+
+
 class Reporter(pe.Learner):
     """Reports on the table that it was given, and adds its seat to its policy's `tally`."""
 
     def improve(self, game, agent, others, seat, key):
         play = pe.Sampled(batch=1).play(game, pe.Lineup(agent.policy, others.policy, seat), key)
         lag = agent.updates - others.updates.min()
-        agent = jax.tree.map_with_path(lambda path, x: x + seat * ("tally" in str(path)), agent)
+        agent = _with_weight(agent, "tally", lambda tally: tally + seat)
         return agent, {"earned": play.rewards[0].sum(), "seat": seat, "lag": lag}
 
 
 class Prize(pe.Hook):
     def start(self, now):
-        return eqx.tree_at(lambda now: now.game.prize, now, pe.as_scalar(PRIZE))
+        return _with_weight(now, "prize", lambda _: pe.as_scalar(PRIZE))
 
 
 class Selection(pe.Hook):
