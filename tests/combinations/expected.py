@@ -147,10 +147,10 @@ def scores(s, players, measure=earns):
             ]
         else:
             matches[f"vs_{NAME}"] = among(s, own, stranger(s))
-        if s.agents > s.seats and all(len(x.seats) == s.seats for x in players):
+        if s.agents > s.seats == len(own.seats):
             matches["vs_copy"] = among(s, own, own)
         found.append({name: mean(s, each, measure) for name, each in matches.items()})
-    return {name: [each[name] for each in found] for name in found[0]}
+    return {name: [x.get(name, math.nan) for x in found] for name in set().union(*found)}
 
 
 def among(s, own, other):
@@ -193,7 +193,4 @@ def first_match(s, players, agent):
     """Return the table and the seat at which a probe asks an agent."""
     seat = players[agent].trained[0]
 
-    def distances(match):
-        return [(x.identity - agent) % s.agents for x in from_seat(match[1], seat)]
-
-    return min((x for x in with_partners(s, players, agent) if x[2] == seat), key=distances)[1:]
+    return next(x for x in with_partners(s, players, agent) if x[2] == seat)[1:]

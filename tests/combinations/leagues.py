@@ -1,110 +1,141 @@
 """What leagues must give, by plain enumeration."""
 
 import itertools
+import math
 from collections import namedtuple
+from functools import partial
 from statistics import fmean
 
 from tests.combinations import expected
-from tests.combinations.expected import alone
 from tests.combinations.witness import NAME
 
 OWN_SEED = "own seed"
 
-# `members` has the side's players in each seed, and `teams` all the players of its run.
+# A row or a column. `members` has its players in each seed, and `teams` all those of its run.
 Side = namedtuple("Side", "s members teams")
 
 
-def sides(runs, whole=False):
-    """Return the entrants by label, given each run's scenario and teams by label."""
+def parts(label, s, teams):
+    """Return a run's entrants by label: its groups, or its seats if they differ, or itself."""
+
+    def label_of(x):
+        name = x.group or (len(x.seats) == 1 and f"seat {x.identity}")
+        return f"{label} / {name}" if name else label
+
+    labels = dict.fromkeys(map(label_of, teams[0]))
+    return {k: Side(s, [[x for x in y if label_of(x) == k] for y in teams], teams) for k in labels}
+
+
+def scripted(s, seats=None):
+    player = expected.stranger(s)
+    return Side(s, [[player._replace(seats=seats or player.seats)]], None)
+
+
+def seats_of(players):
+    return tuple(sorted({seat for x in players for seat in x.seats}))
+
+
+def columns(runs, needed):
+    """Return the groups that can fill the `needed` seats, and each run with one that can help."""
     found = {}
     for label, (s, teams) in runs.items():
-        by_seat = not (s.groups or is_square(runs)) and s.agents == s.seats
-        for own in teams[0]:
-            name = None if whole else f"seat {own.identity}" if by_seat else own.group
-            members = [
-                [x for x in players if whole or (x.identity == own.identity if by_seat else x.group == name)]
-                for players in teams
-            ]
-            found[f"{label} / {name}" if name else label] = Side(s, members, teams)
-    return found
+        for name, part in parts(label, s, teams).items():
+            if needed <= set(own := seats_of(part.members[0])):
+                found[name] = part
+            elif needed & set(own):
+                found[label] = Side(s, teams, teams)
+    return found | {NAME: scripted(s)}
 
 
-def is_square(runs):
-    return all(len(x.seats) == s.seats for s, teams in runs.values() for x in teams[0])
-
-
-def scripted(s, seats):
-    player = expected.stranger(s)._replace(seats=seats)
-    return Side(s, [[player]], None)
-
-
-def seats_of(side):
-    return tuple(sorted({seat for x in side.members[0] for seat in x.seats}))
-
-
-def fillings(side, members, table):
-    """List the ways in which one seed of a column fills the empty seats, with their chances."""
-    s, empty = side.s, [seat for seat, x in enumerate(table) if x is None]
-    if side.teams and s.agents > s.seats:
-        pool = [x._replace(trained=x.seats) for x in members]
-        ways = list(expected.drawn(table, pool, expected.scarcest_first(s, pool)))
-        if ways or len(members) >= len(empty):
-            return ways
-    members = sorted(members, key=lambda x: x.trained)
-    if all(len(x.seats) == s.seats for x in members):  # in cyclic order, from each of them
-        after = expected.from_seat(range(s.seats), next(i for i in range(s.seats) if i not in empty))[1:]
-        ways = [
-            {seat: members[(turn + k) % len(members)] for k, seat in enumerate(after)}
-            for turn in range(len(members))
-        ]
+def fillings(s, members, own, seat):
+    """List the tables, with their chances, at which `members` of a run of `s` are around `own`."""
+    others = expected.from_seat(range(s.seats), seat)[1:]
+    eligible = [[x for x in members if place in x.seats] for place in others]
+    if s.agents == s.seats and all(each == eligible[0] for each in eligible):  # in cyclic order
+        circle = sorted(eligible[0], key=lambda x: x.trained)
+        ways = [(expected.from_seat(circle, k) * s.seats)[: s.seats - 1] for k in range(len(circle))]
     else:
-        ways = [{x.trained[0]: x for x in members}]
-    ways = [way for way in ways if way.keys() >= set(empty)]
-    return [(1 / len(ways), tuple(x or way[seat] for seat, x in enumerate(table))) for way in ways]
+        ways = list(itertools.product(*eligible))
+        ways = [way for way in ways if len(set(way)) == len(way)] or ways
+    return [(1 / len(ways), tuple(expected.from_seat([own, *way], -seat)), seat) for way in ways]
 
 
-def pairs_of_seeds(row, column):
-    """Return the pairs that meet, and whether they are strangers."""
-    pairs = list(itertools.product(row.members, column.members))
-    apart = [(a, b) for a, b in pairs if a[0].origin is None or a[0].origin != b[0].origin]
-    return apart or pairs, bool(apart)
+def with_one_ally(allies, members, own, seat):
+    """As `fillings` at three seats, where either of the other two holds one of `allies`."""
+    tables = []
+    for sides in ([own], allies, members), ([own], members, allies):
+        by_seat = enumerate(expected.from_seat(sides, -seat))
+        ways = list(itertools.product(*([x for x in y if k in x.seats] for k, y in by_seat)))
+        tables += [(0.5 / len(ways), way, seat) for way in ways]
+    return tables
 
 
-def cell(row, column):
-    """Return the row's reward among the column's agents, or None if they cannot fill its tables."""
+def across(ours, fill):
+    """Weigh each seat of `ours` the same, and in it each agent that may take it."""
+    seats = seats_of(ours)
+    return [
+        (weight / len(seats) / len(eligible), table, seat)
+        for seat in seats
+        for eligible in [[x for x in ours if seat in x.seats]]
+        for own in eligible
+        for weight, table, _ in fill(own, seat)
+    ]
+
+
+def are_strangers(one, other):
+    return one[0].origin is None or one[0].origin != other[0].origin
+
+
+def over_trainings(rewards):
+    """Average pairs of origins and a reward, so that the copies of a training count once."""
+    return fmean(fmean(x for key, x in rewards if key == unit) for unit in dict(rewards))
+
+
+def cell(row, column, has_ally=False):
+    """Return the row's reward among the column's agents, and whether they are strangers."""
+    pairs = list(itertools.product(range(len(row.members)), column.members))
+    apart = [(i, theirs) for i, theirs in pairs if are_strangers(row.members[i], theirs)]
     rewards = []
-    for ours, theirs in pairs_of_seeds(row, column)[0]:
-        by_agent = []
-        for own in ours:
-            ways = [(seat, fillings(column, theirs, alone(row.s, own, seat))) for seat in own.seats]
-            if not all(each for _, each in ways):
-                return None
-            by_seat = [[(w, table, seat) for w, table in each] for seat, each in ways]
-            by_agent.append(fmean(expected.mean(row.s, each) for each in by_seat))
-        rewards.append(fmean(by_agent))
-    return fmean(rewards)
+    for i, theirs in apart or pairs:
+        # Allies are of the next seed that knows neither side, or at least not the row.
+        ours, following = row.members[i], expected.from_seat(row.members, i + 1)
+        allies = max(following, key=lambda x: (are_strangers(x, ours), are_strangers(x, theirs)))
+        fill = partial(with_one_ally, allies) if has_ally else partial(fillings, column.s)
+        reward = expected.mean(row.s, across(ours, partial(fill, theirs)))
+        rewards.append(((ours[0].origin, theirs[0].origin), reward))
+    return over_trainings(rewards), bool(apart)
 
 
 def own_seed(row):
     if row.teams is None:
-        return cell(row, scripted(row.s, tuple(range(row.s.seats))))
-    return fmean(
-        fmean(expected.mean(row.s, expected.with_partners(row.s, team, x.identity)) for x in ours)
+        return cell(row, scripted(row.s))[0], False
+    rewards = [
+        (x.origin, expected.mean(row.s, expected.with_partners(row.s, team, x.identity)))
         for team, ours in zip(row.teams, row.members, strict=True)
-    )
+        for x in ours
+    ]
+    return over_trainings(rewards), False
 
 
 def league(runs):
-    """Return the reward by row, the row's seats and column."""
-    s, entrants, cells = next(iter(runs.values()))[0], sides(runs), {}
-    everywhere = tuple(range(s.seats))
-    rows = [*entrants.items(), *((NAME, scripted(s, x)) for x in set(map(seats_of, entrants.values())))]
+    """Return each cell by its row, the row's seats and its column. `runs` has `(s, teams)`."""
+    cells, s = {}, runs["run"][0]
+    rows = [each for label, run in runs.items() for each in parts(label, *run).items()]
+    rows += [(NAME, scripted(s, x)) for x in {seats_of(row.members[0]) for _, row in rows}]
     for label, row in rows:
-        rewards = {NAME: cell(row, scripted(s, everywhere)), OWN_SEED: own_seed(row)}
-        for run, (own, teams) in runs.items():
-            groups = {k: cell(row, x) for k, x in entrants.items() if x.teams is teams}
-            groups = {k: x for k, x in groups.items() if x is not None}
-            rewards |= groups or {run: cell(row, Side(own, teams, teams))}
-        seats = "any" if seats_of(row) == everywhere else " ".join(map(str, seats_of(row)))
-        cells |= {(label, seats, against): reward for against, reward in rewards.items()}
+        own = seats_of(row.members[0])
+        text = "any" if len(own) == s.seats else " ".join(map(str, own))
+        needed = {other for seat in own for other in range(s.seats) if other != seat}
+        cells |= {(label, text, k): cell(row, x) for k, x in columns(runs, needed).items()}
+        cells[label, text, OWN_SEED] = own_seed(row)
     return cells
+
+
+def fixation(runs):
+    """Return the chance that a mutant takes over one table, by resident and mutant."""
+    seats, chances = runs["run"][0].seats, {}
+    for (resident, r), (mutant, m) in itertools.permutations(columns(runs, set(range(seats))).items(), 2):
+        ours, theirs = ([cell(*x, k)[0] for k in range(seats - 1)] for x in ((m, r), (r, m)))
+        leads = itertools.accumulate(a - b for a, b in zip(ours, theirs[::-1], strict=True))
+        chances[resident, mutant] = 1 / (1 + sum(math.exp(-lead) for lead in leads))
+    return chances

@@ -54,8 +54,9 @@ def scenario(number, **chosen):
     return None if s.share_weights and s.groups[0].count == 1 else s
 
 
-def scenarios(count):
-    return itertools.islice(filter(None, map(scenario, itertools.count())), count)
+def scenarios(count, **chosen):
+    drawn = (scenario(number, **chosen) for number in itertools.count())
+    return itertools.islice(filter(None, drawn), count)
 
 
 def rival_of(s):
@@ -101,6 +102,8 @@ def _conflicts(s):
         # The tools cannot yet find a graph or a rule inside a user's own Algorithm.
         or (s.wrapper == "algorithm" and (s.graph != "everyone" or s.tool == "rules"))
         or (s.tool == "training" and s.hook == "selection")
+        # There are too many tables to play them all.
+        or (s.seats == 3 and s.agents > 6 and s.tool in (*LEAGUES, "questions"))
     )
 
 
@@ -129,7 +132,7 @@ def _groups(s, rng):
 
 
 def _neighbours(s, rng):
-    others = [[j for j in range(s.agents) if j != i] for i in range(s.agents)]
+    others = [[(i + step) % s.agents for step in range(1, s.agents)] for i in range(s.agents)]
     if s.graph == "ring":
         near = {step % s.agents for step in (-2, -1, 1, 2)}
         return [[j for j in own if (j - i) % s.agents in near] for i, own in enumerate(others)]

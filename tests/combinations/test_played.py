@@ -18,12 +18,14 @@ from tests.combinations.scenarios import covering, rival_of, scenarios
 from tests.combinations.witness import NAME
 from tests.runs.helpers import in_this_process, rows
 
-KEY = jax.random.key(0)
+KEY, EXACT = jax.random.key(0), 2e-5
 COVERING = covering(scenarios(3000))
 
 
-def assert_close(found, wanted, name="", tolerance=2e-5):
-    np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, err_msg=name)
+def assert_close(found, wanted, tolerance=EXACT, name=""):
+    if not isinstance(wanted, dict):
+        found, wanted = np.ravel(found).tolist(), np.ravel(wanted).tolist()
+    assert found == pytest.approx(wanted, rel=0, abs=tolerance, nan_ok=True), name
 
 
 def teams_of(s, results, origins=None):
@@ -54,7 +56,7 @@ def check_scores(s, results, teams):
     wanted = [expected.scores(s, players, measure) for players in teams]
     assert ("vs_copy" in results.metrics) == ("vs_copy" in wanted[0])
     for name in wanted[0]:
-        assert_close(metric(s, results, name)[-1], [each[name] for each in wanted], name)
+        assert_close(metric(s, results, name)[-1], [each[name] for each in wanted], name=name)
 
 
 def check_training(s, results, teams, _):
@@ -86,16 +88,16 @@ def check_questions(s, results, teams, folder):
     response = pe.best_response(game, population, KEY, graph=graph, method="exact")
     for name, measure in (("partners", expected.expects), ("responder", expected.best)):
         wanted = [expected.of_partners(s, players, agent, measure) for agent in agents]
-        assert_close(getattr(response, name), wanted, name)
+        assert_close(getattr(response, name), wanted, name=name)
 
     def answers(players, last_round):
         asked = [expected.first_match(s, players, agent) for agent in agents]
         return [expected.cooperates(s, *match, last_round) for match in asked]
 
-    assert_close(pe.probe(game, population, ["CD"])["CD"], answers(players, "CD"), "probe")
+    assert_close(pe.probe(game, population, ["CD"], graph=graph)["CD"], answers(players, "CD"), name="probe")
     table = pe.explain(results.folder, out=folder, quiet=True)
     for column, last_round in (("first", None), ("CD" if s.seats == 2 else "C0", "CD")):
-        assert_close(table[column], np.ravel([answers(x, last_round) for x in teams]), column)
+        assert_close(table[column], [answers(x, last_round) for x in teams], name=column)
 
 
 def check_watch(s, results, teams, folder):
@@ -131,28 +133,33 @@ def with_rival(s, results, teams, folder):
     return [results, rival], {"run": (s, teams), "rival": (other, theirs)}
 
 
-def cells(table, row="entrant", value="reward"):
-    seats = table.get("seats", ["any"] * len(table[row]))
-    keys = zip(table[row].tolist(), map(str, seats), table["against"].tolist(), strict=True)
+def cells(table, value, row="entrant"):
+    keys = zip(*(table[name].tolist() for name in (row, "seats", "against")), strict=True)
     return dict(zip(keys, table[value].tolist(), strict=True))
 
 
 def check_league(s, results, teams, folder):
     folders, played = with_rival(s, results, teams, folder)
     options = {"episodes": runs.episodes(s), "out": folder, "quiet": True}
-    table = pe.league(*folders, **options)
-    assert cells(table) == pytest.approx(leagues.league(played), abs=2e-5)
+    table, wanted = pe.league(*folders, **options), leagues.league(played)
+    assert_close(cells(table, "reward"), {key: x for key, (x, _) in wanted.items()})
+    assert cells(table, "strangers") == {key: x for key, (_, x) in wanted.items()}
     reloaded = pe.league(*map(os.fspath, reversed(folders)), **options)
     for value in ("reward", "standard_error"):
-        same = pytest.approx(cells(table, value=value), abs=2e-5, nan_ok=True)
-        assert cells(reloaded, value=value) == same
+        assert_close(cells(reloaded, value), cells(table, value))
 
 
-check_evolve = check_league
+def check_evolve(s, results, teams, folder):
+    folders, played = with_rival(s, results, teams, folder)
+    pe.evolve(*folders, population=s.seats, episodes=runs.episodes(s), out=folder, quiet=True)
+    found = {(x["resident"], x["mutant"]): float(x["chance"]) for x in rows(folder, "fixation.csv")}
+    are_mixes_sampled = s.seats == 3 and any(x.agents > 3 for x, _ in played.values())
+    assert_close(found, leagues.fixation(played), 0.01 if are_mixes_sampled else EXACT)
 
 
 def check_rules(s, results, teams, folder):
     folders, played = with_rival(s, results, teams, folder)
-    table = pe.rule_league(*folders, strategies=[NAME], stages=1, trials=2048, out=folder, quiet=True)
-    wanted = {key: x for key, x in leagues.league(played).items() if key[2] != leagues.OWN_SEED}
-    assert cells(table, "rule") == pytest.approx(wanted, abs=0.015)
+    options = {"strategies": {NAME: witness.Defector()}, "stages": 1, "out": folder, "quiet": True}
+    table = pe.rule_league(*folders, trials=9 * s.agents * runs.episodes(s) // 8, **options)
+    wanted = {key: x for key, (x, _) in leagues.league(played).items() if leagues.OWN_SEED not in key}
+    assert_close(cells(table, "reward", "rule"), wanted)
