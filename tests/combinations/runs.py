@@ -39,6 +39,7 @@ def settings_of(s):
         settings["learner.kind"] = kind(witness.Reporter)
     if s.tool == "questions":
         settings |= {"learner.kind": "naive", "learner.outer_rate": 0, "estimator.kind": "exact"}
+        settings["estimator.discount"] = 0
     if s.society:
         settings["society.first_good"] = 0
     if s.graph == "ring":
@@ -79,9 +80,9 @@ def continuing(s, folder):
 def modules(s, rounds=1):
     game = game_of(s, rounds)
     rule = witness.Reporter() if s.tool == "training" else pe.Frozen()
-    if s.tool == "questions":  # which gives exact scores
-        rule = pe.Naive(estimator=pe.Exact(), outer_rate=0)
-    if any(group.scripted for group in s.groups):
+    if s.tool == "questions":  # which gives exact scores of the first round
+        rule = pe.Naive(estimator=pe.Exact(discount=0), outer_rate=0)
+    if any(group.scripted or s.hook == "selection" for group in s.groups):
         by_group = [[pe.Frozen() if x.scripted else rule] * x.count for x in s.groups]
         rule = pe.PerAgent([each for rules in by_group for each in rules])
     options = {"past": 1, "snapshots": 2} if s.wrapper == "past" else {}
