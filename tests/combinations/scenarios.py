@@ -9,7 +9,7 @@ from tests.combinations import expected
 
 # A new feature adds a line here, and says in `runs.py` how to ask for it.
 FACTORS = {
-    "tool": ["league", "evolve", "rules", "training", "questions", "watch"],
+    "tool": ["league", "rules", "training", "questions", "watch"],
     "size": ["table", "small", "large"],
     "seats": [2, 3],
     "symmetric": [True, False],
@@ -26,7 +26,7 @@ FACTORS = {
     "seeds": [1, 2, 3],
     "source": ["file", "modules"],
 }
-LEAGUES = ("league", "evolve", "rules")
+LEAGUES = ("league", "rules")
 
 Group = namedtuple("Group", "name count seats share_weights scripted")
 
@@ -45,13 +45,17 @@ def scenario(number, **chosen):
     """Draw the factors that are not `chosen`, and then the sizes. Return None if they conflict."""
     rng = random.Random(number)
     s = Scenario(number=number, **{k: rng.choice(values) for k, values in FACTORS.items()} | chosen)
+    if s.tool not in LEAGUES:
+        s.rival = "none"
+    if s.size == "table" or s.society:
+        s.graph = "everyone"
     sizes = {"table": [s.seats], "small": range(s.seats + 1, 8), "large": range(9, 16)}
     s.agents = rng.choice(sizes[s.size])
     if _conflicts(s):
         return None
     s.groups, s.neighbours = _groups(s, rng), _neighbours(s, rng)
     s.heir = s.agents - 1 if s.listed == "none" else 1
-    return None if s.share_weights and s.groups[0].count == 1 else s
+    return None if s.share_weights and (s.groups[0].count == 1 or s.groups[0].scripted) else s
 
 
 def scenarios(count, **chosen):
@@ -91,11 +95,8 @@ def _conflicts(s):
     return (
         (s.grouping == "none" and needs_groups)
         or (s.grouping == "three" and s.agents == 2)
-        or (s.size == "table" and s.graph != "everyone")
-        or (s.rival != "none" and s.tool not in LEAGUES)
         # A society pairs and seats at random, and has neither probes nor a picture.
         or (s.society and (s.seats == 3 or not s.symmetric or s.tool in ("questions", "watch")))
-        or (s.society and s.graph != "everyone")
         or (s.source == "file" and s.wrapper in ("game", "algorithm"))
         or (s.rival == "from_run" and (s.source == "modules" or s.hook == "selection"))
         or (s.rival == "from_run" and s.grouping not in ("two", "three"))

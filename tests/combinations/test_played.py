@@ -112,7 +112,8 @@ def check_watch(s, results, teams, folder):
     by_group = {}
     for players in teams:
         for own, score in zip(players, expected.scores(s, players)["self_play"], strict=True):
-            by_group.setdefault(f"run / {own.group}" if own.group else "run", []).append(score)
+            place = expected.team(s)[own.identity]
+            by_group.setdefault(f"run / {place.group}" if s.groups else "run", []).append(score)
     assert found == pytest.approx({label: np.mean(x) for label, x in by_group.items()}, abs=2e-5)
 
 
@@ -144,14 +145,12 @@ def check_league(s, results, teams, folder):
     table, wanted = pe.league(*folders, **options), leagues.league(played)
     assert_close(cells(table, "reward"), {key: x for key, (x, _) in wanted.items()})
     assert cells(table, "strangers") == {key: x for key, (_, x) in wanted.items()}
-    reloaded = pe.league(*map(os.fspath, reversed(folders)), **options)
-    for value in ("reward", "standard_error"):
-        assert_close(cells(reloaded, value), cells(table, value))
 
-
-def check_evolve(s, results, teams, folder):
-    folders, played = with_rival(s, results, teams, folder)
-    pe.evolve(*folders, population=s.seats, episodes=runs.episodes(s), out=folder, quiet=True)
+    # It plays the league again: here from the folders alone, and in the other order.
+    pe.evolve(*map(os.fspath, reversed(folders)), population=s.seats, **options)
+    again = {(x["entrant"], x["seats"], x["against"]): x for x in rows(folder, "league.csv")}
+    for name in ("reward", "standard_error"):
+        assert_close({k: float(x[name] or "nan") for k, x in again.items()}, cells(table, name))
     found = {(x["resident"], x["mutant"]): float(x["chance"]) for x in rows(folder, "fixation.csv")}
     are_mixes_sampled = s.seats == 3 and any(x.agents > 3 for x, _ in played.values())
     assert_close(found, leagues.fixation(played), 0.01 if are_mixes_sampled else EXACT)
