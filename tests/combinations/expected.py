@@ -147,7 +147,7 @@ def scores(s, players, measure=earns):
             ]
         else:
             matches[f"vs_{NAME}"] = among(s, own, stranger(s))
-        if s.agents > s.seats == len(own.seats):
+        if len(own.seats) == s.seats:
             matches["vs_copy"] = among(s, own, own)
         found.append({name: mean(s, each, measure) for name, each in matches.items()})
     return {name: [x.get(name, math.nan) for x in found] for name in set().union(*found)}

@@ -54,6 +54,8 @@ def fillings(s, members, own, seat):
     if s.agents == s.seats and all(each == eligible[0] for each in eligible):  # in cyclic order
         circle = sorted(eligible[0], key=lambda x: x.trained)
         ways = [(expected.from_seat(circle, k) * s.seats)[: s.seats - 1] for k in range(len(circle))]
+    elif s.agents == s.seats and set(others) <= (at_home := {x.trained[0]: x for x in members}).keys():
+        ways = [[at_home[place] for place in others]]
     else:
         ways = list(itertools.product(*eligible))
         ways = [way for way in ways if len(set(way)) == len(way)] or ways

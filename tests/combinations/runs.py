@@ -7,6 +7,7 @@ from tests.combinations import witness
 from tests.combinations.witness import NAME, PRIZE
 
 UPDATES = 150  # of a scenario whose training is examined
+UNSCORED = "training", "rules"  # whose every update or trial would play all the scores' episodes
 
 
 def run(s, folder, settings=None, seed=0, rounds=1):
@@ -16,7 +17,7 @@ def run(s, folder, settings=None, seed=0, rounds=1):
     settings |= {"updates": UPDATES if trains else 1, "evaluation.every": 1}
     settings["output.keep_every"] = settings["updates"]
     if s.tool != "questions":
-        settings["evaluation.episodes"] = 8 if trains else episodes(s)
+        settings["evaluation.episodes"] = 2 if s.tool in UNSCORED else episodes(s)
     if s.source == "modules":
         return pe.run(modules(s, rounds), settings, out=folder, quiet=True)
     (file := folder.with_suffix(".toml")).write_text(f"game.rounds = {rounds}")

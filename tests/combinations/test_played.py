@@ -43,10 +43,10 @@ def metric(s, results, name):
 
 @pytest.mark.parametrize("s", COVERING, ids=str)
 def test_the_tools_give_the_closed_forms(s, tmp_path):
-    print(s.__dict__)
+    print(vars(s))
     results = runs.run(s, tmp_path / "run")
     teams = teams_of(s, results)
-    if s.tool != "training":
+    if s.tool not in runs.UNSCORED:
         check_scores(s, results, teams)
     globals()[f"check_{s.tool}"](s, results, teams, tmp_path)
 
@@ -54,8 +54,11 @@ def test_the_tools_give_the_closed_forms(s, tmp_path):
 def check_scores(s, results, teams):
     measure = expected.expects if s.tool == "questions" else expected.earns
     wanted = [expected.scores(s, players, measure) for players in teams]
-    assert ("vs_copy" in results.metrics) == ("vs_copy" in wanted[0])
-    for name in wanted[0]:
+    names = set(wanted[0])
+    if s.agents == s.seats and "vs_copy" not in results.metrics:  # only a Pool gives it unasked
+        names.discard("vs_copy")
+    assert ("vs_copy" in results.metrics) == ("vs_copy" in names)
+    for name in names:
         assert_close(metric(s, results, name)[-1], [each[name] for each in wanted], name=name)
 
 
@@ -112,8 +115,7 @@ def check_watch(s, results, teams, folder):
     by_group = {}
     for players in teams:
         for own, score in zip(players, expected.scores(s, players)["self_play"], strict=True):
-            place = expected.team(s)[own.identity]
-            by_group.setdefault(f"run / {place.group}" if s.groups else "run", []).append(score)
+            by_group.setdefault(f"run / {own.group}" if s.groups else "run", []).append(score)
     assert found == pytest.approx({label: np.mean(x) for label, x in by_group.items()}, abs=2e-5)
 
 
@@ -141,7 +143,7 @@ def cells(table, value, row="entrant"):
 
 def check_league(s, results, teams, folder):
     folders, played = with_rival(s, results, teams, folder)
-    options = {"episodes": runs.episodes(s), "out": folder, "quiet": True}
+    options = {"episodes": max(runs.episodes(x) for x, _ in played.values()), "out": folder, "quiet": True}
     table, wanted = pe.league(*folders, **options), leagues.league(played)
     assert_close(cells(table, "reward"), {key: x for key, (x, _) in wanted.items()})
     assert cells(table, "strangers") == {key: x for key, (_, x) in wanted.items()}
@@ -159,6 +161,7 @@ def check_league(s, results, teams, folder):
 def check_rules(s, results, teams, folder):
     folders, played = with_rival(s, results, teams, folder)
     options = {"strategies": {NAME: witness.Defector()}, "stages": 1, "out": folder, "quiet": True}
-    table = pe.rule_league(*folders, trials=9 * s.agents * runs.episodes(s) // 8, **options)
+    agents, seeds = (max(vars(x)[name] for x, _ in played.values()) for name in ("agents", "seeds"))
+    table = pe.rule_league(*folders, trials=seeds**2 * s.seats * agents**s.seats, **options)
     wanted = {key: x for key, (x, _) in leagues.league(played).items() if leagues.OWN_SEED not in key}
     assert_close(cells(table, "reward", "rule"), wanted)
