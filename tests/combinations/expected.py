@@ -5,7 +5,7 @@ A table is a tuple with a `Player` for each seat, and a match is `(weight, table
 
 import itertools
 import math
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from statistics import fmean
 
 from tests.combinations.witness import NAME, PRIZE, SIGNATURE, chance, move, pay
@@ -56,14 +56,21 @@ def refusal(s):
     if s.agents == s.seats:
         if len(set(taken)) < len(taken) or any(len(x.seats) != x.count for x in listed):
             return "seat"
-    elif not all(math.isclose(total(with_partners(s, team(s), i)), 1) for i in range(s.agents)):
-        return "seat|neighbours"
+    else:
+        players = team(s)
+        filled = (sum(x[0] for x in with_partners(s, players, i)) for i in range(s.agents))
+        if any(share < 1 - 1e-9 for share in filled):
+            return "seat|neighbours"
     lists = [set(group.seats or ()) for group in s.groups for _ in range(group.count)]
     return "non-finite" if s.hook == "selection" and lists and lists[0] != lists[s.heir] else None
 
 
-def total(matches):
-    return sum(weight for weight, _, _ in matches)
+def totals(matches, key):
+    """Add up the weights of the matches that have the same `key(table, seat)`."""
+    found = defaultdict(float)
+    for weight, table, seat in matches:
+        found[key(table, seat)] += weight
+    return found
 
 
 def drawn(table, candidates, order):
@@ -79,7 +86,9 @@ def drawn(table, candidates, order):
 
 
 def scarcest_first(s, players):
-    return sorted(range(s.seats), key=lambda seat: sum(seat in x.trained for x in players))
+    """Order the seats by how many may take them. Those open to the same agents stay together."""
+    takers = [[seat in x.trained for x in players] for seat in range(s.seats)]
+    return sorted(range(s.seats), key=lambda seat: (sum(takers[seat]), takers.index(takers[seat])))
 
 
 def alone(s, player, seat, rest=None):

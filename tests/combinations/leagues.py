@@ -7,6 +7,7 @@ from functools import partial
 from statistics import fmean
 
 from tests.combinations import expected
+from tests.combinations.expected import from_seat, totals
 from tests.combinations.witness import NAME
 
 OWN_SEED = "own seed"
@@ -49,27 +50,31 @@ def columns(runs, needed):
 
 def fillings(s, members, own, seat):
     """List the tables, with their chances, at which `members` of a run of `s` are around `own`."""
-    others = expected.from_seat(range(s.seats), seat)[1:]
+    others = from_seat(range(s.seats), seat)[1:]
     eligible = [[x for x in members if place in x.seats] for place in others]
-    if s.agents == s.seats and all(each == eligible[0] for each in eligible):  # in cyclic order
+    homes = {x.trained[0]: x for x in members} if s.agents == s.seats else {}
+    if homes.keys() >= set(others) and any(each != members for each in eligible):
+        ways = [[homes[place] for place in others]]  # if some cannot move, none does
+    elif homes and all(each == eligible[0] for each in eligible):
         circle = sorted(eligible[0], key=lambda x: x.trained)
-        ways = [(expected.from_seat(circle, k) * s.seats)[: s.seats - 1] for k in range(len(circle))]
-    elif s.agents == s.seats and set(others) <= (at_home := {x.trained[0]: x for x in members}).keys():
-        ways = [[at_home[place] for place in others]]
+        ways = [(from_seat(circle, k) * s.seats)[: s.seats - 1] for k in range(len(circle))]
     else:
         ways = list(itertools.product(*eligible))
         ways = [way for way in ways if len(set(way)) == len(way)] or ways
-    return [(1 / len(ways), tuple(expected.from_seat([own, *way], -seat)), seat) for way in ways]
+    return [(1 / len(ways), tuple(from_seat([own, *way], -seat)), seat) for way in ways]
 
 
-def with_one_ally(allies, members, own, seat):
-    """As `fillings` at three seats, where either of the other two holds one of `allies`."""
-    tables = []
-    for sides in ([own], allies, members), ([own], members, allies):
-        by_seat = enumerate(expected.from_seat(sides, -seat))
-        ways = list(itertools.product(*([x for x in y if k in x.seats] for k, y in by_seat)))
-        tables += [(0.5 / len(ways), way, seat) for way in ways]
-    return tables
+def with_one_ally(of_allies, of_others, own, seat):
+    """As `fillings` at three seats, where either of the other two holds an ally."""
+
+    def shares(fill, role):
+        return totals(fill(own, seat), lambda table, _: from_seat(table, seat)[role]).items()
+
+    return [
+        (p * q / 2, tuple(from_seat([own, x, y], -seat)), seat)
+        for first, second in itertools.permutations([of_allies, of_others])
+        for (x, p), (y, q) in itertools.product(shares(first, 1), shares(second, 2))
+    ]
 
 
 def across(ours, fill):
@@ -100,10 +105,11 @@ def cell(row, column, has_ally=False):
     rewards = []
     for i, theirs in apart or pairs:
         # Allies are of the next seed that knows neither side, or at least not the row.
-        ours, following = row.members[i], expected.from_seat(row.members, i + 1)
+        ours, following = row.members[i], from_seat(row.members, i + 1)
         allies = max(following, key=lambda x: (are_strangers(x, ours), are_strangers(x, theirs)))
-        fill = partial(with_one_ally, allies) if has_ally else partial(fillings, column.s)
-        reward = expected.mean(row.s, across(ours, partial(fill, theirs)))
+        fill = partial(fillings, column.s, theirs)
+        fill = partial(with_one_ally, partial(fillings, row.s, allies), fill) if has_ally else fill
+        reward = expected.mean(row.s, across(ours, fill))
         rewards.append(((ours[0].origin, theirs[0].origin), reward))
     return over_trainings(rewards), bool(apart)
 
@@ -136,7 +142,8 @@ def league(runs):
 def fixation(runs):
     """Return the chance that a mutant takes over one table, by resident and mutant."""
     seats, chances = runs["run"][0].seats, {}
-    for (resident, r), (mutant, m) in itertools.permutations(columns(runs, set(range(seats))).items(), 2):
+    kinds = columns(runs, set(range(seats)))
+    for (resident, r), (mutant, m) in itertools.permutations(kinds.items(), 2):
         ours, theirs = ([cell(*x, k)[0] for k in range(seats - 1)] for x in ((m, r), (r, m)))
         leads = itertools.accumulate(a - b for a, b in zip(ours, theirs[::-1], strict=True))
         chances[resident, mutant] = 1 / (1 + sum(math.exp(-lead) for lead in leads))

@@ -10,7 +10,7 @@ UPDATES = 150  # of a scenario whose training is examined
 UNSCORED = "training", "rules"  # whose every update or trial would play all the scores' episodes
 
 
-def run(s, folder, settings=None, seed=0, rounds=1):
+def run(s, folder, settings=None, seed=0):
     """Train `s`, and score it on enough episodes to play every table."""
     trains = s.tool == "training"
     settings = (settings or {}) | {"seed": seed, "seeds": s.seeds, "output.curves": False}
@@ -19,8 +19,8 @@ def run(s, folder, settings=None, seed=0, rounds=1):
     if s.tool != "questions":
         settings["evaluation.episodes"] = 2 if s.tool in UNSCORED else episodes(s)
     if s.source == "modules":
-        return pe.run(modules(s, rounds), settings, out=folder, quiet=True)
-    (file := folder.with_suffix(".toml")).write_text(f"game.rounds = {rounds}")
+        return pe.run(modules(s), settings, out=folder, quiet=True)
+    (file := folder.with_suffix(".toml")).write_text("game.rounds = 1")
     return pe.run(file, settings_of(s) | settings, out=folder, quiet=True)
 
 
@@ -78,8 +78,8 @@ def continuing(s, folder):
     return settings
 
 
-def modules(s, rounds=1):
-    game = game_of(s, rounds)
+def modules(s):
+    game = game_of(s)
     rule = witness.Reporter() if s.tool == "training" else pe.Frozen()
     if s.tool == "questions":  # which gives exact scores of the first round
         rule = pe.Naive(estimator=pe.Exact(discount=0), outer_rate=0)
@@ -96,8 +96,8 @@ def modules(s, rounds=1):
     return pe.Modules(game, rule, lambda key: population_of(s, game, key), _hooks(s))
 
 
-def game_of(s, rounds=1):
-    game = _game_class(s)(_prize(s), s.symmetric, agents=s.seats, rounds=rounds)
+def game_of(s):
+    game = _game_class(s)(_prize(s), s.symmetric, agents=s.seats, rounds=1)
     game = pe.GameWrapper(game) if s.wrapper == "game" else game
     game = pe.Identified(game, s.agents) if s.identities else game
     return pe.Society(game, s.seats, first_good=0) if s.society else game
@@ -152,5 +152,9 @@ def _prize(s):
 
 
 def _hooks(s):
-    hooks = {"idle": witness.Idle(), "selection": witness.Selection(s.heir), "prize": witness.Prize()}
+    hooks = {
+        "idle": witness.Idle(),
+        "selection": witness.Selection(s.heir),
+        "prize": witness.Prize(),
+    }
     return [hooks[s.hook]] if s.hook in hooks else []

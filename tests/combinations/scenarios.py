@@ -1,6 +1,8 @@
 """The factors that features add, and seeded scenarios that combine them."""
 
+import functools
 import itertools
+import operator
 import random
 import types
 from collections import namedtuple
@@ -70,8 +72,14 @@ def rival_of(s):
     return other.but(neighbours=_neighbours(other, None))
 
 
-def covering(candidates):
-    """Pick scenarios greedily, until every pair of values that any can play is in one."""
+def example(**chosen):
+    """Return the first scenario that can be played with the `chosen` values, and else the plainest."""
+    plainest = {name: values[0] for name, values in FACTORS.items()}
+    return next(s for s in scenarios(1000, **plainest | chosen) if not expected.refusal(s))
+
+
+def covering(candidates, given):
+    """Pick scenarios greedily, until they and the `given` ones have every pair that can be played."""
 
     bits, chosen = {}, []
 
@@ -79,7 +87,8 @@ def covering(candidates):
         values = [(name, vars(s)[name]) for name in FACTORS]
         return sum(1 << bits.setdefault(x, len(bits)) for x in itertools.combinations(values, 2))
 
-    left = [(s, pairs(s)) for s in candidates]
+    covered = functools.reduce(operator.or_, map(pairs, given), 0)
+    left = [(s, pairs(s) & ~covered) for s in candidates]
     while left:
         left.sort(key=lambda each: -each[1].bit_count())
         best, covered = left.pop(0)

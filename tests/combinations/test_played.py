@@ -14,12 +14,21 @@ import pytest
 
 import pola_eqx as pe
 from tests.combinations import expected, leagues, runs, witness
-from tests.combinations.scenarios import covering, rival_of, scenarios
+from tests.combinations.scenarios import covering, example, rival_of, scenarios
 from tests.combinations.witness import NAME
 from tests.runs.helpers import in_this_process, rows
 
 KEY, EXACT = jax.random.key(0), 2e-5
-COVERING = covering(scenarios(3000))
+POOL = {"size": "small", "identities": True, "grouping": "two", "seeds": 2}
+APART = {"symmetric": False, "grouping": "two", "listed": "permuted"}
+QUICK = [
+    example(tool="league", society=True, scripted="by name", **POOL),
+    example(tool="rules", source="modules", **POOL | APART),
+    example(tool="training", seats=3, share_weights=True, wrapper="past", **POOL | APART),
+    example(tool="watch", seats=3, **APART),
+]
+CANDIDATES = list(scenarios(2000))
+SLOW = [pytest.param(s, marks=pytest.mark.slow) for s in covering(CANDIDATES, QUICK)]
 
 
 def assert_close(found, wanted, tolerance=EXACT, name=""):
@@ -38,17 +47,28 @@ def teams_of(s, results, origins=None):
 
 def metric(s, results, name):
     """By update, seed and agent."""
-    return np.reshape([float(row[name] or "nan") for row in rows(results.folder)], (-1, s.seeds, s.agents))
+    return np.reshape(
+        [float(row[name] or "nan") for row in rows(results.folder)], (-1, s.seeds, s.agents)
+    )
 
 
-@pytest.mark.parametrize("s", COVERING, ids=str)
+@pytest.mark.parametrize("s", QUICK + SLOW, ids=str)
 def test_the_tools_give_the_closed_forms(s, tmp_path):
-    print(vars(s))
+    print(repr(s))
     results = runs.run(s, tmp_path / "run")
     teams = teams_of(s, results)
     if s.tool not in runs.UNSCORED:
         check_scores(s, results, teams)
     globals()[f"check_{s.tool}"](s, results, teams, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["file", "modules"])
+@pytest.mark.parametrize("reason", ["seat", "seat|neighbours", "non-finite"])
+def test_a_run_is_refused_for_the_predicted_reason(reason, source, tmp_path):
+    s = next(s for s in CANDIDATES if s.source == source and expected.refusal(s) == reason)
+    with pytest.raises((pe.SettingError, pe.RunError), match=reason):
+        runs.run(s, tmp_path / "run")
 
 
 def check_scores(s, results, teams):
@@ -69,10 +89,8 @@ def check_training(s, results, teams, _):
         for agent, own in enumerate(players):
             if own.is_scripted:
                 continue
-            chances = {}
-            for weight, table, seat in expected.in_training(s, players, agent):
-                outcome = seat + expected.earns(s, table, seat)
-                chances[outcome] = chances.get(outcome, 0) + weight
+            matches = expected.in_training(s, players, agent)
+            chances = expected.totals(matches, lambda x, seat: seat + expected.earns(s, x, seat))
             outcomes = np.array(sorted(chances))
             gaps = abs((seats + earned)[:, seed, agent, None] - outcomes[None])
             assert gaps.min(1).max() < 1e-5, f"agent {agent} was given a table that is not its own"
@@ -97,7 +115,9 @@ def check_questions(s, results, teams, folder):
         asked = [expected.first_match(s, players, agent) for agent in agents]
         return [expected.cooperates(s, *match, last_round) for match in asked]
 
-    assert_close(pe.probe(game, population, ["CD"], graph=graph)["CD"], answers(players, "CD"), name="probe")
+    assert_close(
+        pe.probe(game, population, ["CD"], graph=graph)["CD"], answers(players, "CD"), name="probe"
+    )
     table = pe.explain(results.folder, out=folder, quiet=True)
     for column, last_round in (("first", None), ("CD" if s.seats == 2 else "C0", "CD")):
         assert_close(table[column], [answers(x, last_round) for x in teams], name=column)
@@ -143,7 +163,11 @@ def cells(table, value, row="entrant"):
 
 def check_league(s, results, teams, folder):
     folders, played = with_rival(s, results, teams, folder)
-    options = {"episodes": max(runs.episodes(x) for x, _ in played.values()), "out": folder, "quiet": True}
+    options = {
+        "episodes": max(runs.episodes(x) for x, _ in played.values()),
+        "out": folder,
+        "quiet": True,
+    }
     table, wanted = pe.league(*folders, **options), leagues.league(played)
     assert_close(cells(table, "reward"), {key: x for key, (x, _) in wanted.items()})
     assert cells(table, "strangers") == {key: x for key, (_, x) in wanted.items()}
@@ -163,5 +187,7 @@ def check_rules(s, results, teams, folder):
     options = {"strategies": {NAME: witness.Defector()}, "stages": 1, "out": folder, "quiet": True}
     agents, seeds = (max(vars(x)[name] for x, _ in played.values()) for name in ("agents", "seeds"))
     table = pe.rule_league(*folders, trials=seeds**2 * s.seats * agents**s.seats, **options)
-    wanted = {key: x for key, (x, _) in leagues.league(played).items() if leagues.OWN_SEED not in key}
+    wanted = {
+        key: x for key, (x, _) in leagues.league(played).items() if leagues.OWN_SEED not in key
+    }
     assert_close(cells(table, "reward", "rule"), wanted)

@@ -110,7 +110,7 @@ class Witness(pe.Game):
         return jnp.column_stack([state, _seats(self)]).astype(float)
 
     def step(self, state, actions, key):
-        return pe.Transition(actions % PRIME, self.rounds * _paid(self, actions % PRIME))
+        return pe.Transition(actions % PRIME, _paid(self, actions % PRIME))
 
     def scripted(self):
         return _scripted(self)
