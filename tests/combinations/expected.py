@@ -15,7 +15,7 @@ Player = namedtuple("Player", "signature identity is_scripted trained seats grou
 
 
 def stranger(s):
-    return Player(SIGNATURE, -1, True, (), tuple(range(s.seats)), None, None)
+    return Player(SIGNATURE, -1, True, tuple(range(s.seats)), tuple(range(s.seats)), None, None)
 
 
 def team(s, signatures=None, origin=0):

@@ -73,13 +73,13 @@ def rival_of(s):
 
 
 def example(**chosen):
-    """Return the first scenario that can be played with the `chosen` values, and else the plainest."""
+    """Return a playable scenario with the `chosen` values, and each other factor's first."""
     plainest = {name: values[0] for name, values in FACTORS.items()}
     return next(s for s in scenarios(1000, **plainest | chosen) if not expected.refusal(s))
 
 
 def covering(candidates, given):
-    """Pick scenarios greedily, until they and the `given` ones have every pair that can be played."""
+    """Pick scenarios greedily, until with those `given` they have every playable pair."""
 
     bits, chosen = {}, []
 

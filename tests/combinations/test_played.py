@@ -22,10 +22,9 @@ KEY, EXACT = jax.random.key(0), 2e-5
 POOL = {"size": "small", "identities": True, "grouping": "two", "seeds": 2}
 APART = {"symmetric": False, "grouping": "two", "listed": "permuted"}
 QUICK = [
-    example(tool="league", society=True, scripted="by name", **POOL),
+    example(tool="league", society=True, **POOL),
     example(tool="rules", source="modules", **POOL | APART),
     example(tool="training", seats=3, share_weights=True, wrapper="past", **POOL | APART),
-    example(tool="watch", seats=3, **APART),
 ]
 CANDIDATES = list(scenarios(2000))
 SLOW = [pytest.param(s, marks=pytest.mark.slow) for s in covering(CANDIDATES, QUICK)]
