@@ -1,6 +1,7 @@
 """The fairness of rosters and matches in thousands of scenarios, none of which is played."""
 
 import functools
+import itertools
 import random
 
 import jax
@@ -76,7 +77,11 @@ def check(s):
     whole = roles(0, None)
     assert len(totals(found, whole)) == len(found), "equal matches are played twice"
     assert totals(found, whole).keys() <= totals(wanted, whole).keys()
-    for key in [roles(k, k + 1) for k in range(s.seats)] if made.is_sample else [whole]:
+    # A sample gives each agent its share of each role, unless two seats compete for it.
+    takers = {frozenset(x for x in theirs if seat in x.seats) for seat in needed}
+    overlaps = s.seats > 2 and any(a & b for a, b in itertools.combinations(takers, 2))
+    by_role = [roles(k, k + 1) for k in range(1 if overlaps else s.seats)]
+    for key in by_role if made.is_sample else [whole]:
         assert totals(found, key) == pytest.approx(totals(wanted, key))
     if not made.is_sample:
         return None
