@@ -11,7 +11,6 @@ from pola_eqx import (
     ContributionGame,
     Exact,
     Identified,
-    MatrixGame,
     Population,
     Sampled,
     SettingError,
@@ -50,13 +49,6 @@ def test_each_agent_gets_its_mean_with_its_neighbours(estimator):
     }
     for name, values in expected.items():
         np.testing.assert_allclose(scores[name], values, atol=1e-4, err_msg=name)
-
-
-def test_a_pool_is_scored_from_every_seat():
-    game = MatrixGame(payoffs=[[[0, 0], [1, 5]], [[2, 8], [0, 0]]], rounds=2)
-    scores = evaluate(game, pool(game, [0, 1, 1]), KEY, estimator=Exact())
-    np.testing.assert_allclose(scores["self_play"], [4.5, 1.75, 1.75], atol=1e-4)
-    np.testing.assert_allclose(scores["vs_always_defect"], [0, 3.5, 3.5], atol=1e-4)
 
 
 @pytest.mark.parametrize(

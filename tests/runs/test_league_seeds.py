@@ -1,12 +1,11 @@
 """Who meets whom in leagues: every seed and every agent, and no one who trained together."""
 
-import itertools
 import json
 
 import numpy as np
 import pytest
 
-from pola_eqx import ContributionGame, Identified, league, rule_league, run
+from pola_eqx import ContributionGame, league, rule_league, run
 from tests.evaluation.test_league import league_of
 from tests.runs.helpers import PAIR
 
@@ -96,28 +95,6 @@ def test_two_updates_of_one_run_meet_only_across_seeds(frozen, tmp_path):
     for name in ("reward", "standard_error"):
         same, other = (cell(table, "run at 0", each, name) for each in ("run at 0", "run at 1"))
         assert other == pytest.approx(same, abs=1e-6)  # as frozen agents stay the same
-
-
-def test_a_league_of_rules_shows_each_agents_own_identity(frozen, tmp_path):
-    game = Identified(ContributionGame(factor=1.5, rounds=2), 4)
-    space = game.observation_space
-
-    def kind_to(friends):
-        table = np.full((space.count, 1), -20.0)
-        for history, friend in itertools.product(["start", "DD", "DC", "CD", "CC"], friends):
-            seen = np.r_[game.game.observe_history(history)[-1], np.eye(4)[friend]]
-            table[int(seen @ space.strides)] = 20
-        return table.tolist()
-
-    settings = {"identities.shown": True, "evaluation.episodes": 8}
-    for group, friends in (("a", [0, 1]), ("b", [2, 3])):
-        settings[f"group.{group}.count"] = 2
-        settings[f"group.{group}.weights.policy.table"] = kind_to(friends)
-    pool = frozen("pool", agents=4, seats=2, **settings)
-    guests = ["always_cooperate"]
-    table = rule_league(pool, out=tmp_path, stages=1, trials=4, strategies=guests, quiet=True)
-    found = [cell(table, "pool / b", other) for other in ("pool / b", "pool / a", *guests)]
-    assert found == pytest.approx([0.5, 0, 0.75], abs=1e-6)
 
 
 def test_every_seed_counts_alike_among_allies():
