@@ -57,7 +57,7 @@ class Contenders:
             lasting_memory = getattr(rules[0], "lasting_memory", False)
             return Contender(entrant.teams, (), trial.stage_estimator, lasting_memory)
         if any(trial_of(rule) for own in by_team for rule in own):
-            raise RunError(f"{entrant.label} has shapers beside other rules: give each a run")
+            raise RunError(f"{entrant.label} would put shapers and other rules on one side")
         run = entrant.run
         assert run is not None
         founders = np.array([run.founders(team.seed) for team in entrant.teams])

@@ -133,7 +133,8 @@ def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:
     is_listed, titles = has_listed_seats(groups, agents), {}
     for index, (name, members) in enumerate(members_by_name(groups, agents).items()):
         if metrics.groups is not None:  # a copy takes the seats of the place that it is put in
-            members = (metrics.groups == index).any(axis=(0, 1))
+            is_in = metrics.groups == index
+            members = is_in[-1].any(axis=0) if is_in[-1].any() else is_in.any(axis=(0, 1))
         own = trained[members].any(axis=0)
         is_anywhere = own.all() or (not is_listed[members].any() and _was_symmetric(folder))
         told = f"seat{'s' * int(own.sum() > 1)} {', '.join(map(str, np.flatnonzero(own)))}"
@@ -153,7 +154,7 @@ def in_sections(entries: Sequence[Entry], same_game: bool) -> dict[str, list[Ent
         all_seats = dict.fromkeys(entry.seats for entry in players)
         for seats in all_seats:
             own = [entry for entry in players if entry.seats == seats]
-            told = title, seats or ("any seat" if len(all_seats) > 1 else "")
+            told = title, seats or ("all seats" if len(all_seats) > 1 else "")
             sections[", ".join(filter(None, told))] = _told_apart(own, same_game)
     return sections
 

@@ -118,7 +118,7 @@ def _agents_by_seats(run: Run, metrics: Metrics) -> dict[str, list[int]]:
     seats = seats_of_groups(run.folder, Metrics(metrics.updates, metrics.values))
     places = {}
     for group, members in agents_by_group(run.experiment.settings).items():
-        places.setdefault(seats[group] or "any seat", []).extend(members)
+        places.setdefault(seats[group] or "all seats", []).extend(members)
     return (
         places
         if 1 < len(places) <= MAX_GAMES

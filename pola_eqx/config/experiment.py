@@ -10,11 +10,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from pola_eqx.agents.groups import trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.config.assemble import ONLY_FOR_TOOLS, assemble, trackers_of
 from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.errors import keys_under
-from pola_eqx.config.groups import group_names, prefix_of
+from pola_eqx.config.groups import group_names, groups_in, prefix_of
 from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
@@ -78,8 +79,12 @@ class Experiment:
 
     @property
     def agent_labels(self) -> list[str]:
-        """What tables and figures call each agent: its name, or else its number."""
-        return list(self.schedule.names) or [f"agent {i}" for i in range(self.schedule.agents)]
+        """What tables call each agent: its name, or its number and, if that differs, its seat."""
+        agents, groups = self.schedule.agents, groups_in(self.settings)
+        seats = trained_seats(groups, agents, self.setup.game.agents)
+        homes = seats.argmax(axis=1) if seats.shape[1] == agents else range(agents)
+        numbered = [f"agent {i}" + f" in seat {x}" * bool(x != i) for i, x in enumerate(homes)]
+        return list(self.schedule.names) or numbered
 
     @property
     def named_scores(self) -> list[str]:

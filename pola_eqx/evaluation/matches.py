@@ -56,7 +56,8 @@ def matches_between(
         game: The game. If it is `symmetric`, seatings that are rotations of each other are one.
         roster: Everyone who may play.
         ours: The rows whose rewards count.
-        theirs: The rows that fill the other seats. If they are too few, some sit twice.
+        theirs: The rows that fill the other seats. If they are too few, some sit twice. A row
+            that is also one of `ours` meets its own copy, as it meets any other.
         allies: More rows, which take `ally_seats` of the other seats, in every way.
         ally_seats: How many seats those take.
         most: About how many matches each of `ours` plays at most.

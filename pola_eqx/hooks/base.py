@@ -162,7 +162,7 @@ def founders(
         return jnp.arange(agents)
     owner = min(names, key=len).removesuffix("kind_of_seat")  # the outermost
     began, entries = (
-        agents * jnp.asarray(x[f"{owner}kind_of_seat"]) + jnp.asarray(x[f"{owner}place_of_seat"])
+        jnp.asarray(agents * x[f"{owner}kind_of_seat"] + x[f"{owner}place_of_seat"], dtype=int)
         for x in (first, now)
     )
     return jnp.argsort(began)[jnp.searchsorted(jnp.sort(began), entries)]

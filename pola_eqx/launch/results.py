@@ -9,7 +9,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
-from pola_eqx.runs.loading import as_trained
+from pola_eqx.runs.loading import as_trained, with_needed_groups
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.tidy import load_metrics
 
@@ -62,7 +62,8 @@ class Results:
         Returns:
             The population, in the precision that JAX now has.
         """
-        return as_trained(self._run("population()"), update).population(seed)
+        trained = as_trained(self._run("population()"), update)
+        return with_needed_groups(trained.population(seed))
 
     def game(
         self, *, seed: SupportsIndex | None = None, update: SupportsIndex | None = None

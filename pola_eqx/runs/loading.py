@@ -15,7 +15,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import agents_by_group, groups_in, under
 from pola_eqx.config.layers import SWEEP
-from pola_eqx.core.axes import Tree
+from pola_eqx.core.axes import Tree, replace_unchecked
 from pola_eqx.core.console import warn
 from pola_eqx.core.graphs import Graph
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, state_dict_shapes, to_state_dict
@@ -101,8 +101,8 @@ def load_population(
         update: One that `output.keep_every` has kept. By default, that of the latest checkpoint.
 
     Returns:
-        The population, with the agents' names and data. Every array leads with the agent axis, and
-        has the precision that JAX now has.
+        The population, with the agents' names and data, and with its groups if any lists `seats`
+        or shares weights. Every array leads with the agent axis, in the precision that JAX now has.
 
     Raises:
         RunError: The folder holds no single run, no whole checkpoint, or no such seed or update.
@@ -114,8 +114,16 @@ def load_population(
     folder = Path(folder)
     if "python" in (record := _record_of_one_run(folder)):  # whose game is not even needed
         checkpoint = checkpoint_at(folder, update)
-        return _population(folder, checkpoint, outlined_population(folder, record), seed)
-    return open_trained(folder, update).population(seed)
+        population = _population(folder, checkpoint, outlined_population(folder, record), seed)
+    else:
+        population = open_trained(folder, update).population(seed)
+    return with_needed_groups(population)
+
+
+def with_needed_groups(population: Population) -> Population:
+    """Drop groups that only told a run's rules apart, since they would bind the next training."""
+    are_needed = any(x.seats is not None or x.share_weights for x in population.groups)
+    return population if are_needed else replace_unchecked(population, groups=())
 
 
 def open_trained(folder: Path, update: SupportsIndex | None = None) -> TrainedRun:

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from pola_eqx import load_population
+from pola_eqx import load_population, run
 from pola_eqx.config.experiment import load_experiment
 from tests.runs.helpers import TINY, rows, summary
 
@@ -145,3 +145,18 @@ def test_self_play_does_not_discard_given_weights(refused):
     assert "given ones differ" in refused(
         "run", TINY, "opponents.kind=self_play", f"weights.policy.table={tables}"
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("own", "groups", "label"),
+    [
+        ({"group.a.learner.outer_rate": 0.5}, [], "agent 0"),
+        ({"group.a.seats": [1]}, ["a", "others"], "agent 0 in seat 1"),
+    ],
+)
+def test_agents_come_with_the_groups_that_bind_them(tmp_path, capsys, own, groups, label):
+    results = run(TINY, own | {"updates": 1}, out=tmp_path / "run")
+    for population in (results.population(), load_population(tmp_path / "run")):
+        assert [group.name for group in population.groups] == groups
+    assert f" {label}  " in capsys.readouterr().out

@@ -251,7 +251,7 @@ def test_an_earlier_folder_has_a_section_for_each_set_of_seats(name, sections, t
         ),
         (
             {"agents": 5, "seats": 3, "group.first.count": 2, "group.first.seats": [0, 2]},
-            ["seats 0, 2", "any seat"],
+            ["seats 0, 2", "all seats"],
         ),
     ],
 )
@@ -316,4 +316,7 @@ def test_a_group_that_takes_over_a_table_is_no_longer_of_one_seat(cli, tmp_path)
     game = {"game.kind": "tests.runs.stored:Jobs", "group.first.count": 1}
     run(stored.LAST / "files/tiny.toml", game, hooks=[stored.Takeover()], out="run")
     cli("report", "run", "--out", "report")
-    assert [row["game"] for row in rows(tmp_path / "report", "table.csv")] == ["any seat", "seat 1"]
+    assert [row["game"] for row in rows(tmp_path / "report", "table.csv")] == [
+        "all seats",
+        "seat 1",
+    ]
