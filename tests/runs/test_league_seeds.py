@@ -35,7 +35,7 @@ def cell(table, row, column, name="reward"):
 
 
 def rewards_by_seeds(row, column):
-    """For each pair of seeds, the mean over both seats of what the row's agent earns."""
+    """For each pair of seeds, the mean of what the row's agents earn with the column's."""
 
     def chances(result):
         tables = [result.population(seed=s).agents.policy.table for s in result.summary["seeds"]]
@@ -51,7 +51,7 @@ def rewards_by_seeds(row, column):
 
     return np.array(
         [
-            [(earns(a[0], b[1]) + earns(a[1], b[0])) / 2 for b in chances(column)]
+            [np.mean([earns(x, y) for x in a for y in b]) for b in chances(column)]
             for a in chances(row)
         ]
     )
