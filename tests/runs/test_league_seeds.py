@@ -59,7 +59,7 @@ def rewards_by_seeds(row, column):
 
 def test_unequal_numbers_of_seeds_all_meet_from_both_seats(frozen, tmp_path):
     a, b = frozen("a", seeds=2), frozen("b", seeds=3, seed=10)
-    table = rule_league(a, b, out=tmp_path, stages=1, trials=12, quiet=True)
+    table = rule_league(a, b, out=tmp_path, stages=1, trials=24, quiet=True)
     for (row, column), names in (((a, b), "ab"), ((b, a), "ba")):
         by_seed = rewards_by_seeds(row, column).mean(1)
         found = [cell(table, *names, name) for name in ("lowest", "reward", "highest")]
