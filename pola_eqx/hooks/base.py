@@ -162,7 +162,8 @@ def founders(
         return jnp.arange(agents)
     owner = min(names, key=len).removesuffix("kind_of_seat")  # the outermost
     began, entries = (
-        jnp.asarray(agents * x[f"{owner}kind_of_seat"] + x[f"{owner}place_of_seat"], dtype=int)
+        agents * jnp.asarray(x[f"{owner}kind_of_seat"], int)
+        + jnp.asarray(x[f"{owner}place_of_seat"], int)
         for x in (first, now)
     )
     return jnp.argsort(began)[jnp.searchsorted(jnp.sort(began), entries)]
