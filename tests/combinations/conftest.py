@@ -5,10 +5,11 @@ import pytest
 
 @pytest.fixture(scope="module", autouse=True)
 def no_figures():
-    """Drawing takes longer than a tiny run."""
+    """Stub every figure of the tools, as drawing takes longer than a tiny run."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("pola_eqx.")]
     with pytest.MonkeyPatch.context() as patch:
-        for name, module in list(sys.modules.items()):
-            for draw, function in list(vars(module).items()) if "pola_eqx" in name else ():
-                if draw.startswith("draw_") and "analysis" in function.__module__:
-                    patch.setattr(module, draw, lambda *_, **__: None)
+        for module in modules:
+            for name, function in list(vars(module).items()):
+                if name.startswith("draw_") and ".analysis." in function.__module__:
+                    patch.setattr(module, name, lambda *_, **__: None)
         yield

@@ -90,7 +90,16 @@ def across(ours, fill):
 
 
 def are_strangers(one, other):
-    return one[0].origin is None or one[0].origin != other[0].origin
+    """An origin is a seed, or a pair of it and a later run's seed that has met its agents."""
+
+    def have_met(a, b):
+        return a == b or any(isinstance(y, tuple) and y[0] == x for x, y in ((a, b), (b, a)))
+
+    return not any(have_met(a, b) for a in origins(one) for b in origins(other))
+
+
+def origins(players):
+    return frozenset(x.origin for x in players) - {None}
 
 
 def over_trainings(rewards):
@@ -110,7 +119,7 @@ def cell(row, column, has_ally=False):
         fill = partial(fillings, column.s, theirs)
         fill = partial(with_one_ally, partial(fillings, row.s, allies), fill) if has_ally else fill
         reward = expected.mean(row.s, across(ours, fill))
-        rewards.append(((ours[0].origin, theirs[0].origin), reward))
+        rewards.append(((origins(ours), origins(theirs)), reward))
     return over_trainings(rewards), bool(apart)
 
 
@@ -118,7 +127,7 @@ def own_seed(row):
     if row.teams is None:
         return cell(row, scripted(row.s))[0], False
     rewards = [
-        (x.origin, expected.mean(row.s, expected.with_partners(row.s, team, x.identity)))
+        (origins(ours), expected.mean(row.s, expected.with_partners(row.s, team, x.identity)))
         for team, ours in zip(row.teams, row.members, strict=True)
         for x in ours
     ]

@@ -123,12 +123,22 @@ def check_questions(s, results, teams, folder):
 
 
 def check_watch(s, results, teams, folder):
+    """Check `watch`, and the other tools that are quick: `evaluate` and `report`."""
     tables = [x[1] for i in range(s.agents) for x in expected.with_partners(s, teams[-1], i)]
     moves = [[expected.move_of(s, table, seat) for seat in range(s.seats)] for table in tables]
     for episode in (0, s.agents - 1):
         options = f"--seed={s.seeds - 1}", f"--episode={episode}", f"--out={folder}/{episode}.gif"
         assert in_this_process("watch", results.folder, *options) == 0
         assert witness.WATCHED.pop() in moves
+
+    options = {"estimator": pe.Sampled(batch=runs.episodes(s)), "graph": runs.graph_of(s)}
+    population, by_value = pe.load_population(results.folder), {"own": witness.Defector()}
+    scores = pe.evaluate(results.game(), population, KEY, against=by_value, **options)
+    wanted = expected.scores(s, teams[0])
+    assert_close(
+        [scores["self_play"], scores["vs_own"]], [wanted["self_play"], wanted[f"vs_{NAME}"]]
+    )
+
     pe.report(results.folder, out=folder, quiet=True)
     found = {row["run"]: float(row["self_play"]) for row in rows(folder, "report.csv")}
     by_group = {}
@@ -148,6 +158,10 @@ def with_rival(s, results, teams, folder):
         other = s.but(hook="none", seeds=s.seeds % 3 + 1)
         rival = runs.run(other, folder / "rival", runs.continuing(s, results.folder))
         theirs = teams_of(other, rival, [seed % s.seeds for seed in range(other.seeds)])
+        theirs = [  # scripted agents are new in this run
+            [x._replace(origin=(x.origin, seed)) if x.is_scripted else x for x in players]
+            for seed, players in enumerate(theirs)
+        ]
     else:
         other = rival_of(s)
         rival = runs.run(other, folder / "rival", seed=10)
