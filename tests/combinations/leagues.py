@@ -107,11 +107,11 @@ def over_trainings(rewards):
     return fmean(fmean(x for key, x in rewards if key == unit) for unit in dict(rewards))
 
 
-def cell(row, column, has_ally=False):
+def cell(row, column, has_ally=False, by_row=False):
     """Return the row's reward among the column's agents, and whether they are strangers."""
     pairs = list(itertools.product(range(len(row.members)), column.members))
     apart = [(i, theirs) for i, theirs in pairs if are_strangers(row.members[i], theirs)]
-    rewards = []
+    by_row, rewards = by_row and len(set(map(origins, row.members))) > 1, []
     for i, theirs in apart or pairs:
         # Allies are of the next seed that knows neither side, or at least not the row.
         ours, following = row.members[i], from_seat(row.members, i + 1)
@@ -119,7 +119,7 @@ def cell(row, column, has_ally=False):
         fill = partial(fillings, column.s, theirs)
         fill = partial(with_one_ally, partial(fillings, row.s, allies), fill) if has_ally else fill
         reward = expected.mean(row.s, across(ours, fill))
-        rewards.append(((origins(ours), origins(theirs)), reward))
+        rewards.append(((origins(ours), by_row or origins(theirs)), reward))
     return over_trainings(rewards), bool(apart)
 
 
@@ -134,8 +134,11 @@ def own_seed(row):
     return over_trainings(rewards), False
 
 
-def league(runs):
-    """Return each cell by its row, the row's seats and its column. `runs` has `(s, teams)`."""
+def league(runs, by_row=False):
+    """Return each cell by its row, the row's seats and its column. `runs` has `(s, teams)`.
+
+    Each pair of trainings weighs the same, or `by_row` each of the row's, as in a league of rules.
+    """
     cells, s = {}, runs["run"][0]
     rows = [each for label, run in runs.items() for each in parts(label, *run).items()]
     rows += [(NAME, scripted(s, x)) for x in {seats_of(row.members[0]) for _, row in rows}]
@@ -143,7 +146,9 @@ def league(runs):
         own = seats_of(row.members[0])
         text = "any" if len(own) == s.seats else " ".join(map(str, own))
         needed = {other for seat in own for other in range(s.seats) if other != seat}
-        cells |= {(label, text, k): cell(row, x) for k, x in columns(runs, needed).items()}
+        cells |= {
+            (label, text, k): cell(row, x, by_row=by_row) for k, x in columns(runs, needed).items()
+        }
         cells[label, text, OWN_SEED] = own_seed(row)
     return cells
 

@@ -201,6 +201,8 @@ def check_rules(s, results, teams, folder):
     agents, seeds = (max(vars(x)[name] for x, _ in played.values()) for name in ("agents", "seeds"))
     table = pe.rule_league(*folders, trials=seeds**2 * s.seats * agents**s.seats, **options)
     wanted = {
-        key: x for key, (x, _) in leagues.league(played).items() if leagues.OWN_SEED not in key
+        key: x
+        for key, (x, _) in leagues.league(played, by_row=True).items()
+        if leagues.OWN_SEED not in key
     }
     assert_close(cells(table, "reward", "rule"), wanted)
