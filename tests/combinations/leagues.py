@@ -90,7 +90,16 @@ def across(ours, fill):
 
 
 def are_strangers(one, other):
-    return one[0].origin is None or one[0].origin != other[0].origin
+    """An origin is a seed, or a pair of it and a later run's seed that has met its agents."""
+
+    def have_met(a, b):
+        return a == b or any(isinstance(y, tuple) and y[0] == x for x, y in ((a, b), (b, a)))
+
+    return not any(have_met(a, b) for a in origins(one) for b in origins(other))
+
+
+def origins(players):
+    return frozenset(x.origin for x in players) - {None}
 
 
 def over_trainings(rewards):
@@ -98,11 +107,11 @@ def over_trainings(rewards):
     return fmean(fmean(x for key, x in rewards if key == unit) for unit in dict(rewards))
 
 
-def cell(row, column, has_ally=False):
+def cell(row, column, has_ally=False, by_row=False):
     """Return the row's reward among the column's agents, and whether they are strangers."""
     pairs = list(itertools.product(range(len(row.members)), column.members))
     apart = [(i, theirs) for i, theirs in pairs if are_strangers(row.members[i], theirs)]
-    rewards = []
+    by_row, rewards = by_row and len(set(map(origins, row.members))) > 1, []
     for i, theirs in apart or pairs:
         # Allies are of the next seed that knows neither side, or at least not the row.
         ours, following = row.members[i], from_seat(row.members, i + 1)
@@ -110,7 +119,7 @@ def cell(row, column, has_ally=False):
         fill = partial(fillings, column.s, theirs)
         fill = partial(with_one_ally, partial(fillings, row.s, allies), fill) if has_ally else fill
         reward = expected.mean(row.s, across(ours, fill))
-        rewards.append(((ours[0].origin, theirs[0].origin), reward))
+        rewards.append(((origins(ours), by_row or origins(theirs)), reward))
     return over_trainings(rewards), bool(apart)
 
 
@@ -118,15 +127,18 @@ def own_seed(row):
     if row.teams is None:
         return cell(row, scripted(row.s))[0], False
     rewards = [
-        (x.origin, expected.mean(row.s, expected.with_partners(row.s, team, x.identity)))
+        (origins(ours), expected.mean(row.s, expected.with_partners(row.s, team, x.identity)))
         for team, ours in zip(row.teams, row.members, strict=True)
         for x in ours
     ]
     return over_trainings(rewards), False
 
 
-def league(runs):
-    """Return each cell by its row, the row's seats and its column. `runs` has `(s, teams)`."""
+def league(runs, by_row=False):
+    """Return each cell by its row, the row's seats and its column. `runs` has `(s, teams)`.
+
+    Each pair of trainings weighs the same, or `by_row` each of the row's, as in a league of rules.
+    """
     cells, s = {}, runs["run"][0]
     rows = [each for label, run in runs.items() for each in parts(label, *run).items()]
     rows += [(NAME, scripted(s, x)) for x in {seats_of(row.members[0]) for _, row in rows}]
@@ -134,7 +146,9 @@ def league(runs):
         own = seats_of(row.members[0])
         text = "any" if len(own) == s.seats else " ".join(map(str, own))
         needed = {other for seat in own for other in range(s.seats) if other != seat}
-        cells |= {(label, text, k): cell(row, x) for k, x in columns(runs, needed).items()}
+        cells |= {
+            (label, text, k): cell(row, x, by_row=by_row) for k, x in columns(runs, needed).items()
+        }
         cells[label, text, OWN_SEED] = own_seed(row)
     return cells
 
