@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import Any, SupportsFloat
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,7 +96,7 @@ def _views(game: Game, population: Population, graph: Graph) -> list[Views]:
         if game.population_size is None and seats_see_alike(game):
             return [views_of(game)]
         agents = map(jnp.asarray, range(len(population)))
-        tables = [eqx.filter_jit(probed_table)(game, population, graph, each) for each in agents]
+        tables = [probed_table(game, population, graph, each) for each in agents]
         return [views_of(table, seat) for table, _, seat in tables]
     except SettingError as error:
         raise RunError(f"these agents cannot be explained: {error.problem}") from None
