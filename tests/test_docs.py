@@ -235,6 +235,7 @@ def test_the_pools_train(run_page):
     assert np.all(names["metrics"]["outer_kl"] > 0)
 
 
+@pytest.mark.slow
 def test_the_trustees_share_their_weights(run_page):
     tables = run_page("docs/populations.md", "Seats that differ")["state"].population.agents.policy
     assert (tables.table[3] == tables.table[4]).all() and (tables.table[0] != tables.table[1]).any()

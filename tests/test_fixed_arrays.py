@@ -37,6 +37,7 @@ def as_network():
     return eqx.tree_at(lambda each: each.table, ONE_LOGIT(IPD.observation_space, 2, key=KEY), table)
 
 
+@pytest.mark.slow
 def test_a_network_as_a_scripted_partner_is_not_imagined_to_learn():
     def after_meeting(strategy):
         rule = LOLA(inner_rate=1.0, **SGD)

@@ -41,6 +41,7 @@ def first_agents_update(rule, estimator):
     return before[0], lambda: learner.step_agent(GAME, before, 0, KEY)[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", POLA_SLOWLY, ids=RULES)
 def test_the_update_is_that_of_the_whole_batch(rule, float64):
     def change(estimator):

@@ -82,6 +82,7 @@ def test_a_copy_is_scored_outside_a_pool_only_on_request():
     assert "vs_copy" not in eqx.filter_eval_shape(evaluate, GAME, population, KEY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agents", [5, pytest.param(17, marks=pytest.mark.slow)])
 def test_a_ladder_of_chickens_is_scored_probed_and_drawn(agents):
     game = Identified(Chicken(rounds=2), agents)

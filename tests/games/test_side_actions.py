@@ -71,6 +71,7 @@ def test_a_message_is_seen_in_the_next_round_and_changes_no_reward():
     assert game.observe(result.state)[:, -4:].tolist() == [[0, 1, 0, 1], [0, 1, 1, 0], [1, 0, 0, 1]]
 
 
+@pytest.mark.slow
 def test_a_wrapped_game_keeps_its_strategies_and_tables():
     inner = Donation(rounds=4)
     game = Punishment(Gifts(Messages(inner, 3), 1), 3, 1)

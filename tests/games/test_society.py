@@ -78,6 +78,7 @@ def test_the_named_norms_are_the_published_tables():
     assert (NORMS["simple_standing"], NORMS["stern_judging"]) == (NORMS["L3"], NORMS["L6"])
 
 
+@pytest.mark.slow
 def test_public_labels_settle_where_the_theory_says():
     for case in KNOWN["public"]:
         found = settled(case, 100, 300, 16)

@@ -48,6 +48,7 @@ def test_seeds_side_by_side_share_half_of_the_memory(accelerator):
     assert DeviceLayout(4, "agents", memory_gb=2).agent_bytes == 10**9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "policy"),
     [

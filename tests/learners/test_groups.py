@@ -85,6 +85,7 @@ def trained(game, learner, population, updates=1):
 NAIVE = Naive(estimator=SAMPLED, outer_rate=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("groups", "learner"),
     [

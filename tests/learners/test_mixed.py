@@ -72,18 +72,23 @@ def test_agents_of_other_kinds_change_nothing_but_what_they_play():
     assert scores["cooperation"][2] == 0 < scores["cooperation"][1]
 
 
+class AlikeSeats(Countdown):
+    symmetric = True
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "network"),
-    [(ChickenCoop(agents=6), TABLE), (Countdown(agents=6, rounds=5), Mixer)],
+    [(ChickenCoop(agents=6), TABLE), (AlikeSeats(agents=6, rounds=5), Mixer)],
     ids=["chicken coop", "a user's game and network"],
 )
 def test_the_other_rules_all_learn_in_one_game(game, network):
+    aligning = AdvantageAlignment(**SHARED)
     rules = [
         SOS(**SHARED),
         LookAhead(**SHARED),
         PPO(**SHARED),
-        SelfPlay(AdvantageAlignment(**SHARED), past_selves=2),
+        SelfPlay(aligning, past_selves=2) if game.symmetric else aligning,
         Modelling(LOQA(**SHARED), policy=network, critic=network, batches=2),
         LOQA(**SHARED),
     ]

@@ -89,6 +89,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_except(RULES, "taylor"))
 def test_every_agents_expected_update_is_the_exact_one(name):
     donation = Donation(benefit=5, rounds=14)

@@ -370,6 +370,7 @@ def test_a_damaged_entry_of_the_cache_is_removed(tmp_path):
     assert ([path.name for path in tmp_path.iterdir()], shown) == (["jit_score-1-cache"], ["other"])
 
 
+@pytest.mark.slow
 def test_an_edit_is_refused_where_only_update_0_was_saved(tmp_path):
     study, out = write_study(tmp_path / "study", 1.0), tmp_path / "out"
     pe.run(study, {"output.keep_every": 1}, out=out, quiet=True)

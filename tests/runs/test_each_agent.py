@@ -128,7 +128,9 @@ def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, tm
     values = np.ones((3, 1, agents))
     values[:, :, 1] = -1
     metrics, labels = Metrics([0, 1, 2], {"self_play": values}), list(map(str, range(agents)))
-    learning_curve.draw_learning_curve(tmp_path, metrics, range(1), labels, {})
+    learning_curve.draw_learning_curve(
+        tmp_path, metrics, range(1), labels, {"": list(range(agents))}, {}
+    )
     if agents == 2:
         assert {line.label: line.values["self_play"][-1] for line in drawn} == {"0": 1, "1": -1}
     else:

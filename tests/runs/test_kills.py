@@ -87,6 +87,7 @@ def outcome(folder):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "first_file"),
     [

@@ -279,6 +279,7 @@ def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path,
     assert [list(x.values) for x in drawn["lines"][::2]] == [[f"twice, {x}"] for x in sections]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "groups",
     [

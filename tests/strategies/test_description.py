@@ -113,7 +113,7 @@ def test_a_classic_is_known_where_it_must_recall_its_own_action():
 
 
 def test_a_game_without_histories_is_refused():
-    with pytest.raises(SettingError, match="two actions, which CoinGame lacks"):
+    with pytest.raises(SettingError, match="two actions without masks, which CoinGame lacks"):
         views_of(CoinGame())
 
 
@@ -125,8 +125,8 @@ class Inverted(GameWrapper):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (CoinGame, "two actions, which CoinGame lacks"),
-        (lambda: Gifts(IPD, 1), "two actions, which Gifts lacks"),
+        (CoinGame, "two actions without masks, which CoinGame lacks"),
+        (lambda: Gifts(IPD, 1), "two actions without masks, which Gifts lacks"),
         (lambda: Inverted(IPD), "Inverted has no histories"),
         (lambda: Society(Donation(), 2), "Society has no histories"),
     ],
