@@ -88,6 +88,7 @@ def test_the_own_learner_passes_its_check_and_the_own_algorithm_trains(tmp_path,
     assert (tables == tables[:1]).all() and results.population()[0].updates == 1
 
 
+@pytest.mark.slow
 def test_the_own_classes_train(tmp_path):
     save_files("docs/extending.md", tmp_path)
     small = {"seeds": 1, "updates": 2, "output.keep_every": 2}
@@ -200,11 +201,13 @@ def test_the_strategies_are_judged_and_the_exported_policy_acts_as_the_original(
     np.testing.assert_allclose(names["logits"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_discriminators_earn_more_than_a_defector(run_page):
     scores = run_page("docs/societies.md")["scores"]
     assert np.all(scores["lead_over_defector"] > 3)
 
 
+@pytest.mark.slow
 def test_the_good_shepherd_trains(run_page):
     metrics = run_page("docs/trials.md", replacing={"updates=100": "updates=2"})["metrics"]
     assert metrics["vs_learners"].shape == (2, 2)
@@ -241,6 +244,7 @@ def test_the_trustees_share_their_weights(run_page):
     assert (tables.table[3] == tables.table[4]).all() and (tables.table[0] != tables.table[1]).any()
 
 
+@pytest.mark.slow
 def test_the_list_and_the_population_make_the_same_update():
     start, before, after = blocks("docs/populations.md", section="From a list of agents")
     names = {}
@@ -254,6 +258,7 @@ def test_the_list_and_the_population_make_the_same_update():
     assert np.abs(tables - first).max() > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     ["algorithms", "experiments", "populations", "games", "trials", "strategies", "societies"],

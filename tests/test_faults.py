@@ -79,6 +79,7 @@ def test_each_agent_of_a_kind_keeps_its_own_number(wrap, agents):
 # Every axis is tied to the game's.
 
 
+@pytest.mark.slow
 def test_a_gru_made_for_two_agents_reads_the_shares_among_six():
     two, six = (ContributionGame(agents=n, rounds=5, observation="own_and_share") for n in (2, 6))
     policies = Population.create(two, policy=SMALL_GRU, count=6, key=KEY).agents.policy
@@ -136,6 +137,7 @@ def masked(fill):
     return lambda space, outputs, key: Masked(jax.random.normal(key, (outputs,)), jnp.array(fill))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [

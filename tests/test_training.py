@@ -35,6 +35,7 @@ def test_splitting_a_run_into_calls_changes_nothing():
     assert len(np.unique(metrics["gradient_norm"])) == 4 * 3
 
 
+@pytest.mark.slow
 def test_seeds_and_rates_map_like_any_other_array():
     def trained(key, rate):
         learner = POLA(

@@ -163,6 +163,7 @@ class Clock(ContributionGame):
         return type(result)((result.state, state[1] + 1), jnp.full(self.agents, state[1]))
 
 
+@pytest.mark.slow
 def test_play_goes_on_with_the_games_states_and_the_policies_memories():
     game, estimator = Clock(rounds=3), Sampled(batch=7)
     lineup = lineup_for(game, SMALL_GRU)

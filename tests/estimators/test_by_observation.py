@@ -29,6 +29,7 @@ class Fragile(Tabular):
         return None, row * jnp.sqrt(1 - 2 * observation[1]) + jnp.array([0, -jnp.inf])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network",
     [TABLE, pytest.param(partial(MLP, hidden=3), marks=pytest.mark.slow)],

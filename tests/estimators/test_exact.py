@@ -64,6 +64,7 @@ class EveryJointAction(ContributionGame):
         return super(ContributionGame, self).chain()
 
 
+@pytest.mark.slow
 def test_counting_cooperators_gives_the_update_of_the_full_chain(float64):
     learner = LOLA(estimator=Exact(), inner_rate=1, **SGD)
     games = [kind(agents=5, observation="share") for kind in (ContributionGame, EveryJointAction)]
@@ -195,6 +196,7 @@ def test_values_do_not_depend_on_whose_side_they_are_seen_from():
     assert abs(values[0]) > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "game",
     [ContributionGame(), Society(Donation(), 4, norm="image_scoring", sees_own_label=False)],

@@ -42,6 +42,7 @@ def test_actions_follow_the_probabilities_and_lead_to_the_next_observation():
     np.testing.assert_array_equal(np.moveaxis(seen, -1, 0), play.actions)
 
 
+@pytest.mark.slow
 def test_nothing_crosses_the_end_of_an_episode():
     game = Countdown(rounds=7, length=5, ends_early=True)
     population, estimator = population_for(game), Sampled(batch=101, discount=0.5)

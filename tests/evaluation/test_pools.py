@@ -36,6 +36,7 @@ def pool(game, plays_one):
     return eqx.tree_at(lambda p: p.agents.policy.table, population, tables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [Exact(), Sampled(batch=5)], ids=["exact", "sampled"])
 def test_each_agent_gets_its_mean_with_its_neighbours(estimator):
     paid, lists = np.array([1, 0, 1, 1, 0]), [[1, 2, 3], [0], [3, 4], [2], [0, 1]]
@@ -66,6 +67,7 @@ def test_many_neighbours_are_drawn_evenly(graph, met):
     np.testing.assert_allclose(shares, np.isin(range(23), met) / len(met), atol=0.012)
 
 
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_pool():
     def lines(agents):
         game = Identified(Chicken(), agents, tag_size=None)

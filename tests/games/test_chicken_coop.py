@@ -12,6 +12,7 @@ from tests.helpers import KEY, population_for
 GAME, EPISODES = ChickenCoop(agents=6, accuracy=0.6, rounds=2), 20_011
 
 
+@pytest.mark.slow
 def test_pairs_mistakes_payoffs_and_hawk_rates_agree_with_play():
     population = population_for(GAME)
     play = play_episodes(GAME, Lineup.of(population.agents.policy), EPISODES, KEY)

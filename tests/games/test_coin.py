@@ -82,6 +82,7 @@ def test_the_observation_is_self_other_own_coin_others_coin():
     assert np.flatnonzero(seen[1]).tolist() == [5, 9 + 0, 18 + 7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("focal", "other", "rewards"),
     [

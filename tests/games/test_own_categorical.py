@@ -75,6 +75,7 @@ def test_the_nash_gain_is_refused_at_a_table_of_any_size(agents):
         nash_gain(game, population_for(game), KEY)
 
 
+@pytest.mark.slow
 def test_hawk_rates_are_those_of_the_games_distribution():
     def rates(game):
         population = population_for(game)

@@ -121,6 +121,7 @@ def test_a_combinations_number_finds_the_sum_of_its_parts():
     assert sums[joint_number(parts, actions)].tolist() == [13, 21, 22]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [LOQA, slow(ReleasedLOQA)])
 def test_loqa_learns_each_part(rule):
     """A gift is a pure loss, and at a factor of 3, contributing is a gain."""

@@ -131,6 +131,7 @@ def test_exact_values_are_the_known_ones(norm):
     np.testing.assert_allclose(0.04 * exact.returns(), KNOWN["values"]["by_norm"][norm], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_exact_and_sampled_scores_agree():
     game = blind_to_own_label("stern_judging", first_good=0.3)
     population = giving(game, KNOWN["values"]["policies_bad_good"])
@@ -206,6 +207,7 @@ def test_other_metrics_pass_through_and_all_of_its_own_are_reserved():
     np.testing.assert_array_equal(play(game, giving(game, 0.5), 2).metrics["luck"], 7)
 
 
+@pytest.mark.slow
 def test_a_defector_is_refused_by_discriminators_and_fed_by_cooperators():
     game = Society(Donation(benefit=5, rounds=10), 4, norm="stern_judging")
     scores = evaluate(game, scripted(game, discriminator=4), KEY, estimator=Sampled(batch=8))
@@ -227,6 +229,7 @@ def test_each_agent_is_compared_with_a_defector_in_its_own_place():
     np.testing.assert_allclose(scores["discrimination"], 0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_if_nobody_leaves_it_is_separate_repeated_games():
     game = Society(Donation(benefit=3, rounds=5), 4, partners="leave")
     rewards = play(game, scripted(game, tit_for_tat=3, always_defect=1), 50).rewards
@@ -235,6 +238,7 @@ def test_if_nobody_leaves_it_is_separate_repeated_games():
         assert sorted(episode.tolist()) == expected
 
 
+@pytest.mark.slow
 def test_out_for_tat_cooperators_among_defectors_end_up_with_each_other():
     game = Society(Donation(rounds=200), 8, partners="leave")
     played = play(game, scripted(game, out_for_tat=6, always_defect=2), 50)
@@ -347,6 +351,7 @@ def test_what_cannot_work_is_refused(settings, message):
         Society(**{"game": Donation(), "agents": 4} | settings)
 
 
+@pytest.mark.slow
 def test_in_a_pool_a_defector_meets_the_partners_of_the_agent_that_it_replaces():
     society = Society(Donation(benefit=5, cost=1, rounds=4), 4)
     names = ["always_cooperate"] * 4 + ["always_defect"] * 4

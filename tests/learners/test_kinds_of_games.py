@@ -50,6 +50,7 @@ RULES = {
 NEED_DISCRETE = "loqa", "exploring ppo"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_except(RULES, "alignment", "loqa"))
 def test_a_step_pays_each_agent_more_than_the_opposite_step(name):
     rule, kind = RULES[name]

@@ -40,6 +40,7 @@ GAME = ContributionGame(agents=4, rounds=5)
 SHARED = {"estimator": Sampled(batch=7), "optimizer": "sgd", "outer_rate": 0.1}
 
 
+@pytest.mark.slow
 def test_each_seat_gets_the_update_of_its_own_rule_and_rate():
     rules = [Naive(**SHARED), LOLA(**SHARED), Naive(**SHARED | {"outer_rate": 0.3}), Frozen()]
     learner = PerAgent(rules)

@@ -29,6 +29,7 @@ def first_agent_after(learner, population):
     return learner.step_agent(GAME, population, 0, KEY)[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [Sampled(batch=37), slow(Exact())], ids=["sampled", "exact"])
 def test_a_shaper_knows_the_others_only_by_playing_them(estimator):
     learner = Modelling(SHAPER(estimator=estimator), policy=TABLE, critic=TABLE, batches=3)
@@ -56,6 +57,7 @@ def test_a_shaper_knows_the_others_only_by_playing_them(estimator):
     )
 
 
+@pytest.mark.slow
 def test_exact_models_of_the_same_form_give_the_update_without_models(float64):
     lola = LOLA(estimator=Exact(), inner_rate=1, outer_rate=1, optimizer="sgd")
     fitting = {"optimizer": "sgd", "policy_rate": 2, "batches": 1, "steps": 10_000}

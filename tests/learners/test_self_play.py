@@ -82,6 +82,7 @@ def tables(population):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [AdvantageAlignment, slow(LOQA)])
 def test_shared_weights_take_the_mean_of_the_steps_that_the_seats_would_take(kind):
     rule = kind(estimator=Sampled(batch=7), optimizer="sgd", outer_rate=1, critic_rate=1)

@@ -42,6 +42,7 @@ SOCIETY = Society(Donation(rounds=5), 7, norm="stern_judging", first_good=0.5)
 SAMPLED = Sampled(batch=11, discount=0.9, gae_lambda=0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "policy", "critic"),
     [

@@ -57,6 +57,7 @@ def test_the_bonus_pays_for_the_entropy_of_every_round(play):
     assert loss(play, play.log_policy, 0.3) == pytest.approx(0.3 * (np.exp(own) * own).sum())
 
 
+@pytest.mark.slow
 def test_without_discount_or_bonus_it_is_pola():
     settings = {
         "estimator": Sampled(batch=37, discount=1.0),

@@ -47,6 +47,7 @@ def play(trial, game, population, seat=0, key=KEY, **options):
     return trial.play(population[seat], Table(game, others, jnp.array(seat)), key, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "rule"),
     [

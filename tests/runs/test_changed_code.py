@@ -146,6 +146,7 @@ def test_a_script_is_known_again_by_another_process_until_it_is_edited(tmp_path)
     assert "changed its scores" in run("2.0", status=1)
 
 
+@pytest.mark.slow
 def test_the_digest_ignores_devices_and_caches_and_sees_numbers():
     def digest(*overrides):
         return Computations().digest(load_experiment(str(PAIR), overrides))
@@ -158,6 +159,7 @@ def test_the_digest_ignores_devices_and_caches_and_sees_numbers():
     assert [part for part, _ in changed] == ["numbers"]
 
 
+@pytest.mark.slow
 def test_behaviour_sees_what_is_done_and_not_how():
     class Doubled(pe.ContributionGame):
         def rewards(self, actions):
@@ -331,6 +333,7 @@ def test_a_statistic_is_of_the_agents_that_have_the_metric():
     assert np.isnan(Score("self_play").over_agents(values)).all()
 
 
+@pytest.mark.slow
 def test_a_later_case_gets_its_own_report(cli, tmp_path):
     cases = '[cases.a]\n[cases.b]\nreport.probes = ["CD"]\n'
     (tmp_path / "cases.toml").write_text(f"updates = 1\n{PAIR.read_text()}{cases}")

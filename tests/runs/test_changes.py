@@ -69,6 +69,7 @@ def test_other_devices_and_versions_are_told_and_recorded(cli, tmp_path):
     assert f"Warning: {environment}" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_outlines", [True, slow(False)], ids=["new folder", "released folder"])
 def test_agents_outlive_their_learner(cli, refused, edit, tmp_path, capsys, has_outlines):
     saved, record = saved_arrays(tmp_path / "run"), tmp_path / "run/run.json"

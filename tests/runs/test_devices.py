@@ -145,6 +145,7 @@ def test_a_split_that_could_not_work_is_refused():
             train(game, learner, state, 1, split="episodes")
 
 
+@pytest.mark.slow
 def test_importing_changes_no_jax_setting_and_starts_no_device():
     script = (
         "import jax; before = dict(jax.config.values); import pola_eqx.cli; "

@@ -33,6 +33,7 @@ def unbroken(tmp_path_factory):
     return drifting(tmp_path_factory.mktemp("unbroken"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("figures")
 def test_measures_become_columns_curves_and_success_keys(unbroken, cli, tmp_path):
     table = unbroken.metrics
@@ -95,6 +96,7 @@ def test_a_files_hooks_and_trackers_do_the_same_and_the_agents_outlive_them(
     assert "seed 1, agent 1" in cli("probe", "run").out
 
 
+@pytest.mark.slow
 def test_a_condition_stops_its_own_point_for_good(cli, tmp_path):
     def make(limit):
         return pair(hooks=[Drift(every=2, limit=limit)])

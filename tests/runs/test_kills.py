@@ -126,6 +126,7 @@ def test_a_kill_at_any_step_of_a_call_from_python_loses_nothing(tmp_path):
         assert outcome(folder) == expected, list(state)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_an_extension_loses_nothing(cli, tmp_path):
     folder = tmp_path / "out"
     cli("run", *SMALL[:2], "updates=1", "--out", folder)
@@ -138,6 +139,7 @@ def test_a_kill_at_any_step_of_an_extension_loses_nothing(cli, tmp_path):
         assert outcome(folder) == expected, list(state)
 
 
+@pytest.mark.slow
 def test_a_report_names_a_point_that_is_not_laid_out(cli, tmp_path):
     cli("sweep", *SMALL, "updates=2", "learner.outer_rate=0.05,0.2", "--out", "out")
     shutil.rmtree(run_folders(tmp_path / "out")["learner.outer_rate=0.2"])

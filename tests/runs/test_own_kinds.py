@@ -22,6 +22,7 @@ class Policy(Network):
 """
 
 
+@pytest.mark.slow
 def test_a_users_game_policy_and_learner_run_from_a_file(cli, refused, tmp_path):
     own = [
         "game.kind=tests.helpers:Countdown",

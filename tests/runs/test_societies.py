@@ -156,6 +156,7 @@ def test_every_kind_of_training_works_in_one(cli, file, tmp_path, settings):
     assert np.isfinite(summary(folder)["defector"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [lambda game: game, lambda game: Gifts(Trembling(game, 0.3), amount=0)],

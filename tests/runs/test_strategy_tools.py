@@ -70,6 +70,7 @@ def test_a_seed_with_one_exploitable_agent_fails(still, cli):
     assert "0 of 1 seeds reached" in printed and "worst_nash_gain <= 0.9" in printed
 
 
+@pytest.mark.slow
 def test_explain_says_what_each_agent_plays(still, cli, tmp_path):
     printed = cli("explain", still, "--out", "out").out
     sulky, kind, fair = table(tmp_path / "out/strategies.csv")

@@ -63,6 +63,7 @@ def test_the_best_file_is_an_experiment_that_gives_the_reported_results(tuned, c
     assert_identical(tmp_path / "again/000-dilemma", tuned / "000-dilemma")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "calls"), [("_trained", 1), slow("_trained", 2), slow("run", 1)]
 )
@@ -115,6 +116,7 @@ def test_a_cluster_gives_the_same_choice(tuned, cli, tmp_path, monkeypatch):
     assert summary(tmp_path / "sent")["seeds"] == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "more", "best"),
     [

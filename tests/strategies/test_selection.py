@@ -14,6 +14,7 @@ LEAGUE = np.array(RECORD["payoff"])
 PAYOFFS = np.stack([LEAGUE, np.tile(np.diag(LEAGUE)[:, None], 4)], axis=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RECORD["fixation"])
 def test_fixation_and_the_ranking_are_those_of_egttools(case):
     logs, others = log_fixation(PAYOFFS, case["Z"], case["beta"]), ~np.eye(4, dtype=bool)
