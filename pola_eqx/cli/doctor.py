@@ -77,10 +77,8 @@ def _growth(experiment: Experiment, key: str, small: int, large: int) -> Growth:
 
 
 def _recompiles(experiment: Experiment, key: str, value: Any) -> bool:
-    """Found by trying another value. Choices, and the number of seeds, always do."""
-    if key == "seeds" or within_group(key) == "seats":
-        return True
-    if isinstance(value, bool | str | dict):
+    """Found by trying another value. Choices, seats and the number of seeds always do."""
+    if key == "seeds" or within_group(key) == "seats" or isinstance(value, bool | str | dict):
         return True
     if isinstance(value, list):  # of numbers, which become an array
         return False

@@ -119,12 +119,13 @@ class Plan:
             raise SettingError("tune.at_once", f"times the cases may be at most {MAX_POINTS:,}")
         bases = {label: load({}, {}) for label, (_, load) in searches.items()}
         by_default = SUCCESS if any(each.success for each in bases.values()) else "worst_self_play"
-        is_default = not (objective or protocol.objective)
-        objective, cases = objective or protocol.objective or by_default, {}
+        chosen = objective or protocol.objective
+        objective, cases = chosen or by_default, {}
         for label, (space, load) in searches.items():
             with keys_in_case(label):
                 _require_other_seeds(protocol, bases[label])
-                _require_one_role(objective, is_default, bases[label])
+                if not chosen and objective != SUCCESS:
+                    _require_one_role(bases[label])
                 judging = _judging(objective, bases[label], load)
             cases[label] = Case(space, load, bases[label], judging)
         return cls(protocol, objective, cases, source)
@@ -221,9 +222,9 @@ def _require_other_seeds(protocol: Protocol, base: Experiment) -> None:
         raise SettingError("tune.seed", f"{problem}, which are reported")
 
 
-def _require_one_role(objective: Objective, is_default: bool, base: Experiment) -> None:
+def _require_one_role(base: Experiment) -> None:
     """Where seats differ, the worst agent is of the poorest role, whoever is being tuned."""
-    if is_default and objective != SUCCESS and any(x.seats for x in groups_in(base.settings)):
+    if any(x.seats for x in groups_in(base.settings)):
         raise SettingError("tune.objective", "groups have seats of their own, so choose one")
 
 
