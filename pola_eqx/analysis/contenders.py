@@ -19,7 +19,7 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import SelfPlay
-from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.runs.trained import TrainedRun
 from pola_eqx.trials.trial import Trial
 
 

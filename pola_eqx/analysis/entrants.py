@@ -17,8 +17,8 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.fixed import Fixed
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.behaviour import is_same_game
-from pola_eqx.runs.loading import TrainedRun, finite_populations
 from pola_eqx.runs.origins import origins_of
+from pola_eqx.runs.trained import TrainedRun, finite_populations
 
 OWN_SEED = "own seed"
 ANY_SEAT = "any"

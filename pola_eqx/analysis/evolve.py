@@ -17,7 +17,7 @@ from pola_eqx.evaluation.league import League
 from pola_eqx.evaluation.selection import Payoffs, log_fixation, long_run_shares
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.runs.trained import TrainedRun
 
 POPULATION, SELECTION = 100, 1.0
 MAX_POPULATION, MAX_SELECTION = 10_000, 1e6

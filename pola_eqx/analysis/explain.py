@@ -28,7 +28,7 @@ from pola_eqx.hooks.tracker import Columns
 from pola_eqx.networks.base import remembers
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.loading import TrainedRun, finite_populations
+from pola_eqx.runs.trained import TrainedRun, finite_populations
 
 MAX_ROWS = 24
 MAX_SEATS = 128

@@ -7,7 +7,7 @@ from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.check import check_figures
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import as_trained, finite_populations, load_game
+from pola_eqx.runs.trained import as_trained, finite_populations, load_game
 
 INCHES = 6.0, 4.5  # unless a drawing sets its own
 

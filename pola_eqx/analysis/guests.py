@@ -9,7 +9,7 @@ from pola_eqx.config.strategies import strategies_in
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
-from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.runs.trained import TrainedRun
 from pola_eqx.strategies.classics import Strategies, policies_by_name, scripted_strategy
 
 Guests = Sequence[str] | Strategies

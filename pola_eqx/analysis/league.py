@@ -21,7 +21,7 @@ from pola_eqx.games.shapes import check_shapes
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.networks.base import Network
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.runs.trained import TrainedRun
 
 TITLE = "Reward per round of the row against the column"
 

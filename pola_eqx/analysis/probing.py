@@ -13,7 +13,7 @@ from pola_eqx.core.console import log, show_table
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.probes import probe
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.loading import TrainedRun, finite_populations
+from pola_eqx.runs.trained import TrainedRun, finite_populations
 
 MAX_ROWS = 32
 

@@ -24,7 +24,7 @@ from pola_eqx.estimators.exact import Exact
 from pola_eqx.evaluation.rule_league import estimator_rank, meet
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.runs.trained import TrainedRun
 
 TRIALS, STAGES = 256, 100
 AGAINST = " against "

@@ -27,7 +27,7 @@ from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.evaluation.partners import checked_graph
 from pola_eqx.learners.table import table_and_policy
 from pola_eqx.runs.atomic import replacing
-from pola_eqx.runs.loading import TrainedRun
+from pola_eqx.runs.trained import TrainedRun
 
 MILLISECONDS_A_ROUND = 350
 MAX_IN_TITLE = 6

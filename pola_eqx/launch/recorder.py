@@ -18,7 +18,6 @@ from pola_eqx.runs.budget import Cost, append_budget, trim_budget
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, binding_settings, save_checkpoint
 from pola_eqx.runs.folder import METRICS, SUMMARY, Run
 from pola_eqx.runs.history import keep, trim_history
-from pola_eqx.runs.loading import TrainedRun
 from pola_eqx.runs.metrics import (
     INDEX,
     NAME,
@@ -29,6 +28,7 @@ from pola_eqx.runs.metrics import (
     trim_metrics,
 )
 from pola_eqx.runs.summary import failures
+from pola_eqx.runs.trained import TrainedRun
 
 
 class Recorder:

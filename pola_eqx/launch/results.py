@@ -9,9 +9,9 @@ from pola_eqx.games.base import Game
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
-from pola_eqx.runs.loading import as_trained, with_needed_groups
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.tidy import load_metrics
+from pola_eqx.runs.trained import as_trained, with_needed_groups
 
 
 class Results:

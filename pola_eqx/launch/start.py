@@ -14,10 +14,10 @@ from pola_eqx.runs.behaviour import changed_parts
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
 from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
-from pola_eqx.runs.loading import TrainedRun, fitted_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
 from pola_eqx.runs.provenance import other_environment, provenance
+from pola_eqx.runs.trained import TrainedRun, fitted_checkpoint
 from pola_eqx.runs.upgrade import (
     DIGEST_VERSION,
     NOT_OF_PROGRAMS,

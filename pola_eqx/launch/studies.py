@@ -47,11 +47,11 @@ from pola_eqx.runs.folder import (
     read_record,
     require_unused,
 )
-from pola_eqx.runs.loading import TrainedRun, as_trained, load_game
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.same_run import require_same
 from pola_eqx.runs.summary import is_finished, read_summary
 from pola_eqx.runs.sweep import Sweep, complete_points, labelled_folders, run_folders
+from pola_eqx.runs.trained import TrainedRun, as_trained, load_game
 
 MAX_SEEDS = 10_000
 

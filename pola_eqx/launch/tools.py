@@ -19,7 +19,8 @@ from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.results import Results
 from pola_eqx.launch.start import require_same_rules
 from pola_eqx.runs.folder import output_folder
-from pola_eqx.runs.loading import TrainedRun, trained_runs
+from pola_eqx.runs.loading import trained_runs
+from pola_eqx.runs.trained import TrainedRun
 
 Updates = SupportsIndex | Iterable[SupportsIndex] | None
 

@@ -26,7 +26,8 @@ from pola_eqx.games.base import Game
 from pola_eqx.launch.compiler import Compiling, Trace
 from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.networks.one_of import OneOf
-from pola_eqx.runs.loading import finite_populations, open_trained
+from pola_eqx.runs.loading import open_trained
+from pola_eqx.runs.trained import finite_populations
 
 
 def initial_arrays(experiment: Experiment) -> HostArrays:
