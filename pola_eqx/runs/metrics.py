@@ -16,9 +16,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from pola_eqx.config.groups import agents_by_group
-from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
+from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import cell_text, replacing, text_cell
 from pola_eqx.runs.checkpoint import CHECKPOINTS, saved_updates

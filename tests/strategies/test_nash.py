@@ -12,7 +12,7 @@ from pola_eqx import (
     Trembling,
     nash_gain,
 )
-from pola_eqx.config.score_names import find_score, is_upper_bound
+from pola_eqx.evaluation.score_names import find_score, is_upper_bound
 from tests.helpers import KEY, SMALL_GRU, population_for, slow
 from tests.strategies.known import REFERENCE, population_of
 
