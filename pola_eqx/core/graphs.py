@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from pola_eqx.core.axes import draw_others
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.overrides import restates
-from pola_eqx.core.settings import Configured, Setting, as_count, as_optional_count
+from pola_eqx.core.settings import Configured, Setting
 from pola_eqx.errors import SettingError
 
 Neighbours = tuple[Int[Array, " most"], Bool[Array, " most"]]
@@ -108,9 +108,7 @@ class Everyone(Graph):
 class Ring(Graph):
     """Agents stand in a circle, in the order of their indices."""
 
-    reach: Annotated[int, Setting("Neighbours on each side.", 1)] = eqx.field(
-        default=1, converter=as_count, static=True
-    )
+    reach: Annotated[int, Setting("Neighbours on each side.", 1)] = 1
 
     def neighbours(self, agent: Int[Array, ""], agents: int) -> Neighbours:
         offsets = {offset % agents for offset in range(-self.reach, self.reach + 1)} - {0}
@@ -120,9 +118,7 @@ class Ring(Graph):
 class Lattice(Graph):
     """Agents fill a torus row by row, and meet those above, below, left and right."""
 
-    width: Annotated[int | None, Setting("Agents in a row. If unset, it is a square.", 1)] = (
-        eqx.field(default=None, converter=as_optional_count, static=True)
-    )
+    width: Annotated[int | None, Setting("Agents in a row. If unset, it is a square.", 1)] = None
 
     def neighbours(self, agent: Int[Array, ""], agents: int) -> Neighbours:
         if self.width is None and math.isqrt(agents) ** 2 != agents:
@@ -141,9 +137,7 @@ class Lattice(Graph):
 class Cliques(Graph):
     """Agents form groups in the order of their indices, and meet only their own group."""
 
-    size: Annotated[int, Setting("Agents in each group. The last may have fewer.", 2)] = eqx.field(
-        converter=as_count, static=True
-    )
+    size: Annotated[int, Setting("Agents in each group. The last may have fewer.", 2)]
 
     def neighbours(self, agent: Int[Array, ""], agents: int) -> Neighbours:
         indices = agent - agent % self.size + jnp.arange(self.size)

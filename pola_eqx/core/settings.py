@@ -9,7 +9,7 @@ import inspect
 import math
 import operator
 import typing
-from typing import Annotated, Any, SupportsIndex
+from typing import Annotated, Any, Literal, SupportsIndex
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from pola_eqx.core.checking import check_inherited_arguments, describe, is_tracer
+from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.overrides import Extensible, declaring_classes
 from pola_eqx.errors import SettingError
 
@@ -134,8 +135,26 @@ def check_settings(cls: type, values: dict[str, Any]) -> None:
             argument.setting.check(name, values[name])
 
 
+_CONVERTERS = {int: as_count, int | None: as_optional_count, bool: as_flag}
+
+
 class Configured(Extensible):
-    """A module whose fields are held to their `Setting` when it is made."""
+    """A module whose fields are checked against their `Setting` when it is made.
+
+    In the library's own classes, an `Annotated` count, flag or `Literal` with a plain default
+    becomes a static field, converted from NumPy's types.
+    """
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        hints = inspect.get_annotations(cls) if is_of_library(cls.__module__) else {}
+        for name, hint in hints.items():
+            default = vars(cls).get(name, dataclasses.MISSING)
+            if typing.get_origin(hint) is not Annotated or isinstance(default, dataclasses.Field):
+                continue
+            if (kind := hint.__origin__) in _CONVERTERS or typing.get_origin(kind) is Literal:
+                field = eqx.field(default=default, converter=_CONVERTERS.get(kind), static=True)
+                setattr(cls, name, field)
 
     if not typing.TYPE_CHECKING:  # which must go on reading the constructor from the fields
 

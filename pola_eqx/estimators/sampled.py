@@ -12,15 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pola_eqx.core.axes import Index, replace_unchecked, tree_index
 from pola_eqx.core.loops import remat
 from pola_eqx.core.overrides import restates
-from pola_eqx.core.settings import (
-    Scalar,
-    Setting,
-    as_count,
-    as_flag,
-    as_optional_count,
-    as_scalar,
-    checked_count,
-)
+from pola_eqx.core.settings import Scalar, Setting, as_scalar, checked_count
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.parts import choice_counts, joint_choices
 from pola_eqx.errors import AxisError, SettingError
@@ -45,21 +37,17 @@ class Sampled(Estimator[Episodes]):
     assume, losses sum over rounds and the divergence averages over them.
     """
 
-    batch: Annotated[int, Setting("Episodes in a batch (B).", minimum=1)] = eqx.field(
-        default=512, converter=as_count, static=True
-    )
+    batch: Annotated[int, Setting("Episodes in a batch (B).", minimum=1)] = 512
     discount: Annotated[Scalar, Setting("Discount per round (gamma).", 0, 1)] = eqx.field(
         default=0.96, converter=as_scalar
     )
     gae_lambda: Annotated[Scalar, Setting("Decay of the advantage estimate (lambda).", 0, 1)] = (
         eqx.field(default=1.0, converter=as_scalar)
     )
-    reverse_kl: Annotated[bool, Setting("Use KL(new || old) in place of KL(old || new).")] = (
-        eqx.field(default=False, converter=as_flag, static=True)
-    )
+    reverse_kl: Annotated[bool, Setting("Use KL(new || old) in place of KL(old || new).")] = False
     episodes_at_once: Annotated[
         int | None, Setting("Bounds memory: a larger batch is played in equal parts.", minimum=1)
-    ] = eqx.field(default=None, converter=as_optional_count, static=True)
+    ] = None
 
     @property
     @restates("play")
