@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.groups import Seats
+from pola_eqx.agents.groups import Seats, home_seats
 from pola_eqx.core.axes import in_seat_order
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
@@ -20,7 +20,8 @@ def draw_table(
     """Draw one of `agent`'s seats, and neighbours for the rest. Return everyone, and that seat."""
     (agents, size), (seat_key, others_key) = seats.shape, jax.random.split(key)
     if agents == size:
-        return jnp.asarray(seats.argmax(axis=0)), jnp.asarray(seats.argmax(axis=1))[agent]
+        homes = home_seats(seats)
+        return jnp.asarray(np.argsort(homes)), jnp.asarray(homes)[agent]
     if seats.all():
         seat = jax.random.randint(seat_key, (), 0, size)
     else:

@@ -153,3 +153,8 @@ def trained_seats(groups: tuple[Group, ...], agents: int, seats: int) -> Seats:
         raise SettingError("group", f"no agent may take seat {seat}: add it to a group's seats")
     allowed.flags.writeable = False  # the cache hands it to every caller
     return allowed
+
+
+def home_seats(seats: Seats) -> Int[np.ndarray, " agent"]:
+    """Return the seat that each agent keeps at a fixed table. In a pool, all are -1."""
+    return seats.argmax(axis=1) if len(seats) == seats.shape[1] else np.full(len(seats), -1)

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 from typing_extensions import TypeVar
 
 from pola_eqx.agents.agent import (
@@ -22,13 +22,23 @@ from pola_eqx.agents.agent import (
     replace,
 )
 from pola_eqx.agents.data import as_data, padded_data
-from pola_eqx.agents.groups import Group, covering, joined, of_agents, sharing_weights
+from pola_eqx.agents.groups import (
+    Group,
+    Seats,
+    covering,
+    joined,
+    of_agents,
+    sharing_weights,
+    trained_seats,
+)
 from pola_eqx.agents.labels import Label, Labels, on_one_list
 from pola_eqx.core.axes import (
     Batched,
     Index,
     agent_count,
     concatenate,
+    from_start,
+    nan_unless_in_range,
     replace_unchecked,
     stack,
     tree_broadcast,
@@ -50,7 +60,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     Index it as you would a list or an array. `population[2]` and `population["alice"]` are
     agents. A slice, a mask, an array of indices or a list of names gives a smaller population.
-    Indices may be traced, and a traced one that is out of range gives no meaningful result.
+    Indices may be traced, and a traced one that is out of range gives NaN weights.
 
     Attributes:
         agents: The batched agent, as in `population.agents.policy.table[agent, row, action]`.
@@ -204,7 +214,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         """Exchange one agent.
 
         Args:
-            index: Which one. It may be traced.
+            index: Which one. A traced index that is out of range makes an agent NaN.
             agent: The newcomer, with the same architecture, learner state and keys of data.
 
         Returns:
@@ -217,19 +227,21 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
                 problem = "its agents hold one policy, so `replace` may not reach one of them"
                 raise SettingError(f"group.{name}.share_weights", problem)
         agents, agent = _with_one_list_of_labels([self.agents, agent])
+        if is_tracer(place):  # JAX would drop a write that is out of range
+            agent, place = nan_unless_in_range(place, len(self), agent), place % len(self)
         return Population(tree_set(agents, place, agent), self.groups)
 
     def checked_index(self, index: SupportsIndex) -> Index:
         """Refuse an index that is out of range, which JAX would silently clamp.
 
         Args:
-            index: An agent's index, which may count from the end. A traced one passes.
+            index: An agent's index, which may count from the end.
 
         Returns:
-            The index, counted from 0.
+            The index, counted from 0. A traced one cannot be refused, and stays out of range.
         """
         if is_tracer(index):
-            return index  # pyright: ignore[reportReturnType]
+            return from_start(jnp.asarray(index), len(self))
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no agent {index} in a population of {len(self)}")
@@ -246,7 +258,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if isinstance(index, str):
             return tree_index(self.agents, self._index_of(index))
         if isinstance(index, SupportsIndex) and np.ndim(index) == 0:  # pyright: ignore[reportArgumentType]
-            return tree_index(self.agents, self.checked_index(index))
+            return self._take(self.checked_index(index))
         chosen = self._indices(index)
         if not is_tracer(chosen):
             groups = of_agents(self.groups, chosen.tolist())
@@ -254,7 +266,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             raise IndexError("index: agents with listed seats need indices known before compiling")
         else:
             groups = ()
-        return Population(tree_index(self.agents, chosen), groups)
+        return Population(self._take(chosen), groups)
 
     def __iter__(self) -> Iterator[Agent[Policy, Critic, State]]:
         return iter(self.unstack())
@@ -265,6 +277,10 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     def __len__(self) -> int:
         return agent_count(self.agents)
+
+    def _take(self, index: Index | Int[ArrayLike, "..."]) -> Agent[Policy, Critic, State]:
+        agents = tree_index(self.agents, index)
+        return nan_unless_in_range(index, len(self), agents) if is_tracer(index) else agents
 
     def _labels(self) -> list[Label]:
         labels = self.agents.labels
@@ -292,7 +308,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if chosen.dtype == bool and (is_traced or len(chosen) != len(self)):
             raise IndexError(f"index: a mask needs {len(self)} entries, known before compiling")
         if is_traced:
-            return chosen
+            return from_start(chosen, len(self))
         known = np.flatnonzero(selection) if chosen.dtype == bool else np.asarray(selection)
         if not len(known):
             raise IndexError("index: it selects no agent, and a population cannot be empty")
@@ -313,6 +329,11 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         if isinstance(given, str) or len(given) != len(self):
             raise SettingError(key, f"expected a list of {len(self)}, got {describe(given)}")
         return list(given)
+
+
+def seats_of(game: Game, population: Population) -> Seats:
+    """Return the mask of the seats in which each agent of `population` trains."""
+    return trained_seats(population.groups, len(population), game.agents)
 
 
 def with_groups_of(before: Population, after: Population, owner: str) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.agents.groups import Group, group_indices, has_listed_seats, trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.groups import Group, group_indices, has_listed_seats, home_seats, trained_seats
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.core.axes import replace_unchecked, tree_broadcast
 from pola_eqx.core.checking import is_tracer
@@ -101,11 +101,9 @@ class Roster(eqx.Module):
 
 def trained_roster(game: Game, population: Population) -> Roster:
     """List a population, with each agent only in the seats that it trains in."""
-    agents = len(population)
-    seats = trained_seats(population.groups, agents, game.agents)
-    home = seats.argmax(axis=1) if agents == game.agents else np.full(agents, SCRIPTED)
+    agents, seats = len(population), seats_of(game, population)
     group, origin = group_indices(population.groups, agents), np.zeros(agents, dtype=int)
-    return Roster((population.agents,), np.arange(agents), seats, home, group, origin)
+    return Roster((population.agents,), np.arange(agents), seats, home_seats(seats), group, origin)
 
 
 def may_meet_copies(

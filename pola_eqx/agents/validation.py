@@ -15,8 +15,7 @@ from pola_eqx.agents.agent import (
     replace,
     unusual_distribution,
 )
-from pola_eqx.agents.groups import trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.errors import AxisError
 from pola_eqx.games.base import Game
@@ -56,7 +55,7 @@ def validate_population(game: Game, population: object) -> Population:
             f"the agents observe {agents.observation_size} numbers and have {agents.actions} "
             f"actions, but the game shows {space.size} and has {game.actions}"
         )
-    trained_seats(population.groups, len(population), game.agents)
+    seats_of(game, population)  # refuses groups that do not fit the seats
     agents.policy._check_space("policy", space)
     if agents.critic is not None:
         agents.critic._check_space("critic", space)

@@ -149,11 +149,16 @@ def tree_where(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> T
     )
 
 
+def from_start(index: Int[Array, "*shape"], count: int) -> Int[Array, "*shape"]:
+    """Convert negative indices as Python does. One that is out of range stays so."""
+    return jnp.where((index < 0) & (index >= -count), index + count, index)
+
+
 def nan_unless_in_range(
-    indices: Int[Array, "..."], count: int | Int[Array, "..."], tree: Tree
+    indices: Int[ArrayLike, "..."], count: int | Int[Array, "..."], tree: Tree
 ) -> Tree:
     """Return `tree`, whose floats are all NaN unless every index is from 0 to below `count`."""
-    return nan_unless(((indices >= 0) & (indices < count)).all(), tree)
+    return nan_unless(jnp.all(jnp.greater_equal(indices, 0) & jnp.less(indices, count)), tree)
 
 
 def nan_unless(is_valid: Shaped[ArrayLike, ""], tree: Tree) -> Tree:

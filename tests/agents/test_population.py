@@ -84,3 +84,22 @@ def test_a_class_that_was_defined_twice_is_named_as_the_cause():
     twice = [Agent.create(game, policy=type("Own", (Tabular,), {}), key=KEY) for _ in range(2)]
     with pytest.raises(AxisError, match="got Own and another class named Own"):
         Population.stack(twice)
+
+
+def test_a_traced_index_out_of_range_gives_nan():
+    population = population_for(GAME)
+    tables = np.asarray(population.agents.policy.table)
+
+    @jax.jit
+    def tables_at(index):
+        found = population[index], population[index[None]].agents
+        replaced = population.replace(index, population[0]).agents
+        return [each.policy.table for each in (*found, replaced)]
+
+    for index in (3, -4, 1000):
+        one, several, replaced = tables_at(jnp.array(index))
+        assert np.isnan(one).all() and np.isnan(several).all() and np.isnan(replaced).any()
+    for index in (2, -1):
+        one, several, replaced = tables_at(jnp.array(index))
+        np.testing.assert_array_equal([one, *several], tables[[2, 2]])
+        np.testing.assert_array_equal(replaced, tables[[0, 1, 0]])
