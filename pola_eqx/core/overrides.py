@@ -1,9 +1,14 @@
-"""What keeps the promise that an override always runs.
+"""The guards that make sure that an override always runs.
 
-A *shortcut* computes in one go what other methods would, so it holds only while those are
-unchanged. It says so with `restates`, and its callers need not know which of the two ran.
+A *claim* is a member that holds only for the methods that it was written for: a fact such as
+`symmetric`, or a fast path. A class's other methods and properties are its *rules*. A claim is void
+in any later class that replaces a rule, unless it names that rule in `survives`. So to forget a
+rule gives a refusal or a slower path, and never a wrong number.
+
+A class that defines a claim itself vouches for it, and may call its parent's through `super()`.
 """
 
+import dataclasses
 import difflib
 import functools
 import inspect
@@ -20,6 +25,129 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 _PLAIN_METHOD = object()
 _NEARLY_EQUAL = 0.82  # `chnage` is 0.83 like `change`, and `inner_step` 0.56 like `inner_loop`
+
+
+@dataclasses.dataclass(frozen=True)
+class _Declaration:
+    """The mark that `claim`, `fallback` and `not_a_rule` leave on a function."""
+
+    survives: tuple[str, ...] = ()
+    otherwise: Any = _PLAIN_METHOD
+    is_fallback: bool = False
+    is_claim: bool = True
+
+    def __call__(self, method: Method) -> Method:
+        vars(method)["_declaration"] = self
+        return method
+
+
+def claim(*, survives: Iterable[str] = (), otherwise: Any = _PLAIN_METHOD) -> _Declaration:
+    """Declare a method, or the function of a property, to be a claim. So are its overrides.
+
+    Args:
+        survives: The rules that a later class may replace without making it void. Those that the
+            claim's first declaration names hold for every override, and need not be repeated.
+        otherwise: The result once it is void. A function is called with the instance and the
+            replaced rule's full name, and may raise. By default, the `fallback` runs.
+
+    Returns:
+        A decorator.
+    """
+    return _Declaration(tuple(survives), otherwise)
+
+
+def fallback(*, survives: Iterable[str] = ()) -> _Declaration:
+    """Declare the version of a method that always holds. Its overrides, a user's too, are claims.
+
+    It runs in place of one that is void. Each of them survives at least the rules in `survives`.
+    """
+    return _Declaration(tuple(survives), is_fallback=True)
+
+
+def not_a_rule(method: Method) -> Method:
+    """Declare a method that only describes or measures: its overrides leave every claim valid."""
+    return _Declaration(is_claim=False)(method)
+
+
+def replaced_rules(instance: object, since: type, survives: Iterable[str] = ()) -> list[str]:
+    """Return the rules of `since` that `instance` does not inherit from it, less `survives`."""
+    return _replaced_rules(type(instance), since, survives)
+
+
+def voided_by(instance: object, name: str) -> list[str]:
+    """Return the rules whose replacement has made the claim `name` void, as `Class.rule`."""
+    void = inspect.getattr_static(type(instance), name)
+    return void.rules if isinstance(void, _VoidClaim) else []
+
+
+def _replaced_rules(cls: type, since: type, survives: Iterable[str]) -> list[str]:
+    # A plain mixin has no rules of its own, and speaks for the classes that follow it.
+    mro = cls.__mro__
+    known = since.__mro__ if issubclass(since, Extensible) else mro[mro.index(since) :]
+    methods = {name for base in known for name in _methods_of(base)}
+    rules = methods - _declarations(cls).keys() - set(survives)
+    return [
+        name
+        for later in mro
+        if later not in known
+        for name in vars(later)
+        if name in rules and defining_class(cls, name) is later and _is_replacement(later, name)
+    ]
+
+
+def _is_replacement(cls: type, name: str) -> bool:
+    """Return False for constructors and the like, and for the library's own private methods."""
+    if name.startswith("__"):
+        return name == "__call__"
+    return not (name.startswith("_") and is_of_library(cls.__module__))
+
+
+def _declarations(cls: type) -> dict[str, dict[type, _Declaration]]:
+    """Return each declared name's declarations by class, with the first declaration first."""
+    found: dict[str, dict[type, _Declaration]] = {}
+    for base in reversed(cls.__mro__):
+        for name, member in vars(base).items():
+            if inspect.isfunction(each := _function(member)) and "_declaration" in vars(each):
+                found.setdefault(name, {})[base] = vars(each)["_declaration"]
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class _VoidClaim:
+    """The descriptor that hides an inherited claim in a class that has replaced its `rules`."""
+
+    rules: list[str]
+    substitute: Any
+
+    def __get__(self, instance: object, cls: type | None = None) -> Any:
+        return self.substitute.__get__(instance, cls)
+
+
+def _void_outdated_claims(cls: type) -> None:
+    for name, declarations in _declarations(cls).items():
+        origin, first = next(iter(declarations.items()))
+        author = defining_class(cls, name) or origin
+        own = declarations.get(author, _Declaration())
+        if not first.is_claim or own.is_fallback:
+            continue
+        if not first.is_fallback and first.otherwise is _PLAIN_METHOD:
+            raise TypeError(f"the claim {origin.__name__}.{name} needs `otherwise`, or a fallback")
+        if replaced := _replaced_rules(cls, author, first.survives + own.survives):
+            rules = [f"{cls.__name__}.{rule}" for rule in replaced]
+            otherwise = first.otherwise if own.otherwise is _PLAIN_METHOD else own.otherwise
+            substitute = _substitute(vars(origin)[name], otherwise, rules[0])
+            setattr(cls, name, _VoidClaim(rules, substitute))
+
+
+def _substitute(declared: Any, otherwise: Any, rule: str) -> Any:
+    """Return the method or property that runs in place of a void claim."""
+    if otherwise is _PLAIN_METHOD:
+        return declared
+
+    def result(self: object, *_: Any, **__: Any) -> Any:
+        return otherwise(self, rule) if inspect.isfunction(otherwise) else otherwise
+
+    return property(result) if isinstance(declared, property) else result
 
 
 def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method], Method]:
@@ -77,7 +205,8 @@ def bypassed_by(shortcut: str, instance: object, *methods: str) -> list[str]:
 
 def defining_class(cls: type, name: str) -> type | None:
     """The class from which `cls` has its attribute `name`."""
-    return next((base for base in cls.__mro__ if name in vars(base)), None)
+    having = (base for base in cls.__mro__ if name in vars(base))
+    return next((base for base in having if not isinstance(vars(base)[name], _VoidClaim)), None)
 
 
 def declaring_classes(cls: type) -> dict[str, type]:
@@ -103,6 +232,7 @@ class Extensible(eqx.Module):
                 setattr(defining_class(cls, name), name, _guarded(method, name, restated))
             if name not in inherited and _is_public(name):
                 _refuse_near_miss(cls, name, list(filter(_is_public, inherited)))
+        _void_outdated_claims(cls)
 
 
 def refuse_uncalled(cls: type, names: Iterable[str], advice: str) -> None:

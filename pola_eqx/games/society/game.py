@@ -197,6 +197,11 @@ class Society(Game):
     def population_size(self) -> int | None:
         return self.game.population_size
 
+    @property
+    def hides_game(self) -> bool:
+        """True if agents see only labels, as every meeting is one round that starts alike."""
+        return self._hides_game
+
     def at_table(self, identities: Int[Array, " seat"]) -> Game:
         return eqx.tree_at(lambda society: society.identities, self, identities)
 
