@@ -96,6 +96,7 @@ from pola_eqx.learners.loqa import LOQA
 from pola_eqx.learners.losses import Experience, LossAux
 from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.optimizer import Optimizer
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO, Estimates
@@ -205,6 +206,7 @@ __all__ = [
     "Network",
     "ObservationSpace",
     "Optimizer",
+    "Parts",
     "PerAgent",
     "Play",
     "Pool",

@@ -11,17 +11,16 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, Index, require_like
 from pola_eqx.core.checking import describe
-from pola_eqx.core.overrides import bypassed_by, overrides_restate, refuse_uncalled
+from pola_eqx.core.overrides import bypassed_by, overrides_restate
 from pola_eqx.core.settings import Scalar, checked_number
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.sharing import with_mean_weights
 from pola_eqx.learners.table import CoPlayers, Table, default_co_players, same_table
 from pola_eqx.learners.update import AgentByAgent, Improved, State, wrapped_by
-
-_RETIRED = ("improve_seat", "improve_all", "improve_against", "plan", "follow")
 
 
 class Learner(AgentByAgent[State]):
@@ -35,10 +34,6 @@ class Learner(AgentByAgent[State]):
     """
 
     _restated_by_learn_from: ClassVar[tuple[str, ...]] = ("improve",)
-
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        refuse_uncalled(cls, _RETIRED, "override improve or a loss, or subclass Algorithm")
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> State:
         """What the rule keeps for one agent, such as an optimiser's moments.
@@ -127,6 +122,12 @@ class Learner(AgentByAgent[State]):
         """
         raise NotImplementedError(f"{type(self).__name__} does not define learn_from")
 
+    def parts(self) -> Parts:
+        held = [layer for each in wrapped_by(self) for layer in each.parts().layers]
+        own = getattr(self, "estimator", None)  # any rule may have one, by this name
+        estimator = own if isinstance(own, Estimator) else None
+        return Parts([self], [self, *held], lambda agent: self, estimator)
+
     def _state_of(
         self, game: Game, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
     ) -> PyTree:
@@ -156,9 +157,7 @@ class Learner(AgentByAgent[State]):
         return self
 
     def _estimator(self) -> Estimator | None:
-        """The rule's own, or that of the rule which it wraps."""
-        estimator = getattr(self, "estimator", None)
-        return estimator if isinstance(estimator, Estimator) else None
+        return self.parts().estimator
 
     def _learns_from_batches(self) -> bool:
         """Whether `learn_from` is defined, and makes the update that `improve` would."""

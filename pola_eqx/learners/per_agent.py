@@ -7,17 +7,20 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import Group, sharing_weights
-from pola_eqx.core.axes import Index, stack, static_signature, tree_index
+from pola_eqx.core.axes import Index, Tree, replace_unchecked, stack, static_signature, tree_index
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.settings import Scalar, as_scalar
 from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, improve_among
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import CoPlayers, Others, Seat, Table, same_table
 from pola_eqx.learners.update import Algorithm, Improved, wrapped_by
 
@@ -69,8 +72,21 @@ class PerAgent(Learner):
     def improve_in_pool(self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray) -> Improved:
         return self._by_own_rule(agent, co_players, key)
 
-    def _rules(self) -> list[Any]:
-        return [rule for kind in self.kinds for rule in kind._rules()]
+    def parts(self) -> Parts:
+        held = [kind.parts() for kind in self.kinds]
+
+        def rule_of(agent: Index) -> Learner:
+            kind = 0 if len(held) == 1 else self.kind_of_seat[agent]
+            if is_tracer(kind):  # so the choice among the kinds must be compiled too
+                return select_rules(self, jnp.asarray(agent)[None])
+            return self._rule(int(kind), agent).parts().rule_of(agent)
+
+        return Parts(
+            [rule for each in held for rule in each.rules],
+            [self, *(layer for each in held for layer in each.layers)],
+            rule_of,
+            only_self_play=all(each.only_self_play for each in held),
+        )
 
     def _check(self, game: Game, agents: int) -> None:
         if len(self.kind_of_seat) != agents:
@@ -124,6 +140,58 @@ class PerAgent(Learner):
 
 # Jitted, so that asking for a rule's metrics does not trace it a second time.
 _improve_among = eqx.filter_jit(improve_among)
+
+
+def select_rules(learner: Tree, agents: Int[ArrayLike, " agent"]) -> Tree:
+    """Return `learner`, in which any `PerAgent` gives agent i the rule of `agents[i]`."""
+
+    def select(node: Any) -> Any:
+        if not isinstance(node, PerAgent):
+            return node
+        # In a stored run, a `PerAgent` may be among the rules of another, whose axis comes first.
+        return replace_unchecked(
+            node,
+            kinds=select_rules(node.kinds, agents),
+            kind_of_seat=node.kind_of_seat[..., agents],
+            place_of_seat=node.place_of_seat[..., agents],
+        )
+
+    def is_leaf(node: Any) -> bool:  # a trial's rules belong to its seats, and so stay
+        is_opaque = isinstance(node, eqx.Module) and not isinstance(node, Algorithm)
+        return is_opaque or isinstance(node, PerAgent)
+
+    return jax.tree.map(select, learner, is_leaf=is_leaf)
+
+
+def rule_ids(learner: Algorithm) -> Int[Array, " agent"] | None:
+    """Return a number for each agent's entry in a `PerAgent`, if `learner` has one.
+
+    Each agent begins with a number of its own, which `select_rules` copies with its rule.
+    """
+    for layer in learner.parts().layers:
+        if isinstance(layer, PerAgent):
+            return len(layer.kind_of_seat) * layer.kind_of_seat + layer.place_of_seat
+    return None
+
+
+def discounts_by_agent(learner: Algorithm, agents: int) -> Float[Array, " {agents}"]:
+    """Return the discount of each agent's estimators, or NaN if it has none or they differ."""
+    for layer in learner.parts().layers:
+        if isinstance(layer, PerAgent):
+            by_kind = [
+                jax.vmap(lambda agent, kind=kind: _discount(layer._rule(kind, agent)))(  # noqa: B023
+                    jnp.arange(agents)
+                )
+                for kind in range(len(layer.kinds))
+            ]
+            return jnp.stack(by_kind)[layer.kind_of_seat, jnp.arange(agents)]
+    return jnp.full(agents, _discount(learner))
+
+
+def _discount(learner: Algorithm) -> Scalar:
+    known = [x.discount for x in learner.parts().estimators if isinstance(x, Sampled | Exact)]
+    values = jnp.concatenate([jnp.ravel(each) for each in known or [as_scalar(jnp.nan)]])
+    return jnp.where((values == values[0]).all(), values[0], jnp.nan)
 
 
 def holds_per_agent(learner: Algorithm) -> bool:

@@ -2,7 +2,7 @@
 
 import abc
 from functools import partial
-from typing import Annotated, Any, ClassVar, Generic, Literal, SupportsIndex, final
+from typing import Annotated, Any, ClassVar, Generic, Literal, NoReturn, SupportsIndex, final
 
 import equinox as eqx
 import jax
@@ -24,6 +24,7 @@ from pola_eqx.core.settings import Configured, Scalar, Setting
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.sharing import side_by_side, with_shared_weights
 
 State = TypeVar("State", default=Any, covariant=True)
@@ -91,9 +92,34 @@ class Algorithm(Configured, Generic[State]):
         """
         return {}
 
+    def parts(self) -> Parts:
+        """Return the rules, graph and estimators that scores, hooks and tools read.
+
+        An algorithm that holds one other in its fields has the parts of that one. Any other is
+        its own rule, and has none for a single agent. To say more, return the parts of another
+        algorithm, or a `dataclasses.replace` of them.
+
+        Returns:
+            The parts as they now are. No array is read, so this works in compiled code too.
+
+        Raises:
+            SettingError: If it holds several algorithms, and one of them draws on a graph.
+        """
+        held, name = [each.parts() for each in wrapped_by(self)], type(self).__name__
+        if len(held) == 1:
+            return held[0].inside(self)
+        if any(each.graph is not None and type(each.graph) is not Everyone for each in held):
+            problem = f"{name} holds several algorithms: define `parts`, to say whose graph counts"
+            raise SettingError("learner", problem)
+
+        def refuse(agent: Any) -> NoReturn:
+            problem = f"{name} trains all its agents at once, and so has no rule for one agent"
+            raise SettingError("learner", problem)
+
+        return Parts([self], [self, *(layer for each in held for layer in each.layers)], refuse)
+
     def _rules(self) -> list[Any]:
-        """What is left of it without the library's wrappers."""
-        return [self]
+        return self.parts().rules
 
     def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         """Refuse to train agents in seats that are not theirs, or apart if they share weights."""

@@ -18,6 +18,7 @@ from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.losses import fit_critic
 from pola_eqx.learners.optimizer import Optimizer, OptimizerName
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import Improved
 from pola_eqx.matchmaking.wrapper import Wrapper
@@ -116,6 +117,9 @@ class Modelling(Wrapper):
         if self.steps == 1:
             ignored["opponents.tolerance"] = "there is only one step"
         return ignored
+
+    def parts(self) -> Parts:
+        return self.learner.parts().inside(self, rule_of=lambda agent: self, shares_weights=False)
 
     def _obstacle_to_backpropagation(self) -> str | None:
         return f"{type(self).__name__}'s loop, whose length is not fixed"

@@ -33,6 +33,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.learners.base import Learner, improve_among
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import Table, drawn_tables, same_table, seat
 from pola_eqx.learners.update import AgentByAgent, AllImproved, Improved
 from pola_eqx.matchmaking.seating import (
@@ -180,6 +181,9 @@ class Pool(AgentByAgent):
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         return self.learner.ignored_settings(agent)
 
+    def parts(self) -> Parts:
+        return self.learner.parts().inside(self, graph=self.graph)
+
     def _state_of(
         self, game: Game, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
     ) -> PyTree:
@@ -235,9 +239,6 @@ class Pool(AgentByAgent):
         if has_settings or type(self) is not Pool:
             return False
         return agents == game.agents or (type(self.graph) is Everyone and self.redraw == "step")
-
-    def _rules(self) -> list[Any]:
-        return self.learner._rules()
 
     def _check(self, game: Game, agents: int) -> None:
         self.learner._check(game, agents)

@@ -16,9 +16,10 @@ from pola_eqx.core.axes import Batched, Index, tree_broadcast, tree_index, tree_
 from pola_eqx.core.settings import Setting, as_count, as_flag
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
+from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import Algorithm, AllImproved, Improved, wrapped_by
+from pola_eqx.learners.update import Algorithm, AllImproved, Improved
 from pola_eqx.matchmaking.wrapper import Wrapper
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.context import Context, with_context
@@ -93,6 +94,9 @@ class SelfPlay(Wrapper):
         state = SelfPlayState(past, state.updates + 1, agent.learner_state)
         return replace(agent, learner_state=state), metrics
 
+    def parts(self) -> Parts:
+        return self.learner.parts().inside(self, shares_weights=True, only_self_play=True)
+
     def _drawn_selves(
         self, past: Batched[Agent, "past"], filled: Int[Array, ""], count: int, key: PRNGKeyArray
     ) -> Batched[Agent, "{count}"]:
@@ -141,8 +145,7 @@ def _with_weights_of(agent: Agent, everyone: Batched[Agent, "agent"]) -> Batched
 
 def meets_only_itself(algorithm: Algorithm) -> bool:
     """Whether every agent that `algorithm` trains is in self-play."""
-    inner = wrapped_by(algorithm)
-    return isinstance(algorithm, SelfPlay) or (bool(inner) and all(map(meets_only_itself, inner)))
+    return algorithm.parts().only_self_play
 
 
 class _OneForEachEpisode(Network):

@@ -1,16 +1,17 @@
 """What learners share that change only whom another learner practises against."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import equinox as eqx
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.estimators.base import Estimator
+from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, improve_among
+from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.table import Table, same_table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import Algorithm, Improved
 
 
 class Wrapper(Learner):
@@ -40,9 +41,6 @@ class Wrapper(Learner):
         agent = replace(agent, learner_state=inner_state)
         return improve_among(self.learner, agent, same_table(table), key)
 
-    def _rules(self) -> list[Any]:
-        return self.learner._rules()
-
     def _check(self, game: Game, agents: int) -> None:
         self.learner._check(game, agents)
 
@@ -50,5 +48,16 @@ class Wrapper(Learner):
         own = self.learner._for_agent(index)
         return self if own is self.learner else eqx.tree_at(lambda w: w.learner, self, own)
 
-    def _estimator(self) -> Estimator | None:
-        return self.learner._estimator()
+
+def check_wrapper_order(algorithm: Algorithm) -> None:
+    """Refuse any order but `Pool`, `PerAgent`, `SelfPlay` or `Modelling`, and then the rule."""
+    for outer in algorithm.parts().layers:
+        if not isinstance(outer, Wrapper | PerAgent):
+            continue
+        for inner in outer.parts().layers[1:]:
+            if isinstance(inner, PerAgent if isinstance(outer, PerAgent) else Wrapper | PerAgent):
+                raise SettingError(
+                    "learner",
+                    f"{type(inner).__name__} cannot go inside {type(outer).__name__}: the order "
+                    "is Pool, PerAgent, SelfPlay or Modelling, and then the rule",
+                )

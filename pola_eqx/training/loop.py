@@ -16,9 +16,11 @@ from pola_eqx.core.checking import describe
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.settings import checked_count
 from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.base import Game
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.training.splitting import on_all_devices, require_episodes, require_splittable
+from pola_eqx.matchmaking.wrapper import check_wrapper_order
+from pola_eqx.training.splitting import on_all_devices, require_splittable
 
 
 class TrainState(eqx.Module, Generic[Policy, Critic, State]):
@@ -57,11 +59,19 @@ class TrainState(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The state to pass to `train`.
         """
-        init_key, key = jax.random.split(key)
-        started: Any = learner.init(game, population, init_key)
-        started = with_groups_of(population, started, "learner")
-        state: Any = cls(started, key, jnp.zeros((), dtype=int), jnp.zeros(len(started), bool))
+        check_wrapper_order(learner)
+        state: Any = cls(*_own_fields(first_state(game, learner, population, key)))
         return state
+
+
+@validates_population
+def first_state(
+    game: Game, learner: Algorithm, population: Population, key: PRNGKeyArray
+) -> TrainState:
+    """`TrainState.create` for a run that may be a stored one, with its wrappers in any order."""
+    init_key, key = jax.random.split(key)
+    started = with_groups_of(population, learner.init(game, population, init_key), "learner")
+    return TrainState(started, key, jnp.zeros((), dtype=int), jnp.zeros(len(started), bool))
 
 
 AnyTrainState = TypeVar("AnyTrainState", bound=TrainState)
@@ -102,7 +112,9 @@ def train(
         trained, metrics = _train(game, learner, plain, updates)
     else:
         require_splittable(learner, split)
-        require_episodes(learner, split)
+        estimators = learner.parts().estimators
+        if split == "episodes" and estimators and all(isinstance(x, Exact) for x in estimators):
+            raise SettingError("split", "exact values play no episodes that could be split")
         trained, metrics = on_all_devices(_train, split, game, learner, plain, updates)
     return eqx.tree_at(_own_fields, state, _own_fields(trained)), metrics
 

@@ -15,30 +15,21 @@ from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import pack, unpack
 from pola_eqx.core.sharding import mesh_of, sharing_work
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.base import Estimator
-from pola_eqx.estimators.exact import Exact
-from pola_eqx.learners.update import AgentByAgent, Algorithm
-from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.update import Algorithm
 
 
 def require_splittable(learner: Algorithm, split: str) -> None:
     """Refuse to spread agents over devices if only one at a time is updated."""
     if split != "agents":
         return
-    if not isinstance(learner, AgentByAgent):
+    parts = learner.parts()
+    if not all(isinstance(rule, Learner) for rule in parts.rules):
         raise SettingError("split", f"{type(learner).__name__} updates all its agents at once")
-    if isinstance(learner, SelfPlay):
+    if parts.shares_weights:
         raise SettingError("split", "self-play updates one agent, which cannot be split")
-    if learner.order == "turns":
+    if any(rule.order == "turns" for rule in parts.rules):
         raise SettingError("split", "agents that take turns cannot update side by side")
-
-
-def require_episodes(learner: Algorithm, split: str) -> None:
-    """Refuse to spread episodes over devices if none are played."""
-    parts = jax.tree.leaves(learner, is_leaf=lambda part: isinstance(part, Estimator))
-    estimators = [part for part in parts if isinstance(part, Estimator)]
-    if split == "episodes" and estimators and all(isinstance(each, Exact) for each in estimators):
-        raise SettingError("split", "exact values play no episodes that could be split")
 
 
 def on_all_devices(function: Callable[..., Any], split: str, *arguments: Any) -> Any:

@@ -24,8 +24,9 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
+from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.update import wrapped_by
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, Stages, play_stages
 
@@ -134,7 +135,7 @@ class Trial(Configured):
             game,
             policy=self.policy,
             critic=self.critic,
-            action_values=any(x.action_values for x in (self.learner, *wrapped_by(self.learner))),
+            action_values=any(x.action_values for x in self.learner.parts().layers),
             count=game.agents - 1,
             key=key,
         )
@@ -164,3 +165,23 @@ class Trial(Configured):
         if self.learner_share_decay is not None:
             share -= self.learner_share_decay * updates
         return is_shaper | (jax.random.uniform(share_key) >= share)
+
+
+def annealing_warnings(learner: Algorithm, updates: int, setting: str = "updates") -> list[str]:
+    """Name each rule whose rates reach 0 before its last update, or before its trial ends.
+
+    Args:
+        learner: An algorithm, whose trials are searched too.
+        updates: How many updates it is to make.
+        setting: The name under which the user chose that number.
+    """
+    warnings = [
+        f"Warning: {type(rule).__name__} learns nothing after anneal_updates={last}, when its "
+        f"rates reach 0, but {setting}={updates}."
+        for rule in learner.parts().layers
+        if isinstance(rule, PPO) and (last := rule.anneal_updates) is not None and last < updates
+    ]
+    for trial in jax.tree.leaves(learner, is_leaf=lambda node: isinstance(node, Trial)):
+        if isinstance(trial, Trial):
+            warnings += annealing_warnings(trial.learner, trial.stages, "trial.stages")
+    return list(dict.fromkeys(warnings))

@@ -73,8 +73,6 @@ def test_train_keeps_a_subclass_of_the_state():
         (pe.PPO, "step", "cannot override step.*subclass Algorithm"),
         (pe.Pool, "init", "cannot override init"),
         (pe.SelfPlay, "step_agent", "cannot override step_agent"),
-        (pe.PPO, "improve_all", "never be called"),
-        (pe.POLA, "plan", "never be called"),
         (pe.POLA, "outer_los", "did you mean outer_loss"),
         (pe.PPO, "critic_loss", "did you mean critic_losses"),
         (pe.ContributionGame, "action_mask", "did you mean action_masks"),
@@ -114,10 +112,10 @@ class Holder(pe.Algorithm):
         return self.inner.step(game, population, key)
 
 
-def test_a_file_takes_an_algorithm_alone_and_a_hook_finds_it_whole():
+def test_a_file_takes_an_algorithm_alone_and_a_hook_finds_the_rule_that_it_holds():
     kind = f"learner.kind={__name__}:Holder"
     learner = load_experiment("ipd", [kind]).setup.learner
-    assert learner._rules() == [learner]
+    assert learner.parts().rules == [learner.inner]
     for more in "opponents.kind=self_play", "group.a.learner.kind=naive":
         with pytest.raises(pe.SettingError, match="Holder trains all agents at once"):
             load_experiment("ipd", [kind, more])
