@@ -1,5 +1,8 @@
 """The errors that are the user's to fix, which the command line prints without a traceback."""
 
+import importlib
+from types import ModuleType
+
 from jaxtyping import AnnotationError, TypeCheckError
 
 
@@ -48,6 +51,8 @@ class RunError(Exception):
 class ChangedError(RunError):
     """Code or data has changed, so that a run would compute something else than it did."""
 
+    REMEDY = "To go on all the same, add --accept-changes, or accept_changes=True from Python"
+
 
 class UnknownExperimentError(RunError):
     """A name is neither a shipped experiment nor a file."""
@@ -67,3 +72,11 @@ class StoppedError(Exception):
     def __init__(self, signal_number: int, update: int) -> None:
         super().__init__(signal_number, update)
         self.signal_number, self.update = signal_number, update
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise RunError(f"{module} is not installed: install the `{extra}` extra") from None

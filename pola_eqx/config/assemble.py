@@ -11,12 +11,20 @@ from jaxtyping import Array
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.config.errors import keys_in, keys_in_trial, keys_under
-from pola_eqx.config.groups import REST, agents_by_group, data_by_group, named_tables, prefix_of
+from pola_eqx.config.first_agents import FirstAgents, GroupMaker, NetworkSpec
+from pola_eqx.config.groups import (
+    REST,
+    agents_by_group,
+    data_by_group,
+    groups_in,
+    named_tables,
+    prefix_of,
+)
 from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.layers import WRAPPER_TABLES
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
-from pola_eqx.config.setup import GroupMaker, NetworkSpec, Setup, estimators_in, make_setup
+from pola_eqx.config.setup import Modules
 from pola_eqx.config.strategies import strategies_of
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
@@ -27,8 +35,10 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.evaluation.scorer import has_exact_scores
 from pola_eqx.games.base import Game
 from pola_eqx.games.check import check_structure
+from pola_eqx.games.society.game import Society
 from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
@@ -39,7 +49,6 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
-from pola_eqx.matchmaking.self_play import meets_only_itself
 from pola_eqx.strategies.classics import Strategies
 from pola_eqx.trials.base import example_learner
 from pola_eqx.trials.trial import Trial
@@ -52,29 +61,16 @@ _NETWORKS = ("policy", "critic", "model", "trial.policy", "trial.critic")
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rule:
-    """How a seat learns. `estimator` and `trial` are those inside `learner`, if it has them."""
-
-    learner: Algorithm
-    estimator: Estimator | None = None
-    trial: Trial | None = None
-
-
-@dataclasses.dataclass(frozen=True)
 class _Part:
-    """A group, with one rule for all its seats or one for each."""
+    """A group, with one rule for all its agents or one for each."""
 
     group: GroupMaker
-    rules: list[_Rule]
+    rules: list[Algorithm]
     ignored: dict[str, str] = dataclasses.field(default_factory=dict)
 
-    @property
-    def estimators(self) -> list[Estimator]:
-        return [rule.estimator for rule in self.rules if rule.estimator is not None]
 
-
-def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
-    """The setup, and the reason for each key that has no effect on it."""
+def assemble(resolved: Resolved) -> tuple[Modules, dict[str, str]]:
+    """Return the modules, and the reason for each key that has no effect on them."""
     settings = resolved.settings
     overruled = {key: f"{by} is set" for key, by in _OVERRULED_BY.items() if by in settings}
     graph, has_society = _module(resolved, "graph"), resolved.classes.get("society") is not None
@@ -82,6 +78,8 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     game, ignored = _with_identities(resolved, _wrapped(resolved, game))
     if has_society:
         game, graph = _society(resolved, game, graph), Everyone()
+        if game.hides_game:
+            ignored["game.observation"] = "pairs last one round, so no agent sees a move"
     ignored |= overruled
     data, strategies = data_by_group(settings), strategies_of(resolved, game)
     parts = {}
@@ -100,7 +98,7 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
     if REST not in parts:
         defaults = [key for key in resolved.arguments if key.partition(".")[0] in AGENT_TABLES]
         ignored |= dict.fromkeys(defaults, NO_SEATS)
-    _require_critics_alike(parts)
+    _require_critics_alike(resolved, parts)
 
     learner, by_pool = _in_pool(resolved, game, _learner(list(parts.values())), graph, strategies)
     is_one_table = settings["agents"] == game.agents
@@ -109,14 +107,13 @@ def assemble(resolved: Resolved) -> tuple[Setup, dict[str, str]]:
         ignored = (
             dict.fromkeys(unshared, "it needs one rule for all the agents at one table") | ignored
         )
-    groups = tuple(part.group for part in parts.values())
-    setup, by_setup = make_setup(
-        game, learner, groups, graph, _hooks(resolved), strategies, settings
-    )
     is_built_in = not is_own_kind(settings["game.kind"])
-    if isinstance(setup.scorer, Exact) and is_built_in and not _chain_counts_rounds(game):
+    is_exact = has_exact_scores(learner, settings.get("evaluation.discount"))
+    if is_exact and is_built_in and not _chain_counts_rounds(game):
         ignored["game.rounds"] = ONLY_FOR_TOOLS
-    return setup, ignored | by_pool | by_setup
+    agents = FirstAgents(game, tuple(part.group for part in parts.values()))
+    modules = Modules(game, learner, agents, _hooks(resolved), strategies, groups_in(settings))
+    return modules, ignored | by_pool
 
 
 def _game(resolved: Resolved, seats: int, without: Container[str]) -> Game:
@@ -140,7 +137,7 @@ def _wrapped(resolved: Resolved, game: Game) -> Game:
     return game
 
 
-def _society(resolved: Resolved, game: Game, graph: Graph) -> Game:
+def _society(resolved: Resolved, game: Game, graph: Graph) -> Society:
     """The society of all the agents, or in a pool of each table's."""
     settings = resolved.settings
     seats = _seats_at_a_table(settings)
@@ -189,13 +186,10 @@ def trackers_of(resolved: Resolved) -> tuple[Tracker, ...]:
 def _learner(parts: list[_Part]) -> Algorithm:
     """The one learner that serves every seat."""
     if len(parts) == 1 and len(parts[0].rules) == 1:
-        return parts[0].rules[0].learner
+        return parts[0].rules[0]
     by_seat: list[Any] = []
     for part in parts:
-        if len(part.rules) == 1:
-            by_seat += [part.rules[0].learner] * part.group.count
-        else:
-            by_seat += [rule.learner for rule in part.rules]
+        by_seat += part.rules * part.group.count if len(part.rules) == 1 else part.rules
     for learner in by_seat:
         _require_rule(learner, "groups and lists of settings")
     with keys_in("learner"):
@@ -210,7 +204,7 @@ def _require_rule(learner: Algorithm, needed_by: str) -> None:
 
 def _scripted_part(strategy: Any, game: Game, seats: range, data: dict[str, Array]) -> _Part:
     Agent.scripted(game, strategy)
-    return _Part(GroupMaker(len(seats), scripted=strategy, data=data), [_Rule(Frozen())])
+    return _Part(GroupMaker(len(seats), scripted=strategy, data=data), [Frozen()])
 
 
 def _part(
@@ -229,7 +223,7 @@ def _part(
     }
 
     rules = [_rule(each, specs) for each in _by_seat(resolved, seats, agents)]
-    learner = rules[0].learner
+    learner = rules[0]
     group = GroupMaker(
         len(seats),
         specs["policy"],
@@ -249,7 +243,8 @@ def _part(
             learner.initial_state(game, agent, jax.random.key(0))
         for name, reason in _ignored_by(learner, agent).items():
             ignored[name if "." in name else f"learner.{name}"] = reason
-        if (trial := rules[0].trial) is not None:
+        if "trial" in resolved.classes:
+            trial = _trial(_by_seat(resolved, seats, agents)[0], specs)
             ignored.update(_ignored_in_trial(trial, game, agent))
 
     jax.eval_shape(inspect)
@@ -263,10 +258,10 @@ def _ignored_by(learner: Algorithm, agent: Agent) -> dict[str, str]:
     def may_use_more(each: Any) -> bool:
         return type(each) not in built_in and "ignored_settings" not in vars(type(each))
 
-    if any(map(may_use_more, [learner, *learner._rules()])):
+    if any(map(may_use_more, [learner, *learner.parts().rules])):
         return {}
     ignored = learner.ignored_settings(agent)
-    if all(type(each) in built_in for each in estimators_in(learner)):
+    if all(type(each) in built_in for each in learner.parts().estimators):
         return ignored
     return {key: reason for key, reason in ignored.items() if not key.startswith("estimator.")}
 
@@ -325,21 +320,21 @@ def _by_seat(resolved: Resolved, seats: range, agents: int) -> list[Resolved]:
     return [at(seat) for seat in seats]
 
 
-def _rule(resolved: Resolved, specs: dict[str, NetworkSpec | None]) -> _Rule:
+def _rule(resolved: Resolved, specs: dict[str, NetworkSpec | None]) -> Algorithm:
     if "estimator" not in resolved.classes:
-        return _Rule(_module(resolved, "learner"))
-    estimator = _module(resolved, "estimator")
-    trial = _trial(resolved, specs, estimator) if "trial" in resolved.classes else None
-    learner = _with_estimator(resolved, "learner", estimator, **{"trial": trial} if trial else {})
+        return _module(resolved, "learner")
+    trial = {"trial": _trial(resolved, specs)} if "trial" in resolved.classes else {}
+    learner = _with_estimator(resolved, "learner", _module(resolved, "estimator"), **trial)
     if (wrapper := resolved.classes["opponents"]) is not None:
         _require_rule(learner, "self-play and opponent models")
         networks = {"policy": specs["model"] or specs["policy"], "critic": specs["critic"]}
         supplied = {name: each for name, each in networks.items() if name in arguments_of(wrapper)}
         learner = _module(resolved, "opponents", learner=learner, **supplied)
-    return _Rule(learner, estimator, trial)
+    return learner
 
 
-def _trial(resolved: Resolved, specs: dict[str, NetworkSpec | None], estimator: Estimator) -> Trial:
+def _trial(resolved: Resolved, specs: dict[str, NetworkSpec | None]) -> Trial:
+    estimator = _module(resolved, "estimator")
     learner = _with_estimator(resolved, "trial.learner", estimator)
     return _module(
         resolved,
@@ -347,7 +342,7 @@ def _trial(resolved: Resolved, specs: dict[str, NetworkSpec | None], estimator: 
         learner=learner,
         policy=specs["trial.policy"],
         critic=specs["trial.critic"],
-        estimator=None if learner._estimator() else estimator,
+        estimator=None if learner.parts().estimator else estimator,
     )
 
 
@@ -399,13 +394,14 @@ def _as_weights(key: str, value: Any) -> Array:
         raise SettingError(key, "must be numbers, in rows of equal length") from None
 
 
-def _require_critics_alike(parts: dict[str, _Part]) -> None:
+def _require_critics_alike(resolved: Resolved, parts: dict[str, _Part]) -> None:
     """In a population with critics, a missing one counts as all zeros, which would bias GAE."""
     if not any(part.group.critic for part in parts.values()):
         return
     for name, part in parts.items():
-        samples = any(isinstance(each, Sampled) for each in part.estimators)
-        if samples and part.group.critic is None and part.rules[0].trial is None:
+        classes = resolved.part(prefix_of(name)).classes
+        samples = issubclass(classes.get("estimator") or object, Sampled)
+        if samples and part.group.critic is None and "trial" not in classes:
             raise SettingError(
                 f"{prefix_of(name)}critic.kind",
                 "if any agent has a critic, all that learn need one",
@@ -439,7 +435,7 @@ def _in_pool(
         unused = ["pool.present", "pool.snapshots", "pool.redraw"]
         reason = "no co-player is drawn: set seats or pool.past"
         return learner, dict.fromkeys(
-            unused, "it is self-play" if meets_only_itself(learner) else reason
+            unused, "it is self-play" if learner.parts().only_self_play else reason
         )
 
     with keys_in("pool"):

@@ -1,6 +1,6 @@
 """The `cases` of an experiment file: variants that run side by side."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.layers import MAX_FILES, Layer, dotted, file_layer
@@ -11,8 +11,18 @@ from pola_eqx.errors import RunError
 MAX_CASES = 1000
 
 
-def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
-    """The layers of each case that `case` selects, by label, which without cases is ''.
+class Point(NamedTuple):
+    """A run's place in a sweep: its case, and each key that is varied with its value as text."""
+
+    case: str = ""
+    axes: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join([self.case, *(f"{key}={text}" for key, text in self.axes)]).strip()
+
+
+def expand_cases(layers: list[Layer]) -> dict[Point, list[Layer]]:
+    """Return the layers of each point that `case` selects.
 
     A case overrides the file that defines it, and is overridden by whatever extends that file.
     """
@@ -22,7 +32,7 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
     if not owners:
         if chosen is not None:
             raise RunError("case: this experiment has no cases")
-        return {"": plain}
+        return {Point(): plain}
 
     depth, owner = owners[-1], layers[owners[-1] - 1]
     cases = owner.settings["cases"]
@@ -36,17 +46,17 @@ def expand_cases(layers: list[Layer]) -> dict[str, list[Layer]]:
         shared, varied = _merged(name, _lineage(name, cases))
         points = _points(name, varied)
         if chosen not in (None, name):
-            points = {label: point for label, point in points.items() if label == chosen}
+            points = {point: values for point, values in points.items() if str(point) == chosen}
         naming_key = next(iter(varied), None)
         if points and naming_key in overridden:
             # The labels would name values that no longer hold.
             if len(points) > 1 and varied.keys() - overridden:
-                example = next(iter(points))
+                example = str(next(iter(points)))
                 raise RunError(f"{naming_key}: the case {name!r} varies it; try case={example!r}")
-            points = {name: next(iter(points.values()))}
-        for label, point in points.items():
-            own = [file_layer(each, owner.path) for each in (*shared[:-1], shared[-1] | point)]
-            expanded[label] = [*plain[:depth], *own, *plain[depth:]]
+            points = {Point(name): next(iter(points.values()))}
+        for point, values in points.items():
+            own = [file_layer(each, owner.path) for each in (*shared[:-1], shared[-1] | values)]
+            expanded[point] = [*plain[:depth], *own, *plain[depth:]]
     if not expanded:
         raise RunError(f"case: there is no case {chosen!r}; {nearest(str(chosen), cases)}")
     if len(expanded) > MAX_CASES:
@@ -87,10 +97,10 @@ def _merged(name: str, lineage: list[dict[str, Any]]) -> tuple[list[dict], dict[
     return layers, varied
 
 
-def _points(name: str, varied: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _points(name: str, varied: dict[str, Any]) -> dict[Point, dict[str, Any]]:
     """The case alone, or a point for each place in the lists of its `vary` table."""
     if not varied:
-        return {name: {}}
+        return {Point(name): {}}
     lengths = {len(values) if isinstance(values, list) else 0 for values in varied.values()}
     if len(lengths) > 1 or 0 in lengths:
         raise RunError(f"cases.{name}.vary: expected lists that all have the same length")
@@ -98,7 +108,7 @@ def _points(name: str, varied: dict[str, Any]) -> dict[str, dict[str, Any]]:
         raise RunError(f"cases.{name}.vary: at most {MAX_CASES} values are allowed")
     first, points = next(iter(varied)), {}
     for values in zip(*varied.values(), strict=True):
-        if (label := f"{name} {first}={values[0]}") in points:
+        if (point := Point(name, ((first, str(values[0])),))) in points:
             raise RunError(f"cases.{name}.vary.{first}: {values[0]} is listed twice")
-        points[label] = dict(zip(varied, values, strict=True))
+        points[point] = dict(zip(varied, values, strict=True))
     return points

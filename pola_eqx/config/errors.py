@@ -2,11 +2,9 @@
 
 import contextlib
 import difflib
-import importlib
 from collections.abc import Iterable, Iterator
-from types import ModuleType
 
-from pola_eqx.errors import ArgumentError, RunError, SettingError
+from pola_eqx.errors import ArgumentError, SettingError, import_extra  # noqa: F401
 
 MAX_CHOICES_LISTED = 12
 
@@ -31,14 +29,6 @@ def nearest(
     if len(known) > MAX_CHOICES_LISTED:
         return otherwise
     return f"choose from {', '.join(known)}"
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the extra that brings it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise RunError(f"{module} is not installed: install the `{extra}` extra") from None
 
 
 @contextlib.contextmanager

@@ -10,12 +10,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pola_eqx.agents.groups import trained_seats
+from pola_eqx.agents.agent import Agent
+from pola_eqx.agents.groups import home_seats, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.config.assemble import ONLY_FOR_TOOLS, assemble, trackers_of
-from pola_eqx.config.cases import expand_cases
+from pola_eqx.config.cases import Point, expand_cases
 from pola_eqx.config.errors import keys_under
-from pola_eqx.config.groups import group_names, groups_in, prefix_of
+from pola_eqx.config.groups import group_names, prefix_of, within_group
 from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
@@ -27,12 +28,13 @@ from pola_eqx.config.score_names import (
     nearest_score,
 )
 from pola_eqx.config.search import Space, protocol_of, space_of, tuning_keys
-from pola_eqx.config.setup import Setup
+from pola_eqx.config.setup import Setup, setup_of
 from pola_eqx.config.sources import with_sources
+from pola_eqx.core.axes import replace_unchecked, stack
 from pola_eqx.core.state_dict import state_dict_shapes
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.probes import read_history
-from pola_eqx.hooks.applying import check_hook
+from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.training.loop import TrainState
@@ -49,6 +51,7 @@ class Experiment:
 
     `given` has what came from Python in place of a file, by name. `agents_of_seed` then makes a
     seed's first population, unless only hooks came that way. `space` is what tuning would search.
+    Unless it `has_rules`, it was read from a folder, and its learner only stands in for the run's.
     """
 
     resolved: Resolved
@@ -67,6 +70,8 @@ class Experiment:
     given: dict[str, Any] = dataclasses.field(default_factory=dict)
     agents_of_seed: Callable[[int], Population] | None = None
     space: Space = dataclasses.field(default_factory=dict)
+    point: Point = dataclasses.field(default_factory=Point)
+    has_rules: bool = True
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -80,10 +85,11 @@ class Experiment:
     @property
     def agent_labels(self) -> list[str]:
         """What tables call each agent: its name, or its number and, if that differs, its seat."""
-        agents, groups = self.schedule.agents, groups_in(self.settings)
-        seats = trained_seats(groups, agents, self.setup.game.agents)
-        homes = seats.argmax(axis=1) if seats.shape[1] == agents else range(agents)
-        numbered = [f"agent {i}" + f" in seat {x}" * bool(x != i) for i, x in enumerate(homes)]
+        agents, setup = self.schedule.agents, self.setup
+        homes = home_seats(trained_seats(tuple(setup.groups), agents, setup.game.agents))
+        numbered = [
+            f"agent {i}" + f" in seat {x}" * bool(x not in (i, -1)) for i, x in enumerate(homes)
+        ]
         return list(self.schedule.names) or numbered
 
     @property
@@ -91,10 +97,16 @@ class Experiment:
         """The scores that `success` and `report.scores` ask for."""
         return [*self.success, *self.report.scores]
 
+    def fresh_agents(self, game: Game, count: int) -> Agent:
+        """Make `count` untrained populations for `game`, along a new leading axis."""
+        if make := self.agents_of_seed:
+            return stack([_bare(make(seed)) for seed in range(count)])
+        return _created(replace_unchecked(self.setup.population, game=game), count)
+
     def has_use_for(self, key: str) -> bool:
         """Whether the key's own seats, or a group that inherits it, would notice another value."""
         heirs = [prefix_of(name) + key for name in group_names(self.resolved.settings)]
-        return key not in self.ignored or not self.settings.keys().isdisjoint(heirs)
+        return any(x in self.resolved.arguments and x not in self.ignored for x in (key, *heirs))
 
     def is_scored(self, update: int) -> bool:
         """Whether `update` has rows of metrics."""
@@ -103,6 +115,16 @@ class Experiment:
     def precision(self) -> contextlib.AbstractContextManager:
         """Whatever traces or runs this experiment's modules does so in this context."""
         return jax.enable_x64(self.schedule.float64)
+
+
+@eqx.filter_jit
+def _created(make: Any, count: int) -> Agent:
+    keys = jax.random.split(jax.random.key(1), count)
+    return eqx.filter_vmap(lambda key: _bare(make(key)))(keys)
+
+
+def _bare(population: Population) -> Agent:
+    return replace_unchecked(population.agents, learner_state=None, labels=None)
 
 
 def load_cases(
@@ -116,11 +138,13 @@ def load_cases(
     for key in tuning_keys(layers[-1]):
         raise SettingError(key, "would be ignored: only `pola-eqx tune` reads it")
     experiments = {}
-    for label, own_layers in expand_cases(layers).items():
-        with keys_in_case(label):
+    for point, own_layers in expand_cases(layers).items():
+        with keys_in_case(label := str(point)):
             protocol_of(own_layers)  # which refuses a mistake long before anyone tunes
             experiment = checked_experiment(own_layers, folders, hooks)
-            experiments[label] = dataclasses.replace(experiment, space=space_of(own_layers))
+            experiments[label] = dataclasses.replace(
+                experiment, space=space_of(own_layers), point=point
+            )
     return experiments
 
 
@@ -175,15 +199,14 @@ def build_experiment(
 
     `folders` are searched for a user's own classes.
     """
-    for hook in hooks:
-        check_hook(hook)
     resolved = resolve(layers, folders)
     with jax.enable_x64(Schedule(**resolved.table("")).float64):
-        setup, ignored = assemble(resolved)
+        modules, ignored = assemble(resolved)
+        modules = dataclasses.replace(modules, hooks=(*modules.hooks, *hooks))
+        setup, by_setup = setup_of(modules, resolved.settings)
     if "game.rounds" in resolved.arguments:  # a game may work its own length out
         resolved.settings.setdefault("game.rounds", setup.game.rounds)
-    setup = dataclasses.replace(setup, hooks=(*setup.hooks, *hooks))
-    experiment = experiment_of(resolved, setup, ignored, folders)
+    experiment = experiment_of(resolved, setup, ignored | by_setup, folders)
     return dataclasses.replace(experiment, given={"hooks": tuple(hooks)} if hooks else {})
 
 
@@ -226,9 +249,13 @@ def abstract_state_of(setup: Setup) -> Any:
 def _refuse_ignored(experiment: Experiment, layers: list[Layer]) -> None:
     """An inherited setting may fall out of use, but one that was idle when given is a mistake."""
     earlier: dict[int, Experiment | None] = {len(layers): experiment}
-    for key, reason in experiment.ignored.items():
+    known = experiment.resolved.arguments
+    ignored = {key: reason for key, reason in experiment.ignored.items() if key in known}
+    # The top level may give a key that only its groups have.
+    ignored |= {within_group(k): why for k, why in ignored.items() if within_group(k) not in known}
+    for key, reason in ignored.items():
         depths = [depth for depth, layer in enumerate(layers, 1) if key in layer.settings]
-        if not depths or key not in experiment.resolved.arguments or experiment.has_use_for(key):
+        if not depths or experiment.has_use_for(key):
             continue
         if key in layers[depths[-1] - 1].unused or reason == ONLY_FOR_TOOLS:
             continue

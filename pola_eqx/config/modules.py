@@ -1,14 +1,14 @@
 """An experiment whose game, learner and agents were built in Python."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
+from pola_eqx.agents.groups import covering
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
@@ -16,18 +16,13 @@ from pola_eqx.config.experiment import Experiment, check_score_names, experiment
 from pola_eqx.config.groups import named_apart, settings_of, within_group
 from pola_eqx.config.options import GroupOptions
 from pola_eqx.config.resolve import Resolved, resolve_options
-from pola_eqx.config.setup import GivenAgents, keys_of_seed, make_setup
+from pola_eqx.config.setup import Modules, keys_of_seed, setup_of
 from pola_eqx.core.axes import static_signature
-from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import arguments_of
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.hooks.applying import check_hook
 from pola_eqx.hooks.base import Hook
-from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.pool import Pool
-from pola_eqx.strategies.classics import Strategies
 
 FIRST_WEIGHTS = "first_weights"
 _DECIDED_BY = {
@@ -38,27 +33,6 @@ _DECIDED_BY = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Modules:
-    """What to train, built in Python. `run` and `sweep` take it in place of an experiment's name.
-
-    Attributes:
-        game: The game.
-        learner: The rule. If it is a `Pool`, its graph serves the scores too.
-        population: A function that makes the agents from a random key, so that each seed has its
-            own. Or a population, from which all seeds start. Either way, the learner's state
-            starts afresh.
-        hooks: Hooks that belong with these modules. They come before those given to `run`.
-        strategies: Your own strategies by name. Each gives every agent a score `vs_<name>`.
-    """
-
-    game: Game
-    learner: Algorithm
-    population: Population | Callable[[PRNGKeyArray], Population]
-    hooks: Sequence[Hook] = ()
-    strategies: Strategies = dataclasses.field(default_factory=dict)
-
-
 def experiment_from(
     modules: Modules,
     settings: dict[str, Any],
@@ -66,20 +40,20 @@ def experiment_from(
     arguments: Mapping[str, Any] | None = None,
 ) -> Experiment:
     """`modules` under a run's `settings`. `arguments` are what a sweep made them from."""
-    game, learner, hooks = modules.game, modules.learner, (*modules.hooks, *hooks)
-    for hook in hooks:
-        check_hook(hook)
     _require_options(settings)
     first = _agents(modules, resolve_options(settings).settings["seed"])
-    resolved = resolve_options(settings | _decided(game, first))
+    resolved = resolve_options(settings | _decided(modules.game, first))
     of_groups = settings_of(first.groups)
     arguments_of_groups = {key: arguments_of(GroupOptions)[within_group(key)] for key in of_groups}
     resolved = Resolved(resolved.settings | of_groups, resolved.arguments | arguments_of_groups, {})
-    graph = learner.graph if isinstance(learner, Pool) else Everyone()
-    groups = (GivenAgents.of(first),)
-    setup, ignored = make_setup(
-        game, learner, groups, graph, hooks, modules.strategies, resolved.settings
+    of_first_seed = dataclasses.replace(
+        modules,
+        population=first,
+        hooks=(*modules.hooks, *hooks),
+        strategies=dict(modules.strategies),
+        groups=first.groups,
     )
+    setup, ignored = setup_of(of_first_seed, resolved.settings)
     for key in sorted(ignored.keys() & settings.keys()):
         raise SettingError(key, f"would be ignored: {ignored[key]}")
 
@@ -89,7 +63,8 @@ def experiment_from(
             raise SettingError("population", "the seeds' agents may differ in their arrays alone")
         return agents
 
-    given = {"arguments": dict(arguments or {}), "game": game, "learner": learner, "hooks": hooks}
+    given = {"arguments": dict(arguments or {}), "game": setup.game, "learner": setup.learner}
+    given["hooks"] = setup.hooks
     if modules.strategies:
         given["strategies"] = dict(modules.strategies)
     given["population"] = eqx.filter_eval_shape(Population.mix, [first])
@@ -114,7 +89,10 @@ def _agents(modules: Modules, seed: int) -> Population:
     make = modules.population
     population = make if isinstance(make, Population) else make(keys_of_seed(seed).weights)
     population = validate_population(modules.game, population)
-    return population.annotate(groups=named_apart(population.groups))
+    if modules.groups and population.groups:
+        raise SettingError("groups", "the population has groups already: give them only once")
+    groups = covering(modules.groups, len(population)) if modules.groups else population.groups
+    return population.annotate(groups=named_apart(groups))
 
 
 def _decided(game: Game, population: Population) -> dict[str, Any]:
@@ -132,10 +110,12 @@ def _decided(game: Game, population: Population) -> dict[str, Any]:
     return settings
 
 
-def fingerprints_of(population: Population) -> dict[str, float]:
+def fingerprints_of(module: Any) -> dict[str, float]:
     """A number for each array, which changes with its values but hardly with their rounding."""
+    if isinstance(module, Population):
+        module = Population.mix([module]).agents
     fingerprints = {}
-    for name, array in to_state_dict(Population.mix([population]).agents).items():
+    for name, array in to_state_dict(module).items():
         values = np.nan_to_num(np.asarray(array, dtype=float).ravel(), posinf=1e30, neginf=-1e30)
         positive = np.where(values < 0, -2 * values, values)
         fingerprints[name] = float(positive @ np.linspace(1, 2, len(values)))

@@ -56,6 +56,9 @@ class Evaluation(eqx.Module):
 
     episodes: Annotated[int, Setting("Episodes behind each score.", 1)] = EPISODES
     every: Annotated[int, Setting("Updates between rows of metrics. The last has one too.", 1)] = 1
+    discount: Annotated[
+        float | None, Setting("Of exact scores and nash_gain. If unset, the rules' own.", 0, 0.9999)
+    ] = None
 
 
 class Output(eqx.Module):

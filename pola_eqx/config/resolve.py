@@ -55,6 +55,7 @@ _CONDITIONAL = {
     "model": ("opponents", {"policy"}, "opponents.kind is not 'modelling'"),
     "trial": ("learner", {"trial"}, "this learner plays no trials"),
 }
+_INHERITED = KINDS.keys() & AGENT_TABLES  # by a group, from the top level
 # What is not inherited by an experiment on another game.
 _OF_ONE_GAME = ("success.", "report.probes")
 # A setting that is a table, and whose entries may also be set one by one.
@@ -105,16 +106,22 @@ def resolve(layers: Sequence[Layer], folders: Sequence[str]) -> Resolved:
         {key: value for key, value in layer.settings.items() if not key.startswith(prefixes)}
         for layer in layers
     ]
-    whole, given = _merge(shared, folders, in_group=False)
-    inherited_tables = KINDS.keys() & AGENT_TABLES
-    inherited = {k: v for k, v in given.items() if k.partition(".")[0] in inherited_tables}
+    inheritable = {key for key in keys if prefixes and key.partition(".")[0] in _INHERITED}
+    whole, given, dormant = _merge(shared, folders, in_group=False, may_be_unknown=inheritable)
+    inherited = {key: value for key, value in (dormant | given).items() if key in inheritable}
+    arguments, unused = dict(whole.arguments), dict(given)
     for prefix in prefixes:
+        own = [under(prefix, layer.settings) for layer in layers]
+        from_top = inherited.keys() - {key for layer in own for key in layer}
         with keys_under(prefix):
-            own = [under(prefix, layer.settings) for layer in layers]
-            group, _ = _merge([inherited, *own], folders, in_group=True)
+            group, kept, _ = _merge([inherited, *own], folders, True, may_be_unknown=from_top)
+        for key in from_top & kept.keys() & group.arguments.keys():
+            unused.pop(key, None)
         whole.settings.update({prefix + key: v for key, v in group.settings.items()})
         whole.arguments.update({prefix + key: v for key, v in group.arguments.items()})
         whole.classes.update({prefix + key: v for key, v in group.classes.items()})
+    for key in (key for key in unused if key not in arguments):
+        raise SettingError(key, _why_unknown(key, given, arguments))
     return whole
 
 
@@ -128,15 +135,20 @@ def resolve_options(given: dict[str, Any]) -> Resolved:
 
 
 def _merge(
-    layers: list[dict[str, Any]], folders: Sequence[str], in_group: bool
-) -> tuple[Resolved, dict[str, Any]]:
-    """The top level or one group, and those of its settings that were given."""
+    layers: list[dict[str, Any]], folders: Sequence[str], in_group: bool, may_be_unknown: set[str]
+) -> tuple[Resolved, dict[str, Any], dict[str, Any]]:
+    """Resolve the top level or one group.
+
+    Also return the settings that were given, and those of tables that a later layer has removed.
+    """
     given: dict[str, Any] = {}
+    removed: dict[str, Any] = {}
     arguments, classes = _arguments(given, folders, in_group)
     for layer in layers:
         earlier, old_kind, old_wrappers = arguments, given.get("game.kind"), _wrappers(classes)
         arguments, classes = _arguments(given | layer, folders, in_group)
         layer = _with_whole_options(layer, given, arguments)
+        removed = {k: v for k, v in (removed | given).items() if _is_of_absent_table(k, classes)}
         # A new kind leaves behind the inherited settings that only the old kind had.
         given = {k: v for k, v in given.items() if k in arguments or k not in earlier}
         is_rewrapped = _wrappers(classes) != old_wrappers
@@ -147,9 +159,13 @@ def _merge(
         given |= layer
 
     for key in given:
-        if key not in arguments:
+        if key not in arguments and key not in may_be_unknown:
             raise SettingError(key, _why_unknown(key, given, arguments))
-    return Resolved(_values(arguments, given), arguments, classes), given
+    return Resolved(_values(arguments, given), arguments, classes), given, removed
+
+
+def _is_of_absent_table(key: str, classes: dict[str, type | None]) -> bool:
+    return not _exists(key.partition(".")[0], classes)
 
 
 def _wrappers(classes: dict[str, type | None]) -> set[str]:

@@ -13,7 +13,8 @@ import jax
 from pola_eqx.config.experiment import Experiment, load_cases
 from pola_eqx.config.importing import imported_afresh
 from pola_eqx.config.layers import Layer, layer_of, plain_value
-from pola_eqx.config.modules import Modules, experiment_from
+from pola_eqx.config.modules import experiment_from
+from pola_eqx.config.setup import Modules
 from pola_eqx.core.checking import describe
 from pola_eqx.core.console import silenced
 from pola_eqx.errors import SettingError

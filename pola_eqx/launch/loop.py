@@ -181,7 +181,7 @@ class TrainingLoop:
         if every and self._update % every == 0:
             arrays = self._layout.get(self._state)
             for recorder in self._recorders():
-                recorder.keep(self._update, arrays)
+                recorder.keep(self._update, arrays, self._seconds())
 
     def _stop_where_hooks_say(self, scores: Arrays) -> None:
         # A last update that is scored only for being the last would not be in a longer run.
@@ -214,12 +214,15 @@ class TrainingLoop:
         self._save(self._going)
         log(f"Saved at update {self._update}. The run can be resumed from there.")
 
-    def _save(self, slots: list[RunSlot], stopped: bool = False) -> None:
-        seconds = {
+    def _seconds(self) -> dict[str, float]:
+        return {
             "compile": self._compile_seconds,
             "train": time.monotonic() - self._began,
             "update": self._update_seconds,
         }
+
+    def _save(self, slots: list[RunSlot], stopped: bool = False) -> None:
+        seconds = self._seconds()
         arrays = self._layout.get(self._state)
         for slot in slots:
             if slot.recorder:

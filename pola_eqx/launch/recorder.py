@@ -7,17 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.core.console import warn
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
+from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
 from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.tracking import tracking
 from pola_eqx.runs.budget import Cost, append_budget, trim_budget
-from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, binding_settings, save_checkpoint
-from pola_eqx.runs.folder import METRICS, SUMMARY, Run
-from pola_eqx.runs.history import keep, trim_history
+from pola_eqx.runs.checkpoint import (
+    CHECKPOINTS,
+    Checkpoint,
+    binding_settings,
+    save_checkpoint,
+    saved_updates,
+    write_checkpoint,
+)
+from pola_eqx.runs.folder import HISTORY, METRICS, SUMMARY, Run
+from pola_eqx.runs.history import trim_history
 from pola_eqx.runs.metrics import (
     INDEX,
     NAME,
@@ -27,8 +34,8 @@ from pola_eqx.runs.metrics import (
     sync_metrics,
     trim_metrics,
 )
+from pola_eqx.runs.sameness import fingerprint_of
 from pola_eqx.runs.summary import failures
-from pola_eqx.runs.trained import TrainedRun
 
 
 class Recorder:
@@ -94,27 +101,28 @@ class Recorder:
                     f"{failure['update']}, in {agents}. It keeps its last good state."
                 )
 
-    def keep(self, update: int, arrays: HostArrays) -> None:
-        """Add the state to the run's history."""
-        keep(self.run.folder, self._checkpoint(update, arrays, {}))
-
     def save(
-        self, update: int, arrays: HostArrays, seconds: dict[str, float], stopped: bool
+        self, update: int, arrays: HostArrays, seconds: dict[str, float], stopped: bool = False
     ) -> Checkpoint:
         """Write a checkpoint, which is the run's last if a hook has `stopped` it."""
-        total = {
-            name: spent + self._earlier_seconds.get(name, 0) for name, spent in seconds.items()
-        }
-        checkpoint = dataclasses.replace(self._checkpoint(update, arrays, total), stopped=stopped)
-        sync_metrics(self.run.folder / METRICS)
+        checkpoint = self._checkpoint(update, arrays, seconds, stopped)
         save_checkpoint(self.run.folder / CHECKPOINTS, checkpoint)
+        if stopped and update in saved_updates(self.run.folder / HISTORY):
+            write_checkpoint(self.run.folder / HISTORY, checkpoint)
         return checkpoint
 
-    def _checkpoint(self, update: int, arrays: HostArrays, seconds: dict[str, float]) -> Checkpoint:
-        folder, experiment = self.run.folder, self.run.experiment
-        checkpoint = Checkpoint(update, self._own(arrays), seconds, binding_settings(experiment))
-        behaviour = TrainedRun(folder, experiment, checkpoint).behaviour()
-        return dataclasses.replace(checkpoint, behaviour=behaviour, costs=self._costs.tolist())
+    def keep(self, update: int, arrays: HostArrays, seconds: dict[str, float]) -> None:
+        """Add the state to the run's history."""
+        write_checkpoint(self.run.folder / HISTORY, self._checkpoint(update, arrays, seconds))
+
+    def _checkpoint(
+        self, update: int, arrays: HostArrays, seconds: dict[str, float], stopped: bool = False
+    ) -> Checkpoint:
+        sync_metrics(self.run.folder / METRICS)  # a checkpoint promises that its rows are on disk
+        total = {name: x + self._earlier_seconds.get(name, 0) for name, x in seconds.items()}
+        settings, costs = binding_settings(self.run.experiment), self._costs.tolist()
+        checkpoint = Checkpoint(update, self._own(arrays), total, settings, stopped, None, costs)
+        return dataclasses.replace(checkpoint, behaviour=fingerprint_of(self.run, checkpoint))
 
     def _own(self, arrays: HostArrays) -> HostArrays:
         return {name: array[self._replicas] for name, array in arrays.items()}

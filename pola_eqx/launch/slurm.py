@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.config.errors import import_extra
 from pola_eqx.config.layers import parse_overrides
 from pola_eqx.config.values import parse_untyped
 from pola_eqx.core.console import log
-from pola_eqx.errors import RunError, StoppedError
+from pola_eqx.errors import RunError, StoppedError, import_extra
 from pola_eqx.launch.process import configure_jax
 from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.stopping import Signals

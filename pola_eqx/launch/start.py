@@ -4,24 +4,31 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.modules import fingerprints_of
 from pola_eqx.config.score_names import FROM_EVERY_SEAT, asks_for
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import log, warn
 from pola_eqx.errors import ChangedError, RunError, SettingError
-from pola_eqx.runs.behaviour import changed_parts
-from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, newest_whole_checkpoint
+from pola_eqx.evaluation.nash import NASH_GAIN
+from pola_eqx.matchmaking.wrapper import check_wrapper_order
+from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
-from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
+from pola_eqx.runs.folder import HISTORY, METRICS, SYMMETRIC, Run, read_record
+from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
 from pola_eqx.runs.provenance import other_environment, provenance
-from pola_eqx.runs.trained import TrainedRun, fitted_checkpoint
+from pola_eqx.runs.sameness import changed_parts, fingerprint_of
+from pola_eqx.runs.trained import fitted_checkpoint
 from pola_eqx.runs.upgrade import (
     DIGEST_VERSION,
     NOT_OF_PROGRAMS,
     has_earlier_digest,
+    own_playing_code,
     own_training_code,
 )
 
@@ -59,6 +66,7 @@ def find_start(run: Run, computations: Computations, accept_changes: bool) -> St
     checkpoint = _resume_point(run)
     _require_named_scores(run, is_begun=checkpoint is not None)
     if checkpoint is None:
+        check_wrapper_order(run.experiment.setup.learner)
         return Start(run, None, [], {})
     changes, digest = [], {}
     # A start that was killed before it saved has left nothing in the run. One may have saved at 0.
@@ -79,18 +87,23 @@ def accepted_changes(
         return []
     # Which scores are reported may change on resuming, and decides whether these are computed.
     optional_scores = tuple(before["optional_scores"])
-    setup = dataclasses.replace(run.experiment.setup, optional_scores=optional_scores)
+    setup = replace_unchecked(run.experiment.setup, optional_scores=optional_scores)
     now = _digest(dataclasses.replace(run.experiment, setup=setup), computations, before["digest"])
-    parts = {k: words for k, words in PARTS.items() if before["digest"].get(k) != now.get(k)}
+    parts = {
+        k: words for k, words in PARTS.items() if k in now and before["digest"].get(k) != now[k]
+    }
     own_code = []
     if has_earlier_digest(earlier):
         log(f"{run.folder} is of an earlier release: the changelog lists the scores mended since.")
         if parts.keys() - NOT_OF_PROGRAMS:
             own_code = own_training_code(setup)
-            parts = {k: parts[k] for k in NOT_OF_PROGRAMS if k in parts} | _changed_behaviour(run)
+            if (acting := _changed_behaviour(run)) is None:
+                own_code += own_playing_code(run.folder, read_record(run.folder))
+            parts = {k: parts[k] for k in NOT_OF_PROGRAMS if k in parts}
+            parts |= {part: f"its {part}" for part in acting or ()}
     if parts:
         changed = " and ".join(parts.values())
-        change = f"{run.folder} was trained by other code or data, which changed {changed}"
+        change = f"{run.folder} was trained with other code, data or flags, which changed {changed}"
         environment = other_environment(earlier, provenance(run.experiment, 0))
         advice = f"{environment and f'; {environment}'}.\nUndo the change, or start a new run"
     elif own_code:
@@ -103,40 +116,40 @@ def accepted_changes(
         return []
     if accept_changes:
         return [f"{change}. That was accepted."]
-    raise ChangedError(
-        f"{change}{advice}. To go on all the same, add --accept-changes, or accept_changes=True "
-        "from Python"
-    )
+    raise ChangedError(f"{change}{advice}. {ChangedError.REMEDY}")
 
 
 def require_same_rules(runs: Iterable[Run], accept_changes: bool) -> None:
     """A league of rules trains agents anew, so it must find each rule as its run had it."""
     computations = Computations()
-    for run in filter(lambda run: run.experiment.setup.groups, runs):  # the rest have no rule
+    for run in filter(lambda run: run.experiment.has_rules, runs):
         for last in read_record(run.folder)["starts"][-1:]:
             for change in accepted_changes(run, last, computations, accept_changes):
                 warn(f"Warning: {change} These results are of the code as it is now.")
 
 
-def _changed_behaviour(run: Run) -> dict[str, str]:
-    """The parts that act otherwise than at the latest checkpoint, in the form of `PARTS`."""
-    saved = newest_whole_checkpoint(run.folder / CHECKPOINTS, lambda _: None)
-    if saved is None or saved.behaviour is None:
-        return {}
-    now = TrainedRun(run.folder, run.experiment, fitted_checkpoint(run, saved)).behaviour()
-    return {part: f"its {part}" for part in changed_parts(saved.behaviour, now)}
+def _changed_behaviour(run: Run) -> list[str] | None:
+    """Name the parts that act otherwise than at the latest checkpoint, if that can be told."""
+    saved = latest_checkpoint(run.folder, lambda _: None)
+    return saved and changed_parts(
+        saved.behaviour, fingerprint_of(run, fitted_checkpoint(run, saved))
+    )
 
 
 def _require_named_scores(run: Run, is_begun: bool) -> None:
     """Refuse a new run that names a score which it cannot have. A stored one goes on without."""
     experiment, setup = run.experiment, run.experiment.setup
-    why = "it would put agents in seats that they may not take"
-    why += "; if all seats are alike, declare `symmetric` in the game"
-    for name in (name for name in FROM_EVERY_SEAT if asks_for(name, experiment.settings)):
-        if may_meet_copies(setup.game, setup.named_groups, experiment.schedule.agents) is None:
-            if not is_begun:
-                raise SettingError(name, why)
-            warn(f"The new cells of {name} in {run.folder} stay empty, as {why}.")
+    reasons = {}
+    if np.isnan(setup.scorer_for(setup.learner).discount):
+        reasons[NASH_GAIN] = "the rules have no one discount; set evaluation.discount"
+    if may_meet_copies(setup.game, tuple(setup.groups), experiment.schedule.agents) is None:
+        why = "it would put agents in seats that they may not take"
+        why += "; if all seats are alike, declare `symmetric` in the game"
+        reasons |= dict.fromkeys(FROM_EVERY_SEAT, why)
+    for name in filter(lambda name: asks_for(name, experiment.settings), reasons):
+        if not is_begun:
+            raise SettingError(name, reasons[name])
+        warn(f"The new cells of {name} in {run.folder} stay empty, as {reasons[name]}.")
 
 
 def _digest(experiment: Experiment, computations: Computations, before: dict) -> dict[str, Any]:
@@ -147,7 +160,7 @@ def _digest(experiment: Experiment, computations: Computations, before: dict) ->
 
 def _resume_point(run: Run) -> Checkpoint | None:
     experiment, metrics = run.experiment, run.folder / METRICS
-    if checkpoint := newest_whole_checkpoint(run.folder / CHECKPOINTS, warn):
+    if checkpoint := latest_checkpoint(run.folder, warn):
         checkpoint = fitted_checkpoint(run, checkpoint)
     rows = rows_by_update(metrics)
     reached = max([checkpoint.update if checkpoint else 0, *rows])
@@ -159,7 +172,7 @@ def _resume_point(run: Run) -> Checkpoint | None:
     elif (update := _first_incomplete(experiment, checkpoint, rows)) is not None:
         raise RunError(
             f"{metrics} lacks the rows of update {update}: restore it, or delete "
-            f"{CHECKPOINTS}/ to train again from update 0"
+            f"{CHECKPOINTS}/ and any {HISTORY}/ to train again from update 0"
         )
     return checkpoint
 

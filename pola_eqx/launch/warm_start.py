@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -15,16 +15,15 @@ from pola_eqx.agents.data import without_data
 from pola_eqx.agents.population import Population
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.config.first_agents import FirstAgents, GroupMaker
 from pola_eqx.config.groups import agents_by_group, kept_data, prefix_of
-from pola_eqx.config.setup import GivenAgents, GroupMaker
-from pola_eqx.core.axes import stack, static_signature
+from pola_eqx.core.axes import replace_unchecked, stack, static_signature
 from pola_eqx.core.console import warn
 from pola_eqx.core.loops import pack, unpack
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.launch.compiler import Compiling, Trace
-from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.loading import open_trained
 from pola_eqx.runs.trained import finite_populations
@@ -42,26 +41,11 @@ def begin_initial_arrays(
 
     The seeds of a run and the points of a sweep share what is entered in `programs`.
     """
-    setup, settings = experiment.setup, experiment.settings
-    if make := experiment.agents_of_seed:
-        by_seed = [[GivenAgents.of(make(seed)) for seed in experiment.seeds]]
-    else:
-        by_seed = []
-        for name, group in zip(agents_by_group(settings), setup.groups, strict=True):
-            with keys_under(prefix_of(name)):
-                own, options = experiment.resolved.part(prefix_of(name)).settings, [group]
-                if "from_run" in own:
-                    options = _taken_from_run(group, setup.game, own, kept_data(settings, name))
-                if own.get("share_weights"):
-                    _require_equal_agents(options[0], setup.game, "share_weights")
-                by_seed.append(options)
-    if isinstance(setup.learner, SelfPlay):
-        _require_equal_agents(by_seed[0][0], setup.game, "opponents.kind")
-
+    setup, make = experiment.setup, experiment.agents_of_seed
+    by_seed = map(make, experiment.seeds) if make else _first_agents(experiment)
     starts = []
-    for index, seed in enumerate(experiment.seeds):
-        groups = tuple(options[index % len(options)] for options in by_seed)
-        own_setup = dataclasses.replace(setup, groups=groups)
+    for seed, agents in zip(experiment.seeds, by_seed, strict=True):
+        own_setup = replace_unchecked(setup, population=agents)
         leaves, structure = jax.tree.flatten((pack(own_setup), np.int32(seed)))
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         if (structure, shapes) not in programs:
@@ -73,6 +57,26 @@ def begin_initial_arrays(
         return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
     return wait
+
+
+def _first_agents(experiment: Experiment) -> list[FirstAgents]:
+    """Return each seed's function for a file's agents, with what they take from other runs."""
+    setup, settings, by_group = experiment.setup, experiment.settings, []
+    makers = cast(FirstAgents, setup.population).makers
+    for name, maker in zip(agents_by_group(settings), makers, strict=True):
+        with keys_under(prefix_of(name)):
+            own, options = experiment.resolved.part(prefix_of(name)).settings, [maker]
+            if "from_run" in own:
+                options = _taken_from_run(maker, setup.game, own, kept_data(settings, name))
+            if own.get("share_weights"):
+                _require_equal_agents(options[0], setup.game, "share_weights")
+            by_group.append(options)
+    if setup.learner.parts().shares_weights:
+        _require_equal_agents(by_group[0][0], setup.game, "opponents.kind")
+    return [
+        FirstAgents(setup.game, tuple(options[index % len(options)] for options in by_group))
+        for index in range(len(experiment.seeds))
+    ]
 
 
 def _start_program(structure: Any, shapes: tuple) -> Compiling:

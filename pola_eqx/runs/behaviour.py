@@ -1,11 +1,10 @@
-"""How a game and its agents' networks behave, as a few numbers that each checkpoint keeps.
+"""Fingerprints of a game and of its agents' networks: digests of their code, and their behaviour.
 
-The tools that play a run's agents compare these first. Unlike a digest of a program, they stay the
-same under a release of JAX or of the library that computes the same in another way.
+A digest sees any change, but holds only under the same versions of JAX and of the library. Across
+an upgrade, a few numbers from random play take its place.
 """
 
 import functools
-import math
 from typing import Any
 
 import equinox as eqx
@@ -16,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import trained_roster
-from pola_eqx.core.axes import tree_index, tree_where
+from pola_eqx.core.axes import tree_broadcast, tree_index, tree_where
 from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import filter_map
 from pola_eqx.errors import SettingError
@@ -25,19 +24,28 @@ from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes, checked_masks, observation_rows
 from pola_eqx.learners.table import seat
-from pola_eqx.networks.mlp import MLP
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import Conditions, replay
 from pola_eqx.runs.computation import digest_of
-from pola_eqx.runs.serialization import serialize
 
-Behaviour = dict[str, list[float]]
+Behaviour = dict[str, Any]
 
 EPISODES, REPLAYED_EPISODES = 32, 4
-_TOLERANCE = 1e-4  # for other hardware, which rounds otherwise
+
+
+class _Uniform(Network):
+    """Stands in for the agents, so that a game's digest does not depend on them."""
+
+    outputs: Float[Array, " output"]
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " output"]]:
+        return memory, self.outputs
 
 
 def behaviour_of(game: Game, population: Population) -> Behaviour:
-    """What the `game` does under random actions, and what the `networks` make of what it shows."""
+    """Summarise the `game` under random actions, and the `networks` on what it shows."""
     options: Any = {"compiler_options": compiler_options(is_small=True, runs_once=True)}
     with jax.default_matmul_precision("highest"):
         measure = eqx.filter_jit(_measure, **options)
@@ -45,38 +53,60 @@ def behaviour_of(game: Game, population: Population) -> Behaviour:
     return {name: values.tolist() for name, values in numbers.items()}
 
 
-def changed_parts(before: Behaviour, now: Behaviour) -> list[str]:
-    """Which of "game" and "networks" differ. If JAX now draws other numbers, neither can tell."""
-
-    def differs(name: str) -> bool:
-        pairs = zip(before[name], now[name], strict=False)
-        return not all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs)
-
-    return [] if differs("chance") else list(filter(differs, ["game", "networks"]))
+def digests_of(game: Game, agents: Agent | None = None, is_exact: bool = False) -> dict[str, str]:
+    """Return a checksum of each program: the game's, its strategies' and the agents' networks'."""
+    with jax.default_matmul_precision("highest"):
+        return eqx.filter_eval_shape(_digests, game, agents and agents.without_state(), is_exact)
 
 
-def is_same_game(game: Game, other: Game) -> bool:
-    """Whether they are equal, or would be if their class had not been imported twice."""
-    if eqx.tree_equal(game, other):
-        return True
+@eqx.filter_jit  # which keeps the answer for modules that differ only in their numbers
+def _digests(game: Game, agents: Agent | None, is_exact: bool) -> dict[str, str]:
+    can_be_played, key = _can_be_played(game), functools.partial(jax.random.key, 0)
 
-    def program(game: Game) -> str:
-        create = functools.partial(Population.create, game, policy=MLP, key=jax.random.key(0))
-        return digest_of(lambda: _measure(game, create().agents))
+    def one_round(game: Game, networks: Any) -> Any:
+        """Call each network once. Its trace holds all its code, whatever the input's values."""
+        masks = (
+            jax.eval_shape(lambda: checked_masks(game, game.reset(key())))
+            if can_be_played
+            else None
+        )
+        masks = jax.tree.map(lambda x: jnp.ones((1, 1, *x.shape[1:]), bool), masks)
+        seen = jnp.zeros((1, 1, game.observation_space.size))
+        return [replay(each, seen, None, Conditions(masks)) for each in networks if each]
 
-    return serialize(game) == serialize(other) and program(game) == program(other)
+    def exact_values(game: Game) -> Any:
+        policies = tree_broadcast(_Uniform(jnp.zeros(game.actions)), game.agents)
+        return Exact().play(game, Lineup.of(policies), key()).returns()
+
+    digests = {"strategies": digest_of(lambda x: one_round(x, x.scripted().values()), game)}
+    if can_be_played:
+        digests["game"] = digest_of(lambda game: _random_episode(game, key()), game)
+    if is_exact or not can_be_played:
+        digests["exact values"] = digest_of(exact_values, game)
+    if agents is not None:
+        digests["networks"] = digest_of(
+            one_round, game, tree_index((agents.policy, agents.critic), 0)
+        )
+    return digests
+
+
+def _can_be_played(game: Game) -> bool:
+    try:
+        check_shapes(game)
+    except SettingError:  # it has only exact values
+        return False
+    return True
 
 
 def _measure(game: Game, agents: Agent) -> dict[str, Array]:
     keys = jax.random.split(jax.random.key(0), EPISODES)
     game = seat(game, trained_roster(game, Population(agents)), jnp.arange(game.agents), 0).game
-    try:
-        check_shapes(game)
-    except SettingError:  # it has only exact values
+    if _can_be_played(game):
+        episodes = jax.vmap(lambda key: _random_episode(game, key), out_axes=(0, 1, 0))
+        of_game, (seen, masks), _ = episodes(keys)
+    else:
         play = Exact().play(game, Lineup.of(tree_index(agents.policy, slice(game.agents))), keys[0])
         of_game, seen, masks = _summary(play.rewards)[None], play.observations[0], None
-    else:
-        of_game, (seen, masks) = jax.vmap(lambda k: _random_episode(game, k), out_axes=(0, 1))(keys)
     seen, masks = jax.tree.map(lambda x: x[:, :REPLAYED_EPISODES], (seen, masks))
 
     def of_agent(agent: Agent) -> Float[Array, " network"]:
@@ -92,8 +122,8 @@ def _measure(game: Game, agents: Agent) -> dict[str, Array]:
     }
 
 
-def _random_episode(game: Game, key: PRNGKeyArray) -> tuple[Float[Array, "3"], Any]:
-    """Summaries of an episode's rewards, observations and masks, and what seat 0 was shown."""
+def _random_episode(game: Game, key: PRNGKeyArray) -> tuple[Float[Array, "3"], Any, Any]:
+    """Return summaries of the rewards, observations and masks, seat 0's view, and the metrics."""
     distribution = game.action_distribution
     reset_key, shared_key, own_key, key = jax.random.split(key, 4)
     # Seats lean the same way in an episode, or a large group would never agree on an action.
@@ -110,11 +140,11 @@ def _random_episode(game: Game, key: PRNGKeyArray) -> tuple[Float[Array, "3"], A
         goes_on = live if result.done is None else live & ~result.done
         summaries = jnp.stack([_summary(result.rewards), _summary(seen), _summary(masks)])
         carry = tree_where(goes_on, result.state, state), goes_on
-        return carry, (jnp.where(live, summaries, 0), tree_index((seen, masks), 0))
+        return carry, (jnp.where(live, summaries, 0), tree_index((seen, masks), 0), result.metrics)
 
     start = game.reset(reset_key), jnp.array(True)
-    _, (summaries, first_seat) = jax.lax.scan(play_round, start, jax.random.split(key, game.rounds))
-    return jax.vmap(_summary, in_axes=1)(summaries), first_seat
+    _, (summaries, *rest) = jax.lax.scan(play_round, start, jax.random.split(key, game.rounds))
+    return jax.vmap(_summary, in_axes=1)(summaries), *rest
 
 
 def _summary(tree: PyTree[Array]) -> Float[Array, ""]:
@@ -122,3 +152,9 @@ def _summary(tree: PyTree[Array]) -> Float[Array, ""]:
     values = jnp.concatenate([jnp.zeros(1), *(jnp.ravel(x) for x in jax.tree.leaves(tree))])
     values = jnp.arcsinh(jnp.nan_to_num(values))
     return (jnp.maximum(values, -2 * values) * jnp.linspace(1, 2, len(values))).sum()
+
+
+def is_same_game(game: Game, other: Game) -> bool:
+    from pola_eqx.runs.sameness import is_same_game
+
+    return is_same_game(game, other)

@@ -156,8 +156,8 @@ def binding_settings(experiment: Experiment) -> dict[str, Any]:
 def checked_checkpoint(folder: Path, checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:
     """`checkpoint`, unless it has other settings or arrays than the experiment of that folder."""
     path, arrays = _path(folder / CHECKPOINTS, checkpoint), checkpoint.arrays
-    # Only the saved keys are compared: a later release may have more.
-    current = binding_settings(experiment)
+    # Only the saved keys are compared: a later release may have more, or find some to be idle.
+    current = experiment.resolved.settings
     for key, value in checkpoint.settings.items():
         if current.get(key) != value:
             raise RunError(

@@ -4,7 +4,6 @@ The digest covers constants too, so it sees a change in any code or data that a 
 no change that leaves the programs as they were.
 """
 
-import dataclasses
 import functools
 import hashlib
 import re
@@ -21,8 +20,8 @@ from jax.stages import Traced
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import under
-from pola_eqx.config.setup import GivenAgents, Setup
-from pola_eqx.core.axes import static_signature
+from pola_eqx.config.setup import Setup
+from pola_eqx.core.axes import replace_unchecked, static_signature
 from pola_eqx.core.chunks import budget
 from pola_eqx.core.compiling import jax_setting, lower_quickly
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
@@ -30,6 +29,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.checkpoint import CHECKPOINTS, newest_whole_checkpoint
 from pola_eqx.runs.metrics import GROUP
+from pola_eqx.runs.upgrade import numbers_in_digest
 
 Arrays = dict[str, jax.Array]
 
@@ -55,7 +55,7 @@ class Computation:
     """
 
     def __init__(self, experiment: Experiment) -> None:
-        self._setup, self._state = without_groups(experiment.setup), experiment.abstract_state
+        self._setup, self._state = without_agents(experiment.setup), experiment.abstract_state
         self._arguments = numbers_of(experiment) | _SEED, experiment.shapes
         self._precision, self._traced = experiment.precision, {}
         self.names = ["update", "score", *(["stop"] if defines(self._setup.hooks, "stop") else [])]
@@ -85,7 +85,7 @@ class Computation:
         scores = self._call("score", numbers, state)
         if GROUP in scores:
             raise RunError(f"the metric name {GROUP!r} is taken: rename it in your game or hook")
-        if len(self._setup.named_groups) > 1 and defines(self._setup.hooks, "change"):
+        if len(self._setup.groups) > 1 and defines(self._setup.hooks, "change"):
             setup = from_state_dict(self._setup, numbers)
             scores[GROUP] = setup.groups_now(from_state_dict(self._state, state))
         return scores
@@ -118,14 +118,14 @@ class Computations:
     def digest(self, experiment: Experiment) -> dict[str, str]:
         """A checksum for each of `PARTS` that the experiment has."""
         setup = experiment.setup
-        # Agents from Python are compared with a tolerance, as other hardware rounds them otherwise.
-        is_given = any(isinstance(group, GivenAgents) for group in setup.groups)
-        numbers = numbers_of(experiment) if is_given else jax.device_get(to_state_dict(setup))
         with experiment.precision():
             if (signature := static_signature(setup)) not in self._starts:
                 start = _trace(functools.partial(_start, setup), to_state_dict(setup) | _SEED)
                 self._starts[signature] = _digest_of_program(start)
             programs = {"start": self._starts[signature]} | self.of(experiment).digests
+            if experiment.agents_of_seed:  # whose outlines compare the numbers, within rounding
+                return programs
+            numbers = jax.device_get(numbers_in_digest(setup))
         return programs | {"numbers": _checksum(*(x.tobytes() for _, x in sorted(numbers.items())))}
 
 
@@ -139,24 +139,25 @@ def checksum_of_sources(experiment: Experiment) -> str | None:
     return _checksum(*(x.tobytes() for arrays in agents for _, x in sorted(arrays.items())))
 
 
-def digest_of(function: Callable[[], Any]) -> str:
-    """A checksum of all that `function` computes."""
-    return _digest_of_program(_trace(function))
+def digest_of(function: Callable[..., Any], *modules: Any) -> str:
+    """Return a checksum of all that `function` computes from the arrays of `modules`."""
+    traced = _trace(lambda x: function(*from_state_dict(modules, x)), to_state_dict(modules))
+    return _digest_of_program(traced)
 
 
 def modules_signature(experiment: Experiment) -> Hashable:
     """Equal for experiments whose updates and scores differ only in their numbers."""
-    return static_signature((without_groups(experiment.setup), experiment.abstract_state))
+    return static_signature((without_agents(experiment.setup), experiment.abstract_state))
 
 
 def numbers_of(experiment: Experiment) -> HostArrays:
     """The rates, payoffs and other arrays that its programs are given."""
-    return jax.device_get(to_state_dict(without_groups(experiment.setup)))
+    return jax.device_get(to_state_dict(without_agents(experiment.setup)))
 
 
-def without_groups(setup: Setup) -> Setup:
-    """Groups only make the first state, and may differ among the replicas of one program."""
-    return dataclasses.replace(setup, groups=())
+def without_agents(setup: Setup) -> Setup:
+    """The first agents only make the first state, and may differ among a program's replicas."""
+    return replace_unchecked(setup, population=None)
 
 
 def _start(setup: Setup, numbers: Arrays) -> Arrays:

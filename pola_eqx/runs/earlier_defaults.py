@@ -9,7 +9,6 @@ from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.axes import Tree, replace_unchecked
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.taylor import FirstOrderLearner
-from pola_eqx.learners.update import wrapped_by
 from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.trials.coala import COALA
 
@@ -40,11 +39,8 @@ def as_begun(experiment: Experiment, record: dict[str, Any]) -> Experiment:
 
 def kept_defaults(experiment: Experiment, record: dict[str, Any]) -> list[str]:
     """What `as_begun` holds an experiment to, in words."""
-    rules = [] if DEFAULTS.keys() <= record.keys() else [experiment.setup.learner]
-    kept = {}
-    for rule in rules:
-        rules += wrapped_by(rule)
-        kept |= _earlier_fields(type(rule))
+    layers = [] if DEFAULTS.keys() <= record.keys() else experiment.setup.learner.parts().layers
+    kept = {name: x for layer in layers for name, x in _earlier_fields(type(layer)).items()}
     return [f"{name}={value!r}" for name, value in kept.items()]
 
 

@@ -20,7 +20,7 @@ from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_jso
 from pola_eqx.runs.budget import BUDGET
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
 from pola_eqx.runs.earlier_defaults import DEFAULTS, as_begun
-from pola_eqx.runs.from_python import outlines_of, own_folders
+from pola_eqx.runs.from_python import outlines_of, own_folders, require_storable_metadata
 from pola_eqx.runs.upgrade import upgraded_record
 
 RUNS = Path("runs")  # where a run goes unless it is given a folder
@@ -59,6 +59,7 @@ class Run:
 
     def plan(self) -> dict[str, Any]:
         """All that `create_run` needs, in a form that JSON holds."""
+        require_storable_metadata(self.experiment)
         outlines = outlines_of(self.experiment)
         folders = self.experiment.import_folders if own_kinds(self.experiment.settings) else []
         folders = list(dict.fromkeys([*folders, *own_folders(outlines)]))

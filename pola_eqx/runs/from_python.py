@@ -5,13 +5,14 @@ is recognised. `outlines` has what it takes to read the agents, without their le
 """
 
 import copy
-import math
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment, experiment_of
@@ -21,16 +22,24 @@ from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Setup
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import warn
+from pola_eqx.core.graphs import Everyone
+from pola_eqx.core.settings import as_optional_scalar
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
-from pola_eqx.errors import RunError
+from pola_eqx.errors import RunError, SettingError
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.frozen import Frozen
+from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.serialization import Container, deserialize, flattened, names_in, serialize
 from pola_eqx.runs.upgrade import without_fixed
 from pola_eqx.training.loop import TrainState
 
-# First weights that were drawn on other hardware may differ by rounding.
-_TOLERANCE = 1e-4
+# Relative tolerances: a few last bits of a number, and what an initialiser makes of those.
+_OF_NUMBERS, _OF_WEIGHTS = 1e-6, 1e-4
 RULE_ENTRIES = "rule_entries"
 
 
@@ -40,12 +49,29 @@ def outlines_of(experiment: Experiment) -> dict[str, Any]:
     if experiment.given:
         entries["python"] = {name: serialize(value) for name, value in experiment.given.items()}
     if experiment.given or own_kinds(experiment.settings):
-        parts = {"game": setup.game, "graph": setup.graph, "scorer": setup.scorer}
+        parts = {"game": setup.game, "scorer": setup.scorer_for(setup.learner)}
+        parts["graph"] = setup.learner.parts().graph or Everyone()
         parts["population"] = experiment.abstract_state.population
         learner = to_state_dict({"learner": setup.learner})  # by which copied agents are traced
         parts[RULE_ENTRIES] = {k: v.tolist() for k, v in learner.items() if k.endswith("_of_seat")}
         entries["outlines"] = {name: serialize(value) for name, value in parts.items()}
     return entries
+
+
+def require_storable_metadata(experiment: Experiment) -> None:
+    """Refuse metadata that the run's folder would lose."""
+    for entries in _metadata_tables(serialize(experiment.abstract_state.population)):
+        for key, value in entries:
+            if lost := next(names_in(value, ["opaque"]), None):
+                problem = f"a run cannot store a {lost}: use numbers, text, lists or dataclasses"
+                raise SettingError(f"metadata.{key}", problem)
+
+
+def _metadata_tables(population: Any) -> list[list[Any]]:
+    """Return the keys and values of each distinct metadata in a population's outline."""
+    labels = population["fields"]["agents"]["fields"].get("labels")
+    choices = labels["fields"]["choices"]["tuple"] if labels else []
+    return [label["fields"]["metadata"]["dict"] for label in choices]
 
 
 def own_folders(entries: dict[str, Any]) -> list[str]:
@@ -93,7 +119,8 @@ def difference_in_modules(record: dict[str, Any], experiment: Experiment) -> str
         before, now = (flattened(without_fixed(each[name]), name) for each in (saved, given))
         before.pop(FIRST_WEIGHTS, None)  # the list of paths, which the population's outline decides
         # Only shared paths count, as a later release may give its classes more fields.
-        for key in (key for key in before if key in now and not _is_same(key, before, now)):
+        tolerance = _OF_WEIGHTS if name == FIRST_WEIGHTS else _OF_NUMBERS
+        for key in (k for k in before if k in now and not _is_same(before[k], now[k], tolerance)):
             if name == FIRST_WEIGHTS:
                 return f"its first {key.partition('.')[2]} had other values"
             return f"{key} was {_shown(before[key])}, and is now {_shown(now[key])}"
@@ -121,9 +148,7 @@ def outlined_population(folder: Path, record: dict[str, Any]) -> Population:
 def _without_lost_metadata(population: Any, folders: list[str]) -> tuple[Any, dict[str, RunError]]:
     """A population's outline without the metadata that cannot be rebuilt, and why, by key."""
     population, lost = copy.deepcopy(population), {}
-    labels = population["fields"]["agents"]["fields"].get("labels")
-    for label in labels["fields"]["choices"]["tuple"] if labels else []:
-        entries = label["fields"]["metadata"]["dict"]
+    for entries in _metadata_tables(population):
         for key, value in list(entries):
             try:
                 deserialize(value, folders)
@@ -133,21 +158,68 @@ def _without_lost_metadata(population: Any, folders: list[str]) -> tuple[Any, di
     return population, lost
 
 
-def outlined_experiment(
-    folder: Path, record: dict[str, Any], settings: dict[str, Any]
-) -> Experiment:
-    """The run's game and networks, under a frozen learner. `settings` are the run's own."""
+class _UnknownRule(Frozen):
+    """Stands in for a learner that a folder cannot rebuild, and says how it was scored."""
+
+    estimator: Estimator | None = None
+
+
+def outlined_run(
+    folder: Path, record: dict[str, Any], checkpoint: Checkpoint
+) -> tuple[Experiment, Checkpoint]:
+    """Return the run's game and networks under a stand-in learner, and a checkpoint to match."""
+    settings = {key: value for key, value in checkpoint.settings.items() if value is not None}
     population, options = outlined_population(folder, record), resolve_options(settings)
     counts = {key: value for key, value in settings.items() if key.startswith("group.")}
     resolved = Resolved(options.settings | counts, options.arguments, {})
     with jax.enable_x64(settings["float64"]):
-        game, scorer, graph = (
+        game, graph = (
             _rebuilt(record["outlines"][name], _import_folders(record), f"the {name} of {folder}")
-            for name in ("game", "scorer", "graph")
+            for name in ("game", "graph")
         )
         abstract_state = eqx.filter_eval_shape(_state_of, population)
-    setup = Setup(game, Frozen(), (), scorer, graph, named_groups=groups_in(settings))
-    return experiment_of(resolved, setup, {}, record["import_folders"], abstract_state)
+        # An earlier release outlined a rule's own subclass of `Exact`, which need not be imported.
+        fields = record["outlines"]["scorer"]["fields"]
+        is_exact = not record["outlines"]["scorer"]["class"].endswith(":Sampled")
+        scorer = replace_unchecked(
+            Exact() if is_exact else Sampled(), discount=deserialize(fields["discount"])
+        )
+        learner = Pool(_UnknownRule(scorer), graph=graph)
+        episodes, discount = (
+            resolved.settings["evaluation.episodes"],
+            settings.get("evaluation.discount"),
+        )
+        setup = Setup(
+            game,
+            learner,
+            population,
+            groups=groups_in(settings),
+            episodes=episodes,
+            is_exact=is_exact,
+            discount=as_optional_scalar(discount),
+        )
+    experiment = experiment_of(resolved, setup, {}, record["import_folders"], abstract_state)
+    checkpoint = dataclasses.replace(
+        checkpoint, arrays=checkpoint.arrays | _as_left(checkpoint.arrays)
+    )
+    return dataclasses.replace(experiment, has_rules=False), checkpoint
+
+
+def _as_left(arrays: HostArrays) -> HostArrays:
+    """Return the graph and the discount that hooks left, under the stand-in's names."""
+    of_learner = {name: x for name, x in arrays.items() if name.startswith("learner.")}
+    left = {
+        f"learner.graph.{k.partition('.graph.')[2]}": x
+        for k, x in of_learner.items()
+        if ".graph." in k
+    }
+    if discounts := [
+        x.reshape(len(x), -1) for k, x in of_learner.items() if k.endswith(".discount")
+    ]:
+        by_seed = np.concatenate(discounts, axis=1)
+        agree = (by_seed == by_seed[:, :1]).all(axis=1)
+        left["learner.learner.estimator.discount"] = np.where(agree, by_seed[:, 0], np.nan)
+    return left
 
 
 def _state_of(population: Population) -> TrainState:
@@ -169,10 +241,16 @@ def _rebuilt(node: Any, folders: list[str], what: str) -> Any:
         ) from None
 
 
-def _is_same(key: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
-    if key.startswith(FIRST_WEIGHTS) and isinstance(before[key], float):
-        return math.isclose(before[key], now[key], rel_tol=_TOLERANCE)
-    return repr(before[key]) == repr(now[key])  # which holds for NaN too
+def _is_same(before: Any, now: Any, tolerance: float) -> bool:
+    """Compare numbers within a relative `tolerance`, since other hardware rounds otherwise."""
+    if repr(before) == repr(now):  # which holds for NaN too
+        return True
+    if not all(isinstance(x, float) for x in jax.tree.leaves((before, now))):
+        return False
+    if jax.tree.structure(before) != jax.tree.structure(now):
+        return False
+    old, new = (np.array(jax.tree.leaves(x)) for x in (before, now))
+    return np.allclose(old, new, rtol=tolerance, atol=0, equal_nan=True)
 
 
 def _shown(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import SupportsIndex
 
@@ -12,16 +13,10 @@ from pola_eqx.runs.checkpoint import (
     newest_whole_checkpoint,
     read_checkpoint,
     saved_updates,
-    write_checkpoint,
 )
 from pola_eqx.runs.folder import HISTORY
 
 MAX_UPDATES_LISTED = 8
-
-
-def keep(folder: Path, checkpoint: Checkpoint) -> None:
-    """Add `checkpoint` to the history of the run in `folder`."""
-    write_checkpoint(folder / HISTORY, checkpoint)
 
 
 def trim_history(folder: Path, last: int) -> None:
@@ -36,11 +31,16 @@ def kept_updates(folder: Path) -> list[int]:
     return sorted(_files(folder))
 
 
+def latest_checkpoint(folder: Path, warn: Callable[[str], object]) -> Checkpoint | None:
+    """Return the newest whole checkpoint, or without any the newest whole one of the history."""
+    latest = newest_whole_checkpoint(folder / CHECKPOINTS, warn)
+    return latest or newest_whole_checkpoint(folder / HISTORY, warn)
+
+
 def checkpoint_at(folder: Path, update: SupportsIndex | None) -> Checkpoint:
     """The state of the run in `folder` after `update`, or else its latest that is whole."""
     if update is None:
-        checkpoint = newest_whole_checkpoint(folder / CHECKPOINTS, warnings.warn)
-        if checkpoint is None:
+        if (checkpoint := latest_checkpoint(folder, warnings.warn)) is None:
             raise RunError(f"{folder} has no usable checkpoint")
         return checkpoint
     update, files = operator.index(update), _files(folder)

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 
 from pola_eqx.agents.population import Population
-from pola_eqx.config.layers import SWEEP
+from pola_eqx.config.kinds import own_kinds
+from pola_eqx.config.layers import EXPERIMENT, SWEEP, read_settings
 from pola_eqx.core.console import warn
-from pola_eqx.errors import ChangedError, RunError
-from pola_eqx.runs.behaviour import changed_parts
-from pola_eqx.runs.checkpoint import Checkpoint
+from pola_eqx.errors import RunError
 from pola_eqx.runs.folder import Run, read_record
-from pola_eqx.runs.from_python import outlined_experiment, outlined_population
+from pola_eqx.runs.from_python import outlined_population, outlined_run
 from pola_eqx.runs.history import checkpoint_at
+from pola_eqx.runs.sameness import require_unchanged
 from pola_eqx.runs.sweep import labelled_folders
 from pola_eqx.runs.trained import (
     TrainedRun,
@@ -65,30 +65,21 @@ def open_trained(folder: Path, update: SupportsIndex | None = None) -> TrainedRu
     """The run in `folder` at `update` or its latest, without its learners if they no longer fit."""
     record, checkpoint = _record_of_one_run(folder), checkpoint_at(folder, update)
     if "python" in record:
-        return _outlined(folder, record, checkpoint)
+        return TrainedRun(folder, *outlined_run(folder, record, checkpoint))
     try:
         return with_checkpoint(Run.open(folder), checkpoint)
     except Exception as error:  # a user's learner or hook that has changed can fail in any way
+        if not own_kinds(read_settings(folder / EXPERIMENT)):
+            raise
         if "outlines" in record:
-            return _outlined(folder, record, checkpoint)
+            return TrainedRun(folder, *outlined_run(folder, record, checkpoint))
         trained = TrainedRun(folder, *agents_without_learners(folder, record, checkpoint))
         cause = str(error).partition("\n")[0]
         warn(f"The agents of {folder} come without their learners' state ({cause}).")
         return trained
 
 
-def require_same_behaviour(run: TrainedRun, accept_changes: bool) -> None:
-    """Refuse to play agents whose game or networks no longer do what they did in training."""
-    before = run.checkpoint.behaviour
-    if before is None or not (parts := changed_parts(before, run.behaviour())):
-        return
-    change = f"the {' and the '.join(parts)} of {run.folder} behaved otherwise in training"
-    if not accept_changes:
-        raise ChangedError(
-            f"{change}: their code or data has changed.\nUndo the change, or train again. To go on "
-            "all the same, add --accept-changes, or accept_changes=True from Python"
-        )
-    warn(f"Warning: {change}, so these results are of the code as it is now.")
+require_same_behaviour = require_unchanged
 
 
 def trained_runs(
@@ -110,7 +101,7 @@ def trained_runs(
                 if folder in known
                 else open_trained(folder, update)
             )
-            require_same_behaviour(run, accept_changes)
+            require_unchanged(run, accept_changes)
             runs[label if update is None else f"{label} at {run.checkpoint.update}"] = run
     return runs
 
@@ -119,8 +110,3 @@ def _record_of_one_run(folder: Path) -> dict[str, Any]:
     if (folder / SWEEP).exists():
         raise RunError(f"{folder} is a sweep: name the folder of one of its points")
     return read_record(folder)
-
-
-def _outlined(folder: Path, record: dict[str, Any], checkpoint: Checkpoint) -> TrainedRun:
-    settings = {key: value for key, value in checkpoint.settings.items() if value is not None}
-    return TrainedRun(folder, outlined_experiment(folder, record, settings), checkpoint)

@@ -12,10 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.runs.upgrade import DIGEST_VERSION
 
 _PACKAGES = ("pola_eqx", "jax", "jaxlib", "equinox", "optax", "jaxtyping", "numpy", "jaxmarl")
+# JAX's settings that change what a program computes.
+_OF_CHANCE = "jax_default_prng_impl", "jax_threefry_partitionable"
+_SETTINGS = "jax_default_matmul_precision", *_OF_CHANCE
 
 
 def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
@@ -26,6 +31,7 @@ def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
         "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
         "commit": _commit(),
         "versions": {"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES},
+        "jax_settings": {name: str(jax.config.values[name]) for name in _SETTINGS},
         "platform": platform.platform(),
         "devices": [device.device_kind for device in jax.devices()],
         "processes": jax.process_count(),
@@ -33,22 +39,29 @@ def provenance(experiment: Experiment, update: int) -> dict[str, Any]:
     }
 
 
+def tracing_environment() -> str:
+    """Describe all but the user's code that decides how a program is traced."""
+    versions = [_version(package) for package in ("jax", "equinox", "jaxmarl")]
+    settings = [jax.config.values[name] for name in _OF_CHANCE]
+    return json.dumps([DIGEST_VERSION, *versions, *settings, jnp.result_type(float).name])
+
+
 def other_environment(earlier: dict[str, Any], now: dict[str, Any]) -> str:
-    """How the devices and versions of two records differ. It is empty if they do not."""
+    """How the devices, versions and settings of two records differ. It is empty if they do not."""
     before, after = _environment(earlier), _environment(now)
     differences = "; ".join(
         f"{name} {before[name]}, now {after[name]}"
         for name in after
         if name in before and before[name] != after[name]
     )
-    return differences and f"the devices or versions differ from the last start's ({differences})"
+    return differences and f"the environment differs from the last start's ({differences})"
 
 
 def _environment(record: dict[str, Any]) -> dict[str, Any]:
     counts = collections.Counter(record["devices"])
     devices = ", ".join(f"{count} {kind}" for kind, count in counts.items())
     others = {name: record[name] for name in ("processes", "split", "commit") if name in record}
-    return {"devices": devices} | others | record["versions"]
+    return {"devices": devices} | others | record["versions"] | record.get("jax_settings", {})
 
 
 @functools.cache

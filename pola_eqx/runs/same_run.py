@@ -29,7 +29,7 @@ def _difference_in_settings(run: Run) -> str | None:
     for key in filter(is_fixed, dict.fromkeys(keys)):
         # The folder's release may not have had the key yet.
         before = saved.get(key, implied[key] if key in settings else None)
-        if key != FROM_PYTHON and before != settings.get(key):
+        if key != FROM_PYTHON and before != run.experiment.resolved.settings.get(key):
             was, now = (repr(each[key]) if key in each else "unset" for each in (saved, settings))
             return f"{key} was {was}, and is now {now}"
     return None

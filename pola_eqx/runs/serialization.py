@@ -124,19 +124,13 @@ def flattened(node: Any, path: str) -> dict[str, Any]:
     return entries
 
 
-def names_in(node: Any) -> Iterator[str]:
+def names_in(node: Any, kinds: Sequence[str] = ("class", "opaque", "name")) -> Iterator[str]:
     """Every class and function that an outline names, as `module:name`."""
-    match node:
-        case {"class": name, "fields": fields} | {"opaque": name, "fields": fields}:
-            yield name
-            yield from names_in(list(fields.values()))
-        case {"name": name}:
-            yield name
-        case dict():
-            yield from names_in(list(node.values()))
-        case list():
-            for item in node:
-                yield from names_in(item)
+    if isinstance(node, dict):
+        yield from (node[kind] for kind in kinds if kind in node)
+        node = list(node.get("fields", node).values())
+    for item in node if isinstance(node, list) else ():
+        yield from names_in(item, kinds)
 
 
 def _outline_of_array(array: Any) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.score_names import FOUND_TFT_EVER, is_upper_bound
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
+from pola_eqx.evaluation.score_names import FOUND_TFT_EVER, is_upper_bound
 from pola_eqx.evaluation.scores import scripted_self_play
 from pola_eqx.runs.budget import ROUNDS, SECONDS, Cost
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
@@ -139,10 +139,11 @@ def succeeded(success: dict[str, float], scores: dict[str, Any]) -> list[bool] |
 
 
 def _levels(experiment: Experiment, checkpoint: Checkpoint) -> dict[str, float]:
-    game, scorer = experiment.setup.game, experiment.setup.scorer
-    # What a hook has changed is another game, in which these levels do not hold.
-    for name, first in to_state_dict({"game": game}).items():
-        if name in checkpoint.arrays and (checkpoint.arrays[name] != np.asarray(first)).any():
+    game, scorer = (setup := experiment.setup).game, setup.scorer_for(setup.learner)
+    # These levels do not hold in a game, or under a discount, that a hook has changed.
+    for name, first in to_state_dict({"game": game, "learner": setup.learner}).items():
+        matters = name.startswith("game.") or (setup.is_exact and name.endswith(".discount"))
+        if matters and (checkpoint.arrays.get(name, first) != np.asarray(first)).any():
             return {}
     return {
         name: float(scripted_self_play(game, scorer, strategy, jax.random.key(0)))

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pola_eqx.config.cases import Point
 from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
-from pola_eqx.config.layers import EXPERIMENT, RECORD, SWEEP, parse_overrides
+from pola_eqx.config.layers import EXPERIMENT, RECORD, SWEEP, parse_overrides, read_settings
 from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_json
@@ -25,7 +26,9 @@ from pola_eqx.runs.folder import (
     read_versioned,
     require_unused,
 )
+from pola_eqx.runs.from_python import python_settings
 from pola_eqx.runs.same_run import require_same
+from pola_eqx.runs.upgrade import point_of_label
 
 MAX_POINTS = 1000
 
@@ -62,10 +65,11 @@ class Sweep:
         for values in itertools.product(*axes.values()):
             if max(count, len(points)) > MAX_POINTS:
                 raise RunError(f"a sweep may have at most {MAX_POINTS} points")
-            point = dict(zip(axes, values, strict=True))
-            for case, experiment in load(point).items():
-                label = " ".join([case, *(f"{key}={point[key]}" for key in labelled)]).strip()
-                points[label] = experiment
+            chosen = dict(zip(axes, values, strict=True))
+            named = tuple((key, str(chosen[key])) for key in labelled)
+            for case in load(chosen).values():
+                point = Point(case.point.case, case.point.axes + named)
+                points[str(point)] = dataclasses.replace(case, point=point)
         return cls(points)
 
     @property
@@ -109,6 +113,7 @@ class Sweep:
             "format_version": FORMAT_VERSION,
             "identity": self.identity,
             "points": list(self.points),
+            "axes": [experiment.point for experiment in self.points.values()],
             "plans": [run.plan() for run in self.runs(folder)],
         }
         write_json(folder / SWEEP, record | DEFAULTS)
@@ -142,6 +147,22 @@ def run_folders(folder: Path) -> dict[str, Path]:
         label: path
         for label, path in _planned_folders(folder).items()
         if (path / RECORD).exists() and (path / EXPERIMENT).exists()
+    }
+
+
+def points_in(folder: Path) -> dict[Path, Point]:
+    """Return the point of each run that a sweep has laid out, and nothing for any other folder."""
+    if not (folder / SWEEP).exists():
+        return {}
+    record, present = read_versioned(folder / SWEEP, {"points"}), run_folders(folder)
+    stored = dict(zip(record["points"], record.get("axes", ()), strict=False))
+    return {
+        path: Point(stored[label][0], tuple(map(tuple, stored[label][1])))
+        if stored
+        else point_of_label(
+            label, python_settings(read_record(path)) | read_settings(path / EXPERIMENT)
+        )
+        for label, path in present.items()
     }
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pola_eqx.config.errors import import_extra
-from pola_eqx.config.score_names import Score
+from pola_eqx.errors import import_extra
+from pola_eqx.evaluation.score_names import Score
 from pola_eqx.hooks.tracker import Columns, Tracker
 from pola_eqx.runs.folder import METRICS, TENSORBOARD
 from pola_eqx.runs.metrics import GROUP, INDEX, read_columns

@@ -3,21 +3,25 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
+from pola_eqx.config.cases import Point
 from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
+from pola_eqx.config.first_agents import FirstAgents
 from pola_eqx.config.groups import REST, agents_by_group, group_names, prefix_of, within_group
 from pola_eqx.config.kinds import KINDS, RULE_TABLES, own_kinds
 from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
 from pola_eqx.config.setup import Setup
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.definitions import LIBRARY
-from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
+from pola_eqx.core.state_dict import HostArrays, state_dict_shapes, to_state_dict
 from pola_eqx.errors import RunError
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.base import Game
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.networks.base import Network
@@ -47,6 +51,13 @@ def upgraded_record(record: Any) -> Any:
     return record
 
 
+def point_of_label(label: str, keys: Iterable[str]) -> Point:
+    """Split the label of a point whose sweep recorded no more, given the `keys` of its run."""
+    headings = "|".join({re.escape(x.removeprefix("arguments.").partition(".")[0]) for x in keys})
+    case, *parts = re.split(rf"(?:^| )((?:{headings})(?:\.[\w.-]*)?)=", label)
+    return Point(case, tuple(zip(parts[::2], parts[1::2], strict=True)))
+
+
 def may_lack_settings(record: dict[str, Any], settings: dict[str, Any]) -> bool:
     """Before digests, a run left out the settings that its own classes' parents had no use for."""
     is_earlier = any("computation" not in start for start in record["starts"][-1:])
@@ -56,6 +67,16 @@ def may_lack_settings(record: dict[str, Any], settings: dict[str, Any]) -> bool:
 def has_earlier_digest(start: dict[str, Any]) -> bool:
     """Whether the programs of a recorded start would differ from today's under the same code."""
     return not DIGEST_VERSION.items() <= start.items()
+
+
+def numbers_in_digest(setup: Setup) -> dict[str, Any]:
+    """Return the arrays of a file's setup, by the names under which every release sorts them."""
+    parts = {name: getattr(setup, name) for name in ("game", "hooks", "learner", "strategies")}
+    parts["groups"] = cast(FirstAgents, setup.population).makers
+    scorer = setup.scorer_for(setup.learner)
+    if np.isnan(scorer.discount):
+        scorer = replace_unchecked(scorer, discount=Exact().discount)
+    return to_state_dict(parts | {"graph": setup.learner.parts().graph, "scorer": scorer})
 
 
 def own_training_code(setup: Setup) -> list[str]:
@@ -70,8 +91,18 @@ def own_training_code(setup: Setup) -> list[str]:
             return False
         return isinstance(found, type) and issubclass(found, Game | Network | Strategy)
 
-    names = dict.fromkeys(names_in(serialize((setup.learner, setup.hooks, setup.graph))))
+    names = dict.fromkeys(names_in(serialize((setup.learner, setup.hooks))))
     return [name for name in names if not is_checked_otherwise(name)]
+
+
+def own_playing_code(folder: Path, record: dict[str, Any]) -> list[str]:
+    """Name the user's classes and functions in a stored run's game and agents."""
+    if outlines := record.get("outlines"):
+        agents = outlines["population"]["fields"]["agents"]["fields"]
+        names = names_in([outlines["game"], agents["policy"], agents["critic"]])
+        return [name for name in names if re.split("[.:]", name)[0] not in _NOT_OWN_CODE]
+    settings = read_settings(folder / EXPERIMENT)
+    return own_kinds({key: value for key, value in settings.items() if not _is_of_rules(key)})
 
 
 def without_fixed(outline: Any) -> Any:
@@ -155,17 +186,19 @@ def _experiments_without_learners(folder: Path, record: dict[str, Any]) -> Itera
     experiment = build_experiment([Layer(settings)], record["import_folders"])
 
     choices = [_action_values(saved, prefix_of(name)) for name in agents_by_group(saved)]
+    first = cast(FirstAgents, experiment.setup.population)
     for choice in itertools.product(*choices):
-        groups = tuple(
-            dataclasses.replace(group, action_values=action_values)
-            for group, action_values in zip(experiment.setup.groups, choice, strict=True)
+        makers = tuple(
+            dataclasses.replace(maker, action_values=action_values)
+            for maker, action_values in zip(first.makers, choice, strict=True)
         )
-        setup = dataclasses.replace(experiment.setup, learner=Frozen(), groups=groups)
+        agents = FirstAgents(first.game, makers)
+        setup = dataclasses.replace(experiment.setup, learner=Frozen(), population=agents)
         with experiment.precision():
             abstract_state = abstract_state_of(setup)
             shapes = state_dict_shapes(abstract_state)
         yield dataclasses.replace(
-            experiment, setup=setup, abstract_state=abstract_state, shapes=shapes
+            experiment, setup=setup, abstract_state=abstract_state, shapes=shapes, has_rules=False
         )
 
 

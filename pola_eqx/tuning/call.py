@@ -8,8 +8,8 @@ from typing import Any
 
 from pola_eqx.config.experiment import Experiment, layers_of
 from pola_eqx.config.layers import SEARCH, Layer, layer_of, plain_value
-from pola_eqx.config.modules import Modules
 from pola_eqx.config.search import Range, corners, protocol_of, space_of, tuning_keys
+from pola_eqx.config.setup import Modules
 from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pola_eqx.config.score_names import is_upper_bound
 from pola_eqx.config.search import SUCCESS
 from pola_eqx.core.checking import describe
 from pola_eqx.errors import SettingError
+from pola_eqx.evaluation.score_names import is_upper_bound
 from pola_eqx.launch.results import Results
 from pola_eqx.runs.budget import ROUNDS, SECONDS
 from pola_eqx.runs.folder import Run

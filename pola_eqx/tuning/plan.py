@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pola_eqx.config.assemble import NO_SEATS
-from pola_eqx.config.cases import expand_cases
+from pola_eqx.config.cases import Point, expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case, metric_names
 from pola_eqx.config.groups import group_names, groups_in, prefix_of
 from pola_eqx.config.layers import SEARCH, Layer, Typed
 from pola_eqx.config.resolve import resolve
-from pola_eqx.config.score_names import social_scores
 from pola_eqx.config.search import (
     SUCCESS,
     TUNE,
@@ -29,6 +28,7 @@ from pola_eqx.config.search import (
 from pola_eqx.config.values import interpret
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, SettingError
+from pola_eqx.evaluation.score_names import social_scores
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch.results import Results
@@ -75,21 +75,24 @@ class Plan:
     ) -> "Plan":
         """The plan of an experiment's files and overrides."""
 
-        def load(own: list[Layer], values: Values, settings: dict[str, Any]) -> Experiment:
+        def load(
+            point: Point, own: list[Layer], values: Values, settings: dict[str, Any]
+        ) -> Experiment:
             # A value may be without effect beside one choice, and still matter beside another.
             values = _of_chosen_kinds(values, own, folders)
             last = Layer(values | settings, unused=frozenset(values))
             experiment = checked_experiment([*own, last], folders, hooks)
-            return dataclasses.replace(experiment, trackers=(*experiment.trackers, *trackers))
+            followed_by = *experiment.trackers, *trackers
+            return dataclasses.replace(experiment, trackers=followed_by, point=point)
 
         protocol, searches, idle = protocol_of(layers), {}, {}
-        for label, own in expand_cases(layers).items():
-            with keys_in_case(label):
+        for point, own in expand_cases(layers).items():
+            with keys_in_case(label := str(point)):
                 if protocol_of(own) != protocol:
                     raise SettingError(TUNE, "holds for every case alike, so no case can set it")
-                load_own = functools.partial(load, own)
+                load_own = functools.partial(load, point, own)
                 space, idle[label] = _checked_space(space_of(own), load_own)
-                for key in (key for key in space if f" {key}=" in label):
+                for key in (key for key, _ in point.axes if key in space):
                     raise SettingError(f"{SEARCH}.{key}", "is both varied and searched")
                 searches[label] = space, load_own
         searched = {key for space, _ in searches.values() for key in space}

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 
 from pola_eqx.analysis.report import report
+from pola_eqx.config.cases import Point
 from pola_eqx.config.experiment import Experiment, keys_in_case
 from pola_eqx.config.layers import RECORD, SWEEP, TUNING
 from pola_eqx.config.writing import brief_toml
@@ -149,7 +150,8 @@ class _Search:
                 if (label, repr(values)) not in outcomes | names:
                     names[label, repr(values)] = name = f"{label} trial {number}".strip()
                     with keys_in_case(label):
-                        points[name] = self._plan.cases[label].experiment(values, settings)
+                        experiment = self._plan.cases[label].experiment(values, settings)
+                    points[name] = dataclasses.replace(experiment, point=Point(name))
         runs = dict(zip(points, self._trained(Sweep(points), folder), strict=True))
         outcomes |= {key: judge(runs[name], self._plan.objective) for key, name in names.items()}
         for label, proposals in batch.items():

@@ -14,7 +14,7 @@ import pytest
 import pola_eqx as pe
 from pola_eqx.analysis.entrants import common_game
 from pola_eqx.config.experiment import load_experiment
-from pola_eqx.config.score_names import Score
+from pola_eqx.evaluation.score_names import Score
 from pola_eqx.launch import process
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.behaviour import behaviour_of, changed_parts
