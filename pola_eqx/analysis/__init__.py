@@ -1,1 +1,1 @@
-"""Tables and figures from run folders."""
+"""The tools: from snapshots and metrics to tables and figures. Nothing here touches a file."""

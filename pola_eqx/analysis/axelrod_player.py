@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.config.errors import import_extra
-from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.errors import AxisError, SettingError, import_extra
 from pola_eqx.evaluation.responses import views_of
 from pola_eqx.games.base import Game
 from pola_eqx.games.last_round import COOPERATE

@@ -1,23 +1,20 @@
 """Figures of final scores, with a dot for every seed."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pola_eqx.analysis.entries import Entry
-from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure, save_figure
+from pola_eqx.analysis.entries import Entry, as_text
+from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure
 from pola_eqx.analysis.statistics import spread_over_seeds
 
-_LABEL = re.compile(r"(?:(?P<line>.*) )?(?P<key>[^ =]+)=(?P<value>[-+]?\d*\.?\d+(?:e[-+]?\d+)?)")
 _MAX_SCORES = 5
 _DOT = {"s": 12, "alpha": 0.5, "linewidths": 0}
 
 
-def draw_seeds(path: Path, games: dict[str, list[Entry]], scores: Sequence[str]) -> None:
-    """A row of panels for each game: the success rates, and then each score of each seed."""
+def draw_seeds(games: dict[str, list[Entry]], scores: Sequence[str]) -> Any:
+    """Draw a row of panels for each game: the success rates, and then each score of each seed."""
     everyone = [entry for entries in games.values() for entry in entries]
     contenders = list(dict.fromkeys(entry.contender for entry in everyone))
     has_success, scores = any(entry.succeeded for entry in everyone), scores[:_MAX_SCORES]
@@ -46,17 +43,27 @@ def draw_seeds(path: Path, games: dict[str, list[Entry]], scores: Sequence[str])
     figure.supxlabel(
         "A dot is a seed that did not fail, and a bar is their mean.", fontsize="small"
     )
-    save_figure(figure, path, is_for_print=True)
+    return figure
 
 
-def draw_comparison(path: Path, entries: Sequence[Entry], scores: Sequence[str]) -> None:
-    """Scores against a setting, if every label ends in that number. The rest names its line."""
-    matches = [match for entry in entries if (match := _LABEL.fullmatch(entry.label))]
-    if len(matches) < max(2, len(entries)) or len({match["key"] for match in matches}) > 1:
-        return
-    lines: dict[str, dict[float, Entry]] = {}
-    for match, entry in zip(matches, entries, strict=True):
-        lines.setdefault(match["line"] or "", {})[float(match["value"])] = entry
+def lines_along_a_setting(entries: Sequence[Entry]) -> tuple[str, dict[str, dict[float, Entry]]]:
+    """Return the last setting that the runs vary, and lines along it if it is always a number."""
+    setting, lines = next(reversed(entries[0].variant.axes), ""), {}
+    for entry in entries:
+        others = dict(entry.variant.axes)
+        if type(value := others.pop(setting, None)) not in (int, float):
+            return setting, {}
+        words = [entry.variant.case, *(f"{key}={as_text(x)}" for key, x in others.items())]
+        line = " ".join(words) + entry.label.removeprefix(entry.variant.label)
+        if lines.setdefault(line.strip(" /"), {}).setdefault(value, entry) is not entry:
+            return setting, {}  # as nothing would tell the two apart
+    return setting, lines if len(entries) > 1 else {}
+
+
+def draw_comparison(
+    setting: str, lines: dict[str, dict[float, Entry]], scores: Sequence[str]
+) -> Any:
+    """Draw each of `scores` against the setting."""
     ticks = sorted({x for points in lines.values() for x in points})
     is_logarithmic = ticks[0] > 0 and ticks[-1] >= 8 * ticks[0]
 
@@ -72,14 +79,14 @@ def draw_comparison(path: Path, entries: Sequence[Entry], scores: Sequence[str])
             means = [_mean(points[x], score) for x in xs]
             (handles[label],) = axes.plot(xs, means, color=colour, lw=1.2, **style)
         axes.set_title(score, parse_math=False)
-        axes.set_xlabel(matches[0]["key"], parse_math=False)
+        axes.set_xlabel(setting, parse_math=False)
         axes.set_xscale("log" if is_logarithmic else "linear")
         axes.set_xticks(ticks, [f"{tick:zg}" for tick in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
     if any(lines):
         add_legend(figure, list(handles.values()), list(handles))
-    save_figure(figure, path, is_for_print=True)
+    return figure
 
 
 def _mean(entry: Entry, score: str) -> float:

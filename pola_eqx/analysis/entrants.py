@@ -2,23 +2,20 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from pola_eqx.agents.roster import Roster
+from pola_eqx.analysis.findings import HeatMap, Row, Snapshots
 from pola_eqx.core.axes import replace_unchecked
-from pola_eqx.errors import RunError
-from pola_eqx.evaluation.league import Team
+from pola_eqx.evaluation.league import Origin, Team
 from pola_eqx.games.base import Game
+from pola_eqx.hooks.base import Snapshot
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.fixed import Fixed
 from pola_eqx.networks.one_of import OneOf
-from pola_eqx.runs.behaviour import is_same_game
-from pola_eqx.runs.origins import origins_of
-from pola_eqx.runs.trained import TrainedRun, finite_populations
 
 OWN_SEED = "own seed"
 ANY_SEAT = "any"
@@ -27,12 +24,16 @@ MAX_SEATS_APART = 8  # beyond which a run without groups has one row, the mean o
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entrant:
-    """The agents behind a row or a column: a team for each seed, and the seats that they take."""
+    """The agents behind a row or a column: a team for each seed, and the seats that they take.
+
+    Unless they are scripted, `run` is the label of their run, and `snapshots` has its seeds.
+    """
 
     label: str
     teams: tuple[Team, ...]
     seats: tuple[int, ...]
-    run: TrainedRun | None = None
+    run: str | None = None
+    snapshots: Mapping[int, Snapshot] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +44,16 @@ class Section:
     rows: list[Entrant]
     columns: list[Entrant]
 
-    def title(self, title: str) -> str:
-        """Return `title`, with the seats unless they are any."""
-        seats = f"seat{'s' * (' ' in self.seats)} {self.seats.replace(' ', ', ')}"
-        return title if self.seats == ANY_SEAT else f"{title}, with the row in {seats}"
+    def heat_map(self, method: str, cells: list[Row], text: Callable[[Row], str]) -> HeatMap:
+        """Lay out the section's `cells`, which come row by row, each with its `text`."""
+        title, shape = "Reward per round of the row against the column", (len(self.rows), -1)
+        if self.seats != ANY_SEAT:
+            title += f", with the row in seat{'s' * (' ' in self.seats)} "
+            title += self.seats.replace(" ", ", ")
+        rewards = np.reshape([cell["reward"] for cell in cells], shape)
+        texts = np.reshape([text(cell) for cell in cells], shape).tolist()
+        columns = [cell["against"] for cell in cells[: rewards.shape[1]]]
+        return HeatMap(f"{title},\n{method}", [x.label for x in self.rows], columns, rewards, texts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +95,12 @@ class Entrants:
 
 
 def entrants_of(
-    game: Game, runs: Mapping[str, TrainedRun], strategies: Mapping[str, Network]
+    game: Game,
+    runs: Snapshots,
+    origins: Mapping[str, dict[int, dict[str, Origin]]],
+    strategies: Mapping[str, Network],
 ) -> Entrants:
-    """List every sound seed of `runs`, and the `strategies`, in one roster."""
+    """List `runs` and `strategies` in one roster. `origins` are by run, seed and group."""
     rosters, seeds_by_run, numbers = [], {}, {}
 
     def enter(roster: Roster) -> range:
@@ -101,21 +111,18 @@ def entrants_of(
     def number(training: str) -> int:
         return numbers.setdefault(training, len(numbers))
 
-    for label, run in runs.items():
-        origins = origins_of(run.folder)
-        for seed, population in finite_populations(run).items():
-            roster, groups = Roster.of(game, population), list(origins[seed].values())
-            group = roster.group[run.founders(seed)]
+    for label, seeds in runs.items():
+        for seed, now in seeds.items():
+            roster, groups = Roster.of(game, now.population), list(origins[label][seed].values())
+            group = roster.group[np.asarray(now.founders)]
             origin = np.array([number(each.training) for each in groups])[group]
             rows = enter(replace_unchecked(roster, group=group, origin=origin))
             met = frozenset(map(number, sorted(groups[0].met)))
-            team = Team(np.array(rows), rows, population.groups, run.graph(seed), met, seed)
+            team = Team(np.array(rows), rows, now.population.groups, now.graph, met, seed)
             seeds_by_run.setdefault(label, []).append(team)
-    if not rosters:
-        raise RunError("no league can be played: every seed went non-finite")
     trained, all_seats = Roster.join(rosters), tuple(range(game.agents))
     wholes = [
-        Entrant(label, tuple(teams), all_seats, runs[label])
+        Entrant(label, tuple(teams), all_seats, label, runs[label])
         for label, teams in seeds_by_run.items()
     ]
     parts = [_parts_of(whole, trained) for whole in wholes]
@@ -132,43 +139,13 @@ def entrants_of(
     return Entrants(game, Roster.join(rosters), wholes, parts, scripted)
 
 
-def game_as_left(runs: Mapping[str, TrainedRun], rounds: int | None = None) -> Game:
-    """Return the one game in which every sound seed ended, after any changes by hooks."""
-    games = {}
-    for label, run in runs.items():
-        failed = run.checkpoint.arrays["failed"].any(axis=1)
-        by_seed = [run.game(seed) for seed in np.array(run.experiment.seeds)[~failed]] or [
-            run.game()
-        ]
-        if not eqx.tree_equal(*by_seed):
-            raise RunError(
-                f"no league can be played: hooks left the seeds of {label} with different games"
-            )
-        games[label] = by_seed[0]
-    return common_game(games, rounds)
-
-
-def common_game(games: Mapping[str, Game], rounds: int | None = None) -> Game:
-    """Return the game that all are but for their length, with `rounds` or else the longest."""
-    rounds = rounds or max(game.rounds for game in games.values())
-    (first, game), *others = (
-        (label, each if each.rounds == rounds else dataclasses.replace(each, rounds=rounds))
-        for label, each in games.items()
-    )
-    for label, other in others:
-        if not is_same_game(game, other):
-            raise RunError(f"no league can be played: {first} and {label} have different games")
-    return game
-
-
 def _parts_of(whole: Entrant, roster: Roster) -> list[Entrant]:
     """Split a run by its groups, or without any by its seats, if those differ and are few."""
     seats, group = roster.seats, roster.group
     names = list(dict.fromkeys(each.name for each in whole.teams[0].groups))
     if len(names) <= 1:
-        if seats[whole.teams[0].rows].all() or len(whole.teams[0].rows) > min(
-            len(whole.seats), MAX_SEATS_APART
-        ):
+        rows = whole.teams[0].rows
+        if seats[rows].all() or len(rows) > min(len(whole.seats), MAX_SEATS_APART):
             return [whole]
         names, group = [f"seat {seat}" for seat in whole.seats], roster.home
     parts: dict[tuple[str, tuple[int, ...]], list[Team]] = {}
@@ -179,11 +156,17 @@ def _parts_of(whole: Entrant, roster: Roster) -> list[Entrant]:
                 parts.setdefault((name, taken), []).append(dataclasses.replace(team, rows=rows))
     uses = collections.Counter(name for name, _ in parts)
     return [
-        Entrant(
-            f"{whole.label} / {name}" + f" in {list(taken)}" * (uses[name] > 1),
-            tuple(teams),
-            taken,
-            whole.run,
+        dataclasses.replace(
+            whole,
+            label=f"{whole.label} / {name}" + f" in {list(taken)}" * (uses[name] > 1),
+            teams=tuple(teams),
+            seats=taken,
         )
         for (name, taken), teams in parts.items()
     ]
+
+
+def common_game(games: dict[str, Game]) -> Game:  # TEMPORARY
+    from pola_eqx.launch import analysing
+
+    return analysing.common_game(games)

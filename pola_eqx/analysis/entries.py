@@ -1,34 +1,52 @@
 """The entries of a report: each run, or each of its groups, with its scores seed by seed."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
+import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.agents.groups import has_listed_seats, members_by_name, trained_seats
 from pola_eqx.analysis.statistics import Spread, spread_over_seeds, wilson_interval
-from pola_eqx.config.groups import agents_by_group, groups_in
-from pola_eqx.config.kinds import own_kinds
-from pola_eqx.core.console import log
-from pola_eqx.core.definitions import is_of_library
-from pola_eqx.errors import RunError, SettingError
-from pola_eqx.runs.budget import read_budget
-from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
-from pola_eqx.runs.from_python import python_settings
-from pola_eqx.runs.metrics import Metrics, read_metrics
-from pola_eqx.runs.origins import origins_of, stored_settings
-from pola_eqx.runs.serialization import deserialize, names_in
-from pola_eqx.runs.summary import read_summary, succeeded
-from pola_eqx.runs.variation import Variant, as_text
 
 Curve = Float[np.ndarray, "update seed"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """One run among others, read without any of its classes.
+
+    Attributes:
+        label: Its folder's name, or its label in a sweep.
+        settings: Those of its file and its modules that decide its results.
+        varied: Those in which any two of the runs differ, with `None` for what it lacks.
+        game: The settings of its game in which any two runs differ.
+        case: The name of its case, if it is a point of a sweep.
+        axes: The settings that its sweep varies, or else the only one that is `varied`.
+        contender: Its label, less whatever that says of the game.
+    """
+
+    folder: Path
+    label: str
+    settings: dict[str, Any]
+    varied: dict[str, Any]
+    game: dict[str, Any]
+    case: str
+    axes: dict[str, Any]
+    contender: str
+
+    def columns(self, metrics: Collection[str]) -> dict[str, Any]:
+        """The first cells of its rows. Each of `metrics` keeps its name, whatever else would."""
+        cells = {"run": self.label, "case": self.case}
+        for key, value in self.varied.items():
+            short = key.removeprefix("arguments.")
+            cells[key if short in metrics or short in cells else short] = value
+        return {f"{key}_" if key in metrics else key: value for key, value in cells.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +57,7 @@ class Entry:
     run finishes. `costs` has the whole run's rounds and seconds. A group has
     `succeeded` by its own scores. `seats` says where its agents sit, unless that may be anywhere.
     Intervals and tests use the `independent` seeds: the index of the first of each training.
+    Entries of one game have one `game` number. `measures` names the curves that hooks recorded.
     """
 
     variant: Variant
@@ -53,6 +72,8 @@ class Entry:
     failed: int
     seats: str
     independent: list[int]
+    game: int
+    measures: list[str]
 
     @property
     def independent_successes(self) -> list[bool]:
@@ -79,74 +100,18 @@ class Entry:
         return self.curves[score][-1]
 
 
-def entries_of(variant: Variant, settings: dict[str, Any], scores: list[str]) -> list[Entry]:
-    """A run's entries, which have every metric and those of `scores` that can be had."""
-    folder, seeds = variant.folder, range(settings["seed"], settings["seed"] + settings["seeds"])
-    summary = read_summary(folder)
-    metrics = read_metrics(folder / METRICS, seeds, settings["agents"])
-    if not metrics.updates:
-        log(f"{folder} has no metrics yet, and is left out.")
-        return []
-    # Until the run ends, the seeds that went non-finite are those without the latest scores.
-    lacking = np.isnan(metrics.values["self_play"][-1]).any(axis=-1)
-    failed = len(summary["failures"]) if summary else int(lacking.sum())
-    groups, origins = metrics.by_group(settings), origins_of(folder)
-    costs, entries = read_budget(folder, metrics.updates, seeds), []
-    labels, seats = group_labels(folder, metrics), seats_of_groups(folder, metrics)
-    for group, own in groups.items():
-        suffix = "" if len(groups) == 1 else f" / {labels[group]}"
-        finals = summary.get("groups", {}).get(group, summary)
-        _, first = np.unique([origins[seed][group].training for seed in seeds], return_index=True)
-        entry = Entry(
-            variant=variant,
-            label=variant.label + suffix,
-            contender=variant.contender + suffix,
-            seeds=seeds,
-            updates=metrics.updates,
-            curves=own.curves(scores),
-            costs=costs,
-            summary=summary,
-            succeeded=succeeded(summary.get("success", {}), finals),
-            failed=failed,
-            seats=seats[group],
-            independent=sorted(first.tolist()),
-        )
-        entries.append(entry)
-    return entries
-
-
-def group_labels(folder: Path, metrics: Metrics) -> dict[str, str]:
-    """Name each group's row. Under hooks, earlier releases recorded only the places of groups."""
-    record, settings = read_record(folder), stored_settings(folder)
-    keys = python_settings(record) | settings
-    has_hooks = any(key.startswith(("hook.", "hooks.")) for key in keys)
-    is_earlier = any(SYMMETRIC not in start for start in record["starts"][:1])
-    prefix = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
-    return {name: prefix + name for name in agents_by_group(settings)}
-
-
-def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:
-    """Say where each group of a run sits, as in "seats 0, 1". That is empty for anywhere."""
-    settings = stored_settings(folder)
-    groups, agents = groups_in(settings), settings["agents"]
-    trained = trained_seats(groups, agents, settings.get("seats") or agents)
-    is_listed, titles = has_listed_seats(groups, agents), {}
-    for index, (name, members) in enumerate(members_by_name(groups, agents).items()):
-        if metrics.groups is not None:  # a copy takes the seats of the place that it is put in
-            is_in = metrics.groups == index
-            members = is_in[-1].any(axis=0) if is_in[-1].any() else is_in.any(axis=(0, 1))
-        own = trained[members].any(axis=0)
-        is_anywhere = own.all() or (not is_listed[members].any() and _was_symmetric(folder))
-        told = f"seat{'s' * int(own.sum() > 1)} {', '.join(map(str, np.flatnonzero(own)))}"
-        titles[name] = "" if is_anywhere else told
-    return titles
+def as_text(value: Any) -> str:
+    """A setting's value for a cell or a title."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def in_sections(entries: Sequence[Entry], same_game: bool) -> dict[str, list[Entry]]:
     """Sort like with like, under a title for their game and seats. It is empty if all are alike."""
-    games: dict[str, list[Entry]] = {}
+    games: dict[int, list[Entry]] = {}
     for entry in entries:
-        games.setdefault("" if same_game else repr(entry.variant.game), []).append(entry)
+        games.setdefault(0 if same_game else entry.game, []).append(entry)
     titled, sections = set(), {}
     for number, players in enumerate(games.values(), 1):
         title = _game_title(players[0].variant) if len(games) > 1 else ""
@@ -157,20 +122,6 @@ def in_sections(entries: Sequence[Entry], same_game: bool) -> dict[str, list[Ent
             told = title, seats or ("all seats" if len(all_seats) > 1 else "")
             sections[", ".join(filter(None, told))] = _told_apart(own, same_game)
     return sections
-
-
-def _was_symmetric(folder: Path) -> bool:
-    """Read whether a run's game is. Of an earlier release's, only a built-in one can be asked."""
-    record = read_record(folder)
-    if recorded := [start[SYMMETRIC] for start in record["starts"] if SYMMETRIC in start]:
-        return recorded[-1]
-    with contextlib.suppress(RunError, SettingError):  # it may need a package that is not here
-        if outline := record.get("outlines", {}).get("game"):
-            is_built_in = all(is_of_library(x.partition(":")[0]) for x in names_in(outline))
-            return is_built_in and bool(deserialize(outline).symmetric)
-        if not own_kinds(stored_settings(folder)):
-            return bool(Run.open(folder).experiment.setup.game.symmetric)
-    return False
 
 
 def _game_title(variant: Variant) -> str:

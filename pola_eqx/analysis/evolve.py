@@ -1,85 +1,51 @@
-"""Which entrants of a league would spread under selection: the ranking and its tables."""
+"""The ranking of a league's entrants by how they would spread under selection."""
 
+import functools
 import itertools
-from pathlib import Path
-from typing import SupportsFloat, SupportsIndex
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.analysis import league, rule_league
-from pola_eqx.analysis.evolve_figures import draw_invasions, draw_replicator, draw_schelling
-from pola_eqx.analysis.guests import Guests
-from pola_eqx.analysis.limits import require_count
-from pola_eqx.core.console import log, show_table
+from pola_eqx.analysis.entrants import ANY_SEAT, Entrants
+from pola_eqx.analysis.figures import add_legend, draw_heat_maps, figure_of_panels, new_figure
+from pola_eqx.analysis.findings import Findings, HeatMap, TextTable, as_texts
+from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.league import League
-from pola_eqx.evaluation.selection import Payoffs, log_fixation, long_run_shares
-from pola_eqx.hooks.tracker import Columns
-from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.trained import TrainedRun
+from pola_eqx.evaluation.selection import (
+    Payoffs,
+    log_fixation,
+    long_run_shares,
+    replicator_path,
+    replicator_speed,
+)
 
-POPULATION, SELECTION = 100, 1.0
-MAX_POPULATION, MAX_SELECTION = 10_000, 1e6
-
-
-def evolve(
-    runs: dict[str, TrainedRun],
-    out: Path,
-    guests: Guests = (),
-    population: SupportsIndex = POPULATION,
-    selection: SupportsFloat = SELECTION,
-    rules: bool = False,
-    episodes: SupportsIndex | None = None,
-) -> Columns:
-    """Play a league, write its tables and figures in `out`, and return that of `ranking.csv`."""
-    seats = next(iter(runs.values())).experiment.setup.game.agents
-    population = require_count("--population", population, seats, MAX_POPULATION)
-    if not 0 <= (selection := float(selection)) <= MAX_SELECTION:
-        raise RunError(f"--selection: must be from 0 to {MAX_SELECTION:,.0f}, got {selection:g}")
-    if rules and episodes is not None:
-        raise RunError("--episodes: would be ignored, as rules play the batches of their own runs")
-    if rules:
-        labels, payoffs = _payoffs_of_rules(runs, out, guests, seats)
-    else:
-        episodes = require_count("--episodes", league.EPISODES if episodes is None else episodes, 2)
-        labels, payoffs = _payoffs_of_agents(runs, out, guests, episodes)
-    _require_rivals(len(labels))
-    for row, column, _ in np.argwhere(~np.isfinite(payoffs)):
-        raise RunError(f"there is no ranking: {labels[row]} has no reward against {labels[column]}")
-
-    log_chances = log_fixation(payoffs, population, selection)
-    method = f"in a population of {population}, with selection {selection:g}"
-    _write_fixation(out / "fixation.csv", labels, np.exp(log_chances))
-    draw_invasions(out / "invasions.png", labels, population * np.exp(log_chances), method)
-    draw_replicator(out / "replicator.png", labels, payoffs)
-    written = "fixation.csv, invasions.png and replicator.png"
-    if seats > 2:
-        _write_mixes(out / "mixes.csv", labels, payoffs)
-        draw_schelling(out / "schelling.png", labels, payoffs)
-        written = f"mixes.csv, schelling.png, {written}"
-
-    shares = long_run_shares(log_chances)
-    order = np.argsort(-shares, kind="stable")
-    write_csv(out / "ranking.csv", [{"entrant": labels[i], "share": shares[i]} for i in order])
-    log(f"\nThe long-run share of each entrant, {method}:")
-    show_table(["", "share"], [[labels[i], f"{shares[i]:z.3f}"] for i in order])
-    log(f"Wrote ranking.csv, {written} in {out}.")
-    return {"entrant": np.array(labels)[order], "share": shares[order]}
+_MAX_PAIRS = 15
+_TIME = 100  # in units of one over the range of the rewards
 
 
-def _payoffs_of_agents(
-    runs: dict[str, TrainedRun], out: Path, guests: Guests, episodes: int
+def check_selection(entrants: Entrants, population: int, are_rules: bool) -> None:
+    """Refuse what cannot be ranked, before anything is played."""
+    if population < (seats := entrants.game.agents):
+        raise RunError(f"--population: must be at least {seats}, got {population}")
+    if are_rules and seats > 3:
+        raise RunError(
+            f"--rules: selection needs every mix of two rules at {seats} seats, but a league of "
+            "rules seats only one agent among the other's, which is enough for up to 3"
+        )
+    if len(entrants.for_any_seat().rows) < 2:
+        raise RunError("selection needs two entrants or more: add a run, or a strategy by --with")
+
+
+def payoffs_of_agents(
+    entrants: Entrants, league: Findings, episodes: int
 ) -> tuple[list[str], Payoffs]:
-    entrants = league.league_entrants(runs, guests)
-    _require_rivals(len((section := entrants.for_any_seat()).rows))
-    table = league.play_league(entrants, out, episodes)
-    played, kinds, seats = (
-        League(entrants.game, entrants.roster, episodes),
-        section.rows,
-        entrants.game.agents,
-    )
-    if (table["seats"] == section.seats).all():
+    """Return the entrants' labels and payoffs, playing whatever their `league` has not."""
+    played, seats = League(entrants.game, entrants.roster, episodes), entrants.game.agents
+    kinds, table = entrants.for_any_seat().rows, league.columns
+    if (table["seats"] == ANY_SEAT).all():
         cells = table["reward"].reshape(len(kinds), -1)[:, : len(kinds)]
     else:
         log("Playing whole runs, which take every seat equally often ...")
@@ -93,15 +59,9 @@ def _payoffs_of_agents(
     return [kind.label for kind in kinds], payoffs
 
 
-def _payoffs_of_rules(
-    runs: dict[str, TrainedRun], out: Path, guests: Guests, seats: int
-) -> tuple[list[str], Payoffs]:
-    if seats > 3:
-        raise RunError(
-            f"--rules: selection needs every mix of two rules at {seats} seats, but a league of "
-            "rules seats only one agent among the other's, which is enough for up to 3"
-        )
-    table = rule_league.rule_league(runs, out, guests=guests, is_square=True)
+def payoffs_of_rules(league: Findings, seats: int) -> tuple[list[str], Payoffs]:
+    """Return the labels and the payoffs in a square `league` of rules."""
+    table = league.columns
     labels = list(dict.fromkeys(table["rule"].tolist()))
     payoffs = _with_ends(table["reward"].reshape(len(labels), -1), seats)
     if seats == 3:
@@ -109,28 +69,101 @@ def _payoffs_of_rules(
     return labels, payoffs
 
 
-def _require_rivals(entrants: int) -> None:
-    if entrants < 2:
-        raise RunError("selection needs two entrants or more: add a run, or a strategy by --with")
+def rank(
+    league: Findings, labels: list[str], payoffs: Payoffs, population: int, selection: float
+) -> Findings:
+    """Rank the entrants by their long-run shares, and add that to their `league`."""
+    for row, column, _ in np.argwhere(~np.isfinite(payoffs)):
+        raise RunError(f"there is no ranking: {labels[row]} has no reward against {labels[column]}")
+    log_chances = log_fixation(payoffs, population, selection)
+    chances, shares = np.exp(log_chances), long_run_shares(log_chances)
+    order = np.argsort(-shares, kind="stable")
+    method = f"in a population of {population}, with selection {selection:g}"
+    tables = {
+        "ranking.csv": [{"entrant": labels[i], "share": shares[i]} for i in order],
+        "fixation.csv": [
+            {"resident": labels[r], "mutant": labels[m], "chance": chances[r, m]}
+            for r, m in itertools.permutations(range(len(labels)), 2)
+        ],
+    }
+    figures = {
+        "invasions.png": functools.partial(_draw_invasions, labels, population * chances, method),
+        "replicator.png": functools.partial(_draw_replicator, labels, payoffs),
+    }
+    if payoffs.shape[2] > 2:
+        tables["mixes.csv"] = [
+            {"entrant": labels[i], "against": labels[j], "allies": allies, "reward": reward}
+            for (i, j, allies), reward in np.ndenumerate(payoffs)
+            if i != j
+        ]
+        figures["schelling.png"] = functools.partial(_draw_schelling, labels, payoffs)
+    ranking = TextTable(["", "share"], [[labels[i], f"{shares[i]:z.3f}"] for i in order])
+    printed = [*league.printed, f"\nThe long-run share of each entrant, {method}:", ranking]
+    return Findings(tables | league.tables, {**figures, **league.figures}, printed)
 
 
 def _with_ends(cells: Float[np.ndarray, "kind kind"], seats: int) -> Payoffs:
-    """A league's cells for no allies, and its diagonal for any other number."""
+    """Take a league's cells for no allies, and its diagonal for any other number."""
     payoffs = np.tile(np.diag(cells)[:, None, None], (1, len(cells), seats))
     payoffs[..., 0] = cells
     return payoffs
 
 
-def _write_fixation(path: Path, labels: list[str], chances: Float[np.ndarray, "r m"]) -> None:
-    pairs = itertools.permutations(range(len(labels)), 2)
-    rows = [{"resident": labels[r], "mutant": labels[m], "chance": chances[r, m]} for r, m in pairs]
-    write_csv(path, rows)
+def _draw_invasions(
+    labels: list[str], ratios: Float[np.ndarray, "resident mutant"], method: str
+) -> Any:
+    """Draw `ratios`, which are chances of fixation over that of a neutral mutant."""
+    title = f"A column's chance of taking over a row, relative to a neutral mutant's,\n{method}"
+    return draw_heat_maps(HeatMap(title, labels, labels, ratios, as_texts(ratios, 2), (0.0, 2.0)))
 
 
-def _write_mixes(path: Path, labels: list[str], payoffs: Payoffs) -> None:
-    rows = [
-        {"entrant": labels[i], "against": labels[j], "allies": allies, "reward": reward}
-        for (i, j, allies), reward in np.ndenumerate(payoffs)
-        if i != j
-    ]
-    write_csv(path, rows)
+def _draw_replicator(labels: list[str], payoffs: Payoffs) -> Any:
+    """Draw all the entrants together. With more than two seats, only mixes of two are known."""
+    if payoffs.shape[2] > 2:
+        shares = np.linspace(0, 1, 101)
+        figure = _figure_of_pairs(labels, "change in its share")
+        for axes, i, j in _pairs(figure, labels):
+            axes.axhline(0, color="black", linewidth=1)
+            axes.plot(shares, replicator_speed(payoffs, i, j, shares), color=f"C{i}")
+            axes.set_xlabel(f"share of {labels[i]}", parse_math=False)
+        return figure
+    league, figure = payoffs[..., 0], new_figure(7.5, 4.6)
+    times = np.linspace(0, _TIME / (np.ptp(league) or 1), 200)
+    path_of_shares = replicator_path(league, np.full(len(labels), 1 / len(labels)), times)
+    axes = figure.subplots()
+    lines = axes.plot(times, path_of_shares)
+    for line in lines[10:]:  # there are ten colours
+        line.set_linestyle("-.")
+    axes.set(xlabel="time", ylabel="share", title="Replicator dynamics, from equal shares")
+    add_legend(figure, lines, labels)
+    return figure
+
+
+def _draw_schelling(labels: list[str], payoffs: Payoffs) -> Any:
+    """Draw each kind's reward in one seat, as more of the other seats go to the first kind."""
+    figure = _figure_of_pairs(labels, "reward per round")
+    for axes, i, j in _pairs(figure, labels):
+        first = axes.plot(payoffs[i, j], "o-", color=f"C{i}")
+        second = axes.plot(payoffs[j, i, ::-1], "s--", color=f"C{j}")
+        for text in axes.legend(first + second, [labels[i], labels[j]], fontsize=8).get_texts():
+            text.set_parse_math(False)
+        axes.set_xlabel(f"co-players who play {labels[i]}", parse_math=False)
+        axes.locator_params(axis="x", integer=True)
+    return figure
+
+
+def _figure_of_pairs(labels: list[str], meaning: str) -> Any:
+    pairs = len(labels) * (len(labels) - 1) // 2
+    figure = figure_of_panels(min(pairs, _MAX_PAIRS), 3.6, 2.8, meaning)
+    if pairs > _MAX_PAIRS:
+        figure.suptitle(f"The first {_MAX_PAIRS} of {pairs} pairs")
+    return figure
+
+
+def _pairs(figure: Any, labels: list[str]) -> Iterator[tuple[Any, int, int]]:
+    for axes, (i, j) in zip(
+        figure.axes, itertools.combinations(range(len(labels)), 2), strict=False
+    ):
+        axes.set_title(f"{labels[i]}\namong {labels[j]}", size=9, parse_math=False)
+        axes.grid(alpha=0.3)
+        yield axes, i, j

@@ -1,34 +1,41 @@
-"""What strategy each trained agent plays: a table, and a summary by kind."""
+"""The strategy that each trained agent plays: a table, and a summary by kind."""
 
+import functools
 import math
-from pathlib import Path
-from typing import Any, SupportsFloat
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import may_meet_copies
-from pola_eqx.analysis.automaton_figure import draw_automata
-from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
-from pola_eqx.core.console import log, show_table
-from pola_eqx.core.graphs import Graph
+from pola_eqx.analysis.figures import draw_heat_maps, figure_of_panels
+from pola_eqx.analysis.findings import (
+    Findings,
+    HeatMap,
+    Row,
+    Snapshots,
+    TextTable,
+    agent_rows,
+    as_texts,
+)
+from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of
 from pola_eqx.evaluation.description import Describer, Description
-from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount, nash_gain
+from pola_eqx.evaluation.nash import DISCOUNT, NASH_GAIN, checked_discount, nash_gain
 from pola_eqx.evaluation.probes import probed_table
 from pola_eqx.evaluation.responses import Views, views_of
 from pola_eqx.games.base import Game
 from pola_eqx.games.repeated.base import RepeatedGame
 from pola_eqx.games.repeated.histories import seats_see_alike
 from pola_eqx.games.wrappers.identified import Identified
-from pola_eqx.hooks.tracker import Columns
+from pola_eqx.hooks.base import Snapshot
+from pola_eqx.learners.per_agent import discounts_by_agent
 from pola_eqx.networks.base import remembers
 from pola_eqx.networks.one_of import OneOf
-from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.trained import TrainedRun, finite_populations
+from pola_eqx.strategies.base import Automaton
 
 MAX_ROWS = 24
 MAX_SEATS = 128
@@ -39,87 +46,84 @@ _FLAGS = {
     "zero_determinant": "it holds the two payoffs to a line, on which only a slope from 0 to 1 "
     "can be extortion",
 }
+MAX_MACHINES = 6
+_COLOURS = {"C": "tab:blue", "D": "tab:red"}
 
-Row = dict[str, Any]
 
-
-def explain(
-    runs: dict[str, TrainedRun], out: Path, discount: SupportsFloat | None = None
-) -> Columns:
-    """Write `strategies.csv` and its figures in `out`, print a summary, and return the file's."""
-    seats = {run.experiment.setup.game.agents for run in runs.values()}
+def explain_agents(runs: Snapshots, given: Mapping[str, float | None]) -> Findings:
+    """Describe each agent, under the discount `given` for its run or else under that of its rule."""
+    seats = {now.game.agents for seeds in runs.values() for now in seeds.values()}
     if len(seats) > 1 or max(seats) > MAX_SEATS:
         raise RunError(f"explain needs one number of seats, up to {MAX_SEATS}: got {sorted(seats)}")
     columns, rows, machines, notes = _table_columns(seats.pop()), [], [], {}
-    for label, run in runs.items():
-        log(f"Examining the agents of {label} ...")
-        own_discount = float(run.experiment.setup.discount if discount is None else discount)
+    for run, seeds in runs.items():
+        log(f"Examining the agents of {run} ...")
         describer = None
-        for seed, population in finite_populations(run).items():
-            game = run.game(seed)
-            views = _views(game, population, run.graph(seed))
-            describer = describer or Describer(game)
-            gains = _gains(game, population, own_discount, seed, notes)
-            dilemma = _dilemma(game, notes)
-            for agent, name in enumerate(population.names):
-                policy = population[agent].policy
+        for seed, now in seeds.items():
+            views, describer = _views(now), describer or Describer(now.game)
+            discounts = _discounts(now, given[run], notes)
+            gains, dilemma = _gains(now, discounts, seed, notes), _dilemma(now.game, notes)
+            for agent, row in enumerate(agent_rows(run, seed, now)):
+                policy = now.population[agent].policy
                 policy = policy.chosen if isinstance(policy, OneOf) else policy
                 found = describer.describe(policy, views[agent % len(views)])
-                row = {"run": label, "seed": seed, "agent": agent, "name": name or ""}
                 row |= {name: float(found.chances[outcome]) for name, outcome in columns.items()}
                 row |= {"memory": remembers(policy), "table_error": found.table_error}
                 row |= {"nearest": found.nearest, "distance": found.distance}
-                row |= {"discount": own_discount, NASH_GAIN: gains[agent]}
-                rows.append(row | _classes(found, dilemma, own_discount, notes) | _automaton(found))
-                machines.append(found.automaton)
-    if not rows:
-        raise RunError("there is nothing to explain: every seed went non-finite")
+                row |= {"discount": discounts[agent], NASH_GAIN: gains[agent]}
+                rows.append(
+                    row | _classes(found, dilemma, row["discount"], notes) | _automaton(found)
+                )
+                if found.automaton:
+                    machines.append((found.automaton, found.agreement))
 
-    out.mkdir(parents=True, exist_ok=True)
-    write_csv(out / "strategies.csv", rows)
-    _show(rows, list(columns), out / "strategies.png")
-    written = "strategies.csv and strategies.png"
-    if any(machines):
-        of_each = [(x, row["agreement"]) for x, row in zip(machines, rows, strict=True) if x]
-        draw_automata(out / "automata.png", of_each)
-        log("With a memory, the table is fitted, and nash_gain tries only simple deviators.")
-        written = f"automata.png, {written}"
-    for note in notes:
-        log(note)
-    log(f"Wrote {written} in {out}.")
-    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    heat_map, printed = _summary(rows, list(columns))
+    figures = {"strategies.png": functools.partial(draw_heat_maps, heat_map)}
+    if machines:
+        figures["automata.png"] = functools.partial(_draw_automata, machines)
+        printed += [
+            "With a memory, the table is fitted, and nash_gain tries only simple deviators."
+        ]
+    return Findings({"strategies.csv": rows}, figures, [*printed, *notes])
 
 
-def _views(game: Game, population: Population, graph: Graph) -> list[Views]:
+def _views(now: Snapshot) -> list[Views]:
     """Return each agent's, as in a probe, or one for all if neither seats nor identities show."""
     try:
-        if game.population_size is None and seats_see_alike(game):
-            return [views_of(game)]
-        agents = map(jnp.asarray, range(len(population)))
-        tables = [probed_table(game, population, graph, each) for each in agents]
+        if now.game.population_size is None and seats_see_alike(now.game):
+            return [views_of(now.game)]
+        agents, graph = map(jnp.asarray, range(len(now.population))), now.graph
+        tables = [probed_table(now.game, now.population, graph, each) for each in agents]
         return [views_of(table, seat) for table, _, seat in tables]
     except SettingError as error:
         raise RunError(f"these agents cannot be explained: {error.problem}") from None
 
 
-def _gains(
-    game: Game, population: Population, discount: float, seed: int, notes: dict[str, None]
-) -> list[float]:
-    checked_discount(discount)
+def _discounts(now: Snapshot, given: float | None, notes: dict[str, None]) -> list[float]:
+    """Return each agent's. One whose rule has none takes that of the others, if they agree."""
+    if given is not None:
+        return [float(given)] * len(now.population)
+    own = np.asarray(discounts_by_agent(now.learner, len(now.population)), dtype=float)
+    known = np.unique(own[np.isfinite(own)])
+    if len(known) != 1 and np.isnan(own).any():
+        notes[f"An agent whose rule has no discount is judged under --discount {DISCOUNT}."] = None
+    return np.nan_to_num(own, nan=known[0] if len(known) == 1 else DISCOUNT).tolist()
+
+
+def _gains(now: Snapshot, discounts: list[float], seed: int, notes: dict[str, None]) -> list[float]:
+    game, population, by_agent = now.game, now.population, checked_discount(np.array(discounts))
     try:
         if game.population_size is not None:
-            raise SettingError(
-                NASH_GAIN, "copies would show an agent an identity that it never met"
-            )
-        gains = nash_gain(game, population, jax.random.key(seed), discount=discount).tolist()
+            problem = "copies would show an agent an identity that it never met"
+            raise SettingError(NASH_GAIN, problem)
+        gains = nash_gain(game, population, jax.random.key(seed), discount=by_agent).tolist()
     except SettingError as error:
         notes[f"There is no nash_gain: {error.problem}."] = None
         return [math.nan] * len(population)
     may_copy = may_meet_copies(game, population.groups, len(population))
     if not np.isfinite(gains)[np.asarray(may_copy)].all():
-        notes[
-            "There is no nash_gain: the payoffs depend on who cooperates, and not only how many."
-        ] = None
+        problem = "the payoffs depend on who cooperates, and not only how many"
+        notes[f"There is no nash_gain: {problem}."] = None
     return gains
 
 
@@ -167,8 +171,8 @@ def _automaton(found: Description) -> Row:
     return {"states": len(machine.actions), "agreement": found.agreement, "automaton": text}
 
 
-def _show(rows: list[Row], chances: list[str], picture: Path) -> None:
-    """A line for each agent, or if there are many, the means of each kind."""
+def _summary(rows: list[Row], chances: list[str]) -> tuple[HeatMap, list[str | TextTable]]:
+    """Draw and print a line for each agent, or if there are many, the means of each kind."""
     several_runs = len({row["run"] for row in rows}) > 1
     groups: dict[str, list[Row]] = {}
     for row in rows:
@@ -186,22 +190,16 @@ def _show(rows: list[Row], chances: list[str], picture: Path) -> None:
             [[np.mean([r[x] for r in each]) for x in columns] for each in groups.values()]
         )
 
-    def texts(values: Any, digits: int) -> list[list[str]]:
-        return [[f"{x:z.{digits}f}" if np.isfinite(x) else "-" for x in line] for line in values]
-
     table = means(chances)
-    draw_heat_maps(
-        picture, [HeatMap(table, list(groups), chances, title, texts(table, 2), (0.0, 1.0))]
-    )
+    heat_map = HeatMap(title, list(groups), chances, table, as_texts(table, 2), (0.0, 1.0))
     numbers = ["distance", NASH_GAIN, "slope", "agreement"]
     numbers = [name for name in numbers if any(np.isfinite(row[name]) for row in rows)]
     shown = chances if len(chances) <= 9 else chances[:1]
-    log(f"\n{title}:")
-    lines = zip(groups, texts(means(shown), 2), texts(means(numbers), 3), strict=True)
-    show_table(["nearest classic", *shown, *numbers], [[x, *a, *b] for x, a, b in lines])
-    for flag, meaning in _FLAGS.items():
-        if any(row[flag] == 1 for row in rows):
-            log(f"{flag.replace('_', '-')}: {meaning}.")
+    lines = zip(groups, as_texts(means(shown), 2), as_texts(means(numbers)), strict=True)
+    text = TextTable(["nearest classic", *shown, *numbers], [[x, *a, *b] for x, a, b in lines])
+    flags = [flag for flag in _FLAGS if any(row[flag] == 1 for row in rows)]
+    legend = [f"{flag.replace('_', '-')}: {_FLAGS[flag]}." for flag in flags]
+    return heat_map, [f"\n{title}:", text, *legend]
 
 
 def _kind(row: Row) -> str:
@@ -209,3 +207,58 @@ def _kind(row: Row) -> str:
     traits += [f"{row['states']} states"] if row["automaton"] else []
     name = row["nearest"] if row["distance"] <= _NEAR else "like no classic"
     return name + (f" ({', '.join(traits)})" if traits else "")
+
+
+def _draw_automata(of_each: list[tuple[Automaton, float]]) -> Any:
+    """Draw the commonest of the agents' machines, each of which comes with its agreement."""
+    agreements: dict[Automaton, list[float]] = {}
+    for machine, agreement in of_each:
+        agreements.setdefault(machine, []).append(agreement)
+    common = sorted(agreements, key=lambda machine: -len(agreements[machine]))[:MAX_MACHINES]
+    figure = figure_of_panels(len(common), 3.8, 3.6, "")
+    for axes, machine in zip(figure.axes, common, strict=True):
+        _draw_machine(axes, machine)
+        share, agreement = f"{len(agreements[machine])} of {len(of_each)}", agreements[machine]
+        axes.set_title(f"{share} agents, agreeing in {np.mean(agreement):.1%} of rounds", size=10)
+    figure.suptitle(
+        "A circle plays its letter, and the bold one starts.\n"
+        "Blue arrows follow the co-player's C, and dashed red ones its D.",
+        size=10,
+    )
+    return figure
+
+
+def _draw_machine(axes: Any, machine: Automaton) -> None:
+    from matplotlib.patches import Circle, FancyArrowPatch  # slow to import
+
+    states = len(machine.actions)
+    places = np.exp(1j * np.pi * (1 - 2 * np.arange(states) / states))
+    radius = min(0.22, 2 / states)
+    for state, (place, letter) in enumerate(zip(places, machine.actions, strict=True)):
+        look = {"fill": False, "color": _COLOURS[letter], "linewidth": 1 if state else 3}
+        axes.add_patch(Circle((place.real, place.imag), radius, **look))
+        axes.text(place.real, place.imag, letter, ha="center", va="center")
+        for move, following, bend in (("C", machine.after_c, 0.15), ("D", machine.after_d, 0.35)):
+            target = places[following[state]]
+            if following[state] == state:  # a loop, which points outwards
+                side = place * np.exp(0.7j if move == "C" else -0.7j)
+                start, end = (place + radius * side * np.exp(turn) for turn in (-0.6j, 0.6j))
+                bend = 2.2
+            else:
+                toward = radius * (target - place) / abs(target - place)
+                start, end = (
+                    place + toward * np.exp(-2j * bend),
+                    target - toward * np.exp(2j * bend),
+                )
+            arrow = FancyArrowPatch(
+                (start.real, start.imag),
+                (end.real, end.imag),
+                arrowstyle="-|>",
+                mutation_scale=12,
+                connectionstyle=f"arc3,rad={bend}",
+                color=_COLOURS[move],
+                linestyle="-" if move == "C" else "--",
+            )
+            axes.add_patch(arrow)
+    axes.set(xlim=(-1.6, 1.6), ylim=(-1.6, 1.6), aspect="equal")
+    axes.set_axis_off()

@@ -1,16 +1,15 @@
-"""Scores in the course of training, and what all figures share."""
+"""Curves and heat maps, and the layout that all figures share."""
 
 import dataclasses
 import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.runs.atomic import replacing
+from pola_eqx.analysis.findings import HeatMap
 
 PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
@@ -21,24 +20,16 @@ _MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Band:
-    """A shaded range along a line."""
-
-    low: Float[np.ndarray, " update"]
-    high: Float[np.ndarray, " update"]
-
-
-@dataclasses.dataclass(frozen=True)
 class Line:
-    """A curve for each panel, and optionally a band, or the `seeds` of which it is the mean.
+    """A curve for each panel, and optionally a band down to `lows`, or each of its `seeds`.
 
     Lines with one label look alike.
     """
 
     label: str
-    x: Sequence[int | float]
+    x: Sequence[float]
     values: dict[str, Float[np.ndarray, " update"]]
-    bands: dict[str, Band] = dataclasses.field(default_factory=dict)
+    lows: dict[str, Float[np.ndarray, " update"]] = dataclasses.field(default_factory=dict)
     seeds: dict[str, Float[np.ndarray, "update seed"]] = dataclasses.field(default_factory=dict)
 
 
@@ -51,14 +42,8 @@ class Panels:
     levels: dict[str, float]
 
 
-def draw_curves(
-    path: Path,
-    games: Sequence[Panels],
-    meaning: str,
-    x_label: str = "update",
-    is_for_print: bool = False,
-) -> None:
-    """Scores in the course of training, in a row of panels for each game."""
+def draw_curves(games: Sequence[Panels], meaning: str, x_label: str = "update") -> Any:
+    """Draw scores in the course of training, in a row of panels for each game."""
     lines = [line for game in games for line in game.lines]
     names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
     labels, ends = _labels(lines), [np.nanmax(line.x) for line in lines]
@@ -81,17 +66,11 @@ def draw_curves(
         row[0].set_ylabel(meaning)
     handles = [*line_handles.values(), *level_handles.values()]
     add_legend(figure, handles, [*line_handles, *level_handles])
-    save_figure(figure, path, is_for_print)
+    return figure
 
 
-def draw_measures(
-    path: Path,
-    lines: Sequence[Line],
-    names: Sequence[str],
-    meaning: str,
-    is_for_print: bool = False,
-) -> None:
-    """What hooks measured against updates, in a panel for each of `names`."""
+def draw_measures(lines: Sequence[Line], names: Sequence[str], meaning: str) -> Any:
+    """Draw the measures of hooks against updates, in a panel for each of `names`."""
     names = names[:_MAX_PANELS]
     figure, handles = figure_of_panels(len(names), 3.6, 3, meaning), {}
     for axes, name in zip(figure.axes, names, strict=True):
@@ -101,17 +80,27 @@ def draw_measures(
         axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
     add_legend(figure, list(handles.values()), list(handles))
-    save_figure(figure, path, is_for_print)
+    return figure
 
 
-def new_figure(width: int | float, height: int | float) -> Any:
+def draw_heat_maps(*heat_maps: HeatMap) -> Any:
+    """Draw each below the last, with a scale of its own."""
+    widths, heights = zip(*map(_inches_of, heat_maps), strict=True)
+    figure = new_figure(max(widths), sum(heights))
+    panels = figure.subfigures(len(heat_maps), squeeze=False, height_ratios=heights)
+    for panel, heat_map in zip(panels.flat, heat_maps, strict=True):
+        _draw_heat_map(panel, heat_map)
+    return figure
+
+
+def new_figure(width: float, height: float) -> Any:
     """An empty figure of so many inches."""
     from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def figure_of_panels(count: int, width: int | float, height: int | float, meaning: str) -> Any:
+def figure_of_panels(count: int, width: float, height: float, meaning: str) -> Any:
     """Empty panels of so many inches each, in rows short enough to be read on a page."""
     columns = min(count, _PANELS_IN_A_ROW)
     rows = math.ceil(count / columns)
@@ -136,26 +125,12 @@ def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
     figure.set_size_inches(width, height + 0.22 * rows)
 
 
-def save_figure(figure: Any, path: Path, is_for_print: bool = False) -> None:
-    """Write a PNG, and a PDF beside it if it `is_for_print`."""
-    import matplotlib
-
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=110)
-    if is_for_print:  # with TrueType fonts, as publishers refuse the default Type 3
-        with (
-            matplotlib.rc_context({"pdf.fonttype": 42}),
-            replacing(path.with_suffix(".pdf")) as file,
-        ):
-            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
-
-
 def _labels(lines: Sequence[Line]) -> list[str]:
     return list(dict.fromkeys(line.label for line in lines))
 
 
 def _draw_lines(axes: Any, name: str, lines: Sequence[Line], labels: list[str]) -> dict[str, Any]:
-    """Returns the legend's handles by label. A label's place in `labels` decides its look."""
+    """Return the legend's handles by label. A label's place in `labels` decides its look."""
     from matplotlib.collections import LineCollection
 
     is_crowded = len(lines) > _MAX_BOLD_LINES
@@ -170,8 +145,9 @@ def _draw_lines(axes: Any, name: str, lines: Sequence[Line], labels: list[str]) 
         (handles[line.label],) = axes.plot(
             line.x, line.values[name], style, color=colour, linewidth=width, markevery=0.2
         )
-        if band := line.bands.get(name):
-            axes.fill_between(line.x, band.low, band.high, color=colour, alpha=shade, lw=0)
+        if name in line.lows:
+            band = line.lows[name], line.values[name]
+            axes.fill_between(line.x, *band, color=colour, alpha=shade, lw=0)
         if name in line.seeds:
             each = [np.column_stack([line.x, seed]) for seed in line.seeds[name].T]
             axes.add_collection(LineCollection(each, color=colour, alpha=0.3, linewidth=0.5))
@@ -179,10 +155,31 @@ def _draw_lines(axes: Any, name: str, lines: Sequence[Line], labels: list[str]) 
 
 
 def _draw_levels(axes: Any, name: str, levels: dict[str, float]) -> dict[str, Any]:
-    """Returns the legend's handles by label."""
+    """Return the legend's handles by label."""
     handles = {}
     for strategy, level in levels.items():
         if name == "self_play" or strategy == "always_defect":
             label, style = _LEVELS[strategy]
             handles[label] = axes.axhline(level, color="black", linestyle=style, linewidth=1)
     return handles
+
+
+def _inches_of(heat_map: HeatMap) -> tuple[float, float]:
+    title, rows, columns, _, texts, _ = heat_map
+    margin, row_height = 0.085 * max(map(len, rows)), 0.5 if "\n" in texts[0][0] else 0.32
+    width = max(5.5, 0.09 * max(map(len, title.splitlines())), margin + 0.8 * len(columns) + 1.5)
+    return width, row_height * len(rows) + 0.05 * max(map(len, columns)) + 1.3
+
+
+def _draw_heat_map(panel: Any, heat_map: HeatMap) -> None:
+    title, rows, columns, values, texts, limits = heat_map
+    axes = panel.subplots()
+    low, high = limits or (np.nanmin(values), np.nanmax(values))
+    panel.colorbar(axes.imshow(values, cmap="viridis", vmin=low, vmax=high, aspect="auto"))
+    for row, column in np.ndindex(values.shape):
+        colour = "white" if values[row, column] <= (low + high) / 2 else "black"
+        axes.text(column, row, texts[row][column], ha="center", va="center", color=colour, size=9)
+    slanted = {"rotation": 35, "ha": "right"} if max(map(len, columns)) > 8 else {}
+    axes.set_xticks(range(len(columns)), columns, parse_math=False, **slanted)
+    axes.set_yticks(range(len(rows)), rows, parse_math=False)
+    panel.suptitle(title, size=11)

@@ -2,20 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pola_eqx.analysis.entries import Entry
+from pola_eqx.analysis.findings import Findings, Row, TextTable
 from pola_eqx.analysis.latex import latex_table
 from pola_eqx.analysis.statistics import spread_over_seeds
-from pola_eqx.config.score_names import FOUND_TFT, FOUND_TFT_EVER
-from pola_eqx.core.console import log, show_table
-from pola_eqx.runs.atomic import write_csv, write_text
-from pola_eqx.runs.budget import ROUNDS, SECONDS
+from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, ROUNDS, SECONDS
 
-Row = dict[str, Any]
 _BESIDE_THE_MEAN = ("lowest", "highest", "median", "median_low", "median_high")
 
 
@@ -41,15 +36,15 @@ def final_cells(entry: Entry, scores: Sequence[str]) -> Row:
     return cells
 
 
-def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path) -> None:
-    """Write `table.csv` and `table.tex`, and print the table."""
+def final_table(games: dict[str, list[Entry]], scores: Sequence[str]) -> Findings:
+    """Return `table.csv`, `table.tex` and the table to print."""
     entries = {entry: game for game, players in games.items() for entry in players}
     cells = [final_cells(entry, scores) for entry in entries]
     named = [
         {"run": entry.label, "case": entry.variant.case, "game": game}
         for entry, game in entries.items()
     ]
-    write_csv(out / "table.csv", [names | own for names, own in zip(named, cells, strict=True)])
+    rows = [names | own for names, own in zip(named, cells, strict=True)]
 
     columns = {
         "section" if any(x.seats for x in entries) else "game": list(entries.values()),
@@ -70,15 +65,18 @@ def write_table(games: dict[str, list[Entry]], scores: Sequence[str], out: Path)
     sections: dict[str, list[Sequence[str]]] = {game: [] for game in games}
     for game, line in zip(entries.values(), lines, strict=True):
         sections[game].append(line[first:])
-    write_text(out / "table.tex", latex_table(header[first:], sections))
-    log("\nA score is the mean over seeds (lowest, highest). Rounds and seconds are one seed's.")
-    show_table(header, lines, text_columns=first + 1)
+    printed = [
+        "\nA score is the mean over seeds (lowest, highest). Rounds and seconds are one seed's.",
+        TextTable(header, lines, text_columns=first + 1),
+    ]
     if copied := [
         f"{entry.label} has {len(entry.independent)} in {len(entry.seeds)} seeds"
         for entry in entries
         if len(entry.independent) < len(entry.seeds)
     ]:
-        log(f"Intervals and tests count only independent trainings: {'; '.join(copied)}.")
+        printed += [f"Intervals and tests count only independent trainings: {'; '.join(copied)}."]
+    texts = {"table.tex": latex_table(header[first:], sections)}
+    return Findings({"table.csv": rows}, {}, printed, texts)
 
 
 def _success(row: Row) -> str:

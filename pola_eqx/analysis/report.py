@@ -1,107 +1,86 @@
 """Comparing runs: success rates, every seed's scores, tests of differences, and figures."""
 
 import dataclasses
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Literal, get_args
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from pola_eqx.analysis.comparison import draw_comparison, draw_seeds
-from pola_eqx.analysis.differences import differences, show_differences
-from pola_eqx.analysis.entries import Entry, entries_of, in_sections
+from pola_eqx.analysis.comparison import draw_comparison, draw_seeds, lines_along_a_setting
+from pola_eqx.analysis.entries import Entry, as_text, in_sections
 from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels, draw_curves, draw_measures
-from pola_eqx.analysis.final_table import final_cells, write_table
-from pola_eqx.config.groups import under
-from pola_eqx.config.layers import RECORD
-from pola_eqx.config.options import Report
-from pola_eqx.config.score_names import is_reward, nearest_score, social_scores
+from pola_eqx.analysis.final_table import final_cells, final_table
+from pola_eqx.analysis.findings import Findings, Row, TextTable
+from pola_eqx.analysis.statistics import (
+    LEVEL,
+    Difference,
+    difference_in_scores,
+    difference_in_success,
+    holm_corrected,
+)
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
-from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.budget import ROUNDS, SECONDS
-from pola_eqx.runs.folder import MEASURES_FIGURE, read_record
-from pola_eqx.runs.origins import stored_settings
-from pola_eqx.runs.variation import as_text, variants_in
+from pola_eqx.evaluation.score_names import (
+    ROUNDS,
+    SECONDS,
+    is_reward,
+    is_upper_bound,
+    social_scores,
+)
 
 Against = Literal["updates", "rounds", "seconds"]
-AGAINST = get_args(Against)
 _COSTS = {"rounds": (ROUNDS, "rounds played"), "seconds": (SECONDS, "seconds of one device")}
-_NOT_ALWAYS_WRITTEN = [
-    "differences.csv",
-    "comparison.png",
-    "comparison.pdf",
-    MEASURES_FIGURE,
-    "measures.pdf",
-]
 _SEEDS_AND_MEAN = "(thin: each seed; bold: their mean)"
+MAX_COMPARED = 50
 
 
-def report(
-    folders: Sequence[Path],
-    out: Path,
-    scores: Sequence[str] = (),
-    against: Against = "updates",
-    same_game: bool = False,
-) -> None:
-    """Write the tables and the figures in `out`, and print the table and the differences.
+def compare(
+    entries: list[Entry], scores: Sequence[str], against: Against, same_game: bool
+) -> Findings:
+    """Compare the entries in `scores`, or else in the usual ones, with curves `against` that cost.
 
-    They show `scores`, or else the runs' `report.scores`. Curves are drawn `against` that cost.
-    With `same_game`, only their seats keep entries apart, whatever their settings say.
+    With `same_game`, only their seats keep entries apart, whatever their games.
     """
-    entries, shown = _entries(folders, scores)
+    metrics = _metrics(entries)
+    scores = scores or [*(name for name in PANELS if name in metrics), *social_scores(metrics)]
     together, games = in_sections(entries, same_game=True), in_sections(entries, same_game)
     drawn = games if len(games) <= MAX_GAMES else together
     panels = [_panels(game, players, against) for game, players in drawn.items()]
     if not any(each.lines for each in panels):
         raise RunError(f"--against: none of these runs has recorded any {against}")
 
-    out.mkdir(parents=True, exist_ok=True)
-    for name in _NOT_ALWAYS_WRITTEN:  # or an earlier report's would seem to belong to this one
-        if name != MEASURES_FIGURE or not (out / RECORD).exists():  # which is that run's own
-            (out / name).unlink(missing_ok=True)
-    metrics = _metrics(entries)
-    finals = [_first_cells(each, metrics) | final_cells(each, _metrics([each])) for each in entries]
-    write_csv(out / "report.csv", finals)
-    write_csv(out / "seeds.csv", [row for entry in entries for row in _seed_rows(entry, metrics)])
-    write_csv(out / "curves.csv", [row for entry in entries for row in _curve_rows(entry)])
-    write_table(games, shown, out)
-    if compared := differences(games, shown):
-        write_csv(out / "differences.csv", compared)
-        show_differences(compared, max(len(entry.independent) for entry in entries))
+    table = final_table(games, scores)
+    printed = list(table.printed)
+    tables = table.tables | {
+        "report.csv": [_first_cells(x, metrics) | final_cells(x, _metrics([x])) for x in entries],
+        "seeds.csv": [row for entry in entries for row in _seed_rows(entry, metrics)],
+        "curves.csv": [row for entry in entries for row in _curve_rows(entry)],
+    }
+    if compared := _differences(games, scores):
+        tables["differences.csv"] = compared
+        printed += _told_differences(compared, max(len(entry.independent) for entry in entries))
     elif len(games) > len(together):
-        log("Runs on different games are not tested against each other, unless with --same-game.")
+        printed += [
+            "Runs on different games are not tested against each other, unless with --same-game."
+        ]
     if len(together) > 1:
-        log("Agents in different seats are not tested against each other.")
+        printed += ["Agents in different seats are not tested against each other."]
 
     x_label = _COSTS[against][1] if against in _COSTS else "update"
     meaning = f"reward per round, mean over agents\n{_SEEDS_AND_MEAN}"
-    draw_curves(out / "report.png", panels, meaning, x_label, is_for_print=True)
-    draw_seeds(out / "seeds.png", drawn, shown)
-    draw_comparison(out / "comparison.png", entries, shown)
-    if measures := _measures(entries):
-        _draw_measures(out / MEASURES_FIGURE, together, measures)
-    log(f"Wrote table.tex, report.csv, report.png, and the other tables and figures in {out}.")
-
-
-def _entries(folders: Sequence[Path], scores: Sequence[str]) -> tuple[list[Entry], list[str]]:
-    """The entries, and the scores to show."""
-    runs = [(variant, stored_settings(variant.folder)) for variant in variants_in(folders)]
-    chosen, in_success = list(scores), []
-    for _, settings in runs:
-        in_success += under("success.", settings)
-        if not scores:
-            chosen += Report(scores=settings.get("report.scores", ())).scores
-    entries = [entry for run in runs for entry in entries_of(*run, [*chosen, *in_success])]
-    if not entries:
-        raise RunError("none of these runs has any metrics yet")
-    known = _metrics(entries)
-    for name in scores:
-        if name not in known:
-            hint = nearest_score(name, known)
-            raise RunError(f"--score: these runs have no score {name!r}; {hint}")
-    unasked = [*(name for name in PANELS if name in known), *social_scores(known)]
-    return entries, list(dict.fromkeys(chosen)) or unasked
+    figures = {
+        "report.png": functools.partial(draw_curves, panels, meaning, x_label),
+        "seeds.png": functools.partial(draw_seeds, drawn, scores),
+    }
+    setting, lines = lines_along_a_setting(entries)
+    if lines:
+        figures["comparison.png"] = functools.partial(draw_comparison, setting, lines, scores)
+    if measures := [name for name in metrics if any(name in x.measures for x in entries)]:
+        figures["measures.png"] = functools.partial(_draw_measures, together, measures)
+    return Findings(tables, figures, printed, table.texts)
 
 
 def _metrics(entries: Sequence[Entry]) -> list[str]:
@@ -110,13 +89,7 @@ def _metrics(entries: Sequence[Entry]) -> list[str]:
     return sorted(names, key=lambda name: not is_reward(name))
 
 
-def _measures(entries: Sequence[Entry]) -> list[str]:
-    folders = dict.fromkeys(entry.variant.folder for entry in entries)
-    recorded = {name for each in folders for name in read_record(each).get("measures", [])}
-    return [name for name in _metrics(entries) if name in recorded]
-
-
-def _draw_measures(path: Path, by_seats: dict[str, list[Entry]], measures: list[str]) -> None:
+def _draw_measures(by_seats: dict[str, list[Entry]], measures: list[str]) -> Any:
     """Draw a panel for each measure in each section."""
     lines, titles = [], []
     for seats, entries in by_seats.items():
@@ -127,7 +100,7 @@ def _draw_measures(path: Path, by_seats: dict[str, list[Entry]], measures: list[
             means = {title: entry.spreads[name].mean for title, name in own.items()}
             seeds = {title: entry.curves[name] for title, name in own.items()}
             lines.append(Line(entry.label, entry.updates, means, seeds=seeds))
-    draw_measures(path, lines, titles, f"mean over agents\n{_SEEDS_AND_MEAN}", is_for_print=True)
+    return draw_measures(lines, titles, f"mean over agents\n{_SEEDS_AND_MEAN}")
 
 
 def _panels(game: str, entries: list[Entry], against: Against) -> Panels:
@@ -147,7 +120,7 @@ def _panels(game: str, entries: list[Entry], against: Against) -> Panels:
     return Panels(game, lines, levels[0] if are_shared else {})
 
 
-def _first_cells(entry: Entry, metrics: Sequence[str]) -> dict[str, Any]:
+def _first_cells(entry: Entry, metrics: Sequence[str]) -> Row:
     variant = dataclasses.replace(entry.variant, label=entry.label)
     return {
         key: as_text(value) if isinstance(value, list | dict) else value
@@ -155,7 +128,7 @@ def _first_cells(entry: Entry, metrics: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _seed_rows(entry: Entry, metrics: Sequence[str]) -> list[dict[str, Any]]:
+def _seed_rows(entry: Entry, metrics: Sequence[str]) -> list[Row]:
     first = _first_cells(entry, metrics)
     columns = {
         "seed": entry.seeds,
@@ -169,7 +142,7 @@ def _seed_rows(entry: Entry, metrics: Sequence[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _curve_rows(entry: Entry) -> list[dict[str, Any]]:
+def _curve_rows(entry: Entry) -> list[Row]:
     return [
         {"run": entry.label, "case": entry.variant.case, "metric": name, "update": update}
         | {column: values[index] for column, values in (entry.mean_costs | vars(spread)).items()}
@@ -177,3 +150,67 @@ def _curve_rows(entry: Entry) -> list[dict[str, Any]]:
         for index, update in enumerate(entry.updates)
         if spread.seeds[index]
     ]
+
+
+def _differences(games: dict[str, list[Entry]], scores: Sequence[str]) -> list[Row]:
+    """A row for each pair of finished runs in a section, for their success and for each score."""
+    rows = []
+    for game, entries in games.items():
+        if len(finished := [entry for entry in entries if entry.summary]) > MAX_COMPARED:
+            log(f"More than {MAX_COMPARED} runs on one game are not tested for differences.")
+            continue
+        for ours, theirs in itertools.combinations(finished, 2):
+            if ours.variant is not theirs.variant:  # one run's groups are not independent
+                pair = {"game": game, "run": ours.label, "other": theirs.label}
+                rows += [
+                    pair | {"score": name} | difference._asdict()
+                    for name, difference in _tests(ours, theirs, scores)
+                ]
+    corrected = holm_corrected([row["p"] for row in rows])
+    return [
+        row | {"corrected_p": p, "differ": p < LEVEL}
+        for row, p in zip(rows, corrected, strict=True)
+    ]
+
+
+def _told_differences(rows: list[Row], seeds: int) -> list[str | TextTable]:
+    """List the pairs that differ, with the better run first. No run has more than `seeds`."""
+    # Even if one run's seeds all beat the other's, the test's p is the chance of such an order.
+    needed = next(n for n in itertools.count(1) if 2 / math.comb(2 * n, n) * len(rows) < LEVEL)
+    if seeds < needed:
+        return [
+            f"Too few seeds to show any difference: {len(rows)} comparisons need {needed} a run."
+        ]
+    better: dict[tuple[str, str], list[str]] = {}
+    for row in filter(lambda row: row["differ"], rows):
+        pair = row["run"], row["other"]
+        order = pair if row["chance_better"] > 0.5 else pair[::-1]
+        better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
+    method = f"at the {LEVEL:.0%} level, with Holm's correction for {len(rows)} comparisons"
+    if not better:
+        return [f"No two runs were shown to differ {method}."]
+    lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]
+    return [
+        f"These runs differ {method}.",
+        "The tests rank the seeds, so a mean may point the other way.",
+        TextTable(["usually better", "usually worse", "in"], lines, text_columns=3),
+    ]
+
+
+def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[str, Difference]]:
+    if ours.succeeded and theirs.succeeded and ours.summary["success"] == theirs.summary["success"]:
+        yield (
+            "success",
+            difference_in_success(ours.independent_successes, theirs.independent_successes),
+        )
+    for name in scores:
+        if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
+            sign = -1 if is_upper_bound(name) else 1
+            finals = (sign * each.final(name)[each.independent] for each in (ours, theirs))
+            yield name, difference_in_scores(*finals)
+
+
+def report(*arguments: Any) -> None:  # TEMPORARY
+    from pola_eqx.launch.analysing import write_report
+
+    write_report(*arguments)

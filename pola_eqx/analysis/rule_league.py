@@ -1,85 +1,65 @@
-"""A league of rules: its table and its heat map."""
+"""A league of rules, whose agents go on learning while they meet."""
 
 import functools
 import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, SupportsIndex
+from collections.abc import Callable
 
+import equinox as eqx
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from pola_eqx.analysis.contenders import Contenders, trial_of
-from pola_eqx.analysis.entrants import Entrant, Section, entrants_of, game_as_left
-from pola_eqx.analysis.guests import Guests, guest_policies
-from pola_eqx.analysis.heat_map import HeatMap, draw_heat_maps
-from pola_eqx.analysis.league import TITLE
-from pola_eqx.analysis.limits import require_count
+from pola_eqx.agents.agent import Agent
+from pola_eqx.analysis.entrants import Entrant, Entrants, Section
+from pola_eqx.analysis.figures import draw_heat_maps
+from pola_eqx.analysis.findings import Findings, Row
 from pola_eqx.analysis.statistics import LEVEL
-from pola_eqx.config.experiment import Experiment
-from pola_eqx.core.console import log, show_table, warn
+from pola_eqx.core.console import log, warn
 from pola_eqx.errors import RunError, SettingError
-from pola_eqx.estimators.exact import Exact
-from pola_eqx.evaluation.rule_league import estimator_rank, meet
-from pola_eqx.hooks.tracker import Columns
-from pola_eqx.runs.atomic import write_csv
-from pola_eqx.runs.trained import TrainedRun
+from pola_eqx.estimators.base import Estimator
+from pola_eqx.evaluation.rule_league import Contender, estimator_rank, meet
+from pola_eqx.learners.base import Learner
+from pola_eqx.learners.frozen import Frozen
+from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.ppo import PPO
+from pola_eqx.trials.trial import Trial
 
 TRIALS, STAGES = 256, 100
 AGAINST = " against "
 
 Estimate = dict[str, float]
 _EMPTY = dict.fromkeys(["reward", "ci95", "lowest", "highest"], math.nan)
+FreshAgents = Callable[[str], Agent]  # a run's populations as they start, on a first axis
 
 
-def rule_league(
-    runs: dict[str, TrainedRun],
-    out: Path,
-    trials: SupportsIndex = TRIALS,
-    stages: SupportsIndex | None = None,
-    guests: Guests = (),
-    is_square: bool = False,
-) -> Columns:
-    """Write `rules.csv` and `rules.png` in `out`, print the table, and return the file's.
+def play_rules(
+    entrants: Entrants,
+    fresh: FreshAgents,
+    scorer: Estimator,
+    trials: int,
+    stages: int | None,
+    is_square: bool,
+) -> Findings:
+    """Play trials of each pair of rules, by the `scorer` if neither has an estimator.
 
     If it `is_square`, whole runs enter in the place of groups that cannot take every seat.
     """
-    trials = require_count("--trials", trials, 2)
-    game = game_as_left(runs, sampled_rounds({x: run.experiment for x, run in runs.items()}))
-    entrants = entrants_of(game, runs, guest_policies(game, runs, guests))
     sections = [entrants.for_any_seat()] if is_square else entrants.sections()
-    contenders = Contenders(game, trials)
-    contender_of = functools.cache(contenders.of)
-    rows = [row for section in sections for row in section.rows]
-    for row in rows:  # so that a rule is refused before any plays
-        contender_of(row)
-    trained_for = [
-        trial.stages for row in rows if (trial := trial_of(contenders.rules_of(row)[0][0]))
-    ]
-    stages = require_count(
-        "--stages", max(trained_for, default=STAGES) if stages is None else stages, 1
-    )
-    scorer = max((run.experiment.setup.scorer for run in runs.values()), key=estimator_rank)
+    rules = {x: _rules_of(x) for section in sections for x in (*section.rows, *section.columns)}
+    contenders = {entrant: _contender_of(entrant, own, fresh) for entrant, own in rules.items()}
+    stages = _stages(rules, stages)
     played: dict[tuple[Entrant, Entrant], tuple[Estimate, Estimate]] = {}
 
     def estimates(row: Entrant, column: Entrant) -> tuple[Estimate, Estimate]:
         # With two seats, the trials of a cell are those of its mirror image.
-        is_mirrored = game.agents == 2 and {1 - seat for seat in row.seats} == set(column.seats)
-        if is_mirrored and (column, row) in played:
+        is_mirrored = {1 - seat for seat in row.seats} == set(column.seats)
+        if entrants.game.agents == 2 and is_mirrored and (column, row) in played:
             return played[column, row][1], played[column, row][0]
+        sides = contenders[row], contenders[column]
         try:
-            met = meet(
-                game,
-                entrants.roster,
-                contender_of(row),
-                contender_of(column),
-                scorer,
-                stages,
-                trials,
-            )
+            met = meet(entrants.game, entrants.roster, *sides, scorer, stages, trials)
         except (SettingError, RunError) as error:  # such as an exact rule against a memory
-            cause = getattr(error, "problem", error)
+            cause = error.problem if isinstance(error, SettingError) else error
             warn(f"{row.label} cannot meet {column.label}, so their cell is empty: {cause}.")
             return _EMPTY, _EMPTY
         if failed := int((~np.isfinite(met["reward"] + met["other_reward"])).sum()):
@@ -90,20 +70,18 @@ def rule_league(
         )
         return played[row, column]
 
-    labels = {
-        entrant.label for section in sections for entrant in (*section.rows, *section.columns)
-    }
-    specialists = {f"{rule}{AGAINST}{other}" for rule in labels for other in labels}
-    tables = []
+    specialists = {f"{rule.label}{AGAINST}{other.label}" for rule in rules for other in rules}
+    method = f"over trials of {stages} stages, with 95% confidence or (lowest, highest seed)"
+    table, heat_maps = [], []
     for section in sections:
-        shown = [
+        rows, columns = (
             [x for x in side if x.label not in specialists]
             for side in (section.rows, section.columns)
-        ]
+        )
         cells = []
-        for rule in shown[0]:
+        for rule in rows:
             log(f"Playing {rule.label} ...")
-            for other in shown[1]:
+            for other in columns:
                 row = _playing_for(rule, other, section.rows)
                 ours, theirs = estimates(row, _playing_for(other, rule, section.columns))
                 cells.append(
@@ -111,22 +89,32 @@ def rule_league(
                     | {f"other_{name}": value for name, value in theirs.items()}
                     | {"run": row.label, "seats": section.seats}
                 )
-        tables.append((Section(section.seats, *shown), cells))
-    return _write([table for table in tables if table[1]], stages, out)
+        if cells:
+            table += cells
+            heat_maps.append(Section(section.seats, rows, columns).heat_map(method, cells, _text))
+    printed = [line for heat_map in heat_maps for line in heat_map.printed()]
+    figures = {"rules.png": functools.partial(draw_heat_maps, *heat_maps)}
+    return Findings({"rules.csv": table}, figures, printed)
 
 
-def sampled_rounds(experiments: Mapping[str, Experiment]) -> int | None:
-    """Return the rounds of the experiments that sample their game, which must agree on them."""
-    sampled = {
-        k: v.setup.game.rounds
-        for k, v in experiments.items()
-        if not isinstance(v.setup.scorer, Exact)
-    }
-    first = next(iter(sampled), "")
-    for label, rounds in sampled.items():
-        if rounds != sampled[first]:
-            raise RunError(f"no league can be played: {first} and {label} have different rounds")
-    return sampled.get(first)
+def _stages(rules: dict[Entrant, list[list[Learner]]], asked: int | None) -> int:
+    """Choose the length of a trial, which must end before any rule has stopped learning."""
+    trained_for = [trial.stages for own in rules.values() if (trial := _trial_of(own[0][0]))]
+    stages = max(trained_for, default=STAGES) if asked is None else asked
+    annealed = [
+        (inner.anneal_updates, entrant.label)
+        for entrant, by_team in rules.items()
+        for rule in by_team[0]
+        for inner in rule.parts().layers
+        if isinstance(inner, PPO) and inner.anneal_updates is not None
+    ]
+    last, label = min(annealed, default=(stages, ""))
+    if last < stages:
+        cause = f"{label} learns nothing after anneal_updates={last}"
+        if asked is not None:
+            raise RunError(f"--stages: must be at most {last}, as {cause}")
+        warn(f"A trial has only {last} stages, as {cause}.")
+    return min(stages, last)
 
 
 def _playing_for(rule: Entrant, other: Entrant, entrants: list[Entrant]) -> Entrant:
@@ -160,38 +148,55 @@ def _estimate(
     )
 
 
-def _write(tables: list[tuple[Section, list[dict[str, Any]]]], stages: int, out: Path) -> Columns:
-    def shown(
-        cells: list[dict[str, Any]], rows: int, between: str, plus_minus: str
-    ) -> list[list[str]]:
-        spreads = [
-            "({lowest:z.3f}, {highest:z.3f})".format(**cell)
-            if math.isnan(cell["ci95"])
-            else f"{plus_minus}{cell['ci95']:z.3f}"
-            for cell in cells
-        ]
-        texts = [f"{x['reward']:z.3f}{between}{y}" for x, y in zip(cells, spreads, strict=True)]
-        texts = ["-" if math.isnan(x["reward"]) else y for x, y in zip(cells, texts, strict=True)]
-        return np.reshape(texts, (rows, -1)).tolist()
+def _text(cell: Row) -> str:
+    if math.isnan(cell["reward"]):
+        return "-"
+    spread = "({lowest:z.3f}, {highest:z.3f})" if math.isnan(cell["ci95"]) else "±{ci95:z.3f}"
+    return f"{{reward:z.3f}}\n{spread}".format(**cell)
 
-    records, heat_maps = [cell for _, cells in tables for cell in cells], []
-    out.mkdir(parents=True, exist_ok=True)
-    write_csv(out / "rules.csv", records)
-    method = f"over trials of {stages} stages, with 95% confidence or (lowest, highest seed)"
-    for section, cells in tables:
-        rows, columns = ([x.label for x in side] for side in (section.rows, section.columns))
-        rewards, title = (
-            np.reshape([cell["reward"] for cell in cells], (len(rows), -1)),
-            section.title(TITLE),
-        )
-        heat_maps.append(
-            HeatMap(
-                rewards, rows, columns, f"{title},\n{method}", shown(cells, len(rows), "\n", "±")
+
+def _rules_of(entrant: Entrant) -> list[list[Learner]]:
+    """Return the rule of each agent of each team, as hooks left it."""
+    if entrant.run is None:
+        return [[Frozen()]]
+    try:
+        return [
+            list(
+                map(entrant.snapshots[x.seed].learner.parts().rule_of, x.rows - x.population.start)
             )
-        )
-        log(f"\n{title}, {method}:")
-        texts = shown(cells, len(rows), " ", "+/- ")
-        show_table(["", *columns], [[row, *own] for row, own in zip(rows, texts, strict=True)])
-    draw_heat_maps(out / "rules.png", heat_maps)
-    log(f"Wrote rules.png and rules.csv in {out}.")
-    return {name: np.array([record[name] for record in records]) for name in records[0]}
+            for x in entrant.teams
+        ]
+    except SettingError as error:
+        raise RunError(f"{entrant.label} cannot enter: {error.problem}") from None
+
+
+def _contender_of(entrant: Entrant, by_team: list[list[Learner]], fresh: FreshAgents) -> Contender:
+    """Return fresh learners under the entrant's `_rules_of`, or else its trained agents."""
+    rules, is_one_rule = [own[0] for own in by_team], all(eqx.tree_equal(*x) for x in by_team)
+    if entrant.run is None or (is_one_rule and type(rules[0]) is Frozen):
+        return Contender(entrant.teams)
+    if is_one_rule and (trial := _trial_of(rules[0])) is not None:
+        lasting_memory = getattr(rules[0], "lasting_memory", False)
+        return Contender(entrant.teams, (), trial.stage_estimator, lasting_memory)
+    if any(_trial_of(rule) for own in by_team for rule in own):
+        raise RunError(f"{entrant.label} would put shapers and other rules on one side")
+    founders = np.array([entrant.snapshots[team.seed].founders for team in entrant.teams])
+    by_place = np.full(founders.shape, None)
+    for number, (team, own) in enumerate(zip(entrant.teams, by_team, strict=True)):
+        for place, rule in zip(team.rows - team.population.start, own, strict=True):
+            by_place[number, place] = rule
+            founders[number, place] = -1 if type(rule) is Frozen else founders[number, place]
+    # Unless hooks or frozen agents set them apart, every seed would start the same learners.
+    has_same_founders = (founders >= 0).all() and (founders == founders[0]).all()
+    seeds = slice(1 if eqx.tree_equal(*by_team) and has_same_founders else None)
+    if not is_one_rule:
+        rules = [PerAgent([rules[0] if rule is None else rule for rule in by_place[seeds].flat])]
+    estimator = max((rule.parts().estimator for rule in by_team[0]), key=estimator_rank)
+    return Contender(
+        entrant.teams[seeds], rules[seeds], estimator, False, fresh(entrant.run), founders[seeds]
+    )
+
+
+def _trial_of(rule: Learner) -> Trial | None:
+    """Return the trial that a shaper trains in, be it the library's or a user's own."""
+    return trial if isinstance(trial := getattr(rule, "trial", None), Trial) else None

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from pola_eqx.cli import commands
-from pola_eqx.cli.parser import make_parsers
+from pola_eqx.cli.parser import call_with
 from pola_eqx.errors import (
     AxisError,
     GameError,
@@ -17,7 +17,7 @@ from pola_eqx.errors import (
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.process import configure_jax
 
-_USE_THE_CACHE_AND_CORES = ("run", "resume", "sweep", "tune", "league", "exploit", "watch")
+_PLAY_NOTHING = "list", "show", "report", "doctor"  # and so need neither the cache nor the cores
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    parser, command_parsers = make_parsers()
+    parser, command_parsers = commands.make_parsers()
     if not arguments or arguments[0] not in command_parsers:
         parser.parse_args(arguments)
         parser.print_help()
@@ -59,6 +59,9 @@ def _dispatch(arguments: list[str]) -> None:
     options = command_parsers[command].parse_intermixed_args(rest)
     if getattr(options, "name", None) == "":
         raise UnknownExperimentError("name an experiment or a file")
-    if command in _USE_THE_CACHE_AND_CORES:
+    if command not in _PLAY_NOTHING:
         configure_jax()
-    commands.BY_NAME[command](options)
+    if command in commands.TOOLS:
+        call_with(commands.TOOLS[command], options)
+    else:
+        commands.COMMANDS[command](options)

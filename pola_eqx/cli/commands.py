@@ -1,36 +1,31 @@
-"""What each command calls, given its parsed arguments."""
+"""The commands of `pola-eqx`. Those of the tools are derived from their functions."""
 
-import functools
 import io
 import sys
-from argparse import Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pola_eqx.analysis.exploit import exploit
-from pola_eqx.analysis.probing import write_probes
-from pola_eqx.analysis.watch import watch
 from pola_eqx.cli.doctor import doctor
+from pola_eqx.cli.parser import Parser, add_arguments
 from pola_eqx.config.convert import convert
 from pola_eqx.config.experiment import layers_of, load_cases, load_experiment
 from pola_eqx.config.layers import read_settings, shipped_experiments
 from pola_eqx.config.writing import cases_to_toml
 from pola_eqx.core.console import console, show_table
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.probes import LAST_ROUNDS
 from pola_eqx.launch import studies, tools
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
 from pola_eqx.launch.slurm import Cluster
-from pola_eqx.runs.folder import RUNS, output_folder
-from pola_eqx.runs.loading import open_trained, require_same_behaviour, trained_runs
+from pola_eqx.runs.folder import RUNS
 from pola_eqx.runs.sweep import Sweep
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.study import is_searching, stored_plan, tune
 
 
-def list_experiments() -> None:
-    """Print the shipped experiments."""
+def list_experiments(_: Namespace | None = None) -> None:
+    """List the shipped experiments."""
     rows = [
         [name, read_settings(path).get("description", "")]
         for name, path in shipped_experiments().items()
@@ -39,17 +34,19 @@ def list_experiments() -> None:
 
 
 def convert_flags(flags: list[str]) -> None:
-    """Print the experiment for the official script's `flags`."""
+    """Print the experiment for the official script's flags, given after --."""
     text, notes = convert(flags[1:] if flags[:1] == ["--"] else flags)
     sys.stderr.writelines(f"{note}\n" for note in notes)
     _print_toml(text)
 
 
 def _show(options: Namespace) -> None:
+    """Print an experiment's settings, with what each means."""
     _print_toml(cases_to_toml(load_cases(options.name, options.overrides)))
 
 
 def _run(options: Namespace) -> None:
+    """Train an experiment."""
     _join_hosts(options)
     cases = load_cases(options.name, options.overrides)
     folder = studies.folder_for(options.out, Path(options.name).stem)
@@ -57,6 +54,7 @@ def _run(options: Namespace) -> None:
 
 
 def _resume(options: Namespace) -> None:
+    """Continue a run or a sweep. updates=N extends it."""
     _join_hosts(options)
     if not is_searching(options.folder):
         studies.resume(options.folder, options.overrides, _caller(options))
@@ -67,6 +65,7 @@ def _resume(options: Namespace) -> None:
 
 
 def _sweep(options: Namespace) -> None:
+    """Train a grid of settings. The same command again continues it."""
     if (cluster := _cluster(options)) and options.coordinator:
         raise RunError("--cluster and --coordinator cannot be combined")
     _join_hosts(options)
@@ -79,35 +78,14 @@ def _sweep(options: Namespace) -> None:
 
 
 def _tune(options: Namespace) -> None:
+    """Search for each case's best settings, and then train those on other seeds."""
     cluster, plan = _cluster(options), Plan.of_layers(*layers_of(options.name, options.overrides))
     folder = options.out or RUNS / f"{Path(options.name).stem}-tune-{plan.identity}"
     tune(plan, folder, _caller(options), cluster)
 
 
-def _tool(call: Callable[..., object], options: Namespace) -> None:
-    """The command's options have the names of the call's arguments."""
-    arguments = dict(vars(options))
-    call(*arguments.pop("folders", ()), **arguments)
-
-
-def _probe(options: Namespace) -> None:
-    runs = trained_runs([options.folder], options.update, accept_changes=options.accept_changes)
-    write_probes(runs, options.histories or LAST_ROUNDS, output_folder(options.out, "probe"))
-
-
-def _exploit(options: Namespace) -> None:
-    out = output_folder(options.out, "exploit")
-    runs = trained_runs([options.folder], options.update, accept_changes=options.accept_changes)
-    exploit(runs, out, options.method, options.steps, options.episodes)
-
-
-def _watch(options: Namespace) -> None:
-    run = open_trained(options.folder, options.update)
-    require_same_behaviour(run, options.accept_changes)
-    watch(run, options.seed, options.episode, options.out)
-
-
 def _doctor(options: Namespace) -> None:
+    """Tell what an experiment costs to compile, and why."""
     doctor(load_experiment(options.name, options.overrides))
 
 
@@ -136,20 +114,60 @@ def _print_toml(text: str) -> None:
     sys.stdout.write(text)
 
 
-BY_NAME: dict[str, Callable[[Namespace], None]] = {
-    "list": lambda _: list_experiments(),
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_experiments,
     "show": _show,
     "run": _run,
     "resume": _resume,
     "sweep": _sweep,
     "tune": _tune,
-    "report": functools.partial(_tool, tools.report),
-    "league": functools.partial(_tool, tools.league),
-    "rules": functools.partial(_tool, tools.rule_league),
-    "evolve": functools.partial(_tool, tools.evolve),
-    "explain": functools.partial(_tool, tools.explain),
-    "probe": _probe,
-    "exploit": _exploit,
-    "watch": _watch,
     "doctor": _doctor,
+    "convert": convert_flags,
 }
+TOOLS: dict[str, Callable[..., object]] = {
+    "report": tools.report,
+    "league": tools.league,
+    "rules": tools.rule_league,
+    "evolve": tools.evolve,
+    "explain": tools.explain,
+    "probe": tools.probe,
+    "exploit": tools.exploit,
+    "watch": tools.watch,
+}
+
+
+def make_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
+    """Return the parser of `pola-eqx` itself, and that of each command by name."""
+    parser = Parser(prog="pola-eqx", description="Opponent shaping experiments.")
+    subparsers, each = parser.add_subparsers(dest="command", metavar="COMMAND"), {}
+    for name, function in (COMMANDS | TOOLS).items():
+        purpose = (function.__doc__ or "").partition("\n")[0]
+        # Abbreviations would make every new flag a breaking change.
+        each[name] = subparsers.add_parser(
+            name, help=purpose, description=purpose, allow_abbrev=False
+        )
+    for name, tool in TOOLS.items():
+        add_arguments(each[name], tool)
+    for name in ("show", "run", "sweep", "tune", "doctor"):
+        each[name].add_argument("name", nargs="?", default="", metavar="NAME_OR_FILE")
+    each["resume"].add_argument("folder", type=Path, metavar="DIR")
+    for name in ("show", "run", "resume", "sweep", "tune", "doctor"):
+        form = "key=a,b,c" if name == "sweep" else "key=value"
+        each[name].add_argument("overrides", nargs="*", default=[], metavar=form)
+    for name in ("run", "sweep", "tune"):
+        each[name].add_argument("--out", type=Path, metavar="DIR", help="default: under runs/")
+    for name in ("run", "resume", "sweep", "tune"):
+        each[name].add_argument(
+            "--accept-changes", action="store_true", help="go on though the run's code has changed"
+        )
+    for name in ("run", "resume", "sweep"):
+        hosts = each[name].add_argument_group("several hosts")
+        hosts.add_argument("--coordinator", metavar="HOST:PORT", help="of process 0, or auto")
+        hosts.add_argument("--processes", type=int, metavar="N", help="how many take part")
+        hosts.add_argument("--process-id", type=int, metavar="I", help="this one's number")
+    for name in ("sweep", "tune"):
+        jobs = each[name].add_argument_group("a job for each run")
+        jobs.add_argument("--cluster", choices=["slurm", "local"], help="where submitit sends them")
+        meaning = "a submitit parameter, such as timeout_min=240 or slurm_partition=gpu"
+        jobs.add_argument("--job", action="append", default=[], metavar="key=value", help=meaning)
+    return parser, each

@@ -23,6 +23,13 @@ from pola_eqx.evaluation.playing import mean_and_variance, play_matches
 from pola_eqx.games.base import Game
 
 
+class Origin(NamedTuple):
+    """The `training` that made some agents, and every training that they may have `met`."""
+
+    training: str
+    met: frozenset[str]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Team:
     """Some agents of one seed, or a scripted player.

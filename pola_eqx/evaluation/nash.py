@@ -6,14 +6,13 @@ problem, which policy iteration solves exactly.
 """
 
 import itertools
-from typing import SupportsFloat
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import binom
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
 
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import may_meet_copies
@@ -58,9 +57,9 @@ def nash_gain(
     population: Batched[Population, "agent"],
     key: PRNGKeyArray,
     *,
-    discount: SupportsFloat | Scalar = DISCOUNT,
+    discount: Real[ArrayLike, "..."] = DISCOUNT,
 ) -> Float[Array, " agent"]:
-    """What one deviator would gain a round, if every other seat held a copy of an agent.
+    """Compute what one deviator would gain a round, if every other seat held a copy of an agent.
 
     It is discounted and has no last round, so it is 0 exactly where the copies are a Nash
     equilibrium.
@@ -72,7 +71,7 @@ def nash_gain(
         game: A game with exact values, or a repeated game with two actions.
         population: The agents, each of which is judged alone.
         key: The source of any sampled episodes.
-        discount: The discount per round, below 1.
+        discount: The discount per round, below 1: one number, or one for each agent.
 
     Returns:
         Each agent's gain, or NaN for one that may not take every seat.
@@ -83,25 +82,30 @@ def nash_gain(
     if (may_copy := may_meet_copies(game, population.groups, len(population))) is None:
         problem = "it needs an agent's copies in every seat, and so a game that is symmetric"
         raise SettingError(NASH_GAIN, f"{problem}, or a pool, without listed seats")
+    if jnp.shape(discount) not in ((), (len(population),)):
+        raise SettingError("discount", "expected one number or one for each agent")
     gains = _gains(game, players_of(population), checked_discount(discount), key)
     return jnp.where(may_copy, gains, jnp.nan)
 
 
-def checked_discount(discount: SupportsFloat | Scalar) -> Scalar:
-    """`discount` as an array, unless the return of an endless game would have no value."""
-    if not is_tracer(discount) and not 0 <= float(discount) <= MAX_DISCOUNT:
-        problem = f"needs a discount from 0 to {MAX_DISCOUNT}, got {float(discount):g}"
-        raise SettingError(NASH_GAIN, problem)
+def checked_discount(discount: Real[ArrayLike, "..."]) -> Float[Array, "..."]:
+    """Return `discount` as an array, unless the return of an endless game would have no value."""
+    for each in [] if is_tracer(discount) else np.ravel(discount):
+        if not 0 <= each <= MAX_DISCOUNT:
+            raise SettingError(
+                NASH_GAIN, f"needs a discount from 0 to {MAX_DISCOUNT}, got {each:g}"
+            )
     return jnp.asarray(discount, dtype=float)
 
 
 @eqx.filter_jit
 def _gains(
-    game: Game, population: Population, discount: Scalar, key: PRNGKeyArray
+    game: Game, population: Population, discount: Float[Array, "..."], key: PRNGKeyArray
 ) -> Float[Array, " agent"]:
     def of_agent(agent: Int[Array, ""]) -> Scalar:
         table, policy = table_and_policy(game, population, jnp.full(game.agents, agent), 0)
-        return jnp.maximum(_gain(table.game, policy, discount, key), 0)
+        own = discount[agent] if discount.ndim else discount
+        return jnp.maximum(_gain(table.game, policy, own, key), 0)
 
     return shard_agents(of_agent, jnp.arange(len(population)))
 

@@ -13,14 +13,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.roster import Roster, batch_of, narrowed
-from pola_eqx.core.axes import replace_unchecked, stack, tree_broadcast, tree_where
+from pola_eqx.core.axes import stack, tree_where
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.evaluation.league import Team, origins, pairings
 from pola_eqx.evaluation.matches import check_fairness, in_role_order, matches_between
 from pola_eqx.evaluation.playing import take
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.per_agent import PerAgent
+from pola_eqx.learners.per_agent import rule_ids, select_rules
 from pola_eqx.learners.table import seated
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, play_stages
@@ -75,12 +75,11 @@ class Contender:
                 jnp.asarray(founders),
                 agents if (founders < 0).any() else None,
             )
-        if isinstance(rule := self.rules[0], PerAgent):  # in a trial it has an entry for each seat
+        if rule_ids(self.rules[0]) is not None:  # in a trial it has an entry for each seat
             entries = np.zeros((len(rows), roster.seats.shape[1]), dtype=int)
             places = teams[:, None] * len(self.teams[0].population) + roster.identity[rows]
             np.put_along_axis(entries, seats, places, axis=1)
-            by_seat = {x: getattr(rule, x)[entries] for x in ("kind_of_seat", "place_of_seat")}
-            rule = replace_unchecked(tree_broadcast(rule, len(rows)), **by_seat)
+            rule = eqx.filter_vmap(lambda own: select_rules(self.rules[0], own))(entries)
         else:
             rule = take(stack(self.rules), teams)
         return SeatGroup(
@@ -161,7 +160,7 @@ def _claim(contender: Contender) -> tuple[bool, bool, int, float]:
 def _shares_batch(rule: Learner, estimator: Estimator) -> bool:
     if not rule._learns_from_batches():
         return False
-    return (own := rule._estimator()) is None or bool(eqx.tree_equal(own, estimator))
+    return (own := rule.parts().estimator) is None or bool(eqx.tree_equal(own, estimator))
 
 
 @eqx.filter_jit

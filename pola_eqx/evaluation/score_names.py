@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float, Int
 from pola_eqx.evaluation.nash import NASH_GAIN
 
 FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
+ROUNDS, SECONDS = "rounds_played", "device_seconds"  # what a seed's training has cost
 FROM_EVERY_SEAT = "vs_copy", NASH_GAIN  # left out unless the agents may sit anywhere
 
 _SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.draws import Rows
 from pola_eqx.agents.population import Population
-from pola_eqx.core.settings import Configured, Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Configured, Scalar, Setting, as_scalar
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import Episodes
@@ -33,19 +33,11 @@ ENTROPY_BONUS = 0.05
 class ResponderTraining(Configured):
     """REINFORCE, with the batch's mean return in each round as its baseline."""
 
-    updates: Annotated[int, Setting("Steps of Adam.", 1)] = eqx.field(
-        converter=as_count, static=True
-    )
-    batch: Annotated[int, Setting("Episodes behind a step.", 2)] = eqx.field(
-        converter=as_count, static=True
-    )
-    hidden: Annotated[int, Setting("Units in the GRU.", 1)] = eqx.field(
-        converter=as_count, static=True
-    )
+    updates: Annotated[int, Setting("Steps of Adam.", 1)]
+    batch: Annotated[int, Setting("Episodes behind a step.", 2)]
+    hidden: Annotated[int, Setting("Units in the GRU.", 1)]
     rate: Annotated[Scalar, Setting("Adam's first rate.", 0)] = eqx.field(converter=as_scalar)
-    episodes: Annotated[int, Setting("Episodes behind the final scores.", 1)] = eqx.field(
-        converter=as_count, static=True
-    )
+    episodes: Annotated[int, Setting("Episodes behind the final scores.", 1)]
 
     def respond(
         self, game: Game, population: Population, matches: Matches, key: PRNGKeyArray

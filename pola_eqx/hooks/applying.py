@@ -20,7 +20,8 @@ from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.hooks.base import Hook, Snapshot
+from pola_eqx.hooks.base import Hook, Snapshot, find_founders
+from pola_eqx.learners.per_agent import rule_ids
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.training.loop import TrainState, joined_weights
 
@@ -163,7 +164,10 @@ class SeedHooks(eqx.Module):
             key = jax.random.fold_in(key, number)
         own = state.hook_states[index] if isinstance(state, HookedState) else None
         game, learner = self.modules(state)
-        return Snapshot(state.population, game, learner, own, state.update, key, _Scores(scores))
+        founders = find_founders(rule_ids(self.learner), rule_ids(learner), len(state.population))
+        return Snapshot(
+            state.population, game, learner, own, state.update, key, _Scores(scores), founders
+        )
 
     def _call(self, index: int, method: Method, now: Snapshot) -> Any:
         try:

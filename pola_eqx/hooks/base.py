@@ -5,25 +5,26 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from pola_eqx.agents.groups import group_indices, members_by_name
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import nan_unless, nan_unless_in_range, tree_index
+from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.settings import Configured, Setting, as_count
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.learners.per_agent import PerAgent, holds_per_agent
+from pola_eqx.learners.per_agent import rule_ids, select_rules
 from pola_eqx.learners.sharing import weight_owners
 from pola_eqx.learners.update import Algorithm
 
 
 class Snapshot(eqx.Module):
-    """The training state of one seed between two updates, as a `Hook` sees it.
+    """The training state of one seed between two updates, as hooks and tools see it.
 
-    A hook returns a changed copy, made by `dataclasses.replace`, `eqx.tree_at` or `copy_agents`.
-    It may change the first four attributes.
+    `Results.at` reads one from a run. A hook returns a changed copy, made by `dataclasses.replace`,
+    `eqx.tree_at` or `copy_agents`. It may change the first four attributes.
 
     Attributes:
         population: The agents, with their learner's state.
@@ -35,6 +36,7 @@ class Snapshot(eqx.Module):
         scores: Columns of `metrics.csv` for these agents, each of shape `(agent,)`. `change` and
             `stop` get all of them. `measure` gets the library's, the game's and those of earlier
             hooks, and `start` gets none.
+        founders: For each agent, the first agent whose rule and group it has, through any copies.
     """
 
     population: Population
@@ -44,6 +46,23 @@ class Snapshot(eqx.Module):
     update: Int[Array, ""]
     key: PRNGKeyArray
     scores: dict[str, Float[Array, " agent"]]
+    founders: Any = None
+
+    def __post_init__(self) -> None:
+        if self.founders is None:
+            self.founders = jnp.arange(len(self.population))
+
+    @property
+    def groups(self) -> dict[str, Bool[Array, " agent"]]:
+        """A mask of each group's agents by its name. A copy is in its parent's group."""
+        groups, agents = self.population.groups, len(self.population)
+        indices = jnp.asarray(group_indices(groups, agents))[self.founders]
+        return {name: indices == i for i, name in enumerate(members_by_name(groups, agents))}
+
+    @property
+    def graph(self) -> Graph:
+        """The graph of who may meet whom: that of the learner's `Pool`, or else `Everyone`."""
+        return self.learner.parts().graph or Everyone()
 
     @property
     def rules(self) -> list[Any]:
@@ -52,7 +71,7 @@ class Snapshot(eqx.Module):
         Rules that differ only in their numbers, as a list of rates gives, are one entry. Its
         arrays then have a leading axis, in the order of the agents who began with those rules.
         """
-        return self.learner._rules()
+        return self.learner.parts().rules
 
     @property
     def rule(self) -> Any:
@@ -78,15 +97,16 @@ class Snapshot(eqx.Module):
                 f"parents: expected one for each of {len(self.population)} agents, "
                 f"got {len(parents)}"
             )
-        if len(self.population.groups) > 1 and not holds_per_agent(self.learner):
+        if len(self.population.groups) > 1 and rule_ids(self.learner) is None:
             problem = "a copy's group follows its rule, so give a PerAgent, or no groups"
             raise SettingError("copy_agents", problem)
-        learner = _with_rules_of(self.learner, parents)
+        learner = select_rules(self.learner, parents)
         copies = Population(tree_index(self.population.agents, parents), self.population.groups)
         population = nan_unless_in_range(parents, len(parents), copies)
         if any(x.seats is not None or x.share_weights for x in population.groups):
             population = nan_unless(_keeps_groups(self.population, parents), population)
-        return dataclasses.replace(self, population=population, learner=learner)
+        founders = self.founders[parents]
+        return dataclasses.replace(self, population=population, learner=learner, founders=founders)
 
 
 class Hook(Configured):
@@ -169,6 +189,15 @@ def founders(
     return jnp.argsort(began)[jnp.searchsorted(jnp.sort(began), entries)]
 
 
+def find_founders(
+    first: Int[Array, " agent"] | None, now: Int[Array, " agent"] | None, agents: int
+) -> Int[Array, " {agents}"]:
+    """Return the first agent that each place descends from, given a learner's `rule_ids`."""
+    if first is None or now is None:
+        return jnp.arange(agents)
+    return jnp.argsort(first)[jnp.searchsorted(jnp.sort(first), now)]
+
+
 def _keeps_groups(population: Population, parents: Int[Array, " agent"]) -> Bool[Array, ""]:
     listed = [x.seats and frozenset(x.seats) for x in population.groups for _ in range(x.count)]
     kinds = list(dict.fromkeys(listed))
@@ -177,20 +206,3 @@ def _keeps_groups(population: Population, parents: Int[Array, " agent"]) -> Bool
         jnp.asarray(weight_owners(population)),
     )
     return ((seats[parents] == seats) & (owners[parents] == owners[parents[owners]])).all()
-
-
-def _with_rules_of(learner: Any, parents: Int[Array, " agent"]) -> Any:
-    """`learner`, in which each `PerAgent` gives every agent the rule of its parent."""
-
-    def reassigned(node: Any) -> Any:
-        if not isinstance(node, PerAgent):
-            return node
-        # A `PerAgent` among the rules of another has that one's axis first.
-        places = node.kind_of_seat[..., parents], node.place_of_seat[..., parents]
-        return eqx.tree_at(
-            lambda own: (own.kind_of_seat, own.place_of_seat, own.kinds),
-            node,
-            (*places, _with_rules_of(node.kinds, parents)),
-        )
-
-    return jax.tree.map(reassigned, learner, is_leaf=lambda node: isinstance(node, PerAgent))

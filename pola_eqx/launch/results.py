@@ -1,15 +1,19 @@
 """What `run` and `sweep` return."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any, SupportsIndex
+
+import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
 from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
+from pola_eqx.hooks.base import Snapshot
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
-from pola_eqx.runs.summary import read_summary
+from pola_eqx.runs.summary import metrics_of, read_summary
 from pola_eqx.runs.tidy import load_metrics
 from pola_eqx.runs.trained import as_trained, with_needed_groups
 
@@ -47,8 +51,29 @@ class Results:
 
     @property
     def kept_updates(self) -> list[int]:
-        """The updates that `population` and `game` take, in order."""
+        """The updates that `at`, `population` and `game` take, in order."""
         return kept_updates(self._run("kept_updates").folder)
+
+    def at(
+        self, seed: SupportsIndex | None = None, update: SupportsIndex | None = None
+    ) -> Snapshot:
+        """Read one seed as it was after an update, with whatever hooks had changed by then.
+
+        Args:
+            seed: Which of the run's seeds. By default, its first.
+            update: One of `kept_updates`. By default, the last.
+
+        Returns:
+            Its game, learner, population and groups, in the precision that JAX now has. It has
+            `scores` if that update was scored, and no hook's `state`.
+        """
+        run = as_trained(self._run("at()"), update)
+        now, metrics, seeds = run.at(seed), metrics_of(run), run.experiment.seeds
+        if int(now.update) not in metrics.updates:
+            return now
+        row = metrics.updates.index(int(now.update)), 0 if seed is None else seeds.index(int(seed))
+        scores = {name: jnp.asarray(values[row]) for name, values in metrics.values.items()}
+        return dataclasses.replace(now, scores=scores)
 
     def population(
         self, *, seed: SupportsIndex | None = None, update: SupportsIndex | None = None

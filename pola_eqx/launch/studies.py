@@ -12,27 +12,25 @@ from pathlib import Path
 
 import jax
 
-from pola_eqx.analysis.entrants import common_game
-from pola_eqx.analysis.game_figures import draw_game_figures
-from pola_eqx.analysis.league import league
-from pola_eqx.analysis.probing import write_probes
-from pola_eqx.analysis.report import report
-from pola_eqx.analysis.results import show_results
-from pola_eqx.analysis.rule_league import rule_league, sampled_rounds
+from pola_eqx.analysis.findings import Findings
+from pola_eqx.analysis.league import play_league
+from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
 from pola_eqx.config.layers import OPTIONAL_TABLES, RECORD, SWEEP, parse_overrides
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
-from pola_eqx.estimators.exact import Exact
+from pola_eqx.evaluation.playing import EPISODES
 from pola_eqx.games.check import check_game
 from pola_eqx.games.shapes import check_shapes
+from pola_eqx.launch import analysing
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
+from pola_eqx.launch.final_scores import show_results, write_game_figures
+from pola_eqx.launch.output import present
 from pola_eqx.launch.runner import find_starts, train_runs
 from pola_eqx.launch.slurm import Cluster
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
-from pola_eqx.learners.ppo import PPO
 from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.earlier_defaults import as_begun
@@ -51,7 +49,8 @@ from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.same_run import require_same
 from pola_eqx.runs.summary import is_finished, read_summary
 from pola_eqx.runs.sweep import Sweep, complete_points, labelled_folders, run_folders
-from pola_eqx.runs.trained import TrainedRun, as_trained, load_game
+from pola_eqx.runs.trained import TrainedRun, as_trained, in_current_precision
+from pola_eqx.trials.trial import annealing_warnings
 
 MAX_SEEDS = 10_000
 
@@ -175,19 +174,19 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
         if _samples_an_own_game(experiment):
             with experiment.precision():
                 check_game(experiment.setup.game)
-    if in_league := {label: each for label, each in experiments.items() if each.report.league}:
-        check_shapes(common_game({label: load_game(x) for label, x in in_league.items()}))
-    if in_league := {label: each for label, each in experiments.items() if each.report.rules}:
-        common_game(
-            {label: load_game(x) for label, x in in_league.items()}, sampled_rounds(in_league)
-        )
+    games = {label: in_current_precision(each.setup.game) for label, each in experiments.items()}
+    if labels := [label for label, each in experiments.items() if each.report.league]:
+        check_shapes(analysing.common_game({x: games[x] for x in labels}))
+    if labels := [label for label, each in experiments.items() if each.report.rules]:
+        sampled = [label for label in labels if not experiments[label].setup.is_exact]
+        analysing.common_game({x: games[x] for x in labels}, sampled)
 
 
 def _samples_an_own_game(experiment: Experiment) -> bool:
     setup = experiment.setup
     kinds = [experiment.settings.get(f"{table}.kind", "") for table in ("game", *OPTIONAL_TABLES)]
     is_own = any(map(is_own_kind, kinds)) or not is_of_library(type(setup.game).__module__)
-    return is_own and not isinstance(setup.scorer, Exact)
+    return is_own and not setup.is_exact
 
 
 @contextlib.contextmanager
@@ -260,7 +259,7 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
     _warn_of_idle_updates(runs)
     for experiment in (run.experiment for run in runs):  # while their numbers are not yet traced
         setup = experiment.setup
-        setup.learner._check_groups(setup.game, setup.named_groups, experiment.schedule.agents)
+        setup.learner._check_groups(setup.game, tuple(setup.groups), experiment.schedule.agents)
     # The points of a sweep that have not started again do not know the overrides yet.
     with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
         outdated = train_runs(runs, caller.signals, caller.accept_changes, caller.computations)
@@ -271,12 +270,11 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
 def _warn_of_idle_updates(runs: list[Run]) -> None:
     """Not refused, as other agents may still learn, and a stored run must be able to go on."""
     warnings = [
-        f"Warning: {type(rule).__name__} learns nothing after anneal_updates={last}, when its "
-        f"rates reach 0, but updates={run.experiment.schedule.updates}."
+        warning
         for run in runs
-        for rule in run.experiment.setup.learner._rules()
-        if isinstance(rule, PPO) and (last := rule.anneal_updates) is not None
-        if last < run.experiment.schedule.updates
+        for warning in annealing_warnings(
+            run.experiment.setup.learner, run.experiment.schedule.updates
+        )
     ]
     for warning in dict.fromkeys(warnings):
         warn(warning)
@@ -291,24 +289,27 @@ def _present(folder: Path, runs: list[Run], outdated: list[Path]) -> None:
         raise RunError("every seed went non-finite: try lower rates")
     for run in runs:
         if run.folder not in outdated:
-            draw_game_figures(run)
+            write_game_figures(run)
     if (folder / SWEEP).exists():
-        report([folder], folder)
+        analysing.write_report([folder], folder)
     else:
         show_results(runs[0])
 
-    def asking_for(name: str) -> dict[str, TrainedRun]:
-        """The runs whose own `report` section asks for that. They were checked as they began."""
-        labels = {path: label for label, path in run_folders(folder).items()}
-        asking = [run for run in runs if getattr(run.experiment.report, name)]
+    labels = {path: label for label, path in run_folders(folder).items()}
+    for name in ("probes", "league", "rules"):
+        asking = [run for run in runs if vars(run.experiment.report)[name]]
         if any(run.folder in outdated for run in asking):
             log(f"report.{name} is not played again, as the code has changed.")
-            return {}
-        return {labels[run.folder]: as_trained(run) for run in asking}
+        elif trained := {labels[run.folder]: as_trained(run) for run in asking}:
+            with analysing.widest_precision(trained):
+                present(_findings(name, trained), folder)
 
-    if probed := asking_for("probes"):
-        write_probes(probed, None, folder)
-    if entrants := asking_for("league"):
-        league(entrants, folder)
-    if contenders := asking_for("rules"):
-        rule_league(contenders, folder)
+
+def _findings(name: str, runs: dict[str, TrainedRun]) -> Findings:
+    """Play the tool that the key `report.<name>` of these runs asks for."""
+    if name == "probes":
+        asked = {label: tuple(run.experiment.report.probes) for label, run in runs.items()}
+        return probe_agents(analysing.snapshots_of(runs), asked)
+    if name == "league":
+        return play_league(analysing.league_entrants(runs), EPISODES)
+    return analysing.rules_league(runs, analysing.league_entrants(runs, are_rules=True))

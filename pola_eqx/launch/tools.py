@@ -1,30 +1,86 @@
-"""The tools on trained runs, as calls from Python."""
+"""The tools on runs. Each function's signature and docstring also make its command."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, SupportsFloat, SupportsIndex
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    SupportsIndex,
+    TypeVar,
+    get_args,
+    get_origin,
+)
 
-from pola_eqx.analysis import evolve as evolution
-from pola_eqx.analysis import explain as explanations
-from pola_eqx.analysis import league as leagues
-from pola_eqx.analysis import report as reports
-from pola_eqx.analysis import rule_league as rule_leagues
-from pola_eqx.analysis.guests import Guests
-from pola_eqx.core.console import silenced
+import equinox as eqx
+
+from pola_eqx.analysis.evolve import check_selection, payoffs_of_agents, payoffs_of_rules, rank
+from pola_eqx.analysis.explain import explain_agents
+from pola_eqx.analysis.exploit import exploit_agents
+from pola_eqx.analysis.league import play_league
+from pola_eqx.analysis.probing import probe_agents
+from pola_eqx.analysis.rule_league import TRIALS
+from pola_eqx.analysis.watch import watch_episode
+from pola_eqx.core.console import log, silenced
+from pola_eqx.errors import RunError
+from pola_eqx.evaluation import playing
+from pola_eqx.evaluation.probes import LAST_ROUNDS
+from pola_eqx.evaluation.scores import EPISODES
 from pola_eqx.hooks.tracker import Columns
-from pola_eqx.launch import calls
+from pola_eqx.launch import analysing, calls
+from pola_eqx.launch.analysing import Guests, Runs
 from pola_eqx.launch.calls import Folder
 from pola_eqx.launch.memory import short_memory_errors
+from pola_eqx.launch.output import present, save_figure
 from pola_eqx.launch.results import Results
 from pola_eqx.launch.start import require_same_rules
 from pola_eqx.runs.folder import output_folder
-from pola_eqx.runs.loading import trained_runs
-from pola_eqx.runs.trained import TrainedRun
+from pola_eqx.runs.loading import open_trained, trained_runs
+from pola_eqx.runs.sameness import require_unchanged
 
 Updates = SupportsIndex | Iterable[SupportsIndex] | None
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
+class Between(NamedTuple):
+    """The range of a tool's number, in its annotation."""
+
+    least: int
+    most: int = 1_000_000
+
+    def checked(self, flag: str, value: Any) -> Any:
+        """Return `value`, as Python's own number if it is an array's, unless it is out of range."""
+        if eqx.is_array(value) and not value.ndim:
+            value = value.item()
+        if isinstance(value, int) and value < self.least:
+            raise RunError(f"{flag}: must be at least {self.least}, got {value}")
+        if isinstance(value, int) and value > self.most:
+            raise RunError(f"{flag}: must be at most {self.most:,}, got {value:,}")
+        if isinstance(value, float) and not self.least <= value <= self.most:
+            raise RunError(f"{flag}: must be from {self.least} to {self.most:,}, got {value:g}")
+        return value
+
+
+def _tool(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Hold the arguments to their ranges, obey `quiet`, and shorten errors of memory."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        for name, value in keywords.items():
+            if get_origin(hint := function.__annotations__.get(name)) is Annotated:
+                keywords[name] = get_args(hint)[1].checked(f"--{name}", value)
+        with silenced(keywords.get("quiet", False)), short_memory_errors():
+            return function(*arguments, **keywords)
+
+    return call
+
+
+@_tool
 def report(
     folder: Folder,
     *more: Folder,
@@ -34,14 +90,15 @@ def report(
     out: Folder | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Compare runs and sweeps, finished or not, as `pola-eqx report` does.
+    """Compare runs and sweeps, finished or not.
 
     Args:
-        folder: A run or a sweep, as its folder or its `Results`.
+        folder: A run or a sweep. From Python, its `Results` serve too.
         *more: Others.
-        scores: A list of those to show and to test. By default, the runs' `report.scores`.
+        scores: Those to show and to test, such as worst_self_play. By default, the runs'
+            `report.scores`.
         against: The cost along the horizontal axis of the curves.
-        same_game: Draw and test all the runs together, though their games' settings differ.
+        same_game: Draw and test all the runs together, though their games differ.
         out: The folder for the tables and figures. By default, a new one under `runs/`.
         quiet: As for `run`.
 
@@ -51,107 +108,110 @@ def report(
     Raises:
         RunError: A folder holds no run, or none of the runs has such a score or cost.
     """
-    out = output_folder(out, "report")
-    scores = [scores] if isinstance(scores, str) else scores
-    with silenced(quiet):
-        reports.report([Path(each) for each in (folder, *more)], out, scores, against, same_game)
+    out, scores = output_folder(out, "report"), [scores] if isinstance(scores, str) else scores
+    analysing.write_report(list(map(Path, (folder, *more))), out, scores, against, same_game)
     return out
 
 
+@_tool
 def league(
     folder: Folder,
     *more: Folder,
     strategies: Guests = (),
     update: Updates = None,
-    episodes: SupportsIndex = leagues.EPISODES,
+    episodes: Annotated[int, Between(2)] = playing.EPISODES,
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
 ) -> Columns:
-    """Play the agents of runs and the scripted ones against each other, as `pola-eqx league` does.
+    """Play the agents of runs and the scripted ones against each other.
 
     Args:
-        folder: A run or a sweep, as its folder or its `Results`.
+        folder: A run or a sweep. From Python, its `Results` serve too.
         *more: Others, of the same game.
-        strategies: More entrants: a list of what `--with` takes, such as `["grim"]`, or a
-            dictionary of strategies and networks by name.
-        update: The kept update whose agents play, or several, each of which then is an entrant.
-            By default, each run's latest.
+        strategies: More entrants, each a name such as grim, a TOML file of strategies, or
+            `module:Class`. From Python, also a dictionary of strategies and networks by name.
+        update: The kept update whose agents to take, or several, each of which then counts as a
+            run. By default, the latest.
         episodes: Episodes in each match.
-        out: The folder for `league.csv` and `league.png`. By default, a new one under `runs/`.
+        out: The folder for the tables and figures. By default, a new one under `runs/`.
         quiet: As for `run`.
-        accept_changes: Play even if a game or a network no longer behaves as it did in training.
+        accept_changes: Go on even if a run's code has changed since it trained.
 
     Returns:
-        The columns `entrant`, `against`, `reward` and `standard_error`, as NumPy arrays.
+        The columns of `league.csv`, as NumPy arrays.
 
     Raises:
         RunError: A folder has no such update, the games differ, or one has changed.
     """
-    with _trained((folder, *more), update, quiet, accept_changes) as runs:
-        return leagues.league(runs, output_folder(out, "league"), episodes, strategies)
+    with _opened((folder, *more), update, accept_changes) as runs:
+        findings = play_league(analysing.league_entrants(runs, strategies), episodes)
+        return present(findings, output_folder(out, "league"))
 
 
+@_tool
 def rule_league(
     folder: Folder,
     *more: Folder,
     strategies: Guests = (),
-    trials: SupportsIndex = rule_leagues.TRIALS,
-    stages: SupportsIndex | None = None,
+    trials: Annotated[int, Between(2)] = TRIALS,
+    stages: Annotated[int | None, Between(1)] = None,
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
 ) -> Columns:
-    """Let the rules of runs meet in trials, where they go on learning, as `pola-eqx rules` does.
+    """Let the rules of runs meet in trials, where they go on learning.
 
     Args:
-        folder: A run or a sweep, as its folder or its `Results`. A rule that was built in Python
-            can come only as `Results`.
+        folder: A run or a sweep. A rule that was built in Python can come only as `Results`.
         *more: Others, of the same game.
         strategies: As for `league`.
         trials: Trials for each pair of rules.
-        stages: Stages in a trial. By default, the most that a shaper was trained with, or 100.
-        out: The folder for `rules.csv` and `rules.png`. By default, a new one under `runs/`.
+        stages: Stages in a trial. By default, the most that a shaper was trained with, or 100,
+            but no more than any rule's `anneal_updates`.
+        out: As for `league`.
         quiet: As for `run`.
-        accept_changes: Play even if a game or a network no longer behaves as it did in training.
+        accept_changes: As for `league`.
 
     Returns:
         The columns of `rules.csv`, as NumPy arrays.
 
     Raises:
-        RunError: The games differ, or a run's rule cannot be rebuilt.
+        RunError: The games differ, or a run's rule cannot be rebuilt or would stop learning.
     """
-    with _trained((folder, *more), None, quiet, accept_changes) as runs:
+    with _opened((folder, *more), None, accept_changes) as runs:
         require_same_rules(runs.values(), accept_changes)
-        out = output_folder(out, "rules")
-        return rule_leagues.rule_league(runs, out, trials, stages, strategies)
+        entrants = analysing.league_entrants(runs, strategies, are_rules=True)
+        findings = analysing.rules_league(runs, entrants, trials, stages)
+        return present(findings, output_folder(out, "rules"))
 
 
+@_tool
 def evolve(
     folder: Folder,
     *more: Folder,
     strategies: Guests = (),
-    population: SupportsIndex = evolution.POPULATION,
-    selection: SupportsFloat = evolution.SELECTION,
+    population: Annotated[int, Between(2, 10_000)] = 100,
+    selection: Annotated[float, Between(0)] = 1.0,
     rules: bool = False,
     update: Updates = None,
-    episodes: SupportsIndex | None = None,
+    episodes: Annotated[int | None, Between(2)] = None,
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
 ) -> Columns:
-    """Rank the entrants of a league by how they would spread, as `pola-eqx evolve` does.
+    """Rank the entrants of a league by how they would spread in a population.
 
     Args:
-        folder: A run or a sweep, as its folder or its `Results`.
+        folder: As for `league`.
         *more: Others, of the same game.
         strategies: As for `league`.
         population: The number of agents who imitate each other (Z).
         selection: How strongly they favour those who earn more a round (beta).
         rules: Rank a league of rules, in place of one of trained agents.
         update: As for `league`.
-        episodes: Episodes in each match of trained agents. By default, as for `league`.
-        out: The folder for the tables and figures. By default, a new one under `runs/`.
+        episodes: Episodes in each match of trained agents. By default, as many as in `league`.
+        out: As for `league`.
         quiet: As for `run`.
         accept_changes: As for `league`.
 
@@ -161,29 +221,39 @@ def evolve(
     Raises:
         RunError: As for `league`, or a number is out of range.
     """
-    with _trained((folder, *more), update, quiet, accept_changes) as runs:
+    if rules and episodes is not None:
+        raise RunError("--episodes: would be ignored, as rules play the batches of their own runs")
+    with _opened((folder, *more), update, accept_changes) as runs:
+        entrants = analysing.league_entrants(runs, strategies, are_rules=rules)
+        check_selection(entrants, population, rules)
         if rules:
             require_same_rules(runs.values(), accept_changes)
-        out = output_folder(out, "evolve")
-        return evolution.evolve(runs, out, strategies, population, selection, rules, episodes)
+            played = analysing.rules_league(runs, entrants, is_square=True)
+            payoffs = payoffs_of_rules(played, entrants.game.agents)
+        else:
+            played = play_league(entrants, episodes := episodes or playing.EPISODES)
+            payoffs = payoffs_of_agents(entrants, played, episodes)
+        return present(rank(played, *payoffs, population, selection), output_folder(out, "evolve"))
 
 
+@_tool
 def explain(
     folder: Folder,
     *,
     update: Updates = None,
-    discount: SupportsFloat | None = None,
+    discount: Annotated[float | None, Between(0, 1)] = None,
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
 ) -> Columns:
-    """Say which strategy each agent of a run plays, as `pola-eqx explain` does.
+    """Say which strategy each agent of a run plays, and whether it is an equilibrium.
 
     Args:
-        folder: A run or a sweep, as its folder or its `Results`.
+        folder: As for `league`.
         update: As for `league`.
-        discount: That of `nash_gain` and of the classes. By default, the one of training.
-        out: The folder for `strategies.csv` and its figures. By default, a new one under `runs/`.
+        discount: That of `nash_gain` and of the classes. By default, the run's
+            `evaluation.discount`, or else that of each agent's rule.
+        out: As for `league`.
         quiet: As for `run`.
         accept_changes: As for `league`.
 
@@ -193,20 +263,101 @@ def explain(
     Raises:
         RunError: The game is no repeated game with two actions.
     """
-    with _trained([folder], update, quiet, accept_changes) as runs:
-        return explanations.explain(runs, output_folder(out, "explain"), discount)
+    with _opened([folder], update, accept_changes) as runs:
+        given = {
+            k: run.experiment.evaluation.discount if discount is None else discount
+            for k, run in runs.items()
+        }
+        findings = explain_agents(analysing.snapshots_of(runs), given)
+        return present(findings, output_folder(out, "explain"))
+
+
+@_tool
+def probe(
+    folder: Folder,
+    *histories: str,
+    update: Updates = None,
+    out: Folder | None = None,
+    accept_changes: bool = False,
+) -> Columns:
+    """Show how likely a run's agents are to cooperate after chosen histories.
+
+    Args:
+        *histories: Such as start, CD or 'CC CD'.
+    """
+    with _opened([folder], update, accept_changes) as runs:
+        asked = dict.fromkeys(runs, histories or LAST_ROUNDS)
+        findings = probe_agents(analysing.snapshots_of(runs), asked)
+        return present(findings, output_folder(out, "probe"))
+
+
+@_tool
+def exploit(
+    folder: Folder,
+    *,
+    method: Literal["exact", "trained"] | None = None,
+    steps: Annotated[int | None, Between(1)] = None,
+    episodes: Annotated[int, Between(1)] = EPISODES,
+    update: Updates = None,
+    out: Folder | None = None,
+    accept_changes: bool = False,
+) -> Columns:
+    """Show how much a best response gains against each of a run's agents.
+
+    Args:
+        method: By default, exact where that can be.
+        steps: Steps of training for each responder. By default, 300.
+        episodes: Episodes behind each sampled reward.
+    """
+    with _opened([folder], update, accept_changes) as runs:
+        findings = exploit_agents(analysing.snapshots_of(runs), method, steps, episodes)
+        return present(findings, output_folder(out, "exploit"))
+
+
+@_tool
+def watch(
+    folder: Folder,
+    *,
+    seed: int | None = None,
+    update: int | None = None,
+    episode: Annotated[int, Between(0, 2**31 - 1)] = 0,
+    out: Folder | None = None,
+    accept_changes: bool = False,
+) -> None:
+    """Save an episode of a run's agents as an animation or a picture.
+
+    Args:
+        folder: A run.
+        seed: One of the run's seeds. By default, its first.
+        update: A kept update. By default, the latest.
+        episode: The number of the episode.
+        out: A new .gif or .png file. By default, one in the run's folder.
+    """
+    run = open_trained(Path(folder), update)
+    require_unchanged(run, accept_changes)
+    with run.experiment.precision():
+        drawings = watch_episode(run.at(seed), episode)
+        path = Path(out or run.folder / f"episode{next(iter(drawings))}")
+        if path.suffix.lower() not in drawings:
+            raise RunError(f"--out: for this game, name a {' or '.join(drawings)} file")
+        if out and path.exists():
+            raise RunError(f"{out} exists: choose another --out")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_figure(path, drawings[path.suffix.lower()])
+    log(f"Wrote {path}.")
 
 
 @contextlib.contextmanager
-def _trained(
-    folders: Sequence[Folder], update: Updates, quiet: bool, accept_changes: bool
-) -> Iterator[dict[str, TrainedRun]]:
+def _opened(folders: Sequence[Folder], update: Updates, accept_changes: bool) -> Iterator[Runs]:
+    """Open the runs by label, under the code as it now is and in their precision."""
     if update is None or isinstance(update, Iterable):
         updates = [] if update is None else list(update)
     else:
         updates = [update]
     results = [each for each in folders if isinstance(each, Results)]
     open_already = [run for each in results for run in each._runs.values()]
-    with silenced(quiet), short_memory_errors(), calls.as_the_code_is_now():
+    with calls.as_the_code_is_now():
         paths = [Path(each) for each in folders]
-        yield trained_runs(paths, updates, open_already, accept_changes=accept_changes)
+        runs = trained_runs(paths, updates, open_already, accept_changes=accept_changes)
+        with analysing.widest_precision(runs):
+            yield runs

@@ -7,7 +7,7 @@ folder, after more or fewer updates, and in a run with an overlapping range of s
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pola_eqx.config.groups import agents_by_group, prefix_of, under, within_group
 from pola_eqx.config.kinds import own_kinds
@@ -16,6 +16,7 @@ from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import resolve_options
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError
+from pola_eqx.evaluation.league import Origin
 from pola_eqx.runs.checkpoint import CHECKPOINTS, FREE_KEYS, newest_whole_checkpoint
 from pola_eqx.runs.folder import read_record
 from pola_eqx.runs.from_python import python_settings
@@ -25,13 +26,6 @@ ORIGINS = "origins"  # the key of `describe_origins` in the record of a start
 
 _IDLE_KEYS = "seed", "seeds", "names", FROM_PYTHON, "from_run", "from_seed"
 _IDLE_TABLES = *FREE_KEYS, "evaluation.", "arguments.", "strategies."
-
-
-class Origin(NamedTuple):
-    """The `training` that made some agents, and every training that they may have `met`."""
-
-    training: str
-    met: frozenset[str]
 
 
 def origins_of(folder: Path) -> dict[int, dict[str, Origin]]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pola_eqx.analysis.entries import as_text
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.folder import METRICS
 from pola_eqx.runs.metrics import INDEX, NAME, read_columns
-from pola_eqx.runs.variation import as_text, variants_in
+from pola_eqx.runs.variation import variants_in
 
 
 def load_metrics(folder: str | os.PathLike, *more: str | os.PathLike) -> Columns:

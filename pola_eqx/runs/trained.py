@@ -2,24 +2,25 @@
 
 import dataclasses
 import operator
+import re
 from pathlib import Path
 from typing import Any, SupportsIndex
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
 
 from pola_eqx.agents.population import Population
-from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.groups import agents_by_group, groups_in, under
+from pola_eqx.config.groups import groups_in, under
 from pola_eqx.core.axes import Tree, replace_unchecked
 from pola_eqx.core.console import warn
-from pola_eqx.core.graphs import Graph
+from pola_eqx.core.keys import HOOKS
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, state_dict_shapes, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
-from pola_eqx.hooks.base import founders
-from pola_eqx.runs.behaviour import Behaviour, behaviour_of
+from pola_eqx.hooks.base import Snapshot, find_founders
+from pola_eqx.learners.per_agent import rule_ids
 from pola_eqx.runs.checkpoint import Checkpoint, checked_checkpoint
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import first_rule_entries
@@ -41,43 +42,43 @@ class TrainedRun(Run):
 
     def game(self, seed: SupportsIndex | None = None) -> Game:
         """The game as that seed then had it, which a hook may have changed."""
-        return self.as_left(self.experiment.setup.game, "game", seed)
+        return self._as_left("game", self.experiment.setup.game, seed)
 
-    def graph(self, seed: SupportsIndex | None = None) -> Graph:
-        """Who could meet whom in that seed then."""
-        return self.as_left(self.experiment.setup.graph, "learner.graph", seed)
-
-    def founders(self, seed: SupportsIndex | None = None) -> Int[np.ndarray, " agent"]:
-        """Return the first agent that each place of that seed descends from, through hooks."""
-        saved, agents = (
-            _of_seed(self.folder, self.checkpoint, seed),
-            self.experiment.schedule.agents,
+    def at(self, seed: SupportsIndex | None = None) -> Snapshot:
+        """Return `seed`, or else the first, as hooks left it, in the precision that JAX now has."""
+        saved, setup = _of_seed(self.folder, self.checkpoint, seed), self.experiment.setup
+        live = self.population(seed), self.game(seed), self._as_left("learner", setup.learner, seed)
+        ids = rule_ids(setup.learner), rule_ids(live[2])
+        if len(setup.groups) > 1 and not self.experiment.has_rules:
+            ids = self._recorded_rule_ids(saved)
+        return Snapshot(
+            *(live if self.experiment.schedule.float64 else in_current_precision(live)),
+            state=None,
+            update=jnp.asarray(saved["update"]),
+            key=jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(saved["key"])), HOOKS),
+            scores={},
+            founders=find_founders(*ids, self.experiment.schedule.agents),
         )
-        now = {
-            k: v for k, v in saved.items() if k.startswith("learner.") and k.endswith("_of_seat")
-        }
-        first = to_state_dict({"learner": self.experiment.setup.learner})
-        if now.keys() - first.keys():  # the run is open without its learner
-            first = first_rule_entries(self.folder, read_record(self.folder), now)
-        return np.asarray(founders(first, now, agents))
 
-    def group_names(self, seed: SupportsIndex | None = None) -> list[str]:
-        """Return the group of each of that seed's agents, or "" if the run has only one."""
-        groups = agents_by_group(self.checkpoint.settings)
-        first = [
-            name if len(groups) > 1 else "" for name, members in groups.items() for _ in members
-        ]
-        return [first[founder] for founder in self.founders(seed)]
+    def snapshots(self) -> dict[int, Snapshot]:
+        """Return each seed that stayed finite."""
+        return {seed: self.at(seed) for seed in _finite_seeds(self)}
 
-    def as_left(self, module: Tree, name: str, seed: SupportsIndex | None = None) -> Tree:
-        """`module` with the numbers that hooks had left under `name`, in JAX's precision now."""
+    def _as_left(self, name: str, module: Tree, seed: SupportsIndex | None) -> Tree:
         saved = under(f"{name}.", _of_seed(self.folder, self.checkpoint, seed))
         return from_state_dict(module, jax.device_get(to_state_dict(module)) | saved)
 
-    def behaviour(self) -> Behaviour:
-        """How the first seed's game and networks behave, by the code that there is now."""
-        with self.experiment.precision():
-            return behaviour_of(self.game(), self.population())
+    def _recorded_rule_ids(self, saved: HostArrays) -> tuple[Any, Any]:
+        """Read the first and the `saved` ids of a `PerAgent` that hooks could change, if any."""
+        now = {
+            k: v for k, v in saved.items() if re.fullmatch(r"learner\.(?!.*trial\.).*_of_seat", k)
+        }
+        if not now:
+            return None, None
+        kinds, places = sorted(sorted(now, key=len)[:2])  # of the outermost
+        first = first_rule_entries(self.folder, read_record(self.folder), now)
+        began, ids = (len(x[kinds]) * np.asarray(x[kinds]) + x[places] for x in (first, now))
+        return jnp.asarray(began, int), jnp.asarray(ids, int)
 
 
 def with_needed_groups(population: Population) -> Population:
@@ -93,20 +94,26 @@ def as_trained(run: Run, update: SupportsIndex | None = None) -> TrainedRun:
     return with_checkpoint(run, checkpoint_at(run.folder, update))
 
 
-def finite_populations(run: Run, most: int | None = None) -> dict[int, Population]:
-    """The population of each seed that stayed finite, or of the first `most` of them."""
-    trained = as_trained(run)
-    seeds, failed = run.experiment.seeds, trained.checkpoint.arrays["failed"].any(axis=1)
+def finite_populations(run: TrainedRun) -> dict[int, Population]:
+    """Return the population of each seed that stayed finite."""
+    return {seed: run.population(seed) for seed in _finite_seeds(run)}
+
+
+def in_current_precision(tree: Tree) -> Tree:
+    """Convert float32 and float64 arrays to the one of the two that JAX now computes in."""
+
+    def converted(leaf: Any) -> Any:
+        is_float = eqx.is_inexact_array(leaf) and leaf.dtype in (np.float32, np.float64)
+        return jnp.asarray(np.asarray(leaf), dtype=float) if is_float else leaf
+
+    return jax.tree.map(converted, tree)
+
+
+def _finite_seeds(run: TrainedRun) -> list[int]:
+    failed = run.checkpoint.arrays["failed"].any(axis=1)
     if failed.any():
         warn(f"{failed.sum()} seeds of {run.folder} went non-finite, and are left out.")
-    finite = [seeds[index] for index in np.flatnonzero(~failed)]
-    return {seed: trained.population(seed) for seed in finite[:most]}
-
-
-def load_game(experiment: Experiment) -> Game:
-    """An experiment's game as it begins, in the precision that JAX now has."""
-    game = experiment.setup.game
-    return from_state_dict(game, jax.device_get(to_state_dict(game)))
+    return [run.experiment.seeds[index] for index in np.flatnonzero(~failed)]
 
 
 def _of_seed(folder: Path, checkpoint: Checkpoint, seed: SupportsIndex | None) -> HostArrays:

@@ -109,8 +109,6 @@ def _conflicts(s):
         or (s.source == "file" and s.wrapper in ("game", "algorithm"))
         or (s.rival == "from_run" and (s.source == "modules" or s.hook == "selection"))
         or (s.rival == "from_run" and s.grouping not in ("two", "three"))
-        # The tools cannot yet find a graph or a rule inside a user's own Algorithm.
-        or (s.wrapper == "algorithm" and (s.graph != "everyone" or s.tool == "rules"))
         or (s.source == "modules" and s.rival == "copy" and s.tool == "rules")
         or (s.tool == "training" and s.hook == "selection")
         # There are too many tables to play them all.

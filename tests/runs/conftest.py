@@ -1,17 +1,11 @@
 import pytest
 
-from pola_eqx.analysis import report, results
+from pola_eqx.launch import final_scores, output, tools
 from pola_eqx.runs.atomic import write_text
 from tests.runs.helpers import in_this_process
 
-DRAWING = {
-    (module, name): getattr(module, name)
-    for module, names in (
-        (results, ["draw_learning_curve", "draw_measured"]),
-        (report, ["draw_curves", "draw_measures", "draw_seeds", "draw_comparison"]),
-    )
-    for name in names
-}
+SAVING, save_figure = (final_scores, output, tools), output.save_figure
+OF_RUNS_AND_REPORTS = "learning_curve", "measures", "report", "seeds", "comparison"
 
 
 @pytest.fixture
@@ -45,17 +39,27 @@ def refused(cli):
 def no_figures():
     """A run's or a report's figure is a few bytes, as drawing takes longer than a tiny run."""
 
-    def draw(path, *_, **__):
-        write_text(path, "a figure")
+    def save(path, *arguments):
+        if path.stem in OF_RUNS_AND_REPORTS:
+            write_text(path, "a figure")
+        else:
+            save_figure(path, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in DRAWING:
-            patch.setattr(module, name, (lambda *_: None) if name == "draw_comparison" else draw)
+        for module in SAVING:
+            patch.setattr(module, "save_figure", save)
         yield
 
 
 @pytest.fixture
 def figures(monkeypatch):
-    """Figures are really drawn."""
-    for (module, name), draw in DRAWING.items():
-        monkeypatch.setattr(module, name, draw)
+    """Figures are really drawn, and kept in this dictionary by their files' stems."""
+    drawn = {}
+
+    def save(path, draw, *arguments):
+        drawn[path.stem] = draw()
+        save_figure(path, lambda: drawn[path.stem], *arguments)
+
+    for module in SAVING:
+        monkeypatch.setattr(module, "save_figure", save)
+    return drawn

@@ -10,8 +10,7 @@ import pytest
 from pola_eqx import Learner, Network, load_population
 from pola_eqx.agents.data import AgentData
 from pola_eqx.analysis import learning_curve
-from pola_eqx.config.score_names import Score, find_score
-from pola_eqx.runs.metrics import Metrics
+from pola_eqx.evaluation.score_names import Score, find_score
 from tests.runs.helpers import TINY, rows, summary
 
 NAMES = ['=1+1, "[bold]"', "_$\\x$"]
@@ -120,22 +119,22 @@ def test_agents_keep_their_data_from_run_to_run_unless_it_is_given_anew(cli, tmp
 
 
 @pytest.mark.parametrize("agents", [2, 1000])
-def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, tmp_path, agents):
+def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, agents):
     drawn = []
     monkeypatch.setattr(
-        learning_curve, "draw_curves", lambda _, games, *__: drawn.extend(games[0].lines)
+        learning_curve, "draw_curves", lambda games, *_: drawn.extend(games[0].lines)
     )
     values = np.ones((3, 1, agents))
     values[:, :, 1] = -1
-    metrics, labels = Metrics([0, 1, 2], {"self_play": values}), list(map(str, range(agents)))
+    scores, labels = {"self_play": values}, list(map(str, range(agents)))
     learning_curve.draw_learning_curve(
-        tmp_path, metrics, range(1), labels, {"": list(range(agents))}, {}
+        [0, 1, 2], scores, range(1), labels, {"": list(range(agents))}, {}
     )
     if agents == 2:
         assert {line.label: line.values["self_play"][-1] for line in drawn} == {"0": 1, "1": -1}
     else:
         (line,) = drawn
-        assert (line.values["self_play"][-1], line.bands["self_play"].low[-1]) == (1, -1)
+        assert (line.values["self_play"][-1], line.lows["self_play"][-1]) == (1, -1)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from PIL import Image
 
 from pola_eqx import Hook, load_metrics, report, run
 from pola_eqx.analysis import figures as drawing
-from pola_eqx.analysis import report as reporting
 from pola_eqx.analysis.statistics import spread_over_seeds
+from pola_eqx.launch.output import save_figure
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.sweep import run_folders
 from tests.helpers import slow
@@ -78,17 +78,12 @@ def test_only_runs_of_one_game_are_compared_and_less_nash_gain_is_better(compare
         assert 2 * float(row["p"]) <= float(row["corrected_p"]) < 0.001
 
 
-@pytest.mark.usefixtures("figures")
-def test_vector_figures_have_a_row_for_each_game(compared, tmp_path, monkeypatch):
-    drawn, save = {}, drawing.save_figure
-
-    def keep(figure, path, is_for_print):
-        drawn[path.stem] = figure
-        save(figure, path, is_for_print)
-
-    monkeypatch.setattr(drawing, "save_figure", keep)
+def test_vector_figures_have_a_row_for_each_game(compared, tmp_path, figures):
     report(compared, against="seconds", out=tmp_path, quiet=True)
-    figure = drawn["report"]
+    legend = figures["comparison"].legends[0].get_texts()
+    assert [text.get_text() for text in legend] == ["slow", "fast K=2"]
+    assert figures["comparison"].axes[0].get_xticks().tolist() == [1.25, 3]
+    figure = figures["report"]
     games = [axes.get_title().split()[0] for axes in figure.axes[::2]]
     assert games == ["game.factor=1.25", "game.factor=3.0"]
     assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["slow", "fast K=2"]
@@ -105,7 +100,7 @@ def test_a_figure_grows_for_a_legend_of_many_lines_that_all_look_different(tmp_p
     handles = drawing._draw_lines(figure.subplots(), "self_play", lines, labels).values()
     assert len({(x.get_color(), x.get_linestyle(), x.get_marker()) for x in handles}) == 90
     drawing.add_legend(figure, list(handles), labels)
-    drawing.save_figure(figure, tmp_path / "figure.png")
+    save_figure(tmp_path / "figure.png", lambda: figure)
     with Image.open(tmp_path / "figure.png") as image:
         assert image.height > 800
     assert figure.legends[0].get_window_extent().y1 < figure.axes[0].get_window_extent().y0
@@ -255,11 +250,7 @@ def test_an_earlier_folder_has_a_section_for_each_set_of_seats(name, sections, t
         ),
     ],
 )
-def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path, monkeypatch):
-    drawn = {}
-    monkeypatch.setattr(reporting, "draw_curves", lambda _, x, *a, **k: drawn.update(panels=x))
-    monkeypatch.setattr(reporting, "draw_measures", lambda _, x, *a, **k: drawn.update(lines=x))
-
+def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path, figures):
     class Measure(Hook):
         def measure(self, now):
             return {"twice": 2 * now.scores["self_play"]}
@@ -274,9 +265,13 @@ def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path,
     }
     groups = dict(zip(sections, ["first", "others"], strict=True))
     assert pairs == {(seats, f"a / {name}", f"b / {name}") for seats, name in groups.items()}
-    assert [(each.game, len(each.lines)) for each in drawn["panels"]] == [(x, 2) for x in sections]
-    assert not drawn["panels"][0].levels
-    assert [list(x.values) for x in drawn["lines"][::2]] == [[f"twice, {x}"] for x in sections]
+    panels = figures["report"].axes[:: len(figures["report"].axes) // 2]
+    # Each has the two runs' lines, and no level.
+    assert [(x.get_title(), len(x.lines)) for x in panels] == [
+        (f"{x}\nSelf-play", 2) for x in sections
+    ]
+    measures = [(x.get_title(), len(x.lines)) for x in figures["measures"].axes]
+    assert measures == [(f"twice, {x}", 2) for x in sections]
 
 
 @pytest.mark.slow

@@ -23,8 +23,7 @@ from pola_eqx import (
     load_population,
     run,
 )
-from pola_eqx.analysis import society_figure
-from pola_eqx.analysis.society_figure import partners_in
+from pola_eqx.analysis.watch import partners_in
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.writing import brief_toml
 from pola_eqx.estimators.episodes import play_episodes
@@ -171,16 +170,13 @@ def test_the_partners_that_are_drawn_are_those_that_played(wrap):
 
 
 @pytest.mark.slow
-def test_watch_draws_the_pairs_of_a_wrapped_society(cli, tmp_path, monkeypatch):
+def test_watch_draws_the_pairs_of_a_wrapped_society(cli, tmp_path, figures):
     game = Trembling(Society(Donation(rounds=3), 4), 0.1)
     agents = Population.stack([Agent.scripted(game, "always_defect")] * 4)
     settings = {"updates": 1, "evaluation.episodes": 2}
     run(Modules(game, Frozen(), agents), settings, out=tmp_path / "run", quiet=True)
-    drawn = []
-    monkeypatch.setattr(society_figure, "save_figure", lambda figure, _: drawn.append(figure))
     cli("watch", tmp_path / "run")
-    (figure,) = drawn
-    _, arcs, *_ = figure.axes[0].collections
+    _, arcs, *_ = figures["episode"].axes[0].collections
     assert len(arcs.get_segments()) == 3 * 4  # one from each agent in each round
 
 

@@ -1,0 +1,97 @@
+"""The input and the output that all tools share."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from pola_eqx.agents.groups import trained_seats
+from pola_eqx.hooks.base import Snapshot
+from pola_eqx.hooks.tracker import Columns
+
+Snapshots = dict[str, dict[int, Snapshot]]  # by run, and then by each seed that stayed finite
+Row = dict[str, Any]
+
+
+class TextTable(NamedTuple):
+    """A table to print, whose first `text_columns` are aligned left."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1
+
+
+@dataclasses.dataclass
+class Findings:
+    """A tool's result, before anything is printed, written or drawn.
+
+    Attributes:
+        tables: The rows of each table, by file name. The main table is first.
+        figures: By file name, a function that returns a Matplotlib figure, or the frames of a GIF.
+        printed: The lines and the tables for the screen.
+        texts: Any other files, by name.
+    """
+
+    tables: dict[str, list[Row]]
+    figures: Mapping[str, Callable[[], Any]]
+    printed: Sequence[str | TextTable]
+    texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def columns(self) -> Columns:
+        """The main table, as arrays by name."""
+        rows = next(iter(self.tables.values()))
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+class HeatMap(NamedTuple):
+    """A coloured cell for each value, with its text in it. `limits` are those of the colours."""
+
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Float[np.ndarray, "row column"]
+    texts: Sequence[Sequence[str]]
+    limits: tuple[float, float] | None = None
+
+    def printed(self) -> list[str | TextTable]:
+        """Return the same title and cells for the screen, each on one line."""
+        lines = [
+            [label, *(text.replace("±", "+/- ").replace("\n", " ") for text in texts)]
+            for label, texts in zip(self.rows, self.texts, strict=True)
+        ]
+        return ["\n" + self.title.replace("\n", " ") + ":", TextTable(["", *self.columns], lines)]
+
+
+def as_texts(values: Float[np.ndarray, "row column"], digits: int = 3) -> list[list[str]]:
+    """Round a table's numbers for display, with a dash for each that is missing."""
+    return [[f"{x:z.{digits}f}" if np.isfinite(x) else "-" for x in row] for row in values]
+
+
+def agent_rows(run: str, seed: int, now: Snapshot) -> list[Row]:
+    """Return the first cells of each agent's row in a table."""
+    return [
+        {"run": run, "seed": seed, "agent": agent, "name": name or ""}
+        for agent, name in enumerate(now.population.names)
+    ]
+
+
+def agent_labels(now: Snapshot) -> list[str]:
+    """Call each agent by its name, or else by its number and, if that differs, its seat."""
+    names, labels = now.population.names, []
+    seats = trained_seats(now.population.groups, len(names), now.game.agents)
+    for agent, name in enumerate(names):
+        seat = seats[agent].argmax() if len(names) == now.game.agents else agent
+        if not name:
+            name = f"agent {agent}" + (f" in seat {seat}" if seat != agent else "")
+        labels.append(f"{name} {agent}" if names.count(name) > 1 else name)
+    return labels
+
+
+def group_names(now: Snapshot) -> list[str]:
+    """Return the name of each agent's group, which is empty if there is only one."""
+    names = list(groups := now.groups)
+    indices = np.argmax(np.array(list(groups.values())), axis=0)
+    return [names[index] if len(names) > 1 else "" for index in indices]

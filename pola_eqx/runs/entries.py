@@ -1,0 +1,132 @@
+"""The entries of a report, read from run folders without any of a user's classes."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pola_eqx.agents.groups import has_listed_seats, members_by_name, trained_seats
+from pola_eqx.analysis.entries import Entry, Variant
+from pola_eqx.config.groups import groups_in, under
+from pola_eqx.config.kinds import own_kinds
+from pola_eqx.config.options import Report
+from pola_eqx.config.score_names import nearest_score
+from pola_eqx.core.console import log
+from pola_eqx.core.definitions import is_of_library
+from pola_eqx.errors import RunError, SettingError
+from pola_eqx.runs.budget import read_budget
+from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
+from pola_eqx.runs.metrics import Metrics, read_metrics
+from pola_eqx.runs.origins import origins_of, stored_settings
+from pola_eqx.runs.sameness import game_difference
+from pola_eqx.runs.serialization import deserialize, names_in
+from pola_eqx.runs.summary import read_summary, succeeded
+from pola_eqx.runs.variation import variants_in
+
+
+def read_entries(folders: Sequence[Path], scores: Sequence[str]) -> tuple[list[Entry], list[str]]:
+    """Return the entries of runs and sweeps, and `scores` or else those that the runs choose."""
+    runs = [(variant, stored_settings(variant.folder)) for variant in variants_in(folders)]
+    chosen, in_success = list(scores), []
+    for _, settings in runs:
+        in_success += under("success.", settings)
+        if not scores:
+            chosen += Report(scores=settings.get("report.scores", ())).scores
+    entries, games = [], []
+    for variant, settings in runs:
+        entries += _entries_of(variant, settings, [*chosen, *in_success], games)
+    if not entries:
+        raise RunError("none of these runs has any metrics yet")
+    known = list(dict.fromkeys(name for entry in entries for name in entry.curves))
+    for name in scores:
+        if name not in known:
+            hint = nearest_score(name, known)
+            raise RunError(f"--score: these runs have no score {name!r}; {hint}")
+    return entries, list(dict.fromkeys(chosen))
+
+
+def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:
+    """Say where each group of a run sits, as in "seats 0, 1". That is empty for anywhere."""
+    settings = stored_settings(folder)
+    groups, agents = groups_in(settings), settings["agents"]
+    trained = trained_seats(groups, agents, settings.get("seats") or agents)
+    may_move = ~has_listed_seats(groups, agents) & (bool(groups) and _was_symmetric(folder))
+    titles = {}
+    for index, (name, members) in enumerate(members_by_name(groups, agents).items()):
+        if metrics.groups is not None:  # a copy takes the seats of the place that it is put in
+            is_in = metrics.groups == index
+            members = is_in[-1].any(axis=0) if is_in[-1].any() else is_in.any(axis=(0, 1))
+        own = trained[members].any(axis=0)
+        told = f"seat{'s' * int(own.sum() > 1)} {', '.join(map(str, np.flatnonzero(own)))}"
+        titles[name] = "" if own.all() or may_move[members].all() else told
+    return titles
+
+
+def _entries_of(
+    variant: Variant, settings: dict[str, Any], scores: list[str], games: list[Variant]
+) -> list[Entry]:
+    """Read a run's entries, which have every metric and those of `scores` that can be had."""
+    folder, seeds = variant.folder, range(settings["seed"], settings["seed"] + settings["seeds"])
+    summary, record = read_summary(folder), read_record(folder)
+    metrics = read_metrics(folder / METRICS, seeds, settings["agents"])
+    if not metrics.updates:
+        log(f"{folder} has no metrics yet, and is left out.")
+        return []
+    # Until the run ends, the seeds that went non-finite are those without the latest scores.
+    lacking = np.isnan(metrics.values["self_play"][-1]).any(axis=-1)
+    # Under hooks, earlier releases recorded only the places of groups.
+    has_hooks = any(key.startswith(("hook.", "hooks.")) for key in variant.settings)
+    is_earlier = any(SYMMETRIC not in start for start in record["starts"][:1])
+    places = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
+    groups, origins = metrics.by_group(settings), origins_of(folder)
+    costs, seats = read_budget(folder, metrics.updates, seeds), seats_of_groups(folder, metrics)
+    game, entries = _game_number(variant, games), []
+    for group, own in groups.items():
+        suffix = "" if len(groups) == 1 else f" / {places}{group}"
+        finals = summary.get("groups", {}).get(group, summary)
+        _, first = np.unique([origins[seed][group].training for seed in seeds], return_index=True)
+        entry = Entry(
+            variant=variant,
+            label=variant.label + suffix,
+            contender=variant.contender + suffix,
+            seeds=seeds,
+            updates=metrics.updates,
+            curves=own.curves(scores),
+            costs=costs,
+            summary=summary,
+            succeeded=succeeded(summary.get("success", {}), finals),
+            failed=len(summary["failures"]) if summary else int(lacking.sum()),
+            seats=seats[group],
+            independent=sorted(first.tolist()),
+            game=game,
+            measures=record.get("measures", []),
+        )
+        entries.append(entry)
+    return entries
+
+
+def _game_number(variant: Variant, games: list[Variant]) -> int:
+    """Return the place of its game in `games`, which has a run of each and gains any new one."""
+    for number, other in enumerate(games):
+        if repr(variant.game) == repr(other.game) and not game_difference(
+            variant.folder, other.folder
+        ):
+            return number
+    games.append(variant)
+    return len(games) - 1
+
+
+def _was_symmetric(folder: Path) -> bool:
+    """Read whether a run's game is. Of an earlier release's, only a built-in one can be asked."""
+    record = read_record(folder)
+    if recorded := [start[SYMMETRIC] for start in record["starts"] if SYMMETRIC in start]:
+        return recorded[-1]
+    with contextlib.suppress(RunError, SettingError):  # it may need a package that is not here
+        if outline := record.get("outlines", {}).get("game"):
+            is_built_in = all(is_of_library(x.partition(":")[0]) for x in names_in(outline))
+            return is_built_in and bool(deserialize(outline).symmetric)
+        if not own_kinds(stored_settings(folder)):
+            return bool(Run.open(folder).experiment.setup.game.symmetric)
+    return False
