@@ -51,7 +51,7 @@ _COLOURS = {"C": "tab:blue", "D": "tab:red"}
 
 
 def explain_agents(runs: Snapshots, given: Mapping[str, float | None]) -> Findings:
-    """Describe each agent, under the discount `given` for its run or else under that of its rule."""
+    """Describe each agent, under the discount `given` for its run, or else its rule's."""
     seats = {now.game.agents for seeds in runs.values() for now in seeds.values()}
     if len(seats) > 1 or max(seats) > MAX_SEATS:
         raise RunError(f"explain needs one number of seats, up to {MAX_SEATS}: got {sorted(seats)}")

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 GRAPH, OTHER_GRAPH = [[1], [2], [0]], [[2], [0], [1]]
 DISCOUNT = 0.5
-SETTINGS = {"updates": 2, "evaluation.episodes": 16, "output.curves": False}
+SETTINGS = {"updates": 2, "output.curves": False}
 SETTINGS["report.scores"] = ["self_play", "nash_gain"]
 
 
@@ -62,7 +62,7 @@ def pool(discount=DISCOUNT, graph=GRAPH):
 
 
 def numbers(results, run=None):
-    """Every column of numbers, from the run's scores and from each tool on `run`."""
+    """Every column of scores, from the run's scores and from each tool on `run`."""
     run, out = run or results, results.folder.with_name("out")
     tables = {
         "metrics": results.metrics,
@@ -76,7 +76,7 @@ def numbers(results, run=None):
         (tool, name): column
         for tool, table in tables.items()
         for name, column in table.items()
-        if column.dtype.kind == "f"
+        if column.dtype.kind == "f" and name != "gradient_norm"  # which is the rule's own
     }
 
 

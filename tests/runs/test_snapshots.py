@@ -37,7 +37,7 @@ def test_each_agent_is_explained_under_its_own_discount(tmp_path):
     assert table["discount"].tolist() == pytest.approx([0.25, 0.9])
     for agent, discount in enumerate([0.25, 0.9]):
         alone = pe.nash_gain(now.game, now.population, now.key, discount=discount)
-        assert table["nash_gain"][agent] == pytest.approx(alone[agent], abs=1e-6)
+        assert table["nash_gain"][agent] == pytest.approx(float(alone[agent]), abs=1e-6)
 
 
 @pytest.mark.slow
