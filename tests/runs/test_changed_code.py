@@ -17,9 +17,10 @@ from pola_eqx.config.experiment import load_experiment
 from pola_eqx.evaluation.score_names import Score
 from pola_eqx.launch import process
 from pola_eqx.runs.atomic import replacing
-from pola_eqx.runs.behaviour import behaviour_of, changed_parts
+from pola_eqx.runs.behaviour import behaviour_of
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import Run, locked
+from pola_eqx.runs.sameness import changed_parts
 from pola_eqx.runs.serialization import deserialize
 from tests.helpers import population_for
 from tests.runs.helpers import PAIR, finish, python, rows
@@ -181,7 +182,7 @@ def test_behaviour_sees_what_is_done_and_not_how():
     assert changed_parts(before, behaviour(Doubled)) == []
     assert changed_parts(before, behaviour(Bonus)) == ["game"]
     assert changed_parts(before, behaviour(policy=Louder)) == ["networks"]
-    assert changed_parts(before | {"chance": [0.0]}, behaviour(Bonus)) == []
+    assert changed_parts(before | {"chance": [0.0]}, behaviour(Bonus)) is None
 
 
 class Mine(pe.AdvantageAlignment):

@@ -204,16 +204,25 @@ def test_a_notebooks_classes_are_watched_and_need_not_be_importable(tmp_path, mo
     assert results.population().names == ("ann", "bo")
 
 
-def test_metadata_comes_back_or_is_named_and_never_costs_the_agents(tmp_path, capsys):
+def test_metadata_comes_back_or_is_refused_before_anything_trains(tmp_path, capsys):
     game, stored = pair().game, {"origin": Path("a/b"), "signal": signal.SIGINT, "tags": ("x", 1)}
     population = Population.create(game, policy=pola_eqx.Tabular, key=jax.random.key(0))
-    population = population.annotate(metadata=stored | {"born": datetime.date(2026, 1, 1)})
-    modules = pola_eqx.Modules(game, pola_eqx.Frozen(), population)
-    pola_eqx.run(modules, {"updates": 1, "evaluation.episodes": 2}, out=tmp_path)
+
+    def train(metadata):
+        modules = pola_eqx.Modules(game, pola_eqx.Frozen(), population.annotate(metadata=metadata))
+        pola_eqx.run(modules, {"updates": 1, "evaluation.episodes": 2}, out=tmp_path)
+
+    with pytest.raises(pola_eqx.SettingError, match=r"metadata\.born: .* datetime:date"):
+        train(stored | {"born": [datetime.date(2026, 1, 1)]})
+    train(stored)
     loaded = load_population(tmp_path)
     assert dict(loaded[1].metadata) == stored
     assert loaded[1].metadata["signal"] is signal.SIGINT
-    assert "without metadata.born" in capsys.readouterr().out
+
+    record = tmp_path / "run.json"
+    record.write_text(record.read_text().replace("signal:Signals", "signal:Gone"))
+    loaded = load_population(tmp_path)
+    assert "without metadata.signal" in capsys.readouterr().out
     np.testing.assert_array_equal(loaded.agents.policy.table, population.agents.policy.table)
 
 

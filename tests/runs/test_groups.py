@@ -120,7 +120,10 @@ def test_exact_scores_need_one_discount():
     exact = ["estimator.kind=exact"]
     assert "evaluation.episodes" not in load_experiment(str(TINY), exact).settings
     differing = load_experiment(str(TINY), [*exact, "estimator.discount=[0.9,0.1]"])
-    assert differing.setup.scorer.batch == differing.settings["evaluation.episodes"]
+    assert (
+        differing.setup.scorer_for(differing.setup.learner).batch
+        == differing.settings["evaluation.episodes"]
+    )
 
 
 def test_a_list_of_equal_numbers_keeps_the_agents_apart_and_one_number_does_not():

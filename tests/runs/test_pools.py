@@ -73,7 +73,7 @@ def test_the_keys_make_the_modules(tmp_path):
     assert (setup.game.agents, setup.game.population, setup.game.tag_size) == (3, 7, 5)
     assert isinstance(setup.learner, Pool)
     assert setup.learner.scripted == {"always_defect": 0.25, "tit_for_tat": 3}
-    assert setup.learner.graph == setup.graph == Ring(2)
+    assert setup.learner.graph == Ring(2)
 
 
 @pytest.mark.parametrize("overrides", [[], ["seats=2"], ["agents=5", "seats=2"]])

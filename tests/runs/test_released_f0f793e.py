@@ -17,8 +17,9 @@ from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.runs.checkpoint import read_checkpoint, write_checkpoint
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import Run
-from pola_eqx.runs.loading import open_trained, require_same_behaviour
+from pola_eqx.runs.loading import open_trained
 from pola_eqx.runs.origins import origins_of
+from pola_eqx.runs.sameness import require_unchanged
 from tests.helpers import slow, slow_except
 from tests.runs import stored
 from tests.runs.helpers import checkpoints, rows, saved_arrays
@@ -53,7 +54,7 @@ def test_it_opens_whole_and_without_a_warning(name, capsys):
     for population in load_population(LAST / name), trained.population():
         assert jax.tree.leaves(population.agents.learner_state)
         np.testing.assert_equal(unwrapped(to_state_dict({"population": population})), saved)
-    require_same_behaviour(trained, accept_changes=False)
+    require_unchanged(trained, accept_changes=False)
     assert capsys.readouterr() == ("", "")
 
 

@@ -1,0 +1,132 @@
+"""A run's scores follow its learner as it now is, and come from the library's own estimator."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import pola_eqx as pe
+from pola_eqx.config.experiment import load_experiment
+from pola_eqx.config.modules import experiment_from
+from pola_eqx.runs.loading import open_trained
+from tests.runs.helpers import PAIR, TINY
+from tests.runs.hooked import pair
+
+NASH = {"report.scores": ["nash_gain"], "updates": 1}
+
+
+class Impatient(pe.Hook):
+    def start(self, now):
+        return eqx.tree_at(lambda now: now.rule.estimator.discount, now, jnp.asarray(0.5))
+
+
+class Doubled(pe.Exact):
+    def play(self, game, lineup, key):
+        return super().play(dataclasses.replace(game, factor=2 * game.factor), lineup, key)
+
+
+class Delegating(pe.Algorithm):
+    inner: pe.Algorithm
+
+    def init(self, game, population, key):
+        return self.inner.init(game, population, key)
+
+    def step(self, game, population, key):
+        return self.inner.step(game, population, key)
+
+
+def naive(discount=0.96, estimator=pe.Exact):
+    return pe.Naive(estimator=estimator(discount=discount))
+
+
+def first_scores(learner, settings=NASH, **fields):
+    setup = experiment_from(pair(learner=learner, **fields), settings).setup
+    return jax.device_get(eqx.filter_jit(setup.score)(0, setup.start(0)))
+
+
+def test_a_discount_that_a_hook_or_a_setting_gives_equals_the_rules_own():
+    expected = first_scores(naive(0.5))
+    assert abs(expected["return"] - first_scores(naive())["return"]).min() > 1
+    differing = pe.PerAgent([naive(0.1), naive(0.9)])
+    for scores in (
+        first_scores(naive(), hooks=[Impatient()]),
+        first_scores(differing, NASH | {"evaluation.discount": 0.5}),
+        first_scores(naive(0.5, Doubled)),
+    ):
+        assert scores.keys() == expected.keys()
+        for name in expected:
+            np.testing.assert_allclose(scores[name], expected[name], atol=1e-5, err_msg=name)
+
+
+@pytest.mark.slow
+def test_nash_gain_takes_each_agents_own_discount_and_assumes_none(tmp_path):
+    gains = first_scores(pe.PerAgent([naive(0.1), naive(0.9)]))["nash_gain"]
+    alone = [first_scores(naive(x))["nash_gain"][agent] for agent, x in enumerate([0.1, 0.9])]
+    np.testing.assert_allclose(gains, alone, atol=1e-5)
+    with pytest.raises(pe.SettingError, match=r"nash_gain: .* set evaluation\.discount"):
+        pe.run(pair(learner=pe.Frozen()), NASH, out=tmp_path, quiet=True)
+
+
+@pytest.mark.slow
+def test_a_pool_inside_an_own_algorithm_is_scored_on_its_graph():
+    def agents(key):
+        wide = lambda *sizes, key: pe.Tabular(*sizes, scale=2.0, key=key)  # noqa: E731
+        return pe.Population.create(pair().game, policy=wide, count=4, key=key)
+
+    pool = pe.Pool(naive(), graph=pe.Cliques(2))
+    inside, alone, everyone = (
+        first_scores(each, {}, population=agents) for each in (Delegating(pool), pool, naive())
+    )
+    np.testing.assert_equal(inside, alone)
+    assert abs(alone["self_play"] - everyone["self_play"]).max() > 0.01
+
+
+@pytest.mark.slow
+def test_a_folder_without_its_learner_still_has_the_discount_that_a_hook_left(tmp_path):
+    modules = pair(learner=Delegating(naive()), hooks=[Impatient()])
+    pe.run(modules, {"updates": 1}, out=tmp_path, quiet=True)
+    trained = open_trained(tmp_path)
+    scorer = trained.experiment.setup.scorer_for(trained.at().learner)
+    assert (type(scorer), scorer.discount, trained.experiment.has_rules) == (pe.Exact, 0.5, False)
+
+
+def test_modules_name_their_groups_as_a_file_does():
+    groups = [pe.Group("left", seats=[1])]
+    file = load_experiment(str(PAIR), ["group.left.seats=[1]"])
+    experiment = experiment_from(pair(groups=groups), {})
+    assert experiment.setup.groups == file.setup.groups == (*groups, pe.Group("others"))
+    assert experiment.settings["group.left.seats"] == [1]
+    grouped = pair().population(jax.random.key(0)).annotate(groups=groups)
+    with pytest.raises(pe.SettingError, match="has groups already"):
+        experiment_from(pair(population=grouped, groups=groups), {})
+
+
+def test_a_group_inherits_what_the_top_level_has_no_use_for():
+    def batch(*overrides):
+        return load_experiment(str(TINY), ["learner.kind=frozen", *overrides]).settings
+
+    student = "group.student.learner.kind=lola"
+    assert batch(student)["group.student.estimator.batch"] == 7  # as the file has it
+    settings = batch(student, "estimator.batch=3", "learner.inner_rate=0.25")
+    assert settings["group.student.estimator.batch"] == 3
+    assert settings["group.student.learner.inner_rate"] == 0.25
+    for idle in (
+        ["group.student.count=1", "estimator.batch=3"],
+        [student, "estimator.batch=3", "group.student.estimator.batch=5"],
+        [student, "critic.kind=none", "estimator.gae_lambda=0.5"],
+    ):
+        with pytest.raises(pe.SettingError, match=r"^estimator\.\w+: would be ignored"):
+            batch(*idle)
+
+
+def test_a_games_observation_is_refused_where_a_society_hides_the_game():
+    society = ["agents=4", "game.observation=share"]
+    with pytest.raises(pe.SettingError, match=r"game\.observation: would be ignored"):
+        load_experiment(str(TINY), [*society, "society.partners=random"])
+    assert (
+        "game.observation"
+        in load_experiment(str(TINY), [*society, "society.partners=leave"]).settings
+    )
