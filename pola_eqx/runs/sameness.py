@@ -41,6 +41,10 @@ def changed_parts(before: Behaviour | None, now: Behaviour | None) -> list[str] 
             parts = ["game", *(part for part in parts if part == "networks")]
         if not parts or before["environment"] == now["environment"]:
             return parts
+    return _changed_in_play(before, now)
+
+
+def _changed_in_play(before: Behaviour, now: Behaviour) -> list[str] | None:
     if not _are_close(before["chance"], now["chance"], _OF_PLAY):  # JAX draws other numbers
         return None
     return [x for x in ("game", "networks") if not _are_close(before[x], now[x], _OF_PLAY)]
@@ -68,7 +72,10 @@ def game_difference(folder: Path, other: Path) -> str | None:
 
 def require_unchanged(run: TrainedRun, accept_changes: bool) -> None:
     """Refuse to play agents unless their game and networks are as they were in training."""
-    parts = changed_parts(run.checkpoint.behaviour, fingerprint_of(run, run.checkpoint))
+    before, now = run.checkpoint.behaviour, fingerprint_of(run, run.checkpoint)
+    parts = changed_parts(before, now)
+    if before and parts == []:  # a trace cannot see into a callback
+        parts = _changed_in_play(before, now) or []
     if parts:
         change = f"the code or data of the {' and the '.join(parts)} of {run.folder} has changed"
         advice = ".\nUndo the change, or train again"
