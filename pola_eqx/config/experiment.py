@@ -20,13 +20,7 @@ from pola_eqx.config.groups import group_names, prefix_of, within_group
 from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
-from pola_eqx.config.score_names import (
-    FOUND_TFT,
-    FOUND_TFT_EVER,
-    FROM_EVERY_SEAT,
-    find_score,
-    nearest_score,
-)
+from pola_eqx.config.score_names import nearest_score
 from pola_eqx.config.search import Space, protocol_of, space_of, tuning_keys
 from pola_eqx.config.setup import Setup, setup_of
 from pola_eqx.config.sources import with_sources
@@ -34,6 +28,7 @@ from pola_eqx.core.axes import replace_unchecked, stack
 from pola_eqx.core.state_dict import state_dict_shapes
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.probes import read_history
+from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, FROM_EVERY_SEAT, find_score
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker

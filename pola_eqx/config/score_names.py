@@ -6,17 +6,7 @@ from typing import Any
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.groups import under
 from pola_eqx.config.options import Report
-from pola_eqx.evaluation.score_names import (  # noqa: F401
-    FOUND_TFT,
-    FOUND_TFT_EVER,
-    FROM_EVERY_SEAT,
-    WITH_STATISTIC,
-    Score,
-    find_score,
-    is_reward,
-    is_upper_bound,
-    social_scores,
-)
+from pola_eqx.evaluation.score_names import WITH_STATISTIC, find_score
 
 
 def asks_for(metric: str, settings: dict[str, Any]) -> bool:

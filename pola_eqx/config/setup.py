@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.draws import check_tables
 from pola_eqx.agents.groups import Group, group_indices, trained_seats
@@ -16,18 +15,18 @@ from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.counting import UNCOUNTED
-from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import Scalar, as_optional_scalar
-from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount, nash_gain
+from pola_eqx.evaluation.nash import NASH_GAIN, nash_gain
 from pola_eqx.evaluation.scorer import common_discount, has_exact_scores, scorer_for
 from pola_eqx.evaluation.scores import EPISODES, evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks, check_hook
-from pola_eqx.hooks.base import Hook, founders
+from pola_eqx.hooks.base import Hook, find_founders
+from pola_eqx.learners.per_agent import discounts_by_agent, rule_ids
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.base import remembers
 from pola_eqx.strategies.classics import Strategies, known_strategies, scripted_strategy
@@ -100,7 +99,7 @@ class Setup(Modules):
         """Return the group of each place's agent, which a hook may have copied from another."""
         first = jnp.asarray(group_indices(self.groups, agents := len(state.population)))
         _, now = self._hooks(0).modules(state)
-        return first[founders(to_state_dict(self.learner), to_state_dict(now), agents)]
+        return first[find_founders(rule_ids(self.learner), rule_ids(now), agents)]
 
     def update(self, seed: Seed, state: TrainState) -> tuple[TrainState, Scores]:
         """The state after one update and the changes that follow it, and the learner's metrics."""
@@ -130,25 +129,20 @@ class Setup(Modules):
         )
         may_copy = may_meet_copies(game, tuple(self.groups), len(state.population)) is not None
         if NASH_GAIN in self.optional_scores and may_copy:
-            gains = nash_gain(game, state.population, key, discount=jnp.nan_to_num(scorer.discount))
-            scores[NASH_GAIN] = jnp.where(jnp.isnan(scorer.discount), jnp.nan, gains)
+            discounts = self.discounts(learner, len(state.population))
+            scores[NASH_GAIN] = nash_gain(game, state.population, key, discount=discounts)
         return scores
 
     def scorer_for(self, learner: Algorithm) -> Sampled | Exact:
         """Return the estimator that scores the agents while their learner is as given."""
         return scorer_for(learner, self.episodes, self.discount, self.is_exact)
 
-    @property
-    def named_groups(self) -> tuple[Group, ...]:  # TEMPORARY
-        return tuple(self.groups)
-
-    @property
-    def scorer(self) -> Sampled | Exact:  # TEMPORARY
-        return self.scorer_for(self.learner)
-
-    @property
-    def graph(self) -> Graph:  # TEMPORARY
-        return self.learner.parts().graph or Everyone()
+    def discounts(self, learner: Algorithm, agents: int) -> Float[Array, " {agents}"]:
+        """Return each agent's own discount, or for one without that of the others, or NaN."""
+        if self.discount is not None:
+            return jnp.full(agents, self.discount)
+        own = discounts_by_agent(learner, agents)
+        return jnp.where(jnp.isnan(own), common_discount(learner), own)
 
     def stop(self, seed: Seed, state: TrainState, scores: Scores) -> Bool[Array, ""]:
         """Whether a hook says that the seed has trained enough."""
@@ -171,8 +165,6 @@ def setup_of(modules: Modules, settings: dict[str, Any]) -> tuple[Setup, dict[st
 
     is_exact = has_exact_scores(learner, discount)
     optional = _optional_scores(modules, is_exact, settings)
-    if NASH_GAIN in optional:
-        checked_discount(np.nan_to_num(common_discount(learner)) if discount is None else discount)
     if is_exact:
         ignored["evaluation.episodes"] = "values are exact"
     if settings["devices.split"] == "episodes" and has_exact_scores(learner, discount=0.0):

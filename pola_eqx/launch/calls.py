@@ -70,7 +70,7 @@ def run(
     with called(quiet, accept_changes) as caller:
         cases = cases_of(experiment, layer_of(settings or {}).settings, hooks, trackers)
         folder = studies.folder_for(out, name_of(experiment))
-        return Results(folder, studies.start_cases(cases, folder, caller, may_continue=True))
+        return Results(folder, studies.start(Sweep.of_cases(cases), folder, caller))
 
 
 def sweep(
@@ -119,7 +119,7 @@ def sweep(
     with called(quiet, accept_changes) as caller:
         plan = Sweep.over(axes, [key for key in axes if key != "case"], load)
         folder = studies.folder_for(out, f"{name_of(experiment)}-sweep")
-        return Results(folder, studies.start_sweep(plan, folder, caller, as_planned=True))
+        return Results(folder, studies.start(plan, folder, caller))
 
 
 @contextlib.contextmanager

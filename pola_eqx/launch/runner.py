@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pola_eqx.analysis.results import write_results
 from pola_eqx.config.layers import read_settings
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import import_extra
 from pola_eqx.launch.devices import is_main_process
+from pola_eqx.launch.final_scores import write_results
 from pola_eqx.launch.loop import RunSlot, TrainingLoop
 from pola_eqx.launch.memory import short_memory_errors
 from pola_eqx.launch.programs import Programs, program_signature

@@ -9,11 +9,12 @@ import numpy as np
 from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.modules import fingerprints_of
-from pola_eqx.config.score_names import FROM_EVERY_SEAT, asks_for
+from pola_eqx.config.score_names import asks_for
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import log, warn
 from pola_eqx.errors import ChangedError, RunError, SettingError
-from pola_eqx.evaluation.nash import NASH_GAIN
+from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount
+from pola_eqx.evaluation.score_names import FROM_EVERY_SEAT
 from pola_eqx.matchmaking.wrapper import check_wrapper_order
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
@@ -140,8 +141,12 @@ def _require_named_scores(run: Run, is_begun: bool) -> None:
     """Refuse a new run that names a score which it cannot have. A stored one goes on without."""
     experiment, setup = run.experiment, run.experiment.setup
     reasons = {}
-    if np.isnan(setup.scorer_for(setup.learner).discount):
-        reasons[NASH_GAIN] = "the rules have no one discount; set evaluation.discount"
+    if NASH_GAIN in setup.optional_scores:
+        with experiment.precision():
+            discounts = np.asarray(setup.discounts(setup.learner, experiment.schedule.agents))
+            checked_discount(np.nan_to_num(discounts))
+        if np.isnan(discounts).any():
+            reasons[NASH_GAIN] = "an agent's rule has no discount; set evaluation.discount"
     if may_meet_copies(setup.game, tuple(setup.groups), experiment.schedule.agents) is None:
         why = "it would put agents in seats that they may not take"
         why += "; if all seats are alike, declare `symmetric` in the game"
@@ -149,7 +154,7 @@ def _require_named_scores(run: Run, is_begun: bool) -> None:
     for name in filter(lambda name: asks_for(name, experiment.settings), reasons):
         if not is_begun:
             raise SettingError(name, reasons[name])
-        warn(f"The new cells of {name} in {run.folder} stay empty, as {reasons[name]}.")
+        warn(f"New cells of {name} in {run.folder} stay empty, as {reasons[name]}.")
 
 
 def _digest(experiment: Experiment, computations: Computations, before: dict) -> dict[str, Any]:

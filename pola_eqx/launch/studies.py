@@ -17,7 +17,7 @@ from pola_eqx.analysis.league import play_league
 from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import OPTIONAL_TABLES, RECORD, SWEEP, parse_overrides
+from pola_eqx.config.layers import OPTIONAL_TABLES, SWEEP, parse_overrides
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
@@ -33,12 +33,10 @@ from pola_eqx.launch.slurm import Cluster
 from pola_eqx.launch.stopping import FROM_A_TERMINAL, Signals
 from pola_eqx.runs.checkpoint import CHECKPOINTS, is_fixed
 from pola_eqx.runs.computation import Computations
-from pola_eqx.runs.earlier_defaults import as_begun
 from pola_eqx.runs.folder import (
     LOCK,
     METRICS,
     Run,
-    complete_layout,
     discard,
     locked,
     output_folder,
@@ -46,9 +44,8 @@ from pola_eqx.runs.folder import (
     require_unused,
 )
 from pola_eqx.runs.metrics import rows_by_update
-from pola_eqx.runs.same_run import require_same
-from pola_eqx.runs.summary import is_finished, read_summary
-from pola_eqx.runs.sweep import Sweep, complete_points, labelled_folders, run_folders
+from pola_eqx.runs.summary import read_summary
+from pola_eqx.runs.sweep import Sweep, complete, labelled_folders, points_in, run_folders
 from pola_eqx.runs.trained import TrainedRun, as_trained, in_current_precision
 from pola_eqx.trials.trial import annealing_warnings
 
@@ -74,96 +71,85 @@ def folder_for(out: str | os.PathLike | None, name: str) -> Path:
     return output_folder(out, name)
 
 
-def start_cases(
-    cases: dict[str, Experiment], folder: Path, caller: Caller, may_continue: bool = False
-) -> dict[str, Run]:
-    """Train an experiment, or its cases as a sweep, and return the runs by label.
-
-    With `may_continue`, the folder may hold the same run, which then goes on.
-    """
-    if any(each.space for each in cases.values()):
+def start(sweep: Sweep, folder: Path, caller: Caller, may_continue: bool = True) -> dict[str, Run]:
+    """Train a run or a sweep in `folder`, or go on with it there, and return the runs by label."""
+    if any(each.space for each in sweep.points.values()):
         log("Training with the settings as they stand. `pola-eqx tune` would search for others.")
-    if len(cases) > 1:
-        return start_sweep(Sweep(cases), folder, caller, may_continue)
-    (experiment,) = cases.values()
-    is_begun = may_continue and (folder / RECORD).exists()
-    wait_for_all_hosts()  # or a late one could find what the main one has just laid out
-    if is_begun:
-        run = Run(folder, as_begun(experiment, read_record(folder)))
-        with _opened(folder, (), [run]):
-            require_same(run)
-            _train(folder, [run], (), caller)
-    else:
-        run = Run(folder, experiment)
-        _start_run(run, caller)
-    return {"": run}
-
-
-def _start_run(run: Run, caller: Caller) -> None:
-    folder = run.folder
-    check_ahead({"": run.experiment})
-    if is_main_process() and not (folder / LOCK).exists():
-        require_unused(folder)  # before a lock file is left among a stranger's files
-    with claimed([folder]):
-        if is_main_process():
-            require_unused(folder)
-            run.create()
-        with _discarded_if_refused(folder):
-            _train(folder, [run], (), caller)
-
-
-def start_sweep(
-    sweep: Sweep, folder: Path, caller: Caller, as_planned: bool = False
-) -> dict[str, Run]:
-    """Train every point of `sweep` in `folder`, or continue the same sweep there.
-
-    A point trains as its folder describes it. With `as_planned` it trains as `sweep` has it, which
-    may differ as a resumed run may.
-    """
-    is_new = not (folder / SWEEP).exists()
-    _lay_out(sweep, folder, as_planned)
+    is_new = _lay_out(sweep, folder, may_continue)
     on_refusal = _discarded_if_refused(folder) if is_new else contextlib.nullcontext()
-    with _opened(folder, (), sweep.runs(folder) if as_planned else None) as runs, on_refusal:
+    runs = sweep.runs(folder)
+    with claimed({folder, *(run.folder for run in runs)}), on_refusal:
         _train(folder, runs, (), caller)
     return dict(zip(sweep.points, runs, strict=True))
 
 
+def start_cases(cases: dict[str, Experiment], folder: Path, caller: Caller) -> None:  # TEMPORARY
+    start(Sweep.of_cases(cases), folder, caller, may_continue=len(cases) > 1)
+
+
+start_sweep = start  # TEMPORARY
+
+
 def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
     """Continue a run or a sweep. The `key=value` overrides may extend it to more updates."""
-    points = run_folders(folder) if (folder / SWEEP).exists() else {}
+    varied = {key for point in points_in(folder).values() for key, _ in point.axes}
     for key in parse_overrides(overrides).settings:
         if is_fixed(key):
             raise RunError(
                 f"{key}: cannot change on resuming; "
                 "updates, output.*, devices.*, report.* and tracker.* can"
             )
-        if any(word.startswith(f"{key}=") for label in points for word in label.split()):
+        if key in varied:
             raise RunError(f"{key}: the points of {folder} are named after it, so it cannot change")
-    with _opened(folder, overrides) as runs:
-        _train(folder, runs, overrides, caller)
+    if not (folder / SWEEP).exists():
+        read_record(folder)  # before a lock file is left among a stranger's files
+    with claimed([folder]):
+        if is_main_process():
+            complete(folder)
+        wait_for_all_hosts()
+        folders = list(labelled_folders([folder]).values())
+        with claimed(set(folders) - {folder}):
+            _train(folder, [Run.open(each, overrides) for each in folders], overrides, caller)
 
 
 def submit_sweep(sweep: Sweep, folder: Path, cluster: Cluster, accept_changes: bool) -> None:
     """Send each unfinished point to `cluster` as a job."""
+    caller = Caller(accept_changes=accept_changes)
     cluster.check(folder)
     _lay_out(sweep, folder)
-    with _opened(folder, ()) as runs:
-        begun = [run for run in runs if read_record(run.folder)["starts"]]
-        find_starts(begun, Computations(), accept_changes)  # to refuse here, and not in a job's log
-        unfinished = [run for run in runs if not is_finished(run)]
-    _warn_of_idle_updates(unfinished)
     logs = folder / "jobs"
-    jobs = cluster.submit(unfinished, logs, accept_changes)
+    jobs = cluster.submit(ready_for_jobs(sweep.runs(folder), caller), logs, caller.accept_changes)
     log(f"Submitted {len(jobs)} jobs, which log in {logs}.")
     log(f"Compare them at any time with: pola-eqx report {shlex.quote(str(folder))}")
 
 
-def _lay_out(sweep: Sweep, folder: Path, may_differ: bool = False) -> None:
-    check_ahead(sweep.points)
-    with claimed([folder]):
-        if is_main_process():
-            sweep.create(folder, may_differ)
+def ready_for_jobs(runs: list[Run], caller: Caller) -> list[Run]:
+    """Return the unfinished runs, each with its settings in its folder, where a job reads them."""
+    with claimed(run.folder for run in runs):
+        # To refuse here, and not in a job's log.
+        _, starts = find_starts(runs, caller.computations, caller.accept_changes)
+        unfinished = [each.run for each in starts]
+        for run in unfinished:
+            run.write_experiment()
+    _warn_of_idle_updates(unfinished)
+    return unfinished
+
+
+def _lay_out(sweep: Sweep, folder: Path, may_continue: bool = True) -> bool:
+    """Make the folders that `sweep` lacks, and return True if it is new there."""
+    is_new = not (may_continue and sweep.is_begun_in(folder))
+    wait_for_all_hosts()  # or a late one could find what the main one has just laid out
+    if is_new:
+        check_ahead(sweep.points)
+    if is_main_process():
+        if is_new and not (folder / LOCK).exists():
+            require_unused(folder)  # before a lock file is left among a stranger's files
+        with locked(folder):
+            if is_new:
+                require_unused(folder)
+            sweep.create(folder)
     wait_for_all_hosts()
+    return is_new
 
 
 def check_ahead(experiments: dict[str, Experiment]) -> None:
@@ -187,25 +173,6 @@ def _samples_an_own_game(experiment: Experiment) -> bool:
     kinds = [experiment.settings.get(f"{table}.kind", "") for table in ("game", *OPTIONAL_TABLES)]
     is_own = any(map(is_own_kind, kinds)) or not is_of_library(type(setup.game).__module__)
     return is_own and not setup.is_exact
-
-
-@contextlib.contextmanager
-def _opened(
-    folder: Path, overrides: Sequence[str], planned: list[Run] | None = None
-) -> Iterator[list[Run]]:
-    """The runs in `folder`, or else `planned`, claimed and with their layout complete."""
-    is_sweep = (folder / SWEEP).exists()
-    if not is_sweep:
-        read_record(folder)  # before a lock file is left among a stranger's files
-    with claimed([folder]):
-        if is_main_process() and is_sweep:
-            complete_points(folder)
-        elif is_main_process():
-            complete_layout(folder)
-        wait_for_all_hosts()
-        folders = list(labelled_folders([folder]).values())
-        with claimed(folders if is_sweep else []):
-            yield planned or [Run.open(each, overrides) for each in folders]
 
 
 @contextlib.contextmanager
@@ -269,14 +236,8 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
 
 def _warn_of_idle_updates(runs: list[Run]) -> None:
     """Not refused, as other agents may still learn, and a stored run must be able to go on."""
-    warnings = [
-        warning
-        for run in runs
-        for warning in annealing_warnings(
-            run.experiment.setup.learner, run.experiment.schedule.updates
-        )
-    ]
-    for warning in dict.fromkeys(warnings):
+    schedules = ((run.experiment.setup.learner, run.experiment.schedule.updates) for run in runs)
+    for warning in dict.fromkeys(x for each in schedules for x in annealing_warnings(*each)):
         warn(warning)
 
 

@@ -152,9 +152,3 @@ def _summary(tree: PyTree[Array]) -> Float[Array, ""]:
     values = jnp.concatenate([jnp.zeros(1), *(jnp.ravel(x) for x in jax.tree.leaves(tree))])
     values = jnp.arcsinh(jnp.nan_to_num(values))
     return (jnp.maximum(values, -2 * values) * jnp.linspace(1, 2, len(values))).sum()
-
-
-def is_same_game(game: Game, other: Game) -> bool:
-    from pola_eqx.runs.sameness import is_same_game
-
-    return is_same_game(game, other)

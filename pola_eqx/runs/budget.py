@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.errors import RunError
+from pola_eqx.evaluation.score_names import ROUNDS, SECONDS
 from pola_eqx.runs.atomic import write_text
 
 BUDGET = "budget.csv"
-ROUNDS, SECONDS = "rounds_played", "device_seconds"
 _HEADER = f"update,seed,{ROUNDS},{SECONDS}\n"
 
 

@@ -19,9 +19,8 @@ from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_json, write_text
 from pola_eqx.runs.budget import BUDGET
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
-from pola_eqx.runs.earlier_defaults import DEFAULTS, as_begun
 from pola_eqx.runs.from_python import outlines_of, own_folders, require_storable_metadata
-from pola_eqx.runs.upgrade import upgraded_record
+from pola_eqx.runs.upgrade import DEFAULTS, as_begun, upgraded_record
 
 RUNS = Path("runs")  # where a run goes unless it is given a folder
 LOCK = ".lock"
@@ -52,10 +51,6 @@ class Run:
             )
         experiment = load_experiment(str(folder / EXPERIMENT), overrides, record["import_folders"])
         return cls(folder, as_begun(experiment, record))
-
-    def create(self) -> None:
-        """Make the folder a run."""
-        create_run(self.folder, self.plan())
 
     def plan(self) -> dict[str, Any]:
         """All that `create_run` needs, in a form that JSON holds."""

@@ -79,9 +79,6 @@ def open_trained(folder: Path, update: SupportsIndex | None = None) -> TrainedRu
         return trained
 
 
-require_same_behaviour = require_unchanged
-
-
 def trained_runs(
     folders: Sequence[Path],
     updates: Sequence[SupportsIndex] = (),

@@ -4,10 +4,9 @@ from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, read_settings
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
 from pola_eqx.runs.checkpoint import is_fixed
-from pola_eqx.runs.earlier_defaults import earlier_settings, kept_defaults
 from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.from_python import difference_in_modules
-from pola_eqx.runs.upgrade import may_lack_settings
+from pola_eqx.runs.upgrade import earlier_settings, kept_defaults, may_lack_settings
 
 
 def require_same(run: Run) -> None:

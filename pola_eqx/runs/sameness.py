@@ -1,9 +1,10 @@
 """The one answer to whether games, or a run's networks then and now, are the same."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import equinox as eqx
-import numpy as np
 
 from pola_eqx.config.modules import fingerprints_of
 from pola_eqx.core.console import warn
@@ -30,52 +31,52 @@ def fingerprint_of(run: Run, checkpoint: Checkpoint) -> Behaviour:
         return behaviour_of(game, population) | _of_code(game, digests)
 
 
-def changed_parts(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:
-    """Name the parts in which two fingerprints differ, or return None if they cannot tell."""
-    if before is None or now is None:
-        return None
-    if "digests" in before and "digests" in now:
-        old, new = before["digests"], now["digests"]
-        parts = [part for part in old if new.get(part, old[part]) != old[part]]
-        if "game" in parts or not _are_close(before["numbers"], now["numbers"], _OF_NUMBERS):
-            parts = ["game", *(part for part in parts if part == "networks")]
-        if not parts or before["environment"] == now["environment"]:
-            return parts
-    return _changed_in_play(before, now)
-
-
-def _changed_in_play(before: Behaviour, now: Behaviour) -> list[str] | None:
-    if not _are_close(before["chance"], now["chance"], _OF_PLAY):  # JAX draws other numbers
-        return None
-    return [x for x in ("game", "networks") if not _are_close(before[x], now[x], _OF_PLAY)]
+def changed_parts(before: Behaviour | None, now: Behaviour) -> list[str] | None:
+    """Name the parts in which two fingerprints of one run differ, or None if they cannot tell."""
+    in_code, in_play = _changed_in_code(before, now), _changed_in_play(before, now)
+    return in_code or in_play or (in_play if in_code is None else [])  # play sees callbacks too
 
 
 def is_same_game(game: Game, other: Game) -> bool:
     """Compare two games by their code and numbers, whatever their classes are called."""
     if eqx.tree_equal(game, other):
         return True
-    return not changed_parts(*(_of_code(each, digests_of(each)) for each in (game, other)))
+    return not _changed_in_code(*(_of_code(each, digests_of(each)) for each in (game, other)))
 
 
-def game_difference(folder: Path, other: Path) -> str | None:
-    """Say why two runs' games are not known to be the same, without importing their classes.
+def game_numbers(folders: Sequence[Path], settings: Sequence[str]) -> list[int]:
+    """Number the games of stored runs, without importing their classes. Only the same are equal.
 
-    Where the folders cannot tell, built-in games are left to be told apart by their settings.
+    Digests decide where they can. Otherwise the games must have equal `settings`, and behave alike
+    or, if that is not known, be built in.
     """
-    saved = [latest_checkpoint(each, lambda _: None) for each in (folder, other)]
-    parts = changed_parts(*(each and each.behaviour for each in saved))
-    if parts is None:
-        own = [name for x in (folder, other) for name in own_playing_code(x, read_record(x))]
-        return f"nothing shows whether {own[0]} was the same" if own else None
-    return "the game's code or numbers differ" if set(parts) - {"networks"} else None
+    saved = [latest_checkpoint(each, lambda _: None) for each in folders]
+    fingerprints = [each and each.behaviour for each in saved]
+    is_built_in = [not own_playing_code(each, read_record(each)) for each in folders]
+
+    def are_same(one: int, other: int) -> bool:
+        pair = fingerprints[one], fingerprints[other]
+        if (parts := _changed_in_code(*pair)) is None:
+            if settings[one] != settings[other]:
+                return False
+            if (parts := _changed_in_play(*pair)) is None:
+                return is_built_in[one] and is_built_in[other]
+        return set(parts) <= {"networks"}
+
+    firsts, numbers = [], []
+    for run in range(len(folders)):
+        numbers.append(next((n for n, x in enumerate(firsts) if are_same(x, run)), len(firsts)))
+        firsts += [run] if numbers[-1] == len(firsts) else []
+    return numbers
+
+
+def game_difference(folder: Path, other: Path) -> str | None:  # TEMPORARY
+    return "differ" if game_numbers([folder, other], ["", ""])[1] else None
 
 
 def require_unchanged(run: TrainedRun, accept_changes: bool) -> None:
     """Refuse to play agents unless their game and networks are as they were in training."""
-    before, now = run.checkpoint.behaviour, fingerprint_of(run, run.checkpoint)
-    parts = changed_parts(before, now)
-    if before and parts == []:  # a trace cannot see into a callback
-        parts = _changed_in_play(before, now) or []
+    parts = changed_parts(run.checkpoint.behaviour, fingerprint_of(run, run.checkpoint))
     if parts:
         change = f"the code or data of the {' and the '.join(parts)} of {run.folder} has changed"
         advice = ".\nUndo the change, or train again"
@@ -93,5 +94,22 @@ def _of_code(game: Game, digests: dict[str, str]) -> Behaviour:
     return {"digests": digests, "numbers": numbers, "environment": tracing_environment()}
 
 
+def _changed_in_code(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:
+    if not (before and now and "digests" in before and "digests" in now):
+        return None
+    old, new = before["digests"], now["digests"]
+    parts = [part for part in old if new.get(part, old[part]) != old[part]]
+    if "game" in parts or not _are_close(before["numbers"], now["numbers"], _OF_NUMBERS):
+        parts = ["game", *(part for part in parts if part == "networks")]
+    return parts if not parts or before["environment"] == now["environment"] else None
+
+
+def _changed_in_play(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:
+    if not (before and now and _are_close(before["chance"], now["chance"], _OF_PLAY)):
+        return None  # as under a JAX that draws other random numbers
+    return [x for x in ("game", "networks") if not _are_close(before[x], now[x], _OF_PLAY)]
+
+
 def _are_close(first: list[float], second: list[float], tolerance: float) -> bool:
-    return len(first) == len(second) and np.allclose(first, second, rtol=tolerance, atol=0)
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(math.isclose(*x, rel_tol=tolerance) for x in pairs)

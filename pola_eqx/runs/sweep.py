@@ -6,38 +6,41 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pola_eqx.config.cases import Point
-from pola_eqx.config.experiment import Experiment, load_cases, load_experiment
+from pola_eqx.config.experiment import Experiment, load_cases
 from pola_eqx.config.layers import EXPERIMENT, RECORD, SWEEP, parse_overrides, read_settings
 from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import FORMAT_VERSION
-from pola_eqx.runs.earlier_defaults import DEFAULTS, as_begun
 from pola_eqx.runs.folder import (
     Run,
     complete_layout,
     create_run,
     read_record,
     read_versioned,
-    require_unused,
 )
 from pola_eqx.runs.from_python import python_settings
 from pola_eqx.runs.same_run import require_same
-from pola_eqx.runs.upgrade import point_of_label
+from pola_eqx.runs.upgrade import DEFAULTS, as_begun, point_of_label
 
 MAX_POINTS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """The experiment of each point, by a label that lists the point's own settings."""
+    """The experiment of each point, by its label. A single run is the one point with none."""
 
     points: dict[str, Experiment]
+
+    @classmethod
+    def of_cases(cls, cases: dict[str, Experiment]) -> "Sweep":
+        """Return the sweep of several cases, or the single run of one."""
+        return cls(cases if len(cases) > 1 else {"": next(iter(cases.values()))})
 
     @classmethod
     def plan(cls, name: str, arguments: Sequence[str]) -> "Sweep":
@@ -78,61 +81,49 @@ class Sweep:
         settings = [(label, point.settings) for label, point in self.points.items()]
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
 
+    def is_begun_in(self, folder: Path) -> bool:
+        """Return True if `folder` has the record of a sweep, or for a single run that of a run."""
+        return self._record_in(folder).exists()
+
     def runs(self, folder: Path) -> list[Run]:
-        """The runs as planned, in `folder`."""
-        is_begun = (folder / SWEEP).exists()
-        record = read_versioned(folder / SWEEP, {"points"}) if is_begun else DEFAULTS
-        return [
-            Run(folder / _folder_name(index, label), as_begun(experiment, record))
-            for index, (label, experiment) in enumerate(self.points.items())
-        ]
+        """Return the runs as planned, in `folder`."""
+        is_begun = self.is_begun_in(folder)
+        record = read_versioned(self._record_in(folder), set()) if is_begun else DEFAULTS
+        folders = _point_folders(folder, self.points)
+        return [Run(folders[label], as_begun(each, record)) for label, each in self.points.items()]
 
-    def create(self, folder: Path, may_differ: bool = False) -> None:
-        """Lay the sweep out in `folder`, or complete the same sweep's layout there.
-
-        With `may_differ`, it is still the same if its points differ as resumed runs may.
-        """
+    def create(self, folder: Path) -> None:
+        """Lay the runs out in `folder`. Any that it has may differ only as resumed runs may."""
         runs = self.runs(folder)
-        if not (folder / SWEEP).exists():
-            require_unused(folder)
-            self.write_plans(folder)
-        elif may_differ and list(_planned_folders(folder)) == list(self.points):
-            complete_points(folder)
-            for run in runs:
-                if (run.folder / EXPERIMENT).exists():
-                    require_same(run)
-        elif not self._is_in(folder):
-            raise RunError(f"{folder} holds a different sweep: choose another folder")
+        if self.is_begun_in(folder):
+            if "" not in self.points and list(_planned_folders(folder)) != list(self.points):
+                raise RunError(f"{folder} holds a different sweep: choose another folder")
+            complete(folder)
+        elif "" not in self.points:  # from this, `resume` can make any point that a kill leaves out
+            record = {
+                "format_version": FORMAT_VERSION,
+                "points": list(self.points),
+                "axes": [experiment.point for experiment in self.points.values()],
+                "plans": [run.plan() for run in runs],
+            }
+            write_json(folder / SWEEP, record | DEFAULTS)
+        begun = [run for run in runs if (run.folder / RECORD).exists()]
+        for run in begun:
+            require_same(run)
         for run in runs:
             if not (run.folder / RECORD).exists():
-                run.create()
+                create_run(run.folder, run.plan())
 
-    def write_plans(self, folder: Path) -> None:
-        """Write `sweep.json`, from which `resume` can make any point that a kill left unmade."""
-        record = {
-            "format_version": FORMAT_VERSION,
-            "identity": self.identity,
-            "points": list(self.points),
-            "axes": [experiment.point for experiment in self.points.values()],
-            "plans": [run.plan() for run in self.runs(folder)],
-        }
-        write_json(folder / SWEEP, record | DEFAULTS)
-
-    def _is_in(self, folder: Path) -> bool:
-        record = read_versioned(folder / SWEEP, {"identity", "points"})
-        if record["identity"] == self.identity:
-            return True
-        # A release with fewer keys gave the same sweep another identity.
-        made = [run for run in self.runs(folder) if (run.folder / EXPERIMENT).exists()]
-        if record["points"] != list(self.points) or ("plans" in record and not made):
-            return False
-        return all(_has_its_settings(run) for run in made)
+    def _record_in(self, folder: Path) -> Path:
+        return folder / (RECORD if "" in self.points else SWEEP)
 
 
-def complete_points(folder: Path) -> None:
-    """Lay out each point that the sweep in `folder` lacks, if its plan was kept."""
-    record = read_versioned(folder / SWEEP, {"points"})
-    for path, plan in zip(_planned_folders(folder).values(), record.get("plans", ()), strict=False):
+def complete(folder: Path) -> None:
+    """Finish the layout of a run, or of each point of a sweep whose plan was kept."""
+    if not (folder / SWEEP).exists():
+        return complete_layout(folder)
+    plans = read_versioned(folder / SWEEP, {"points"}).get("plans", ())
+    for path, plan in zip(_planned_folders(folder).values(), plans, strict=False):
         if (path / RECORD).exists():
             complete_layout(path)
         else:
@@ -156,11 +147,14 @@ def points_in(folder: Path) -> dict[Path, Point]:
         return {}
     record, present = read_versioned(folder / SWEEP, {"points"}), run_folders(folder)
     stored = dict(zip(record["points"], record.get("axes", ()), strict=False))
+    if stored:
+        return {
+            path: Point(stored[label][0], tuple(map(tuple, stored[label][1])))
+            for label, path in present.items()
+        }
     return {
-        path: Point(stored[label][0], tuple(map(tuple, stored[label][1])))
-        if stored
-        else point_of_label(
-            label, python_settings(read_record(path)) | read_settings(path / EXPERIMENT)
+        path: point_of_label(
+            label, [*python_settings(read_record(path)), *read_settings(path / EXPERIMENT)]
         )
         for label, path in present.items()
     }
@@ -203,18 +197,14 @@ def _missing_points(folder: Path) -> str | None:
 
 
 def _planned_folders(folder: Path) -> dict[str, Path]:
-    labels = read_versioned(folder / SWEEP, {"points"})["points"]
-    return {label: folder / _folder_name(index, label) for index, label in enumerate(labels)}
+    return _point_folders(folder, read_versioned(folder / SWEEP, {"points"})["points"])
 
 
-def _has_its_settings(run: Run) -> bool:
-    """Whether the folder's experiment, with any keys that are newer than it, is the run's."""
-    stored = load_experiment(str(run.folder / EXPERIMENT), (), run.experiment.import_folders)
-    return as_begun(stored, read_record(run.folder)).settings == run.experiment.settings
-
-
-def _folder_name(index: int, label: str) -> str:
-    return f"{index:03d}-{re.sub(r'[^A-Za-z0-9_.=+-]', '_', label)[:100]}"
+def _point_folders(folder: Path, labels: Iterable[str]) -> dict[str, Path]:
+    return {
+        label: folder / (label and f"{index:03d}-{re.sub(r'[^A-Za-z0-9_.=+-]', '_', label)[:100]}")
+        for index, label in enumerate(labels)
+    }
 
 
 def _split(key: str, text: str) -> list[str]:

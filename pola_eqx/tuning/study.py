@@ -6,13 +6,14 @@ tuning resumes as sweeps do. In the end the folder itself becomes the run or the
 
 import dataclasses
 import importlib.metadata
+import json
 import shutil
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from pola_eqx.analysis.report import report
+from pola_eqx.analysis.entries import as_text
 from pola_eqx.config.cases import Point
 from pola_eqx.config.experiment import Experiment, keys_in_case
 from pola_eqx.config.layers import RECORD, SWEEP, TUNING
@@ -20,16 +21,15 @@ from pola_eqx.config.writing import brief_toml
 from pola_eqx.core.console import log, show_table, warn
 from pola_eqx.errors import RunError
 from pola_eqx.launch import studies
-from pola_eqx.launch.runner import find_starts, train_runs
+from pola_eqx.launch.analysing import write_report
+from pola_eqx.launch.runner import train_runs
 from pola_eqx.launch.slurm import Cluster
 from pola_eqx.runs.atomic import write_csv, write_json, write_text
 from pola_eqx.runs.budget import ROUNDS, SECONDS
 from pola_eqx.runs.checkpoint import CHECKPOINTS, FORMAT_VERSION
-from pola_eqx.runs.earlier_defaults import DEFAULTS
 from pola_eqx.runs.folder import Run, locked, read_versioned, require_unused
-from pola_eqx.runs.summary import is_finished
 from pola_eqx.runs.sweep import Sweep
-from pola_eqx.runs.variation import as_text
+from pola_eqx.runs.upgrade import DEFAULTS
 from pola_eqx.tuning.judging import Outcome, judge
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.sampler import Values, propose
@@ -61,13 +61,15 @@ def tune(plan: Plan, folder: Path, caller: studies.Caller, cluster: Cluster | No
             best = search.run()
             chosen = {label: plan.cases[label].experiment(x, {}) for label, x in best.items()}
             search.write_choice(best, chosen)
-            runs = _lay_out(chosen, folder)
+            sweep = Sweep.of_cases(chosen)
+            with locked(folder):  # beside the trials, where a new run would want an empty folder
+                sweep.create(folder)
             if cluster:
-                search.train_on(cluster, runs)
+                search.train_on(cluster, sweep.runs(folder))
         log("\nNow on the seeds that are reported.")
-        trained = studies.start_cases(chosen, folder, caller, may_continue=True)
+        trained = studies.start(sweep, folder, caller)
         if len(chosen) == 1:  # a sweep has ended with its own
-            report([folder], folder)
+            write_report([folder], folder)
     return Tuned(best, trained)
 
 
@@ -128,12 +130,8 @@ class _Search:
 
     def train_on(self, cluster: Cluster, runs: list[Run]) -> None:
         """Send each unfinished run to `cluster`, and wait for them all."""
-        accept_changes = self._caller.accept_changes
-        with studies.claimed(run.folder for run in runs):
-            # To refuse here, and not in a job's log.
-            find_starts(runs, self._caller.computations, accept_changes)
-            unfinished = [run for run in runs if not is_finished(run)]
-        cluster.train(unfinished, self._folder / "jobs", accept_changes)
+        unfinished = studies.ready_for_jobs(runs, self._caller)
+        cluster.train(unfinished, self._folder / "jobs", self._caller.accept_changes)
 
     def _propose(self, label: str, count: int) -> list[Values]:
         tried = [(values, outcome.merit) for values, outcome in self._trials[label]]
@@ -161,7 +159,7 @@ class _Search:
         if not sweep.points:
             return []
         with locked(folder):
-            sweep.create(folder, may_differ=True)
+            sweep.create(folder)
         runs, caller = sweep.runs(folder), self._caller
         if self._cluster:
             self.train_on(self._cluster, runs)
@@ -197,7 +195,9 @@ class _Search:
 def _open_record(plan: Plan, folder: Path) -> dict[str, Any]:
     if (folder / TUNING).exists():
         record = read_versioned(folder / TUNING, _FIELDS)
-        if record["identity"] == plan.identity:
+        # A release with other keys gives the same files another identity.
+        is_same_source = plan.source and record["source"] == json.loads(json.dumps(plan.source))
+        if record["identity"] == plan.identity or is_same_source:
             return record
         if "best" in record or any((folder / TRIALS).glob(f"*/*/{CHECKPOINTS}")):
             more = f", or train its choice anew by running {BEST}" if "best" in record else ""
@@ -213,17 +213,3 @@ def _open_record(plan: Plan, folder: Path) -> dict[str, Any]:
         "proposed": [],
         **DEFAULTS,
     }
-
-
-def _lay_out(chosen: dict[str, Experiment], folder: Path) -> list[Run]:
-    """Beside the trials, where a new run or sweep would refuse a folder that is not empty."""
-    with locked(folder):
-        if len(chosen) > 1:
-            if not (folder / SWEEP).exists():
-                Sweep(chosen).write_plans(folder)
-            Sweep(chosen).create(folder, may_differ=True)
-            return Sweep(chosen).runs(folder)
-        run = Run(folder, *chosen.values())
-        if not (folder / RECORD).exists():
-            run.create()
-        return [run]

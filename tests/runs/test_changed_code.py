@@ -12,16 +12,17 @@ import numpy as np
 import pytest
 
 import pola_eqx as pe
-from pola_eqx.analysis.entrants import common_game
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.evaluation.score_names import Score
 from pola_eqx.launch import process
+from pola_eqx.launch.analysing import common_game
 from pola_eqx.runs.atomic import replacing
 from pola_eqx.runs.behaviour import behaviour_of
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import Run, locked
 from pola_eqx.runs.sameness import changed_parts
 from pola_eqx.runs.serialization import deserialize
+from pola_eqx.runs.sweep import Sweep
 from tests.helpers import population_for
 from tests.runs.helpers import PAIR, finish, python, rows
 from tests.runs.hooked import pair
@@ -197,7 +198,7 @@ def test_the_record_keeps_settings_without_effect_and_a_subclass_may_use_any(tmp
     )
     experiment = load_experiment(str(base), ["learner.form=mean"])
     assert "learner.shaping_decay" in experiment.ignored
-    Run(tmp_path / "run", experiment).create()
+    Sweep({"": experiment}).create(tmp_path / "run")
     copy = shutil.copy(tmp_path / "run/experiment.toml", tmp_path / "copy.toml")
     for again in Run.open(tmp_path / "run").experiment, load_experiment(str(copy)):
         assert again.setup.learner.shaping_decay == 0.5
@@ -261,7 +262,7 @@ def test_a_received_folder_runs_none_of_its_code(
     kind, import_folder, refused, tmp_path, monkeypatch
 ):
     sent = tmp_path / "sent"
-    Run(sent, load_experiment(str(PAIR))).create()
+    Sweep({"": load_experiment(str(PAIR))}).create(sent)
     code = "open('ran', 'w').close()\nfrom pola_eqx import ContributionGame as G"
     (sent / "theirs.py").write_text(code)
     file = sent / "experiment.toml"

@@ -55,10 +55,7 @@ def test_a_point_that_a_released_sweep_lacks_is_named_and_can_be_had(cli, refuse
         assert "the command that began it again, with `--out sweep`" in printed
 
     command = "sweep", RELEASED / "sweep.toml", "learner.outer_rate=0.05,0.2", "--out", "sweep"
-    assert "a different sweep" in refused(*command, "estimator.episodes_at_once=1")
-    # As if this version had keys that the release lacked, which change a sweep's identity.
-    record = tmp_path / "sweep/sweep.json"
-    record.write_text(record.read_text().replace('"identity": "', '"identity": "0'))
+    assert "episodes_at_once was unset" in refused(*command, "estimator.episodes_at_once=1")
     assert "lacks" not in cli(*command).out
     assert summary(point)["self_play"] == pytest.approx(expected, abs=1e-5)
 

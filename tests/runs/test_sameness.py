@@ -14,7 +14,7 @@ from pola_eqx.config.cases import Point
 from pola_eqx.runs.behaviour import digests_of
 from pola_eqx.runs.checkpoint import read_checkpoint, write_checkpoint
 from pola_eqx.runs.loading import open_trained
-from pola_eqx.runs.sameness import game_difference, is_same_game, require_unchanged
+from pola_eqx.runs.sameness import game_numbers, is_same_game, require_unchanged
 from pola_eqx.runs.sweep import Sweep, points_in
 from tests.helpers import population_for
 from tests.runs.helpers import PAIR, assert_identical, checkpoints
@@ -83,17 +83,18 @@ def test_an_edit_is_seen_by_digest_and_across_an_upgrade_by_behaviour_or_not_jud
 
     before = train("before")
     check(before)
-    assert game_difference(before, shutil.copytree(before, tmp_path / "copy")) is None
+    assert game_numbers([before, shutil.copytree(before, tmp_path / "copy")], "ab") == [0, 0]
     monkeypatch.setitem(JACKPOT, "size", 2.0)
     after = train("after")
-    assert "code or numbers differ" in game_difference(before, after)
+    assert game_numbers([before, after, before], "aaa") == [0, 1, 0]
     with pytest.raises(pe.ChangedError, match="the game of"):
         check(before)
 
     check(with_behaviour(before, environment="another release"))
-    assert game_difference(before, after) is None
+    assert game_numbers([before, after], "aa") == [0, 0]
+    assert game_numbers([before, after], "ab") == [0, 1]
     with_behaviour(before, chance=[0.0])
-    assert "Rare was the same" in game_difference(before, after)
+    assert game_numbers([before, after], "aa") == [0, 1]
     with pytest.raises(pe.ChangedError, match="Rare has changed"):
         check(before)
 
