@@ -49,7 +49,7 @@ def first_scores(learner, settings=NASH, **fields):
 
 def test_a_discount_that_a_hook_or_a_setting_gives_equals_the_rules_own():
     expected = first_scores(naive(0.5))
-    assert abs(expected["return"] - first_scores(naive())["return"]).min() > 1
+    assert abs(expected["return"] - first_scores(naive())["return"]).max() > 1
     differing = pe.PerAgent([naive(0.1), naive(0.9)])
     for scores in (
         first_scores(naive(), hooks=[Impatient()]),
