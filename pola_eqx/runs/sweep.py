@@ -106,13 +106,13 @@ class Sweep:
                 "axes": [experiment.point for experiment in self.points.values()],
                 "plans": [run.plan() for run in runs],
             }
+            folder.mkdir(parents=True, exist_ok=True)
             write_json(folder / SWEEP, record | DEFAULTS)
-        begun = [run for run in runs if (run.folder / RECORD).exists()]
-        for run in begun:
+        new = [run for run in runs if not (run.folder / RECORD).exists()]
+        for run in (run for run in runs if (run.folder / RECORD).exists()):
             require_same(run)
-        for run in runs:
-            if not (run.folder / RECORD).exists():
-                create_run(run.folder, run.plan())
+        for run in new:
+            create_run(run.folder, run.plan())
 
     def _record_in(self, folder: Path) -> Path:
         return folder / (RECORD if "" in self.points else SWEEP)
