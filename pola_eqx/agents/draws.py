@@ -1,4 +1,4 @@
-"""Filling the other seats of an agent's table, in training and in every tool."""
+"""Sampling the co-players of an agent, in training and in every tool."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.groups import Seats, home_seats
 from pola_eqx.core.axes import in_seat_order
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.core.graphs import Graph
 from pola_eqx.errors import SettingError
 
 Rows = Int[Array, " seat"]  # the agent in each seat
@@ -54,31 +54,31 @@ def numbered_table(
     of `number` say which, so random `shifts` of those digits give a random table.
     """
     agents, size = seats.shape
-    if type(graph) is Everyone:  # each agent has a stretch of one list, as its own would cost N²
-        neighbours, are_real = jnp.arange(2 * agents) % agents, jnp.ones(2 * agents, dtype=bool)
+    if graph._is_complete:  # each agent has a stretch of one list, as its own would cost N²
+        neighbours, is_valid = jnp.arange(2 * agents) % agents, jnp.ones(2 * agents, dtype=bool)
         first, end = agent + 1, agent + agents
     else:
-        neighbours, are_real = graph.neighbours(agent, agents)
+        neighbours, is_valid = graph.neighbours(agent, agents)
         first, end = 0, len(neighbours)
-    may_sit = jnp.asarray(seats)[neighbours].T & are_real[None]
+    may_sit = jnp.asarray(seats)[neighbours].T & is_valid[None]
     ranks = jnp.pad(may_sit.cumsum(axis=1), ((0, 0), (1, 0)))  # how many before it may sit there
 
-    def fill(carry: tuple, turn: tuple) -> tuple[tuple, Int[Array, ""]]:
-        (taken, number, chance), (place, shift) = carry, turn
-        are_gone, is_own = (taken >= 0) & may_sit[place, taken], place == seat
-        choices = jnp.where(is_own, 1, ranks[place, end] - ranks[place, first] - are_gone.sum())
+    def fill_seat(carry: tuple, inputs: tuple) -> tuple[tuple, Int[Array, ""]]:
+        (taken, number, chance), (place, shift) = carry, inputs
+        is_seated, is_own = (taken >= 0) & may_sit[place, taken], place == seat
+        choices = jnp.where(is_own, 1, ranks[place, end] - ranks[place, first] - is_seated.sum())
         rank = ranks[place, first] + (number + shift) % choices
-        gone = jnp.sort(jnp.where(are_gone, ranks[place, taken], len(neighbours) + size))
-        rank += (gone - jnp.arange(size) <= rank).sum()  # step over those who sit already
+        seated = jnp.sort(jnp.where(is_seated, ranks[place, taken], len(neighbours) + size))
+        rank += (seated - jnp.arange(size) <= rank).sum()  # step over those who sit already
         chosen = jnp.searchsorted(ranks[place], rank, side="right") - 1
         taken = taken.at[place].set(jnp.where(is_own, -1, chosen).astype(taken.dtype))
         row = jnp.where(is_own, agent, neighbours[chosen])
         return (taken, number // choices, chance / choices), row
 
     order = jnp.asarray(_filling_order(seats))
-    turns = order, jnp.zeros_like(order) if shifts is None else shifts
+    inputs = order, jnp.zeros_like(order) if shifts is None else shifts
     (_, rest, chance), rows = jax.lax.scan(
-        fill, (jnp.full(size, -1), number.astype(int), jnp.ones(())), turns
+        fill_seat, (jnp.full(size, -1), number.astype(int), jnp.ones(())), inputs
     )
     return rows[jnp.argsort(order)], jnp.where(rest == 0, chance, 0)
 
@@ -94,13 +94,13 @@ def check_tables(seats: Seats, graph: Graph) -> None:
     # Seats that are open to the same agents are of one kind.
     kinds, first_seats, counts = np.unique(seats, axis=1, return_index=True, return_counts=True)
     in_both = kinds[:, :, None] & kinds[:, None, :]
-    if type(graph) is Everyone:
+    if graph._is_complete:
         shared = in_both.sum(axis=0) - in_both
     else:
-        neighbours, are_real = graph._all_neighbours(agents)
-        if is_tracer(neighbours) or is_tracer(are_real):
+        neighbours, is_valid = graph._all_neighbours(agents)
+        if is_tracer(neighbours) or is_tracer(is_valid):
             return
-        shared = (in_both[np.asarray(neighbours)] & np.asarray(are_real)[..., None, None]).sum(1)
+        shared = (in_both[np.asarray(neighbours)] & np.asarray(is_valid)[..., None, None]).sum(1)
     turn = np.argsort(_filling_order(seats))[first_seats]
     for own in range(len(counts)):
         needed = counts - (np.arange(len(counts)) == own)
@@ -116,6 +116,6 @@ def check_tables(seats: Seats, graph: Graph) -> None:
 
 
 def _filling_order(seats: Seats) -> Int[np.ndarray, " seat"]:
-    """The seats that the fewest may take come first, so that no other seat uses them up."""
+    """Order the seats by how few agents may take them, so that no other seat uses those up."""
     _, first_seats, kinds = np.unique(seats, axis=1, return_index=True, return_inverse=True)
     return np.lexsort((first_seats[kinds.ravel()], seats.sum(axis=0)))

@@ -1,4 +1,4 @@
-"""The agent axis: how to annotate it, and how to stack, take and put along it."""
+"""Pytree helpers for the agent axis: annotating it, and stacking and indexing along it."""
 
 import copy
 import functools
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_origin, no_type_check
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Int, Shaped
 
-from pola_eqx.core.checking import describe
+from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.errors import AxisError, SettingError
 
 Tree = TypeVar("Tree")
@@ -52,7 +52,7 @@ else:
 
 
 def agent_count(module: Any) -> int:
-    """The size of the leading axis that all the arrays of `module` share."""
+    """Return the size of the leading axis that all the arrays of `module` share."""
     shapes = {
         jax.tree_util.keystr(path): leaf.shape
         for path, leaf in jax.tree.leaves_with_path(module)
@@ -79,7 +79,7 @@ def tree_index(batched: Tree, index: Index | Int[ArrayLike, "..."] | slice) -> T
 
 
 def tree_set(batched: Tree, index: Index, single: Tree) -> Tree:
-    """A copy of `batched` with `single` at `index` of the leading axis."""
+    """Return a copy of `batched` with `single` at `index` of the leading axis."""
     _require_alike(tree_index(batched, 0), single)
 
     def put(leaf: Any, new: Any) -> Any:
@@ -114,18 +114,18 @@ def replace_unchecked(module: Tree, **fields: Any) -> Tree:
 
 
 def same_shapes(first: Any, second: Any) -> bool:
-    """Whether two trees have one structure, and leaves of the same shapes."""
+    """Return True if two trees have one structure, and leaves of the same shapes."""
     return jax.tree.map(jnp.shape, first) == jax.tree.map(jnp.shape, second)
 
 
 def static_signature(module: Any) -> Hashable:
-    """All of a module but its arrays' values. Modules that are equal in it compile once."""
+    """Return all of a module but its arrays' values: the key under which it is compiled."""
     leaves, structure = jax.tree.flatten(module)
     return structure, tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
 
 
 def tree_broadcast(module: Tree, count: int) -> Tree:
-    """`count` copies of `module` along a new leading axis."""
+    """Return `count` copies of `module` along a new leading axis."""
     return jax.tree.map(
         lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)) if eqx.is_array(leaf) else leaf,
         module,
@@ -149,9 +149,25 @@ def tree_where(condition: Shaped[Array, ""], if_true: Tree, if_false: Tree) -> T
     )
 
 
+def stop_gradients(module: Tree) -> Tree:
+    """`jax.lax.stop_gradient` for a module that may hold leaves other than arrays."""
+    weights, rest = eqx.partition(module, eqx.is_inexact_array)
+    return eqx.combine(jax.lax.stop_gradient(weights), rest)
+
+
 def from_start(index: Int[Array, "*shape"], count: int) -> Int[Array, "*shape"]:
     """Convert negative indices as Python does. One that is out of range stays so."""
     return jnp.where((index < 0) & (index >= -count), index + count, index)
+
+
+def guard_index(name: str, index: Index, count: int, result: Tree) -> Tree:
+    """Return `result`, but raise if `index` is out of range, or give NaN if it is traced."""
+    if is_tracer(index):  # a product, so that gradients are NaN too
+        is_valid = (index >= -count) & (index < count)
+        return jax.tree.map(lambda x: x * jnp.where(is_valid, 1, jnp.nan), result)
+    if not -count <= int(index) < count:
+        raise AxisError(f"{name} must be from 0 to {count - 1}, got {int(index)}")
+    return result
 
 
 def nan_unless_in_range(
@@ -174,12 +190,12 @@ def nan_unless(is_valid: Shaped[ArrayLike, ""], tree: Tree) -> Tree:
 
 
 def seats_from(seat: Index, agents: int) -> Int[Array, " agent"]:
-    """Every seat in cyclic order, starting at `seat`."""
+    """Return every seat in cyclic order, starting at `seat`."""
     return (seat + jnp.arange(agents)) % agents
 
 
 def in_seat_order(by_role: Int[Array, " agent"], seat: Index) -> Int[Array, " agent"]:
-    """Entries that start at `seat` and go round the table, put in the order of seats."""
+    """Reorder entries by role, which start at `seat`, into the order of seats."""
     return jnp.roll(by_role, seat)
 
 
@@ -212,7 +228,7 @@ def _describe_shapes(shapes: Any) -> str:
 
 
 def require_like(before: Tree, after: Tree, owner: str, name: str, advice: str = "") -> Tree:
-    """`after`, in the types of `before`, of which `owner` may change only the arrays' values."""
+    """Cast `after` to the types of `before`, or raise if more than arrays' values changed."""
     if jax.tree.structure(before) != jax.tree.structure(after):
         problem = (
             f"changed the structure or a size of the {name}, but only arrays' values can change"
@@ -227,38 +243,10 @@ def require_like(before: Tree, after: Tree, owner: str, name: str, advice: str =
                 raise SettingError(owner, f"changed {where}, {problem}")
             return old
         if eqx.is_array_like(new) and jnp.shape(new) == old.shape:
-            if (
-                isinstance(new, Array)
-                and new.dtype == old.dtype
-                and not getattr(new, "weak_type", False)
-            ):
+            if isinstance(new, Array) and new.dtype == old.dtype and not jax.typeof(new).weak_type:
                 return new
             if jnp.can_cast(jnp.result_type(new), old.dtype, "same_kind"):
                 return jnp.asarray(new, dtype=old.dtype)
         raise SettingError(owner, f"{where} was {describe(old)}, and is now {describe(new)}")
 
     return jax.tree.map_with_path(like, before, after)
-
-
-def draw_others(
-    agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
-) -> Int[Array, " {count}"]:
-    """`count` different indices other than `agent`, drawn evenly at a cost that is free of N."""
-    return (agent + 1 + _distinct_below(agents - 1, count, key)) % agents
-
-
-def _distinct_below(limit: int, count: int, key: PRNGKeyArray) -> Int[Array, " {count}"]:
-    """`count` different whole numbers below `limit`, at a cost that does not depend on it."""
-    if count == 1:
-        return jax.random.randint(key, (1,), 0, limit)
-    # Floyd's algorithm: draw i is from 0 to its ceiling, and is the ceiling if already taken.
-    draw_key, order_key = jax.random.split(key)
-    ceilings = jnp.arange(limit - count, limit)
-    draws = jax.random.randint(draw_key, (count,), 0, ceilings + 1)
-
-    def choose(index: Int[Array, ""], chosen: Int[Array, " count"]) -> Int[Array, " count"]:
-        taken = (chosen == draws[index]).any()
-        return chosen.at[index].set(jnp.where(taken, ceilings[index], draws[index]))
-
-    chosen = jax.lax.fori_loop(0, count, choose, jnp.full(count, -1, dtype=int))
-    return jax.random.permutation(order_key, chosen)

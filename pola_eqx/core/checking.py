@@ -113,7 +113,7 @@ def _parameters(cls: type) -> dict[str, inspect.Parameter]:
 
 
 def _require(value: Any, hint: Any, subject: str) -> None:
-    """A NumPy array serves in place of JAX's."""
+    """Raise unless `value` fits `hint`. A NumPy array serves in place of JAX's."""
     if hint in (Any, inspect.Parameter.empty) or is_bearable(value, hint, conf=_CONFIGURATION):
         return
     if is_bearable(jax.tree.map(_as_jax, value), hint, conf=_CONFIGURATION):
@@ -162,12 +162,12 @@ def _describe_hint(hint: Any) -> str:
 
 
 def is_tracer(value: Any) -> bool:
-    """Whether `value` is being traced, so that only its shape can be checked."""
+    """Return True if `value` is being traced, so that only its shape can be checked."""
     return isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def describe(value: Any) -> str:
-    """A value as an error message shows it, in part of a line."""
+    """Describe a value briefly, for an error message."""
     if eqx.is_array(value):
         return f"an array of {value.dtype}{list(value.shape)}"
     if isinstance(value, type):
@@ -185,7 +185,7 @@ def describe(value: Any) -> str:
 
 
 def first_line(error: Exception) -> str:
-    """An error's message, without the page that JAX may add."""
+    """Return an error's message, without the page that JAX may add."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

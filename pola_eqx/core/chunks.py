@@ -23,7 +23,7 @@ budget = jax.make_user_context(None)
 
 
 def default_budget(memory_gb: float | None = None) -> int:
-    """Half of an accelerator's memory, or of `memory_gb` if that is less. On a CPU it is 0."""
+    """Return half of an accelerator's memory, or of `memory_gb` if that is less. A CPU has 0."""
     statistics = jax.local_devices()[0].memory_stats() or {}
     allowed = math.inf if memory_gb is None else memory_gb * 1e9
     return int(min(statistics.get("bytes_limit", 0), allowed) / 2)
@@ -32,7 +32,7 @@ def default_budget(memory_gb: float | None = None) -> int:
 def map_in_chunks(body: Callable[[Any], Output], inputs: Any) -> Output:
     """`filter_map(body, inputs)` along an agent axis, with each chunk of agents under `vmap`."""
     agents = agent_count(inputs)
-    chunks = math.ceil(agents / _most_at_once(body, inputs))
+    chunks = math.ceil(agents / _max_chunk_size(body, inputs))
     if chunks == agents:
         return filter_map(body, inputs)
     size = math.ceil(agents / chunks)
@@ -44,7 +44,7 @@ def map_in_chunks(body: Callable[[Any], Output], inputs: Any) -> Output:
     )
 
 
-def _most_at_once(body: Callable[[Any], Any], inputs: Any) -> int:
+def _max_chunk_size(body: Callable[[Any], Any], inputs: Any) -> int:
     available = default_budget() if budget.value is None else budget.value
     if not available:
         return 1

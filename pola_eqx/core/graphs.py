@@ -1,4 +1,4 @@
-"""Who may meet whom, in a pool or a society."""
+"""Interaction graphs, which say who may meet whom in a pool or a society."""
 
 import abc
 import math
@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from pola_eqx.core.axes import draw_others
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim, fallback, not_a_rule
 from pola_eqx.core.settings import Configured, Setting
 from pola_eqx.errors import SettingError
 
@@ -26,7 +25,7 @@ class Graph(Configured):
 
     @abc.abstractmethod
     def neighbours(self, agent: Int[Array, ""], agents: int) -> Neighbours:
-        """The agents that `agent` may meet.
+        """Return the agents that `agent` may meet.
 
         Args:
             agent: Its index in the population, which is traced.
@@ -53,6 +52,7 @@ class Graph(Configured):
         """
         return self._draw_evenly(agent, count, agents, key)
 
+    @not_a_rule
     def check(self, agents: int, seats: int) -> None:
         """Raise a `SettingError` if some agent has too few neighbours to fill a table.
 
@@ -60,16 +60,27 @@ class Graph(Configured):
             agents: The size of the population.
             seats: The number of seats at a table.
         """
-        self._check_neighbours(agents, seats)
+        if self._is_complete or any(map(is_tracer, found := self._all_neighbours(agents))):
+            return
+        for agent, (indices, counts) in enumerate(zip(*map(np.asarray, found), strict=True)):
+            _check_agent(agent, indices[counts].tolist(), agents, seats)
 
     @property
-    @restates("draw", otherwise=False)
+    @claim(survives=["neighbours"], otherwise=False)
     def _draws_evenly(self) -> bool:
         return True
+
+    @property
+    @fallback(survives=["draw"])
+    def _is_complete(self) -> bool:
+        """True if all agents are neighbours, so that no list of N² of them need be made."""
+        return False
 
     def _draw_evenly(
         self, agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
     ) -> Int[Array, " {count}"]:
+        if self._is_complete:
+            return (agent + 1 + _sample_without_replacement(agents - 1, count, key)) % agents
         indices, counts = self.neighbours(agent, agents)
         priorities = jnp.where(counts, jax.random.uniform(key, counts.shape), -1)
         return indices[jax.lax.top_k(priorities, count)[1]]
@@ -77,15 +88,9 @@ class Graph(Configured):
     def _all_neighbours(
         self, agents: int
     ) -> tuple[Int[Array, "{agents} most"], Bool[Array, "{agents} most"]]:
-        """Every agent's `neighbours`, which are traced only if the graph's own arrays are."""
+        """Return every agent's `neighbours`, traced only if the graph's own arrays are."""
         with jax.ensure_compile_time_eval():
             return jax.vmap(lambda agent: self.neighbours(agent, agents))(jnp.arange(agents))
-
-    def _check_neighbours(self, agents: int, seats: int) -> None:
-        if any(map(is_tracer, found := self._all_neighbours(agents))):
-            return
-        for agent, (indices, counts) in enumerate(zip(*map(np.asarray, found), strict=True)):
-            _check_agent(agent, indices[counts].tolist(), agents, seats)
 
 
 class Everyone(Graph):
@@ -94,15 +99,9 @@ class Everyone(Graph):
     def neighbours(self, agent: Int[Array, ""], agents: int) -> Neighbours:
         return (agent + jnp.arange(1, agents)) % agents, jnp.ones(agents - 1, dtype=bool)
 
-    @restates("neighbours")
-    def _draw_evenly(
-        self, agent: Int[Array, ""], count: int, agents: int, key: PRNGKeyArray
-    ) -> Int[Array, " {count}"]:
-        return draw_others(agent, count, agents, key)  # listing every neighbour would cost N²
-
-    @restates("neighbours")
-    def _check_neighbours(self, agents: int, seats: int) -> None:
-        """There are always enough."""
+    @property
+    def _is_complete(self) -> bool:
+        return True
 
 
 class Ring(Graph):
@@ -165,6 +164,25 @@ class Adjacency(Graph):
         lengths = [len(own) for own in lists]
         padded = np.array([own + (0,) * (max(lengths) - len(own)) for own in lists], dtype=int)
         return jnp.asarray(padded)[agent], jnp.arange(max(lengths)) < jnp.array(lengths)[agent]
+
+
+def _sample_without_replacement(
+    limit: int, count: int, key: PRNGKeyArray
+) -> Int[Array, " {count}"]:
+    """Draw `count` different integers below `limit`, at a cost that does not depend on it."""
+    if count == 1:
+        return jax.random.randint(key, (1,), 0, limit)
+    # Floyd's algorithm: draw i is from 0 to its ceiling, and is the ceiling if already taken.
+    draw_key, order_key = jax.random.split(key)
+    ceilings = jnp.arange(limit - count, limit)
+    draws = jax.random.randint(draw_key, (count,), 0, ceilings + 1)
+
+    def choose(index: Int[Array, ""], chosen: Int[Array, " count"]) -> Int[Array, " count"]:
+        taken = (chosen == draws[index]).any()
+        return chosen.at[index].set(jnp.where(taken, ceilings[index], draws[index]))
+
+    chosen = jax.lax.fori_loop(0, count, choose, jnp.full(count, -1, dtype=int))
+    return jax.random.permutation(order_key, chosen)
 
 
 def _check_agent(agent: int, neighbours: list[int], agents: int, seats: int) -> None:

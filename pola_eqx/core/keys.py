@@ -1,4 +1,4 @@
-"""What is folded into a random key, to get another beside the ones that are split from it.
+"""Constants for `jax.random.fold_in`, which give a key beside those that are split from it.
 
 The numbers are far above any count of agents or steps, which are folded in too. Changing one
 changes the numbers to which stored runs resume.
@@ -10,7 +10,6 @@ CONTEXT_SEEDS = 2**31 - 2
 
 # Into the key of a round, where `ChickenCoop` samples its hawk rates.
 HAWK_RATE_SEEDS = 2**31 - 1
-
 
 # Into the key with which PPO has played a batch, to deal its minibatches.
 MINIBATCHES = 2**31 - 3

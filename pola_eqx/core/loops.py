@@ -18,14 +18,14 @@ class _Static(eqx.Module):
 
 
 def pack(tree: Any) -> tuple[Any, _Static]:
-    """`tree` with only arrays as leaves, so that any JAX transformation takes it."""
+    """Make the non-array leaves of `tree` static, so that any JAX transformation takes it."""
     arrays, rest = eqx.partition(tree, eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
     return arrays, _Static(tuple(leaves), structure)
 
 
 def unpack(packed: tuple[Any, _Static]) -> Any:
-    """The tree that `pack` was given."""
+    """Undo `pack`."""
     arrays, static = packed
     return eqx.combine(arrays, jax.tree.unflatten(static.structure, static.leaves))
 
@@ -70,6 +70,6 @@ def filter_switch(index: Any, branches: Sequence[Callable[[], Output]]) -> Outpu
 
 
 def remat(body: Callable[..., Output]) -> Callable[..., Output]:
-    """A loop's `body`, run again for its derivatives in place of storing what it computed."""
+    """Checkpoint a loop's `body`, so that its derivatives recompute its activations."""
     # Each derivative uses up one checkpoint, and shaping takes two.
     return jax.checkpoint(jax.checkpoint(body, prevent_cse=False), prevent_cse=False)

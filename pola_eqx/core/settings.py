@@ -1,4 +1,4 @@
-"""What a constructor argument means and which values it takes, stated once in its annotation.
+"""The meaning and range of a constructor's argument, stated once in its annotation.
 
 The constructors, experiment files and `pola-eqx show` all read the same `Setting`.
 """
@@ -100,14 +100,14 @@ def as_flag(value: bool) -> bool:
 
 
 def checked_count(key: str, value: SupportsIndex, minimum: int = 1) -> int:
-    """A size that a function was given as `key`, as a Python integer."""
+    """Convert the size argument `key` to a Python integer, or raise if below `minimum`."""
     Setting(minimum=minimum).check(key, count := as_count(value))
     return count
 
 
 @functools.cache
 def arguments_of(cls: type) -> dict[str, Argument]:
-    """The named arguments of a class's constructor."""
+    """Return the named arguments of a class's constructor."""
     # A converter replaces the field's annotation in the generated constructor.
     fields = {
         name: inspect.get_annotations(base, eval_str=True)[name]
@@ -128,7 +128,7 @@ def arguments_of(cls: type) -> dict[str, Argument]:
 
 
 def check_settings(cls: type, values: dict[str, Any]) -> None:
-    """Hold `values` to the ranges in the annotations of `cls`."""
+    """Check `values` against the ranges in the annotations of `cls`."""
     for name, argument in arguments_of(cls).items():
         # Without a `Setting`, a user's field may hold anything, such as an infinite limit.
         if name in values and argument.setting != Setting():
@@ -167,7 +167,7 @@ class Configured(Extensible):
 
 
 def checked_number(what: str, value: Any) -> Scalar:
-    """A loss or a metric that a subclass of a rule gave, as a float array."""
+    """Convert a loss or a metric from a rule's subclass to a float array, or raise."""
     if not eqx.is_array_like(value) or jnp.ndim(value):
         raise SettingError("learner", f"{what} must be one number, got {describe(value)}")
     return as_scalar(value)

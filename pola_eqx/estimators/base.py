@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.axes import Index
+from pola_eqx.core.overrides import fallback
 from pola_eqx.core.settings import Configured, Scalar
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
@@ -17,11 +18,14 @@ Values = Float[Array, "state episode"]  # a state before each round, and one aft
 Record = TypeVar("Record", bound=Play)
 Means = TypeVar("Means")
 
+LOSS_METHODS = "policy_loss", "critic_loss", "imitation_loss"
+BATCHING_METHODS = "part", "averaged"
+
 
 class Estimator(Configured, Generic[Record]):
-    """Tells what each agent loses in a game, in a form that can be differentiated twice.
+    """A gradient estimator: it turns play into each agent's losses, differentiable twice.
 
-    A rule first asks it for a `play`, and then for the losses on that play.
+    A rule first calls `play`, and then asks for the losses on that play.
     """
 
     @abc.abstractmethod
@@ -38,23 +42,32 @@ class Estimator(Configured, Generic[Record]):
         """
 
     @property
+    @fallback(survives=["divergence", "imitation_loss"])
     def treats_roles_alike(self) -> bool:
-        """Whether `play` favours no role, so that one play can serve every agent in it."""
+        """True if it favours no role, so that one play can train every agent in it.
+
+        It turns false in a subclass that overrides any method but `divergence` and
+        `imitation_loss`, unless that subclass defines it too.
+        """
         return False
 
     @property
+    @fallback(survives=["play", *LOSS_METHODS, *BATCHING_METHODS])
     def divergence_is_flat(self) -> bool:
-        """Whether `divergence` has no gradient where the two policies are equal."""
+        """True if `divergence` has no gradient where the two policies are equal.
+
+        It turns false in a subclass that overrides `divergence`, unless that defines it too.
+        """
         return False
 
     def part(self) -> "Estimator":
-        """The estimator of as much experience as may be held in memory at once."""
+        """Return the estimator of one micro-batch: as much as may be held in memory at once."""
         return self
 
     def averaged(
         self, estimate: Callable[[PRNGKeyArray], tuple[Means, Play]], key: PRNGKeyArray
     ) -> tuple[Means, Play]:
-        """Go over all the experience, one `part` at a time.
+        """Average an estimate over the whole batch, one `part` at a time.
 
         Args:
             estimate: Given a key, plays one part, and returns any tree of means and that play.
@@ -69,7 +82,7 @@ class Estimator(Configured, Generic[Record]):
     def policy_loss(
         self, play: Record, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        """Minus one agent's discounted return, at least in its derivatives.
+        """Return a surrogate loss, with the derivatives of minus one agent's discounted return.
 
         Args:
             play: The play. The other agents' log-probabilities are read from it.
@@ -84,7 +97,7 @@ class Estimator(Configured, Generic[Record]):
 
     @abc.abstractmethod
     def critic_loss(self, critic: Network, play: Record, role: Index) -> tuple[Scalar, Values]:
-        """How badly a critic predicts one agent's returns.
+        """Return a critic's error in predicting one agent's returns.
 
         Args:
             critic: The critic.
@@ -97,7 +110,7 @@ class Estimator(Configured, Generic[Record]):
 
     @abc.abstractmethod
     def divergence(self, play: Record, old: LogPolicy, new: LogPolicy) -> Scalar:
-        """How far one agent's policy has moved.
+        """Return the divergence, such as the KL, between two policies of one agent.
 
         Args:
             play: The play on whose histories the policies are compared.
@@ -110,7 +123,7 @@ class Estimator(Configured, Generic[Record]):
 
     @abc.abstractmethod
     def imitation_loss(self, play: Record, role: Index, log_policy: LogPolicy) -> Scalar:
-        """How badly a model predicts what one agent was seen to do.
+        """Return the behaviour-cloning loss of a model of one agent.
 
         Args:
             play: The play.

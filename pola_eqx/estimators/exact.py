@@ -5,16 +5,16 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.axes import Index, seats_from
-from pola_eqx.core.overrides import overridden, restates
+from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
 from pola_eqx.estimators.exact_play import ExactPlay
-from pola_eqx.estimators.play import Lineup, check_lineup, replay_lineup
+from pola_eqx.estimators.play import Lineup, check_lineup, guard_role, replay_lineup
 from pola_eqx.estimators.reputations import expected_labels
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import Chain, precise_product, total_of
@@ -31,7 +31,6 @@ class Visits(ExactPlay):
 
     chain: Chain
     seats: Int[Array, " agent"]
-    total: PyTree[Array]
     visits: Float[Array, "episode episode"]
 
     def per_round(self, values: Float[Array, "*agent 1 state"]) -> Float[Array, "*agent"]:
@@ -44,7 +43,7 @@ class Visits(ExactPlay):
         chain, seat, own = self.chain, self.seats[role], log_policy[:, 0]
         total = jax.tree.map(
             lambda total, new, old: total + (new - old),
-            self.total,
+            total_of(chain, self.seats, self.log_policy[:, :, 0]),
             chain.term(seat, own),
             chain.term(seat, self.log_policy[role, :, 0]),
         )
@@ -72,12 +71,10 @@ class Exact(Estimator[ExactPlay]):
     )
 
     @property
-    @restates("play")
     def treats_roles_alike(self) -> bool:
         return True
 
     @property
-    @restates("divergence")
     def divergence_is_flat(self) -> bool:
         return True
 
@@ -101,28 +98,27 @@ class Exact(Estimator[ExactPlay]):
         )
         discounted = jax.lax.stop_gradient(self.discount * chain.transitions(total))
         visits = inverse(jnp.eye(len(discounted)) - discounted)
-        return Visits(log_policy, rewards, seen, metrics, rewards, chain, seats, total, visits)
+        solved_for = rewards, log_policy
+        return Visits(log_policy, rewards, seen, metrics, solved_for, chain, seats, visits)
 
     def policy_loss(
         self, play: ExactPlay, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        play.check_role(role)
-        return -play.discounted_return(role, log_policy, self.discount)
+        return -guard_role(play, role, play.discounted_return(role, log_policy, self.discount))
 
     def critic_loss(self, critic: Network, play: ExactPlay, role: Index) -> tuple[Scalar, Values]:
-        """Exact values need no critic, so one that is there stays as it is."""
+        """Return zero: exact values need no critic, so one that is there stays as it is."""
         return as_scalar(0), jnp.zeros_like(play.rewards[0])
 
     def divergence(self, play: ExactPlay, old: LogPolicy, new: LogPolicy) -> Scalar:
         return log_probs.fine_kl_divergence(old, new).sum()
 
     def imitation_loss(self, play: ExactPlay, role: Index, log_policy: LogPolicy) -> Scalar:
-        play.check_role(role)
-        return self.divergence(play, play.log_policy[role], log_policy)
+        return guard_role(play, role, self.divergence(play, play.log_policy[role], log_policy))
 
 
 def chain_of(game: Game) -> Chain:
-    """`game.chain()`, unless the game's actions are more than a chain can state."""
+    """Return `game.chain()`, or raise if the actions are masked or not discrete."""
     chain = game.chain()
     if not has_plain_actions(game):
         raise SettingError(
@@ -134,5 +130,5 @@ def chain_of(game: Game) -> Chain:
 # One at a time: two batched factorisations at once deadlock XLA on a two-core machine.
 @jax.custom_batching.sequential_vmap
 def inverse(matrix: Float[Array, "state state"]) -> Float[Array, "state state"]:
-    """The inverse of a matrix."""
+    """Invert a matrix."""
     return jnp.linalg.inv(matrix)

@@ -1,4 +1,4 @@
-"""What takes the place of sampled episodes where values are exact."""
+"""The base class of plays whose values are computed, not sampled."""
 
 import abc
 
@@ -13,15 +13,16 @@ from pola_eqx.estimators.play import Play
 
 
 class ExactPlay(Play):
-    """Its `rewards` only report: a return is worked out anew, from the game's rules.
+    """A play whose returns come from the game's rules, so that its `rewards` only report.
 
-    So a copy with other rewards would change nothing. `paid` is the array that it was made with.
+    A copy with other rewards or probabilities would keep the old returns. `solved_for` holds the
+    `rewards` and the `log_policy` that it was made with, so that such a copy fails.
     """
 
-    paid: Float[Array, "agent round episode"]
+    solved_for: tuple[Float[Array, "agent round episode"], Float[Array, "agent _ round episode"]]
 
     def __check_init__(self) -> None:
-        if self.rewards is not self.paid:
+        if self.rewards is not self.solved_for[0]:
             raise SettingError(
                 "estimator.kind",
                 "exact values cannot follow changes to a play's rewards: use 'sampled', or "
@@ -29,9 +30,10 @@ class ExactPlay(Play):
             )
 
     def discounted_return(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
-        """One agent's value at the start, with `log_policy` in place of its own."""
+        """Return one agent's value at the start, with `log_policy` in place of its own."""
         # `eqx.tree_at` bypasses the constructor, so a change by that way fails the seed.
-        is_unchanged = (self.rewards == self.paid).all()
+        rewards, played = self.solved_for
+        is_unchanged = (self.rewards == rewards).all() & (self.log_policy == played).all()
         return self._value(role, log_policy, discount) * jnp.where(is_unchanged, 1, jnp.nan)
 
     @abc.abstractmethod

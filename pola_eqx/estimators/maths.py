@@ -70,7 +70,7 @@ def dice_loss(
     discount: Scalar,
 ) -> Scalar:
     """-mean_B sum_t γ^t box(c_t) r_t, with c_t the joint log-probability up to round t."""
-    return -_discounted_mean(magic_box(_running_sums(log_probs)) * rewards, discount)
+    return -_discounted_mean(magic_box(_cumsum(log_probs)) * rewards, discount)
 
 
 def loaded_dice_loss(
@@ -79,8 +79,8 @@ def loaded_dice_loss(
     discount: Scalar,
 ) -> Scalar:
     """-mean_B sum_t γ^t [box(c_t) - box(c_t - ℓ_t)] A_t (Farquhar, 2019). Its value is 0."""
-    so_far = _running_sums(log_probs)
-    weights = magic_box(so_far) - magic_box(so_far - log_probs)
+    cumulative = _cumsum(log_probs)
+    weights = magic_box(cumulative) - magic_box(cumulative - log_probs)
     return -_discounted_mean(weights * advantages, discount)
 
 
@@ -91,7 +91,7 @@ def clipped_surrogate(
     return jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - clip, 1 + clip) * advantages)
 
 
-def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:
+def _cumsum(terms: Float[Array, "round episode"]) -> Float[Array, "round episode"]:
     if len(terms) > MAX_ROUNDS_BY_MATRIX:
         return terms + _scanned_sums(terms, jnp.ones((), terms.dtype))
     return precise_product(jnp.tri(len(terms), dtype=terms.dtype), terms)
@@ -100,10 +100,10 @@ def _running_sums(terms: Float[Array, "round episode"]) -> Float[Array, "round e
 def _scanned_sums(
     terms: Float[Array, "round episode"], decay: Scalar, reverse: bool = False
 ) -> Float[Array, "round episode"]:
-    """The decayed sums of the terms before each round, or with `reverse` of those after it."""
-    nothing = jnp.zeros_like(decay * terms[0])
+    """Sum the decayed terms before each round, or with `reverse` those after it."""
+    zeros = jnp.zeros_like(decay * terms[0])
     return jax.lax.scan(
-        lambda so_far, term: (term + decay * so_far, so_far), nothing, terms, reverse=reverse
+        lambda carry, term: (term + decay * carry, carry), zeros, terms, reverse=reverse
     )[1]
 
 

@@ -1,8 +1,8 @@
-"""Who plays, and the record of their play that losses and scores are computed from."""
+"""The policies at a table, and their trajectories, from which losses and scores are computed."""
 
 import abc
 import contextlib
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,6 +14,7 @@ from pola_eqx.core.axes import (
     Index,
     agent_count,
     concatenate,
+    guard_index,
     map_agents,
     same_shapes,
     tree_broadcast,
@@ -23,7 +24,7 @@ from pola_eqx.core.checking import is_tracer
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError
-from pola_eqx.estimators import by_observation
+from pola_eqx.estimators.by_observation import ObservationRows, can_replay, replay_by_lookup
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import Conditions, replay, replay_policy, step_episodes
@@ -52,7 +53,7 @@ class Lineup(eqx.Module):
 
     @classmethod
     def of(cls, policies: Batched[Network, "agent"]) -> "Lineup":
-        """Everyone in their own seats, so that roles are seats.
+        """Put everyone in their own seat, so that roles are seats.
 
         Args:
             policies: One for each seat, such as `population.agents.policy`.
@@ -64,26 +65,46 @@ class Lineup(eqx.Module):
 
 
 class Memories(NamedTuple):
-    """Hidden states: what the policies of a lineup remember, in each episode of a batch."""
+    """The hidden states of a lineup's policies, in each episode of a batch."""
 
     focal: PyTree[Shaped[Array, "episode ..."]]
     others: PyTree[Shaped[Array, "other episode ..."]]
 
 
-class Play(eqx.Module):
-    """The trajectories of a rollout: what a lineup did. The agent axis is in the order of roles.
+class _ObservationField:
+    """The descriptor of `Play.observations`, which decodes them if they are stored as rows."""
 
-    To change its observations, use `dataclasses.replace`. `eqx.tree_at` would keep `space`, in
-    which replays look observations up.
+    def __get__(self, play: "Play | None", owner: type) -> object:
+        if play is None:
+            raise AttributeError  # which tells `dataclasses` that the field has no default
+        if not isinstance(stored := vars(play)["observations"], ObservationRows):
+            return stored
+        if eqx.is_array(stored.rows):
+            return stored.vectors()
+        if isinstance(stored.rows, jax.ShapeDtypeStruct | None):
+            return jax.eval_shape(lambda x: None if x.rows is None else x.vectors(), stored)
+        raise AxisError(
+            "this play stores its observations as row numbers, so eqx.tree_at cannot reach them: "
+            "use dataclasses.replace(play, observations=...)"
+        )
+
+    def __set__(self, play: "Play", observations: object) -> None:
+        vars(play)["observations"] = observations
+
+
+class Play(eqx.Module):
+    """The trajectories of a rollout. The agent axis is in the order of roles.
+
+    Change its fields with `dataclasses.replace`. Observations that the game lists are stored as
+    row numbers, so `eqx.tree_at` refuses to change them.
 
     Attributes:
         log_policy: The parameters of each decision's distribution, which for discrete actions are
             the log-probabilities of all of them. It alone is meant to be differentiated.
-        rewards: What each agent earned.
-        observations: What each agent saw, as vectors. Images of small whole numbers keep their
-            type here, and are turned into floats as networks read them.
+        rewards: Each agent's rewards.
+        observations: Each agent's observations, as vectors. Images of small whole numbers keep
+            their type here, and are turned into floats as networks read them.
         metrics: The game's own measures, by name.
-        space: The space in which all the observations are known to lie, if any.
         distribution: The game's `action_distribution`. `None` stands for a `Categorical`.
         masks: The game's action masks by agent, observation and episode, if it has any.
         seeds: The sources of each agent's `Context.key`, if the play was sampled.
@@ -94,12 +115,19 @@ class Play(eqx.Module):
     rewards: Float[Array, "agent round episode"]
     observations: Shaped[Array, "agent observed episode feature"]
     metrics: dict[str, Float[Array, "agent round episode"]]
-    # Set by `replace_unchecked`, so that a user's copy, whose observations may differ, has none.
-    space: ObservationSpace | None = eqx.field(default=None, init=False, static=True)
     distribution: Distribution | None = eqx.field(default=None, static=True, kw_only=True)
     masks: PyTree[Array] = eqx.field(default=None, kw_only=True)
     seeds: UInt32[Array, "agent episode"] | None = eqx.field(default=None, kw_only=True)
     memories: Memories | None = eqx.field(default=None, kw_only=True)
+
+    if not TYPE_CHECKING:  # which would take it for a default
+        observations = _ObservationField()
+
+    @property
+    def space(self) -> ObservationSpace | None:
+        """The space whose `listing` is known to hold all the observations, if any."""
+        stored = vars(self)["observations"]
+        return stored.space if isinstance(stored, ObservationRows) else None
 
     @property
     def seen(self) -> Shaped[Array, "agent round episode feature"]:
@@ -111,7 +139,8 @@ class Play(eqx.Module):
         """Average over the rounds of play.
 
         Args:
-            values: A number for each round and episode, perhaps after an agent axis.
+            values: A number for each round and episode, perhaps after an agent axis. Without
+                that axis they are the focal agent's, or after `for_role` that role's.
 
         Returns:
             Their mean, without the rounds after an episode's end.
@@ -119,12 +148,23 @@ class Play(eqx.Module):
 
     @abc.abstractmethod
     def returns(self) -> Float[Array, " agent"]:
-        """What each agent earns in an episode."""
+        """Return each agent's expected return in an episode."""
+
+    def for_role(self, role: Index) -> "Play":
+        """Return the play in which `per_round` averages over the rounds of one agent.
+
+        Args:
+            role: That agent's place in the lineup.
+
+        Returns:
+            This play, except in a society's exact values, where each agent meets other labels.
+        """
+        return self
 
     def entropy(
         self, log_policy: Float[Array, "*agent action round episode"]
     ) -> Float[Array, "*agent round episode"]:
-        """How random each decision is, with any kind of action.
+        """Return the entropy of each decision, with any kind of action.
 
         Args:
             log_policy: One agent's parameters, or all the agents'.
@@ -142,7 +182,7 @@ class Play(eqx.Module):
             role: That agent's place in the lineup.
 
         Returns:
-            What `log_policy[role]` would be for it, under the masks and keys of this play.
+            Its `log_policy[role]`, under the masks and keys of this play.
         """
         return replay_role(self, policy, role, self.rewards.shape[1])
 
@@ -156,50 +196,66 @@ class Play(eqx.Module):
         Returns:
             Its outputs, indexed by output, observation and episode.
         """
-        self.check_role(role)
-        if self.space and by_observation.can_replay(network, self.space):
-            return by_observation.replay_outputs(network, self.observations[role], self.space)
+        seen = _observations_of(self, role)
+        if isinstance(seen, ObservationRows) and can_replay(network, seen.space):
+            return guard_role(self, role, replay_by_lookup(network, seen))
         conditions = Conditions(*tree_index((self.masks, self.seeds), role))
-        return jnp.moveaxis(replay(network, self.observations[role], self.space, conditions), -1, 0)
+        outputs = replay(network, _as_vectors(seen), self.space, conditions)
+        return guard_role(self, role, jnp.moveaxis(outputs, -1, 0))
 
     def check_role(self, role: Index) -> None:
         """Refuse a role that nobody has, which JAX would silently clamp.
 
         Args:
-            role: A place in the lineup. A traced one passes.
+            role: A place in the lineup. A traced one passes, and makes losses and replays NaN.
         """
-        _check_index("role", role, len(self.rewards))
+        guard_index("role", role, len(self.rewards), None)
+
+
+def guard_role(play: Play, role: Index, result: Array) -> Array:
+    """Return `result`, unless `role` is out of range: then raise, or if it is traced give NaN."""
+    return guard_index("role", role, len(play.rewards), result)
 
 
 def distribution_of(play: Play) -> Distribution:
-    """The distribution whose parameters are `play.log_policy`."""
+    """Return the distribution whose parameters are `play.log_policy`."""
     return play.distribution or Categorical(play.log_policy.shape[1])
 
 
 def replay_lineup(
     lineup: Lineup, seen: Float[Array, "agent round episode feature"]
 ) -> Float[Array, "agent action round episode"]:
-    """Each role's log-probabilities along its own observations."""
+    """Return each role's log-probabilities along its own observations."""
     own = replay_policy(lineup.focal, seen[0])
-    return jnp.concatenate([own[None], map_agents(replay_policy, lineup.others, seen[1:])])
+    theirs = map_agents(replay_policy, lineup.others, seen[1:])
+    return guard_index("seat", lineup.seat, len(seen), jnp.concatenate([own[None], theirs]))
 
 
 def replay_role(
     play: Play, policy: Network, role: Index, rounds: int
 ) -> Float[Array, "action {rounds} episode"]:
-    """A policy's parameters along the first `rounds` observations of one agent."""
+    """Return a policy's parameters along the first `rounds` observations of one agent."""
+    seen = tree_index(_observations_of(play, role), slice(rounds))
+    masks = jax.tree.map(lambda x: x[role, :rounds], play.masks)
+    if masks is None and isinstance(seen, ObservationRows) and can_replay(policy, seen.space):
+        return guard_role(play, role, replay_by_lookup(policy, seen, distribution_of(play)))
+    memories = _initial_memories(play, policy, role)
+    conditions = Conditions(masks, tree_index(play.seeds, role), memories)
+    log_policy = replay_policy(policy, _as_vectors(seen), play.space, conditions, play.distribution)
+    return guard_role(play, role, log_policy)
+
+
+def _observations_of(play: Play, role: Index) -> Array | ObservationRows:
     play.check_role(role)
-    seen, masks = jax.tree.map(lambda x: x[:, :rounds][role], (play.observations, play.masks))
-    if masks is None and play.space and by_observation.can_replay(policy, play.space):
-        return by_observation.replay_outputs(policy, seen, play.space, distribution_of(play))
-    conditions = Conditions(
-        masks, tree_index(play.seeds, role), _first_memories(play, policy, role)
-    )
-    return replay_policy(policy, seen, play.space, conditions, play.distribution)
+    return tree_index(vars(play)["observations"], role)
 
 
-def _first_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
-    """What that role's policy remembered when the play went on, for one of its architecture."""
+def _as_vectors(seen: Array | ObservationRows) -> Shaped[Array, "round episode feature"]:
+    return seen.vectors() if isinstance(seen, ObservationRows) else seen
+
+
+def _initial_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
+    """Return the hidden states with which `role` began this play, if `policy` has any."""
     if play.memories is None or not jax.tree.leaves(policy.initial_memory()):
         return None
     own, (focal, others) = policy.initial_memory(), play.memories
@@ -219,7 +275,7 @@ def _first_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
 
 def check_lineup(game: Game, lineup: Lineup) -> None:
     """Refuse a lineup that does not fill the game's seats with policies that fit it."""
-    _check_index("seat", lineup.seat, game.agents)
+    guard_index("seat", lineup.seat, game.agents, None)
     has_arrays = any(map(eqx.is_array, jax.tree.leaves(lineup.others)))
     if has_arrays and (count := agent_count(lineup.others)) != game.agents - 1:
         raise AxisError(
@@ -240,26 +296,21 @@ def _check_policies(
 ) -> None:
     for name, policy in (("focal", focal), ("others", tree_index(others, 0))):
         try:
-            logits = _logits(policy, features)
+            outputs = _output_size(policy, features)
         except (TypeError, ValueError, IndexError):
             if _is_batch(policy, features):
                 raise AxisError(f"a lineup's {name} has one agent axis too many") from None
             raise
-        if logits != distribution.outputs:
-            raise AxisError(f"the policy returns {describe_misfit(logits, distribution)}")
+        if outputs != distribution.outputs:
+            raise AxisError(f"the policy returns {describe_misfit(outputs, distribution)}")
 
 
-def _logits(policy: Network, features: int) -> int:
+def _output_size(policy: Network, features: int) -> int:
     memories = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_memory())
     return step_episodes(policy, memories, jnp.zeros((1, features)))[1].shape[1]
 
 
 def _is_batch(policy: Network, features: int) -> bool:
     with contextlib.suppress(TypeError, ValueError, IndexError):
-        return _logits(tree_index(policy, 0), features) > 0
+        return _output_size(tree_index(policy, 0), features) > 0
     return False
-
-
-def _check_index(name: str, index: Index, agents: int) -> None:
-    if not is_tracer(index) and not -agents <= int(index) < agents:
-        raise AxisError(f"{name} must be from 0 to {agents - 1}, got {int(index)}")

@@ -12,20 +12,17 @@ and it earns b mean_{j≠i} s_j(H_i) - c s_i((S - H_i)/(N - 1)) a round, where s
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pola_eqx.core.axes import Index
-from pola_eqx.core.graphs import Everyone
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.axes import Index, replace_unchecked
+from pola_eqx.core.overrides import replaced_rules
 from pola_eqx.core.settings import Scalar
-from pola_eqx.errors import SettingError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.exact_play import ExactPlay
 from pola_eqx.estimators.play import Lineup, replay_lineup
-from pola_eqx.games.base import RULES
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.donation import Donation
 from pola_eqx.games.society.game import Society
@@ -49,32 +46,46 @@ class ExpectedLabels(ExactPlay):
     """
 
     society: Society
-    total: _Terms
+    donation: Donation
     discount: Scalar
+    role: Index | None = None  # of values without an agent axis, if not 0
 
     def per_round(self, values: Float[Array, "*agent 1 2"]) -> Float[Array, "*agent"]:
-        good = jax.lax.stop_gradient(self.metrics["good"].mean())
-        return _between(values[..., 0, :], good)
+        good = jax.lax.stop_gradient(self.metrics["partner_good"][:, 0, 0])
+        if values.shape[:-2] not in ((), good.shape):
+            raise AxisError(
+                f"per_round: expected the values of one agent or of all {len(good)}, got the shape "
+                f"{values.shape}"
+            )
+        role = 0 if self.role is None else self.role
+        return _lerp(values[..., 0, :], good[role] if values.ndim == 2 else good)
+
+    def for_role(self, role: Index) -> "ExpectedLabels":
+        return replace_unchecked(self, role=role)
 
     def returns(self) -> Float[Array, " agent"]:
         return self.rewards[:, 0, 0] / (1 - self.discount)
 
     def _value(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
-        own, old = (_terms(self.society, x, discount) for x in (log_policy, self.log_policy[role]))
-        total = jax.tree.map(lambda total, new, old: total + (new - old), self.total, own, old)
-        return _means(self.society, own, total)[0] / (1 - discount)
+        terms = jax.vmap(lambda each: _terms(self.society, each, discount))(self.log_policy)
+        own = _terms(self.society, log_policy, discount)
+        total = jax.tree.map(lambda each, new: each.sum(0) + (new - each[role]), terms, own)
+        return _reward_and_metrics(self.society, self.donation, own, total)[0] / (1 - discount)
 
 
 def expected_labels(society: Society, lineup: Lineup, discount: Scalar) -> ExpectedLabels:
-    """What `lineup` comes to in `society`, over an endless horizon."""
-    _require_linear(society)
+    """Solve for the exact play of `lineup` in `society`, over an endless horizon."""
+    donation = _linear_donation(society)
     seen = jnp.broadcast_to(jnp.array([[[BAD], [GOOD]]], dtype=float), (society.agents, 1, 2, 1))
     log_policy = replay_lineup(lineup, seen)
     terms = jax.vmap(lambda own: _terms(society, own, discount))(log_policy)
     total = jax.tree.map(lambda each: each.sum(0), terms)
-    means = eqx.filter_vmap(lambda own: _means(society, own, total))(terms)
+    means = jax.vmap(lambda own: _reward_and_metrics(society, donation, own, total))(terms)
     rewards, metrics = jax.tree.map(lambda x: jnp.tile(x[:, None, None], (1, 1, 2)), means)
-    return ExpectedLabels(log_policy, rewards, seen, metrics, rewards, society, total, discount)
+    solved_for = rewards, log_policy
+    return ExpectedLabels(
+        log_policy, rewards, seen, metrics, solved_for, society, donation, discount
+    )
 
 
 def _terms(society: Society, log_policy: LogPolicy, discount: Scalar) -> _Terms:
@@ -82,45 +93,45 @@ def _terms(society: Society, log_policy: LogPolicy, discount: Scalar) -> _Terms:
     norm = with_errors(society.norm, society.assessment_error)
     # A hook's norm cannot be refused, so one that needs the donor's label fails the seed.
     norm = jnp.where((norm[BAD] == norm[GOOD]).all(), norm[GOOD], jnp.nan)
-    good_after = _between(norm, gives)
+    good_after = _lerp(norm, gives)
     k = discount * (good_after[GOOD] - good_after[BAD]) / (society.agents - 1)
     a = (1 - discount) * society.first_good + discount * good_after[BAD]
     return _Terms(gives, a / (1 + k), k / (1 + k))
 
 
-def _means(society: Society, own: _Terms, total: _Terms) -> tuple[Scalar, dict[str, Scalar]]:
-    """One agent's reward per round, and its metrics."""
-    donation = society.game
-    assert isinstance(donation, Donation)
+def _reward_and_metrics(
+    society: Society, donation: Donation, own: _Terms, total: _Terms
+) -> tuple[Scalar, dict[str, Scalar]]:
     others, all_good = society.agents - 1, total.base / (1 - total.slope)
     good = own.base + own.slope * all_good
     partner_good = (all_good - good) / others
-    gives, gets = (
-        _between(own.gives, partner_good),
-        _between(total.gives - own.gives, good) / others,
-    )
+    gives = _lerp(own.gives, partner_good)
+    gets = _lerp(total.gives - own.gives, good) / others
     metrics = {"cooperation": gives, "good": good, "partner_good": partner_good}
     metrics["gave_to_good"] = own.gives[GOOD] * partner_good
     return donation.benefit * gets - donation.cost * gives, metrics
 
 
-def _between(ends: Float[Array, "*batch 2"], share: Float[Array, "..."]) -> Float[Array, "*batch"]:
+def _lerp(ends: Float[Array, "*batch 2"], share: Float[Array, "..."]) -> Float[Array, "*batch"]:
     return ends[..., 0] + share * (ends[..., 1] - ends[..., 0])
 
 
-def _require_linear(society: Society) -> None:
+def _linear_donation(society: Society) -> Donation:
+    """Return the society's game, or raise if the formulas above do not hold for it."""
     game = society.game
     needs = {
         "the plain donation game": isinstance(game, Donation)
-        and not overridden(game, Donation, "rewards", "at_table", *RULES),
-        "the rules of Society itself": not overridden(society, Society, *RULES),
+        and not replaced_rules(game, Donation),
+        "the rules of Society itself": not replaced_rules(society, Society, ["at_table"]),
         "society.partners=random": society.partners == "random",
         "society.assessment=public": society.assessment == "public",
         "society.sees_own_label=false": not society.sees_own_label,
         "a norm that ignores the donor's label": not society._norm_reads_donor,
         "an even number of agents": society.agents % 2 == 0,
-        "no graph": type(society.graph) is Everyone,
+        "no graph": society.graph._is_complete and society.graph._draws_evenly,
     }
-    if missing := [need for need, is_met in needs.items() if not is_met]:
-        problem = f"a society's exact values need {' and '.join(missing)}"
-        raise SettingError("estimator.kind", f"{problem}: otherwise use 'sampled'")
+    missing = [need for need, is_met in needs.items() if not is_met]
+    if isinstance(game, Donation) and not missing:
+        return game
+    problem = f"a society's exact values need {' and '.join(missing)}"
+    raise SettingError("estimator.kind", f"{problem}: otherwise use 'sampled'")

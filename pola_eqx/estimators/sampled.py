@@ -11,19 +11,27 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.axes import Index, replace_unchecked, tree_index
 from pola_eqx.core.loops import remat
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim
 from pola_eqx.core.settings import Scalar, Setting, as_scalar, checked_count
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.parts import choice_counts, joint_choices
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
-from pola_eqx.estimators.base import Estimator, LogPolicy, Means, Values
+from pola_eqx.estimators.base import (
+    BATCHING_METHODS,
+    LOSS_METHODS,
+    Estimator,
+    LogPolicy,
+    Means,
+    Values,
+)
 from pola_eqx.estimators.episodes import Episodes, play_episodes, play_rounds, samples_of
 from pola_eqx.estimators.play import Lineup, Play, check_lineup, distribution_of
 from pola_eqx.estimators.rollout import Carry
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import ObservationSpace
+
+_ALL_BUT_PLAY = "divergence", *LOSS_METHODS, *BATCHING_METHODS
 
 
 def _refuse_play_on(estimator: Estimator, skipped: str) -> NoReturn:
@@ -50,24 +58,25 @@ class Sampled(Estimator[Episodes]):
     ] = None
 
     @property
-    @restates("play")
     def treats_roles_alike(self) -> bool:
         return True
 
     @property
-    @restates("divergence")
     def divergence_is_flat(self) -> bool:
         return True
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         play = play_episodes(game, lineup, self.batch, key)
-        return replace_unchecked(play, space=self._known_space(game))
+        if self._stores_observations_as_rows:
+            return play
+        return replace_unchecked(play, observations=play.observations)
 
-    @restates("play", otherwise=None)  # a subclass may go on to change the observations
-    def _known_space(self, game: Game) -> ObservationSpace | None:
-        return game.observation_space
+    @property
+    @claim(survives=_ALL_BUT_PLAY, otherwise=False)  # an own `play` may use `eqx.tree_at` on them
+    def _stores_observations_as_rows(self) -> bool:
+        return True
 
-    @restates("play", otherwise=_refuse_play_on)
+    @claim(survives=_ALL_BUT_PLAY, otherwise=_refuse_play_on)
     def play_on(
         self,
         game: Game,
@@ -86,7 +95,7 @@ class Sampled(Estimator[Episodes]):
             game: The game.
             lineup: A policy for each of its seats, from the side of the same seat as before.
             key: Decides the actions and the game's chance. Give each stretch a new one.
-            start: What the last call returned. Without it, new episodes begin.
+            start: The carry from the last call. Without it, new episodes begin.
             rounds: The length of this stretch: by default, the game's `rounds`.
 
         Returns:
@@ -111,20 +120,19 @@ class Sampled(Estimator[Episodes]):
         parts = self.batch // self.part().batch
         if parts == 1:
             return estimate(key)
-        of_part = remat(estimate)
+        estimate_part = remat(estimate)
 
-        def add(so_far: tuple[Means, Play], key: PRNGKeyArray) -> tuple[tuple[Means, Play], None]:
-            (total, _), (means, play) = so_far, of_part(key)
-            total = jax.tree.map(lambda total, mean: total + mean / parts, total, means)
+        def accumulate(carry: tuple[Means, Play], key: PRNGKeyArray) -> tuple[tuple, None]:
+            means, play = estimate_part(key)
+            total = jax.tree.map(lambda total, mean: total + mean / parts, carry[0], means)
             return (total, jax.lax.stop_gradient(play)), None
 
-        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, key))
-        return jax.lax.scan(add, nothing, jax.random.split(key, parts))[0]
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(estimate_part, key))
+        return jax.lax.scan(accumulate, zeros, jax.random.split(key, parts))[0]
 
     def policy_loss(
         self, play: Episodes, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        play.check_role(role)
         # The total less one's own, so that all the agents' losses together cost O(agents).
         played = distribution_of(play)._batch_log_probability(play.log_policy, samples_of(play))
         joint = played.sum(0) - played[role] + play.log_probability(log_policy, role)
@@ -149,7 +157,7 @@ class Sampled(Estimator[Episodes]):
 def critic_outputs(
     critic: Network, play: Episodes, role: Index
 ) -> Float[Array, "output state episode"]:
-    """One value for each state, or from a Q-network one for each action.
+    """Return a value for each state, or from a Q-network one for each action.
 
     An action of several parts is worth the sum of the Q-network's outputs for them.
     """
@@ -169,18 +177,18 @@ def critic_outputs(
 def without_masked(
     by_action: Float[Array, "action state episode"], play: Episodes, role: Index
 ) -> Float[Array, "action state episode"]:
-    """`by_action`, with `LOG_ZERO` for the actions that the game did not allow."""
+    """Return `by_action`, with `LOG_ZERO` for the actions that the game did not allow."""
     if play.masks is None:
         return by_action
     distribution = distribution_of(play)
-    indifferent = jnp.zeros((distribution.outputs, *by_action.shape[1:]))
-    even = distribution._batch_parameters(indifferent, tree_index(play.masks, role))
-    allowed = joint_choices(distribution, even) > log_probs.LOG_ZERO / 2
+    zero_logits = jnp.zeros((distribution.outputs, *by_action.shape[1:]))
+    uniform = distribution._batch_parameters(zero_logits, tree_index(play.masks, role))
+    allowed = joint_choices(distribution, uniform) > log_probs.LOG_ZERO / 2
     return jnp.where(allowed, by_action, log_probs.LOG_ZERO)
 
 
 def state_values(critic: Network, play: Episodes, role: Index) -> Values:
-    """A baseline from any critic. A Q-network's is its mean over the actions that it allows."""
+    """Return the baseline V from any critic. For a Q-network, average the allowed actions."""
     outputs = critic_outputs(critic, play, role)
     if len(outputs) == 1:
         return outputs[0]

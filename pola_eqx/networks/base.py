@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.core.axes import replace_unchecked, same_shapes
 from pola_eqx.core.checking import describe
-from pola_eqx.core.overrides import Extensible, overrides_restate
+from pola_eqx.core.overrides import Extensible, fallback
 from pola_eqx.errors import AxisError
 from pola_eqx.networks.context import Context, is_context, with_context
 from pola_eqx.networks.spaces import ObservationSpace
@@ -28,18 +28,18 @@ class Network(Extensible):
     """
 
     def initial_memory(self) -> PyTree[Array]:
-        """Its hidden state, or carry: what it remembers when an episode starts.
+        """Return its memory (hidden state, or carry) at the start of an episode.
 
         Returns:
             Any tree of arrays. The default is `None`, for a network without memory.
         """
         return None
 
-    @overrides_restate("__call__", "initial_memory")
+    @fallback()
     def prepared(self) -> "Network":
-        """A shortcut, taken once before each batch of episodes.
+        """Return a faster form of itself. It is called once before each batch of episodes.
 
-        It is not taken for a subclass that replaces `__call__` or `initial_memory` alone.
+        A subclass that overrides any method runs as it is, unless it defines this one too.
 
         Returns:
             An equivalent network, with any work that is the same in every round done ahead.
@@ -53,7 +53,7 @@ class Network(Extensible):
         """Read one observation.
 
         Args:
-            memory: What the last call returned, or in the first round `initial_memory()`.
+            memory: The memory from the last call, or in the first round `initial_memory()`.
             observation: This round's observation.
 
         Returns:
@@ -63,7 +63,7 @@ class Network(Extensible):
         """
 
     def _for_space(self, space: ObservationSpace | None) -> "Network":
-        """A faster network that is equivalent on the observations in `space`, or else on all."""
+        """Return a faster network that is equivalent on `space`, or without one on any input."""
         return self
 
     def _check_space(self, role: str, space: ObservationSpace) -> None:
@@ -71,7 +71,7 @@ class Network(Extensible):
 
 
 class NetworkWrapper(Network):
-    """A network that changes what another reads or returns."""
+    """A network that changes another's inputs or outputs."""
 
     policy: Network
 
@@ -83,12 +83,12 @@ class NetworkWrapper(Network):
 
 
 def prepare(network: Network, space: ObservationSpace | None = None) -> Network:
-    """The fastest form of `network`, given the `space` of what it is about to see, if known."""
+    """Return the fastest form of `network`, for observations in `space` if that is known."""
     return network.prepared()._for_space(space)
 
 
 def remembers(network: Network) -> bool:
-    """Whether a network, or a batch of them, has a memory or a `Context`."""
+    """Return True if a network, or a batch of them, has a memory or a `Context`."""
     memory = eqx.filter_eval_shape(type(network).initial_memory, network)
     return bool(jax.tree.leaves(memory, is_leaf=is_context))
 
@@ -96,7 +96,7 @@ def remembers(network: Network) -> bool:
 def checked_call(
     network: Network, memory: PyTree[Array], observation: Array, context: Context | None
 ) -> tuple[PyTree[Array], Array]:
-    """One round of one episode, with `context` in the memory for as long as the call lasts."""
+    """Call `network` for one round, with `context` in its memory, and check its result."""
     given = memory if context is None else with_context(memory, context)
     name, result = type(network).__name__, network(given, observation)
     is_pair = isinstance(result, tuple) and len(result) == 2
@@ -110,9 +110,9 @@ def checked_call(
             f"{name} must return a memory like that of initial_memory, which is "
             f"{describe(memory)}, got {describe(new_memory)}"
         )
-    return jax.tree.map(_in_type_of, memory, new_memory), jnp.asarray(outputs)
+    return jax.tree.map(_cast_like, memory, new_memory), jnp.asarray(outputs)
 
 
-def _in_type_of(old: Array | float, new: Array | float) -> Array | float:
-    """Half-precision weights may start a memory that full-precision observations then widen."""
+def _cast_like(old: Array | float, new: Array | float) -> Array | float:
+    """Keep the carry's dtype, which float32 observations would widen from half precision."""
     return new.astype(old.dtype) if eqx.is_inexact_array(old) and eqx.is_array(new) else new  # pyright: ignore[reportAttributeAccessIssue]

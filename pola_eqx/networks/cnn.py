@@ -36,8 +36,8 @@ class Convolution(eqx.Module):
             padded[row : row + height : step, column : column + width : step]
             for row, column in itertools.product(range(KERNEL), repeat=2)
         ]
-        assert self.layer.bias is not None
-        return jnp.concatenate(shifted, axis=-1) @ self.layer.weight.T + self.layer.bias[None, None]
+        outputs = jnp.concatenate(shifted, axis=-1) @ self.layer.weight.T
+        return outputs if self.layer.bias is None else outputs + self.layer.bias[None, None]
 
 
 class CNN(Network):
@@ -48,7 +48,7 @@ class CNN(Network):
     before the GRU ends in a ReLU.
 
     Args:
-        observation_space: What it reads. It must be from `ObservationSpace.like`.
+        observation_space: The space of its inputs. It must be from `ObservationSpace.like`.
         outputs: The number of outputs for a policy, and 1 for a critic.
         key: Draws the first weights.
 
@@ -112,8 +112,7 @@ class CNN(Network):
         self, memory: Float[Array, " hidden"] | None, observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"] | None, Float[Array, " output"]]:
         hidden = jax.nn.relu(self.encoder(self._features(observation)))
-        if self.cell is not None:
-            assert memory is not None
+        if self.cell is not None and memory is not None:
             memory = hidden = self.cell(hidden, memory)
         return memory, self.head(hidden)
 
@@ -123,9 +122,8 @@ class CNN(Network):
             raise AxisError(f"the {role} was made for arrays of {own}, but this game shows {shown}")
 
     def _features(self, observation: Float[Array, " feature"]) -> Float[Array, " convolved"]:
-        assert self.observation_space.layout is not None
         features, stacks = [], iter(self.convolutions)
-        for piece in pieces(self.observation_space.layout, observation):
+        for piece in pieces(self.observation_space.layout or (), observation):
             if piece.ndim >= 2:
                 piece = piece.reshape(*piece.shape[:2], -1) / self.pixel_scale
                 for convolution in next(stacks):

@@ -1,4 +1,4 @@
-"""How a network gets a random key, and its seat's action mask."""
+"""A network's random key and its seat's action mask, passed in through its memory."""
 
 import equinox as eqx
 import jax
@@ -34,17 +34,17 @@ class Context(eqx.Module):
 
 
 def is_context(node: object) -> bool:
-    """The test that keeps a `Context` whole when a memory is flattened."""
+    """Serve as `is_leaf`, to keep a `Context` whole when a memory is flattened."""
     return isinstance(node, Context)
 
 
 def has_context(memory: PyTree) -> bool:
-    """Whether a network with this memory asks for a `Context`."""
+    """Return True if a network with this memory asks for a `Context`."""
     return any(map(is_context, jax.tree.leaves(memory, is_leaf=is_context)))
 
 
 def with_context(memory: PyTree, context: Context) -> PyTree:
-    """`memory`, with `context` in the place of every `Context`."""
+    """Return `memory`, with `context` in the place of every `Context`."""
     return jax.tree.map(
         lambda node: context if is_context(node) else node, memory, is_leaf=is_context
     )

@@ -33,9 +33,9 @@ class Exploring(NetworkWrapper):
         own_memory, logits = self.policy(own_memory, observation)
         distribution = over_logits(self.distribution, len(logits))
         log_policy = distribution.parameters(logits.astype(float), context.mask)
-        return (context, own_memory), map_choices(self._mixed, distribution, log_policy)
+        return (context, own_memory), map_choices(self._mix_with_uniform, distribution, log_policy)
 
-    def _mixed(self, log_policy: Float[Array, " choice"]) -> Float[Array, " choice"]:
+    def _mix_with_uniform(self, log_policy: Float[Array, " choice"]) -> Float[Array, " choice"]:
         allowed = log_policy > log_probs.LOG_ZERO / 2
         uniform = jnp.where(allowed, jnp.log(self.chance / allowed.sum()), -jnp.inf)
         greedy = log_probs.floored(log_policy + jnp.log1p(-self.chance))
@@ -43,15 +43,12 @@ class Exploring(NetworkWrapper):
 
 
 def exploring_in(distribution: Distribution | None, network: Network) -> Network:
-    """`network`, with the game's `distribution` in every `Exploring`, however it is wrapped."""
+    """Set the game's `distribution` in every `Exploring` of `network`, however it is wrapped."""
 
-    def is_exploring(node: object) -> bool:
-        return isinstance(node, Exploring)
-
-    def told(node: object) -> object:
+    def set_distribution(node: object) -> object:
         if not isinstance(node, Exploring):
             return node
         policy = exploring_in(distribution, node.policy)
         return replace_unchecked(node, policy=policy, distribution=distribution)
 
-    return jax.tree.map(told, network, is_leaf=is_exploring)
+    return jax.tree.map(set_distribution, network, is_leaf=lambda x: isinstance(x, Exploring))

@@ -1,4 +1,4 @@
-"""Arrays that are not trained: making a network's so, and finding those that are."""
+"""Freezing a network's weights, and finding out which of them are trainable."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import Array, Float, PyTree
 
-from pola_eqx.core.axes import replace_unchecked
+from pola_eqx.core.axes import replace_unchecked, stop_gradients
 from pola_eqx.networks.base import Network, NetworkWrapper, checked_call
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.one_of import OneOf
@@ -22,26 +22,22 @@ class Fixed(NetworkWrapper):
     """`policy`, with no weight that a rule can train, or imagine to learn."""
 
     def initial_memory(self) -> PyTree[Array]:
-        return self._held().initial_memory()
+        return stop_gradients(self.policy).initial_memory()
 
     def __call__(
         self, memory: PyTree[Array], observation: Float[Array, " feature"]
     ) -> tuple[PyTree[Array], Float[Array, " output"]]:
-        return self._held()(memory, observation)
-
-    def _held(self) -> Network:
-        weights, rest = eqx.partition(self.policy, eqx.is_inexact_array)
-        return eqx.combine(jax.lax.stop_gradient(weights), rest)
+        return stop_gradients(self.policy)(memory, observation)
 
 
 def fixed(policy: Network) -> Network:
-    """`policy` as a scripted strategy, which has nothing to learn."""
+    """Freeze `policy`, for use as a scripted strategy."""
     has_weights = any(map(eqx.is_inexact_array, jax.tree.leaves(policy)))
     return Fixed(policy) if has_weights else policy
 
 
 def which_are_trained(policy: Network, weights: Any, observation_size: int) -> PyTree:
-    """False for those of its `weights` that `policy` reads only through `stop_gradient`, or never.
+    """Mask out the `weights` that `policy` reads only through `stop_gradient`, or never.
 
     A derivative could not tell, since it is zero through a step such as `sign` too.
     """
@@ -50,7 +46,7 @@ def which_are_trained(policy: Network, weights: Any, observation_size: int) -> P
         own = eqx.combine(weights, policy)
         return checked_call(own, own.initial_memory(), jnp.zeros(observation_size), Context())
 
-    are_read = _inputs_that_are_read(jax.make_jaxpr(one_round)(weights).jaxpr)
+    are_read = _used_inputs(jax.make_jaxpr(one_round)(weights).jaxpr)
     are_trained = jax.tree.unflatten(jax.tree.structure(weights), are_read)
     if not isinstance(policy, OneOf):
         return are_trained
@@ -61,8 +57,8 @@ def which_are_trained(policy: Network, weights: Any, observation_size: int) -> P
     return replace_unchecked(are_trained, options=tuple(options))
 
 
-def _inputs_that_are_read(program: Jaxpr) -> list[bool]:
-    """For each input, whether it reaches an output by a path without `stop_gradient`."""
+def _used_inputs(program: Jaxpr) -> list[bool]:
+    """Mark the inputs that reach an output by a path without `stop_gradient`."""
 
     def variables(atoms: list[Any]) -> set[Any]:
         return {atom for atom in atoms if not isinstance(atom, Literal)}
@@ -73,7 +69,7 @@ def _inputs_that_are_read(program: Jaxpr) -> list[bool]:
             continue
         inputs = list(equation.invars)
         if equation.primitive.name in _WITH_INNER_PROGRAMS:
-            by_program = map(_inputs_that_are_read, jaxprs_in_params(equation.params))
+            by_program = map(_used_inputs, jaxprs_in_params(equation.params))
             in_any = [any(each) for each in zip(*by_program, strict=True)]
             flags = [True] * (len(inputs) - len(in_any)) + in_any
             inputs = [each for each, is_read in zip(inputs, flags, strict=True) if is_read]

@@ -5,9 +5,9 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.settings import Setting, as_count, check_settings
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.initialization import gru_cell, linear
@@ -18,7 +18,7 @@ class GRU(Network):
     """Linear, ReLU, GRU, Linear. As in the official code, a second encoder layer has no ReLU.
 
     Args:
-        observation_space: What it reads.
+        observation_space: The space of its inputs.
         outputs: The number of actions for a policy, and 1 for a critic.
         key: Draws the first weights, as Flax does.
 
@@ -64,15 +64,16 @@ class GRU(Network):
 
     def prepared(self) -> Network:
         cell, layers = self.cell, (*self.encoder, self.head)
-        is_plain = type(cell) is eqx.nn.GRUCell and all(map(_is_plain_linear, layers))
+        dense = [
+            _Dense(layer.weight.T, layer.bias)
+            for layer in layers
+            if type(layer) is eqx.nn.Linear and layer.bias is not None
+        ]
+        is_plain = type(cell) is eqx.nn.GRUCell and len(dense) == len(layers)
         if not is_plain or cell.bias is None or cell.bias_n is None:
             return self
-        return _PreparedGRU(
-            _InputGates(tuple(map(_Affine.of, self.encoder)), _Affine(cell.weight_ih.T, cell.bias)),
-            cell.weight_hh.T,
-            cell.bias_n,
-            _Affine.of(self.head),
-        )
+        gates = _Dense(cell.weight_ih.T, cell.bias)
+        return _PreparedGRU(tuple(dense[:-1]), gates, cell.weight_hh.T, cell.bias_n, dense[-1])
 
 
 def _encode(layers: tuple, observation: Float[Array, " feature"]) -> Float[Array, " encoded"]:
@@ -82,66 +83,49 @@ def _encode(layers: tuple, observation: Float[Array, " feature"]) -> Float[Array
     return features
 
 
-def _is_plain_linear(layer: object) -> bool:
-    return type(layer) is eqx.nn.Linear and layer.bias is not None
-
-
-class _Affine(eqx.Module):
-    """Stores its weight as (in, out). The other way round, XLA transposes every activation."""
+class _Dense(eqx.Module):
+    """A linear layer with its weight as (in, out), so that XLA transposes no activation."""
 
     weight: Float[Array, "input output"]
     bias: Float[Array, " output"]
-
-    @classmethod
-    def of(cls, layer: eqx.nn.Linear) -> "_Affine":
-        assert layer.bias is not None
-        return cls(layer.weight.T, layer.bias)
 
     def __call__(self, features: Float[Array, " input"]) -> Float[Array, " output"]:
         return features @ self.weight + self.bias
 
 
-class _InputGates(eqx.Module):
-    """The observation's part of the gates."""
-
-    encoder: tuple[_Affine, ...]
-    gates: _Affine
-
-    def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
-        return self.gates(_encode(self.encoder, observation))
-
-
-class _InputGateTable(eqx.Module):
-    """`_InputGates`, worked out for every observation. It halves a GRU's arithmetic."""
-
-    table: Float[Array, "row gate"]
-    space: ObservationSpace = eqx.field(static=True)
-
-    def __call__(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
-        return self.space.look_up(self.table, observation)
-
-
 class _PreparedGRU(Network):
-    """A `GRU`, laid out for speed."""
+    """A `GRU`, laid out for speed.
 
-    input_gates: _InputGates | _InputGateTable
+    With a `space`, `gate_table` holds the input's share of the gates for every observation in it,
+    which halves the arithmetic.
+    """
+
+    encoder: tuple[_Dense, ...]
+    input_gates: _Dense
     recurrent_weight: Float[Array, "hidden gate"]
     new_bias: Float[Array, " hidden"]
-    head: _Affine
+    head: _Dense
+    gate_table: Float[Array, "row gate"] | None = None
+    space: ObservationSpace | None = eqx.field(default=None, static=True)
 
     def initial_memory(self) -> Float[Array, " hidden"]:
         return jnp.zeros(self.new_bias.shape)
 
     def _for_space(self, space: ObservationSpace | None) -> Network:
-        if space is None or space.listing is None:
+        if space is None or space.listing is None or space.strides is None:
             return self
-        table = jax.vmap(self.input_gates)(jnp.asarray(np.array(space.listing), float))
-        return eqx.tree_at(lambda gru: gru.input_gates, self, _InputGateTable(table, space))
+        table = jax.vmap(self._gates_from_input)(space._listed())
+        return replace_unchecked(self, gate_table=table, space=space)
+
+    def _gates_from_input(self, observation: Float[Array, " feature"]) -> Float[Array, " gate"]:
+        if self.space is None or self.gate_table is None:
+            return self.input_gates(_encode(self.encoder, observation))
+        return self.space.look_up(self.gate_table, observation)
 
     def __call__(
         self, memory: Float[Array, " hidden"], observation: Float[Array, " feature"]
     ) -> tuple[Float[Array, " hidden"], Float[Array, " output"]]:
-        reset_in, update_in, new_in = jnp.split(self.input_gates(observation), 3)
+        reset_in, update_in, new_in = jnp.split(self._gates_from_input(observation), 3)
         reset_own, update_own, new_own = jnp.split(memory @ self.recurrent_weight, 3)
         new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset_own) * (new_own + self.new_bias))
         memory = new + jax.nn.sigmoid(update_in + update_own) * (memory - new)

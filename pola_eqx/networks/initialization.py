@@ -1,4 +1,4 @@
-"""First weights. Layers start as Flax's do, which the published rates assume."""
+"""Initialisers. Layers start as Flax's do, which the published rates assume."""
 
 import equinox as eqx
 import jax
@@ -59,12 +59,12 @@ def _orthogonal(rows: int, columns: int, key: PRNGKeyArray) -> Float[Array, "{ro
 
 
 def free_outputs(outputs: int, pin_first_logit: bool) -> int:
-    """How many of a network's outputs have weights."""
+    """Count a network's outputs that have weights."""
     if pin_first_logit and outputs == 1:
         raise SettingError("pin_first_logit", "would leave a critic nothing to learn")
     return int(outputs) - int(pin_first_logit)
 
 
 def with_pinned(free: Float[Array, " free"], pin_first_logit: bool) -> Float[Array, " output"]:
-    """All the outputs, from those that have weights."""
+    """Prepend the pinned logit, if any, to the outputs that have weights."""
     return jnp.pad(free, (1, 0)) if pin_first_logit else free

@@ -1,4 +1,4 @@
-"""Where an image, or each array of a dictionary, lies in the vector that networks read."""
+"""Flattening an image or a dictionary of arrays into the vector that networks read."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ class Part:
         return math.prod(self.shape)
 
     def fits(self, declared: "Part") -> bool:
-        """Whether this array can stand for `declared`. Any type can for floats."""
+        """Return True if this array can stand for `declared`. Any type can for floats."""
         is_of_floats = jnp.issubdtype(declared.dtype, jnp.floating)
         return self.shape == declared.shape and (self.dtype == declared.dtype or is_of_floats)
 
@@ -41,12 +41,12 @@ Layout = tuple[Part, ...]
 
 
 def layout_of(observation: Any) -> Layout:
-    """The parts of an array or of a dictionary, in the order of their names."""
+    """List the parts of an array or of a dictionary, in the order of their names."""
     return tuple(_parts(observation, ()))
 
 
 def in_one_row(layout: Layout, observations: PyTree) -> Shaped[Array, "agent feature"]:
-    """Each seat's arrays side by side. Small whole numbers stay so, which saves memory."""
+    """Flatten each seat's arrays into a row. Small whole numbers stay so, which saves memory."""
     dtypes = [jnp.dtype(part.dtype) for part in layout]
     are_small = all(dtype.kind in "biu" and dtype.itemsize <= 2 for dtype in dtypes)
     dtype = np.result_type(*dtypes) if are_small else float
@@ -55,7 +55,7 @@ def in_one_row(layout: Layout, observations: PyTree) -> Shaped[Array, "agent fea
 
 
 def pieces(layout: Layout, vector: Shaped[Array, " feature"]) -> list[Shaped[Array, "..."]]:
-    """Each part of one observation in its own shape, and in the type of `vector`."""
+    """Split one observation into its parts, in their own shapes and the type of `vector`."""
     ends = np.cumsum([part.size for part in layout]).tolist()
     return [
         vector[end - part.size : end].reshape(part.shape)
@@ -64,7 +64,7 @@ def pieces(layout: Layout, vector: Shaped[Array, " feature"]) -> list[Shaped[Arr
 
 
 def unflatten(layout: Layout, vector: Shaped[Array, " feature"]) -> PyTree[Array]:
-    """One observation, as the game gave it."""
+    """Rebuild one observation as the game gave it."""
     root: dict[str, Any] = {}
     for part, piece in zip(layout, pieces(layout, vector), strict=True):
         *folders, name = "", *part.path
@@ -74,7 +74,7 @@ def unflatten(layout: Layout, vector: Shaped[Array, " feature"]) -> PyTree[Array
 
 
 def with_part(layout: Layout, name: str, size: int) -> Layout:
-    """`layout` as a dictionary, with one more vector of floats at its end."""
+    """Return `layout` as a dictionary, with one more vector of floats at its end."""
     named = [dataclasses.replace(part, path=part.path or ("observation",)) for part in layout]
     while any(part.path[0] == name for part in named):
         name += "_"

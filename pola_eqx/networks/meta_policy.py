@@ -6,7 +6,6 @@ from typing import Annotated
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.settings import Setting
@@ -26,11 +25,11 @@ View = Float[Array, " view"]
 class MetaPolicy(Network):
     """Plays a table. Between the stages of a trial, it looks at all policies and draws a new one.
 
-    What it looks at is its *view*: its own chances of each action after each observation, and then
+    Its input then is its *view*: its own chances of each action after each observation, and then
     the mean of its co-players'. Outside a trial it keeps to the table that it has.
 
     Args:
-        observation_space: What the table reads. The game must list its observations.
+        observation_space: The space of the table's inputs. The game must list its observations.
         outputs: The number of actions.
         key: Draws the first weights.
 
@@ -73,7 +72,7 @@ class MetaPolicy(Network):
 
     @property
     def distribution(self) -> Gaussian:
-        """That of a table's logits."""
+        """The distribution of the next table's logits."""
         return Gaussian(self.strategy.table.size)
 
     def parameters(self, view: View) -> Float[Array, " parameter"]:
@@ -101,41 +100,41 @@ class MetaPolicy(Network):
 
 
 def meta_policies(policy: Network | None) -> list[MetaPolicy]:
-    """Those within `policy`, which in a mixed population holds every architecture."""
+    """Return those within `policy`, which in a mixed population holds every architecture."""
     return list(filter(_is_meta, jax.tree.leaves(policy, is_leaf=_is_meta)))
 
 
 def map_meta(change: Callable[[MetaPolicy], MetaPolicy], policy: Network) -> Network:
-    """`policy`, with `change` made to any `MetaPolicy` within it."""
+    """Apply `change` to every `MetaPolicy` within `policy`."""
     return jax.tree.map(lambda x: change(x) if _is_meta(x) else x, policy, is_leaf=_is_meta)
 
 
 def with_random_table(policy: Network, key: PRNGKeyArray) -> Network:
-    """A policy as it begins a trial."""
+    """Draw the table with which a `MetaPolicy` begins a trial."""
     return map_meta(
         lambda meta: meta.playing(jax.random.normal(key, meta.strategy.table.shape)), policy
     )
 
 
 def with_next_table(policy: Network, view: View, key: PRNGKeyArray) -> Network:
-    """A policy as it begins a stage, after one in which it had that view."""
+    """Draw the table of a `MetaPolicy` for the stage after one in which it had that view."""
     return map_meta(
         lambda meta: meta.playing(meta.distribution.sample(meta.parameters(view), key)), policy
     )
 
 
 def chances_of(policy: Network, space: ObservationSpace) -> Float[Array, " chance"]:
-    """One agent's row of `Chances`. A policy with a memory answers as in its first round."""
+    """Return one agent's row of `Chances`. A recurrent policy answers as in its first round."""
 
-    def after(observation: Float[Array, " feature"]) -> Float[Array, " later_action"]:
+    def probabilities(observation: Float[Array, " feature"]) -> Float[Array, " later_action"]:
         _, logits = checked_call(policy, policy.initial_memory(), observation, Context())
         return jax.nn.softmax(logits.astype(float))[1:]
 
-    return jax.vmap(after)(jnp.asarray(np.array(space.listing), float)).ravel()
+    return jax.vmap(probabilities)(space._listed()).ravel()
 
 
 def views_of(chances: Chances) -> Float[Array, "agent view"]:
-    """Each agent's view."""
+    """Return each agent's view."""
     of_co_players = (chances.sum(0, keepdims=True) - chances) / (len(chances) - 1)
     return jnp.concatenate([chances, of_co_players], axis=1)
 

@@ -25,7 +25,7 @@ class MLP(Network):
     """`depth` hidden layers of `hidden` units, then a linear head. It has no memory.
 
     Args:
-        observation_space: What it reads.
+        observation_space: The space of its inputs.
         outputs: The number of actions for a policy, and 1 for a critic.
         key: Draws the first weights.
 

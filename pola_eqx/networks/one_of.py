@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from pola_eqx.core.axes import concatenate, static_signature, tree_broadcast, tree_index
@@ -56,7 +57,7 @@ class NoCritic(Network):
 
 
 def join_networks(groups: Sequence[Network], counts: Sequence[int]) -> Network:
-    """One batched network from batches of `counts` agents, of any architectures."""
+    """Concatenate batches of `counts` networks, of any architectures."""
     signatures = [static_signature(tree_index(group, 0)) for group in groups]
     distinct = list(dict.fromkeys(signatures))
     if len(distinct) == 1:
@@ -72,9 +73,5 @@ def join_networks(groups: Sequence[Network], counts: Sequence[int]) -> Network:
             ]
         )
 
-    choices = [
-        distinct.index(signature)
-        for signature, n in zip(signatures, counts, strict=True)
-        for _ in range(n)
-    ]
+    choices = np.repeat([distinct.index(signature) for signature in signatures], counts)
     return OneOf(tuple(map(option, distinct)), jnp.array(choices, dtype=jnp.int32))

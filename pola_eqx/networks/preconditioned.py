@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim
 from pola_eqx.core.settings import Setting, check_settings
 from pola_eqx.errors import SettingError
 from pola_eqx.networks.base import Network
@@ -20,7 +20,7 @@ class Preconditioned(Network):
     It can be any policy that a plain table can, but gradients move it differently.
 
     Args:
-        observation_space: What it reads. The game must number its observations.
+        observation_space: The space of its inputs. The game must number its observations.
         outputs: The number of actions. It cannot be a critic.
         key: Draws the first weights.
 
@@ -51,7 +51,7 @@ class Preconditioned(Network):
     def prepared(self) -> Network:
         return self._skewed()
 
-    @restates("__call__")
+    @claim(survives=["initial_memory"], otherwise=None)  # an own `__call__` may read any space
     def _check_space(self, role: str, space: ObservationSpace) -> None:
         self.weights._check_space(role, space)
 

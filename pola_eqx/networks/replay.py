@@ -26,7 +26,7 @@ def step_episodes(
     observations: Shaped[Array, "episode feature"],
     contexts: Context | None = None,
 ) -> tuple[PyTree[Array], Float[Array, "episode output"]]:
-    """One round of a batch of episodes. The arrays of `contexts` lead with the episode."""
+    """Run one round of a batch of episodes. The arrays of `contexts` lead with the episode."""
 
     def step(
         memory: PyTree[Array], observation: Array, context: Context | None
@@ -42,7 +42,7 @@ def step_episodes(
 
 
 class Conditions(NamedTuple):
-    """What one agent played under, beside its observations, and what a replay must restore.
+    """The inputs, beside one agent's observations, that a replay must restore.
 
     Attributes:
         masks: Its action masks, if the game has any.
@@ -65,12 +65,12 @@ def replay(
     space: ObservationSpace | None = None,
     conditions: Conditions | None = None,
 ) -> Float[Array, "round episode output"]:
-    """The outputs of `network` along recorded episodes, whose observations lie in `space`."""
+    """Run `network` along recorded episodes, whose observations lie in `space`."""
     conditions = conditions or Conditions()
     if conditions.seeds is None:
         conditions = conditions._replace(seeds=jnp.arange(observations.shape[1], dtype=jnp.uint32))
 
-    def along(network: Network, observations: Array, conditions: Conditions) -> Array:
+    def unroll(network: Network, observations: Array, conditions: Conditions) -> Array:
         network, (rounds, episodes, _) = prepare(network, space), observations.shape
         memories, contexts = conditions.memories, None
         if memories is None:
@@ -79,8 +79,10 @@ def replay(
             _, outputs = step_episodes(network, None, jax.lax.collapse(observations, 0, 2))
             return outputs.reshape(rounds, episodes, -1)
         if has_context(memories):
-            numbers = jnp.broadcast_to(jnp.arange(rounds)[:, None], (rounds, episodes))
-            contexts = Context(conditions.masks, tree_broadcast(conditions.seeds, rounds), numbers)
+            timesteps = jnp.broadcast_to(jnp.arange(rounds)[:, None], (rounds, episodes))
+            contexts = Context(
+                conditions.masks, tree_broadcast(conditions.seeds, rounds), timesteps
+            )
         _, outputs = jax.lax.scan(
             lambda memories, given: step_episodes(network, memories, *given),
             memories,
@@ -89,7 +91,7 @@ def replay(
         return outputs
 
     return shard_episodes(
-        along, network, (observations, conditions), in_axes=(1, _EPISODE_AXES), out_axes=1
+        unroll, network, (observations, conditions), in_axes=(1, _EPISODE_AXES), out_axes=1
     )
 
 
@@ -100,7 +102,7 @@ def replay_policy(
     conditions: Conditions | None = None,
     distribution: Distribution | None = None,
 ) -> Float[Array, "parameter round episode"]:
-    """The parameters along recorded episodes: by default, every action's log-probability."""
+    """Return a policy's parameters along recorded episodes: by default, log-probabilities."""
     outputs = jnp.moveaxis(replay(policy, observations, space, conditions), -1, 0)
     masks = None if conditions is None else conditions.masks
     return (distribution or Categorical(len(outputs)))._batch_parameters(outputs, masks)

@@ -21,12 +21,12 @@ class Resumed(NetworkWrapper):
     ) -> tuple[tuple[Context, PyTree[Array]], Float[Array, " output"]]:
         context, own_memory = memory
 
-        def resumed(present: PyTree, kept: PyTree) -> PyTree:
-            if is_context(present) or context.seed is None:
-                return present
-            drawn = jax.lax.stop_gradient(kept)[context.seed % len(kept)]
-            return jnp.where(context.round == 0, drawn, present)
+        def restore(current: PyTree, saved: PyTree) -> PyTree:
+            if is_context(current) or context.seed is None:
+                return current
+            drawn = jax.lax.stop_gradient(saved)[context.seed % len(saved)]
+            return jnp.where(context.round == 0, drawn, current)
 
-        own_memory = jax.tree.map(resumed, own_memory, self.memories, is_leaf=is_context)
+        own_memory = jax.tree.map(restore, own_memory, self.memories, is_leaf=is_context)
         own_memory, outputs = self.policy(own_memory, observation)
         return (context, own_memory), outputs

@@ -1,4 +1,4 @@
-"""What an agent observes, and how a table numbers its observations."""
+"""Observation spaces, and the numbering by which a table looks an observation up."""
 
 import dataclasses
 import itertools
@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from pola_eqx.core.settings import checked_count
@@ -21,14 +22,14 @@ Listing = tuple[tuple[float, ...], ...]
 
 @dataclasses.dataclass(frozen=True, init=False)
 class ObservationSpace:
-    """What one agent observes in a round. Networks read it as one vector of floats.
+    """The space of one agent's observations. Networks read each as one vector of floats.
 
     For an image or a dictionary of arrays, make the space with `ObservationSpace.like`.
     A game with finitely many observations can number them, which is what a table needs.
 
     Attributes:
         size: The length of the vector.
-        count: How many different observations there are, if they are numbered.
+        count: The number of different observations, if they are numbered.
         strides: The numbering: `observation @ strides` is a distinct whole number below `count`.
         listing: Every observation, in the order of their numbers. It is optional, and speeds
             networks up if there are far fewer observations than a batch has.
@@ -62,7 +63,7 @@ class ObservationSpace:
 
     @classmethod
     def like(cls, example: Any) -> "ObservationSpace":
-        """The space of an image, or of a dictionary of arrays.
+        """Return the space of an image, or of a dictionary of arrays.
 
         Args:
             example: One seat's observation, of which only the shapes and types are read: an
@@ -103,9 +104,12 @@ class ObservationSpace:
             return table[row]
         return read_rows(table.T, row)
 
+    def _listed(self) -> Float[Array, "row feature"]:
+        return jnp.asarray(np.array(self.listing), float)
+
 
 def flags_space(size: int) -> ObservationSpace:
-    """The space of so many flags, numbered as binary digits with the last changing fastest."""
+    """Return the space of `size` flags, numbered as a binary number."""
     if 2**size > MAX_NUMBERED:
         return ObservationSpace(size, 2**size)
     listing = tuple(itertools.product((0.0, 1.0), repeat=size)) if 2**size <= SHORT_TABLE else None
@@ -113,7 +117,7 @@ def flags_space(size: int) -> ObservationSpace:
 
 
 def one_hots_space(count: int, choices: int) -> ObservationSpace:
-    """The space of `count` vectors, each one-hot over `choices` or else all zeros."""
+    """Return the space of `count` vectors, each one-hot over `choices` or else all zeros."""
     base, size = choices + 1, count * choices
     if base**count > MAX_NUMBERED:
         return ObservationSpace(size, base**count)
@@ -127,7 +131,7 @@ def unlisted_if(replaced: list[str], space: ObservationSpace) -> ObservationSpac
 
 
 def joined(inner: ObservationSpace, name: str, added: ObservationSpace) -> ObservationSpace:
-    """The space of `inner`'s vector followed by `added`'s, which a dictionary calls `name`."""
+    """Concatenate two spaces. In a dictionary, the added vector is called `name`."""
     size = inner.size + added.size
     if inner.layout is not None:
         return ObservationSpace(size, layout=with_part(inner.layout, name, added.size))
@@ -146,7 +150,7 @@ def joined(inner: ObservationSpace, name: str, added: ObservationSpace) -> Obser
 def row_number(
     space: ObservationSpace, observations: Shaped[Array, "*batch feature"]
 ) -> Int[Array, "*batch"]:
-    """The number that `space` gives each observation."""
+    """Return the number that `space` gives each observation."""
     # At full precision, since accelerators may otherwise round a product to a few digits.
     strides = jnp.array(space.strides, dtype=float)
     return jnp.round(jnp.dot(observations, strides, precision="highest")).astype(int)
@@ -161,9 +165,9 @@ def read_rows(
 
 
 @read_rows.defjvp
-def _read_rows_jvp(given: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _read_rows_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # As a product, since the transpose of a gather is a slow scatter.
-    (table, rows), (tangent, _) = given, tangents
+    (table, rows), (tangent, _) = primals, tangents
     one_hot = jax.nn.one_hot(rows, table.shape[1], dtype=tangent.dtype, axis=0)
     return read_rows(table, rows), jnp.tensordot(tangent, one_hot, 1, precision="highest")
 

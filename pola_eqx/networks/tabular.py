@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim
 from pola_eqx.core.settings import Setting, check_settings
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import AxisError, SettingError
@@ -19,7 +19,7 @@ class Tabular(Network):
     """Looks the current observation up in a table. In a repeated game, that is memory one.
 
     Args:
-        observation_space: What it reads. The game must number its observations.
+        observation_space: The space of its inputs. The game must number its observations.
         outputs: The number of actions for a policy, and 1 for a critic.
         key: Draws the first weights.
 
@@ -68,7 +68,7 @@ class Tabular(Network):
         row = self.observation_space.look_up(log_probs.floored(self.table), observation)
         return None, with_pinned(row, self.pin_first_logit)
 
-    @restates("__call__")
+    @claim(survives=["initial_memory"], otherwise=None)  # an own `__call__` may read any space
     def _check_space(self, role: str, space: ObservationSpace) -> None:
         own = self.observation_space
         if space.strides is not None and (own.count, own.strides) != (space.count, space.strides):

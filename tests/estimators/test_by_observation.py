@@ -4,12 +4,14 @@ import dataclasses
 from functools import partial
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import MLP, POLA, ContributionGame, Lineup, Sampled, Tabular
+from pola_eqx import MLP, POLA, AxisError, ContributionGame, Lineup, Sampled, Tabular
 from pola_eqx.estimators import by_observation
+from pola_eqx.networks.replay import replay_policy
 from tests.helpers import KEY, SMALL_GRU, TABLE, flat, population_for, step
 
 GAME = ContributionGame(rounds=5)
@@ -59,3 +61,41 @@ def test_an_observation_that_never_came_cannot_spoil_a_gradient():
 
     slopes = flat(gradient(population_for(GAME, policy=Fragile).agents.policy))
     assert np.isfinite(slopes).all() and slopes.any()
+
+
+def noisy(play):
+    return play.observations + 0.02 * jnp.cos(play.observations + 1)
+
+
+@pytest.mark.parametrize("network", [partial(MLP, hidden=3), SMALL_GRU], ids=["mlp", "gru"])
+def test_a_replay_never_looks_up_observations_that_were_changed(network):
+    lineup = Lineup.of(population_for(GAME, policy=network).agents.policy)
+
+    class Editing(Sampled):
+        def play(self, game, lineup, key):
+            play = super().play(game, lineup, key)
+            return eqx.tree_at(lambda p: p.observations, play, noisy(play))
+
+    @jax.jit
+    def replays(play):
+        with pytest.raises(AxisError, match=r"use dataclasses\.replace"):
+            eqx.tree_at(lambda p: p.observations, play, noisy(play))
+        assert eqx.tree_at(lambda p: p.rewards, play, -play.rewards).space == GAME.observation_space
+        replaced = dataclasses.replace(play, observations=noisy(play))
+        plays = play, replaced, Editing(batch=3).play(GAME, lineup, KEY)
+        expected = replay_policy(lineup.focal, noisy(play)[0, :-1])
+        return expected, [each.replay_policy(lineup.focal, 0) for each in plays]
+
+    expected, (before, *after) = replays(Sampled(batch=3).play(GAME, lineup, KEY))
+    assert np.abs(before - expected).max() > 1e-4
+    np.testing.assert_allclose(after, [expected, expected], atol=1e-6)
+
+
+def test_a_play_shows_the_observations_that_the_game_gave():
+    policies = population_for(GAME).agents.policy
+    listed, plain = (
+        Sampled(batch=3).play(game, Lineup.of(policies), KEY) for game in (GAME, Unlisted(rounds=5))
+    )
+    assert (listed.space, plain.space) == (GAME.observation_space, None)
+    np.testing.assert_array_equal(listed.observations, plain.observations)
+    assert jax.eval_shape(lambda: listed).observations.shape == plain.observations.shape

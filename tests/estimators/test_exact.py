@@ -12,6 +12,7 @@ from pola_eqx import (
     LOLA,
     MLP,
     POLA,
+    AxisError,
     CoinGame,
     ContributionGame,
     Donation,
@@ -213,3 +214,36 @@ def test_reshaped_rewards_are_never_silently_ignored(game):
     assert np.isnan(gradient(eqx.tree_at(lambda p: p.rewards, play, 2 * play.rewards))).any()
     unchanged = gradient(dataclasses.replace(play, observations=play.observations + 0))
     assert np.isfinite(unchanged).all() and np.abs(unchanged).max() > 0
+
+
+SOCIETY = Society(Donation(), 4, norm="image_scoring", sees_own_label=False)
+
+
+def test_a_mean_in_a_society_weighs_the_labels_of_each_agents_own_partners():
+    @jax.jit
+    def means(policies):
+        play = Exact().play(SOCIETY, Lineup.of(policies), KEY)
+        gives = jnp.exp(play.log_policy[:, 1])
+        with pytest.raises(AxisError, match="one agent or of all 4"):
+            play.per_round(gives[1:])
+        each = jax.vmap(lambda role: play.for_role(role).per_round(gives[role]))(jnp.arange(4))
+        return play.metrics["cooperation"][:, 0, 0], play.per_round(gives), each
+
+    expected, *found = means(population_for(SOCIETY).agents.policy)
+    np.testing.assert_allclose(found, [expected, expected], atol=1e-6)
+
+
+@pytest.mark.parametrize("game", [ContributionGame(), SOCIETY], ids=["chain", "society"])
+def test_the_loss_reads_the_others_log_probabilities_from_the_play(game):
+    def loss(policies, change):
+        play = Exact().play(game, Lineup.of(policies), KEY)
+        changed = dataclasses.replace(play, log_policy=change(play.log_policy))
+        return Exact().policy_loss(changed, 0, play.log_policy[0], None)
+
+    @jax.jit
+    def results(policies):
+        return jax.grad(loss)(policies, jax.lax.stop_gradient).table, loss(policies, jnp.flip)
+
+    gradient, for_other_values = results(population_for(game).agents.policy)
+    assert gradient[0].any() and not gradient[1:].any()
+    assert np.isnan(for_other_values)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import AxisError, CoinGame, ContributionGame, Lineup, Sampled
+from pola_eqx import AxisError, CoinGame, ContributionGame, Exact, Lineup, Sampled
 from pola_eqx.core.axes import seats_from, tree_index
 from pola_eqx.estimators.episodes import play_episodes, select_episodes
 from tests.helpers import KEY, SMALL_GRU, Countdown, ShortChanged, population_for
@@ -85,3 +85,24 @@ def test_part_of_a_batch_replays_from_its_own_memories():
     for role in (0, 1):
         replayed = part.replay_policy(population[role].policy, role)
         np.testing.assert_allclose(replayed, play.log_policy[role][..., chosen], atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [Sampled(batch=3), Exact()], ids=["sampled", "exact"])
+def test_a_traced_role_or_seat_out_of_range_gives_nan(estimator):
+    game = ContributionGame(rounds=3)
+    population = population_for(game)
+    agent, others = population[0], population[1:].agents.policy
+
+    @jax.jit
+    def results(index):
+        play = estimator.play(game, Lineup(agent.policy, others, 0), KEY)
+        return [
+            jax.grad(lambda own: estimator.policy_loss(play, index, own, None))(play.log_policy[1]),
+            estimator.imitation_loss(play, index, play.log_policy[1]),
+            play.replay_policy(agent.policy, index),
+            play.replay(agent.critic, index),
+            estimator.play(game, Lineup(agent.policy, others, index), KEY).returns(),
+        ]
+
+    for index, is_wrong in ((1, False), (-1, False), (2, True), (-3, True)):
+        assert [np.isnan(each).any() for each in results(index)] == [is_wrong] * 5
