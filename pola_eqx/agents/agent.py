@@ -1,4 +1,4 @@
-"""One agent: everything that belongs to it and changes as it learns."""
+"""One agent's train state: everything that belongs to it and changes as it learns."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -42,17 +42,17 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
 
     Attributes:
         policy: The network that acts.
-        critic: The network that values observations, if there is one.
+        critic: The value network, if there is one.
         observation_size: The length of the observations that it was made for.
         actions: The number of actions that it was made for, or of outputs if they are not discrete.
-        learner_state: What its learner keeps between updates.
-        updates: How many updates it has had. Being a scalar, this also tells one agent from a
+        learner_state: Its learner's state between updates, such as an optimiser's moments.
+        updates: Its number of updates. Being a scalar, this also tells one agent from a
             batch of them, whatever the shapes of the weights.
         data: The user's own arrays, by name. They are batched and saved with the agent, and
             never trained. A rule reads and may change them, and a network reads them through a
             field of type `AgentData`.
         labels: Holds `name` and `metadata`.
-        action_distribution: The one that it was made for. `None` stands for a `Categorical`.
+        action_distribution: That of its game. `None` stands for a `Categorical`.
         is_sharing: True while it is updated beside the rest of a group that shares its weights.
     """
 
@@ -84,14 +84,14 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         metadata: Mapping[str, Any] | None = None,
         key: PRNGKeyArray,
     ) -> "Agent[NewPolicy, NewCritic]":
-        """An agent with fresh random weights.
+        """Create an agent with random weights.
 
         Args:
             game: The game whose observations and actions it must fit.
             policy: Makes the policy, as `policy(observation_space, outputs, key=key)`. Give a
                 `Network` class, or `functools.partial(GRU, hidden=16)` for other settings.
             critic: Makes the critic in the same way. Without it, the agent has none.
-            action_values: Whether the critic has a value for each action, as LOQA needs.
+            action_values: Make the critic a Q-network, with a value for each action, for LOQA.
             name: As in `annotate`.
             data: As in `annotate`.
             metadata: As in `annotate`.
@@ -103,18 +103,17 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         policy_key, critic_key = jax.random.split(key)
         space, actions = game.observation_space, as_count(game.actions)
         values = actions if action_values else 1
-        agent: Any = cls(
-            _made("policy", policy, space, actions, policy_key),
-            None if critic is None else _made("critic", critic, space, values, critic_key),  # pyright: ignore[reportArgumentType]
-            space.size,
-            actions,
-            action_distribution=unusual_distribution(game),
+        agent = cls._for_game(
+            game,
+            _build_network("policy", policy, space, actions, policy_key),
+            None if critic is None else _build_network("critic", critic, space, values, critic_key),
         )
-        return agent.annotate(name=name, data=data, metadata=metadata)
+        annotated = agent.annotate(name=name, data=data, metadata=metadata)
+        return cast("Agent[NewPolicy, NewCritic]", annotated)
 
     @classmethod
     def scripted(cls, game: Game, name: str | Strategy | Network) -> "Agent":
-        """An agent that plays a fixed strategy.
+        """Create an agent that plays a fixed strategy.
 
         Args:
             game: The game that it will play.
@@ -124,9 +123,14 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             The agent, which has no critic and nothing to learn.
         """
-        strategy: Any = scripted_strategy(game, name)
+        return cls._for_game(game, scripted_strategy(game, name), None)
+
+    @classmethod
+    def _for_game(
+        cls: type["Agent"], game: Game, policy: Network, critic: Network | None
+    ) -> "Agent":
         sizes = game.observation_space.size, game.actions
-        return cls(strategy, None, *sizes, action_distribution=unusual_distribution(game))  # pyright: ignore[reportArgumentType]
+        return cls(policy, critic, *sizes, action_distribution=non_categorical_distribution(game))
 
     @property
     def name(self) -> str | None:
@@ -135,7 +139,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        """The user's own values that are no arrays, by name.
+        """The user's own non-array values, by name.
 
         They may differ among agents at no cost in compiling. Compiled code can read those that
         are the same for the whole population.
@@ -149,7 +153,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         data: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> "Agent[Policy, Critic, State]":
-        """Attach things of your own. What is not given stays as it is.
+        """Attach a name, data or metadata. Anything not given stays as it is.
 
         Args:
             name: A name for tables and figures.
@@ -161,12 +165,12 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
         """
         labels = self.labels
         if name is not None or metadata is not None:
-            label = Label() if labels is None else labels.listed()[0]
-            labels = tree_index(Labels.of([label.changed(name, metadata)]), 0)
+            label = Label() if labels is None else labels.to_list()[0]
+            labels = tree_index(Labels.of([label.updated(name, metadata)]), 0)
         return dataclasses.replace(self, data=self.data | as_data(data), labels=labels)
 
     def without_state(self) -> "Agent[Policy, Critic, None]":
-        """The agent as others may know it: without what its learner keeps."""
+        """Drop `learner_state`, which co-players may not read."""
         return cast("Agent[Policy, Critic, None]", replace(self, learner_state=None))
 
 
@@ -182,23 +186,20 @@ def replace(agents: AnyAgent, **fields: Any) -> AnyAgent:
     return replace_unchecked(changed, policy=policy, critic=critic)
 
 
-def unusual_distribution(game: Game) -> Distribution | None:
-    """The game's action distribution, unless the number of its actions says it all."""
+def non_categorical_distribution(game: Game) -> Distribution | None:
+    """Return the game's action distribution, or None for a plain `Categorical`."""
     distribution = game.action_distribution
     return None if type(distribution) is Categorical else distribution
 
 
-def describe_actions(agents: Agent) -> str:
-    """What agents were made to do, for an error."""
-    return describe_distribution(agents.action_distribution or Categorical(agents.actions))
+def describe_actions(owner: Agent | Game) -> str:
+    """Format the action distribution of agents or of a game on one line, for an error."""
+    return eqx.tree_pformat(owner.action_distribution or Categorical(owner.actions), width=10**6)
 
 
-def describe_distribution(distribution: Distribution) -> str:
-    """A distribution and its settings, on one line."""
-    return eqx.tree_pformat(distribution, width=10**6)
-
-
-def _made(role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNGKeyArray) -> Any:
+def _build_network(
+    role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNGKeyArray
+) -> Network:
     if isinstance(make, Network):
         name = type(make).__name__
         raise SettingError(role, f"expected the class {name} or a partial of it, got an instance")

@@ -1,4 +1,4 @@
-"""An agent's own arrays, and how its networks get to read them."""
+"""An agent's own arrays, and the field through which its networks read them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ class AgentData(eqx.Module):
     arrays: Data = eqx.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Shaped[Array, "..."]:
-        """The agent's array of that name."""
+        """Return the agent's array of that name."""
         if name not in self.arrays:
             has = ", ".join(self.arrays) or "none"
             raise SettingError(f"data.{name}", f"a network reads it, but the agent's data is {has}")
@@ -33,7 +33,7 @@ class AgentData(eqx.Module):
 
 
 def as_data(data: Mapping[str, Any] | None) -> Data:
-    """The converter for an agent's data."""
+    """Convert an agent's data to arrays."""
     arrays = {}
     for name, value in (data or {}).items():
         try:
@@ -42,34 +42,34 @@ def as_data(data: Mapping[str, Any] | None) -> Data:
             problem = f"expected numbers, got {describe(value)}; text belongs in metadata"
             raise SettingError(f"data.{name}", problem) from None
         # A Python number gives a weak type, which a loop's carry would not keep.
-        arrays[name] = array.astype(array.dtype) if getattr(array, "weak_type", False) else array
+        arrays[name] = array.astype(array.dtype) if jax.typeof(array).weak_type else array
     return arrays
 
 
 def with_data(networks: Tree, data: Data) -> Tree:
-    """`networks`, in which every `AgentData` holds `data`."""
+    """Put `data` into every `AgentData` of `networks`."""
     return jax.tree.map(
         lambda node: AgentData(data) if _is_data(node) else node, networks, is_leaf=_is_data
     )
 
 
 def without_data(networks: Tree) -> Tree:
-    """`networks` or their gradients, with `None` for every `AgentData`."""
+    """Replace every `AgentData` in `networks`, or in their gradients, with `None`."""
     return jax.tree.map(lambda node: None if _is_data(node) else node, networks, is_leaf=_is_data)
 
 
-def padded_data(parts: Sequence[Data], counts: Sequence[int]) -> list[Data]:
-    """The data of populations of `counts` agents, with zeros for what only the others have."""
-    examples = {name: array for part in parts for name, array in part.items()}
+def pad_data(parts: Sequence[Data], counts: Sequence[int]) -> list[Data]:
+    """Give the data of batches of `counts` agents the same keys, with zeros where missing."""
+    templates = {name: array for part in parts for name, array in part.items()}
     for part in parts:
         for name, array in part.items():
-            if array.shape[1:] != examples[name].shape[1:]:
+            if array.shape[1:] != templates[name].shape[1:]:
                 raise AxisError(
                     f"agents in one population must match in data.{name}: got shapes "
-                    f"{array.shape[1:]} and {examples[name].shape[1:]}"
+                    f"{array.shape[1:]} and {templates[name].shape[1:]}"
                 )
     return [
-        {name: jnp.zeros((count, *x.shape[1:]), x.dtype) for name, x in examples.items()} | part
+        {name: jnp.zeros((count, *x.shape[1:]), x.dtype) for name, x in templates.items()} | part
         for part, count in zip(parts, counts, strict=True)
     ]
 

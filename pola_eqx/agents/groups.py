@@ -21,13 +21,13 @@ Seats = Bool[np.ndarray, "agent seat"]
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Neighbouring agents of a population, which tables report together.
+    """Consecutive agents of a population, which tables report together.
 
     Attributes:
         name: Letters, digits, `_` and `-`.
         count: The number of its agents.
         seats: A list of the only seats that they take. At one table, it has one for each agent.
-        share_weights: Whether they hold one policy and one critic, which learn from all of them.
+        share_weights: If true, they hold one policy and one critic, which learn from all of them.
     """
 
     name: str
@@ -72,14 +72,14 @@ def covering(groups: Iterable[Group], agents: int) -> tuple[Group, ...]:
     return groups
 
 
-def of_agents(groups: Sequence[Group], agents: Iterable[int]) -> tuple[Group, ...]:
-    """Return the groups of a population that holds these of another's `agents`, in this order."""
+def select_groups(groups: Sequence[Group], agents: Iterable[int]) -> tuple[Group, ...]:
+    """Return the groups of `population[agents]`."""
     by_agent = [group for group in groups for _ in range(group.count)]
     runs = itertools.groupby(by_agent[agent] for agent in agents) if groups else ()
     return tuple(dataclasses.replace(group, count=len(list(run))) for group, run in runs)
 
 
-def joined(parts: Iterable[Sequence[Group]]) -> list[Group]:
+def concatenate_groups(parts: Iterable[Sequence[Group]]) -> list[Group]:
     """Return the groups of several populations, where no part shares weights with another."""
     groups = []
     for part in parts:

@@ -1,11 +1,11 @@
-"""Agents' names and other values that are no arrays.
+"""Agents' names and metadata, which are not arrays.
 
 A static field would give each agent a program of its own. So all the agents of a population hold
 the same static list of labels, and differ only in an array that points into it.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import equinox as eqx
@@ -25,8 +25,8 @@ class Label:
     name: str | None = None
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
-    def changed(self, name: str | None, metadata: Mapping[str, Any] | None) -> "Label":
-        """The label with a new name, if one is given, and with `metadata` added."""
+    def updated(self, name: str | None, metadata: Mapping[str, Any] | None) -> "Label":
+        """Return the label with a new name, if one is given, and with `metadata` added."""
         for key, value in (metadata or {}).items():
             if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(value)):
                 raise SettingError(f"metadata.{key}", "holds an array, which belongs in data")
@@ -43,27 +43,27 @@ class Labels(eqx.Module):
 
     @classmethod
     def of(cls, labels: Sequence[Label]) -> "Labels":
-        """These labels along an agent axis."""
-        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        return cls(tuple(places), jnp.array([places[label] for label in labels], dtype=jnp.int32))
+        """Stack labels along an agent axis."""
+        choices = tuple(dict.fromkeys(labels))
+        return cls(choices, _indices_in(choices, labels))
 
-    def listed(self) -> list[Label]:
-        """Each agent's label."""
+    def to_list(self) -> list[Label]:
+        """Return each agent's label."""
         if is_tracer(self.index):
             raise SettingError("names", "cannot be read or set inside compiled code")
         return [self.choices[place] for place in np.ravel(self.index).tolist()]
 
     def candidates(self) -> Sequence[Label]:
-        """The labels that these agents may have, as far as can be known here."""
-        return self.choices if is_tracer(self.index) else self.listed()
+        """Return these agents' labels, or under tracing all that they might have."""
+        return self.choices if is_tracer(self.index) else self.to_list()
 
     def name(self) -> str | None:
-        """The name, which must be the same for all candidates."""
+        """Return the name, or raise unless all candidates have the same."""
         names = {label.name for label in self.candidates()}
-        return names.pop() if len(names) == 1 else _refuse_unknown("name")
+        return names.pop() if len(names) == 1 else _raise_ambiguous("name")
 
     def metadata(self) -> Mapping[str, Any]:
-        """The metadata in which all candidates agree."""
+        """Return the metadata, whose keys can be read where all candidates agree."""
         return _SharedMetadata([label.metadata for label in self.candidates()])
 
 
@@ -77,10 +77,10 @@ class _SharedMetadata(Mapping[str, Any]):
             raise KeyError(key)
         first = self._candidates[0]
         if not all(key in each and each[key] == first[key] for each in self._candidates):
-            _refuse_unknown(f"metadata.{key}")
+            _raise_ambiguous(f"metadata.{key}")
         return first[key]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._keys)
 
     def __len__(self) -> int:
@@ -90,8 +90,8 @@ class _SharedMetadata(Mapping[str, Any]):
         return repr(self._candidates[0] if len(self._candidates) == 1 else self._candidates)
 
 
-def on_one_list(parts: Sequence[Labels | None], shapes: Sequence[tuple]) -> list[Labels | None]:
-    """`parts`, whose indices have `shapes`, all pointing into one list so that they can join."""
+def merge_choices(parts: Sequence[Labels | None], shapes: Sequence[tuple]) -> list[Labels | None]:
+    """Give all `parts`, whose indices have `shapes`, the same `choices`, so that they can join."""
     if all(part is None for part in parts):
         return list(parts)
     filled = [
@@ -101,16 +101,15 @@ def on_one_list(parts: Sequence[Labels | None], shapes: Sequence[tuple]) -> list
     if all(part.choices is filled[0].choices for part in filled):
         return list(filled)
     choices = tuple(dict.fromkeys(label for part in filled for label in part.choices))
-    places = {label: place for place, label in enumerate(choices)}
-
-    def moved(part: Labels) -> Labels:
-        new_places = jnp.array([places[label] for label in part.choices], dtype=jnp.int32)
-        return Labels(choices, new_places[part.index])
-
-    return [moved(part) for part in filled]
+    return [Labels(choices, _indices_in(choices, part.choices)[part.index]) for part in filled]
 
 
-def _refuse_unknown(key: str) -> NoReturn:
+def _indices_in(choices: Sequence[Label], labels: Sequence[Label]) -> Int[Array, " label"]:
+    indices = {label: index for index, label in enumerate(choices)}
+    return jnp.array([indices[label] for label in labels], dtype=jnp.int32)
+
+
+def _raise_ambiguous(key: str) -> NoReturn:
     raise SettingError(
         key,
         "differs among the agents, and compiled or batched code serves them all at once: "

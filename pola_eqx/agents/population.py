@@ -1,8 +1,8 @@
-"""Many agents as one module."""
+"""Many agents as one module, stacked along a leading axis."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic, SupportsIndex, overload
+from typing import Any, Generic, SupportsIndex, cast, overload
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 
 from pola_eqx.agents.agent import (
     Agent,
+    AnyAgent,
     Critic,
     NewCritic,
     NewPolicy,
@@ -21,17 +22,17 @@ from pola_eqx.agents.agent import (
     describe_actions,
     replace,
 )
-from pola_eqx.agents.data import as_data, padded_data
+from pola_eqx.agents.data import as_data, pad_data
 from pola_eqx.agents.groups import (
     Group,
     Seats,
+    concatenate_groups,
     covering,
-    joined,
-    of_agents,
+    select_groups,
     sharing_weights,
     trained_seats,
 )
-from pola_eqx.agents.labels import Label, Labels, on_one_list
+from pola_eqx.agents.labels import Label, Labels, merge_choices
 from pola_eqx.core.axes import (
     Batched,
     Index,
@@ -73,7 +74,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
     def __init__(self, agents: Agent[Policy, Critic, State], groups: Sequence[Group] = ()) -> None:
         count = agent_count(agents)
         self.groups = covering(groups, count) if groups else ()
-        self.agents = replace(agents)  # shows the networks any change to the data
+        self.agents = replace(agents)  # refills the networks' `AgentData`
 
     @classmethod
     def create(
@@ -90,15 +91,15 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         groups: Sequence[Group] | None = None,
         key: PRNGKeyArray,
     ) -> "Population[NewPolicy, NewCritic]":
-        """Agents of one architecture, each with its own random weights.
+        """Create agents of one architecture, each with its own random weights.
 
         Args:
             game: The game whose observations and actions they must fit.
             policy: Makes a policy, as `policy(observation_space, outputs, key=key)`. Give a
                 `Network` class, or `functools.partial(GRU, hidden=16)` for other settings.
             critic: Makes a critic in the same way. Without it, the agents have none.
-            action_values: Whether a critic has a value for each action, as LOQA needs.
-            count: How many agents. The default is one for each seat, and more make a pool.
+            action_values: Make each critic a Q-network, with a value for each action, for LOQA.
+            count: The number of agents. The default is one for each seat, and more make a pool.
             names: As in `annotate`.
             data: As in `annotate`.
             metadata: As in `annotate`.
@@ -110,19 +111,20 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         """
         agents = checked_count("count", game.agents if count is None else count)
 
-        def create_agent(key: PRNGKeyArray) -> Any:
+        def create_agent(key: PRNGKeyArray) -> Agent[NewPolicy, NewCritic]:
             return Agent.create(
                 game, policy=policy, critic=critic, action_values=action_values, key=key
             )
 
-        population: Any = cls(eqx.filter_vmap(create_agent)(jax.random.split(key, agents)))
+        batched = eqx.filter_vmap(create_agent)(jax.random.split(key, agents))
+        population = cast("type[Population[Any, Any]]", cls)(batched)
         return population.annotate(names=names, data=data, metadata=metadata, groups=groups)
 
     @classmethod
     def stack(
         cls, agents: Sequence[Agent[NewPolicy, NewCritic, NewState]]
     ) -> "Population[NewPolicy, NewCritic, NewState]":
-        """The opposite of `unstack`.
+        """Stack single agents into a population: the opposite of `unstack`.
 
         Args:
             agents: Single agents of one architecture. For different ones, use `mix`.
@@ -131,8 +133,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             Their population, with their learner state.
         """
         _require_single("agents", agents)
-        batched: Any = stack(_with_one_list_of_labels(agents))
-        return cls(batched)  # pyright: ignore[reportReturnType]
+        return cast("type[Population[Any, Any, Any]]", cls)(stack(_with_merged_labels(agents)))
 
     @classmethod
     def mix(cls, parts: "Sequence[Agent | Population]") -> "Population":
@@ -148,29 +149,29 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             is zero.
         """
         _require_single("parts", [part for part in parts if not isinstance(part, Population)])
-        groups = [p.agents if isinstance(p, Population) else tree_broadcast(p, 1) for p in parts]
-        sizes = {(group.observation_size, group.actions) for group in groups}
-        if len(sizes) != 1:
+        batches = [p.agents if isinstance(p, Population) else tree_broadcast(p, 1) for p in parts]
+        if len(sizes := {(batch.observation_size, batch.actions) for batch in batches}) != 1:
             raise AxisError(f"expected agents for one game, got observations, actions of {sizes}")
-        if len(kinds := set(map(describe_actions, groups))) != 1:
+        if len(kinds := set(map(describe_actions, batches))) != 1:
             raise AxisError(f"expected agents for one game, got actions from {sorted(kinds)}")
-        counts = [len(group.updates) for group in groups]
-        data = padded_data([group.data for group in groups], counts)
-        groups = [replace(group, data=own) for group, own in zip(groups, data, strict=True)]
-        groups, critic = _with_one_list_of_labels(groups), None
-        if any(group.critic is not None for group in groups):
-            critic = join_networks([group.critic or NoCritic() for group in groups], counts)
-        agents: Any = replace(
+        counts = [len(batch.updates) for batch in batches]
+        data = pad_data([batch.data for batch in batches], counts)
+        batches = [replace(batch, data=own) for batch, own in zip(batches, data, strict=True)]
+        critic = None
+        if any(batch.critic is not None for batch in batches):
+            critic = join_networks([batch.critic or NoCritic() for batch in batches], counts)
+        agents = replace(
             Agent(NoCritic(), None, *sizes.pop()),
-            action_distribution=groups[0].action_distribution,
-            policy=join_networks([group.policy for group in groups], counts),
+            action_distribution=batches[0].action_distribution,
+            policy=join_networks([batch.policy for batch in batches], counts),
             critic=critic,
-            updates=concatenate([group.updates for group in groups]),
+            updates=concatenate([batch.updates for batch in batches]),
             data=concatenate(data),
-            labels=concatenate([group.labels for group in groups]),
+            labels=concatenate([batch.labels for batch in _with_merged_labels(batches)]),
         )
         named = [part.groups if isinstance(part, Population) else () for part in parts]
-        return cls(agents, joined(map(covering, named, counts)) if any(named) else ())
+        groups = concatenate_groups(map(covering, named, counts)) if any(named) else ()
+        return cast("type[Population]", cls)(agents, groups)
 
     @property
     def names(self) -> tuple[str | None, ...]:
@@ -185,7 +186,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         metadata: Metadata | None = None,
         groups: Sequence[Group] | None = None,
     ) -> "Population[Policy, Critic, State]":
-        """Attach things of your own to the agents. What is not given stays as it is.
+        """Attach names, data, metadata or groups. Anything not given stays as it is.
 
         Args:
             names: A name for each agent, for tables and figures.
@@ -198,23 +199,26 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         Returns:
             A copy of the population.
         """
-        arrays = {name: self._by_agent(name, array) for name, array in as_data(data).items()}
+        arrays = {name: self._broadcast_data(name, array) for name, array in as_data(data).items()}
         labels = self.agents.labels
         if names is not None or metadata is not None:
-            changes = self._one_each("names", names), self._one_each("metadata", metadata)
-            labels = Labels.of(list(map(Label.changed, self._labels(), *changes)))
+            changes = (
+                self._per_agent("names", names),
+                self._per_agent("metadata", metadata),
+            )
+            labels = Labels.of(list(map(Label.updated, self._labels(), *changes)))
         agents = replace(self.agents, data=self.agents.data | arrays, labels=labels)
         return type(self)(agents, self.groups if groups is None else groups)
 
     def unstack(self) -> list[Agent[Policy, Critic, State]]:
-        """The agents as a list, for use outside compiled code."""
+        """Return the agents as a list, for use outside compiled code."""
         return [self[index] for index in range(len(self))]
 
     def replace(self, index: SupportsIndex, agent: Agent) -> "Population[Policy, Critic, State]":
-        """Exchange one agent.
+        """Replace one agent.
 
         Args:
-            index: Which one. A traced index that is out of range makes an agent NaN.
+            index: Its index. A traced one that is out of range makes an agent NaN.
             agent: The newcomer, with the same architecture, learner state and keys of data.
 
         Returns:
@@ -226,10 +230,10 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             if is_tracer(place) or place in members:
                 problem = "its agents hold one policy, so `replace` may not reach one of them"
                 raise SettingError(f"group.{name}.share_weights", problem)
-        agents, agent = _with_one_list_of_labels([self.agents, agent])
+        agents, agent = _with_merged_labels([self.agents, agent])
         if is_tracer(place):  # JAX would drop a write that is out of range
             agent, place = nan_unless_in_range(place, len(self), agent), place % len(self)
-        return Population(tree_set(agents, place, agent), self.groups)
+        return replace_unchecked(self, agents=replace(tree_set(agents, place, agent)))
 
     def checked_index(self, index: SupportsIndex) -> Index:
         """Refuse an index that is out of range, which JAX would silently clamp.
@@ -254,14 +258,14 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
     @overload
     def __getitem__(self, index: SupportsIndex) -> Any: ...  # an array's type hides its axes
     def __getitem__(self, index: Any) -> Any:
-        """One agent, for a name or a single index, and otherwise a population."""
+        """Return one agent for a name or a single index, and otherwise a population."""
         if isinstance(index, str):
             return tree_index(self.agents, self._index_of(index))
         if isinstance(index, SupportsIndex) and np.ndim(index) == 0:  # pyright: ignore[reportArgumentType]
             return self._take(self.checked_index(index))
-        chosen = self._indices(index)
+        chosen = self._as_indices(index)
         if not is_tracer(chosen):
-            groups = of_agents(self.groups, chosen.tolist())
+            groups = select_groups(self.groups, chosen.tolist())
         elif any(group.seats is not None for group in self.groups):
             raise IndexError("index: agents with listed seats need indices known before compiling")
         else:
@@ -272,7 +276,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         return iter(self.unstack())
 
     def __contains__(self, item: object) -> bool:
-        """Whether an agent has this name, or is this agent."""
+        """Return True if an agent has this name, or is this agent."""
         return item in (self.names if isinstance(item, str) else self.unstack())
 
     def __len__(self) -> int:
@@ -284,14 +288,14 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     def _labels(self) -> list[Label]:
         labels = self.agents.labels
-        return [Label()] * len(self) if labels is None else labels.listed()
+        return [Label()] * len(self) if labels is None else labels.to_list()
 
     def _index_of(self, name: str) -> int:
         if (count := self.names.count(name)) != 1:
             raise IndexError(f"expected one agent named {name!r}, found {count}")
         return self.names.index(name)
 
-    def _indices(self, selection: Any) -> Int[Array | np.ndarray, " chosen"]:
+    def _as_indices(self, selection: Any) -> Int[Array | np.ndarray, " chosen"]:
         if isinstance(selection, slice):
             selection = list(range(len(self))[selection])
         elif isinstance(selection, list | range):
@@ -316,14 +320,14 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         self.checked_index(known.max())
         return known.astype(int) % len(self)
 
-    def _by_agent(self, name: str, array: Array) -> Array:
+    def _broadcast_data(self, name: str, array: Array) -> Array:
         if array.ndim == 0:
             return tree_broadcast(array, len(self))
         if len(array) != len(self):
             raise AxisError(f"data.{name}: expected {len(self)} entries, got {len(array)}")
         return array
 
-    def _one_each(self, key: str, given: Any) -> list[Any]:
+    def _per_agent(self, key: str, given: Any) -> list[Any]:
         if given is None or isinstance(given, Mapping):
             return [given] * len(self)
         if isinstance(given, str) or len(given) != len(self):
@@ -343,7 +347,7 @@ def with_groups_of(before: Population, after: Population, owner: str) -> Any:
     return replace_unchecked(after, groups=before.groups)
 
 
-def _require_single(key: str, agents: Sequence[Any]) -> None:
+def _require_single(key: str, agents: Sequence[object]) -> None:
     for agent in agents:
         if not isinstance(agent, Agent):
             raise AxisError(f"{key}: expected an Agent, got {describe(agent)}")
@@ -351,6 +355,6 @@ def _require_single(key: str, agents: Sequence[Any]) -> None:
             raise AxisError(f"{key}: expected a single Agent, got a batch of {len(agent.updates)}")
 
 
-def _with_one_list_of_labels(parts: Sequence[Agent]) -> list[Any]:
-    labels = on_one_list([part.labels for part in parts], [part.updates.shape for part in parts])
+def _with_merged_labels(parts: Sequence[AnyAgent]) -> list[AnyAgent]:
+    labels = merge_choices([part.labels for part in parts], [part.updates.shape for part in parts])
     return [replace(part, labels=own) for part, own in zip(parts, labels, strict=True)]

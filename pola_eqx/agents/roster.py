@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -30,8 +29,8 @@ class Roster(eqx.Module):
     Attributes:
         blocks: Their batched agents. Rows count through the blocks, which are kept apart so that
             a match runs only the architectures that it seats.
-        identity: What `Game.at_table` is told of each: its index in its population, or -1.
-        seats: Where each may sit.
+        identity: Each one's index in its population, or -1, for `Game.at_table`.
+        seats: A mask of the seats that each may take.
         home: The seat that each keeps at its population's one table, or -1 if it has none.
         group: Each one's group, counted in its population, or -1.
         origin: The training that each came from, or -1. Strangers never share one.
@@ -131,13 +130,12 @@ def batch_of(roster: Roster, rows: Int[ArrayLike, "..."]) -> tuple[Agent, Int[Ar
     block_of_row = np.repeat(np.arange(len(counts)), counts)
     needed = np.unique(block_of_row if is_tracer(rows) else block_of_row[np.asarray(rows)])
     blocks = [roster.blocks[block] for block in needed]
-    return blocks[0] if len(blocks) == 1 else _mixed(blocks), np.isin(
-        block_of_row, needed
-    ).cumsum() - 1
+    places = np.isin(block_of_row, needed).cumsum() - 1
+    return blocks[0] if len(blocks) == 1 else _concatenate_blocks(blocks), places
 
 
 @eqx.filter_jit
-def _mixed(blocks: list[Agent]) -> Agent:
+def _concatenate_blocks(blocks: list[Agent]) -> Agent:
     return Population.mix(list(map(Population, blocks))).agents
 
 
@@ -149,10 +147,10 @@ def policies_only(agents: Agent) -> Agent:
 def narrowed(agents: Agent, places: Int[np.ndarray | Array, "..."] | slice = slice(None)) -> Agent:
     """Drop the architectures of a mixed batch that no agent in `places` uses."""
 
-    def own(network: Any) -> Any:
+    def unwrap(network: Network | None) -> Network | None:
         if isinstance(network, OneOf):
             choices = np.unique(np.asarray(network.choice)[places])
             network = network.options[choices[0]] if len(choices) == 1 else network
         return None if isinstance(network, NoCritic) else network
 
-    return replace(agents, policy=own(agents.policy), critic=own(agents.critic))
+    return replace(agents, policy=unwrap(agents.policy), critic=unwrap(agents.critic))

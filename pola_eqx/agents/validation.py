@@ -1,4 +1,4 @@
-"""The checks that agents fit a game, made before anything compiles."""
+"""Checks that agents fit a game, made before anything compiles."""
 
 import functools
 import inspect
@@ -9,12 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.agents.agent import (
-    describe_actions,
-    describe_distribution,
-    replace,
-    unusual_distribution,
-)
+from pola_eqx.agents.agent import describe_actions, non_categorical_distribution, replace
 from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.errors import AxisError
@@ -25,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def validate_population(game: Game, population: object) -> Population:
-    """`population` with any NumPy arrays turned into JAX's, unless it cannot play `game`."""
+    """Return `population` with JAX arrays for any of NumPy's, or raise if it cannot play `game`."""
     if not isinstance(population, Population):
         raise AxisError(
             "population must be a Population with an 'agent' axis, "
@@ -45,10 +40,10 @@ def validate_population(game: Game, population: object) -> Population:
         raise AxisError(
             f"the population has {len(population)} agents, but the game knows {needed} identities"
         )
-    if agents.action_distribution != unusual_distribution(game):
+    if agents.action_distribution != non_categorical_distribution(game):
         raise AxisError(
             f"the agents were made for actions from {describe_actions(agents)}, but the game's "
-            f"are from {describe_distribution(game.action_distribution)}"
+            f"are from {describe_actions(game)}"
         )
     if (agents.observation_size, agents.actions) != (space.size, game.actions):
         raise AxisError(
@@ -60,12 +55,12 @@ def validate_population(game: Game, population: object) -> Population:
     if agents.critic is not None:
         agents.critic._check_space("critic", space)
     agents = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, np.ndarray) else x, agents)
-    # Fields that were set by `eqx.tree_at` have not been shown to the networks yet.
+    # `replace` refills the networks' `AgentData`, which `eqx.tree_at` may have left stale.
     return replace_unchecked(population, agents=replace(agents))
 
 
 def validates_population(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Hand `function` its `population` as `validate_population` to its `game`."""
+    """Decorate a function of a `game` and a `population`, to run `validate_population` first."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
