@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.agents.groups import trained_seats
+from pola_eqx.agents.groups import home_seats
+from pola_eqx.agents.population import seats_of
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.hooks.tracker import Columns
 
@@ -81,11 +82,8 @@ def agent_rows(run: str, seed: int, now: Snapshot) -> list[Row]:
 def agent_labels(now: Snapshot) -> list[str]:
     """Call each agent by its name, or else by its number and, if that differs, its seat."""
     names, labels = now.population.names, []
-    seats = trained_seats(now.population.groups, len(names), now.game.agents)
-    for agent, name in enumerate(names):
-        seat = seats[agent].argmax() if len(names) == now.game.agents else agent
-        if not name:
-            name = f"agent {agent}" + (f" in seat {seat}" if seat != agent else "")
+    for agent, seat in enumerate(home_seats(seats_of(now.game, now.population))):
+        name = names[agent] or f"agent {agent}" + f" in seat {seat}" * (seat not in (agent, -1))
         labels.append(f"{name} {agent}" if names.count(name) > 1 else name)
     return labels
 

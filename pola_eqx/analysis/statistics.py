@@ -21,7 +21,7 @@ BySeed = Float[np.ndarray, " _seed"]
 
 @dataclasses.dataclass(frozen=True)
 class Spread:
-    """How a score is spread over the `seeds` that have a value.
+    """The spread of a score over the `seeds` that have a value.
 
     The median's interval is NaN unless every seed has one, and there are at least six.
     """

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.agents.draws import draw_table
-from pola_eqx.agents.groups import trained_seats
+from pola_eqx.agents.population import seats_of
 from pola_eqx.analysis.figures import add_legend, new_figure
 from pola_eqx.analysis.findings import agent_labels, group_names
 from pola_eqx.core.axes import tree_index
@@ -38,8 +38,7 @@ def watch_episode(now: Snapshot, episode: int) -> dict[str, Callable[[], Any]]:
     population, game = now.population, now.game
     graph, key = checked_graph(now.graph, game, population), jax.random.key(episode)
     # In a pool the episodes take the agents in turn, each among its neighbours.
-    seats = trained_seats(population.groups, len(population), game.agents)
-    agent = jnp.array(episode % len(population))
+    seats, agent = seats_of(game, population), jnp.array(episode % len(population))
     members, _ = draw_table(seats, graph, agent, jax.random.fold_in(key, WATCHED_TABLE))
     seated, policy = table_and_policy(game, population, members, 0)
     table, members = seated.game, members.tolist()

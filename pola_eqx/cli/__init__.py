@@ -57,7 +57,7 @@ def _dispatch(arguments: list[str]) -> None:
         return
 
     options = command_parsers[command].parse_intermixed_args(rest)
-    if getattr(options, "name", None) == "":
+    if vars(options).get("name") == "":
         raise UnknownExperimentError("name an experiment or a file")
     if command not in _PLAY_NOTHING:
         configure_jax()

@@ -27,7 +27,7 @@ class Dilemma(NamedTuple):
 
 
 class Classes(NamedTuple):
-    """What a strategy can promise, whatever its co-player does.
+    """A strategy's guarantees, whatever its co-player does.
 
     Attributes:
         partner: It cooperates with a cooperator, and nothing earns more against it than that.
@@ -45,7 +45,7 @@ class Classes(NamedTuple):
 
 
 def classes_of(table: Float[np.ndarray, "4"], first: float, game: Dilemma, d: float) -> Classes:
-    """Of the strategy with these chances after CC, CD, DC and DD, under the discount `d`."""
+    """Classify the strategy with these chances after CC, CD, DC and DD, under the discount `d`."""
     (cc, cd, dc, dd), (r, s, t, p) = table, game
     # What a co-player gains by defecting for good, and by defecting every other round.
     gains = d * (t - r) * np.array([dd, dc]) - d * np.array([r - p, r - s]) * (1 - cd)

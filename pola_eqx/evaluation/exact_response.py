@@ -28,7 +28,7 @@ class Choices(eqx.Module):
 
 
 def obstacle_to_exact_response(game: Game, policies: Batched[Network, "agent"]) -> str | None:
-    """Why `exact_response` would not be the best response, or None if it is."""
+    """Say why `exact_response` would not be the best response, or return None."""
     if remembers(policies):
         return "the policies have a memory"
     try:
@@ -98,7 +98,7 @@ def choices_of(
 
 @eqx.filter_jit
 def _reveals_state(chain: Chain, actions: int) -> Bool[Array, ""]:
-    """Whether every seat always knows the state, given a memory.
+    """Return True if every seat always knows the state, given a memory.
 
     It knows the start. So it does if no state and action of its own can lead to two states that
     it sees alike, whatever the others do.

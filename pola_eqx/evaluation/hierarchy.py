@@ -24,7 +24,7 @@ def _as_rates(rates: object) -> Float[Array, "agent agent"]:
 
 
 class Hierarchy(eqx.Module):
-    """Who gives way to whom in a game of chicken.
+    """A pecking order: who gives way to whom in a game of chicken.
 
     Attributes:
         hawk_rates: How often the row's agent plays hawk when it meets the column's.
@@ -60,12 +60,12 @@ class Hierarchy(eqx.Module):
 
     @property
     def aggressiveness(self) -> Float[Array, " agent"]:
-        """How often each agent plays hawk, over all its partners."""
+        """Each agent's rate of hawk, over all its partners."""
         return dominance.mean_over_partners(self.hawk_rates)
 
     @property
     def polarity(self) -> Float[Array, "agent agent"]:
-        """How much more often the row's agent plays hawk than the column's, when they meet."""
+        """The row's rate of hawk against the column, less the column's against the row."""
         return dominance.polarity(self.hawk_rates)
 
     @property
@@ -75,7 +75,7 @@ class Hierarchy(eqx.Module):
 
     @property
     def dominates(self) -> Bool[Array, "agent agent"]:
-        """Whether the row's agent dominates the column's, by a polarity above 0.55."""
+        """True where the row's agent dominates the column's, by a polarity above 0.55."""
         return dominance.dominance(self.hawk_rates)
 
     def distance(self, other: "Hierarchy") -> Scalar:

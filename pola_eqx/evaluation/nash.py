@@ -194,7 +194,7 @@ def _gain_by_counts(game: RepeatedGame, policy: Network, discount: Scalar) -> Sc
 
 
 def _pays_by_counts(game: RepeatedGame, table: Float[Array, "2 count"]) -> Bool[Array, ""]:
-    """Whether, with the cooperators scattered, each seat earns what `table` has for seat 0."""
+    """Check that, with the cooperators scattered, each seat earns what `table` has for seat 0."""
     seats, generator = game.agents, np.random.default_rng(0)
     joint = generator.permuted(np.tile(np.tri(seats + 1, seats, -1, dtype=int), (4, 1)), axis=1)
     expected = table[joint, joint.sum(1, keepdims=True) - joint]

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.draws import Rows, check_tables, draw_around, draw_table, numbered_table
-from pola_eqx.agents.groups import Seats, trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.groups import Seats
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.core.axes import in_seat_order
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.sharding import shard_agents
@@ -37,7 +37,7 @@ def partner_matches(
     if agents == size:
         rows, seat = draw_table(seats, graph, agent, key)
         return Matches(rows[None], seat[None], jnp.ones(1))
-    own_seats, shares = seats_of(seats, agent)
+    own_seats, shares = seat_shares(seats, agent)
     neighbours = len(graph.neighbours(agent, agents)[0])
     most = _most_tables(seats, neighbours)
     if graph._draws_evenly:
@@ -54,7 +54,7 @@ def partner_matches(
             rows = jax.vmap(lambda *turn: draw_around(seats, graph, agent, *turn))(focal, keys)
         return Matches(rows, focal, shares / tables, jnp.array(True))
 
-    if not graph._draws_evenly or (type(graph) is Everyone and seats.all() and most > tables):
+    if not graph._draws_evenly or (graph._is_complete and seats.all() and most > tables):
         return drawn()  # listing every agent's neighbours would cost N²
     rows, chances = jax.vmap(lambda *turn: numbered_table(seats, graph, agent, *turn))(
         focal, numbers
@@ -74,7 +74,7 @@ def first_match(seats: Seats, graph: Graph, agent: Int[Array, ""]) -> tuple[Rows
     return numbered_table(seats, graph, agent, seat, jnp.array(0))[0], seat
 
 
-def seats_of(
+def seat_shares(
     seats: Seats, agent: Int[Array, ""]
 ) -> tuple[Int[Array, " most"], Float[Array, " most"]]:
     """Return `agent`'s seats and their shares, with repeats so that all agents list as many."""
@@ -121,7 +121,7 @@ def mean_over(
 def checked_graph(graph: Graph | None, game: Game, population: Population) -> Graph:
     """Return `graph` or else `Everyone`, if every agent can fill a table on it."""
     graph = Everyone() if graph is None else graph
-    check_tables(trained_seats(population.groups, len(population), game.agents), graph)
+    check_tables(seats_of(game, population), graph)
     return graph
 
 

@@ -1,4 +1,4 @@
-"""What policies do after chosen histories of a game."""
+"""Policies' actions after chosen histories of a game."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.agents.groups import trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.graphs import Graph
@@ -69,7 +68,7 @@ def probed_table(
     game: Game, population: Population, graph: Graph, agent: Int[Array, ""]
 ) -> tuple[Game, Network, Int[Array, ""] | None]:
     """Return the game in which `agent` is probed, its policy, and its seat unless any will do."""
-    seats = trained_seats(population.groups, len(population), game.agents)
+    seats = seats_of(game, population)
     rows, seat = first_match(seats, graph, agent)
     if seats[:, 0].all() or seats_see_alike(game):
         rows, seat = jnp.roll(rows, -seat), None

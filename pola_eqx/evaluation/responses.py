@@ -1,4 +1,4 @@
-"""What a policy does along made-up play of a repeated game with two actions.
+"""A policy's responses along made-up play of a repeated game with two actions.
 
 A round's *outcome* is numbered `own action × seats + cooperating co-players`, and the start comes
 after the last of those.

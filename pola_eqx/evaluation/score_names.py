@@ -47,7 +47,7 @@ class Score:
         return np.where(agents >= np.maximum(needed, 1), result, np.nan)
 
     def _rank(self, agents: Int[np.ndarray, "..."]) -> Any:
-        """How many agents come below the one whose value counts."""
+        """Count the agents who come below the one whose value counts."""
         if self.statistic in ("worst", "best"):
             is_lowest = (self.statistic == "worst") != self.is_cost
             return np.zeros_like(agents) if is_lowest else agents - 1

@@ -1,4 +1,4 @@
-"""What a population earns with its partners, with copies and against scripted opponents."""
+"""A population's scores with its partners, with copies and against scripted opponents."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.draws import Rows, draw_table
-from pola_eqx.agents.groups import Seats, has_listed_seats, trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.groups import Seats, has_listed_seats
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.roster import SCRIPTED, Roster, may_meet_copies, policies_only
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, Index, nan_unless, tree_broadcast, tree_index
@@ -31,7 +31,7 @@ from pola_eqx.evaluation.partners import (
     for_each_agent,
     mean_over,
     partner_matches,
-    seats_of,
+    seat_shares,
     tables_for,
     with_episodes,
 )
@@ -118,7 +118,7 @@ def scoring_of(
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
-    """Those that every agent is scored against, less any with a memory if values are exact."""
+    """Return the strategies that agents are scored against. Exact values allow no memory."""
     scored = game._scored_against
     return {
         name: strategy
@@ -182,7 +182,7 @@ class _Scorer(eqx.Module):
             return _reward(self._play(*match, others=others))
 
         def score(agent: Int[Array, ""]) -> Scalar:
-            focal, weight = seats_of(self._seats, agent)
+            focal, weight = seat_shares(self._seats, agent)
             rows = jnp.where(focal[:, None] == jnp.arange(self.game.agents)[None], agent, SCRIPTED)
             if len(self.population) == self.game.agents:
                 return reward(self.estimator, rows[0], focal[0], self.key)
@@ -233,7 +233,7 @@ class _Scorer(eqx.Module):
 
     @property
     def _seats(self) -> Seats:
-        return trained_seats(self.population.groups, len(self.population), self.game.agents)
+        return seats_of(self.game, self.population)
 
     @property
     def _is_listed(self) -> Bool[np.ndarray, " agent"]:

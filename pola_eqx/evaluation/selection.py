@@ -1,4 +1,4 @@
-"""Which strategies spread, in a population of Z that imitates success (Traulsen et al., 2006).
+"""The spread of strategies in a population of Z that imitates success (Traulsen et al., 2006).
 
 An agent copies another with the chance 1 / (1 + exp(-β Δ)), where Δ is how much more the other
 earns at tables drawn from the whole population. So what a strategy earns among its own kind counts.

@@ -1,1 +1,1 @@
-"""What a user adds to a run: hooks, which take part in it, and trackers, which watch it."""
+"""A user's additions to a run: hooks, which take part in it, and trackers, which watch it."""

@@ -65,7 +65,7 @@ class _Scores(dict):
 
 
 def defines(hooks: Sequence[Hook], *methods: Method) -> bool:
-    """Whether any of `hooks` has one of `methods` of its own."""
+    """Return True if any of `hooks` has one of `methods` of its own."""
     return any(overridden(hook, Hook, *methods) for hook in hooks)
 
 
@@ -141,7 +141,7 @@ class SeedHooks(eqx.Module):
         return scores
 
     def stop(self, state: TrainState, scores: Scores) -> Bool[Array, ""]:
-        """Whether any hook says that this seed has trained enough."""
+        """Return True if any hook says that this seed has trained enough."""
         is_done = jnp.array(False)
         for index in self._having("stop"):
             answer = self._call(index, "stop", self._snapshot(index, "stop", state, scores))

@@ -1,4 +1,4 @@
-"""What `run` and `sweep` return."""
+"""The results of `run` and `sweep`."""
 
 import dataclasses
 from pathlib import Path

@@ -117,7 +117,7 @@ def read_header(path: Path) -> list[str]:
 
 
 def rows_by_update(path: Path) -> dict[int, int]:
-    """How many rows each scored update has. Reading them all also proves the file sound."""
+    """Count each scored update's rows. Reading them all also proves the file sound."""
     return dict(collections.Counter(update for update, _, _ in _rows(path)))
 
 
@@ -200,7 +200,7 @@ def _lines(path: Path) -> Iterator[list[str]]:
 
 
 def _is_saved(line: str, path: Path) -> bool:
-    """Whether a row was on disk before a checkpoint, so that only an editor has cut its newline."""
+    """Return True if a row precedes a checkpoint, so that only an editor has cut its newline."""
     update, comma, _ = line.partition(",")
     last = max(saved_updates(path.parent / CHECKPOINTS), default=-1)
     return bool(comma) and update.isdecimal() and int(update) <= last

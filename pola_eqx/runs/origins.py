@@ -1,4 +1,4 @@
-"""Which training each seed's agents came from, read without any of a user's classes.
+"""The training that each seed's agents came from, read without any of a user's classes.
 
 A training is known by a hash of its seed and of all that decides it. So it is the same in a copied
 folder, after more or fewer updates, and in a run with an overlapping range of seeds.

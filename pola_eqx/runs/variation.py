@@ -1,4 +1,4 @@
-"""What tells some runs apart: their cases, their games, and the settings in which they differ."""
+"""The differences among some runs: in their cases, their games and their settings."""
 
 from collections.abc import Sequence
 from pathlib import Path

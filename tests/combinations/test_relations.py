@@ -4,6 +4,8 @@ import dataclasses
 import os
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -13,15 +15,24 @@ from tests.combinations import witness
 
 pytestmark = pytest.mark.slow
 
-GRAPH, OTHER_GRAPH = [[1], [2], [0]], [[2], [0], [1]]
+GRAPH, OTHER_GRAPH = 1, 2
 DISCOUNT = 0.5
 SETTINGS = {"updates": 2, "output.curves": False}
 SETTINGS["report.scores"] = ["self_play", "nash_gain"]
 
 
+class Ahead(pe.Graph):
+    """Each agent meets the one so many `places` ahead, which is an array that a hook can set."""
+
+    places: jax.Array = eqx.field(converter=jnp.asarray)
+
+    def neighbours(self, agent, agents):
+        return ((agent + self.places) % agents)[None], jnp.ones(1, bool)
+
+
 class Setter(pe.Hook):
     def start(self, now):
-        wanted = pe.as_scalar(DISCOUNT), pe.Adjacency(GRAPH)
+        wanted = pe.as_scalar(DISCOUNT), Ahead(GRAPH)
         return eqx.tree_at(lambda x: (x.rule.estimator.discount, x.graph), now, wanted)
 
 
@@ -36,6 +47,11 @@ class SubNaive(pe.Naive):
 
 
 class SubExact(pe.Exact):
+    def play(self, game, lineup, key):
+        return super().play(game, lineup, key)
+
+
+class SubSampled(pe.Sampled):
     def play(self, game, lineup, key):
         return super().play(game, lineup, key)
 
@@ -58,7 +74,7 @@ def trained(folder, learner, hooks=(), game=pe.ContributionGame):
 
 
 def pool(discount=DISCOUNT, graph=GRAPH):
-    return pe.Pool(pe.Naive(estimator=pe.Exact(discount=discount)), graph=pe.Adjacency(graph))
+    return pe.Pool(pe.Naive(estimator=pe.Exact(discount=discount)), graph=Ahead(graph))
 
 
 def numbers(results, run=None):
@@ -102,9 +118,7 @@ def test_a_hook_that_sets_them_at_the_start_equals_a_run_made_with_them(source, 
     results = trained(tmp_path, pool(0.9, OTHER_GRAPH), [Setter()])
     assert_same(numbers(results, source(results)), plain)
     now = results.at()
-    assert now.rule.estimator.discount == DISCOUNT and eqx.tree_equal(
-        now.graph, pe.Adjacency(GRAPH)
-    )
+    assert now.rule.estimator.discount == DISCOUNT and eqx.tree_equal(now.graph, Ahead(GRAPH))
 
 
 def test_an_algorithm_that_delegates_to_a_pool_changes_no_number(plain, tmp_path):
@@ -114,7 +128,7 @@ def test_an_algorithm_that_delegates_to_a_pool_changes_no_number(plain, tmp_path
 
 def test_subclasses_that_only_call_super_change_no_number(plain, tmp_path):
     rule = SubNaive(estimator=SubExact(discount=DISCOUNT))
-    learner = witness.SubPool(rule, graph=pe.Adjacency(GRAPH))
+    learner = witness.SubPool(rule, graph=Ahead(GRAPH))
     assert_same(numbers(trained(tmp_path, learner, game=SubGame)), plain)
 
 
@@ -124,3 +138,16 @@ def test_nothing_depends_on_a_rules_private_rewards(tmp_path):
         return numbers(trained(tmp_path / kind.__name__, rule))
 
     assert_same(of(Bonus), of(pe.Sampled))
+
+
+def test_a_rule_meets_another_alike_if_its_estimator_only_calls_super(tmp_path):
+    def against_plain(kind):
+        runs = [
+            trained(
+                tmp_path / kind.__name__ / name, pe.Naive(estimator=each(batch=4), outer_rate=1)
+            )
+            for name, each in (("a", kind), ("b", pe.Sampled))
+        ]
+        return pe.rule_league(*runs, trials=6, stages=3, out=tmp_path)["reward"]
+
+    np.testing.assert_allclose(against_plain(SubSampled), against_plain(pe.Sampled), atol=1e-6)
