@@ -178,7 +178,7 @@ AnyAgent = TypeVar("AnyAgent", bound=Agent[Any, Any, Any])
 
 
 def replace(agents: AnyAgent, **fields: Any) -> AnyAgent:
-    """`dataclasses.replace` for one agent or a batch, which the constructor would refuse."""
+    """Replace fields of one agent or of a batch, which `dataclasses.replace` would refuse."""
     changed = replace_unchecked(agents, **fields)
     if not changed.data:
         return changed

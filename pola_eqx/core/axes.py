@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_origin, no_type_check
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, Shaped
+from jaxtyping import Array, ArrayLike, Int, PyTree, Shaped
 
 from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.errors import AxisError, SettingError
@@ -51,7 +51,7 @@ else:
         """
 
 
-def agent_count(module: Any) -> int:
+def agent_count(module: PyTree) -> int:
     """Return the size of the leading axis that all the arrays of `module` share."""
     shapes = {
         jax.tree_util.keystr(path): leaf.shape
@@ -113,12 +113,12 @@ def replace_unchecked(module: Tree, **fields: Any) -> Tree:
     return changed
 
 
-def same_shapes(first: Any, second: Any) -> bool:
+def same_shapes(first: PyTree, second: PyTree) -> bool:
     """Return True if two trees have one structure, and leaves of the same shapes."""
     return jax.tree.map(jnp.shape, first) == jax.tree.map(jnp.shape, second)
 
 
-def static_signature(module: Any) -> Hashable:
+def static_signature(module: PyTree) -> Hashable:
     """Return all of a module but its arrays' values: the key under which it is compiled."""
     leaves, structure = jax.tree.flatten(module)
     return structure, tuple((x.shape, x.dtype) if hasattr(x, "shape") else x for x in leaves)
@@ -132,8 +132,8 @@ def tree_broadcast(module: Tree, count: int) -> Tree:
     )
 
 
-def map_agents(function: Callable[..., Tree], *batched: Any) -> Tree:
-    """`eqx.filter_vmap(function)(*batched)`.
+def map_agents(function: Callable[..., Tree], *batched: PyTree) -> Tree:
+    """Map `function` over the agent axis, as `eqx.filter_vmap` does.
 
     A single agent runs unbatched, so that it shares the compiled kernels of the focal agent.
     """

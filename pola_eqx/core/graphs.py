@@ -43,7 +43,7 @@ class Graph(Configured):
 
         Args:
             agent: Its index in the population, which is traced.
-            count: How many co-players it needs.
+            count: The number of co-players that it needs.
             agents: The size of the population.
             key: A random key.
 

@@ -1,1 +1,1 @@
-"""What agents earn in a game, differentiably."""
+"""Estimators of agents' returns and their derivatives, by sampling or exactly."""

@@ -18,7 +18,6 @@ from pola_eqx.core.axes import (
 from pola_eqx.core.keys import CONTEXT_SEEDS, GAME_CHANCE
 from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.errors import AxisError
-from pola_eqx.estimators.by_observation import ObservationRows, can_replay
 from pola_eqx.estimators.play import (
     Lineup,
     Memories,
@@ -30,6 +29,7 @@ from pola_eqx.estimators.play import (
 from pola_eqx.estimators.rollout import Carry, Rollout, Trajectory
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import has_masks
+from pola_eqx.networks.replay import ObservationRows, can_look_up
 from pola_eqx.networks.spaces import row_number
 
 # The episode axis of each array field of `Episodes`.
@@ -120,7 +120,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     """
     check_lineup(game, lineup)
     space = game.observation_space
-    by_lookup = can_replay(lineup.focal, space) and can_replay(lineup.others, space)
+    by_lookup = can_look_up(lineup.focal, space) and can_look_up(lineup.others, space)
     sample = _sample_then_replay if by_lookup and not has_masks(game) else _sample
     return sample(game, lineup, int(episodes), key)
 
@@ -201,7 +201,7 @@ def _as_episodes(
 ) -> Episodes:
     play = Episodes(**trajectory, distribution=game.action_distribution, memories=memories)
     space, observations = game.observation_space, play.observations
-    if space.listing is not None and space.strides is not None:
+    if space._listed_count:
         observations = ObservationRows(row_number(space, observations), space)
     rewards = guard_index("seat", lineup.seat, game.agents, play.rewards)
     return replace_unchecked(play, observations=observations, rewards=rewards)

@@ -12,8 +12,7 @@ from pola_eqx.core.overrides import overridden
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.base import Estimator, LogPolicy, Values
-from pola_eqx.estimators.exact_play import ExactPlay
+from pola_eqx.estimators.base import Estimator, ExactPlay, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, check_lineup, guard_role, replay_lineup
 from pola_eqx.estimators.reputations import expected_labels
 from pola_eqx.games.base import Game

@@ -102,9 +102,8 @@ def _scanned_sums(
 ) -> Float[Array, "round episode"]:
     """Sum the decayed terms before each round, or with `reverse` those after it."""
     zeros = jnp.zeros_like(decay * terms[0])
-    return jax.lax.scan(
-        lambda carry, term: (term + decay * carry, carry), zeros, terms, reverse=reverse
-    )[1]
+    _, sums = jax.lax.scan(lambda s, term: (term + decay * s, s), zeros, terms, reverse=reverse)
+    return sums
 
 
 def _discounted_mean(terms: Float[Array, "round episode"], discount: Scalar) -> Scalar:

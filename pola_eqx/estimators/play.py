@@ -16,6 +16,7 @@ from pola_eqx.core.axes import (
     concatenate,
     guard_index,
     map_agents,
+    nan_unless,
     same_shapes,
     tree_broadcast,
     tree_index,
@@ -24,10 +25,10 @@ from pola_eqx.core.checking import is_tracer
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError
-from pola_eqx.estimators.by_observation import ObservationRows, can_replay, replay_by_lookup
 from pola_eqx.games.base import Game
+from pola_eqx.networks import replay
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.replay import Conditions, replay, replay_policy, step_episodes
+from pola_eqx.networks.replay import ObservationRows
 from pola_eqx.networks.spaces import ObservationSpace
 
 
@@ -44,7 +45,7 @@ class Lineup(eqx.Module):
     Attributes:
         focal: One policy.
         others: Its co-players' policies as a batch, in cyclic order from the next seat on.
-        seat: Where the focal policy sits. It may be traced.
+        seat: The focal policy's seat. It may be traced.
     """
 
     focal: Network
@@ -196,12 +197,7 @@ class Play(eqx.Module):
         Returns:
             Its outputs, indexed by output, observation and episode.
         """
-        seen = _observations_of(self, role)
-        if isinstance(seen, ObservationRows) and can_replay(network, seen.space):
-            return guard_role(self, role, replay_by_lookup(network, seen))
-        conditions = Conditions(*tree_index((self.masks, self.seeds), role))
-        outputs = replay(network, _as_vectors(seen), self.space, conditions)
-        return guard_role(self, role, jnp.moveaxis(outputs, -1, 0))
+        return _replay(self, network, role, slice(None))
 
     def check_role(self, role: Index) -> None:
         """Refuse a role that nobody has, which JAX would silently clamp.
@@ -226,8 +222,8 @@ def replay_lineup(
     lineup: Lineup, seen: Float[Array, "agent round episode feature"]
 ) -> Float[Array, "agent action round episode"]:
     """Return each role's log-probabilities along its own observations."""
-    own = replay_policy(lineup.focal, seen[0])
-    theirs = map_agents(replay_policy, lineup.others, seen[1:])
+    own = replay.replay_policy(lineup.focal, seen[0])
+    theirs = map_agents(replay.replay_policy, lineup.others, seen[1:])
     return guard_index("seat", lineup.seat, len(seen), jnp.concatenate([own[None], theirs]))
 
 
@@ -235,23 +231,30 @@ def replay_role(
     play: Play, policy: Network, role: Index, rounds: int
 ) -> Float[Array, "action {rounds} episode"]:
     """Return a policy's parameters along the first `rounds` observations of one agent."""
-    seen = tree_index(_observations_of(play, role), slice(rounds))
-    masks = jax.tree.map(lambda x: x[role, :rounds], play.masks)
-    if masks is None and isinstance(seen, ObservationRows) and can_replay(policy, seen.space):
-        return guard_role(play, role, replay_by_lookup(policy, seen, distribution_of(play)))
     memories = _initial_memories(play, policy, role)
-    conditions = Conditions(masks, tree_index(play.seeds, role), memories)
-    log_policy = replay_policy(policy, _as_vectors(seen), play.space, conditions, play.distribution)
-    return guard_role(play, role, log_policy)
+    return _replay(play, policy, role, slice(rounds), distribution_of(play), memories)
 
 
-def _observations_of(play: Play, role: Index) -> Array | ObservationRows:
+def _replay(
+    play: Play,
+    network: Network,
+    role: Index,
+    rounds: slice,
+    distribution: Distribution | None = None,
+    memories: PyTree[Array] = None,
+) -> Float[Array, "output round episode"]:
+    """Return the outputs along one agent's `rounds`, or with a `distribution` its parameters."""
     play.check_role(role)
-    return tree_index(vars(play)["observations"], role)
-
-
-def _as_vectors(seen: Array | ObservationRows) -> Shaped[Array, "round episode feature"]:
-    return seen.vectors() if isinstance(seen, ObservationRows) else seen
+    seen, masks = jax.tree.map(lambda x: x[role, rounds], (vars(play)["observations"], play.masks))
+    if isinstance(seen, ObservationRows):
+        if (masks is None or distribution is None) and replay.can_look_up(network, seen.space):
+            return guard_role(play, role, replay.replay_by_lookup(network, seen, distribution))
+        seen = seen.vectors()
+    conditions = replay.Conditions(masks, tree_index(play.seeds, role), memories)
+    outputs = jnp.moveaxis(replay.replay(network, seen, play.space, conditions), -1, 0)
+    if distribution is not None:
+        outputs = distribution._batch_parameters(outputs, masks)
+    return guard_role(play, role, outputs)
 
 
 def _initial_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]:
@@ -263,10 +266,11 @@ def _initial_memories(play: Play, policy: Network, role: Index) -> PyTree[Array]
     is_like_others = same_shapes(own, tree_index(tree_index(others, 0), 0))
     if is_like_focal and is_like_others:
         return tree_index(concatenate([tree_broadcast(focal, 1), others]), role)
+    role = role % len(play.rewards)
     if is_like_focal and (is_tracer(role) or role == 0):
-        return focal
+        return nan_unless(role == 0, focal)
     if is_like_others and (is_tracer(role) or role != 0):
-        return tree_index(others, role % len(play.rewards) - 1)
+        return nan_unless(role != 0, tree_index(others, role - 1))
     raise AxisError(
         f"this play went on from earlier rounds, of which a {type(policy).__name__} has no "
         "memory: replay a policy with the architecture of the one that played"
@@ -307,7 +311,7 @@ def _check_policies(
 
 def _output_size(policy: Network, features: int) -> int:
     memories = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], policy.initial_memory())
-    return step_episodes(policy, memories, jnp.zeros((1, features)))[1].shape[1]
+    return replay.step_episodes(policy, memories, jnp.zeros((1, features)))[1].shape[1]
 
 
 def _is_batch(policy: Network, features: int) -> bool:

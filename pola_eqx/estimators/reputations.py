@@ -20,8 +20,7 @@ from pola_eqx.core.axes import Index, replace_unchecked
 from pola_eqx.core.overrides import replaced_rules
 from pola_eqx.core.settings import Scalar
 from pola_eqx.errors import AxisError, SettingError
-from pola_eqx.estimators.base import LogPolicy
-from pola_eqx.estimators.exact_play import ExactPlay
+from pola_eqx.estimators.base import ExactPlay, LogPolicy
 from pola_eqx.estimators.play import Lineup, replay_lineup
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.donation import Donation

@@ -19,7 +19,7 @@ _WITH_INNER_PROGRAMS = ("jit", "scan", "cond", "remat2")
 
 
 class Fixed(NetworkWrapper):
-    """`policy`, with no weight that a rule can train, or imagine to learn."""
+    """A frozen `policy`, with no weight that a rule can train, or imagine to learn."""
 
     def initial_memory(self) -> PyTree[Array]:
         return stop_gradients(self.policy).initial_memory()
@@ -36,13 +36,13 @@ def fixed(policy: Network) -> Network:
     return Fixed(policy) if has_weights else policy
 
 
-def which_are_trained(policy: Network, weights: Any, observation_size: int) -> PyTree:
+def which_are_trained(policy: Network, weights: PyTree, observation_size: int) -> PyTree:
     """Mask out the `weights` that `policy` reads only through `stop_gradient`, or never.
 
     A derivative could not tell, since it is zero through a step such as `sign` too.
     """
 
-    def one_round(weights: Any) -> tuple[PyTree[Array], Array]:
+    def one_round(weights: PyTree) -> tuple[PyTree[Array], Array]:
         own = eqx.combine(weights, policy)
         return checked_call(own, own.initial_memory(), jnp.zeros(observation_size), Context())
 

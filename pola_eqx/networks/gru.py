@@ -112,7 +112,7 @@ class _PreparedGRU(Network):
         return jnp.zeros(self.new_bias.shape)
 
     def _for_space(self, space: ObservationSpace | None) -> Network:
-        if space is None or space.listing is None or space.strides is None:
+        if space is None or not space._listed_count:
             return self
         table = jax.vmap(self._gates_from_input)(space._listed())
         return replace_unchecked(self, gate_table=table, space=space)

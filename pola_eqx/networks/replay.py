@@ -1,20 +1,20 @@
-"""Running a network over a batch of episodes: a round at a time, or along recorded ones."""
+"""Running a network over a batch of episodes: a round at a time, by a scan, or by look-up."""
 
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree, Shaped, UInt32
+from jaxtyping import Array, Float, Int, PyTree, Shaped, UInt32
 
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.loops import remat
 from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.networks.base import Network, checked_call, prepare
+from pola_eqx.networks.base import Network, checked_call, prepare, remembers
 from pola_eqx.networks.context import Context, has_context
-from pola_eqx.networks.spaces import ObservationSpace
+from pola_eqx.networks.spaces import SHORT_TABLE, ObservationSpace, read_rows
 
 # With so few episodes, a loop over rounds costs more than their arithmetic.
 _FEW_EPISODES = 8
@@ -98,11 +98,45 @@ def replay(
 def replay_policy(
     policy: Network,
     observations: Shaped[Array, "round episode feature"],
-    space: ObservationSpace | None = None,
-    conditions: Conditions | None = None,
     distribution: Distribution | None = None,
 ) -> Float[Array, "parameter round episode"]:
     """Return a policy's parameters along recorded episodes: by default, log-probabilities."""
-    outputs = jnp.moveaxis(replay(policy, observations, space, conditions), -1, 0)
-    masks = None if conditions is None else conditions.masks
-    return (distribution or Categorical(len(outputs)))._batch_parameters(outputs, masks)
+    outputs = jnp.moveaxis(replay(policy, observations), -1, 0)
+    return (distribution or Categorical(len(outputs)))._batch_parameters(outputs, None)
+
+
+class ObservationRows(eqx.Module):
+    """Observations as indices into `space.listing`, so that none can lie outside it."""
+
+    rows: Int[Array, "..."]
+    space: ObservationSpace = eqx.field(static=True)
+
+    def vectors(self) -> Float[Array, "... feature"]:
+        """Return the observations themselves."""
+        return jnp.take(self.space._listed(), self.rows, axis=0, mode="clip")
+
+
+def can_look_up(network: Network, space: ObservationSpace) -> bool:
+    """Return True if `network`, or a batch of networks, can be replayed by look-up."""
+    return 0 < space._listed_count <= SHORT_TABLE and not remembers(network)
+
+
+def replay_by_lookup(
+    network: Network, seen: ObservationRows, distribution: Distribution | None = None
+) -> Float[Array, "output round episode"]:
+    """Return the network's outputs along `seen`, or with a `distribution` its parameters.
+
+    A batch of the prisoner's dilemma has thousands of decisions, but only five observations. So the
+    network and its derivatives run on those five, and each decision reads its row of the results.
+    """
+    listing, rows = seen.space._listed(), seen.rows
+    # A network may give NaN for an observation that never came, which would spoil its gradient.
+    is_row = rows[None] == jnp.arange(len(listing))[:, None, None]
+    listing = jnp.where(is_row.any(axis=(1, 2))[:, None], listing, listing[rows[0, 0], None])
+
+    network = prepare(network)
+    memories = tree_broadcast(network.initial_memory(), len(listing))
+    table = step_episodes(network, memories, listing)[1].T[:, :, None]
+    if distribution is not None:
+        table = distribution._batch_parameters(table, None)
+    return read_rows(table[:, :, 0], rows)

@@ -9,7 +9,7 @@ from pola_eqx.networks.context import Context, is_context
 
 
 class Resumed(NetworkWrapper):
-    """`policy`, starting from a random one of `memories`, which lead with an episode axis."""
+    """Starts `policy` from a random one of `memories`, which lead with an episode axis."""
 
     memories: PyTree[Array]
 

@@ -104,6 +104,11 @@ class ObservationSpace:
             return table[row]
         return read_rows(table.T, row)
 
+    @property
+    def _listed_count(self) -> int:
+        """The number of observations that are both listed and numbered."""
+        return 0 if self.listing is None or self.strides is None else len(self.listing)
+
     def _listed(self) -> Float[Array, "row feature"]:
         return jnp.asarray(np.array(self.listing), float)
 

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from pola_eqx import MLP, POLA, AxisError, ContributionGame, Lineup, Sampled, Tabular
-from pola_eqx.estimators import by_observation
-from pola_eqx.networks.replay import replay_policy
+from pola_eqx.networks.replay import can_look_up, replay_policy
 from tests.helpers import KEY, SMALL_GRU, TABLE, flat, population_for, step
 
 GAME = ContributionGame(rounds=5)
@@ -43,14 +42,14 @@ def test_an_update_with_second_derivatives_is_the_plain_one(network):
     results = []
     for game, is_fast in ((GAME, True), (Unlisted(rounds=5), False)):
         population = population_for(game, learner, network, network)
-        assert by_observation.can_replay(population[0].policy, game.observation_space) == is_fast
+        assert can_look_up(population[0].policy, game.observation_space) == is_fast
         results.append(flat(step(learner, game, population)))
     np.testing.assert_allclose(*results, rtol=1e-3, atol=1e-5)
 
 
 def test_a_network_with_a_memory_is_not_replayed_so():
     policies = population_for(GAME, policy=SMALL_GRU).agents.policy
-    assert not by_observation.can_replay(policies, GAME.observation_space)
+    assert not can_look_up(policies, GAME.observation_space)
 
 
 def test_an_observation_that_never_came_cannot_spoil_a_gradient():

@@ -106,3 +106,17 @@ def test_a_traced_role_or_seat_out_of_range_gives_nan(estimator):
 
     for index, is_wrong in ((1, False), (-1, False), (2, True), (-3, True)):
         assert [np.isnan(each).any() for each in results(index)] == [is_wrong] * 5
+
+
+def test_a_traced_role_never_replays_from_another_roles_memory():
+    game, estimator = ContributionGame(rounds=2), Sampled(batch=3)
+    focal = population_for(game, policy=SMALL_GRU, critic=None)[0].policy
+    lineup = Lineup(focal, population_for(game)[1:].agents.policy, 0)
+
+    @jax.jit
+    def replayed(role):
+        play, _ = estimator.play_on(game, lineup, KEY, estimator.play_on(game, lineup, KEY)[1])
+        return play.replay_policy(focal, role), play.log_policy[0]
+
+    np.testing.assert_allclose(*replayed(0), atol=1e-6)
+    assert np.isnan(replayed(1)[0]).all()
