@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 
-from pola_eqx import load_population, run
+from pola_eqx import Exact, evaluate, load_population, run
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.runs.loading import open_trained
 from pola_eqx.runs.serialization import deserialize
@@ -50,7 +50,15 @@ def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
         # Equal rules were once saved as one.
         array = np.broadcast_to(array, ours[key].shape) if ".kinds." in key else array
         np.testing.assert_allclose(ours[key], array, rtol=1e-3, atol=1e-5, err_msg=key)
-    for column in rows(expected)[0].keys() - {"name"}:
+    columns = rows(expected)[0].keys() - {"name"}
+    if name == "python_equal_rules":  # its release ignored the discount that its hook set
+        game, exact = open_trained(folder).game(), Exact(discount=0.96 * 0.9**4)
+        scores = evaluate(game, load_population(folder), jax.random.key(0), estimator=exact)
+        for column in scores:
+            last = [float(row[column]) for row in rows(folder)[-2:]]
+            np.testing.assert_allclose(last, scores[column], rtol=1e-3, atol=1e-5, err_msg=column)
+        columns -= scores.keys()
+    for column in columns:
         ours, theirs = ([float(r[column] or "nan") for r in rows(f)] for f in (folder, expected))
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5, err_msg=column)
 
