@@ -17,7 +17,7 @@ from pola_eqx.diagnostics.diagnosis import growth_between
 from pola_eqx.errors import AxisError, LearnerError, SettingError
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner, checked_update, improve_among
+from pola_eqx.learners.base import Learner, checked_update, run_update
 from pola_eqx.learners.table import same_table, table_and_policy
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.mlp import MLP
@@ -109,9 +109,9 @@ def _updates_of_last_seat(learner: Learner, game: Game, population: Population) 
     game, agent, others = table.game, population[seat], table.others
     results = [
         checked_update(agent, learner.improve(game, agent, others, seat, key)),
-        improve_among(learner, agent, same_table(table), key),
+        run_update(learner, agent, same_table(table), key),
     ]
-    if (estimator := learner._estimator()) is not None and learner._learns_from_batches():
+    if (estimator := learner.parts().estimator) is not None and learner._learns_from_batches():
         play = estimator.play(game, Lineup(agent.policy, others.policy, seat), key)
         results.append(checked_update(agent, learner.learn_from(game, agent, others, play, 0, key)))
     weights = [eqx.filter((new.policy, new.critic), eqx.is_inexact_array) for new, _ in results]

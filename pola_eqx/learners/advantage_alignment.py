@@ -20,7 +20,7 @@ from jaxtyping import Array, Float
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators import maths
 from pola_eqx.learners.ppo import EPOCHS, PPO, ByRound, Estimates
 
@@ -33,11 +33,11 @@ class AdvantageAlignment(PPO):
     """
 
     _: KW_ONLY
-    epochs: Annotated[int, EPOCHS] = eqx.field(default=1, converter=as_count, static=True)
+    epochs: Annotated[int, EPOCHS] = 1
     form: Annotated[
         Literal["discounted", "mean", "loqa"],
         Setting("The paper's formula, its released N-agent code, or its Coin Game agents."),
-    ] = eqx.field(default="discounted", static=True)
+    ] = "discounted"
     shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (w).", 0)] = eqx.field(
         default=1.0, converter=as_scalar
     )
@@ -46,18 +46,18 @@ class AdvantageAlignment(PPO):
     ] = eqx.field(default=0.9, converter=as_scalar)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
-        """A*, as at the top of this file."""
+        """Compute A*, as at the top of this file."""
         present = estimates.surplus if self.form == "loqa" else estimates.advantages
         # The total less one's own, so that all the agents together cost O(agents).
         of_co_players = present.sum(0, keepdims=True) - present
-        past = jax.vmap(self._past)(estimates.advantages)
+        past = jax.vmap(self._past_advantages)(estimates.advantages)
         return estimates.advantages + self.shaping_weight * past * of_co_players
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         unused = {} if self.form == "loqa" else {"shaping_decay": "only the form 'loqa' has it"}
         return super().ignored_settings(agent) | unused
 
-    def _past(self, advantages: ByRound) -> ByRound:
+    def _past_advantages(self, advantages: ByRound) -> ByRound:
         discount = self.sampled.discount
         if self.form == "discounted":
             return discount**2 * maths.earlier_sums(advantages, discount)

@@ -2,16 +2,16 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.agent import Agent, State, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, Index, require_like
 from pola_eqx.core.checking import describe
-from pola_eqx.core.overrides import bypassed_by, overrides_restate
+from pola_eqx.core.overrides import claim, defining_class, fallback, replaced_rules
 from pola_eqx.core.settings import Scalar, checked_number
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
@@ -20,7 +20,15 @@ from pola_eqx.games.base import Game
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.sharing import with_mean_weights
 from pola_eqx.learners.table import CoPlayers, Table, default_co_players, same_table
-from pola_eqx.learners.update import AgentByAgent, Improved, State, wrapped_by
+from pola_eqx.learners.update import AgentByAgent, AgentInputs, UpdateResult
+
+# The methods that a built-in rule calls through all of `improve`, `improve_in_pool` and
+# `learn_from`. To override one of them leaves those three in agreement.
+COMMON_HOOKS = (
+    *("initial_state", "make_optimizer", "policy_loss", "inner_loss", "outer_loss", "divergence"),
+    *("estimate", "scaled", "shaped", "surrogate_loss", "critic_losses", "next_target"),
+)
+POLA_LOOPS = "objective", "inner_loop", "outer_loop"
 
 
 class Learner(AgentByAgent[State]):
@@ -33,10 +41,8 @@ class Learner(AgentByAgent[State]):
     the others. `Pool` has other ways to draw.
     """
 
-    _restated_by_learn_from: ClassVar[tuple[str, ...]] = ("improve",)
-
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> State:
-        """What the rule keeps for one agent, such as an optimiser's moments.
+        """Create the rule's state for one agent, such as an optimiser's moments.
 
         Args:
             game: The game.
@@ -71,7 +77,7 @@ class Learner(AgentByAgent[State]):
             become columns of `metrics.csv`.
         """
 
-    @overrides_restate("improve")
+    @fallback(survives=(*COMMON_HOOKS, *POLA_LOOPS, "exploring", "learn_from"))
     def improve_in_pool(
         self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
     ) -> tuple[Agent, dict[str, Scalar]]:
@@ -90,7 +96,7 @@ class Learner(AgentByAgent[State]):
             The same as `improve`.
         """
         table = co_players(0)
-        return checked_update(agent, self.improve(table.game, agent, table.others, table.seat, key))
+        return self.improve(table.game, agent, table.others, table.seat, key)
 
     def learn_from(
         self,
@@ -110,7 +116,7 @@ class Learner(AgentByAgent[State]):
             game: The game.
             agent: The agent, with its `learner_state`.
             others: Its co-players, as in `improve`.
-            play: What they all did. `play.replay_policy(policy, role)` is differentiable.
+            play: The batch. `play.replay_policy(policy, role)` is differentiable.
             role: The agent's place in `play`, which need not be 0 and may be traced.
             key: A random key for this agent and this update.
 
@@ -123,62 +129,55 @@ class Learner(AgentByAgent[State]):
         raise NotImplementedError(f"{type(self).__name__} does not define learn_from")
 
     def parts(self) -> Parts:
-        held = [layer for each in wrapped_by(self) for layer in each.parts().layers]
+        held = [layer for each in self._children() for layer in each.parts().layers]
         own = getattr(self, "estimator", None)  # any rule may have one, by this name
         estimator = own if isinstance(own, Estimator) else None
         return Parts([self], [self, *held], lambda agent: self, estimator)
 
-    def _state_of(
-        self, game: Game, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
-    ) -> PyTree:
-        return self._for_agent(index).initial_state(game, agent, key)
+    def _init_agent_state(self, game: Game, inputs: AgentInputs) -> PyTree:
+        agent, index, key = inputs
+        return self._select_rules(index[None]).initial_state(game, agent, key)
 
-    def _improve_agent(
-        self,
-        game: Game,
-        population: Population,
-        agent: Agent,
-        index: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> Improved:
+    def _update_agent(
+        self, game: Game, population: Population, inputs: AgentInputs
+    ) -> UpdateResult:
+        agent, index, key = inputs
         co_players, key = default_co_players(game, population, index, key)
-        return improve_among(self._for_agent(index), agent, co_players, key)
+        return run_update(self._select_rules(index[None]), agent, co_players, key)
 
-    def _improve_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Improved:
-        """The update of weights that every seat holds, which a rule may learn from all of them."""
-        return improve_among(self, agent, same_table(table), key)
+    def _update_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> UpdateResult:
+        """Self-play update: all seats share weights, so a rule may train on all their episodes."""
+        return run_update(self, agent, same_table(table), key)
 
     @property
+    @claim(otherwise=False)
     def _learns_from_every_seat(self) -> bool:
-        """Whether one batch serves all the seats at a table."""
+        """True if one batch serves all the seats at a table."""
         return False
-
-    def _for_agent(self, index: Int[Array, ""]) -> "Learner":
-        return self
 
     def _estimator(self) -> Estimator | None:
         return self.parts().estimator
 
     def _learns_from_batches(self) -> bool:
-        """Whether `learn_from` is defined, and makes the update that `improve` would."""
-        return not bypassed_by("learn_from", self, *self._restated_by_learn_from)
+        """Return True if `learn_from` is defined, and makes the update that `improve` would."""
+        author = defining_class(type(self), "learn_from") or Learner
+        return not replaced_rules(self, since=author, survives=COMMON_HOOKS)
 
-    def _obstacle_to_backpropagation(self) -> str | None:
-        """What would make the derivative of an update wrong, or impossible."""
-        obstacles = (inner._obstacle_to_backpropagation() for inner in wrapped_by(self))
-        return next(filter(None, obstacles), None)
+    def _why_not_differentiable(self) -> str | None:
+        """Name the part of this layer's update whose derivative is wrong or impossible, if any."""
+        return None
 
 
-def improve_among(
+def run_update(
     rule: Learner, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
-) -> Improved:
-    """The one call by which the population's loop, and every wrapper, runs a rule."""
-    improved, metrics = checked_update(agent, rule.improve_in_pool(agent, co_players, key))
-    return with_mean_weights(improved) if agent.is_sharing else improved, metrics
+) -> UpdateResult:
+    """Run a rule once and check its result. The population's loop and every wrapper call this."""
+    updated, metrics = checked_update(agent, rule.improve_in_pool(agent, co_players, key))
+    return with_mean_weights(updated) if agent.is_sharing else updated, metrics
 
 
-def checked_update(before: Agent, result: Any) -> Improved:
-    """What `improve` returned, with float metrics and with arrays of the types that they had."""
+def checked_update(before: Agent, result: Any) -> UpdateResult:
+    """Validate a rule's result, and cast its metrics to floats and its arrays to their dtypes."""
     is_pair = isinstance(result, tuple) and len(result) == 2
     if not (is_pair and isinstance(result[0], Agent) and isinstance(result[1], Mapping)):
         problem = f"improve must return an agent and a dict of metrics, got {describe(result)}"

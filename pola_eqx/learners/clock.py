@@ -23,7 +23,7 @@ def rewards_net_of_clock(
     live: Bool[Array, "round+1 episode"],
     discount: Scalar,
 ) -> Float[Array, "round episode"]:
-    """r_t + γ b_{t+1} - b_t, with which the critic's own `values` have the TD errors of V.
+    """Return r_t + γ b_{t+1} - b_t, with which the critic's own `values` have V's TD errors.
 
     If an episode was cut off, its return is unknown, and b is 0 for the whole batch.
     """

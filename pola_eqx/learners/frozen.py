@@ -8,7 +8,7 @@ from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.table import Others, Seat
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 
 
 class Frozen(Learner):
@@ -16,10 +16,10 @@ class Frozen(Learner):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         return agent, {}
 
     def learn_from(
         self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         return agent, {}

@@ -1,58 +1,46 @@
-"""What naive learning, LOLA, POLA and their relatives share: optimiser state, steps and metrics."""
+"""The base of naive learning, LOLA, POLA and their relatives: losses, steps and metrics."""
 
 import abc
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.core.axes import Batched, map_agents
-from pola_eqx.core.loops import filter_scan, filter_while
-from pola_eqx.core.settings import Scalar, Setting, as_flag, as_scalar
+from pola_eqx.core.axes import Batched, Index, map_agents
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.losses import Experience, LossAux
 from pola_eqx.learners.optimizer import OptimizingLearner, global_norm
-from pola_eqx.learners.table import CoPlayers, Others, Seat, Table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
-
-# An agent's loss as a function of the agent, and what else came of its batch.
-Objective = Callable[[Agent], tuple[Scalar, LossAux]]
 
 
 class StepResult(NamedTuple):
-    """An agent after one outer step, the batch that it stepped on, and that step's metrics."""
+    """The `agent` after a gradient step, the batch that it stepped on (`play`), and `metrics`."""
 
     agent: Agent
     play: Play
     metrics: dict[str, Scalar]
 
 
-class _Progress(NamedTuple):
-    """The last batch leaves the loop, so that the divergences are measured only once."""
-
-    agent: Agent
-    play: Play
-    totals: dict[str, Scalar]
-    steps: Int[Array, ""]
-    settled: Bool[Array, ""]
-
-
 class GradientLearner(OptimizingLearner):
     """A rule that descends a differentiable estimate of an agent's own loss."""
 
+    _: KW_ONLY
     keep_optimizer_state: Annotated[
         bool, Setting("Carry Adam's moments between updates. The official code restarts them.")
-    ] = eqx.field(default=False, converter=as_flag, static=True, kw_only=True)
+    ] = False
 
     def policy_loss(self, experience: Experience) -> Scalar:
-        """L, any agent's own loss: by default, minus its discounted return.
+        """Compute L, any agent's own loss: by default, minus its discounted return.
 
         An override holds for the learning agent and for the co-players that it imagines.
 
@@ -67,7 +55,7 @@ class GradientLearner(OptimizingLearner):
         )
 
     def outer_loss(self, experience: Experience) -> Scalar:
-        """What the learning agent descends: by default, `policy_loss`.
+        """Compute the loss that the learning agent descends: by default, `policy_loss`.
 
         Args:
             experience: Its side of a batch.
@@ -78,7 +66,7 @@ class GradientLearner(OptimizingLearner):
         return self.policy_loss(experience)
 
     def divergence(self, play: Play, old: LogPolicy, new: LogPolicy) -> Scalar:
-        """D, how far a policy has moved: by default, the estimator's KL divergence.
+        """Measure D, how far a policy has moved: by default, the estimator's KL divergence.
 
         POLA's penalties use it, and so do the metrics `inner_kl` and `outer_kl`.
 
@@ -112,7 +100,7 @@ class OneStepLearner(GradientLearner):
     batches: ClassVar[int] = 2
 
     def inner_loss(self, experience: Experience) -> Scalar:
-        """What each imagined co-player descends, if there is one: by default, `policy_loss`.
+        """Compute the loss that any imagined co-player descends: by default, `policy_loss`.
 
         Args:
             experience: That co-player's side of a batch.
@@ -126,7 +114,7 @@ class OneStepLearner(GradientLearner):
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, " batch"]
     ) -> tuple[Scalar, LossAux]:
-        """The loss whose gradient in the agent's policy the rule descends.
+        """Compute the loss whose gradient in the agent's policy the rule descends.
 
         Args:
             agent: The learning agent.
@@ -134,12 +122,12 @@ class OneStepLearner(GradientLearner):
             keys: A random key for each batch that it plays.
 
         Returns:
-            The loss, and what else came of the agent's own batch.
+            The loss, and the auxiliary outputs of the agent's own batch.
         """
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         return self._descend(self.objective, agent, Table(game, others, seat), key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
@@ -147,25 +135,38 @@ class OneStepLearner(GradientLearner):
 
     def _descend(
         self, objective: Callable[..., Any], agent: Agent, table: Table, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         keys = jax.random.split(key, self.batches)
-        start = with_optimizer_state(self, agent, table.game, key)
+        start = maybe_reset_optimizer(self, agent, table.game, key)
         end = gradient_step(self, lambda agent: objective(agent, table, keys), start)
-        moved = divergences(self, agent, end.agent, table, end.play, self.batches > 1)
-        return end.agent, end.metrics | moved
+        kl = kl_metrics(self, agent, end.agent, table, end.play, looks_ahead=self.batches > 1)
+        return end.agent, end.metrics | kl
 
 
 def gradient_step(
-    learner: GradientLearner, objective: Objective, agent: Agent, share_of_rate: Scalar | int = 1
+    learner: GradientLearner,
+    objective: Callable[[Agent], tuple[Scalar, LossAux]],
+    agent: Agent,
+    share_of_rate: Scalar | int = 1,
 ) -> StepResult:
-    """Step the policy down the total derivative of `objective`, and the critic down its loss."""
+    """Step the policy down the total derivative of `objective`, and the critic down its own loss.
+
+    Args:
+        learner: The rule, whose `make_optimizer` takes the step.
+        objective: The loss and its auxiliary outputs, as a function of the agent.
+        agent: The agent, whose `learner_state` is its optimiser's.
+        share_of_rate: Scales the policy's rate.
+
+    Returns:
+        The new agent, the batch, and the metrics `gradient_norm` and `critic_loss`.
+    """
     gradient, aux = eqx.filter_grad(
         lambda policy: objective(replace(agent, policy=policy)), has_aux=True
     )(agent.policy)
-    return step_along(learner, gradient, aux, agent, share_of_rate)
+    return apply_gradients(learner, gradient, aux, agent, share_of_rate)
 
 
-def step_along(
+def apply_gradients(
     learner: GradientLearner,
     gradient: Network,
     aux: LossAux,
@@ -179,81 +180,46 @@ def step_along(
     return StepResult(replace(agent, learner_state=state), aux.play, metrics)
 
 
-def repeat_steps(
-    learner: GradientLearner,
-    outer_step: Callable[[Agent, Int[Array, ""]], StepResult],
-    agent: Agent,
-    co_players: CoPlayers,
-    key: PRNGKeyArray,
-    *,
-    steps: int,
-    tolerance: Scalar | None,
-    looks_ahead: bool,
-) -> Improved:
-    """An update of `steps` outer steps, or fewer if one diverges less than `tolerance`."""
-    table = co_players(0)
-
-    def advance(so_far: _Progress) -> _Progress:
-        new = outer_step(so_far.agent, so_far.steps)
-        totals = jax.tree.map(jnp.add, so_far.totals, new.metrics)
-        settled = jnp.array(False) if tolerance is None else _step_size(learner, new) < tolerance
-        return _Progress(new.agent, new.play, totals, so_far.steps + 1, settled)
-
-    play = learner.estimator.part().play
-    blank_play = eqx.filter_eval_shape(play, table.game, table.lineup(agent.policy), key)
-    names = ["gradient_norm"] + ([] if agent.critic is None else ["critic_loss"])
-    start = _Progress(
-        agent=with_optimizer_state(learner, agent, table.game, key),
-        play=jax.tree.map(jnp.zeros_like, blank_play),
-        totals=dict.fromkeys(names, as_scalar(0)),
-        steps=jnp.zeros((), dtype=int),
-        settled=jnp.array(False),
-    )
-    if tolerance is None:  # only a loop of fixed length can be differentiated, as in a trial
-        end, _ = filter_scan(lambda so_far, _: (advance(so_far), None), start, length=steps)
-    else:
-        end = filter_while(lambda so_far: (so_far.steps < steps) & ~so_far.settled, advance, start)
-    metrics = {name: total / end.steps for name, total in end.totals.items()}
-    if tolerance is not None:
-        metrics["outer_steps"] = as_scalar(end.steps)
-    last_table = co_players(end.steps - 1)
-    moved = divergences(learner, agent, end.agent, last_table, end.play, looks_ahead)
-    return end.agent, metrics | moved
-
-
-def with_optimizer_state(
+def maybe_reset_optimizer(
     learner: GradientLearner, agent: Agent, game: Game, key: PRNGKeyArray
 ) -> Agent:
-    """The agent as an update begins."""
+    """Reset the agent's Adam moments, unless the rule's `keep_optimizer_state` is set."""
     if learner.keep_optimizer_state:
         return agent
     return replace(agent, learner_state=learner.initial_state(game, agent, key))
 
 
-def _step_size(learner: GradientLearner, step: StepResult) -> Scalar:
-    """The divergence of one step, in whichever direction is the larger."""
-    old, new = step.play.log_policy[0], step.play.replay_policy(step.agent.policy, 0)
-    return jnp.maximum(
-        learner.divergence(step.play, old, new), learner.divergence(step.play, new, old)
-    )
-
-
-def divergences(
+def kl_metrics(
     learner: GradientLearner,
     before: Agent,
     after: Agent,
     table: Table,
     play: Play,
-    looks_ahead: bool,
+    *,
+    looks_ahead: bool = True,
 ) -> dict[str, Scalar]:
-    """How far the agent moved in the update, and its co-players in the last look-ahead."""
+    """Measure how far the agent moved in an update, and its co-players in the last look-ahead.
 
-    def moved(old: Network, role: int | Int[Array, ""], new: LogPolicy) -> Scalar:
+    Args:
+        learner: The rule, whose `divergence` measures it.
+        before: The agent when the update began.
+        after: The agent now.
+        table: The real co-players of the last step.
+        play: That step's batch, among the imagined co-players.
+        looks_ahead: False if none were imagined, so that `inner_kl` is 0.
+
+    Returns:
+        The metrics `inner_kl` and `outer_kl`.
+    """
+
+    def kl(old: Network, role: Index, new: LogPolicy) -> Scalar:
         return learner.divergence(play, play.replay_policy(old, role), new)
 
     inner = as_scalar(0)
     if looks_ahead:
         roles = jnp.arange(1, table.game.agents)
-        inner = map_agents(moved, table.others.policy, roles, play.log_policy[1:]).mean()
-    outer = moved(before.policy, 0, play.replay_policy(after.policy, 0))
-    return {"inner_kl": inner, "outer_kl": outer}
+        inner = map_agents(kl, table.others.policy, roles, play.log_policy[1:]).mean()
+    return {
+        "inner_kl": inner,
+        "outer_kl": kl(before.policy, 0, play.replay_policy(after.policy, 0)),
+    }

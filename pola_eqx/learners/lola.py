@@ -21,9 +21,9 @@ from jaxtyping import Array, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.loops import filter_scan
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss
+from pola_eqx.learners.losses import LossAux, co_player_gradients, rollout_and_loss
 from pola_eqx.learners.optimizer import sgd_step
 from pola_eqx.learners.table import Table
 from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf, taylor_terms
@@ -39,10 +39,8 @@ class LOLA(FirstOrderLearner):
     form: Annotated[
         Literal["unrolled", "taylor", "shaping_term"],
         Setting("Take the imagined step, expand it to first order, or keep one term of that."),
-    ] = eqx.field(default="unrolled", static=True)
-    unrolled_steps: Annotated[int, Setting("Imagined steps of the unrolled form (K).", 1)] = (
-        eqx.field(default=1, converter=as_count, static=True)
-    )
+    ] = "unrolled"
+    unrolled_steps: Annotated[int, Setting("Imagined steps of the unrolled form (K).", 1)] = 1
     shaping_share: Annotated[
         Scalar | None, Setting("Share of its gradient (p). The rest is the plain gradient.", 0, 1)
     ] = eqx.field(default=None, converter=as_optional_scalar)
@@ -57,7 +55,7 @@ class LOLA(FirstOrderLearner):
         loss, aux = self._look_ahead_loss(agent, table, keys)
         if self.shaping_share is None:
             return loss, aux
-        plain, _ = own_loss(self.outer_loss, self.estimator, agent, table, keys[0])
+        plain, _ = rollout_and_loss(self.outer_loss, self.estimator, agent, table, keys[0])
         return self.shaping_share * loss + (1 - self.shaping_share) * plain, aux
 
     def _look_ahead_loss(
@@ -75,8 +73,8 @@ class LOLA(FirstOrderLearner):
                 imagined = step(table, keys[0])
             else:
                 step_keys = jax.random.split(keys[0], self.unrolled_steps)
-                imagined, _ = filter_scan(lambda *now: (step(*now), None), table, step_keys)
-            return own_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
+                imagined, _ = filter_scan(lambda *args: (step(*args), None), table, step_keys)
+            return rollout_and_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
 
         terms, aux = taylor_terms(self, agent, table, keys)
         correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
@@ -89,8 +87,8 @@ class LOLA(FirstOrderLearner):
         return terms.naive - share * self.inner_rate * correction, play, {}
 
     @property
-    def _is_plainly_sampled(self) -> bool:
-        return self.form != "unrolled" and super()._is_plainly_sampled
+    def _can_share_batches(self) -> bool:
+        return self.form != "unrolled" and super()._can_share_batches
 
-    def _obstacle_to_backpropagation(self) -> str | None:
-        return None if self.form == "unrolled" else super()._obstacle_to_backpropagation()
+    def _why_not_differentiable(self) -> str | None:
+        return None if self.form == "unrolled" else super()._why_not_differentiable()

@@ -23,7 +23,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.data import with_data
 from pola_eqx.core.axes import Batched, Index, tree_index
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.parts import choice_counts, joint_choices, joint_number
 from pola_eqx.errors import SettingError
@@ -43,7 +43,7 @@ MAX_COMBINATIONS = 1024
 
 
 class LOQAEstimates(Estimates):
-    """Adds p: the probability of the action taken, by the softmax model of this agent."""
+    """`Estimates` with p: the probability of the action taken, by this agent's softmax model."""
 
     modelled_probability: ByRound
 
@@ -59,7 +59,7 @@ class LOQA(PPO):
     action_values: ClassVar[bool] = True
 
     _: KW_ONLY
-    epochs: Annotated[int, EPOCHS] = eqx.field(default=1, converter=as_count, static=True)
+    epochs: Annotated[int, EPOCHS] = 1
     shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (w).", 0)] = eqx.field(
         default=1.0, converter=as_scalar
     )
@@ -74,7 +74,7 @@ class LOQA(PPO):
     ] = eqx.field(default=0.99, converter=as_scalar)
 
     def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
-        """One-step advantages, the softmax model of the agent, and SARSA's targets."""
+        """Estimate one-step advantages, the softmax model of the agent, and SARSA's targets."""
         assert agent.critic is not None
         actions, discount = actions_taken(play, role), self.sampled.discount
         policy = jnp.exp(self._log_policy(agent.policy, play, role))
@@ -82,7 +82,7 @@ class LOQA(PPO):
         values = (policy * q).sum(0)
         rewards = self._rewards(play, role, values)
         advantages = maths.advantages(rewards, values, discount, gae_lambda=as_scalar(0))
-        monte_carlo = self._surplus(rewards, values)
+        monte_carlo = self._monte_carlo_advantages(rewards, values)
 
         returns = monte_carlo + values[:-1]
         was_taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
@@ -102,15 +102,15 @@ class LOQA(PPO):
     def _log_policy(
         self, policy: Network, play: Episodes, role: Index
     ) -> Float[Array, "action state episode"]:
-        """How it acts in each state, the last included, with a row for each whole action."""
-        acting = self._acting(policy, play.distribution)
+        """Return the policy in each state, the last included, with a row for each whole action."""
+        acting = self._behaviour_policy(policy, play.distribution)
         return joint_choices(distribution_of(play), replay_role(play, acting, role, len(play.live)))
 
-    def _surplus(self, rewards: ByRound, values: Values) -> ByRound:
+    def _monte_carlo_advantages(self, rewards: ByRound, values: Values) -> ByRound:
         return maths.critic_errors(rewards, values, self.sampled.discount)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
-        """A*, as at the top of this file."""
+        """Compute A*, as at the top of this file."""
         assert isinstance(estimates, LOQAEstimates)
         discount, roles = self.sampled.discount, jnp.arange(len(estimates.advantages))
         monte_carlo, p = estimates.surplus, estimates.modelled_probability
@@ -128,13 +128,13 @@ class LOQA(PPO):
     def critic_losses(
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
-        """The Huber loss of the Q-value of each action that was taken."""
+        """Compute the Huber loss of the Q-value of each action that was taken."""
         q = q_values(critic, play, role)[:, :-1]
         taken = log_probs.select_action(q, actions_taken(play, role))
         return jnp.asarray(optax.huber_loss(taken, targets))
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
-        """The moving average of the critic's weights."""
+        """Return the moving average of the critic's weights."""
         return sgd_step(critic, difference(critic, target), self.target_decay)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
@@ -159,12 +159,12 @@ class LOQA(PPO):
 
 
 def q_values(critic: Network, play: Episodes, role: Index) -> Float[Array, "action state episode"]:
-    """A co-player's critic may know only states' values, which then stand for every action."""
+    """Return Q. A co-player's critic may give only V, which then stands for every action."""
     outputs = critic_outputs(critic, play, role)
     actions = math.prod(choice_counts(distribution_of(play)) or [])
     return jnp.broadcast_to(outputs, (actions, *outputs.shape[1:]))
 
 
 def actions_taken(play: Episodes, role: Index) -> Int[Array, "round episode"]:
-    """Each of an agent's actions as one number, which is its row of `q_values`."""
+    """Return each of an agent's actions as one number, which is its row of `q_values`."""
     return joint_number(distribution_of(play), tree_index(play.actions, role))

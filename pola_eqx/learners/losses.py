@@ -20,7 +20,7 @@ from pola_eqx.networks.base import Network
 
 
 class Experience(eqx.Module):
-    """One agent's side of a batch, which is what a rule's losses are computed from.
+    """One agent's side of a batch, from which a rule computes its losses.
 
     A loss reaches the agent's policy only through `log_policy`, so use that and not
     `play.log_policy[role]`.
@@ -59,12 +59,12 @@ Loss = Callable[[Experience], Scalar]
 
 
 class LossAux(eqx.Module):
-    """What comes of an agent's own batch, beside the loss of its policy.
+    """Auxiliary outputs of the policy loss.
 
     Attributes:
         play: The batch.
-        critic_gradient: That of the critic's loss on it, if the agent has a critic.
-        metrics: What the step reports, by name.
+        critic_gradient: The gradient of the critic's loss on it, if the agent has a critic.
+        metrics: The step's metrics, by name.
     """
 
     play: Play
@@ -73,19 +73,13 @@ class LossAux(eqx.Module):
 
 
 class CoPlayerGradients(NamedTuple):
-    """Each co-player's gradients of its own losses, as batches."""
+    """Each co-player's gradients of its own losses, as batches: `policies`, and any `critics`."""
 
     policies: Network
     critics: Network | None
 
 
-class CriticFit(NamedTuple):
-    loss: Scalar
-    values: Values
-    gradient: Network
-
-
-def own_loss(
+def rollout_and_loss(
     loss: Loss,
     estimator: Estimator,
     agent: Agent,
@@ -93,11 +87,23 @@ def own_loss(
     key: PRNGKeyArray,
     anchor: Network | None = None,
 ) -> tuple[Scalar, LossAux]:
-    """The agent's `loss` on a fresh batch, differentiable in every policy at the table."""
+    """Play a fresh batch, and compute the agent's loss on it.
+
+    Args:
+        loss: A function of an `Experience`, such as a rule's `outer_loss`.
+        estimator: Plays the batch.
+        agent: The learning agent.
+        table: Its seat and its co-players, real or imagined.
+        key: A random key for the batch.
+        anchor: The policy behind `experience.anchor`: by default, the one that plays.
+
+    Returns:
+        The loss, differentiable in every policy at the table, and its auxiliary outputs.
+    """
 
     def estimate(key: PRNGKeyArray) -> tuple[dict, Play]:
         play = estimator.part().play(table.game, table.lineup(agent.policy), key)
-        value, aux = loss_on(loss, estimator, agent, play, 0, _focal_log_policy(play), anchor)
+        value, aux = loss_on_batch(loss, estimator, agent, play, 0, _focal_log_policy(play), anchor)
         return {"loss": value, "critic": aux.critic_gradient, "metrics": aux.metrics}, play
 
     means, play = estimator.averaged(estimate, key)
@@ -105,12 +111,12 @@ def own_loss(
 
 
 def _focal_log_policy(play: Play) -> LogPolicy:
-    """`play.log_policy[0]`, by a mask: the derivative of a slice is a padding, which is slow."""
+    """Select `play.log_policy[0]` by a mask: the derivative of a slice is a slow padding."""
     is_focal = jnp.arange(len(play.log_policy)) == 0
     return jnp.where(is_focal[:, None, None, None], play.log_policy, 0).sum(0)
 
 
-def loss_on(
+def loss_on_batch(
     loss: Loss,
     estimator: Estimator,
     agent: Agent,
@@ -119,20 +125,21 @@ def loss_on(
     log_policy: LogPolicy,
     anchor: Network | None = None,
 ) -> tuple[Scalar, LossAux]:
-    """The agent's `loss` on `play`, as a function of its `log_policy`."""
-    aux, values = with_critic(estimator, agent, play, role)
+    """Compute the agent's `loss` on `play`, as a function of its `log_policy`."""
+    aux, values = critic_values_and_grad(estimator, agent, play, role)
     experience = Experience(play, role, log_policy, values, agent.data, anchor)
     return checked_number("outer_loss", loss(experience)), aux
 
 
-def with_critic(
+def critic_values_and_grad(
     estimator: Estimator, agent: Agent, play: Play, role: Index
 ) -> tuple[LossAux, Values | None]:
-    """What the agent's critic makes of `play`, if it has one."""
+    """Return the gradient of the critic's loss on `play`, and its values, if there is a critic."""
     if agent.critic is None:
         return LossAux(play, None, {}), None
-    fit = fit_critic(estimator, agent.critic, play, role)
-    return LossAux(play, fit.gradient, {"critic_loss": fit.loss}), fit.values
+    value_and_grad = eqx.filter_value_and_grad(estimator.critic_loss, has_aux=True)
+    (loss, values), gradient = value_and_grad(agent.critic, play, role)
+    return LossAux(play, gradient, {"critic_loss": loss}), values
 
 
 def co_player_gradients(
@@ -145,30 +152,42 @@ def co_player_gradients(
     anchors: Batched[Network, "other"] | None = None,
     of_critics: bool = False,
 ) -> CoPlayerGradients:
-    """Each co-player's gradient of its own `loss` on a fresh batch, differentiable in the agent."""
+    """Play a fresh batch, and compute each co-player's gradient of its own loss on it.
+
+    Args:
+        loss: A function of one co-player's `Experience`, such as a rule's `inner_loss`.
+        estimator: Plays the batch.
+        agent: The shaper.
+        table: Its seat and its co-players, real or imagined.
+        key: A random key for the batch.
+        anchors: The policies behind each `experience.anchor`: by default, those that play.
+        of_critics: Compute the gradients of their critics too.
+
+    Returns:
+        The gradients, differentiable in the shaper's policy.
+    """
     others, roles = table.others, jnp.arange(1, table.game.agents)
 
-    def play_with(policies: Network, key: PRNGKeyArray) -> tuple[Float[Array, "other ..."], Play]:
+    def rollout(policies: Network, key: PRNGKeyArray) -> tuple[Float[Array, "other ..."], Play]:
         play = estimator.part().play(table.game, table.lineup(agent.policy, policies), key)
         return play.log_policy[1:], play
 
     def grads(
         play: Play,
+        other: Agent,
         role: Int[Array, ""],
         log_policy: LogPolicy,
         anchor: Network | None,
-        critic: Network | None,
-        data: Data,
     ) -> tuple[LogPolicy, Network | None]:
         values, for_critic = None, None
-        if critic is not None and of_critics:
-            fit = fit_critic(estimator, critic, play, role)
-            values, for_critic = fit.values, fit.gradient
-        elif critic is not None:
-            _, values = estimator.critic_loss(critic, play, role)
+        if of_critics:
+            aux, values = critic_values_and_grad(estimator, other, play, role)
+            for_critic = aux.critic_gradient
+        elif other.critic is not None:
+            _, values = estimator.critic_loss(other.critic, play, role)
 
         def of_log_policy(own: LogPolicy) -> Scalar:
-            experience = Experience(play, role, own, values, data, anchor)
+            experience = Experience(play, role, own, values, other.data, anchor)
             return checked_number("inner_loss", loss(experience))
 
         return jax.grad(of_log_policy)(log_policy), for_critic
@@ -177,21 +196,12 @@ def co_player_gradients(
         # Each co-player's loss is differentiated only as far as its own log-probabilities.
         # One backward pass through the networks then serves them all.
         log_policy, pull_back, play = eqx.filter_vjp(
-            partial(play_with, key=key), others.policy, has_aux=True
+            partial(rollout, key=key), others.policy, has_aux=True
         )
         cotangents, for_critics = map_agents(
-            partial(grads, play), roles, log_policy, anchors, others.critic, others.data
+            partial(grads, play), others, roles, log_policy, anchors
         )
         (for_policies,) = pull_back(cotangents)
         return CoPlayerGradients(for_policies, for_critics), play
 
-    gradients, _ = estimator.averaged(estimate, key)
-    return gradients
-
-
-def fit_critic(estimator: Estimator, critic: Network, play: Play, role: Index) -> CriticFit:
-    """A critic's loss, its values and its gradient."""
-    (loss, values), gradient = eqx.filter_value_and_grad(estimator.critic_loss, has_aux=True)(
-        critic, play, role
-    )
-    return CriticFit(loss, values, gradient)
+    return estimator.averaged(estimate, key)[0]

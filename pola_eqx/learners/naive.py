@@ -12,29 +12,28 @@ from pola_eqx.core.axes import Batched, Index
 from pola_eqx.core.settings import Scalar
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.gradient import OneStepLearner, gradient_step, with_optimizer_state
-from pola_eqx.learners.losses import LossAux, loss_on, own_loss
+from pola_eqx.learners.gradient import OneStepLearner, gradient_step, maybe_reset_optimizer
+from pola_eqx.learners.losses import LossAux, loss_on_batch, rollout_and_loss
 from pola_eqx.learners.table import Others, Table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 
 
 class Naive(OneStepLearner):
     """One step on one's own loss, with no look-ahead. For a variant, override `outer_loss`."""
 
     batches: ClassVar[int] = 1
-    _restated_by_learn_from: ClassVar = "improve", "objective"
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "1"]
     ) -> tuple[Scalar, LossAux]:
-        return own_loss(self.outer_loss, self.estimator, agent, table, keys[0])
+        return rollout_and_loss(self.outer_loss, self.estimator, agent, table, keys[0])
 
     def learn_from(
         self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         def objective(agent: Agent) -> tuple[Scalar, LossAux]:
             log_policy = play.replay_policy(agent.policy, role)
-            return loss_on(self.outer_loss, self.estimator, agent, play, role, log_policy)
+            return loss_on_batch(self.outer_loss, self.estimator, agent, play, role, log_policy)
 
-        end = gradient_step(self, objective, with_optimizer_state(self, agent, game, key))
+        end = gradient_step(self, objective, maybe_reset_optimizer(self, agent, game, key))
         return end.agent, end.metrics

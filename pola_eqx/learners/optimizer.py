@@ -20,7 +20,7 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.sharing import MEMBER_AXIS
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 
 OptimizerName = Literal["adam", "sgd"]
@@ -43,16 +43,16 @@ class Optimizer(eqx.Module):
     critic_rate: Scalar
 
     def init(self, agent: Agent) -> PyTree[Array]:
-        """The state before the first step of `agent`."""
+        """Create the state before the first step of `agent`."""
         weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
-        vector, _ = _as_vector(weights)
+        vector, _ = _ravel(weights)
         return self._transform().init(vector)
 
     def step(
         self, agent: Agent, gradients: Networks, state: PyTree[Array]
     ) -> tuple[Agent, PyTree[Array]]:
-        """The agent after one step down its policy's and critic's `gradients`, and the state."""
-        vector, unflatten = _as_vector(gradients)
+        """Step down the policy's and critic's `gradients`, and return the new agent and state."""
+        vector, unflatten = _ravel(gradients)
         if agent.is_sharing:  # before Adam, which would give every seat's gradient the same size
             vector = jax.lax.pmean(vector, MEMBER_AXIS)
         direction, new_state = self._transform().update(vector, state)
@@ -70,7 +70,7 @@ class Optimizer(eqx.Module):
 
 
 class OptimizingLearner(Learner):
-    """Steps an agent's own policy and critic with an optimiser.
+    """A rule that steps an agent's own policy and critic with an optimiser.
 
     Attributes:
         estimator: Supplies the play and the losses: `Sampled`, the default, or `Exact`.
@@ -84,12 +84,10 @@ class OptimizingLearner(Learner):
     critic_rate: Annotated[Scalar, Setting("Learning rate of critics (alpha_v).", 0)] = eqx.field(
         default=0.0005, converter=as_scalar
     )
-    optimizer: Annotated[OptimizerName, Setting("Steps one's own policy and critic.")] = eqx.field(
-        default="adam", static=True
-    )
+    optimizer: Annotated[OptimizerName, Setting("Steps one's own policy and critic.")] = "adam"
 
     def make_optimizer(self, share_of_rate: Scalar | int = 1) -> Optimizer:
-        """The optimiser of an agent's own policy and critic.
+        """Create the optimiser of an agent's own policy and critic.
 
         Args:
             share_of_rate: Scales the policy's rate.
@@ -106,7 +104,7 @@ class OptimizingLearner(Learner):
 
 
 def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
-    """weights - rate * direction, in the types that the weights have."""
+    """Return `weights - rate * direction` for two trees, in the dtypes of the weights."""
 
     def step(grad: Array | None, weight: Any) -> Any:
         return weight if grad is None else (weight + -rate * grad).astype(weight.dtype)
@@ -115,7 +113,7 @@ def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
 
 
 def difference(weights: Weights, others: Weights) -> Weights:
-    """weights - others, as a direction for `sgd_step`."""
+    """Return `weights - others`, as a direction for `sgd_step`."""
 
     def subtract(weight: Array, other: Array) -> Array:
         # A fixed infinity, such as a mask's, must not be taken from itself.
@@ -124,25 +122,10 @@ def difference(weights: Weights, others: Weights) -> Weights:
     return jax.tree.map(subtract, *eqx.filter((weights, others), eqx.is_inexact_array))
 
 
-def shortened_step(before: Agent, after: Agent, share: Scalar) -> Agent:
-    """The agent after that `share` of a step, as if any optimiser had that share of its rates."""
-    start, end = (before.policy, before.critic), (after.policy, after.critic)
-    policy, critic = sgd_step(start, difference(start, end), share)
-    return replace(after, policy=policy, critic=critic)
-
-
 def global_norm(tree: PyTree[Array]) -> Scalar:
-    """The norm of all the arrays together. Optax's would compile a kernel for each."""
-    vector, _ = _as_vector(tree)
+    """Return the norm of all the arrays together. Optax's would compile a kernel for each."""
+    vector, _ = _ravel(tree)
     return jnp.linalg.norm(vector).astype(float)
-
-
-def clip_by_global_norm(gradient: Weights, limit: Scalar | None) -> Weights:
-    """`gradient`, scaled down to a norm of `limit` if it is longer."""
-    if limit is None:
-        return gradient
-    size = global_norm(gradient)
-    return jax.tree.map(lambda grad: jnp.where(size > limit, limit / size, 1) * grad, gradient)
 
 
 def run_epochs(
@@ -151,14 +134,17 @@ def run_epochs(
     agent: Agent,
     minibatches: Minibatches,
     max_gradient_norm: Scalar | None = None,
-) -> Improved:
-    """`step` down `loss((policy, critic), minibatch)` for each minibatch, with mean metrics."""
+) -> UpdateResult:
+    """`step` down `loss((policy, critic), minibatch)` for each minibatch, and average metrics."""
 
-    def on_minibatch(agent: Agent, chosen: Int[Array, " chosen"] | None) -> Improved:
+    def on_minibatch(agent: Agent, chosen: Int[Array, " chosen"] | None) -> UpdateResult:
         networks = agent.policy, agent.critic
         (policy, critic), metrics = eqx.filter_grad(loss, has_aux=True)(networks, chosen)
-        stepped = step(agent, clip_by_global_norm(policy, max_gradient_norm), critic)
-        return stepped, {"gradient_norm": global_norm(policy)} | metrics
+        norm = global_norm(policy)
+        if max_gradient_norm is not None:
+            scale = jnp.where(norm > max_gradient_norm, max_gradient_norm / norm, 1)
+            policy = jax.tree.map(lambda grad: scale * grad, policy)
+        return step(agent, policy, critic), {"gradient_norm": norm} | metrics
 
     if isinstance(minibatches, int):
         agent, metrics = filter_scan(on_minibatch, agent, length=minibatches)
@@ -168,7 +154,7 @@ def run_epochs(
 
 
 def minibatch_indices(count: int, epochs: int, minibatches: int, key: PRNGKeyArray) -> Minibatches:
-    """Which of `count` things each step takes, or if each takes all, the number of steps."""
+    """Shuffle `count` indices into a row for each step. If each takes all, return the steps."""
     if minibatches == 1:
         return epochs
     in_order = tree_broadcast(jnp.arange(count), epochs)
@@ -176,8 +162,8 @@ def minibatch_indices(count: int, epochs: int, minibatches: int, key: PRNGKeyArr
     return shuffled.reshape(epochs * minibatches, -1)
 
 
-def _as_vector(tree: PyTree[Array]) -> tuple[Float[Array, " weight"], Callable[..., PyTree[Array]]]:
-    """All the arrays as one vector, which compiles to a few kernels instead of a few for each.
+def _ravel(tree: PyTree[Array]) -> tuple[Float[Array, " weight"], Callable[..., PyTree[Array]]]:
+    """Ravel the arrays into one vector, which compiles to a few kernels instead of a few for each.
 
     They are joined in the order of their names, so a saved vector survives reordered fields.
     Adam's moments need at least single precision.

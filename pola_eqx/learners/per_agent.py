@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import Group, sharing_weights
-from pola_eqx.core.axes import Index, Tree, replace_unchecked, stack, static_signature, tree_index
+from pola_eqx.core.axes import Index, replace_unchecked, stack, static_signature, tree_index
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.settings import Scalar, as_scalar
@@ -19,10 +19,10 @@ from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner, improve_among
+from pola_eqx.learners.base import Learner, run_update
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import CoPlayers, Others, Seat, Table, same_table
-from pola_eqx.learners.update import Algorithm, Improved, wrapped_by
+from pola_eqx.learners.update import Algorithm, UpdateResult
 
 
 class PerAgent(Learner):
@@ -60,17 +60,19 @@ class PerAgent(Learner):
         return any(kind.action_values for kind in self.kinds)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> tuple[PyTree, ...]:
-        """A state for every kind of rule, as all agents must have the same arrays."""
+        """Create a state for every kind of rule, as all agents must have the same arrays."""
         kinds = range(len(self.kinds))
         return tuple(self._rule(kind, 0).initial_state(game, agent, key) for kind in kinds)
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
-        return self._by_own_rule(agent, same_table(Table(game, others, seat)), key)
+    ) -> UpdateResult:
+        return self._switch(agent, same_table(Table(game, others, seat)), key)
 
-    def improve_in_pool(self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray) -> Improved:
-        return self._by_own_rule(agent, co_players, key)
+    def improve_in_pool(
+        self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
+    ) -> UpdateResult:
+        return self._switch(agent, co_players, key)
 
     def parts(self) -> Parts:
         held = [kind.parts() for kind in self.kinds]
@@ -78,7 +80,7 @@ class PerAgent(Learner):
         def rule_of(agent: Index) -> Learner:
             kind = 0 if len(held) == 1 else self.kind_of_seat[agent]
             if is_tracer(kind):  # so the choice among the kinds must be compiled too
-                return select_rules(self, jnp.asarray(agent)[None])
+                return self._select_rules(jnp.asarray(agent)[None])
             return self._rule(int(kind), agent).parts().rule_of(agent)
 
         return Parts(
@@ -88,11 +90,9 @@ class PerAgent(Learner):
             only_self_play=all(each.only_self_play for each in held),
         )
 
-    def _check(self, game: Game, agents: int) -> None:
-        if len(self.kind_of_seat) != agents:
-            raise AxisError(f"{len(self.kind_of_seat)} learners cannot serve {agents} agents")
-        for kind in self.kinds:
-            tree_index(kind, 0)._check(game, agents)
+    def _check_size(self, game: Game, agents: int) -> None:
+        if (entries := self.kind_of_seat.shape[-1]) != agents:
+            raise AxisError(f"{entries} learners cannot serve {agents} agents")
 
     def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         super()._check_groups(game, groups, agents)
@@ -103,64 +103,47 @@ class PerAgent(Learner):
             if not any(map(is_tracer, jax.tree.leaves(rules))) and not eqx.tree_equal(*rules):
                 raise SettingError(f"group.{name}.share_weights", "its agents' rules differ")
 
-    def _for_agent(self, index: Int[Array, ""]) -> Learner:
-        """The same rules, with a single entry that holds for every seat."""
-        if len(self.kind_of_seat) == 1:
-            return self
-        as_agent = eqx.filter_vmap(lambda rule: rule._for_agent(index))
-        kinds = tuple(as_agent(kind) if holds_per_agent(kind) else kind for kind in self.kinds)
-        return eqx.tree_at(
-            lambda own: (own.kind_of_seat, own.place_of_seat, own.kinds),
-            self,
-            (self.kind_of_seat[index, None], self.place_of_seat[index, None], kinds),
-        )
+    def _select_rules(self, agents: Int[ArrayLike, " agent"]) -> Any:
+        # JAX clamps indices, so a single entry holds for every agent. In a stored run, a
+        # `PerAgent` may be among the rules of another, whose axis then comes first.
+        kinds, places = self.kind_of_seat[..., agents], self.place_of_seat[..., agents]
+        selected = super()._select_rules(agents)
+        return replace_unchecked(selected, kind_of_seat=kinds, place_of_seat=places)
 
     def _rule(self, kind: int, entry: Index) -> Learner:
-        """The learner of that entry if it is of this kind, and otherwise any of this kind."""
+        """Return the learner of that entry if it is of this kind, or else any of this kind."""
         place = jnp.where(self.kind_of_seat[entry] == kind, self.place_of_seat[entry], 0)
         return tree_index(self.kinds[kind], place)
 
-    def _by_own_rule(self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray) -> Improved:
+    def _switch(self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray) -> UpdateResult:
+        """Update the agent by its own rule, with a `lax.switch` over the kinds."""
         states, kinds, entry = agent.learner_state, range(len(self.kinds)), 0
-        if (entries := len(self.kind_of_seat)) > 1:  # no one has said who it is, so its seat does
+        if (entries := len(self.kind_of_seat)) > 1:  # as in a trial, where entries are seats
             if entries != (table := co_players(0)).game.agents:
                 raise AxisError(f"{entries} learners cannot serve {table.game.agents} seats")
             entry = table.seat
 
-        def by_kind(kind: int, absent: dict[str, Scalar]) -> Improved:
+        def branch(kind: int, nan_metrics: dict[str, Scalar]) -> UpdateResult:
             own = replace(agent, learner_state=states[kind])
-            own, metrics = _improve_among(self._rule(kind, entry), own, co_players, key)
+            own, metrics = _run_update(self._rule(kind, entry), own, co_players, key)
             new_states = (*states[:kind], own.learner_state, *states[kind + 1 :])
-            return replace(own, learner_state=new_states), absent | metrics
+            return replace(own, learner_state=new_states), nan_metrics | metrics
 
-        names = [name for kind in kinds for name in eqx.filter_eval_shape(by_kind, kind, {})[1]]
-        absent = dict.fromkeys(names, as_scalar(jnp.nan))
-        return filter_switch(self.kind_of_seat[entry], [partial(by_kind, k, absent) for k in kinds])
+        names = [name for kind in kinds for name in eqx.filter_eval_shape(branch, kind, {})[1]]
+        nan_metrics = dict.fromkeys(names, as_scalar(jnp.nan))
+        return filter_switch(
+            self.kind_of_seat[entry], [partial(branch, k, nan_metrics) for k in kinds]
+        )
 
 
 # Jitted, so that asking for a rule's metrics does not trace it a second time.
-_improve_among = eqx.filter_jit(improve_among)
+_run_update = eqx.filter_jit(run_update)
 
 
-def select_rules(learner: Tree, agents: Int[ArrayLike, " agent"]) -> Tree:
+def select_rules(learner: Algorithm, agents: Int[ArrayLike, " agent"]) -> Any:
     """Return `learner`, in which any `PerAgent` gives agent i the rule of `agents[i]`."""
 
-    def select(node: Any) -> Any:
-        if not isinstance(node, PerAgent):
-            return node
-        # In a stored run, a `PerAgent` may be among the rules of another, whose axis comes first.
-        return replace_unchecked(
-            node,
-            kinds=select_rules(node.kinds, agents),
-            kind_of_seat=node.kind_of_seat[..., agents],
-            place_of_seat=node.place_of_seat[..., agents],
-        )
-
-    def is_leaf(node: Any) -> bool:  # a trial's rules belong to its seats, and so stay
-        is_opaque = isinstance(node, eqx.Module) and not isinstance(node, Algorithm)
-        return is_opaque or isinstance(node, PerAgent)
-
-    return jax.tree.map(select, learner, is_leaf=is_leaf)
+    return learner._select_rules(agents)
 
 
 def rule_ids(learner: Algorithm) -> Int[Array, " agent"] | None:
@@ -168,24 +151,24 @@ def rule_ids(learner: Algorithm) -> Int[Array, " agent"] | None:
 
     Each agent begins with a number of its own, which `select_rules` copies with its rule.
     """
-    for layer in learner.parts().layers:
-        if isinstance(layer, PerAgent):
-            return len(layer.kind_of_seat) * layer.kind_of_seat + layer.place_of_seat
-    return None
+    layer = _outermost_per_agent(learner)
+    return layer and len(layer.kind_of_seat) * layer.kind_of_seat + layer.place_of_seat
 
 
 def discounts_by_agent(learner: Algorithm, agents: int) -> Float[Array, " {agents}"]:
     """Return the discount of each agent's estimators, or NaN if it has none or they differ."""
-    for layer in learner.parts().layers:
-        if isinstance(layer, PerAgent):
-            by_kind = [
-                jax.vmap(lambda agent, kind=kind: _discount(layer._rule(kind, agent)))(  # noqa: B023
-                    jnp.arange(agents)
-                )
-                for kind in range(len(layer.kinds))
-            ]
-            return jnp.stack(by_kind)[layer.kind_of_seat, jnp.arange(agents)]
-    return jnp.full(agents, _discount(learner))
+    if (layer := _outermost_per_agent(learner)) is None:
+        return jnp.full(agents, _discount(learner))
+
+    def of_agent(agent: Int[Array, ""]) -> Scalar:
+        by_kind = [_discount(layer._rule(kind, agent)) for kind in range(len(layer.kinds))]
+        return jnp.stack(by_kind)[layer.kind_of_seat[agent]]
+
+    return jax.vmap(of_agent)(jnp.arange(agents))
+
+
+def _outermost_per_agent(learner: Algorithm) -> PerAgent | None:
+    return next((layer for layer in learner.parts().layers if isinstance(layer, PerAgent)), None)
 
 
 def _discount(learner: Algorithm) -> Scalar:
@@ -195,5 +178,4 @@ def _discount(learner: Algorithm) -> Scalar:
 
 
 def holds_per_agent(learner: Algorithm) -> bool:
-    """Return whether `learner` is a `PerAgent`, or wraps one."""
-    return isinstance(learner, PerAgent) or any(map(holds_per_agent, wrapped_by(learner)))
+    return rule_ids(learner) is not None

@@ -19,6 +19,7 @@ from typing import Annotated, Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
@@ -29,18 +30,14 @@ from pola_eqx.core.axes import (
     Index,
     concatenate,
     map_agents,
-    seats_from,
     tree_broadcast,
     tree_index,
 )
 from pola_eqx.core.keys import MINIBATCHES
-from pola_eqx.core.overrides import overridden, restates
+from pola_eqx.core.overrides import claim, overridden
 from pola_eqx.core.settings import (
     Scalar,
     Setting,
-    as_count,
-    as_flag,
-    as_optional_count,
     as_optional_scalar,
     as_scalar,
     checked_number,
@@ -55,6 +52,7 @@ from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
+from pola_eqx.learners.base import COMMON_HOOKS
 from pola_eqx.learners.clock import rewards_net_of_clock
 from pola_eqx.learners.losses import Experience
 from pola_eqx.learners.optimizer import (
@@ -63,12 +61,13 @@ from pola_eqx.learners.optimizer import (
     MinibatchLoss,
     Networks,
     OptimizingLearner,
+    difference,
     minibatch_indices,
     run_epochs,
-    shortened_step,
+    sgd_step,
 )
 from pola_eqx.learners.table import Others, Seat, Table, whole_table
-from pola_eqx.learners.update import AllImproved, Improved
+from pola_eqx.learners.update import PopulationUpdate, UpdateResult
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.exploring import Exploring, exploring_in
 from pola_eqx.networks.one_of import NoCritic
@@ -89,7 +88,7 @@ class Estimates(eqx.Module):
     Attributes:
         advantages: A, the estimate that the policy follows.
         surplus: G - V, the Monte Carlo advantage: the return-to-go less the value.
-        critic_targets: What the critic learns.
+        critic_targets: The critic's regression targets.
     """
 
     advantages: ByRound
@@ -98,17 +97,14 @@ class Estimates(eqx.Module):
 
 
 class Targets(eqx.Module):
-    """What one seat's policy and critic learn from, which is fixed through the epochs."""
+    """One seat's shaped advantages and critic targets, which are fixed through the epochs."""
 
     advantages: ByRound
     critic: ByRound
 
 
-BatchLoss = Callable[[Networks, Episodes, Targets], LossAndMetrics]
-
-
 class ActorCriticState(eqx.Module):
-    """`target` is a slow copy of the critic, for the rules that keep one."""
+    """The optimiser's state, and the critic's `target` network if the rule keeps one."""
 
     optimizer: PyTree[Array]
     target: Network | None = None
@@ -122,10 +118,10 @@ class PPO(OptimizingLearner):
     """
 
     _: KW_ONLY
-    epochs: Annotated[int, EPOCHS] = eqx.field(default=4, converter=as_count, static=True)
+    epochs: Annotated[int, EPOCHS] = 4
     minibatches: Annotated[
         int, Setting("Steps in an epoch, each on a random share of the episodes.", 1)
-    ] = eqx.field(default=1, converter=as_count, static=True)
+    ] = 1
     clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar)
     entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(default=0.0, converter=as_scalar)
     exploration: Annotated[
@@ -134,15 +130,11 @@ class PPO(OptimizingLearner):
     max_gradient_norm: Annotated[Scalar | None, MAX_GRADIENT_NORM] = eqx.field(
         default=None, converter=as_optional_scalar
     )
-    standardize: Annotated[bool, STANDARDIZE] = eqx.field(
-        default=False, converter=as_flag, static=True
-    )
-    clock: Annotated[bool, Setting("Where episodes end, let values depend on the round.")] = (
-        eqx.field(default=True, converter=as_flag, static=True)
-    )
+    standardize: Annotated[bool, STANDARDIZE] = False
+    clock: Annotated[bool, Setting("Where episodes end, let values depend on the round.")] = True
     anneal_updates: Annotated[
         int | None, Setting("Both rates fall linearly, to reach 0 after so many updates.", 1)
-    ] = eqx.field(default=None, converter=as_optional_count, static=True)
+    ] = None
 
     def __check_init__(self) -> None:
         name = type(self).__name__
@@ -165,27 +157,78 @@ class PPO(OptimizingLearner):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         play = self._collect(game, Lineup(agent.policy, others.policy, seat), key)
         return self.learn_from(game, agent, others, play, 0, key)
 
     def learn_from(
         self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         assert isinstance(play, Episodes)
-        own = self.estimate(agent, play, role)
-        theirs = map_agents(
-            lambda other, role: self.estimate(other, play, role),
-            replace(others, learner_state=None, critic=others.critic or NoCritic()),
-            seats_from(role, game.agents)[1:],
-        )
-        targets = self._targets(concatenate([tree_broadcast(own, 1), theirs]))
-        return self._learn_as(role, agent, play, tree_index(targets, 0), key)
+        result = self._update(play, lambda _: agent, np.zeros((1, 1), int), key, role, others)
+        return tree_index(result, 0)
+
+    def _update(
+        self,
+        play: Episodes,
+        agent_at: Callable[[Index], Agent],
+        learners: Int[Array | np.ndarray, "learner role"],
+        key: PRNGKeyArray,
+        first_role: Index = 0,
+        others: Agent | None = None,
+    ) -> tuple[Batched[Agent, "learner"], dict[str, Float[Array, " learner"]]]:
+        """Estimate advantages on a batch and run the epochs, whichever roles learn from it.
+
+        Args:
+            play: The batch.
+            agent_at: Gives the agent in each role that learns.
+            learners: For each set of weights, the roles whose mean loss it descends. That is
+                [[0]] for one agent, [[0], [1], ...] for a table, and [[0, 1, ...]] in self-play.
+            key: Shuffles the minibatches.
+            first_role: The role in `play` from which those roles are counted.
+            others: The agents in the remaining roles, which do not learn.
+        """
+        seats, learning = len(play.rewards), learners.size
+        map_learners = shard_agents if len(learners) > 1 else map_agents
+
+        def estimate(agent: Agent, role: Index) -> Estimates:
+            return self.estimate(agent, play, (first_role + role) % seats)
+
+        estimates = map_learners(lambda role: estimate(agent_at(role), role), learners.ravel())
+        if others is not None:
+            others = replace(others, learner_state=None, critic=others.critic or NoCritic())
+            theirs = map_agents(estimate, others, jnp.arange(learning, seats))
+            estimates = concatenate([estimates, theirs])
+        all_targets = self._targets(estimates)
+        batch_size, key = play.live.shape[1], jax.random.fold_in(key, MINIBATCHES)
+        minibatches = minibatch_indices(batch_size, self.epochs, self.minibatches, key)
+
+        def train(roles: Int[Array, " role"]) -> UpdateResult:
+            agent, targets = agent_at(roles[0]), tree_index(all_targets, roles)
+
+            def loss(networks: Networks, episodes: Array | None) -> LossAndMetrics:
+                batch = play if episodes is None else select_episodes(play, episodes)
+
+                def of_role(role: Index, own: Targets) -> LossAndMetrics:
+                    own = own if episodes is None else jax.tree.map(lambda x: x[:, episodes], own)
+                    data, role = agent_at(role).data, (first_role + role) % seats
+                    return self._loss(with_data(networks, data), batch, role, own, data)
+
+                return jax.tree.map(jnp.mean, map_agents(of_role, roles, targets))
+
+            state = agent.learner_state
+            start = replace(agent, learner_state=state.optimizer)
+            end, metrics = self._run_epochs(loss, start, minibatches)
+            assert end.critic is not None
+            state = ActorCriticState(end.learner_state, self.next_target(state.target, end.critic))
+            return replace(end, learner_state=state), metrics
+
+        return map_learners(train, learners)
 
     # 1. Collect a batch.
 
     def exploring(self, policy: Network) -> Network:
-        """How a policy acts in training.
+        """Return a policy as it acts in training.
 
         Args:
             policy: One agent's policy.
@@ -195,12 +238,12 @@ class PPO(OptimizingLearner):
         """
         return policy if self.exploration is None else Exploring(policy, self.exploration)
 
-    def _acting(self, policy: Network, distribution: Distribution | None) -> Network:
-        """`exploring`, in a game whose actions may have parts."""
+    def _behaviour_policy(self, policy: Network, distribution: Distribution | None) -> Network:
+        """Apply `exploring`, in a game whose actions may have parts."""
         return exploring_in(distribution, self.exploring(policy))
 
     def _collect(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
-        acting = partial(self._acting, distribution=game.action_distribution)
+        acting = partial(self._behaviour_policy, distribution=game.action_distribution)
         others = eqx.filter_vmap(acting, axis_size=game.agents - 1)(lineup.others)
         lineup = Lineup(acting(lineup.focal), others, lineup.seat)
         return self.sampled.play(game, lineup, key)
@@ -208,7 +251,7 @@ class PPO(OptimizingLearner):
     # 2. Estimate advantages.
 
     def estimate(self, agent: Agent, play: Episodes, role: Index) -> Estimates:
-        """Generalised advantages (Schulman et al., 2016), and their returns for the critic.
+        """Estimate generalised advantages (Schulman et al., 2016), and the critic's targets.
 
         Args:
             agent: Any agent at the table. A co-player may come without its learner state.
@@ -246,10 +289,10 @@ class PPO(OptimizingLearner):
         return centred * jax.lax.rsqrt(play.per_round(centred**2) + 1e-8)
 
     def shaped(self, estimates: Batched[Estimates, "agent"]) -> Float[Array, "agent round episode"]:
-        """A*, the advantages that the policies follow.
+        """Compute A*, the advantages that the policies follow.
 
         Args:
-            estimates: What `estimate` gave for every agent at the table, as a batch.
+            estimates: The result of `estimate` for every agent at the table, as a batch.
 
         Returns:
             Each agent's advantages, by round and episode.
@@ -262,7 +305,7 @@ class PPO(OptimizingLearner):
     # 3. Take the steps.
 
     def surrogate_loss(self, experience: Experience, advantages: ByRound) -> Scalar:
-        """The policy's loss: the clipped surrogate, with the entropy bonus.
+        """Compute the policy's loss: the clipped surrogate, with the entropy bonus.
 
         Args:
             experience: The agent's side of the batch. Its `anchor` is the policy that played.
@@ -283,7 +326,7 @@ class PPO(OptimizingLearner):
     def critic_losses(
         self, critic: Network, play: Episodes, role: Index, targets: ByRound
     ) -> ByRound:
-        """The critic's squared error.
+        """Compute the critic's squared error.
 
         Args:
             critic: The agent's critic.
@@ -297,7 +340,7 @@ class PPO(OptimizingLearner):
         return (state_values(critic, play, role)[:-1] - targets) ** 2
 
     def next_target(self, target: Network | None, critic: Network) -> Network | None:
-        """Move the critic's slow copy, after an update.
+        """Move the critic's target network, its slow copy, after an update.
 
         Args:
             target: The slow copy so far.
@@ -313,45 +356,22 @@ class PPO(OptimizingLearner):
     ) -> LossAndMetrics:
         policy, critic = networks
         assert critic is not None
-        log_policy = play.replay_policy(self._acting(policy, play.distribution), role)
+        log_policy = play.replay_policy(self._behaviour_policy(policy, play.distribution), role)
         experience = Experience(play, role, log_policy, None, data)
         critic_loss = play.per_round(self.critic_losses(critic, play, role, targets.critic))
         surrogate = self.surrogate_loss(experience, targets.advantages)
         total = critic_loss + checked_number("surrogate_loss", surrogate)
         return total, {"critic_loss": critic_loss}
 
-    def _learn_as(
-        self, role: Index, agent: Agent, play: Episodes, targets: Targets, key: PRNGKeyArray
-    ) -> Improved:
-        def loss(networks: Networks, play: Episodes, targets: Targets) -> LossAndMetrics:
-            return self._loss(networks, play, role, targets, agent.data)
-
-        return self._learn(loss, agent, play, targets, key)
-
-    def _learn(
-        self, loss: BatchLoss, agent: Agent, play: Episodes, targets: Targets, key: PRNGKeyArray
-    ) -> Improved:
-        def on_minibatch(networks: Networks, episodes: Array | None) -> LossAndMetrics:
-            if episodes is None:
-                return loss(networks, play, targets)
-            chosen = jax.tree.map(lambda each: each[..., episodes], targets)
-            return loss(networks, select_episodes(play, episodes), chosen)
-
-        kept = agent.learner_state
-        deal_key = jax.random.fold_in(key, MINIBATCHES)
-        episodes = minibatch_indices(play.live.shape[1], self.epochs, self.minibatches, deal_key)
-        start = replace(agent, learner_state=kept.optimizer)
-        end, metrics = self._run_epochs(on_minibatch, start, episodes)
-        assert end.critic is not None
-        kept = ActorCriticState(end.learner_state, self.next_target(kept.target, end.critic))
-        return replace(end, learner_state=kept), metrics
-
-    def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> Improved:
+    def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> UpdateResult:
         def step(agent: Agent, *gradients: Any) -> Agent:
             stepped, state = self.make_optimizer().step(agent, gradients, agent.learner_state)
             if self.anneal_updates is not None:
+                # The step is shortened afterwards, which works with any optimiser.
                 share = jnp.maximum(1 - agent.updates / self.anneal_updates, 0)
-                stepped = shortened_step(agent, stepped, share)
+                start, end = (agent.policy, agent.critic), (stepped.policy, stepped.critic)
+                policy, critic = sgd_step(start, difference(start, end), share)
+                stepped = replace(stepped, policy=policy, critic=critic)
             return replace(stepped, learner_state=state)
 
         return run_epochs(loss, step, agent, episodes, self.max_gradient_norm)
@@ -359,45 +379,30 @@ class PPO(OptimizingLearner):
     # The rest is the batches that all seats can share, and the rule's state and settings.
 
     @property
-    @restates("improve", "improve_in_pool", "learn_from", otherwise=False)
+    @claim(survives=(*COMMON_HOOKS, "exploring"))
     def _learns_from_every_seat(self) -> bool:
-        return self.estimator.treats_roles_alike
+        return self.estimator.treats_roles_alike and not overridden(self, PPO, "improve_in_pool")
 
-    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
+    def _update_jointly(
+        self, game: Game, population: Population, key: PRNGKeyArray
+    ) -> PopulationUpdate | None:
         if len(population) != game.agents or not self._learns_from_every_seat:
-            return super()._improve_all(game, population, key)
-        (table, agents, by_agent), roles = whole_table(game, population), jnp.arange(game.agents)
-        play = self._collect(table, Lineup.of(agents.policy), key)
-        estimates = shard_agents(
-            lambda role: self.estimate(tree_index(agents, role), play, role), roles
-        )
-        targets = self._targets(estimates)
+            return None
+        game, agents, by_agent = whole_table(game, population)
+        play, roles = self._collect(game, Lineup.of(agents.policy), key), jnp.arange(game.agents)
+        return by_agent(self._update(play, partial(tree_index, agents), roles[:, None], key))
 
-        def learn(role: Int[Array, ""]) -> Improved:
-            agent, own = tree_index((agents, targets), role)
-            return self._learn_as(role, agent, play, own, key)
-
-        return by_agent(shard_agents(learn, roles))
-
-    def _improve_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Improved:
+    def _update_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> UpdateResult:
         if not self._learns_from_every_seat:
-            return super()._improve_among_copies(agent, table, key)
+            return super()._update_among_copies(agent, table, key)
         play = self._collect(table.game, table.lineup(agent.policy), key)
         seats = concatenate([tree_broadcast(agent.without_state(), 1), table.others])
-        roles = jnp.arange(table.game.agents)
 
-        def estimate(seat: Agent, role: Int[Array, ""]) -> Estimates:
-            return self.estimate(replace(agent, data=seat.data, labels=seat.labels), play, role)
+        def copy_at(role: Index) -> Agent:
+            seat = tree_index(seats, role)
+            return replace(agent, data=seat.data, labels=seat.labels)
 
-        def loss(networks: Networks, play: Episodes, targets: Targets) -> LossAndMetrics:
-            def of_seat(role: Int[Array, ""], own: Targets, data: Data) -> LossAndMetrics:
-                return self._loss(with_data(networks, data), play, role, own, data)
-
-            return jax.tree.map(jnp.mean, map_agents(of_seat, roles, targets, seats.data))
-
-        return self._learn(
-            loss, agent, play, self._targets(map_agents(estimate, seats, roles)), key
-        )
+        return tree_index(self._update(play, copy_at, np.arange(table.game.agents)[None], key), 0)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         if agent.critic is None:
@@ -412,15 +417,15 @@ class PPO(OptimizingLearner):
             ignored["clip"] = "it acts from the second epoch on"
         return ignored
 
-    @restates("exploring", otherwise=False)
     def _learns_from_batches(self) -> bool:
-        return self.exploration is None and super()._learns_from_batches()
+        explores = self.exploration is not None or overridden(self, PPO, "exploring")
+        return not explores and super()._learns_from_batches()
 
-    def _obstacle_to_backpropagation(self) -> str | None:
+    def _why_not_differentiable(self) -> str | None:
         return f"{type(self).__name__}, which takes its batch as given"
 
     @property
     def sampled(self) -> Sampled:
-        """The estimator."""
+        """The estimator, which is always `Sampled`."""
         assert isinstance(self.estimator, Sampled)
         return self.estimator

@@ -32,12 +32,12 @@ from pola_eqx.learners.optimizer import (
     sgd_step,
 )
 from pola_eqx.learners.ppo import ActorCriticState, ByRound, Estimates, Targets
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network, NetworkWrapper
 
 
 class _Actor(NetworkWrapper):
-    """All that the actor's optimiser moves: the policy, and a copy of the critic."""
+    """The weights that the actor's optimiser moves: the policy, and a copy of the critic."""
 
     critic: Network
 
@@ -48,7 +48,7 @@ class _Actor(NetworkWrapper):
 
 
 class _Targets(Targets):
-    """Adds Σ_j log p^j, over the co-players."""
+    """`Targets` with Σ_j log p^j, over the co-players."""
 
     log_modelled: ByRound
 
@@ -60,8 +60,8 @@ class ReleasedLOQA(LOQA):
         if self.standardize:
             raise SettingError("standardize", "the released LOQA does not standardise advantages")
 
-    def _surplus(self, rewards: ByRound, values: Values) -> ByRound:
-        return super()._surplus(rewards, values.at[-1].set(0))
+    def _monte_carlo_advantages(self, rewards: ByRound, values: Values) -> ByRound:
+        return super()._monte_carlo_advantages(rewards, values.at[-1].set(0))
 
     def _targets(self, estimates: Batched[Estimates, "agent"]) -> Batched[Targets, "agent"]:
         assert isinstance(estimates, LOQAEstimates)
@@ -87,7 +87,7 @@ class ReleasedLOQA(LOQA):
         gain = weight * (self.sampled.discount * values[1:] - values[:-1])
         return loss - play.per_round(gain), metrics
 
-    def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> Improved:
+    def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> UpdateResult:
         end, metrics = super()._run_epochs(loss, _with_actor(agent), episodes)
         actor = end.policy
         assert isinstance(actor, _Actor)

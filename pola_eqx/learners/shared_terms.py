@@ -11,7 +11,7 @@ The second derivative of j's DiCE loss in the log-probabilities of the rounds is
     χ_i = -mean Σ_t ψ^i_t Σ_{j≠i} (H^j ψ^j)_t · g_ij
     h_i = -mean Σ_t ψ^i_t (H^i Σ_{j≠i} ψ^j · g_jj)_t
 
-What is left of N² is matrix products.
+The only cost that grows as N² is that of matrix products.
 """
 
 from collections.abc import Callable
@@ -50,41 +50,41 @@ class SharedTerms(NamedTuple):
 def shared_terms(
     estimator: Sampled, game: Game, agents: Batched[Agent, "agent"], keys: Batched[Array, "2"]
 ) -> tuple[SharedTerms, Episodes]:
-    """The terms, and the batch that gave ξ. For agent 0, χ and ξ are those of `taylor_terms`."""
+    """Return the terms and the batch that gave ξ. Agent 0's χ and ξ are as in `taylor_terms`."""
     roles = jnp.arange(game.agents)
     second, first = (estimator.play(game, Lineup.of(agents.policy), key) for key in keys)
-    in_first, in_second = (_advantages(estimator, agents, play) for play in (first, second))
+    in_first, in_second = (_score_weights(estimator, agents, play) for play in (first, second))
 
     def add_co_player(totals: tuple[Array, Array], role: Int[Array, ""]) -> tuple[tuple, tuple]:
         policy = tree_index(agents.policy, role)
-        effects = _pull_each(*_scores(policy, first, role), in_first)
+        effects = _batched_vjp(*_score_jvp(policy, first, role), in_first)
         own, of_others = effects[role], jnp.where((roles != role)[:, None], effects, 0)
-        score, weights = _scores(policy, second, role)
-        shaping = _push_each(lambda g: _curved(in_second[role], score(g)), weights, of_others)
+        score, weights = _score_jvp(policy, second, role)
+        shaping = _batched_jvp(lambda g: _dice_hvp(in_second[role], score(g)), weights, of_others)
         step = score(own)
         return (totals[0] + shaping, totals[1] + step), (own, step)
 
-    nothing = jnp.zeros_like(in_second), jnp.zeros_like(in_second[0])
-    (shaping, all_steps), (naive, steps) = jax.lax.scan(add_co_player, nothing, roles)
+    zeros = jnp.zeros_like(in_second), jnp.zeros_like(in_second[0])
+    (shaping, all_steps), (naive, steps) = jax.lax.scan(add_co_player, zeros, roles)
 
     def corrections(role: Int[Array, ""]) -> tuple[Array, Array]:
-        pull = jax.linear_transpose(*_scores(tree_index(agents.policy, role), second, role))
-        return pull(_curved(in_second[role], all_steps - steps[role]))[0], pull(shaping[role])[0]
+        pull = jax.linear_transpose(*_score_jvp(tree_index(agents.policy, role), second, role))
+        return pull(_dice_hvp(in_second[role], all_steps - steps[role]))[0], pull(shaping[role])[0]
 
     return SharedTerms(naive, *shard_agents(corrections, roles)), first
 
 
 def as_vector(policy: Network) -> tuple[Float[Array, " weight"], Callable[[Array], Network]]:
-    """A policy's weights in one vector, and what turns such a vector into a gradient."""
+    """Ravel a policy's weights. Return the vector, and the function that unravels one."""
     weights = eqx.filter(policy, eqx.is_inexact_array)
     vector, unravel = ravel_pytree(jax.tree.map(lambda x: x.astype(float), weights))
     return vector, unravel
 
 
-def _advantages(
+def _score_weights(
     estimator: Sampled, agents: Batched[Agent, "agent"], play: Episodes
 ) -> Float[Array, "agent round episode"]:
-    """What multiplies a score in the gradient of each agent's loss: -γ^t A_t / episodes."""
+    """Return the weight of each score in each agent's policy gradient: -γ^t A_t / episodes."""
 
     def of_agent(role: Int[Array, ""]) -> ByRound:
         rewards, discount = play.rewards[role], estimator.discount
@@ -99,10 +99,10 @@ def _advantages(
     return shard_agents(of_agent, jnp.arange(len(play.rewards)))
 
 
-def _scores(
+def _score_jvp(
     policy: Network, play: Episodes, role: Int[Array, ""]
 ) -> tuple[Linear, Float[Array, " weight"]]:
-    """ψ as a function, from a change of weights to that of each action's log-probability."""
+    """Return ψ as a linear map from weights to actions' log-probabilities, and the weights."""
     weights, unravel = as_vector(policy)
 
     def log_probabilities(weights: Float[Array, " weight"]) -> ByRound:
@@ -117,8 +117,8 @@ def _scores(
     return jax.linearize(log_probabilities, weights)[1], weights
 
 
-def _curved(advantages: ByRound, change: ByRound) -> ByRound:
-    """H d."""
+def _dice_hvp(advantages: ByRound, change: ByRound) -> ByRound:
+    """Return the Hessian-vector product H d."""
     later = maths.discounted_returns(advantages * change, as_scalar(1))
     return later + advantages * maths.earlier_sums(change, as_scalar(1))
 
@@ -126,7 +126,7 @@ def _curved(advantages: ByRound, change: ByRound) -> ByRound:
 # A function of few weights is cheaper to write out as a matrix than to run for every agent.
 
 
-def _push_each(
+def _batched_jvp(
     function: Linear, weights: Float[Array, " weight"], changes: Float[Array, "agent weight"]
 ) -> Float[Array, "agent round episode"]:
     if len(weights) > len(changes):
@@ -135,7 +135,7 @@ def _push_each(
     return jnp.tensordot(changes, matrix, 1, precision="highest")
 
 
-def _pull_each(
+def _batched_vjp(
     function: Linear,
     weights: Float[Array, " weight"],
     cotangents: Float[Array, "agent round episode"],

@@ -33,13 +33,13 @@ def with_shared_weights(population: Population) -> Population:
     return Population(agents, population.groups)
 
 
-def side_by_side(
-    improve: Callable[..., Any], members: Batched[Agent, "member"], *more: Array
+def vmap_members(
+    update: Callable[..., Any], members: Batched[Agent, "member"], *more: Array
 ) -> Any:
-    """Map `improve` over a group's members, whose optimisers then average their gradients."""
+    """Map `update` over a group's members, whose optimisers then average their gradients."""
     marked = replace(members, is_sharing=True)
-    improved, metrics = eqx.filter_vmap(improve, axis_name=MEMBER_AXIS)(marked, *more)
-    return replace(improved, is_sharing=False), metrics
+    updated, metrics = eqx.filter_vmap(update, axis_name=MEMBER_AXIS)((marked, *more))
+    return replace(updated, is_sharing=False), metrics
 
 
 def with_mean_weights(member: Agent) -> Agent:

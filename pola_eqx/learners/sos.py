@@ -25,7 +25,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.learners.losses import LossAux
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf, taylor_terms
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 
 _Gradients = Float[Array, "*agent weight"]
@@ -51,13 +51,13 @@ class SOS(FirstOrderLearner):
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"], share: Scalar | int = 1
     ) -> tuple[Scalar, LossAux]:
-        """The loss whose gradient is ξ0 - p η χ, where p is `share`."""
+        """Compute the loss whose gradient is ξ0 - p η χ, where p is `share`."""
         terms, aux = taylor_terms(self, agent, table, keys)
         return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping), aux
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         share_key, key = jax.random.split(key)
         table = Table(game, others, seat)
         share = self._shaping_share(agent, table, share_key)
@@ -65,21 +65,28 @@ class SOS(FirstOrderLearner):
         return agent, metrics | {"shaping_share": share}
 
     def _shaping_share(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Scalar:
-        """p, from every agent's own view of the table."""
+        """Compute p, from every agent's own view of the table."""
         game, everyone = table.game, Population.mix([agent, Population(table.others)]).agents
 
         def products_of(role: Int[Array, ""], keys: Batched[Array, "2"]) -> _Products:
-            rest = tree_index(everyone, seats_from(role, game.agents)[1:])
-            own_table = Table(game, rest, (table.seat + role) % game.agents)
-            return self._products(tree_index(everyone, role), own_table, keys)
+            own, rest = tree_index(everyone, role), seats_from(role, game.agents)[1:]
+            own_table = Table(game, tree_index(everyone, rest), (table.seat + role) % game.agents)
 
-        turns = jnp.arange(game.agents), jax.random.split(key, (game.agents, 2))
-        by_agent = jax.lax.map(lambda turn: products_of(*turn), turns)
+            def terms_of(policy: Network) -> Array:
+                terms, _ = taylor_terms(self, replace(own, policy=policy), own_table, keys)
+                return jnp.stack(terms)
+
+            rows = jax.tree.leaves(eqx.filter_jacrev(terms_of)(own.policy))
+            gradients = jnp.concatenate([row.reshape(3, -1) for row in rows], axis=1, dtype=float)
+            return self._inner_products(*gradients)
+
+        inputs = jnp.arange(game.agents), jax.random.split(key, (game.agents, 2))
+        by_agent = jax.lax.map(lambda each: products_of(*each), inputs)
         return self._share_from(jax.tree.map(jnp.sum, by_agent))
 
     def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
         share_key, key = jax.random.split(key)
-        share = self._share_from(self._products_of(*terms_of(share_key)[0]))
+        share = self._share_from(self._inner_products(*terms_of(share_key)[0]))
         terms, play = terms_of(key)
         gradients = terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping)
         return gradients, play, {"shaping_share": share}
@@ -91,18 +98,6 @@ class SOS(FirstOrderLearner):
         p2 = jnp.where(total.naive < self.threshold**2, total.naive, 1)
         return jnp.minimum(p1, p2)
 
-    def _products(self, agent: Agent, table: Table, keys: Batched[Array, "2"]) -> _Products:
-        """One agent's part of the products."""
-
-        def terms_of(policy: Network) -> Array:
-            own = replace(agent, policy=policy)
-            terms, _ = taylor_terms(self, own, table, keys)
-            return jnp.stack(terms)
-
-        rows = jax.tree.leaves(eqx.filter_jacrev(terms_of)(agent.policy))
-        terms = jnp.concatenate([row.reshape(3, -1) for row in rows], axis=1, dtype=float)
-        return self._products_of(*terms)
-
-    def _products_of(self, xi: _Gradients, h: _Gradients, chi: _Gradients) -> _Products:
+    def _inner_products(self, xi: _Gradients, h: _Gradients, chi: _Gradients) -> _Products:
         xi0 = xi - self.inner_rate * h
         return _Products((xi**2).sum(), (xi0**2).sum(), (-self.inner_rate * chi * xi0).sum())

@@ -49,7 +49,7 @@ class Table(eqx.Module):
         return Lineup(policy, self.others.policy if others is None else others, self.seat)
 
     def with_others(self, **fields: Any) -> "Table":
-        """The same table, with these fields of the co-players replaced."""
+        """Return the same table, with these fields of the co-players replaced."""
         return Table(self.game, replace(self.others, **fields), self.seat)
 
 
@@ -62,13 +62,13 @@ CoPlayers = Callable[[int | Int[Array, ""]], Table]
 
 
 def same_table(table: Table) -> CoPlayers:
-    """Co-players who stay for the whole update."""
-    return eqx.Partial(_stay, table)
+    """Return co-players who stay for the whole update."""
+    return eqx.Partial(_constant_table, table)
 
 
 def drawn_tables(draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray) -> CoPlayers:
-    """Co-players whom `draw` chooses anew for each outer step."""
-    return eqx.Partial(_draw_at, draw, key)
+    """Return co-players whom `draw` chooses anew for each outer step."""
+    return eqx.Partial(_table_of_step, draw, key)
 
 
 def seat(
@@ -136,23 +136,23 @@ def default_co_players(
 ) -> tuple[CoPlayers, PRNGKeyArray]:
     """Return whom the agent at `index` meets without a `Pool`, and the key left for its rule."""
     if len(population) == game.agents:
-        return same_table(_even_table(game, population, index, key)), key
+        return same_table(_uniform_table(game, population, index, key)), key
     draw_key, key = jax.random.split(key)
-    return drawn_tables(eqx.Partial(_even_table, game, population, index), draw_key), key
+    return drawn_tables(eqx.Partial(_uniform_table, game, population, index), draw_key), key
 
 
-def _even_table(
+def _uniform_table(
     game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
 ) -> Table:
     roster = trained_roster(game, population)
     return seat(game, roster, *draw_table(roster.seats, Everyone(), index, key))
 
 
-def _stay(table: Table, step: int | Int[Array, ""]) -> Table:
+def _constant_table(table: Table, step: int | Int[Array, ""]) -> Table:
     return table
 
 
-def _draw_at(
+def _table_of_step(
     draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray, step: int | Int[Array, ""]
 ) -> Table:
     return draw(jax.random.fold_in(key, step))

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -15,19 +15,24 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, tree_index
-from pola_eqx.core.overrides import bypassed_by, overridden
-from pola_eqx.core.settings import Scalar, Setting, as_flag, as_scalar
+from pola_eqx.core.overrides import claim, overridden, replaced_rules, voided_by
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import checked_update
-from pola_eqx.learners.gradient import OneStepLearner, step_along, with_optimizer_state
-from pola_eqx.learners.losses import LossAux, co_player_gradients, own_loss, with_critic
+from pola_eqx.learners.gradient import OneStepLearner, apply_gradients, maybe_reset_optimizer
+from pola_eqx.learners.losses import (
+    LossAux,
+    co_player_gradients,
+    critic_values_and_grad,
+    rollout_and_loss,
+)
 from pola_eqx.learners.optimizer import INNER_RATE
 from pola_eqx.learners.shared_terms import SharedTerms, as_vector, shared_terms
 from pola_eqx.learners.table import Table, whole_table
-from pola_eqx.learners.update import AllImproved, Improved
+from pola_eqx.learners.update import PopulationUpdate, UpdateResult
 from pola_eqx.networks.base import Network
 
 TermsOf = Callable[[PRNGKeyArray], tuple[SharedTerms, Episodes]]
@@ -57,69 +62,69 @@ class FirstOrderLearner(OneStepLearner):
     inner_rate: Annotated[Scalar, INNER_RATE] = eqx.field(default=0.05, converter=as_scalar)
     share_batches: Annotated[
         bool, Setting("If all the agents sit at one table, they learn from the same batches.")
-    ] = eqx.field(default=True, converter=as_flag, static=True)
+    ] = True
 
     @abc.abstractmethod
+    @claim(survives=("initial_state", "make_optimizer", "divergence", "learn_from"), otherwise=None)
     def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
-        """The gradient of `objective` for all the agents at once."""
+        """Compute the gradient of `objective` for all the agents at once."""
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = super().ignored_settings(agent)
-        if not self._is_plainly_sampled:
+        if not self._can_share_batches:
             ignored["share_batches"] = (
                 "only first-order rules share, and only whole sampled batches"
             )
         return ignored
 
     @property
-    def _is_plainly_sampled(self) -> bool:
-        """Whether its losses are those whose derivatives `shared_terms` writes out."""
-        estimator = self.estimator
+    def _can_share_batches(self) -> bool:
+        """True if its losses are those whose derivatives `shared_terms` writes out."""
+        estimator, unaffected = self.estimator, ("critic_loss", "divergence", "imitation_loss")
         return (
             isinstance(estimator, Sampled)
             and estimator.part().batch == estimator.batch
-            and not overridden(estimator, Sampled, "play", "policy_loss", "part", "averaged")
-            and not overridden(self, OneStepLearner, "policy_loss", "inner_loss", "outer_loss")
-            and not bypassed_by(
-                "_shared_gradients", self, "improve", "improve_in_pool", "objective"
-            )
+            and not replaced_rules(estimator, since=Sampled, survives=unaffected)
+            and not voided_by(self, "_shared_gradients")
+            and not overridden(self, FirstOrderLearner, "improve_in_pool")
         )
 
-    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
-        if not (self.share_batches and len(population) == game.agents and self._is_plainly_sampled):
-            return super()._improve_all(game, population, key)
-        estimator = self.estimator
-        assert isinstance(estimator, Sampled)
-        (table, agents, by_agent), roles = whole_table(game, population), jnp.arange(game.agents)
+    def _update_jointly(
+        self, game: Game, population: Population, key: PRNGKeyArray
+    ) -> PopulationUpdate | None:
+        if not (self.share_batches and len(population) == game.agents and self._can_share_batches):
+            return None
+        estimator = cast(Sampled, self.estimator)
+        game, agents, by_agent = whole_table(game, population)
         gradients, play, metrics = self._shared_gradients(
-            lambda key: shared_terms(estimator, table, agents, jax.random.split(key)), key
+            lambda key: shared_terms(estimator, game, agents, jax.random.split(key)), key
         )
 
-        def learn(role: Int[Array, ""]) -> Improved:
-            agent = with_optimizer_state(self, tree_index(agents, role), table, key)
-            aux, _ = with_critic(estimator, agent, play, role)
-            end = step_along(self, as_vector(agent.policy)[1](gradients[role]), aux, agent)
+        def learn(role: Int[Array, ""]) -> UpdateResult:
+            agent = maybe_reset_optimizer(self, tree_index(agents, role), game, key)
+            aux, _ = critic_values_and_grad(estimator, agent, play, role)
+            end = apply_gradients(self, as_vector(agent.policy)[1](gradients[role]), aux, agent)
             old, new = (play.replay_policy(each.policy, role) for each in (agent, end.agent))
-            moved = {"inner_kl": as_scalar(0), "outer_kl": self.divergence(play, old, new)}
-            return checked_update(agent, (end.agent, end.metrics | moved | metrics))
+            kl = {"inner_kl": as_scalar(0), "outer_kl": self.divergence(play, old, new)}
+            return checked_update(agent, (end.agent, end.metrics | kl | metrics))
 
-        return by_agent(shard_agents(learn, roles))
+        return by_agent(shard_agents(learn, jnp.arange(game.agents)))
 
-    def _obstacle_to_backpropagation(self) -> str | None:
+    def _why_not_differentiable(self) -> str | None:
         return f"the stopped gradients of {type(self).__name__}'s Taylor terms"
 
 
 def taylor_terms(
     rule: OneStepLearner, agent: Agent, table: Table, keys: Batched[Array, "2"]
 ) -> tuple[TaylorTerms, LossAux]:
-    """The terms. Their two factors come from different batches, so each product is unbiased."""
+    """Compute the terms. Each product's factors come from different batches, so it is unbiased."""
 
-    def among(policies: Network) -> tuple[Scalar, LossAux]:
+    def outer_loss(policies: Network) -> tuple[Scalar, LossAux]:
         imagined = table.with_others(policy=policies)
-        return own_loss(rule.outer_loss, rule.estimator, agent, imagined, keys[1])
+        return rollout_and_loss(rule.outer_loss, rule.estimator, agent, imagined, keys[1])
 
     theirs = co_player_gradients(rule.inner_loss, rule.estimator, agent, table, keys[0]).policies
-    (naive, aux), effect = eqx.filter_value_and_grad(among, has_aux=True)(table.others.policy)
+    (naive, aux), effect = eqx.filter_value_and_grad(outer_loss, has_aux=True)(table.others.policy)
     look_ahead = optax.tree.vdot(effect, stop_gradient(theirs))
     shaping = optax.tree.vdot(stop_gradient(effect), theirs)
     return TaylorTerms(naive, as_scalar(look_ahead), as_scalar(shaping)), aux

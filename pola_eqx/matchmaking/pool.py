@@ -18,24 +18,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.agent import replace
 from pola_eqx.agents.draws import check_tables, draw_table
 from pola_eqx.agents.groups import Group, has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import SCRIPTED, trained_roster
-from pola_eqx.core.axes import Batched, in_seat_order, replace_unchecked, seats_from
+from pola_eqx.core.axes import Batched, in_seat_order, seats_from
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.keys import CO_PLAYER_SOURCES
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_scalar, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
 from pola_eqx.games.wrappers.trembling import Trembling
-from pola_eqx.learners.base import Learner, improve_among
+from pola_eqx.learners.base import run_update
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import Table, drawn_tables, same_table, seat
-from pola_eqx.learners.update import AgentByAgent, AllImproved, Improved
+from pola_eqx.learners.update import AgentInputs, PopulationUpdate, UpdateResult
 from pola_eqx.matchmaking.seating import (
     NONE,
     Seating,
@@ -44,8 +44,9 @@ from pola_eqx.matchmaking.seating import (
     with_past_selves,
     with_scripted,
 )
-from pola_eqx.matchmaking.self_play import SelfPlay, meets_only_itself
+from pola_eqx.matchmaking.self_play import SelfPlay
 from pola_eqx.matchmaking.snapshots import Past
+from pola_eqx.matchmaking.wrapper import Wrapper
 from pola_eqx.networks.base import Network
 from pola_eqx.strategies.base import Strategy
 from pola_eqx.strategies.classics import scripted_strategy
@@ -73,7 +74,7 @@ def _as_weights(weights: Mapping[str, Any]) -> dict[str, Scalar]:
     return {name: as_scalar(weights[name]) for name in sorted(weights)}
 
 
-class Pool(AgentByAgent):
+class Pool(Wrapper):
     """Trains a population by any rule, among opponents that are sampled at each outer step.
 
     Each co-player is drawn by itself: from the `present`, the `past` or a `scripted` strategy,
@@ -89,8 +90,6 @@ class Pool(AgentByAgent):
         graph: Who may meet whom. Pass the same one to `evaluate`.
     """
 
-    learner: Learner
-    order: Literal["simultaneous", "turns"] = eqx.field(init=False, static=True)
     _: KW_ONLY
     present: Annotated[Scalar, Setting("Weight of other agents as they are now.", 0)] = eqx.field(
         default=1.0, converter=as_scalar
@@ -100,19 +99,14 @@ class Pool(AgentByAgent):
     ] = eqx.field(default=None, converter=as_optional_scalar)
     scripted: dict[str, Scalar] = eqx.field(default_factory=dict, converter=_as_weights)
     strategies: dict[str, Strategy | Network] = eqx.field(default_factory=dict)
-    snapshots: Annotated[int, Setting("The most past copies that are kept of each agent.", 2)] = (
-        eqx.field(default=32, converter=as_count, static=True)
-    )
+    snapshots: Annotated[int, Setting("The most past copies that are kept of each agent.", 2)] = 32
     graph: Graph = eqx.field(default_factory=Everyone)
     trembles: Annotated[
         Scalar | None, Setting("Chance that an action is replaced by another, in training.", 0, 1)
     ] = eqx.field(default=None, converter=as_optional_scalar)
     redraw: Annotated[
         Literal["step", "update"], Setting("Draw co-players at each outer step, or once an update.")
-    ] = eqx.field(default="step", static=True)
-
-    def __post_init__(self) -> None:
-        self.order = self.learner.order
+    ] = "step"
 
     def __check_init__(self) -> None:
         for name, weight in self.scripted.items():
@@ -124,10 +118,6 @@ class Pool(AgentByAgent):
             raise SettingError("pool.present", "present, past and scripted have no weight at all")
         if isinstance(self.learner, SelfPlay):
             raise SettingError("opponents.kind", _SELF_PLAY_IGNORES_IT)
-
-    @property
-    def action_values(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self.learner.action_values
 
     def draw(
         self,
@@ -166,7 +156,7 @@ class Pool(AgentByAgent):
         return Seating(seating.seat, seating.agents, snapshots, strategies)
 
     def snapshots_kept(self, population: Batched[Population, "agent"]) -> Int[Array, " agent"]:
-        """How many past copies of each agent a `Seating` can choose from.
+        """Count the past copies of each agent that a `Seating` can choose from.
 
         Args:
             population: The agents, with this pool's learner state.
@@ -178,50 +168,45 @@ class Pool(AgentByAgent):
             return jnp.zeros(len(population), dtype=int)
         return population.agents.learner_state.past.kept
 
-    def ignored_settings(self, agent: Agent) -> dict[str, str]:
-        return self.learner.ignored_settings(agent)
-
     def parts(self) -> Parts:
         return self.learner.parts().inside(self, graph=self.graph)
 
-    def _state_of(
-        self, game: Game, agent: Agent, index: Int[Array, ""], key: PRNGKeyArray
-    ) -> PyTree:
-        inner = self.learner._state_of(game, agent, index, key)
-        return inner if self.past is None else PoolState(Past.begin(agent, self.snapshots), inner)
+    def _init_agent_state(self, game: Game, inputs: AgentInputs) -> PyTree:
+        inner = self.learner._init_agent_state(game, inputs)
+        if self.past is None:
+            return inner
+        return PoolState(Past.begin(inputs[0], self.snapshots), inner)
 
-    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
-        if meets_only_itself(self.learner):  # not refused sooner, so that such stored runs open
+    def _update_jointly(
+        self, game: Game, population: Population, key: PRNGKeyArray
+    ) -> PopulationUpdate | None:
+        if self.parts().only_self_play:  # not refused sooner, so that such stored runs open
             raise SettingError("opponents.kind", _SELF_PLAY_IGNORES_IT)
         if self._adds_nothing(game, len(population)):  # so the rule may share one batch
-            return self.learner._improve_all(game, population, key)
-        return super()._improve_all(game, population, key)
+            return self.learner._update_jointly(game, population, key)
+        return None
 
-    def _improve_agent(
-        self,
-        game: Game,
-        population: Population,
-        agent: Agent,
-        index: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> Improved:
+    def _update_agent(
+        self, game: Game, population: Population, inputs: AgentInputs
+    ) -> UpdateResult:
         if self._adds_nothing(game, len(population)):
-            return self.learner._improve_agent(game, population, agent, index, key)
+            return self.learner._update_agent(game, population, inputs)
+        agent, index, key = inputs
         draw_key, key = jax.random.split(key)
         co_players = drawn_tables(eqx.Partial(self._draw_table, game, population, index), draw_key)
         if self.redraw == "update":
             co_players = same_table(co_players(0))
-        rule = self.learner._for_agent(index)
+        rule = self.learner._select_rules(index[None])
         if self.past is None:
-            return improve_among(rule, agent, co_players, key)
+            return run_update(rule, agent, co_players, key)
         state = agent.learner_state
         own = replace(agent, learner_state=state.inner)
-        own, metrics = improve_among(rule, own, co_players, key)
+        own, metrics = run_update(rule, own, co_players, key)
         past = state.past.after_update(replace(own, updates=own.updates + 1, is_sharing=False))
         return replace(own, learner_state=PoolState(past, own.learner_state)), metrics
 
     def _ignored_in_pool(self, game: Game, agents: int) -> dict[str, str]:
-        """The reason for each of the pool's own settings that has no effect."""
+        """Name each of the pool's own settings that has no effect, with the reason."""
         ignored = {}
         if type(self) is not Pool:  # a subclass may have a use for any
             return ignored
@@ -234,14 +219,13 @@ class Pool(AgentByAgent):
         return ignored
 
     def _adds_nothing(self, game: Game, agents: int) -> bool:
-        """Whether the rule would meet the same co-players without this pool."""
+        """Return True if the rule would meet the same co-players without this pool."""
         has_settings = self.past is not None or self.scripted or self.trembles is not None
         if has_settings or type(self) is not Pool:
             return False
         return agents == game.agents or (type(self.graph) is Everyone and self.redraw == "step")
 
-    def _check(self, game: Game, agents: int) -> None:
-        self.learner._check(game, agents)
+    def _check_size(self, game: Game, agents: int) -> None:
         self.graph.check(agents, game.agents)
         if self.trembles is not None:
             require_discrete(game, "pool.trembles", "trembling")
@@ -254,9 +238,6 @@ class Pool(AgentByAgent):
     def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         self.learner._check_groups(game, groups, agents)
         check_tables(trained_seats(groups, agents, game.agents), self.graph)
-
-    def _for_agent(self, index: Int[Array, ""]) -> "Pool":
-        return replace_unchecked(self, learner=self.learner._for_agent(index))
 
     def _draw_table(
         self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray

@@ -30,7 +30,7 @@ NONE = -1
 
 
 class Seating(eqx.Module):
-    """Whom one agent meets at a table. Co-players are in cyclic order from the next seat on.
+    """One agent's seat and co-players at a table. Those are in cyclic order from the next seat on.
 
     Attributes:
         seat: The agent's own seat.
@@ -48,7 +48,7 @@ class Seating(eqx.Module):
 
 
 def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequence[str]) -> None:
-    """Refuse what a subclass's `draw` returned, if it cannot be seated."""
+    """Refuse the result of a subclass's `draw`, if it cannot be seated."""
     if not isinstance(seating, Seating):
         raise SettingError("pool", f"draw must return a Seating, got {describe(seating)}")
     if len(seating.agents) != game.agents - 1:
@@ -63,31 +63,31 @@ def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequenc
 def with_past_selves(
     others: Batched[Agent, "other"], seating: Seating, pasts: Past
 ) -> Batched[Agent, "other"]:
-    """`others` without learner state, each as it once was if `seating` says so."""
+    """Return `others` without learner state, each as it once was if `seating` says so."""
     present, chosen = others.without_state(), seating.snapshots
     if chosen is None:
         return present
 
-    def one(present: Agent, agent: Int[Array, ""], snapshot: Int[Array, ""]) -> Agent:
+    def select(present: Agent, agent: Int[Array, ""], snapshot: Int[Array, ""]) -> Agent:
         earlier = jax.tree.map(
             lambda leaf: leaf[agent, snapshot] if eqx.is_array(leaf) else leaf, pasts.snapshots
         )
         return tree_where(snapshot == NONE, present, earlier)
 
-    return map_agents(one, present, seating.agents, chosen)
+    return map_agents(select, present, seating.agents, chosen)
 
 
 def with_scripted(
     others: Batched[Agent, "other"], seating: Seating, strategies: Sequence[Network]
 ) -> Batched[Agent, "other"]:
-    """`others` without learner state, each replaced by a strategy if `seating` says so.
+    """Return `others` without learner state, each replaced by a strategy if `seating` says so.
 
     As in a scripted group, a strategy's critic and data are all zeros.
     """
     if seating.strategies is None:
         return others.without_state()
 
-    def one(agent: Agent, strategy: Int[Array, ""]) -> Agent:
+    def select(agent: Agent, strategy: Int[Array, ""]) -> Agent:
         is_scripted = strategy != NONE
         policy = OneOf((agent.policy, *strategies), (strategy + 1).astype(jnp.int32))
         critic = None
@@ -96,7 +96,7 @@ def with_scripted(
         data = tree_where(is_scripted, jax.tree.map(jnp.zeros_like, agent.data), agent.data)
         return replace(agent, policy=policy, critic=critic, data=data)
 
-    return map_agents(one, others.without_state(), seating.strategies)
+    return map_agents(select, others.without_state(), seating.strategies)
 
 
 def nan_unless_valid(

@@ -13,27 +13,28 @@ from pola_eqx.agents.data import AgentData
 from pola_eqx.agents.groups import Group
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, Index, tree_broadcast, tree_index, tree_set, tree_where
-from pola_eqx.core.settings import Setting, as_count, as_flag
+from pola_eqx.core.settings import Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
+from pola_eqx.learners.base import Learner, run_update
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.ppo import PPO
-from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import Algorithm, AllImproved, Improved
+from pola_eqx.learners.table import Others, Seat, Table, same_table
+from pola_eqx.learners.update import Algorithm, PopulationUpdate, UpdateResult
 from pola_eqx.matchmaking.wrapper import Wrapper
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.context import Context, with_context
 
 
 class SelfPlayState(eqx.Module):
-    """A ring of past selves, and how many updates this rule has made."""
+    """A ring buffer of past selves, a count of this rule's updates, and the inner rule's state."""
 
     past: Batched[Agent, "past"] | None
     updates: Int[Array, ""]
     inner: PyTree
 
 
-class SelfPlay(Wrapper):
+class SelfPlay(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariableOverride]
     """Every seat holds agent 0's weights, and they get one update from playing themselves.
 
     Each seat keeps its own name and data. PPO and the rules built on it learn from every seat's
@@ -46,18 +47,12 @@ class SelfPlay(Wrapper):
     """
 
     _: KW_ONLY
-    past_selves: Annotated[int, Setting("Size of the buffer; 0 plays the present self.", 0)] = (
-        eqx.field(default=0, converter=as_count, static=True)
-    )
-    save_every: Annotated[int, Setting("Updates between entries in the buffer.", 1)] = eqx.field(
-        default=10, converter=as_count, static=True
-    )
+    past_selves: Annotated[int, Setting("Size of the buffer; 0 plays the present self.", 0)] = 0
+    save_every: Annotated[int, Setting("Updates between entries in the buffer.", 1)] = 10
     redraw: Annotated[
         Literal["update", "episode"], Setting("How often a past self is drawn for a seat.")
-    ] = eqx.field(default="update", static=True)
-    every_seat: Annotated[bool, Setting("Learn from all the seats of a batch, and not one.")] = (
-        eqx.field(default=True, converter=as_flag, static=True)
-    )
+    ] = "update"
+    every_seat: Annotated[bool, Setting("Learn from all the seats of a batch, and not one.")] = True
 
     def __check_init__(self) -> None:
         if self.order != "simultaneous":
@@ -73,7 +68,7 @@ class SelfPlay(Wrapper):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         draw_key, key = jax.random.split(key)
         state, present = agent.learner_state, agent.without_state()
         past, selves = state.past, tree_broadcast(present, game.agents - 1)
@@ -84,32 +79,28 @@ class SelfPlay(Wrapper):
                 past, slot, tree_where(since_saved == 0, present, tree_index(past, slot))
             )
             filled = jnp.minimum(entry + 1, self.past_selves)
-            selves = self._drawn_selves(past, filled, game.agents - 1, draw_key)
+            selves = self._sample_past_selves(past, filled, game.agents - 1, draw_key)
         table = Table(game, replace(selves, data=others.data, labels=others.labels), seat)
+        agent = replace(agent, learner_state=state.inner)
         if self.every_seat and past is None:
-            inner = replace(agent, learner_state=state.inner)
-            agent, metrics = self.learner._improve_among_copies(inner, table, key)
+            agent, metrics = self.learner._update_among_copies(agent, table, key)
         else:
-            agent, metrics = self._improve_at(table, agent, state.inner, key)
+            agent, metrics = run_update(self.learner, agent, same_table(table), key)
         state = SelfPlayState(past, state.updates + 1, agent.learner_state)
         return replace(agent, learner_state=state), metrics
 
     def parts(self) -> Parts:
         return self.learner.parts().inside(self, shares_weights=True, only_self_play=True)
 
-    def _drawn_selves(
+    def _sample_past_selves(
         self, past: Batched[Agent, "past"], filled: Int[Array, ""], count: int, key: PRNGKeyArray
     ) -> Batched[Agent, "{count}"]:
-        """Co-players from the first `filled` places of the ring."""
+        """Draw co-players from the first `filled` places of the ring."""
         if self.redraw == "update":
             return tree_index(past, jax.random.randint(key, (count,), 0, filled))
         assert past.critic is not None
         policy, critic = (_OneForEachEpisode(each, filled) for each in (past.policy, past.critic))
         return tree_broadcast(replace(tree_index(past, 0), policy=policy, critic=critic), count)
-
-    @property
-    def _plays_copies(self) -> bool:
-        return True
 
     def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         for group in groups:
@@ -117,15 +108,18 @@ class SelfPlay(Wrapper):
                 problem = "self-play gives every seat the same weights, whatever a group says"
                 raise SettingError(f"group.{group.name}", problem)
 
-    def _start_all(self, game: Game, population: Population, key: PRNGKeyArray) -> Agent:
-        started = super()._start_all(game, population, key)
-        return _with_weights_of(tree_index(started, 0), started)
+    def _init_population(self, game: Game, population: Population, key: PRNGKeyArray) -> Agent:
+        started = super()._init_population(game, population, key)
+        return _broadcast_weights(tree_index(started, 0), started)
 
-    def _improve_all(self, game: Game, population: Population, key: PRNGKeyArray) -> AllImproved:
+    def _update_jointly(
+        self, game: Game, population: Population, key: PRNGKeyArray
+    ) -> PopulationUpdate:
         # The shared weights sit in each seat in turn, in case the seats differ.
         index = population.agents.updates[0] % len(population)
-        agent, metrics = self._improve_agent(game, population, population[index], index, key)
-        everyone = _with_weights_of(agent, tree_set(population.agents, index, agent))
+        inputs = tree_index(population.agents, index), index, key
+        agent, metrics = self._update_agent(game, population, inputs)
+        everyone = _broadcast_weights(agent, tree_set(population.agents, index, agent))
         return everyone, tree_broadcast(metrics, len(population))
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
@@ -138,7 +132,7 @@ class SelfPlay(Wrapper):
         return ignored | dict.fromkeys(unused, "past_selves is 0")
 
 
-def _with_weights_of(agent: Agent, everyone: Batched[Agent, "agent"]) -> Batched[Agent, "agent"]:
+def _broadcast_weights(agent: Agent, everyone: Batched[Agent, "agent"]) -> Batched[Agent, "agent"]:
     copies = tree_broadcast(agent, len(everyone.updates))
     return replace(copies, data=everyone.data, labels=everyone.labels)
 
@@ -149,7 +143,7 @@ def meets_only_itself(algorithm: Algorithm) -> bool:
 
 
 class _OneForEachEpisode(Network):
-    """Answers as one of the first `count` of `networks`, which the episode's seed chooses.
+    """A network that acts as one of the first `count` of `networks`, by the episode's seed.
 
     A seat's policy and critic see the same seed, in play and in replays, and so choose alike.
     """
@@ -172,7 +166,7 @@ class _OneForEachEpisode(Network):
         return (context, own_memory, jnp.array(False)), outputs
 
     def _network(self, index: Index) -> Network:
-        """Its data is the seat's, and so the same for every choice."""
+        """Select one network. Its data is the seat's, and so the same for every choice."""
         return jax.tree.map(
             lambda node: node if isinstance(node, AgentData) else tree_index(node, index),
             self.networks,

@@ -32,17 +32,17 @@ class Past(eqx.Module):
 
     @classmethod
     def begin(cls, agent: Agent, room: int) -> "Past":
-        """The past of an agent that has had no update, with `room` for so many snapshots."""
+        """Create the past of an agent that has had no update, with `room` for so many snapshots."""
         one = jnp.ones((), dtype=int)
         return cls(tree_broadcast(agent.without_state(), room), stride=one, updates=one - 1)
 
     @property
     def kept(self) -> Int[Array, "*agent"]:
-        """How many snapshots there are."""
+        """The number of snapshots so far."""
         return self.updates // self.stride + 1
 
     def after_update(self, agent: Agent) -> "Past":
-        """The past once one more update has given `agent`."""
+        """Return the past after one more update, which gave `agent`."""
         room, updates = agent_count(self.snapshots), self.updates + 1
         is_full = updates // self.stride >= room
         stride = jnp.where(is_full, 2 * self.stride, self.stride)

@@ -1,21 +1,18 @@
-"""What learners share that change only whom another learner practises against."""
+"""The base of `Pool`, `SelfPlay` and `Modelling`, and the order in which they nest."""
 
 from typing import Literal
 
 import equinox as eqx
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import Agent, replace
+from pola_eqx.agents.agent import Agent
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game
-from pola_eqx.learners.base import Learner, improve_among
+from pola_eqx.learners.base import Learner
 from pola_eqx.learners.per_agent import PerAgent
-from pola_eqx.learners.table import Table, same_table
-from pola_eqx.learners.update import Algorithm, Improved
+from pola_eqx.learners.update import AgentByAgent, Algorithm
 
 
-class Wrapper(Learner):
-    """Stands between a rule and the agents that it would otherwise see.
+class Wrapper(AgentByAgent):
+    """An algorithm that chooses the co-players, and leaves the update to the rule inside it.
 
     Attributes:
         learner: The rule.
@@ -34,25 +31,11 @@ class Wrapper(Learner):
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         return self.learner.ignored_settings(agent)
 
-    def _improve_at(
-        self, table: Table, agent: Agent, inner_state: PyTree, key: PRNGKeyArray
-    ) -> Improved:
-        """The wrapped rule's update at `table`, from and to its own `inner_state`."""
-        agent = replace(agent, learner_state=inner_state)
-        return improve_among(self.learner, agent, same_table(table), key)
-
-    def _check(self, game: Game, agents: int) -> None:
-        self.learner._check(game, agents)
-
-    def _for_agent(self, index: Int[Array, ""]) -> Learner:
-        own = self.learner._for_agent(index)
-        return self if own is self.learner else eqx.tree_at(lambda w: w.learner, self, own)
-
 
 def check_wrapper_order(algorithm: Algorithm) -> None:
     """Refuse any order but `Pool`, `PerAgent`, `SelfPlay` or `Modelling`, and then the rule."""
     for outer in algorithm.parts().layers:
-        if not isinstance(outer, Wrapper | PerAgent):
+        if not (isinstance(outer, Learner) and isinstance(outer, Wrapper | PerAgent)):
             continue
         for inner in outer.parts().layers[1:]:
             if isinstance(inner, PerAgent if isinstance(outer, PerAgent) else Wrapper | PerAgent):

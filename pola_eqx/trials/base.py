@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched, tree_broadcast, tree_index
 from pola_eqx.core.loops import pack, unpack
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
@@ -45,13 +45,11 @@ class TrialLearner(Learner):
 
     trial: Trial
     _: KW_ONLY
-    trials: Annotated[int, TRIALS] = eqx.field(default=1, converter=as_count, static=True)
+    trials: Annotated[int, TRIALS] = 1
     outer_rate: Annotated[Scalar, Setting("Rate of the shaper's weights.", 0)] = eqx.field(
         default=0.01, converter=as_scalar
     )
-    optimizer: Annotated[OptimizerName, Setting("Steps the shaper's weights.")] = eqx.field(
-        default="adam", static=True
-    )
+    optimizer: Annotated[OptimizerName, Setting("Steps the shaper's weights.")] = "adam"
 
     def make_optimizer(self) -> Optimizer:
         """The optimiser of the shaper's networks, as in the other rules."""

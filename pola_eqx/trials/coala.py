@@ -25,7 +25,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import tree_broadcast, tree_index
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_flag, as_optional_scalar, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
@@ -33,7 +33,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.learners.optimizer import minibatch_indices, run_epochs
 from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS, MAX_GRADIENT_NORM, STANDARDIZE
 from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network, prepare
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.replay import step_episodes
@@ -63,12 +63,12 @@ class COALA(TrialLearner):
     _: KW_ONLY
     gradient: Annotated[
         Literal["coala", "mfos", "ordinary"], Setting("How later stages weigh on an action.")
-    ] = eqx.field(default="coala", static=True)
+    ] = "coala"
     scale: Annotated[
         Literal["algorithm", "equations"],
         Setting("The paper's equations weigh a trial with learners B times as much."),
-    ] = eqx.field(default="algorithm", static=True)
-    trials: Annotated[int, TRIALS] = eqx.field(default=32, converter=as_count, static=True)
+    ] = "algorithm"
+    trials: Annotated[int, TRIALS] = 32
     outer_rate: Annotated[Scalar, Setting("Rate of the policy and the critic.", 0)] = eqx.field(
         default=0.003, converter=as_scalar
     )
@@ -78,18 +78,16 @@ class COALA(TrialLearner):
     gae_lambda: Annotated[Scalar, Setting("Decay of its advantage estimate (lambda).", 0, 1)] = (
         eqx.field(default=1.0, converter=as_scalar)
     )
-    epochs: Annotated[int, EPOCHS] = eqx.field(default=4, converter=as_count, static=True)
+    epochs: Annotated[int, EPOCHS] = 4
     minibatches: Annotated[
         int, Setting("Steps in an epoch, each on a random share of the trials.", 1)
-    ] = eqx.field(default=1, converter=as_count, static=True)
+    ] = 1
     clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar)
     entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(default=0.0, converter=as_scalar)
     max_gradient_norm: Annotated[Scalar | None, MAX_GRADIENT_NORM] = eqx.field(
         default=None, converter=as_optional_scalar
     )
-    standardize: Annotated[bool, STANDARDIZE] = eqx.field(
-        default=False, converter=as_flag, static=True
-    )
+    standardize: Annotated[bool, STANDARDIZE] = False
 
     def __check_init__(self) -> None:
         if self.trials % self.minibatches:
@@ -127,7 +125,7 @@ class COALA(TrialLearner):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         play_key, deal_key = jax.random.split(key)
         stages = self.play_trials(agent, Table(game, others, seat), play_key)
         batch = sharded_vmap(self._estimate, agent.critic, stages.plays, ~stages.is_shaper.all(1))

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import without_data
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.learners.optimizer import global_norm, sgd_step
 from pola_eqx.learners.table import Table
@@ -32,9 +32,7 @@ class Evolving(TrialLearner):
     """A rule whose update can be one generation of a search. Each candidate plays every trial."""
 
     _: KW_ONLY
-    candidates: Annotated[int, Setting("Perturbed copies in a generation, in pairs (P).", 2)] = (
-        eqx.field(default=128, converter=as_count, static=True)
-    )
+    candidates: Annotated[int, Setting("Perturbed copies in a generation, in pairs (P).", 2)] = 128
     noise: Annotated[Scalar, Setting("Size of the first perturbations (sigma).", 1e-9)] = eqx.field(
         default=0.04, converter=as_scalar
     )
@@ -46,7 +44,7 @@ class Evolving(TrialLearner):
     )
     fitness: Annotated[
         Literal["centred", "standardized", "ranked"], Setting("How mean rewards become weights.")
-    ] = eqx.field(default="centred", static=True)
+    ] = "centred"
 
     def __check_init__(self) -> None:
         if self.candidates % 2:

@@ -20,7 +20,7 @@ from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.optimizer import global_norm
 from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 from pola_eqx.trials.evolution import SEARCH_SETTINGS, Evolving
 
@@ -37,7 +37,8 @@ class GoodShepherd(Evolving):
     ] = eqx.field(default="evolution", static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        obstacle = self.trial.learner._obstacle_to_backpropagation()
+        obstacles = (layer._why_not_differentiable() for layer in self.trial.learner.parts().layers)
+        obstacle = next(filter(None, obstacles), None)
         if self.method == "backpropagation" and obstacle:
             raise SettingError(
                 "method", f"backpropagation cannot pass through {obstacle}: use 'evolution'"
@@ -45,7 +46,7 @@ class GoodShepherd(Evolving):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         table = Table(game, others, seat)
         if self.method == "evolution":
             return self.evolve(agent, table, key)

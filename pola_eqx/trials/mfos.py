@@ -24,7 +24,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.overrides import overridden
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
@@ -33,7 +33,7 @@ from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.optimizer import run_epochs
 from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS
 from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.meta_policy import MetaPolicy, map_meta, meta_policies
 from pola_eqx.trials.base import TRIALS, TrialLearner
@@ -65,14 +65,14 @@ class MFOS(TrialLearner):
     """
 
     _: KW_ONLY
-    trials: Annotated[int, TRIALS] = eqx.field(default=256, converter=as_count, static=True)
+    trials: Annotated[int, TRIALS] = 256
     outer_rate: Annotated[Scalar, Setting("Rate of the actor and its critic.", 0)] = eqx.field(
         default=0.002, converter=as_scalar
     )
     discount: Annotated[Scalar, Setting("Discount per stage.", 0, 1)] = eqx.field(
         default=0.99, converter=as_scalar
     )
-    epochs: Annotated[int, EPOCHS] = eqx.field(default=4, converter=as_count, static=True)
+    epochs: Annotated[int, EPOCHS] = 4
     clip: Annotated[Scalar, CLIP] = eqx.field(default=0.2, converter=as_scalar)
     entropy_bonus: Annotated[Scalar, ENTROPY_BONUS] = eqx.field(default=0.01, converter=as_scalar)
     value_weight: Annotated[Scalar, Setting("Weight of the critic's loss (w).", 0)] = eqx.field(
@@ -87,7 +87,7 @@ class MFOS(TrialLearner):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         stages = self.play_trials(agent, Table(game, others, seat), key)
         episodes = self._meta_episodes(game, stages)
         played = _policy_outputs(agent.policy, episodes)

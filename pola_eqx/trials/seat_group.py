@@ -104,7 +104,9 @@ class SeatGroup(eqx.Module):
         def fresh(agent: Agent, seat: Int[Array, ""], key: PRNGKeyArray) -> Agent:
             assert self.rule is not None
             agent = replace(agent, learner_state=None, updates=jnp.zeros_like(agent.updates))
-            return replace(agent, learner_state=self.rule._state_of(game, agent, seat, key))
+            return replace(
+                agent, learner_state=self.rule._init_agent_state(game, (agent, seat, key))
+            )
 
         return map_agents(fresh, self.learners, seats, keys)
 

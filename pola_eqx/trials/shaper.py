@@ -15,7 +15,7 @@ from jaxtyping import PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.games.base import Game
 from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import Improved
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.trials.evolution import Evolving
 
 
@@ -26,5 +26,5 @@ class Shaper(Evolving):
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> Improved:
+    ) -> UpdateResult:
         return self.evolve(agent, Table(game, others, seat), key)

@@ -19,14 +19,14 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, NetworkMaker
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, tree_broadcast
-from pola_eqx.core.settings import Configured, Scalar, Setting, as_count, as_optional_scalar
+from pola_eqx.core.settings import Configured, Scalar, Setting, as_optional_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.update import Algorithm
+from pola_eqx.learners.update import Algorithm, check_sizes
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, Stages, play_stages
 
@@ -50,12 +50,8 @@ class Trial(Configured):
     policy: NetworkMaker | None = eqx.field(default=None)
     critic: NetworkMaker | None = eqx.field(default=None)
     estimator: Estimator | None = eqx.field(default=None)
-    stages: Annotated[int, Setting("Stages in a trial (M).", 1)] = eqx.field(
-        default=100, converter=as_count, static=True
-    )
-    shapers: Annotated[int, Setting("Seats that shapers take. Learners take the rest.", 1)] = (
-        eqx.field(default=1, converter=as_count, static=True)
-    )
+    stages: Annotated[int, Setting("Stages in a trial (M).", 1)] = 100
+    shapers: Annotated[int, Setting("Seats that shapers take. Learners take the rest.", 1)] = 1
     learner_share: Annotated[
         Scalar | None, Setting("Share of trials with learners (p). The rest have none.", 0, 1)
     ] = eqx.field(default=None, converter=as_optional_scalar)
@@ -67,9 +63,9 @@ class Trial(Configured):
         name = type(self.learner).__name__
         if self.learner.order != "simultaneous":
             raise SettingError("trial.learner.order", "a trial's learners all update at once")
-        if self.estimator is None and self.learner._estimator() is None:
+        if self.estimator is None and self.learner.parts().estimator is None:
             raise SettingError("estimator", f"is needed to play the stages, as {name} has none")
-        if self.estimator is not None and self.learner._estimator() is not None:
+        if self.estimator is not None and self.learner.parts().estimator is not None:
             raise SettingError("estimator", f"would be ignored: that of {name} plays the stages")
         if getattr(self.stage_estimator, "episodes_at_once", None) is not None:
             raise SettingError("estimator.episodes_at_once", "a stage plays its batch whole")
@@ -79,7 +75,7 @@ class Trial(Configured):
     @property
     def stage_estimator(self) -> Estimator:
         """The estimator that plays the stages."""
-        estimator: Any = self.estimator or self.learner._estimator()
+        estimator: Any = self.estimator or self.learner.parts().estimator
         return estimator
 
     def play(
@@ -151,7 +147,7 @@ class Trial(Configured):
                 "trial.shapers",
                 f"must leave a learner one of the {game.agents} seats, got {self.shapers}",
             )
-        self.learner._check(game, game.agents)
+        check_sizes(self.learner, game, game.agents)
 
     def _draw_shapers(
         self, game: Game, updates: Int[Array, ""], key: PRNGKeyArray

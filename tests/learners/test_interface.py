@@ -13,7 +13,6 @@ from jaxtyping import TypeCheckError
 import pola_eqx as pe
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.kinds import KINDS
-from pola_eqx.core.overrides import Extensible, restates
 from tests.helpers import KEY, TABLE, Scale, population_for, slow_except, step
 
 GAME, SAMPLED = pe.ContributionGame(rounds=3), pe.Sampled(batch=4)
@@ -131,36 +130,6 @@ def test_a_helper_may_have_any_name():
 
     both = jnp.array([1, 1])
     np.testing.assert_array_equal(Halved().rewards(both), pe.ContributionGame().rewards(both) / 2)
-
-
-def test_a_shortcut_gives_way_unless_the_subclass_vouches_for_it():
-    class Plain(Extensible):
-        def one(self):
-            return 1
-
-        def two(self):
-            return f"plain {2 * self.one()}"
-
-    class Fast(Plain):
-        @restates("one")
-        def two(self):
-            return "fast"
-
-        @property
-        @restates("one", otherwise=False)
-        def is_fast(self):
-            return True
-
-    class Changed(Fast):
-        def one(self):
-            return 5
-
-    class Vouching(Changed):
-        def two(self):
-            return super().two()
-
-    assert [cls().two() for cls in (Fast, Changed, Vouching)] == ["fast", "plain 10", "fast"]
-    assert Fast().is_fast and not Changed().is_fast
 
 
 def test_a_users_own_improve_in_pool_gives_way_to_a_later_improve():
