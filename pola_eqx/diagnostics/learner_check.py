@@ -16,11 +16,14 @@ from pola_eqx.agents.population import Population
 from pola_eqx.diagnostics.diagnosis import growth_between
 from pola_eqx.errors import AxisError, LearnerError, SettingError
 from pola_eqx.estimators.play import Lineup
+from pola_eqx.evaluation.scores import evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, checked_update, run_update
 from pola_eqx.learners.table import same_table, table_and_policy
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.mlp import MLP
+from pola_eqx.runs.metrics import INDEX
+from pola_eqx.runs.summary import SUMMARY_KEYS
 from pola_eqx.training.loop import TrainState, train
 
 UPDATES = 2
@@ -37,9 +40,10 @@ def check_learner(
 ) -> None:
     """Look for mistakes in a rule, by training new agents with it for two updates.
 
-    The weights must stay finite, and each update must be counted once. `improve_in_pool` must
-    equal `improve` at one table, and `learn_from` must keep the agent whole. If the game can have
-    more seats, the program must not grow with them. Whether the rule learns well is not judged.
+    The weights must stay finite, each update must be counted once, and no metric may have a name
+    that a run uses. `improve_in_pool` must equal `improve` at one table, and `learn_from` must keep
+    the agent whole. If the game can have more seats, the program must not grow with them. How well
+    the rule learns is not judged.
 
     Args:
         learner: The rule, or any other `Algorithm`.
@@ -84,7 +88,10 @@ def _first_state(
 
 
 def _faults_in_training(learner: Algorithm, game: Game, state: TrainState) -> Iterator[str]:
-    end, _ = train(game, learner, state, UPDATES)
+    end, metrics = train(game, learner, state, UPDATES)
+    scores = eqx.filter_eval_shape(evaluate, game, state.population, state.key)
+    for name in sorted(metrics.keys() & {*scores, *INDEX, *SUMMARY_KEYS}):
+        yield f"the metric name {name!r} is taken by a run's own scores or columns: rename it"
     if end.failed.any():
         yield f"update {end.update + 1} gives weights that are not finite"
     elif (counts := end.population.agents.updates.tolist()) != [UPDATES] * len(counts):
@@ -103,7 +110,7 @@ def _faults_at_a_table(learner: Learner, game: Game, population: Population) -> 
 
 @eqx.filter_jit
 def _updates_of_last_seat(learner: Learner, game: Game, population: Population) -> list[Any]:
-    """That seat's weights after `improve`, after `improve_in_pool`, and after any `learn_from`."""
+    """Return that seat's weights after `improve`, `improve_in_pool` and any `learn_from`."""
     key, seat = jax.random.key(1), jnp.array(game.agents - 1)
     table, _ = table_and_policy(game, population, jnp.arange(game.agents), seat)
     game, agent, others = table.game, population[seat], table.others

@@ -96,7 +96,7 @@ class Learner(AgentByAgent[State]):
             The same as `improve`.
         """
         table = co_players(0)
-        return self.improve(table.game, agent, table.others, table.seat, key)
+        return checked_update(agent, self.improve(table.game, agent, table.others, table.seat, key))
 
     def learn_from(
         self,

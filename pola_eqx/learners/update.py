@@ -157,10 +157,6 @@ class Algorithm(Configured, Generic[State]):
                 raise SettingError(f"group.{group.name}", f"{problem}: see Algorithm.heeds_groups")
 
 
-def wrapped_by(algorithm: Algorithm) -> list[Any]:
-    return algorithm._children()
-
-
 class AgentByAgent(Algorithm[State]):
     """The loop that `Learner` and `Pool` share. They differ in where co-players come from."""
 

@@ -20,7 +20,7 @@ from pola_eqx.learners.base import Learner, run_update
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.table import Others, Seat, Table, same_table
-from pola_eqx.learners.update import Algorithm, PopulationUpdate, UpdateResult
+from pola_eqx.learners.update import PopulationUpdate, UpdateResult
 from pola_eqx.matchmaking.wrapper import Wrapper
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.context import Context, with_context
@@ -135,11 +135,6 @@ class SelfPlay(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariableO
 def _broadcast_weights(agent: Agent, everyone: Batched[Agent, "agent"]) -> Batched[Agent, "agent"]:
     copies = tree_broadcast(agent, len(everyone.updates))
     return replace(copies, data=everyone.data, labels=everyone.labels)
-
-
-def meets_only_itself(algorithm: Algorithm) -> bool:
-    """Whether every agent that `algorithm` trains is in self-play."""
-    return algorithm.parts().only_self_play
 
 
 class _OneForEachEpisode(Network):

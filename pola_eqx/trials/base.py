@@ -1,4 +1,4 @@
-"""What the rules that learn from whole trials share: settings, batches of trials and metrics."""
+"""The base of the rules that learn from whole trials: settings, batches of trials and metrics."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
@@ -35,9 +35,9 @@ class TrialLearner(Learner):
     in those.
 
     Attributes:
-        trial: Whom the shaper meets.
-        lasting_memory: Whether the shaper's memory lasts a whole trial.
-        uses_critic: Whether the rule needs its agents to have critics.
+        trial: The learners that the shaper meets.
+        lasting_memory: True if the shaper's memory lasts a whole trial.
+        uses_critic: True if the rule needs its agents to have critics.
     """
 
     lasting_memory: ClassVar[bool] = False
@@ -52,7 +52,7 @@ class TrialLearner(Learner):
     optimizer: Annotated[OptimizerName, Setting("Steps the shaper's weights.")] = "adam"
 
     def make_optimizer(self) -> Optimizer:
-        """The optimiser of the shaper's networks, as in the other rules."""
+        """Create the optimiser of the shaper's networks, as in the other rules."""
         return Optimizer(self.optimizer, self.outer_rate, self.outer_rate)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
@@ -75,7 +75,7 @@ class TrialLearner(Learner):
             key: Decides all the trials.
 
         Returns:
-            What `Trial.play` gives, with the trials on a first axis.
+            The result of `Trial.play`, with the trials on a first axis.
         """
 
         def play(agent: Agent, key: PRNGKeyArray) -> Stages:
@@ -83,8 +83,10 @@ class TrialLearner(Learner):
 
         return sharded_vmap(play, agent, jax.random.split(key, self.trials))
 
-    def _stepped(self, agent: Agent, policy: Network, critic: Network | None = None) -> Agent:
-        """The agent after one step of the optimiser down these gradients."""
+    def _apply_gradients(
+        self, agent: Agent, policy: Network, critic: Network | None = None
+    ) -> Agent:
+        """Take one step of the optimiser down these gradients."""
         trained, state = self.make_optimizer().step(
             self._trained_part(agent),
             (policy, critic if self.uses_critic else None),
@@ -122,6 +124,6 @@ def sharded_vmap(function: Callable[..., Output], common: Any, *batched: Any) ->
 
 
 def example_learner(trial: Trial, game: Game, shaper: Agent) -> Agent:
-    """One like those that the trial's rule will train, for checks."""
+    """Create an agent like those that the trial's rule will train, for checks."""
     others = tree_broadcast(shaper, game.agents - 1)
     return tree_index(trial.first_learners(game, others, jax.random.key(0)), 0)

@@ -102,7 +102,7 @@ class COALA(TrialLearner):
             )
 
     def advantages(self, errors: ByRound, has_learners: Bool[Array, ""]) -> ByRound:
-        """The weight of each action's score, as at the top of this file.
+        """Compute the weight of each action's score, as at the top of this file.
 
         Args:
             errors: The critic's TD errors in one trial, by stage, round and episode.
@@ -139,7 +139,9 @@ class COALA(TrialLearner):
             return of_policy.mean() + of_critic.mean(), {"critic_loss": of_critic.mean()}
 
         trials = minibatch_indices(self.trials, self.epochs, self.minibatches, deal_key)
-        agent, metrics = run_epochs(loss, self._stepped, agent, trials, self.max_gradient_norm)
+        agent, metrics = run_epochs(
+            loss, self._apply_gradients, agent, trials, self.max_gradient_norm
+        )
         return agent, metrics | self._metrics(stages.rewards, stages.is_shaper)
 
     def _estimate(self, critic: Network, plays: Episodes, has_learners: Bool[Array, ""]) -> _Batch:

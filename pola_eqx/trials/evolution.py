@@ -55,7 +55,7 @@ class Evolving(TrialLearner):
     def evolve(
         self, agent: Agent, table: Table, key: PRNGKeyArray
     ) -> tuple[Agent, dict[str, Scalar]]:
-        """One generation.
+        """Run one generation of the search.
 
         Args:
             agent: The shaper, whose policy is the centre of the search, φ.
@@ -69,16 +69,16 @@ class Evolving(TrialLearner):
         sigma = jnp.maximum(self.noise * self.noise_decay**agent.updates, self.min_noise)
         directions = _antithetic_directions(agent, self.candidates, noise_key)
 
-        def try_out(agent: Agent, direction: Network) -> tuple[Array, Array]:
+        def try_out(agent: Agent, direction: Network) -> tuple[Array, Array, Array]:
             candidate = replace(agent, policy=sgd_step(agent.policy, direction, -sigma))
             stages = self.play_trials(candidate, table, trials_key)
-            return stages.rewards, stages.is_shaper
+            return stages._training_rewards, stages.rewards, stages.is_shaper
 
-        rewards, is_shaper = sharded_vmap(try_out, agent.without_state(), directions)
-        weights = self._weights(rewards[..., 0].mean((1, 2))) / (self.candidates * sigma)
+        fitness, rewards, is_shaper = sharded_vmap(try_out, agent.without_state(), directions)
+        weights = self._weights(fitness[..., 0].mean((1, 2))) / (self.candidates * sigma)
         gradient = jax.tree.map(lambda each: -jnp.tensordot(weights, each, axes=1), directions)
         metrics = self._metrics(rewards, is_shaper) | {"gradient_norm": global_norm(gradient)}
-        return self._stepped(agent, gradient), metrics
+        return self._apply_gradients(agent, gradient), metrics
 
     def _weights(self, rewards: Float[Array, " candidate"]) -> Float[Array, " candidate"]:
         if self.fitness == "ranked":
@@ -89,7 +89,7 @@ class Evolving(TrialLearner):
 
 
 def _antithetic_directions(agent: Agent, count: int, key: PRNGKeyArray) -> Any:
-    """Normal noise for each weight of the policy, and then its negative. Fixed arrays get zeros."""
+    """Draw normal noise for each trained weight of the policy, and append its negative."""
     weights = without_data(eqx.filter(agent.policy, eqx.is_inexact_array))
 
     def draw(weight: Array, is_trained: bool | Array, key: PRNGKeyArray) -> Array:

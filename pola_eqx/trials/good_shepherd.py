@@ -8,6 +8,7 @@ the learners at stage m, and U their rule's update, it ascends its mean return
 by backpropagation through every U, or by the search of `evolution.py`.
 """
 
+from dataclasses import KW_ONLY
 from typing import Annotated, Literal
 
 import equinox as eqx
@@ -17,11 +18,13 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.settings import Scalar, Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.play import Play
+from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.optimizer import global_norm
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
+from pola_eqx.trials.backpropagation import hidden_constant
 from pola_eqx.trials.evolution import SEARCH_SETTINGS, Evolving
 
 
@@ -32,17 +35,14 @@ class GoodShepherd(Evolving):
     can be differentiated: that of `Naive`, unrolled `LOLA` or `POLA`.
     """
 
+    _: KW_ONLY
     method: Annotated[
         Literal["evolution", "backpropagation"], Setting("How the gradient is estimated.")
-    ] = eqx.field(default="evolution", static=True, kw_only=True)
+    ] = "evolution"
 
     def __check_init__(self) -> None:
-        obstacles = (layer._why_not_differentiable() for layer in self.trial.learner.parts().layers)
-        obstacle = next(filter(None, obstacles), None)
-        if self.method == "backpropagation" and obstacle:
-            raise SettingError(
-                "method", f"backpropagation cannot pass through {obstacle}: use 'evolution'"
-            )
+        for layer in self.trial.learner.parts().layers if self.method == "backpropagation" else ():
+            _refuse_backpropagation_through(layer._why_not_differentiable())
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
@@ -50,6 +50,12 @@ class GoodShepherd(Evolving):
         table = Table(game, others, seat)
         if self.method == "evolution":
             return self.evolve(agent, table, key)
+
+        def learners_weights() -> Network:
+            return self.trial.play(agent, table, key).lineups.others
+
+        is_sampled = isinstance(self.trial.stage_estimator, Sampled)
+        _refuse_backpropagation_through(hidden_constant(learners_weights, is_sampled))
 
         def stage_loss(play: Play) -> Scalar:
             return self.trial.stage_estimator.policy_loss(play, 0, play.log_policy[0], None)
@@ -60,9 +66,17 @@ class GoodShepherd(Evolving):
             return losses.mean(), self._metrics(stages.rewards, stages.is_shaper)
 
         gradient, metrics = eqx.filter_grad(loss, has_aux=True)(agent.policy)
-        return self._stepped(agent, gradient), metrics | {"gradient_norm": global_norm(gradient)}
+        return self._apply_gradients(agent, gradient), metrics | {
+            "gradient_norm": global_norm(gradient)
+        }
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         if self.method == "evolution":
             return {}
         return dict.fromkeys(SEARCH_SETTINGS, "the method is not 'evolution'")
+
+
+def _refuse_backpropagation_through(obstacle: str | None) -> None:
+    if obstacle is not None:
+        problem = f"backpropagation cannot pass through {obstacle}: use 'evolution'"
+        raise SettingError("method", problem)

@@ -49,7 +49,7 @@ class _MetaEpisodes(NamedTuple):
 
 
 class _PolicyOutputs(NamedTuple):
-    """What a `MetaPolicy` makes of each step of the meta-game."""
+    """A `MetaPolicy`'s outputs at each step of the meta-game."""
 
     log_density: ByStage
     entropy: ByStage
@@ -100,7 +100,7 @@ class MFOS(TrialLearner):
             errors = (now.value - episodes.returns) ** 2
             return (self.value_weight * errors - gain - self.entropy_bonus * now.entropy).mean(), {}
 
-        agent, metrics = run_epochs(loss, self._stepped, agent, self.epochs)
+        agent, metrics = run_epochs(loss, self._apply_gradients, agent, self.epochs)
         policy = map_meta(lambda meta: meta.playing(episodes.tables[-1, 0]), agent.policy)
         metrics |= self._metrics(stages.rewards, stages.is_shaper)
         return replace(agent, policy=policy), metrics
@@ -109,7 +109,7 @@ class MFOS(TrialLearner):
         each = eqx.filter_vmap(eqx.filter_vmap(lambda lineup: lineup_views(game, lineup)[0]))
         views = jnp.swapaxes(each(stages.lineups), 0, 1)
         tables = jnp.swapaxes(_meta_policy(stages.lineups.focal).strategy.table, 0, 1)
-        returns = maths.discounted_returns(stages.rewards[:, 1:, 0].T, self.discount)
+        returns = maths.discounted_returns(stages._training_rewards[:, 1:, 0].T, self.discount)
         # The paper centres over all stages at once. Then most of the variance is in how many
         # stages remain, which the critic cannot see, and learning needs thousands of trials.
         centred = returns - returns.mean(1, keepdims=True)

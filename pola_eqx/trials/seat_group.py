@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched, agent_count, map_agents, tree_broadcast
+from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.networks.base import Network
@@ -26,8 +27,9 @@ class SeatGroup(eqx.Module):
         learners: An agent for each seat, if any is a learner's.
         rule: The learners' rule.
         is_shaper: Which of the two plays in each seat, if there are both.
-        shares_batch: Whether the learners learn from the stage's own batch.
-        lasting_memory: Whether the shapers' memories last the trial.
+        shares_batch: True if the learners learn from the stage's own batch.
+        estimator: Plays that batch again for them, if theirs is not the stage's.
+        lasting_memory: True if the shapers' memories last the trial.
         memories: Those memories, by seat and episode, once the trial has begun.
     """
 
@@ -38,10 +40,16 @@ class SeatGroup(eqx.Module):
     shares_batch: bool = eqx.field(default=False, static=True)
     lasting_memory: bool = eqx.field(default=False, static=True)
     memories: PyTree[Array] = None
+    estimator: Estimator | None = None
 
     @property
     def seats(self) -> int:
         return agent_count(self.shapers or self.learners)
+
+    @property
+    def shaper_mask(self) -> Bool[Array, " seat"]:
+        is_shaper = self.is_shaper
+        return jnp.full(self.seats, self.learners is None) if is_shaper is None else is_shaper
 
     @property
     def has_meta_policies(self) -> bool:
@@ -49,11 +57,11 @@ class SeatGroup(eqx.Module):
 
     @property
     def policies(self) -> Batched[Network, "seat"]:
-        """Those that play."""
+        """The policies that play."""
         return self._in_seats(self.shapers).policy
 
     def as_opponents(self) -> Batched[Agent, "seat"]:
-        """The agents as a learner's rule is shown them, and may play batches of its own with."""
+        """Return the agents as the co-players of a learner, which may play its own batches."""
         if self.shapers is None or not self.lasting_memory:
             return self._in_seats(self.shapers)
         resumed = Resumed(self.shapers.policy, self.memories)
@@ -62,10 +70,17 @@ class SeatGroup(eqx.Module):
     def reset(
         self, game: Game, seats: Int[Array, " seat"], episodes: int, key: PRNGKeyArray
     ) -> "SeatGroup":
-        """The side in those `seats` as a trial starts, with nothing left of any earlier one."""
+        """Start a trial in those `seats`, with nothing left of any earlier one."""
+
+        def restart(agent: Agent, seat: Int[Array, ""], key: PRNGKeyArray) -> Agent:
+            assert self.rule is not None
+            agent = replace(agent, learner_state=None, updates=jnp.zeros_like(agent.updates))
+            state = self.rule._init_agent_state(game, (agent, seat, key))
+            return replace(agent, learner_state=state)
+
         side, (shaper_keys, learner_keys) = self, jax.random.split(key, (2, self.seats))
         if self.learners is not None:
-            learners = self._with_new_state(game, seats, learner_keys)
+            learners = map_agents(restart, self.learners, seats, learner_keys)
             side = dataclasses.replace(side, learners=learners)
         if self.shapers is None:
             return side
@@ -77,38 +92,26 @@ class SeatGroup(eqx.Module):
         return dataclasses.replace(side, shapers=shapers, memories=memories)
 
     def first_memories(self, episodes: int) -> PyTree[Array]:
-        """What `policies` remember when a stage begins."""
+        """Return the memories of `policies` when a stage begins."""
         blank = self._blank_memories(self.policies, episodes)
         if not self.lasting_memory:
             return blank
         return self.memories if self.learners is None else (blank[0], self.memories)
 
     def remembering(self, memories: PyTree[Array]) -> "SeatGroup":
-        """The side after a stage that left `policies` with these memories."""
+        """Return the side after a stage that left `policies` with these memories."""
         if not self.lasting_memory:
             return self
         lasting = memories if self.learners is None else memories[1]
         return dataclasses.replace(self, memories=lasting)
 
     def with_next_tables(self, views: Float[Array, "seat view"], key: PRNGKeyArray) -> "SeatGroup":
-        """The side after each `MetaPolicy` has chosen what to play next."""
+        """Return the side after each `MetaPolicy` has chosen what to play next."""
         if self.shapers is None or not self.has_meta_policies:
             return self
         keys = jax.random.split(key, self.seats)
         policies = map_agents(with_next_table, self.shapers.policy, views, keys)
         return dataclasses.replace(self, shapers=replace(self.shapers, policy=policies))
-
-    def _with_new_state(
-        self, game: Game, seats: Int[Array, " seat"], keys: Batched[Array, " seat"]
-    ) -> Any:
-        def fresh(agent: Agent, seat: Int[Array, ""], key: PRNGKeyArray) -> Agent:
-            assert self.rule is not None
-            agent = replace(agent, learner_state=None, updates=jnp.zeros_like(agent.updates))
-            return replace(
-                agent, learner_state=self.rule._init_agent_state(game, (agent, seat, key))
-            )
-
-        return map_agents(fresh, self.learners, seats, keys)
 
     def _blank_memories(self, policies: Network, episodes: int) -> PyTree[Array]:
         def blank(policy: Network, _: Int[Array, ""]) -> PyTree[Array]:

@@ -1,7 +1,7 @@
 """Playing a trial's stages, for training a shaper and for a league of rules alike."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,11 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import map_agents, replace_unchecked, seats_from, tree_broadcast, tree_index
+from pola_eqx.core.counting import UNCOUNTED
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import play_remembering
+from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Memories, Play
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
@@ -24,21 +26,30 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.meta_policy import chances_of, views_of
 from pola_eqx.trials.seat_group import SeatGroup
 
+SCORED_EPISODES = 64  # in each stage that an estimator of a user's own kind plays
+
 
 class Stages(eqx.Module):
-    """What happened in a trial. Agents are in the order of roles, so the focal one is first.
+    """The record of a trial. Agents are in the order of roles, so the focal one is first.
 
     Attributes:
-        rewards: Each agent's reward per round, by stage and role.
+        rewards: The game's reward per round for each agent, by stage and role.
         plays: Each stage's `Play`, as a batch.
         lineups: Each stage's `Lineup`, as a batch: the policies as they played.
-        is_shaper: Whether each role was a shaper's.
+        is_shaper: True for each role that was a shaper's.
+        bonus: The amount that an estimator with a `play` of its own added to `rewards`. Shapers
+            train on the sum, and scores leave it out.
     """
 
     rewards: Float[Array, "stage agent"]
     plays: Play
     lineups: Lineup
     is_shaper: Bool[Array, " agent"]
+    bonus: Float[Array, "stage agent"] | None = None
+
+    @property
+    def _training_rewards(self) -> Float[Array, "*trial stage agent"]:
+        return self.rewards if self.bonus is None else self.rewards + self.bonus
 
 
 class SeatGroups(NamedTuple):
@@ -56,16 +67,24 @@ def play_stages(
     stages: int,
     key: PRNGKeyArray,
 ) -> Stages:
-    """A trial: in each stage all play, and then every learner takes one update."""
+    """Play a trial: in each stage all play, and then every learner takes one update."""
+    scorer = _scorer_for(estimator)
 
-    def stage(sides: SeatGroups, key: PRNGKeyArray) -> tuple[SeatGroups, tuple[Play, Lineup]]:
+    def stage(sides: SeatGroups, key: PRNGKeyArray) -> tuple[SeatGroups, tuple]:
         play_key, learn_key, choose_key = jax.random.split(key, 3)
         lineup = Lineup(tree_index(sides.focal.policies, 0), sides.others.policies, seat)
-        play, remembering = _play(game, estimator, lineup, sides, play_key)
-        learned = _learn(game, sides, replace_unchecked(play, memories=None), seat, learn_key)
-        pairs = zip(remembering, learned, strict=True)
+        play, after = _play(game, estimator, lineup, sides, play_key)
+        with jax.named_scope(UNCOUNTED):
+            scores = scorer and _mean_rewards(scorer.play(game, lineup, play_key))
+        batches = [
+            replace_unchecked(play, memories=None)
+            if side.estimator is None
+            else side.estimator.play(game, lineup, play_key)
+            for side in sides
+        ]
+        pairs = zip(after, _learn(game, sides, batches, seat, learn_key), strict=True)
         after = SeatGroups(*(dataclasses.replace(side, learners=new) for side, new in pairs))
-        return _choose_tables(game, after, lineup, choose_key), (play, lineup)
+        return _choose_tables(game, after, lineup, choose_key), (play, lineup, scores)
 
     focal_key, others_key, stages_key = jax.random.split(key, 3)
     episodes = estimator.batch if isinstance(estimator, Sampled) else 1
@@ -74,14 +93,30 @@ def play_stages(
         sides.focal.reset(game, seats[:1], episodes, focal_key),
         sides.others.reset(game, seats[1:], episodes, others_key),
     )
-    _, (plays, lineups) = filter_scan(stage, start, jax.random.split(stages_key, stages))
-    rewards = eqx.filter_vmap(lambda play: play.per_round(play.rewards))(plays)
-    rewards = jax.lax.stop_gradient(rewards)  # exact play would give a part of their derivative
-    return Stages(rewards, plays, lineups, jnp.concatenate([_is_shaper(side) for side in sides]))
+    _, (plays, lineups, scores) = filter_scan(stage, start, jax.random.split(stages_key, stages))
+    rewards = eqx.filter_vmap(_mean_rewards)(plays)
+    is_shaper = jnp.concatenate([side.shaper_mask for side in sides])
+    if scores is None:
+        return Stages(rewards, plays, lineups, is_shaper)
+    return Stages(scores, plays, lineups, is_shaper, bonus=rewards - scores)
+
+
+def _scorer_for(estimator: Estimator) -> Estimator | None:
+    """Return an estimator that gives the game's own rewards, unless `estimator` is known to."""
+    if isinstance(estimator, Exact):
+        return Exact(estimator.discount) if overridden(estimator, Exact, "play") else None
+    if isinstance(estimator, Sampled):
+        return Sampled(estimator.batch) if overridden(estimator, Sampled, "play") else None
+    return Sampled(SCORED_EPISODES)
+
+
+def _mean_rewards(play: Play) -> Float[Array, " agent"]:
+    # Exact play would give only a part of their derivative.
+    return jax.lax.stop_gradient(play.per_round(play.rewards))
 
 
 def lineup_views(game: Game, lineup: Lineup) -> Float[Array, "agent view"]:
-    """What a `MetaPolicy` in each role sees of the policies."""
+    """Return the policies as a `MetaPolicy` in each role observes them."""
 
     def chances(policy: Network, _: Int[Array, ""] | None = None) -> Float[Array, " chance"]:
         return chances_of(policy, game.observation_space)
@@ -93,7 +128,7 @@ def lineup_views(game: Game, lineup: Lineup) -> Float[Array, "agent view"]:
 def _play(
     game: Game, estimator: Estimator, lineup: Lineup, sides: SeatGroups, key: PRNGKeyArray
 ) -> tuple[Play, SeatGroups]:
-    """One stage's play, and the sides with what they remember of it."""
+    """Play one stage. Return its batch, and the sides with their memories of it."""
     if not any(side.lasting_memory for side in sides):
         return estimator.play(game, lineup, key), sides
     if not isinstance(estimator, Sampled) or overridden(estimator, Sampled, "play", "play_on"):
@@ -111,13 +146,13 @@ def _play(
 
 
 def _learn(
-    game: Game, sides: SeatGroups, play: Play, seat: Int[Array, ""], key: PRNGKeyArray
-) -> tuple[Agent | None, Agent | None]:
-    """Each side's learners after one update."""
+    game: Game, sides: SeatGroups, batches: list[Play], seat: Int[Array, ""], key: PRNGKeyArray
+) -> list[Agent | None]:
+    """Update each side's learners once, from its batch or from batches of their own."""
     met, keys = [side.as_opponents() for side in sides], jax.random.split(key, game.agents)
     roles = jnp.arange(game.agents)
 
-    def of_side(side: SeatGroup, own: slice, opposite: Agent) -> Agent | None:
+    def of_side(side: SeatGroup, play: Play, own: slice, opposite: Agent) -> Agent | None:
         if side.learners is None or (rule := side.rule) is None:
             return None
 
@@ -134,7 +169,7 @@ def _learn(
 
         return map_agents(learn, side.learners, roles[own], keys[own])
 
-    return of_side(sides.focal, slice(1), met[1]), of_side(sides.others, slice(1, None), met[0])
+    return list(map(of_side, sides, batches, (slice(1), slice(1, None)), met[::-1]))
 
 
 def _choose_tables(game: Game, sides: SeatGroups, played: Lineup, key: PRNGKeyArray) -> SeatGroups:
@@ -145,7 +180,3 @@ def _choose_tables(game: Game, sides: SeatGroups, played: Lineup, key: PRNGKeyAr
         sides.focal.with_next_tables(views[:1], keys[0]),
         sides.others.with_next_tables(views[1:], keys[1]),
     )
-
-
-def _is_shaper(side: SeatGroup) -> Any:
-    return jnp.full(side.seats, side.learners is None) if side.is_shaper is None else side.is_shaper

@@ -32,7 +32,7 @@ from pola_eqx.trials.stages import SeatGroups, Stages, play_stages
 
 
 class Trial(Configured):
-    """Whom a shaper meets over a whole learning run, and for how long.
+    """The learners that a shaper meets over a whole learning run, and that run's length.
 
     In each stage everyone plays one batch, or is valued exactly. Then each learner takes one
     update: from that batch if its rule has a `learn_from`, and otherwise by its `improve`.
@@ -60,12 +60,12 @@ class Trial(Configured):
     ] = eqx.field(default=None, converter=as_optional_scalar)
 
     def __check_init__(self) -> None:
-        name = type(self.learner).__name__
+        name, own = type(self.learner).__name__, self.learner.parts().estimator
         if self.learner.order != "simultaneous":
             raise SettingError("trial.learner.order", "a trial's learners all update at once")
-        if self.estimator is None and self.learner.parts().estimator is None:
+        if self.estimator is None and own is None:
             raise SettingError("estimator", f"is needed to play the stages, as {name} has none")
-        if self.estimator is not None and self.learner.parts().estimator is not None:
+        if self.estimator is not None and own is not None:
             raise SettingError("estimator", f"would be ignored: that of {name} plays the stages")
         if getattr(self.stage_estimator, "episodes_at_once", None) is not None:
             raise SettingError("estimator.episodes_at_once", "a stage plays its batch whole")
@@ -115,7 +115,7 @@ class Trial(Configured):
     def first_learners(
         self, game: Game, others: Batched[Agent, "other"], key: PRNGKeyArray
     ) -> Batched[Agent, "other"]:
-        """Where the learners start. Their rule's state is made afterwards.
+        """Create the learners as they start. Their rule's state is made afterwards.
 
         Args:
             game: The game.
@@ -152,7 +152,7 @@ class Trial(Configured):
     def _draw_shapers(
         self, game: Game, updates: Int[Array, ""], key: PRNGKeyArray
     ) -> Bool[Array, " other"]:
-        """Which of the other seats hold shapers."""
+        """Draw which of the other seats hold shapers."""
         seats_key, share_key = jax.random.split(key)
         is_shaper = jnp.zeros(game.agents - 1, dtype=bool)
         if self.shapers > 1:

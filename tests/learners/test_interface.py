@@ -255,6 +255,11 @@ class Diverging(Scale):
         return agent, {}
 
 
+class Clashing(Scale):
+    def improve(self, game, agent, others, seat, key):
+        return agent, dict.fromkeys(["entropy", "cooperation", "seed"], 1.0)
+
+
 class Wordy(Scale):
     def improve(self, game, agent, others, seat, key):
         return agent, {"table": agent.policy.table}
@@ -269,6 +274,7 @@ class Wordy(Scale):
         (Looping(), r"(?s)with the seats, its program GROWS.*test_interface\.py"),
         (Diverging(), "differs from improve"),
         (Wordy(), "'table' must be one number"),
+        (Clashing(), r"(?s)'cooperation' is taken.*'entropy' is taken.*'seed' is taken"),
     ],
 )
 def test_check_learner_names_the_fault(learner, fault):

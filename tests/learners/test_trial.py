@@ -186,6 +186,20 @@ def test_any_rule_can_be_the_learner(game, rule):
     assert np.isfinite(after).all() and (before != after).any()
 
 
+def test_a_trial_reports_the_games_rewards_and_not_an_estimators():
+    class Bonus(Sampled):
+        def play(self, game, lineup, key):
+            play = super().play(game, lineup, key)
+            return dataclasses.replace(play, rewards=play.rewards + 10)
+
+    plain, private = (
+        play(Trial(Frozen(), estimator=each(batch=3), stages=2), IPD, population_for(IPD))
+        for each in (Sampled, Bonus)
+    )
+    np.testing.assert_array_equal(private.rewards, plain.rewards)
+    np.testing.assert_allclose(private.bonus, 10, rtol=1e-6)
+
+
 def test_an_override_of_improve_is_not_skipped():
     class Idle(Naive):
         def improve(self, game, agent: Agent, others, seat, key):

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.lax import stop_gradient
 
 from pola_eqx import (
     COALA,
@@ -64,13 +65,65 @@ def finite_differences(trial):
     [
         lambda: Naive(estimator=Exact(), outer_rate=0.3, keep_optimizer_state=True),
         slow(lambda: POLA(estimator=Exact(), inner_steps=1, inner_rate=1, outer_steps=2, **PLAIN)),
+        slow(
+            lambda: with_term(
+                POLA, lambda x: (jnp.exp(x.anchor) * jax.nn.log_softmax(x.log_policy, 0)).sum()
+            )(estimator=Exact(), inner_steps=0, outer_steps=1, **PLAIN)
+        ),
     ],
-    ids=["Adam", "POLA"],
+    ids=["Adam", "POLA", "own loss"],
 )
 def test_backpropagation_gives_the_gradient_of_the_trials_return(float64, learner):
     trial = Trial(learner(), stages=3)
     gradient = ascent(GoodShepherd(trial, method="backpropagation", **PLAIN), IPD)
     np.testing.assert_allclose(0.04 * gradient, finite_differences(trial), rtol=1e-4, atol=1e-7)
+
+
+def with_term(parent, term, hook="outer_loss"):
+    def loss(self, experience):
+        return getattr(parent, hook)(self, experience) + term(experience)
+
+    return type("Own", (parent,), {hook: loss})
+
+
+class Reinforce(Naive):
+    def outer_loss(self, experience):
+        play, role = experience.play, experience.role
+        return -(play.log_probability(experience.log_policy, role) * play.rewards[role]).mean()
+
+
+@pytest.mark.parametrize(
+    ("rule", "estimator", "cause"),
+    [
+        (with_term(Naive, lambda x: (x.anchor * x.log_policy).sum()), Exact(), "anchor"),
+        (with_term(Naive, lambda x: -x.entropy), Exact(), "per_round"),
+        slow(with_term(Naive, lambda x: -x.entropy), Sampled(batch=2), "per_round"),
+        slow(with_term(LOLA, lambda x: -x.entropy, "inner_loss"), Exact(), "per_round"),
+        slow(
+            with_term(Naive, lambda x: x.play.returns()[0] * x.log_policy.sum()), Exact(), "returns"
+        ),
+        (
+            with_term(Naive, lambda x: (stop_gradient(x.play.log_policy[0]) * x.log_policy).sum()),
+            Exact(),
+            "stop_gradient",
+        ),
+        slow(Reinforce, Sampled(batch=2), "magic_box"),
+    ],
+)
+def test_backpropagation_refuses_a_constant_that_the_shaper_changes(rule, estimator, cause):
+    shaper = GoodShepherd(Trial(rule(estimator=estimator), stages=2), method="backpropagation")
+    with pytest.raises(SettingError, match=cause):
+        eqx.filter_eval_shape(shaper.step, IPD, population_for(IPD, shaper, critic=None), KEY)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [Exact(), Sampled(batch=2)], ids=["exact", "sampled"])
+@pytest.mark.parametrize("rule", [Naive, LOLA, partial(POLA, outer_steps=2)])
+def test_backpropagation_passes_metrics_and_a_networks_fixed_arrays(rule, estimator):
+    trial = Trial(rule(estimator=estimator), policy=Mixer, critic=TABLE, stages=2)
+    shaper = GoodShepherd(trial, method="backpropagation")
+    population = population_for(IPD, shaper, Mixer, None)
+    assert "gradient_norm" in eqx.filter_eval_shape(shaper.step, IPD, population, KEY)[1]
 
 
 @pytest.mark.slow
