@@ -155,9 +155,6 @@ class Learner(AgentByAgent[State]):
         """True if one batch serves all the seats at a table."""
         return False
 
-    def _estimator(self) -> Estimator | None:
-        return self.parts().estimator
-
     def _learns_from_batches(self) -> bool:
         """Return True if `learn_from` is defined, and makes the update that `improve` would."""
         author = defining_class(type(self), "learn_from") or Learner

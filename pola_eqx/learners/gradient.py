@@ -213,7 +213,7 @@ def kl_metrics(
     """
 
     def kl(old: Network, role: Index, new: LogPolicy) -> Scalar:
-        return learner.divergence(play, play.replay_policy(old, role), new)
+        return learner.divergence(play.for_role(role), play.replay_policy(old, role), new)
 
     inner = as_scalar(0)
     if looks_ahead:

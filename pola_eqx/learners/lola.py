@@ -25,8 +25,9 @@ from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.learners.losses import LossAux, co_player_gradients, rollout_and_loss
 from pola_eqx.learners.optimizer import sgd_step
+from pola_eqx.learners.shared_terms import TaylorTerms
 from pola_eqx.learners.table import Table
-from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf, taylor_terms
+from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf
 
 
 class LOLA(FirstOrderLearner):
@@ -52,39 +53,41 @@ class LOLA(FirstOrderLearner):
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
     ) -> tuple[Scalar, LossAux]:
-        loss, aux = self._look_ahead_loss(agent, table, keys)
+        if self.form == "unrolled":
+            imagined = self._unroll(agent, table, keys[0])
+            loss, aux = rollout_and_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
+        else:
+            loss, aux = super().objective(agent, table, keys)
         if self.shaping_share is None:
             return loss, aux
         plain, _ = rollout_and_loss(self.outer_loss, self.estimator, agent, table, keys[0])
         return self.shaping_share * loss + (1 - self.shaping_share) * plain, aux
 
-    def _look_ahead_loss(
-        self, agent: Agent, table: Table, keys: Batched[Array, "2"]
-    ) -> tuple[Scalar, LossAux]:
-        def step(imagined: Table, key: PRNGKeyArray) -> Table:
+    def _unroll(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Table:
+        """Return the table after the co-players' K imagined steps."""
+
+        def step(imagined: Table, key: PRNGKeyArray) -> tuple[Table, None]:
             gradients = co_player_gradients(
                 self.inner_loss, self.estimator, agent, imagined, key, anchors=table.others.policy
             )
             policies = sgd_step(imagined.others.policy, gradients.policies, self.inner_rate)
-            return imagined.with_others(policy=policies)
+            return imagined.with_others(policy=policies), None
 
-        if self.form == "unrolled":
-            if self.unrolled_steps == 1:
-                imagined = step(table, keys[0])
-            else:
-                step_keys = jax.random.split(keys[0], self.unrolled_steps)
-                imagined, _ = filter_scan(lambda *args: (step(*args), None), table, step_keys)
-            return rollout_and_loss(self.outer_loss, self.estimator, agent, imagined, keys[1])
+        if self.unrolled_steps == 1:
+            return step(table, key)[0]
+        return filter_scan(step, table, jax.random.split(key, self.unrolled_steps))[0]
 
-        terms, aux = taylor_terms(self, agent, table, keys)
+    def _combine(self, terms: TaylorTerms, share: Scalar | int = 1) -> Array:
         correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
-        return terms.naive - self.inner_rate * correction, aux
+        return terms.naive - share * self.inner_rate * correction
 
     def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
         terms, play = terms_of(key)
-        correction = terms.look_ahead + terms.shaping if self.form == "taylor" else terms.shaping
-        share = 1 if self.shaping_share is None else self.shaping_share
-        return terms.naive - share * self.inner_rate * correction, play, {}
+        return (
+            self._combine(terms, 1 if self.shaping_share is None else self.shaping_share),
+            play,
+            {},
+        )
 
     @property
     def _can_share_batches(self) -> bool:

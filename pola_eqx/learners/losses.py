@@ -42,6 +42,9 @@ class Experience(eqx.Module):
     data: Data
     anchor_policy: Network | None = None
 
+    def __post_init__(self) -> None:
+        self.play = self.play.for_role(self.role)
+
     @property
     def anchor(self) -> LogPolicy:
         """The log-probabilities that the agent had when the present loop began, on this batch."""

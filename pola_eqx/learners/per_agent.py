@@ -175,7 +175,3 @@ def _discount(learner: Algorithm) -> Scalar:
     known = [x.discount for x in learner.parts().estimators if isinstance(x, Sampled | Exact)]
     values = jnp.concatenate([jnp.ravel(each) for each in known or [as_scalar(jnp.nan)]])
     return jnp.where((values == values[0]).all(), values[0], jnp.nan)
-
-
-def holds_per_agent(learner: Algorithm) -> bool:
-    return rule_ids(learner) is not None

@@ -39,17 +39,24 @@ ByRound = Float[Array, "round episode"]
 Linear = Callable[[Array], Array]
 
 
-class SharedTerms(NamedTuple):
-    """The gradients of `TaylorTerms`, as a vector for each agent."""
+class TaylorTerms(NamedTuple):
+    """ξ, h and χ, or three numbers whose gradients in agent i's policy they are.
 
-    naive: Float[Array, "agent weight"]
-    look_ahead: Float[Array, "agent weight"]
-    shaping: Float[Array, "agent weight"]
+    Attributes:
+        naive: L_i, whose gradient is ξ.
+        look_ahead: Σ <∇_j L_i, sg(∇_j L_j)> over the co-players j. Its gradient h is how their
+            step changes one's own gradient.
+        shaping: Σ <sg(∇_j L_i), ∇_j L_j>. Its gradient χ is how one changes their step.
+    """
+
+    naive: Float[Array, "*agent_and_weight"]
+    look_ahead: Float[Array, "*agent_and_weight"]
+    shaping: Float[Array, "*agent_and_weight"]
 
 
 def shared_terms(
     estimator: Sampled, game: Game, agents: Batched[Agent, "agent"], keys: Batched[Array, "2"]
-) -> tuple[SharedTerms, Episodes]:
+) -> tuple[TaylorTerms, Episodes]:
     """Return the terms and the batch that gave ξ. Agent 0's χ and ξ are as in `taylor_terms`."""
     roles = jnp.arange(game.agents)
     second, first = (estimator.play(game, Lineup.of(agents.policy), key) for key in keys)
@@ -71,7 +78,7 @@ def shared_terms(
         pull = jax.linear_transpose(*_score_jvp(tree_index(agents.policy, role), second, role))
         return pull(_dice_hvp(in_second[role], all_steps - steps[role]))[0], pull(shaping[role])[0]
 
-    return SharedTerms(naive, *shard_agents(corrections, roles)), first
+    return TaylorTerms(naive, *shard_agents(corrections, roles)), first
 
 
 def as_vector(policy: Network) -> tuple[Float[Array, " weight"], Callable[[Array], Network]]:

@@ -15,7 +15,7 @@ from typing import Annotated, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.population import Population
@@ -23,12 +23,11 @@ from pola_eqx.core.axes import Batched, seats_from, tree_index
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.games.base import Game
 from pola_eqx.learners.losses import LossAux
+from pola_eqx.learners.shared_terms import TaylorTerms
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.taylor import FirstOrderLearner, SharedGradients, TermsOf, taylor_terms
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
-
-_Gradients = Float[Array, "*agent weight"]
 
 
 class _Products(NamedTuple):
@@ -53,7 +52,10 @@ class SOS(FirstOrderLearner):
     ) -> tuple[Scalar, LossAux]:
         """Compute the loss whose gradient is ξ0 - p η χ, where p is `share`."""
         terms, aux = taylor_terms(self, agent, table, keys)
-        return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping), aux
+        return self._combine(terms, share), aux
+
+    def _combine(self, terms: TaylorTerms, share: Scalar | int = 1) -> Array:
+        return terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping)
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
@@ -88,8 +90,7 @@ class SOS(FirstOrderLearner):
         share_key, key = jax.random.split(key)
         share = self._share_from(self._inner_products(*terms_of(share_key)[0]))
         terms, play = terms_of(key)
-        gradients = terms.naive - self.inner_rate * (terms.look_ahead + share * terms.shaping)
-        return gradients, play, {"shaping_share": share}
+        return self._combine(terms, share), play, {"shaping_share": share}
 
     def _share_from(self, total: _Products) -> Scalar:
         p1 = jnp.where(
@@ -98,6 +99,6 @@ class SOS(FirstOrderLearner):
         p2 = jnp.where(total.naive < self.threshold**2, total.naive, 1)
         return jnp.minimum(p1, p2)
 
-    def _inner_products(self, xi: _Gradients, h: _Gradients, chi: _Gradients) -> _Products:
+    def _inner_products(self, xi: Array, h: Array, chi: Array) -> _Products:
         xi0 = xi - self.inner_rate * h
         return _Products((xi**2).sum(), (xi0**2).sum(), (-self.inner_rate * chi * xi0).sum())

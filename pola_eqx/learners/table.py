@@ -13,7 +13,7 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import SCRIPTED, Roster, batch_of, check_seats, trained_roster
-from pola_eqx.core.axes import Batched, Index, seats_from, tree_index
+from pola_eqx.core.axes import Batched, Index, nan_unless_in_range, seats_from, tree_index
 from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import Setting
@@ -76,8 +76,6 @@ def seat(
 ) -> Table:
     """Seat players at a table, in a game that is told who they are.
 
-    Traced rows cannot be checked, so take them from `matches_between`.
-
     Args:
         game: The game.
         roster: Everyone who may play.
@@ -86,10 +84,11 @@ def seat(
         focal: The seat from whose side the table is seen. It may be traced.
 
     Returns:
-        The table. Its `lineup` takes the policy for the focal seat.
+        The table. Its `lineup` takes the policy for the focal seat. Its co-players' weights are NaN
+        if a traced row or seat is out of range.
 
     Raises:
-        SettingError: If a row may not sit in its seat.
+        SettingError: If a row may not sit in its seat. Traced rows may sit anywhere.
     """
     rows = np.array(rows) if isinstance(rows, list) else rows
     if np.shape(rows) != (game.agents,):
@@ -98,6 +97,17 @@ def seat(
     Setting(minimum=0, maximum=game.agents - 1).check("focal", focal)
     if not (is_tracer(rows) or is_tracer(roster.seats)):
         check_seats(roster, np.asarray(rows)[None])
+    table = seat_unchecked(game, roster, rows, focal)
+    if not (is_tracer(rows) or is_tracer(focal)):
+        return table
+    others = nan_unless_in_range(jnp.asarray(rows) - SCRIPTED, len(roster) - SCRIPTED, table.others)
+    return Table(table.game, nan_unless_in_range(focal, game.agents, others), table.seat)
+
+
+def seat_unchecked(
+    game: Game, roster: Roster, rows: Int[ArrayLike, " seat"], focal: Index
+) -> Table:
+    """Do the work of `seat`, for rows that are known to be valid."""
     agents, places = batch_of(roster, rows)
     rows = jnp.asarray(rows)
     identities = jnp.where(rows == SCRIPTED, SCRIPTED, jnp.asarray(roster.identity)[rows])
@@ -125,7 +135,7 @@ def whole_table(game: Game, population: Population) -> tuple[Game, Agent, Callab
     """
     roster = trained_roster(game, population)
     rows = np.argsort(roster.home)
-    table = seat(game, roster, rows, 0).game
+    table = seat_unchecked(game, roster, rows, 0).game
     if (rows == np.arange(len(rows))).all():
         return table, population.agents, lambda by_seat: by_seat
     return table, tree_index(population.agents, rows), lambda x: tree_index(x, np.argsort(rows))
@@ -145,7 +155,7 @@ def _uniform_table(
     game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
 ) -> Table:
     roster = trained_roster(game, population)
-    return seat(game, roster, *draw_table(roster.seats, Everyone(), index, key))
+    return seat_unchecked(game, roster, *draw_table(roster.seats, Everyone(), index, key))
 
 
 def _constant_table(table: Table, step: int | Int[Array, ""]) -> Table:

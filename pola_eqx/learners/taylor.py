@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Annotated, NamedTuple, cast
+from typing import Annotated, cast
 
 import equinox as eqx
 import jax
@@ -30,29 +30,14 @@ from pola_eqx.learners.losses import (
     rollout_and_loss,
 )
 from pola_eqx.learners.optimizer import INNER_RATE
-from pola_eqx.learners.shared_terms import SharedTerms, as_vector, shared_terms
+from pola_eqx.learners.shared_terms import TaylorTerms, as_vector, shared_terms
 from pola_eqx.learners.table import Table, whole_table
 from pola_eqx.learners.update import PopulationUpdate, UpdateResult
 from pola_eqx.networks.base import Network
 
-TermsOf = Callable[[PRNGKeyArray], tuple[SharedTerms, Episodes]]
+TermsOf = Callable[[PRNGKeyArray], tuple[TaylorTerms, Episodes]]
 # Every agent's gradient, the batch that gave ξ, and any metrics.
 SharedGradients = tuple[Float[Array, "agent weight"], Episodes, dict[str, Scalar]]
-
-
-class TaylorTerms(NamedTuple):
-    """Three numbers whose gradients in agent i's policy are ξ, h and χ. Sums are over j ≠ i.
-
-    Attributes:
-        naive: L_i, whose gradient is ξ.
-        look_ahead: Σ <∇_j L_i, sg(∇_j L_j)>. Its gradient h is how the co-players' step changes
-            one's own gradient.
-        shaping: Σ <sg(∇_j L_i), ∇_j L_j>. Its gradient χ is how one changes their step.
-    """
-
-    naive: Scalar
-    look_ahead: Scalar
-    shaping: Scalar
 
 
 class FirstOrderLearner(OneStepLearner):
@@ -64,10 +49,21 @@ class FirstOrderLearner(OneStepLearner):
         bool, Setting("If all the agents sit at one table, they learn from the same batches.")
     ] = True
 
+    def objective(
+        self, agent: Agent, table: Table, keys: Batched[Array, "2"]
+    ) -> tuple[Scalar, LossAux]:
+        terms, aux = taylor_terms(self, agent, table, keys)
+        return self._combine(terms), aux
+
     @abc.abstractmethod
+    def _combine(self, terms: TaylorTerms, share: Scalar | int = 1) -> Array:
+        """Sum the terms, with that `share` of shaping. It is linear, so serves gradients too."""
+
     @claim(survives=("initial_state", "make_optimizer", "divergence", "learn_from"), otherwise=None)
     def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
         """Compute the gradient of `objective` for all the agents at once."""
+        terms, play = terms_of(key)
+        return self._combine(terms), play, {}
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = super().ignored_settings(agent)

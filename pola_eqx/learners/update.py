@@ -125,9 +125,6 @@ class Algorithm(Configured, Generic[State]):
 
         return Parts([self], [self, *(layer for each in held for layer in each.layers)], refuse)
 
-    def _rules(self) -> list[Any]:
-        return self.parts().rules
-
     def _children(self) -> list["Algorithm"]:
         """Return the algorithms in its own fields. A trial's rule is not among them."""
         nodes = jax.tree.leaves(self, is_leaf=self._is_submodule)

@@ -21,7 +21,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import replace
 from pola_eqx.agents.draws import check_tables, draw_table
 from pola_eqx.agents.groups import Group, has_listed_seats, trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.roster import SCRIPTED, trained_roster
 from pola_eqx.core.axes import Batched, in_seat_order, seats_from
 from pola_eqx.core.checking import is_tracer
@@ -34,7 +34,7 @@ from pola_eqx.games.shapes import require_discrete
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.learners.base import run_update
 from pola_eqx.learners.parts import Parts
-from pola_eqx.learners.table import Table, drawn_tables, same_table, seat
+from pola_eqx.learners.table import Table, drawn_tables, same_table, seat_unchecked
 from pola_eqx.learners.update import AgentInputs, PopulationUpdate, UpdateResult
 from pola_eqx.matchmaking.seating import (
     NONE,
@@ -139,7 +139,7 @@ class Pool(Wrapper):
             not, or an agent outside its group's `seats`, makes the table's numbers NaN, so that the
             seed fails.
         """
-        seats = trained_seats(population.groups, len(population), game.agents)
+        seats = seats_of(game, population)
         rows, own_seat = draw_table(seats, self.graph, index, key)
         seating = Seating(own_seat, rows[seats_from(own_seat, game.agents)[1:]])
         source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, CO_PLAYER_SOURCES))
@@ -248,9 +248,8 @@ class Pool(Wrapper):
         roster, rows = trained_roster(game, population), seating.agents
         if seating.strategies is not None:
             rows = jnp.where(seating.strategies == NONE, rows, SCRIPTED)
-        table = seat(
-            played, roster, in_seat_order(jnp.append(index, rows), seating.seat), seating.seat
-        )
+        rows = in_seat_order(jnp.append(index, rows), seating.seat)
+        table = seat_unchecked(played, roster, rows, seating.seat)
         others = table.others
         if self.past is not None:
             others = with_past_selves(others, seating, population.agents.learner_state.past)

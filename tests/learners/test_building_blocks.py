@@ -23,7 +23,9 @@ def updated(rule):
 @pytest.mark.slow
 def test_the_manuals_inner_loop_is_polas_without_momentum():
     page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
-    exec(re.findall(r"# momentum\.py\n(.*?)```", page, re.DOTALL)[0], names := {"__name__": __name__})
+    exec(
+        re.findall(r"# momentum\.py\n(.*?)```", page, re.DOTALL)[0], names := {"__name__": __name__}
+    )
     settings = SETTINGS | {"outer_steps": 1, "inner_rate": 0.1}
     plain, _ = updated(pe.POLA(**settings))
     without, with_momentum = (updated(names["Momentum"](x, **settings))[0] for x in (0, 0.9))
@@ -43,7 +45,9 @@ def test_an_outer_loop_of_ones_own_can_equal_polas():
             def outer_step(now, number):
                 keys = jax.random.split(jax.random.fold_in(key, number), self.inner_steps + 1)
                 table = co_players(number)
-                new = pe.gradient_step(self, lambda x: self.objective(x, agent.policy, table, keys), now)
+                new = pe.gradient_step(
+                    self, lambda x: self.objective(x, agent.policy, table, keys), now
+                )
                 return new.agent, new.play
 
             start = pe.maybe_reset_optimizer(self, agent, co_players(0).game, key)

@@ -11,6 +11,7 @@ import pytest
 from jaxtyping import TypeCheckError
 
 import pola_eqx as pe
+from pola_eqx.agents.roster import trained_roster
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.kinds import KINDS
 from tests.helpers import KEY, TABLE, Scale, population_for, slow_except, step
@@ -192,6 +193,13 @@ def test_a_draw_of_what_there_is_not_makes_the_table_nan(seat, snapshot, is_vali
     pool = Fixed(Witness(), past=1)
     population = pool.init(GAME, population_for(GAME).annotate(data={"id": 0.0}), KEY)
     assert np.isfinite(step(pool, GAME, population)[1]["weight"]).tolist() == [is_valid] * 2
+
+
+@pytest.mark.parametrize(("row", "focal", "is_valid"), [(1, 0, True), (2, 0, False), (1, 2, False)])
+def test_a_traced_row_or_seat_that_there_is_not_gives_nan(row, focal, is_valid):
+    roster = trained_roster(GAME, population_for(GAME))
+    table = eqx.filter_jit(pe.seat)(GAME, roster, jnp.array([0, row]), jnp.array(focal))
+    assert np.isfinite(table.others.policy.table).all() == is_valid
 
 
 def test_what_is_wrapped_shows_through_any_wrappers():
