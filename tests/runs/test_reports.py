@@ -266,10 +266,10 @@ def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path,
     groups = dict(zip(sections, ["first", "others"], strict=True))
     assert pairs == {(seats, f"a / {name}", f"b / {name}") for seats, name in groups.items()}
     panels = figures["report"].axes[:: len(figures["report"].axes) // 2]
-    # Each has the two runs' lines, and no level.
-    assert [(x.get_title(), len(x.lines)) for x in panels] == [
+    assert [(x.get_title(), len(x.collections)) for x in panels] == [
         (f"{x}\nSelf-play", 2) for x in sections
     ]
+    assert len(panels[0].lines) == 2  # the runs' means, and no level
     measures = [(x.get_title(), len(x.lines)) for x in figures["measures"].axes]
     assert measures == [(f"twice, {x}", 2) for x in sections]
 
