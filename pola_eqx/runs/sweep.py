@@ -12,11 +12,18 @@ from typing import Any
 
 from pola_eqx.config.cases import Point
 from pola_eqx.config.experiment import Experiment, load_cases
-from pola_eqx.config.layers import EXPERIMENT, RECORD, SWEEP, parse_overrides, read_settings
-from pola_eqx.core.console import warn
+from pola_eqx.config.layers import (
+    EXPERIMENT,
+    FROM_PYTHON,
+    RECORD,
+    SWEEP,
+    parse_overrides,
+    read_settings,
+)
+from pola_eqx.core.console import log, warn
 from pola_eqx.errors import RunError
 from pola_eqx.runs.atomic import write_json
-from pola_eqx.runs.checkpoint import FORMAT_VERSION
+from pola_eqx.runs.checkpoint import FORMAT_VERSION, is_fixed
 from pola_eqx.runs.folder import (
     Run,
     complete_layout,
@@ -24,9 +31,15 @@ from pola_eqx.runs.folder import (
     read_record,
     read_versioned,
 )
-from pola_eqx.runs.from_python import python_settings
-from pola_eqx.runs.same_run import require_same
-from pola_eqx.runs.upgrade import DEFAULTS, as_begun, point_of_label
+from pola_eqx.runs.from_python import difference_in_modules, python_settings
+from pola_eqx.runs.upgrade import (
+    DEFAULTS,
+    as_begun,
+    earlier_settings,
+    kept_defaults,
+    may_lack_settings,
+    point_of_label,
+)
 
 MAX_POINTS = 1000
 
@@ -110,12 +123,37 @@ class Sweep:
             write_json(folder / SWEEP, record | DEFAULTS)
         new = [run for run in runs if not (run.folder / RECORD).exists()]
         for run in (run for run in runs if (run.folder / RECORD).exists()):
-            require_same(run)
+            _require_same(run)
         for run in new:
             create_run(run.folder, run.plan())
 
     def _record_in(self, folder: Path) -> Path:
         return folder / (RECORD if "" in self.points else SWEEP)
+
+
+def _require_same(run: Run) -> None:
+    """Refuse `run`, unless it differs from the one in its folder only as a resumed run may."""
+    record = read_record(run.folder)
+    difference = difference_in_modules(record, run.experiment)
+    if difference := difference or _difference_in_settings(run):
+        raise RunError(f"{run.folder} holds another run: {difference}. Choose another folder")
+    if kept := kept_defaults(run.experiment, record):
+        log(f"{run.folder} is of an earlier release, and so keeps {', '.join(kept)}.")
+
+
+def _difference_in_settings(run: Run) -> str | None:
+    saved, settings = read_settings(run.folder / EXPERIMENT), run.experiment.settings
+    arguments = run.experiment.resolved.arguments
+    implied = {key: each.default for key, each in arguments.items()}
+    implied |= earlier_settings(run.experiment)
+    keys = saved if may_lack_settings(read_record(run.folder), saved) else [*saved, *settings]
+    for key in filter(is_fixed, dict.fromkeys(keys)):
+        # The folder's release may not have had the key yet.
+        before = saved.get(key, implied[key] if key in settings else None)
+        if key != FROM_PYTHON and before != run.experiment.resolved.settings.get(key):
+            was, now = (repr(each[key]) if key in each else "unset" for each in (saved, settings))
+            return f"{key} was {was}, and is now {now}"
+    return None
 
 
 def complete(folder: Path) -> None:
