@@ -164,9 +164,3 @@ def _parts_of(whole: Entrant, roster: Roster) -> list[Entrant]:
         )
         for (name, taken), teams in parts.items()
     ]
-
-
-def common_game(games: dict[str, Game]) -> Game:  # TEMPORARY
-    from pola_eqx.launch import analysing
-
-    return analysing.common_game(games)

@@ -57,7 +57,7 @@ class Entry:
     run finishes. `costs` has the whole run's rounds and seconds. A group has
     `succeeded` by its own scores. `seats` says where its agents sit, unless that may be anywhere.
     Intervals and tests use the `independent` seeds: the index of the first of each training.
-    Entries of one game have one `game` number. `measures` names the curves that hooks recorded.
+    Entries of one game have the same `game`. `measures` names the curves that hooks recorded.
     """
 
     variant: Variant

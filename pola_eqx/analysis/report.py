@@ -214,12 +214,6 @@ def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[
             yield name, difference_in_scores(*finals)
 
 
-def report(*arguments: Any) -> None:  # TEMPORARY
-    from pola_eqx.launch.analysing import write_report
-
-    write_report(*arguments)
-
-
 def _final_cells(entry: Entry, scores: Sequence[str]) -> Row:
     """An entry's success, its cost a seed, and how each of `scores` is spread at the end."""
     seeds, succeeded = len(entry.seeds), sum(entry.succeeded) if entry.succeeded else None

@@ -15,9 +15,10 @@ from pola_eqx.analysis.figures import draw_heat_maps
 from pola_eqx.analysis.findings import Findings, Row
 from pola_eqx.analysis.statistics import LEVEL
 from pola_eqx.core.console import log, warn
+from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.estimators.base import Estimator
-from pola_eqx.evaluation.rule_league import Contender, estimator_rank, meet
+from pola_eqx.evaluation.rule_league import Contender, estimator_rank, library_estimator, meet
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
@@ -48,6 +49,10 @@ def play_rules(
     rules = {x: _rules_of(x) for section in sections for x in (*section.rows, *section.columns)}
     contenders = {entrant: _contender_of(entrant, own, fresh) for entrant, own in rules.items()}
     stages = _stages(rules, stages)
+    for whole in entrants.wholes:
+        for layer in next(iter(whole.snapshots.values())).learner.parts().layers:
+            if not isinstance(layer, Learner) and not is_of_library(type(layer).__module__):
+                warn(f"{whole.label} enters with the rule inside its {type(layer).__name__} alone.")
     played: dict[tuple[Entrant, Entrant], tuple[Estimate, Estimate]] = {}
 
     def estimates(row: Entrant, column: Entrant) -> tuple[Estimate, Estimate]:
@@ -177,7 +182,9 @@ def _contender_of(entrant: Entrant, by_team: list[list[Learner]], fresh: FreshAg
         return Contender(entrant.teams)
     if is_one_rule and (trial := _trial_of(rules[0])) is not None:
         lasting_memory = getattr(rules[0], "lasting_memory", False)
-        return Contender(entrant.teams, (), trial.stage_estimator, lasting_memory)
+        return Contender(
+            entrant.teams, (), library_estimator(trial.stage_estimator), lasting_memory
+        )
     if any(_trial_of(rule) for own in by_team for rule in own):
         raise RunError(f"{entrant.label} would put shapers and other rules on one side")
     founders = np.array([entrant.snapshots[team.seed].founders for team in entrant.teams])
@@ -191,7 +198,8 @@ def _contender_of(entrant: Entrant, by_team: list[list[Learner]], fresh: FreshAg
     seeds = slice(1 if eqx.tree_equal(*by_team) and has_same_founders else None)
     if not is_one_rule:
         rules = [PerAgent([rules[0] if rule is None else rule for rule in by_place[seeds].flat])]
-    estimator = max((rule.parts().estimator for rule in by_team[0]), key=estimator_rank)
+    estimators = [library_estimator(rule.parts().estimator) for rule in by_team[0]]
+    estimator = max(estimators, key=estimator_rank)
     return Contender(
         entrant.teams[seeds], rules[seeds], estimator, False, fresh(entrant.run), founders[seeds]
     )

@@ -14,7 +14,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.roster import Roster, batch_of, narrowed
 from pola_eqx.core.axes import stack, tree_where
+from pola_eqx.core.overrides import replaced_rules
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.league import Team, origins, pairings
 from pola_eqx.evaluation.matches import check_fairness, in_role_order, matches_between
 from pola_eqx.evaluation.playing import take
@@ -25,6 +28,8 @@ from pola_eqx.learners.table import seated
 from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, play_stages
 
+_LOSSES = "policy_loss", "critic_loss", "divergence", "imitation_loss"
+
 
 @dataclasses.dataclass(frozen=True)
 class Contender:
@@ -34,7 +39,7 @@ class Contender:
         teams: Its seeds. Learners have only one, unless hooks have left the seeds other rules.
         rules: What each team learns by in a trial. Without any, their weights stay. If its
             agents' rules differ, one `PerAgent` has an entry for each place of each team.
-        estimator: The one that they learn from, or were trained with.
+        estimator: The `library_estimator` of the one that they learn from, or were trained with.
         lasting_memory: Whether their memories last a trial.
         fresh: Whole populations as they start, on a first axis. Trials take them in turn.
         founders: For each team and place, the agent of `fresh` that starts there, or -1 for the
@@ -43,7 +48,7 @@ class Contender:
 
     teams: Sequence[Team]
     rules: Sequence[Learner] = ()
-    estimator: Estimator | None = None
+    estimator: Sampled | Exact | None = None
     lasting_memory: bool = False
     fresh: Agent | None = None
     founders: Int[np.ndarray, "team agent"] | None = None
@@ -82,11 +87,8 @@ class Contender:
             rule = eqx.filter_vmap(lambda own: select_rules(self.rules[0], own))(entries)
         else:
             rule = take(stack(self.rules), teams)
-        return SeatGroup(
-            learners=narrowed(agents),
-            rule=rule,
-            shares_batch=_shares_batch(self.rules[0], estimator),
-        )
+        shares_batch = all(_shares_batch(each, estimator) for each in self.rules)
+        return SeatGroup(learners=narrowed(agents), rule=rule, shares_batch=shares_batch)
 
 
 def meet(
@@ -122,9 +124,8 @@ def meet(
     rows, focal, weight, team, other_team = map(np.concatenate, zip(*parts, strict=True))
     by_role, seats = (in_role_order(x, focal) for x in (rows, np.indices(rows.shape)[1]))
 
-    with_estimators = [each for each in (row, column) if each.estimator is not None]
-    estimator = max(with_estimators, key=_claim).estimator if with_estimators else None
-    estimator, rewards = estimator or default_estimator, []
+    first_choice = max(row, column, key=lambda x: estimator_rank(x.estimator, not x.rules))
+    estimator, rewards = first_choice.estimator or default_estimator, []
     at_once = math.ceil(len(rows) / max(1, len(rows) // trials))  # which bounds the memory
     for first in range(0, len(rows), at_once):
         numbers, key = (first + np.arange(at_once)) % len(rows), jax.random.key(first)
@@ -145,22 +146,29 @@ def meet(
     }
 
 
-def estimator_rank(
-    estimator: Estimator | None, is_of_a_shaper: bool = False
-) -> tuple[bool, bool, int, float]:
+def library_estimator(estimator: Estimator | None) -> Sampled | Exact | None:
+    """Return the `Sampled` or `Exact` with the same settings, whose rewards are the game's."""
+    for kind in (Sampled, Exact):
+        if isinstance(estimator, kind):
+            return kind(**{x.name: getattr(estimator, x.name) for x in dataclasses.fields(kind)})
+    return None
+
+
+def estimator_rank(estimator: Sampled | Exact | None, is_of_a_shaper: bool = False) -> tuple:
     """Only sampled play serves every policy, and a shaper should meet the batches that it knows."""
-    batch = getattr(estimator, "batch", 0)
-    return batch > 0, is_of_a_shaper, batch, float(getattr(estimator, "discount", 0))
-
-
-def _claim(contender: Contender) -> tuple[bool, bool, int, float]:
-    return estimator_rank(contender.estimator, not contender.rules)
+    if estimator is None:
+        return ()
+    batch = estimator.batch if isinstance(estimator, Sampled) else 0
+    return batch > 0, is_of_a_shaper, batch, float(estimator.discount)
 
 
 def _shares_batch(rule: Learner, estimator: Estimator) -> bool:
-    if not rule._learns_from_batches():
-        return False
-    return (own := rule.parts().estimator) is None or bool(eqx.tree_equal(own, estimator))
+    """Return True if the stage's batch is the one that the rule would play for itself."""
+    if (own := rule.parts().estimator) is not None:
+        has_same_settings = eqx.tree_equal(library_estimator(own), estimator)
+        if not has_same_settings or replaced_rules(own, since=type(estimator), survives=_LOSSES):
+            return False
+    return rule._learns_from_batches()
 
 
 @eqx.filter_jit

@@ -1,7 +1,6 @@
 """The interface of a hook: written for one seed, applied to all."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -169,24 +168,6 @@ class Hook(Configured):
             One truth value.
         """
         return False
-
-
-def founders(
-    first: Mapping[str, Any], now: Mapping[str, Any], agents: int
-) -> Int[Array, " {agents}"]:
-    """Return the first agent that each place descends from, given two state dicts of a learner.
-
-    Under a `PerAgent`, each agent begins with an entry of its own, which its copies take along.
-    """
-    if not (names := [name for name in now if name.endswith("kind_of_seat")]):
-        return jnp.arange(agents)
-    owner = min(names, key=len).removesuffix("kind_of_seat")  # the outermost
-    began, entries = (
-        agents * jnp.asarray(x[f"{owner}kind_of_seat"], int)
-        + jnp.asarray(x[f"{owner}place_of_seat"], int)
-        for x in (first, now)
-    )
-    return jnp.argsort(began)[jnp.searchsorted(jnp.sort(began), entries)]
 
 
 def find_founders(

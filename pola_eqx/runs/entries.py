@@ -20,7 +20,7 @@ from pola_eqx.runs.budget import read_budget
 from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
 from pola_eqx.runs.metrics import Metrics, read_metrics
 from pola_eqx.runs.origins import origins_of, stored_settings
-from pola_eqx.runs.sameness import game_difference
+from pola_eqx.runs.sameness import game_numbers
 from pola_eqx.runs.serialization import deserialize, names_in
 from pola_eqx.runs.summary import read_summary, succeeded
 from pola_eqx.runs.variation import variants_in
@@ -34,9 +34,9 @@ def read_entries(folders: Sequence[Path], scores: Sequence[str]) -> tuple[list[E
         in_success += under("success.", settings)
         if not scores:
             chosen += Report(scores=settings.get("report.scores", ())).scores
-    entries, games = [], []
-    for variant, settings in runs:
-        entries += _entries_of(variant, settings, [*chosen, *in_success], games)
+    entries, games = [], game_numbers([x.folder for x, _ in runs], [repr(x.game) for x, _ in runs])
+    for (variant, settings), game in zip(runs, games, strict=True):
+        entries += _entries_of(variant, settings, [*chosen, *in_success], game)
     if not entries:
         raise RunError("none of these runs has any metrics yet")
     known = list(dict.fromkeys(name for entry in entries for name in entry.curves))
@@ -65,7 +65,7 @@ def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:
 
 
 def _entries_of(
-    variant: Variant, settings: dict[str, Any], scores: list[str], games: list[Variant]
+    variant: Variant, settings: dict[str, Any], scores: list[str], game: int
 ) -> list[Entry]:
     """Read a run's entries, which have every metric and those of `scores` that can be had."""
     folder, seeds = variant.folder, range(settings["seed"], settings["seed"] + settings["seeds"])
@@ -82,7 +82,7 @@ def _entries_of(
     places = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
     groups, origins = metrics.by_group(settings), origins_of(folder)
     costs, seats = read_budget(folder, metrics.updates, seeds), seats_of_groups(folder, metrics)
-    game, entries = _game_number(variant, games), []
+    entries = []
     for group, own in groups.items():
         suffix = "" if len(groups) == 1 else f" / {places}{group}"
         finals = summary.get("groups", {}).get(group, summary)
@@ -105,17 +105,6 @@ def _entries_of(
         )
         entries.append(entry)
     return entries
-
-
-def _game_number(variant: Variant, games: list[Variant]) -> int:
-    """Return the place of its game in `games`, which has a run of each and gains any new one."""
-    for number, other in enumerate(games):
-        if repr(variant.game) == repr(other.game) and not game_difference(
-            variant.folder, other.folder
-        ):
-            return number
-    games.append(variant)
-    return len(games) - 1
 
 
 def _was_symmetric(folder: Path) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.analysis.entries import Variant, as_text  # noqa: F401
+from pola_eqx.analysis.entries import Variant
 from pola_eqx.config.cases import Point
 from pola_eqx.config.groups import under
 from pola_eqx.config.layers import (

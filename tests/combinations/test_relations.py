@@ -52,8 +52,8 @@ class SubExact(pe.Exact):
 
 
 class SubSampled(pe.Sampled):
-    def play(self, game, lineup, key):
-        return super().play(game, lineup, key)
+    def divergence(self, play, old, new):
+        return super().divergence(play, old, new)
 
 
 class Bonus(pe.Sampled):

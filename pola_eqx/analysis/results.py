@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from pola_eqx.launch.final_scores import write_results  # noqa: F401
