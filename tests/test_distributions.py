@@ -102,35 +102,3 @@ def test_bad_settings_are_refused(make, message):
 def test_a_scripted_action_beyond_a_bound_stands_for_the_bound(action, taken):
     chances = jax.nn.softmax(Categorical(3).outputs_for(action))
     np.testing.assert_array_equal(chances, np.eye(3)[taken])
-
-
-class Own(Categorical):
-    """Each method is a constant, which no whole-array form would give."""
-
-    def parameters(self, outputs, mask):
-        return jnp.array([-1e9, 0, -1e9])
-
-    def log_probability(self, parameters, sample):
-        return jnp.array(-7.0)
-
-    def divergence(self, first, second):
-        return jnp.array(8.0)
-
-    def entropy(self, parameters):
-        return jnp.array(9.0)
-
-
-class OwnSamples(Categorical):
-    def sample(self, parameters, key):
-        return jnp.array(2)
-
-
-def test_the_whole_array_path_gives_way_to_a_subclasss_methods():
-    outputs, own = jnp.zeros((3, 5, 7)), Own(3)
-    assert (own._batch_parameters(outputs, None).argmax(0) == 1).all()
-    assert (own._batch_log_probability(outputs, jnp.zeros((5, 7), int)) == -7).all()
-    assert (own._batch_divergence(outputs, outputs) == 8).all()
-    assert (own._batch_entropy(outputs) == 9).all()
-    for distribution, action in ((own, 1), (OwnSamples(3), 2)):
-        noise = distribution._batch_noise(1, 2, 7, KEY)[0]
-        assert (distribution._round_samples(jnp.zeros((2, 3, 7)), None, noise) == action).all()

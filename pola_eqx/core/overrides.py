@@ -14,7 +14,7 @@ import functools
 import inspect
 import re
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -22,6 +22,9 @@ import equinox as eqx
 from pola_eqx.core.definitions import is_of_library
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+# For a rule, a test of the instance and of the class that made the claim.
+Conditions = Mapping[str, Callable[[Any, type], bool]]
 
 _PLAIN_METHOD = object()
 _NEARLY_EQUAL = 0.82  # `chnage` is 0.83 like `change`, and `inner_step` 0.56 like `inner_loop`
@@ -32,6 +35,7 @@ class _Declaration:
     """The mark that `claim`, `fallback` and `not_a_rule` leave on a function."""
 
     survives: tuple[str, ...] = ()
+    survives_if: Conditions = dataclasses.field(default_factory=dict)
     otherwise: Any = _PLAIN_METHOD
     is_fallback: bool = False
     is_claim: bool = True
@@ -41,27 +45,35 @@ class _Declaration:
         return method
 
 
-def claim(*, survives: Iterable[str] = (), otherwise: Any = _PLAIN_METHOD) -> _Declaration:
+def claim(
+    *,
+    survives: Iterable[str] = (),
+    survives_if: Conditions | None = None,
+    otherwise: Any = _PLAIN_METHOD,
+) -> _Declaration:
     """Declare a method, or the function of a property, to be a claim. So are its overrides.
 
     Args:
         survives: The rules that a later class may replace without making it void. Those that the
             claim's first declaration names hold for every override, and need not be repeated.
+        survives_if: Rules that it survives in those instances that pass a test.
         otherwise: The result once it is void. A function is called with the instance and the
             replaced rule's full name, and may raise. By default, the `fallback` runs.
 
     Returns:
         A decorator.
     """
-    return _Declaration(tuple(survives), otherwise)
+    return _Declaration(tuple(survives), survives_if or {}, otherwise)
 
 
-def fallback(*, survives: Iterable[str] = ()) -> _Declaration:
+def fallback(
+    *, survives: Iterable[str] = (), survives_if: Conditions | None = None
+) -> _Declaration:
     """Declare the version of a method that always holds. Its overrides, a user's too, are claims.
 
-    It runs in place of one that is void. Each of them survives at least the rules in `survives`.
+    It runs in place of one that is void. The arguments are those of `claim`, for all of them.
     """
-    return _Declaration(tuple(survives), is_fallback=True)
+    return _Declaration(tuple(survives), survives_if or {}, is_fallback=True)
 
 
 def not_a_rule(method: Method) -> Method:
@@ -77,7 +89,16 @@ def replaced_rules(instance: object, since: type, survives: Iterable[str] = ()) 
 def voided_by(instance: object, name: str) -> list[str]:
     """Return the rules whose replacement has made the claim `name` void, as `Class.rule`."""
     void = inspect.getattr_static(type(instance), name)
-    return void.rules if isinstance(void, _VoidClaim) else []
+    return void.rules_of(instance) if isinstance(void, _VoidClaim) else []
+
+
+def as_written(instance: object, name: str) -> Any:
+    """Return the inherited attribute `name`, even if it is a claim that is void."""
+    return _bound(vars(defining_class(type(instance), name))[name], instance)
+
+
+def _bound(member: Any, instance: object) -> Any:
+    return member.__get__(instance) if hasattr(member, "__get__") else member
 
 
 def _replaced_rules(cls: type, since: type, survives: Iterable[str]) -> list[str]:
@@ -114,13 +135,35 @@ def _declarations(cls: type) -> dict[str, dict[type, _Declaration]]:
 
 @dataclasses.dataclass(frozen=True)
 class _VoidClaim:
-    """The descriptor that hides an inherited claim in a class that has replaced its `rules`."""
+    """The descriptor that hides an inherited claim in a class that has replaced some rules."""
 
-    rules: list[str]
-    substitute: Any
+    declared: Any  # its first version, which may be the fallback
+    written: Any  # the version that is hidden
+    parent: type  # whose rules it was written for
+    replaced: list[str]
+    survives_if: Conditions
+    otherwise: Any
 
-    def __get__(self, instance: object, cls: type | None = None) -> Any:
-        return self.substitute.__get__(instance, cls)
+    def rules_of(self, instance: object) -> list[str]:
+        failed = [rule for rule in self.replaced if rule not in self.survives_if] or [
+            rule for rule in self.replaced if not self.survives_if[rule](instance, self.parent)
+        ]
+        return [f"{type(instance).__name__}.{rule}" for rule in failed]
+
+    def __get__(self, instance: object, cls: Any = None) -> Any:
+        bound, is_property = self.__get__, isinstance(self.declared, property)
+        if instance is None:  # so that `Class.claim(instance)` is guarded too
+            return property(bound) if is_property else lambda own, *x, **y: bound(own)(*x, **y)
+        if not (rules := self.rules_of(instance)):
+            return _bound(self.written, instance)
+        if self.otherwise is _PLAIN_METHOD:
+            return _bound(self.declared, instance)
+
+        def result(*_: Any, **__: Any) -> Any:
+            is_function = inspect.isfunction(self.otherwise)
+            return self.otherwise(instance, rules[0]) if is_function else self.otherwise
+
+        return result() if is_property else result
 
 
 def _void_outdated_claims(cls: type) -> None:
@@ -132,22 +175,17 @@ def _void_outdated_claims(cls: type) -> None:
             continue
         if not first.is_fallback and first.otherwise is _PLAIN_METHOD:
             raise TypeError(f"the claim {origin.__name__}.{name} needs `otherwise`, or a fallback")
+        versions = vars(origin)[name], vars(author)[name]
+        if inspect.isabstract(author) and not is_of_library(author.__module__):
+            # A user's abstract class speaks for the class that completes it.
+            heirs = [base for base in cls.__mro__[::-1] if issubclass(base, author)]
+            author = next((base for base in heirs if not inspect.isabstract(base)), cls)
         if replaced := _replaced_rules(cls, author, first.survives + own.survives):
-            rules = [f"{cls.__name__}.{rule}" for rule in replaced]
+            from_author = cls.__mro__[cls.__mro__.index(author) :]
+            parent = next(base for base in from_author if issubclass(base, Extensible))
+            conditions = {**first.survives_if, **own.survives_if}
             otherwise = first.otherwise if own.otherwise is _PLAIN_METHOD else own.otherwise
-            substitute = _substitute(vars(origin)[name], otherwise, rules[0])
-            setattr(cls, name, _VoidClaim(rules, substitute))
-
-
-def _substitute(declared: Any, otherwise: Any, rule: str) -> Any:
-    """Return the method or property that runs in place of a void claim."""
-    if otherwise is _PLAIN_METHOD:
-        return declared
-
-    def result(self: object, *_: Any, **__: Any) -> Any:
-        return otherwise(self, rule) if inspect.isfunction(otherwise) else otherwise
-
-    return property(result) if isinstance(declared, property) else result
+            setattr(cls, name, _VoidClaim(*versions, parent, replaced, conditions, otherwise))
 
 
 def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method], Method]:
@@ -215,10 +253,17 @@ def declaring_classes(cls: type) -> dict[str, type]:
 
 
 class Extensible(eqx.Module):
-    """A module whose subclasses are refused if they define a method that would never run."""
+    """A module whose subclasses lose outdated claims, and are refused if a method would not run.
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
+    `class Mine(Parent, keeps=["symmetric"])` vouches for claims without defining them again.
+    """
+
+    def __init_subclass__(cls, keeps: Iterable[str] = (), **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        for name in keeps:
+            if name not in _declarations(cls):
+                raise TypeError(f"{cls.__name__} cannot keep {name!r}, which is no claim")
+            setattr(cls, name, inspect.getattr_static(cls, name))
         library = [base for base in cls.__mro__[1:] if is_of_library(base.__module__)]
         inherited = {name: each for base in library for name, each in _methods_of(base).items()}
         for name, method in _added_by(cls).items():

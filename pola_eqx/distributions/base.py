@@ -8,13 +8,16 @@ import jax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.core.checking import describe
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim, fallback
 from pola_eqx.core.settings import Configured, Scalar
 from pola_eqx.errors import AxisError
 
 Parameters = Float[Array, " parameter"]
 BatchParameters = Float[Array, "*agent parameter round episode"]
 ByDecision = Float[Array, "*agent round episode"]
+
+# The methods that play no part in drawing an action.
+_MEASURES = "log_probability", "divergence", "entropy"
 
 
 class Distribution(Configured):
@@ -99,6 +102,7 @@ class Distribution(Configured):
             The entropy, in nats. That of a density may be negative.
         """
 
+    @fallback(survives=_MEASURES)
     def outputs_for(self, action: PyTree) -> Float[Array, " output"]:
         """What a scripted strategy returns in order to take one action for certain.
 
@@ -109,29 +113,41 @@ class Distribution(Configured):
             A policy's outputs.
 
         Raises:
-            NotImplementedError: If a subclass does not define it. Only scripted strategies ask.
+            NotImplementedError: If a subclass does not define it, or has changed how actions are
+                drawn since a class did. Only scripted strategies ask.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define outputs_for")
+
+    def _draw(
+        self, outputs: Float[Array, " output"], mask: PyTree[Array], key: PRNGKeyArray
+    ) -> PyTree[Array]:
+        """Sample the action that the game is given for a policy's outputs."""
+        return self.action(self.sample(self.parameters(outputs, mask), key))
 
     # The methods above for a whole batch. Parameters come before the round and the episode, and
     # the axes of samples and masks after them.
 
+    @fallback(survives=_MEASURES)
     def _batch_parameters(
         self, outputs: Float[Array, "*agent output round episode"], masks: PyTree[Array]
     ) -> BatchParameters:
         return _for_each(self.parameters, outputs, in_axes=(1, 0), out_axis=1)(outputs, masks)
 
+    @fallback()
     def _batch_log_probability(
         self, parameters: BatchParameters, samples: PyTree[Array]
     ) -> ByDecision:
         return _for_each(self.log_probability, parameters, in_axes=(1, 0))(parameters, samples)
 
+    @fallback()
     def _batch_divergence(self, first: BatchParameters, second: BatchParameters) -> ByDecision:
         return _for_each(self.divergence, first, in_axes=(1, 1))(first, second)
 
+    @fallback()
     def _batch_entropy(self, parameters: BatchParameters) -> ByDecision:
         return _for_each(self.entropy, parameters, in_axes=(1,))(parameters)
 
+    @fallback(survives=(*_MEASURES, "outputs", "parameters", "action"))
     def _batch_noise(
         self, rounds: int, agents: int, episodes: int, key: PRNGKeyArray
     ) -> Shaped[Array, "round agent noise episode"]:
@@ -139,9 +155,11 @@ class Distribution(Configured):
         typed_key = key if key.ndim == 0 else jax.random.wrap_key_data(key)
         return jax.random.split(typed_key, (rounds, agents, 1, episodes))
 
+    @fallback(survives=(*_MEASURES, "outputs", "parameters", "action"))
     def _sample_with(self, parameters: Parameters, noise: Shaped[Array, " noise"]) -> PyTree[Array]:
         return self.sample(parameters, noise[0])
 
+    @fallback(survives=_MEASURES)
     def _round_samples(
         self,
         outputs: Float[Array, "agent output episode"],
@@ -157,7 +175,7 @@ class Distribution(Configured):
         return each(jax.lax.stop_gradient(outputs), masks, noise)
 
     @property
-    @restates("action", otherwise=False)
+    @claim(survives=(*_MEASURES, "outputs", "parameters", "sample"), otherwise=False)
     def _samples_are_actions(self) -> bool:
         return True
 

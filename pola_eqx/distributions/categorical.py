@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import (
@@ -57,7 +56,6 @@ class Categorical(Distribution):
 
     # On whole arrays, which is faster to trace and to run than mapping the methods above.
 
-    @restates("parameters")
     def _batch_parameters(
         self, outputs: Float[Array, "*agent output round episode"], masks: PyTree[Array]
     ) -> BatchParameters:
@@ -65,31 +63,25 @@ class Categorical(Distribution):
             outputs = _masked_logits(outputs, jnp.moveaxis(masks, -1, -3), axis=-3)
         return log_probs.log_softmax(outputs, axis=outputs.ndim - 3)
 
-    @restates("log_probability")
     def _batch_log_probability(
         self, parameters: BatchParameters, samples: PyTree[Array]
     ) -> ByDecision:
         return log_probs.select_action(parameters, samples)
 
-    @restates("divergence")
     def _batch_divergence(self, first: BatchParameters, second: BatchParameters) -> ByDecision:
         return log_probs.kl_divergence(first, second)
 
-    @restates("entropy")
     def _batch_entropy(self, parameters: BatchParameters) -> ByDecision:
         return log_probs.entropy(parameters)
 
-    @restates("sample")
     def _batch_noise(
         self, rounds: int, agents: int, episodes: int, key: PRNGKeyArray
     ) -> Shaped[Array, "round agent noise episode"]:
         return jax.random.gumbel(key, (rounds, agents, self.outputs, episodes))
 
-    @restates("sample")
     def _sample_with(self, parameters: Parameters, noise: Shaped[Array, " noise"]) -> PyTree[Array]:
         return jnp.argmax(parameters + noise)
 
-    @restates("sample", "parameters")
     def _round_samples(
         self,
         outputs: Float[Array, "agent output episode"],

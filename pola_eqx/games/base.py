@@ -1,7 +1,8 @@
 """The interface of a game: the rules of one episode, for all its seats."""
 
 import abc
-from typing import Annotated, Any, NoReturn
+import dataclasses
+from typing import Annotated, Any
 
 import equinox as eqx
 import jax
@@ -9,7 +10,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.overrides import overridden
+from pola_eqx.core.definitions import is_of_library
+from pola_eqx.core.overrides import (
+    as_written,
+    claim,
+    fallback,
+    not_a_rule,
+    overridden,
+    replaced_rules,
+    voided_by,
+)
 from pola_eqx.core.settings import Configured, Setting, as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
@@ -17,13 +27,18 @@ from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
+from pola_eqx.games.tracing import same_actions, same_moves, same_start
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_AGENTS = 4096
-DYNAMICS = "reset", "observe", "step"  # the methods of a game that most shortcuts restate
-SEAT_RULES = *DYNAMICS, "action_masks"  # those that can tell one seat from another
-RULES = *SEAT_RULES, "actions", "action_distribution"
+RULES = "reset", "observe", "step", "action_masks", "actions", "action_distribution"
+# The rules that change neither what can be observed nor what an action means.
+PAYOFF_RULES = "rewards", "at_table", "action_masks"
+OBSERVATION_RULES = "reset", "observe"
+ACTION_RULES = "actions", "action_distribution"
+# Strategies survive these rules as long as their outputs make the same moves.
+_SAME_PLAY = {"step": same_moves, "action_distribution": same_actions}
 
 Flag = bool | Bool[Array, ""]  # an array only if it depends on traced arrays
 
@@ -39,7 +54,7 @@ def _as_array(value: Any, name: str, expected: str) -> Array:
         raise AxisError(f"{name} must be {expected}, got a {type(value).__name__}") from None
 
 
-def _as_flag(done: Any) -> Bool[Array, ""] | None:
+def _as_done(done: Any) -> Bool[Array, ""] | None:
     if done is None:
         return None
     flag = _as_array(done, "done", "one flag for the whole episode")
@@ -48,7 +63,7 @@ def _as_flag(done: Any) -> Bool[Array, ""] | None:
     return flag.astype(bool)
 
 
-def _by_seat(values: Any, name: str = "rewards") -> Float[Array, " agent"]:
+def _as_seat_values(values: Any, name: str = "rewards") -> Float[Array, " agent"]:
     array = _as_array(values, name, "an array with an entry for each seat")
     if array.ndim != 1:
         raise AxisError(f"{name} must have an entry for each seat, got a shape of {array.shape}")
@@ -58,7 +73,9 @@ def _by_seat(values: Any, name: str = "rewards") -> Float[Array, " agent"]:
 def _as_metrics(metrics: Any) -> dict[str, Float[Array, "_"]]:
     if not (isinstance(metrics, dict) and all(isinstance(name, str) for name in metrics)):
         raise AxisError("metrics must be a dictionary from names to arrays")
-    return {name: _by_seat(values, f"the metric {name!r}") for name, values in metrics.items()}
+    return {
+        name: _as_seat_values(values, f"the metric {name!r}") for name, values in metrics.items()
+    }
 
 
 def bool_unless_traced(flag: Bool[ArrayLike, ""]) -> Flag:
@@ -67,12 +84,13 @@ def bool_unless_traced(flag: Bool[ArrayLike, ""]) -> Flag:
 
 
 def as_state(state: Any) -> PyTree[Array]:
+    """Convert each leaf of a state to an array, or raise a short error."""
     expected = "an array (or a number, or a tuple, dictionary or eqx.Module of them)"
     return jax.tree.map(lambda leaf: _as_array(leaf, "each part of a state", expected), state)
 
 
 class Transition(eqx.Module):
-    """What one round did: the result of `Game.step`.
+    """The outcome of one round, as `Game.step` returns it.
 
     Attributes:
         state: The next state, with the structure, shapes and types of the one from `reset`.
@@ -84,11 +102,15 @@ class Transition(eqx.Module):
     """
 
     state: PyTree[Array] = eqx.field(converter=as_state)
-    rewards: Float[Array, " agent"] = eqx.field(converter=_by_seat)
-    done: Bool[Array, ""] | None = eqx.field(default=None, converter=_as_flag)
+    rewards: Float[Array, " agent"] = eqx.field(converter=_as_seat_values)
+    done: Bool[Array, ""] | None = eqx.field(default=None, converter=_as_done)
     metrics: dict[str, Float[Array, " agent"]] = eqx.field(
         default_factory=dict, converter=_as_metrics
     )
+
+
+def _without_listing(space: ObservationSpace) -> ObservationSpace:
+    return dataclasses.replace(space, listing=None)
 
 
 class Game(Configured):
@@ -96,6 +118,10 @@ class Game(Configured):
 
     A subclass must define `observation_space`, `reset`, `observe`, `step`, and either `actions`
     or `action_distribution`. The other methods are optional.
+
+    `symmetric`, `chain`, `scripted`, `observe_history`, `picture` and the space's `listing` are
+    claims about the rules. A subclass that replaces a rule that one relies on loses it, unless it
+    defines that claim too.
 
     Attributes:
         agents: The number of seats. A population of more agents than that is a pool.
@@ -109,12 +135,16 @@ class Game(Configured):
 
     @property
     @abc.abstractmethod
+    @claim(
+        survives=PAYOFF_RULES,
+        otherwise=lambda game, _: _without_listing(as_written(game, "observation_space")),
+    )
     def observation_space(self) -> ObservationSpace:
-        """What each agent observes: the size of its vector, and how tables may number them."""
+        """The size of one agent's observation, and how tables may number observations."""
 
     @property
     def actions(self) -> int:
-        """How many actions each agent chooses from. They are numbered from 0.
+        """The number of actions that each agent chooses from. They are numbered from 0.
 
         A game that defines `action_distribution` leaves this out. It is then the number of
         outputs that a policy has.
@@ -125,7 +155,7 @@ class Game(Configured):
 
     @property
     def action_distribution(self) -> Distribution:
-        """What an action is, such as `Gaussian(3, low=0, high=5)`. By default, one of `actions`."""
+        """The action space, such as `Gaussian(3, low=0, high=5)`. By default, one of `actions`."""
         return Categorical(self.actions)
 
     @abc.abstractmethod
@@ -141,7 +171,7 @@ class Game(Configured):
 
     @abc.abstractmethod
     def observe(self, state: PyTree[Array]) -> PyTree[Shaped[Array, "agent ..."]]:
-        """What the seats see. Show each one itself first, so that any agent can take any seat.
+        """Return each seat's observation. Show it itself first, so any agent can take any seat.
 
         Args:
             state: A state from `reset` or `step`.
@@ -153,7 +183,7 @@ class Game(Configured):
         """
 
     def action_masks(self, state: PyTree[Array]) -> PyTree[Bool[Array, "agent ..."]]:
-        """What each seat may do next. Masks also give seats different actions, or none.
+        """Return each seat's legal actions. Masks also give seats different actions, or none.
 
         Args:
             state: A state from `reset` or `step`.
@@ -180,18 +210,20 @@ class Game(Configured):
             The next state and the rewards, and optionally whether the episode ended and metrics.
         """
 
+    @fallback(survives=(*PAYOFF_RULES, "reset"), survives_if=_SAME_PLAY)
     def scripted(self) -> dict[str, Network]:
-        """Fixed policies to evaluate against and to train with.
+        """Return fixed policies to evaluate against and to train with.
 
         Figures draw the self-play scores of `always_cooperate` and `always_defect` as levels.
 
         Returns:
             The policies by name. Each gives every agent a score `vs_<name>`.
         """
-        return {}
+        return self._open_loop_strategies()
 
+    @fallback(survives=("at_table",))
     def chain(self) -> Chain:
-        """The game as a Markov chain, which is what exact values need.
+        """Return the game as a Markov chain, which exact values need.
 
         Returns:
             A chain that restates `reset`, `observe` and `step`.
@@ -199,11 +231,15 @@ class Game(Configured):
         Raises:
             SettingError: If the game has no exact values, as by default.
         """
+        for rule in voided_by(self, "chain"):
+            advice = "use 'sampled', or give the class a `chain` of its own"
+            raise SettingError("estimator.kind", f"exact values would skip {rule}: {advice}")
         raise SettingError(
             "estimator.kind", f"{type(self).__name__} has no exact values: use 'sampled'"
         )
 
     @property
+    @fallback(survives=ACTION_RULES)
     def symmetric(self) -> Flag:
         """True if moving everyone up a seat moves observations, masks and rewards with them.
 
@@ -214,12 +250,13 @@ class Game(Configured):
         return False
 
     @property
+    @not_a_rule
     def population_size(self) -> int | None:
         """The number of agents that a population must have, or None if any number will do."""
         return None
 
     def at_table(self, identities: Int[Array, " seat"]) -> "Game":
-        """The game as it is when certain members of the population play it.
+        """Return the game as it is when certain members of the population play it.
 
         Args:
             identities: The population index of the agent in each seat, or -1 for a scripted
@@ -230,8 +267,9 @@ class Game(Configured):
         """
         return self
 
+    @not_a_rule
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        """The game's own scores of a population, which `evaluate` adds to its result.
+        """Compute the game's own scores of a population, which `evaluate` adds to its result.
 
         It is compiled with the rest of `evaluate`, so loop with `jax.lax.map`.
 
@@ -243,8 +281,9 @@ class Game(Configured):
         """
         return {}
 
+    @not_a_rule
     def figures(self) -> dict[str, Drawing]:
-        """The game's own figures, which are saved in a run's folder when it ends.
+        """Return the game's own figures, which are saved in a run's folder when it ends.
 
         Returns:
             For each file name, such as "ranks.png", a function `draw(figure, scorings)`. It is
@@ -253,8 +292,9 @@ class Game(Configured):
         """
         return {}
 
+    @fallback(survives=PAYOFF_RULES)
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
-        """What seat 0 sees along a probe's history. `probe` tells how likely action 1 is next.
+        """Return seat 0's observations along a history, after which `probe` asks for action 1.
 
         Args:
             history: The text that the user gave, such as "CC CD".
@@ -265,31 +305,41 @@ class Game(Configured):
         Raises:
             SettingError: If the text is no history, or the game has no probes, as by default.
         """
+        for rule in voided_by(self, "observe_history"):
+            raise SettingError("probes", f"would skip {rule}: give the class an `observe_history`")
         raise SettingError(
             "probes",
             f"{type(self).__name__} has none: they need a repeated game with two actions, or "
             "a game that defines `observe_history`",
         )
 
+    @fallback(survives=(*PAYOFF_RULES, *ACTION_RULES, "reset", "step"))
     def picture(
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
         """Draw one round, as a frame for `pola-eqx watch`.
 
         Args:
-            observations: What every seat sees in that round, as the vectors that networks read.
+            observations: Every seat's observation in that round, as the vectors that networks read.
 
         Returns:
             Red, green and blue from 0 to 1, or None if the game cannot be drawn.
         """
         return None
 
+    @fallback(survives=(*PAYOFF_RULES, *OBSERVATION_RULES), survives_if=_SAME_PLAY)
+    def _open_loop_strategies(self) -> dict[str, Network]:
+        """Return the scripted strategies that read no observation, and so survive `observe`."""
+        return {}
+
     @property
+    @fallback(survives=PAYOFF_RULES, survives_if={"reset": same_start, "step": same_moves})
     def _last_round_reader(self) -> LastRoundReader | None:
-        """How strategies such as `grim` read its observations, if they can."""
+        """The decoder of last actions that strategies such as `grim` need, if the game has one."""
         return None
 
     @property
+    @not_a_rule
     def _scored_against(self) -> list[str]:
         """The scripted strategies that give every agent a score without being asked for."""
         return list(self.scripted())
@@ -299,9 +349,20 @@ class Game(Configured):
         return bool(overridden(self, Game, "action_distribution"))
 
 
-def refuse_probes(game: Game, skipped: str) -> NoReturn:
-    """What takes the place of an `observe_history` that a subclass has outdated."""
-    raise SettingError("probes", f"would skip {skipped}: give the class an `observe_history`")
+def guard_listing(game: Game, space: ObservationSpace) -> ObservationSpace:
+    """Drop a built-in game's listing if a user's class may show other observations.
+
+    A class that builds its own space on its parent's has not thereby vouched for the listing.
+    """
+    built_in = next(cls for cls in type(game).__mro__ if is_of_library(cls.__module__))
+    return _without_listing(space) if replaced_rules(game, built_in, PAYOFF_RULES) else space
+
+
+def require_two_seats(game: Game, name: str) -> None:
+    """Refuse any other number of seats, in a game for two."""
+    if game.agents != 2:
+        problem = f"{name} has 2 seats, got {game.agents}"
+        raise SettingError("agents", f"{problem}: more agents play it in a pool or a society")
 
 
 class Unconditional(Network):
@@ -309,7 +370,7 @@ class Unconditional(Network):
 
     Attributes:
         action: The action that it plays.
-        actions: How many actions the game has.
+        actions: The number of actions in the game.
     """
 
     action: int = eqx.field(converter=as_count, static=True)
@@ -325,7 +386,7 @@ class Constant(Network):
     """The scripted strategy that always takes one action, of any kind.
 
     Attributes:
-        outputs: What `Distribution.outputs_for` gives for that action. They are never trained.
+        outputs: The result of `Distribution.outputs_for` for that action. They are never trained.
     """
 
     outputs: Float[Array, "..."]
@@ -334,6 +395,13 @@ class Constant(Network):
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, " output"]]:
         return None, jax.lax.stop_gradient(self.outputs)
+
+
+def constant_strategies(game: Game, actions: dict[str, Any]) -> dict[str, Network]:
+    """Return a strategy for each action, or none if the distribution cannot tell its outputs."""
+    if voided_by(distribution := game.action_distribution, "outputs_for"):
+        return {}
+    return {name: Constant(distribution.outputs_for(action)) for name, action in actions.items()}
 
 
 class Prefixed(Network):
@@ -352,11 +420,11 @@ class Prefixed(Network):
 
 
 def own_view_first(per_seat: Float[Array, "agent feature"]) -> Float[Array, "agent agent feature"]:
-    """For each seat, its own features and then the others' in cyclic order."""
+    """Return, for each seat, its own features and then the others' in cyclic order."""
     seats = jnp.arange(len(per_seat))
     return per_seat[(seats[:, None] + seats[None, :]) % len(per_seat)]
 
 
 def logits_of(probabilities: Float[Array, " action"]) -> Float[Array, " action"]:
-    """Finite logits, low enough that an action of probability 0 is never drawn."""
+    """Return finite logits, low enough that an action of probability 0 is never drawn."""
     return jnp.log(jnp.maximum(probabilities, 1e-30))

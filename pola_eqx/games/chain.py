@@ -1,14 +1,11 @@
 """A game as a Markov chain, which is what exact values need."""
 
 import abc
-from typing import NoReturn
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
-
-from pola_eqx.errors import SettingError
 
 StatePolicy = Float[Array, "action state"]  # one seat's log-probabilities
 
@@ -88,11 +85,3 @@ def total_of(
 def precise_product(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
     """`left @ right`, which an accelerator would otherwise round to a few digits."""
     return jnp.matmul(left, right, precision="highest")
-
-
-def refuse_exact_values(game: object, skipped: str) -> NoReturn:
-    """What takes the place of a `chain` that a subclass has outdated."""
-    raise SettingError(
-        "estimator.kind",
-        f"exact values would skip {skipped}: use 'sampled', or give the class a `chain` of its own",
-    )

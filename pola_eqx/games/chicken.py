@@ -8,36 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim, not_a_rule, overridden
 from pola_eqx.core.settings import as_count
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import (
-    DYNAMICS,
-    SEAT_RULES,
+    OBSERVATION_RULES,
     Flag,
     Game,
     Length,
     Transition,
-    Unconditional,
+    guard_listing,
     own_view_first,
+    require_two_seats,
 )
-from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
-from pola_eqx.games.chicken_coop import DOVE, EPISODES_PER_PAIR, HAWK, PAYOFFS
+from pola_eqx.games.chain import Chain, StatePolicy
+from pola_eqx.games.chicken_coop import EPISODES_PER_PAIR, HAWK, PAYOFFS, STRATEGIES
 from pola_eqx.games.dominance import dominance, dominance_scores
 from pola_eqx.games.dominance_figure import dominance_figures
 from pola_eqx.games.last_round import START, LastRoundReader
 from pola_eqx.games.repeated.base import (
-    LAST_ACTIONS,
     MAX_JOINT_ACTIONS,
     JointActions,
     joint_actions,
     last_actions_space,
-    pays_seats_alike,
 )
 from pola_eqx.games.repeated.histories import play_history
 from pola_eqx.games.scoring import Drawing, MatchResult, Scoring
+from pola_eqx.games.symmetry import pays_seats_alike
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import Listing, ObservationSpace
+from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_EXACT_ROUNDS = MAX_JOINT_ACTIONS // 4
 EPISODES_FOR_WELFARE = 16  # for each pair; few, since it is a mean over many pairs
@@ -68,29 +67,21 @@ class Chicken(Game):
     rounds: Length = eqx.field(default=5, converter=as_count, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        if self.agents != 2:
-            raise SettingError(
-                "agents", f"chicken has 2 seats, got {self.agents}: more agents play it in a pool"
-            )
+        require_two_seats(self, "chicken")
 
     @property
     def observation_space(self) -> ObservationSpace:
-        return last_actions_space(2, 2, self._listing)
-
-    @property
-    @restates(*DYNAMICS, otherwise=None)
-    def _listing(self) -> Listing | None:
-        return LAST_ACTIONS
+        return guard_listing(self, last_actions_space(2, 2))
 
     @property
     def actions(self) -> int:
         return 2
 
     @property
-    @restates(*SEAT_RULES)
-    @restates("rewards", otherwise=lambda game, _: pays_seats_alike(game))
+    @claim(survives=("rewards",))
     def symmetric(self) -> Flag:
-        return True
+        is_built_in = not overridden(self, Chicken, "rewards")
+        return is_built_in or pays_seats_alike(self.rewards, joint_actions(self))
 
     def reset(self, key: PRNGKeyArray) -> ChickenState:
         return _start()
@@ -117,25 +108,26 @@ class Chicken(Game):
         """
         return jnp.array(PAYOFFS)[actions, actions[::-1]]
 
+    @claim(survives=("observe",))
     def scripted(self) -> dict[str, Network]:
-        return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
+        return dict(STRATEGIES)
 
     @property
-    @restates("observe", "action_distribution")
     def _last_round_reader(self) -> LastRoundReader | None:
         return LastRoundReader("full", 2)
 
+    @claim(survives=(*OBSERVATION_RULES, "step"))
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         """In a history, D is hawk and C is dove."""
         return play_history(self, history)
 
-    @restates("reset", "step", otherwise=refuse_exact_values)
+    @claim(survives=("rewards", "observe"))
     def chain(self) -> Chain:
         if self.rounds > MAX_EXACT_ROUNDS:
             raise SettingError(
                 "rounds", f"exact values allow {MAX_EXACT_ROUNDS} at most, got {self.rounds}"
             )
-        joint = joint_actions(self)
+        joint = jnp.asarray(joint_actions(self))
         last = jnp.concatenate([jnp.tile(joint, (self.rounds - 1, 1)), _start().last[None]])
         played = jnp.append(jnp.repeat(jnp.arange(1, self.rounds), len(joint)), 0)
         observe = jax.vmap(lambda *state: self.observe(ChickenState(*state)), out_axes=1)
@@ -148,9 +140,7 @@ class Chicken(Game):
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
         """Under `Identified`: `dominates`, `settled`, `in_cycle`, `transitivity` and `welfare`."""
-        if scoring.has_listed_seats:  # so not every pair can play
-            return {}
-        if not scoring.identified:
+        if scoring.has_listed_seats or not scoring.identified:  # listed seats keep pairs apart
             return {}
         rewards = _in_every_pair(scoring, EPISODES_FOR_WELFARE, lambda each: each.rewards)
         welfare = (rewards + rewards.T).sum(1) / (2 * (scoring.agents - 1))
@@ -160,6 +150,7 @@ class Chicken(Game):
         """`dominance.png`: who dominates whom. Without `Identified` there is none."""
         return dominance_figures(self.hawk_rates, needs_identities=True)
 
+    @not_a_rule
     def hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"]:
         """How often the row's agent plays hawk against the column's. Every pair plays.
 

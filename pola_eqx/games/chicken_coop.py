@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.keys import HAWK_RATE_SEEDS
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim, not_a_rule, replaced_rules
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game, Length, Transition, Unconditional
@@ -24,6 +24,10 @@ from pola_eqx.networks.spaces import ObservationSpace
 
 HAWK, DOVE = range(2)
 PAYOFFS = ((-10.0, 5.0), (-2.0, 0.0))  # by one's own action, and then the partner's
+STRATEGIES: dict[str, Network] = {
+    "always_hawk": Unconditional(HAWK, 2),
+    "always_dove": Unconditional(DOVE, 2),
+}
 EPISODES_PER_PAIR = 128  # behind a hawk rate that has to be sampled
 
 
@@ -96,8 +100,9 @@ class ChickenCoop(Game):
             {"hawk_rate": (actions == HAWK).astype(float)},
         )
 
+    @claim(survives=("observe",))
     def scripted(self) -> dict[str, Network]:
-        return {"always_hawk": Unconditional(HAWK, 2), "always_dove": Unconditional(DOVE, 2)}
+        return dict(STRATEGIES)
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
         """`dominates`, `settled`, `in_cycle`, `transitivity`, `aggressiveness` and `rapport`."""
@@ -111,12 +116,12 @@ class ChickenCoop(Game):
         """`dominance.png`: who dominates whom."""
         return dominance_figures(self.hawk_rates)
 
+    @not_a_rule
     def hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"]:
         """How often the row's agent plays hawk when it is paired with the column's.
 
         The rates are exact, since all that an agent sees in an episode is one identity. If a
-        subclass replaces `reset`, `observe`, `step`, the actions' distribution or their masks, they
-        are sampled.
+        subclass replaces any rule, they are sampled.
 
         Args:
             scoring: The population.
@@ -124,11 +129,8 @@ class ChickenCoop(Game):
         Returns:
             The rates, with zeros on the diagonal.
         """
-        exact = self._exact_hawk_rates(scoring)
-        return _sampled_hawk_rates(self, scoring.policies, scoring.key) if exact is None else exact
-
-    @restates("reset", "observe", "action_distribution", "action_masks", "step", otherwise=None)
-    def _exact_hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"] | None:
+        if replaced_rules(self, ChickenCoop):
+            return _sampled_hawk_rates(self, scoring.policies, scoring.key)
         n = self.agents
 
         def when_shown(policy: Network) -> Float[Array, " agent"]:
@@ -157,9 +159,9 @@ def _sampled_hawk_rates(
         seeds = jax.random.bits(jax.random.fold_in(key, HAWK_RATE_SEEDS), (n,), jnp.uint32)
         contexts = Context(masks, seeds, jnp.zeros(n, dtype=int))
         memories, logits = act(policies, memories, checked_observations(game, state), contexts)
-        parameters = jax.vmap(distribution.parameters)(logits, masks)
-        samples = jax.vmap(distribution.sample)(parameters, jax.random.split(action_key, n))
-        actions: Array = jax.vmap(distribution.action)(samples)
+        actions: Array = jax.vmap(distribution._draw)(
+            logits, masks, jax.random.split(action_key, n)
+        )
         result = game.step(state, actions, step_key)
         hawk = result.metrics.get("hawk_rate", actions == HAWK)
         record = {

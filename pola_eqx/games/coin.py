@@ -10,19 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim, overridden
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import (
-    DYNAMICS,
-    SEAT_RULES,
     Flag,
     Game,
     Transition,
-    bool_unless_traced,
+    guard_listing,
     logits_of,
     own_view_first,
 )
+from pola_eqx.games.symmetry import pays_seats_alike
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
 
@@ -85,38 +84,24 @@ class CoinGame(Game):
             return ObservationSpace(size, count)
         positions = [cell * cells**agent for agent in range(n) for cell in range(cells)]
         coins = [place * cells**n for place in range(n * cells)]
-        listing = self._listing if count <= MAX_LISTED else None
-        return ObservationSpace(size, count, (*positions, *coins), listing)
-
-    @property
-    @restates(*DYNAMICS, otherwise=None)
-    def _listing(self) -> Listing | None:
-        return _every_observation(self.agents, self.grid**2)
+        listing = _every_observation(n, cells) if count <= MAX_LISTED else None
+        return guard_listing(self, ObservationSpace(size, count, (*positions, *coins), listing))
 
     @property
     def actions(self) -> int:
         return 4
 
     @property
-    @restates(*SEAT_RULES)
-    @restates("rewards", otherwise=lambda game, _: game._pays_seats_alike())
+    @claim(survives=("rewards",))
     def symmetric(self) -> Flag:
-        return True
-
-    def _pays_seats_alike(self) -> Flag:
+        if not overridden(self, CoinGame, "rewards"):
+            return True
         if self.agents > MAX_AGENTS_COMPARED:
             return False
-        # Seat 0's coin with every set of finders, and then the same moved round the table.
+        # Seat 0's coin with every set of finders.
         landed = np.array(list(itertools.product((False, True), repeat=self.agents)))
         owns = np.broadcast_to(np.arange(self.agents) == 0, landed.shape)
-
-        def paid(shift: Int[Array, ""]) -> Float[Array, "case agent"]:
-            moved = (jnp.roll(flags, shift, axis=1) for flags in (landed, owns))
-            return jnp.roll(jax.vmap(self.rewards)(*moved), -shift, axis=1)
-
-        with jax.ensure_compile_time_eval():
-            by_shift = jax.vmap(paid)(jnp.arange(self.agents))
-            return bool_unless_traced(jnp.allclose(by_shift, by_shift[:1]))
+        return pays_seats_alike(self.rewards, landed, owns)
 
     def reset(self, key: PRNGKeyArray) -> CoinState:
         # One draw for everything: each call to the generator adds to the compile time.
@@ -169,7 +154,6 @@ class CoinGame(Game):
             owns, self.theft_penalty * thieves, 0
         )
 
-    @restates("observe")
     def scripted(self) -> dict[str, Network]:
         return {
             "always_defect": _Collector(self.grid, steals=True),
@@ -177,7 +161,6 @@ class CoinGame(Game):
             "tit_for_tat": _CoinTitForTat(self),
         }
 
-    @restates("observe")
     def picture(
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:

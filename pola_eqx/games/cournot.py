@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import SEAT_RULES, Constant, Flag, Game, Length, Transition, own_view_first
+from pola_eqx.games.base import Flag, Game, Length, Transition, constant_strategies, own_view_first
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -64,7 +64,6 @@ class Cournot(Game):
         return Gaussian(1, low=0, high=self.max_quantity)
 
     @property
-    @restates(*SEAT_RULES)
     def symmetric(self) -> Flag:
         return True
 
@@ -87,6 +86,7 @@ class Cournot(Game):
             {"quantity": quantities},
         )
 
+    @claim(survives=("observe", "action_distribution"))
     def scripted(self) -> dict[str, Network]:
         """`nash`, `cartel`, Stackelberg's `leader`, and the `follower` of one leader."""
         shares = {
@@ -95,10 +95,7 @@ class Cournot(Game):
             "leader": 1 / 2,
             "follower": 1 / (2 * self.agents),
         }
-        return {
-            name: Constant(self.action_distribution.outputs_for(share * self._break_even))
-            for name, share in shares.items()
-        }
+        return constant_strategies(self, {name: x * self._break_even for name, x in shares.items()})
 
     @property
     def _break_even(self) -> Scalar:

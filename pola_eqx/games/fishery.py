@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.overrides import claim
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.gaussian import Gaussian
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Constant, CutOff, Game, Transition, own_view_first
+from pola_eqx.games.base import CutOff, Game, Transition, constant_strategies, own_view_first
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -89,14 +90,12 @@ class Fishery(Game):
             metrics={"effort": efforts, "stock": jnp.full(self.agents, stock)},
         )
 
+    @claim(survives=("observe", "action_distribution"))
     def scripted(self) -> dict[str, Network]:
         """Equal shares of the constant efforts `optimum`, `nash` and `open_access`."""
         shares = {"optimum": 1 / 2, "nash": self.agents / (self.agents + 1), "open_access": 1}
         each = self._open_access / self.agents
-        return {
-            name: Constant(self.action_distribution.outputs_for(share * each))
-            for name, share in shares.items()
-        }
+        return constant_strategies(self, {name: share * each for name, share in shares.items()})
 
     @property
     def _open_access(self) -> Scalar:

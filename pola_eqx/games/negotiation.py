@@ -7,11 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.gaussian import Gaussian
-from pola_eqx.errors import SettingError
-from pola_eqx.games.base import SEAT_RULES, Constant, CutOff, Flag, Game, Transition, own_view_first
+from pola_eqx.games.base import (
+    Constant,
+    CutOff,
+    Flag,
+    Game,
+    Transition,
+    own_view_first,
+    require_two_seats,
+)
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -44,8 +50,7 @@ class Negotiation(Game):
     rounds: CutOff = eqx.field(default=7, converter=as_count, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        if self.agents != 2:
-            raise SettingError("agents", f"negotiation is for 2, got {self.agents}")
+        require_two_seats(self, "negotiation")
 
     @property
     def observation_space(self) -> ObservationSpace:
@@ -56,7 +61,6 @@ class Negotiation(Game):
         return CLAIMS
 
     @property
-    @restates(*SEAT_RULES)
     def symmetric(self) -> Flag:
         return True
 
@@ -78,14 +82,15 @@ class Negotiation(Game):
         }
         return Transition(Offers(_draw_worths(key), actions), rewards, metrics=metrics)
 
-    @restates("observe", otherwise=lambda game, _: {"always_defect": _defector()})
     def scripted(self) -> dict[str, Network]:
         """`always_defect` claims everything, and `always_cooperate` only what is worth 5 to it."""
-        return {"always_defect": _defector(), "always_cooperate": _Cooperator()}
+        return {
+            "always_defect": Constant(CLAIMS.outputs_for(COUNT)),
+            "always_cooperate": _Cooperator(),
+        }
 
-
-def _defector() -> Network:
-    return Constant(CLAIMS.outputs_for(COUNT))
+    def _open_loop_strategies(self) -> dict[str, Network]:
+        return {"always_defect": Constant(CLAIMS.outputs_for(COUNT))}
 
 
 def _draw_worths(key: PRNGKeyArray) -> Float[Array, "2 item"]:

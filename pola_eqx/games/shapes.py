@@ -90,11 +90,7 @@ def random_actions(
     distribution = game.action_distribution
     if outputs is None:
         outputs = jnp.zeros((game.agents, distribution.outputs))
-
-    def act(own: Float[Array, " output"], mask: PyTree[Array], key: PRNGKeyArray) -> PyTree[Array]:
-        return distribution.action(distribution.sample(distribution.parameters(own, mask), key))
-
-    return jax.vmap(act)(outputs, masks, jax.random.split(key, game.agents))
+    return jax.vmap(distribution._draw)(outputs, masks, jax.random.split(key, game.agents))
 
 
 def checked_masks(game: Game, state: PyTree) -> PyTree[Shaped[Array, "agent ..."]]:

@@ -1,10 +1,12 @@
-"""Testing by play whether a game treats its seats alike."""
+"""Testing whether a game treats its seats alike, by its payoffs or by play."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx.games.base import Game, as_state
+from pola_eqx.games.base import Flag, Game, as_state, bool_unless_traced
 from pola_eqx.games.shapes import checked_masks, checked_observations, random_actions
 
 PROFILES = 4  # of random policies, which differ from agent to agent
@@ -15,6 +17,20 @@ ROUNDING = 1e-4  # relative to the largest value
 THRESHOLD = 7
 
 Totals = dict[str, Float[Array, "*play value"]]
+
+
+def pays_seats_alike(
+    rewards: Callable[..., Array], *cases: Shaped[ArrayLike, "case agent"]
+) -> Flag:
+    """Test that each case's `rewards` move round the table with its arguments."""
+
+    def paid(shift: Int[Array, ""]) -> Float[Array, "case agent"]:
+        moved = (jnp.roll(each, shift, axis=1) for each in cases)
+        return jnp.roll(jax.vmap(rewards)(*moved), -shift, axis=1)
+
+    with jax.ensure_compile_time_eval():
+        by_shift = jax.vmap(paid)(jnp.arange(jnp.shape(cases[0])[1]))
+        return bool_unless_traced(jnp.allclose(by_shift, by_shift[:1], atol=1e-6))
 
 
 def asymmetries(game: Game, rounds: int) -> list[str]:

@@ -5,10 +5,10 @@ from typing import NoReturn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import claim
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import SEAT_RULES, Flag, Game
-from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
+from pola_eqx.games.base import Flag, Game
+from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.networks.spaces import ObservationSpace
 
 
@@ -28,7 +28,6 @@ class Tandem(Game):
         return 2
 
     @property
-    @restates(*SEAT_RULES)
     def symmetric(self) -> Flag:
         return True
 
@@ -41,7 +40,7 @@ class Tandem(Game):
     def step(self, state: None, actions: Int[Array, " agent"], key: PRNGKeyArray) -> NoReturn:
         raise SettingError("game.kind", "tandem has exact values only, and cannot be played out")
 
-    @restates("reset", "step", otherwise=refuse_exact_values)
+    @claim(survives=("observe",))
     def chain(self) -> Chain:
         return _OneChoice(self.observe(None)[:, None])
 

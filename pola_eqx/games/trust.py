@@ -7,11 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
-from pola_eqx.errors import SettingError
-from pola_eqx.games.base import CutOff, Game, Transition, logits_of
-from pola_eqx.games.repeated.base import unconditional_strategies
+from pola_eqx.games.base import CutOff, Game, Transition, logits_of, require_two_seats
+from pola_eqx.games.repeated.base import UNCONDITIONAL
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -45,10 +43,7 @@ class Trust(Game):
     )
 
     def __check_init__(self) -> None:
-        if self.agents != 2:
-            raise SettingError(
-                "agents", f"trust has 2 seats, got {self.agents}: more agents play it in a pool"
-            )
+        require_two_seats(self, "trust")
 
     @property
     def observation_space(self) -> ObservationSpace:
@@ -86,10 +81,12 @@ class Trust(Game):
             metrics={"invested": jnp.full(2, invested), "returned": jnp.full(2, returned)},
         )
 
-    @restates("observe", otherwise=lambda game, _: unconditional_strategies(game))
     def scripted(self) -> dict[str, Network]:
         """`always_cooperate`, `always_defect` and `tit_for_tat`, each for either seat."""
-        return unconditional_strategies(self) | {"tit_for_tat": _TrustTitForTat()}
+        return UNCONDITIONAL | {"tit_for_tat": _TrustTitForTat()}
+
+    def _open_loop_strategies(self) -> dict[str, Network]:
+        return dict(UNCONDITIONAL)
 
 
 class _TrustTitForTat(Network):

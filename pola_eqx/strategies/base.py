@@ -10,8 +10,8 @@ from pola_eqx.core.settings import Configured, Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.games.last_round import LastRoundReader
+from pola_eqx.games.players import MachinePlayer, table_player
 from pola_eqx.networks.base import Network
-from pola_eqx.strategies.players import MachinePlayer, table_player
 
 
 class Strategy(Configured):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pola_eqx import ContributionGame, Lineup, SettingError
+from pola_eqx import Agent, ContributionGame, Lineup, Population, SettingError
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.estimators.episodes import play_episodes
@@ -75,10 +75,16 @@ def test_scripted_strategies_earn_their_closed_forms_from_every_seat(observation
 
 @pytest.mark.parametrize("observation", OBSERVATIONS)
 def test_tit_for_tat_cooperates_with_the_share_of_others_who_did(observation):
-    game = ContributionGame(agents=5, observation=observation)
-    strategy = game.scripted()["tit_for_tat"]
-    _, logits = strategy(strategy.initial_memory(), game.observe(jnp.array([1, 1, 0, 0, 0]))[0])
-    assert jax.nn.softmax(logits)[1] == pytest.approx(0.25)
+    game = ContributionGame(agents=3, rounds=4, observation=observation)
+    named = game.scripted()
+    others = Population.mix(
+        [Agent.scripted(game, x) for x in ("always_defect", "always_cooperate")]
+    )
+    lineup = Lineup(named["tit_for_tat"], others.agents.policy, 0)
+    own = np.asarray(play_episodes(game, lineup, 4001, KEY).actions[0])
+    assert own[0].all()
+    for last in (0, 1):  # whatever it did itself
+        assert own[3][own[2] == last].mean() == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.parametrize("agents", [2, 5])

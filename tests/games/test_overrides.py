@@ -1,4 +1,4 @@
-"""Each method of a game runs under wrappers, and each shortcut gives way to what it restates."""
+"""Each method of a game runs under wrappers, and a subclass keeps what the manual promises."""
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ from pola_eqx import (
     CoinGame,
     ContributionGame,
     Exact,
+    Game,
     Gaussian,
     Gifts,
     Hierarchy,
@@ -20,6 +21,7 @@ from pola_eqx import (
     Lineup,
     MatrixGame,
     Negotiation,
+    ObservationSpace,
     RandomMatrixGame,
     Sampled,
     SettingError,
@@ -35,6 +37,7 @@ from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.base import Unconditional
 from pola_eqx.games.wrappers.base import GameWrapper
+from pola_eqx.strategies.classics import known_strategies
 from tests.helpers import KEY, population_for
 
 COOPERATORS = Lineup(Unconditional(1, 2), tree_broadcast(Unconditional(1, 2), 1), 0)
@@ -197,25 +200,6 @@ def test_the_parents_chain_still_uses_a_subclasss_rewards():
     assert exact_rewards(Own(observation="share")) == pytest.approx([7, 7], rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("parent", "settings"),
-    [
-        (ContributionGame, {}),
-        (CoinGame, {}),
-        (Chicken, {}),
-        (GameWrapper, INNER),
-        (Trembling, INNER | {"chance": 0.1}),
-        (Gifts, INNER | {"amount": 1}),
-        (Society, INNER | {"agents": 4}),
-    ],
-)
-def test_a_listing_is_dropped_when_observations_may_be_others(parent, settings):
-    assert parent(**settings).observation_space.listing
-    for method in ("reset", "observe", "step"):
-        own = subclass(parent, **{method: constant(None)})(**settings)
-        assert own.observation_space.listing is None
-
-
 def test_a_wrappers_actions_and_its_distribution_follow_each_other():
     more = subclass(GameWrapper, actions=property(constant(3)))(**INNER)
     continuous = subclass(GameWrapper, action_distribution=property(constant(Gaussian(2))))(**INNER)
@@ -242,19 +226,6 @@ def test_strategies_that_read_observations_are_not_offered_for_others(parent, se
 @pytest.mark.parametrize(
     ("parent", "settings"),
     [
-        (CoinGame, {}),
-        (GameWrapper, {"game": CoinGame()}),
-        (Identified, {"game": CoinGame(), "population": 2}),
-    ],
-)
-def test_no_picture_is_drawn_of_other_observations(parent, settings):
-    game = subclass(parent, observe=constant(None))(**settings)
-    assert game.picture(jnp.zeros((2, game.observation_space.size))) is None
-
-
-@pytest.mark.parametrize(
-    ("parent", "settings"),
-    [
         (ContributionGame, {}),
         (MatrixGame, {"payoffs": "chicken"}),
         (SocialDilemma, {}),
@@ -270,11 +241,6 @@ def test_symmetry_follows_the_rewards(parent, settings):
         return subclass(parent, rewards=rewards)(**settings)
 
     assert with_bonus(1.0, 1.0).symmetric and not with_bonus(1.0, 0.0).symmetric
-
-
-def test_random_tables_do_not_tell_the_symmetry_of_another_step():
-    assert RandomMatrixGame(**TABLES).symmetric
-    assert not subclass(RandomMatrixGame, step=constant(None))(**TABLES).symmetric
 
 
 def test_found_tit_for_tat_is_judged_by_the_games_own_rewards():
@@ -337,12 +303,6 @@ def test_a_hierarchy_is_refused_where_a_wrapper_may_have_changed_it():
         Hierarchy.of(game, population_for(game), KEY)
 
 
-@pytest.mark.parametrize(("parent", "settings"), WRAPPERS)
-def test_a_wrapper_that_may_pay_otherwise_is_not_symmetric(parent, settings):
-    assert parent(**INNER, **settings).symmetric
-    assert not subclass(parent, step=constant(None))(**INNER, **settings).symmetric
-
-
 @pytest.mark.parametrize(("parent", "settings"), [*WRAPPERS, (Society, {"agents": 4})])
 def test_rewards_that_would_never_be_paid_are_refused(parent, settings):
     with pytest.raises(TypeError, match=r"Own\.rewards would never be called"):
@@ -353,3 +313,52 @@ def test_rewards_that_would_never_be_paid_are_refused(parent, settings):
 
     paying = subclass(parent, rewards=constant(SEVENS), step=step)(**INNER, **settings)
     assert first_round(paying).rewards.tolist() == [7, 7]
+
+
+class Hesitant(ContributionGame):
+    def step(self, state, actions, key):
+        return super().step(state, actions * jax.random.bernoulli(key, 0.9, actions.shape), key)
+
+
+class Flipping(GameWrapper):
+    def step(self, state, actions, key):
+        return super().step(state, 1 - actions, key)
+
+
+def test_strategies_survive_a_step_that_trembles_but_none_that_renames_the_actions():
+    assert {"tit_for_tat", "grim"} <= known_strategies(Hesitant()).keys()
+    for inner in (Hesitant(), Trembling(Chicken(), 0.1), Society(ContributionGame(), 4)):
+        assert known_strategies(inner) and not known_strategies(Flipping(inner))
+
+
+def test_an_own_games_claims_end_with_its_rules_too():
+    class Abstract(Game):
+        symmetric = True
+
+        def scripted(self):
+            return {"first": Unconditional(0, 2)}
+
+    class Whole(Abstract):
+        observation_space = ObservationSpace(1, 1, [0], [[1.0]])
+        actions = 2
+        reset = constant(jnp.zeros(()))
+        observe = constant(jnp.ones((2, 1)))
+
+        def step(self, state, actions, key):
+            return Transition(state, self.pay(actions))
+
+        def pay(self, actions):
+            return actions
+
+    def claims(game):
+        return game.symmetric, bool(game.scripted()), bool(game.observation_space.listing)
+
+    assert claims(Whole()) == (True, True, True)
+    assert claims(subclass(Whole, observe=constant(jnp.eye(2, 1)))()) == (False, False, False)
+    assert not subclass(Whole, pay=constant(jnp.arange(2)))().symmetric
+
+
+def test_a_space_that_is_built_on_the_parents_has_no_outdated_listing():
+    space = property(lambda self: ContributionGame.observation_space.fget(self))
+    game = subclass(ContributionGame, observe=constant(None), observation_space=space)()
+    assert ContributionGame().observation_space.listing and not game.observation_space.listing

@@ -60,12 +60,13 @@ def test_exploring_is_refused_where_the_game_would_change_its_chances_again(game
         eqx.filter_eval_shape(learner.step, game, population_for(game, learner), KEY)
 
 
-def test_found_tft_is_left_out():
+def test_found_tft_and_the_strategies_are_left_out():
     def names(game):
         return eqx.filter_eval_shape(evaluate, game, population_for(game), KEY).keys()
 
+    lost = "vs_always_defect", "vs_always_cooperate", "vs_tit_for_tat"
     for game in (ReversedDilemma(), Trembling(ReversedDilemma(), 0.1)):
-        assert names(ContributionGame()) - names(game) == {"found_tft"}
+        assert names(ContributionGame()) - names(game) == {"found_tft", *lost}
 
 
 @pytest.mark.parametrize("agents", [2, 12])

@@ -219,6 +219,20 @@ def test_a_defector_is_refused_by_discriminators_and_fed_by_cooperators():
     assert np.allclose(scores["defector"], 5)
 
 
+def test_discrimination_compares_the_amounts_where_cooperation_is_a_share():
+    class Partial(Donation):
+        def step(self, state, actions, key):
+            result = super().step(state, actions, key)
+            return dataclasses.replace(result, metrics={"cooperation": 0.25 + 0.5 * actions})
+
+    game = Society(Partial(rounds=3), 4, first_good=0.5)
+    members = Population.mix(
+        [Agent.scripted(game, x) for x in ("discriminator", "always_cooperate") * 2]
+    )
+    scores = evaluate(game, members, KEY, estimator=Sampled(batch=16))
+    np.testing.assert_allclose(scores["discrimination"], [0.5, 0, 0.5, 0], atol=1e-5)
+
+
 def test_each_agent_is_compared_with_a_defector_in_its_own_place():
     star = Adjacency([[1, 2, 3], [0], [0], [0]])
     game = Society(Donation(benefit=5, rounds=3), 4, graph=star, first_good=0.5, norm="shunning")

@@ -25,13 +25,11 @@ from pola_eqx import (
     Ring,
     SocialDilemma,
     Society,
-    Tandem,
     Transition,
     Trembling,
     Trust,
     check_game,
 )
-from pola_eqx.games.base import SEAT_RULES
 from tests.helpers import Countdown, slow_except
 
 SYMMETRIC = {
@@ -62,13 +60,6 @@ def subclass(parent, **members):
     return type("Own", (parent,), members)
 
 
-def recast(game, **members):
-    """The game, as an instance of a subclass with these members."""
-    own = object.__new__(subclass(type(game), **members))
-    vars(own).update(vars(game))
-    return own
-
-
 @pytest.mark.parametrize("name", slow_except(SYMMETRIC, "identified", "negotiation"))
 def test_built_in_claims_hold(name):
     game = SYMMETRIC[name]()
@@ -80,17 +71,6 @@ def test_a_game_is_not_symmetric_unless_it_says_so():
     pennies = MatrixGame("matching_pennies")
     others = Countdown(), Trust(), Fishery(), ChickenCoop(agents=4), pennies, Identified(pennies, 3)
     assert not any(game.symmetric for game in (*others, Society(Donation(), 4, graph=Ring())))
-
-
-@pytest.mark.parametrize("make", [*SYMMETRIC.values(), Tandem], ids=[*SYMMETRIC, "tandem"])
-def test_a_claim_ends_with_the_rules_that_it_is_about(make):
-    game = make()
-    assert recast(game).symmetric is True
-    for rule in SEAT_RULES:
-        replaced = {rule: lambda self, *arguments: None}
-        assert recast(game, **replaced).symmetric is False
-        vouches = property(lambda self: super(type(self), self).symmetric)
-        assert recast(game, **replaced, symmetric=vouches).symmetric is True
 
 
 def with_bonus(parent, bonus):

@@ -12,12 +12,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.checking import first_line
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import overridden, replaced_rules
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count, as_optional_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import Game, Transition
+from pola_eqx.games.base import ACTION_RULES, PAYOFF_RULES, Game, Transition
 from pola_eqx.games.jaxmarl import formats
 from pola_eqx.games.jaxmarl.loading import BAD_OPTION, make_environment
 from pola_eqx.networks.spaces import ObservationSpace
@@ -96,24 +96,21 @@ class JaxMARL(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        if space := self._environments_space:
-            return space
+        if not replaced_rules(self, JaxMARL, survives=(*PAYOFF_RULES, *ACTION_RULES, "step")):
+            return _observation_space(self.name, self.options)
         seen = jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0))))
         return ObservationSpace(seen.shape[1])
 
     @property
-    @restates("reset", "observe", otherwise=None)
-    def _environments_space(self) -> ObservationSpace | None:
-        return _observation_space(self.name, self.options)
-
-    @property
-    @restates("actions")
     def action_distribution(self) -> Distribution:
+        if overridden(self, JaxMARL, *ACTION_RULES) == ["actions"]:
+            return super().action_distribution
         return _distribution(self.name, self.options)
 
     @property
-    @restates("action_distribution")
     def actions(self) -> int:
+        if overridden(self, JaxMARL, *ACTION_RULES) == ["action_distribution"]:
+            return super().actions
         return _distribution(self.name, self.options).outputs
 
     def reset(self, key: PRNGKeyArray) -> JaxMARLState:
@@ -123,10 +120,11 @@ class JaxMARL(Game):
     def observe(self, state: JaxMARLState) -> Float[Array, "agent feature"]:
         return state.observations
 
-    @restates("actions")
     def action_masks(self, state: PyTree) -> Bool[Array, "agent action"] | None:
-        if not isinstance(state, JaxMARLState):
-            return None  # the environment's masks say nothing about a subclass's own state
+        # The environment's masks say nothing about a subclass's own state or actions.
+        has_own_actions = overridden(self, JaxMARL, "actions", "action_masks") == ["actions"]
+        if has_own_actions or not isinstance(state, JaxMARLState):
+            return None
         allowed = formats.allowed(self._environment, state.inner)[: self.agents]
         after_the_end = jnp.zeros_like(allowed)
         if isinstance(self.action_distribution, Categorical):
@@ -196,9 +194,7 @@ def _trace_a_round(name: str, options: str) -> dict[str, Any]:
     environment, distribution = make_environment(name, options), _distribution(name, options)
 
     def one_round(key: PRNGKeyArray) -> Any:
-        sample = distribution.sample(
-            distribution.parameters(jnp.zeros(distribution.outputs), None), key
-        )
+        sample = distribution._draw(jnp.zeros(distribution.outputs), None, key)
         actions = formats.given_actions(
             environment, tree_broadcast(sample, len(environment.agents))
         )

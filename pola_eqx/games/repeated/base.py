@@ -11,40 +11,44 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
-from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.core.overrides import claim, fallback, not_a_rule
+from pola_eqx.core.settings import Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import (
-    DYNAMICS,
-    SEAT_RULES,
+    OBSERVATION_RULES,
     Flag,
     Game,
     Transition,
     Unconditional,
-    bool_unless_traced,
-    logits_of,
+    guard_listing,
     own_view_first,
 )
-from pola_eqx.games.chain import Chain, StatePolicy, precise_product, refuse_exact_values
+from pola_eqx.games.chain import Chain, StatePolicy, precise_product
 from pola_eqx.games.last_round import COOPERATE, DEFECT, START, LastRoundReader, Observation
+from pola_eqx.games.players import _TitForTat
 from pola_eqx.games.repeated.histories import play_history
 from pola_eqx.games.shapes import has_plain_actions
+from pola_eqx.games.symmetry import pays_seats_alike
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import MAX_NUMBERED, Listing, ObservationSpace
+from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
 
 MAX_JOINT_ACTIONS = 2**10
+UNCONDITIONAL: dict[str, Network] = {
+    "always_defect": Unconditional(DEFECT, 2),
+    "always_cooperate": Unconditional(COOPERATE, 2),
+}
 
 # Every observation of two agents with two actions. More have too many for a listing to pay.
 _D, _C, _S = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-LAST_ACTIONS = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
+_LAST_ACTIONS = _D + _D, _D + _C, _C + _D, _C + _C, _S + _S
 _OWN_AND_SHARE = (*_D, 0.0), (*_D, 1.0), (*_C, 0.0), (*_C, 1.0), (*_S, 0.0)
 
 
 class RepeatedGame(Game):
     """A one-shot game, played again and again. Of two actions, 0 defects and 1 cooperates.
 
-    A subclass defines `actions` and `rewards`. The state is each seat's last action, and at the
-    start the number `actions` in every seat.
+    A subclass defines `rewards`, and `actions` if there are more than two. The state is each
+    seat's last action, and at the start the number `actions` in every seat.
 
     Attributes:
         observation: What a seat sees. "full" is every last action, its own first;
@@ -73,26 +77,32 @@ class RepeatedGame(Game):
         """
 
     @property
+    def actions(self) -> int:
+        return 2
+
+    @property
+    @claim(survives=("actions",))
     def observation_space(self) -> ObservationSpace:
         n = self.agents
         if self.observation == "share":
             return ObservationSpace(size=2, count=n + 2, strides=(n, n + 1))
-        if self.observation == "own_and_share":
-            return ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), self._listing)
-        return last_actions_space(n, int(self.actions), self._listing)
+        if self.observation == "full":
+            return guard_listing(self, last_actions_space(n, int(self.actions)))
+        listing = _OWN_AND_SHARE if n == 2 else None
+        return guard_listing(self, ObservationSpace(4, 2 * n + 1, (0, n, 2 * n, n - 1), listing))
 
     @property
-    @restates(*DYNAMICS, otherwise=None)
-    def _listing(self) -> Listing | None:
-        if (self.agents, self.actions) != (2, 2):
-            return None
-        return LAST_ACTIONS if self.observation == "full" else _OWN_AND_SHARE
-
-    @property
-    @restates(*SEAT_RULES)
+    @claim(survives=("rewards",))
     def symmetric(self) -> Flag:
         """True if moving every action up a seat moves the rewards with them."""
-        return pays_seats_alike(self)
+        return self._pays_seats_alike()
+
+    @fallback(survives=(*OBSERVATION_RULES, "step", "action_distribution"))
+    def _pays_seats_alike(self) -> Flag:
+        """Try every joint action, or else return False."""
+        if not has_plain_actions(self) or int(self.actions) ** self.agents > MAX_JOINT_ACTIONS:
+            return False
+        return pays_seats_alike(self.rewards, joint_actions(self))
 
     def reset(self, key: PRNGKeyArray) -> Int[Array, " {self.agents}"]:
         return jnp.full(self.agents, self.actions, dtype=int)
@@ -116,31 +126,39 @@ class RepeatedGame(Game):
         metrics = {"cooperation": actions.astype(float)} if self.actions == 2 else {}
         return Transition(actions, self.rewards(actions), metrics=metrics)
 
-    @restates("observe", otherwise=lambda game, _: unconditional_strategies(game))
+    @claim(survives=("actions",))
     def scripted(self) -> dict[str, Network]:
         if self.actions != 2:
             return {}
-        tit_for_tat = _TitForTat(self.observation, self.agents)
-        return unconditional_strategies(self) | {"tit_for_tat": tit_for_tat}
+        return UNCONDITIONAL | {"tit_for_tat": _TitForTat(self.observation, self.agents)}
+
+    @claim(survives=("actions",))
+    def _open_loop_strategies(self) -> dict[str, Network]:
+        return dict(UNCONDITIONAL) if self.actions == 2 else {}
 
     @property
-    @restates("observe", "action_distribution")
+    @claim(survives=("actions",))
     def _last_round_reader(self) -> LastRoundReader | None:
         return LastRoundReader(self.observation, self.agents) if self.actions == 2 else None
 
     @property
-    @restates(*DYNAMICS, otherwise=False)
+    @claim(survives=("actions", "rewards", "at_table"), otherwise=False)
     def _is_plain(self) -> bool:
-        """Whether `rewards` and `observation` say all that there is to the game."""
-        return has_plain_actions(self)
+        """True if `rewards` and `observation` say all that there is to the game."""
+        return True
 
+    @claim(survives=(*OBSERVATION_RULES, "step", "actions"))
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         if self.actions != 2:
             return super().observe_history(history)
         return play_history(self, history)
 
-    @restates("reset", "step", otherwise=refuse_exact_values)
+    @claim(survives=("actions", "rewards", "observe"))
     def chain(self) -> Chain:
+        return self._smallest_chain()
+
+    @fallback(survives=("reset", "step", "at_table"))
+    def _smallest_chain(self) -> Chain:
         if int(self.actions) ** self.agents > MAX_JOINT_ACTIONS:
             raise SettingError(
                 "agents",
@@ -148,28 +166,23 @@ class RepeatedGame(Game):
                 f"actions, and the limit is {MAX_JOINT_ACTIONS:,}. The contribution game has no "
                 "such limit with game.observation=share, unless a subclass replaces its rules",
             )
-        joint = joint_actions(self)
+        joint = jnp.asarray(joint_actions(self))
         return JointActions(
             self.observations_after(joint),
             jax.nn.one_hot(joint.T, self.actions, dtype=float, axis=1),
             jax.vmap(self.rewards, out_axes=1)(joint),
         )
 
+    @not_a_rule
     def observations_after(
         self, actions: Int[Array, "joint agent"]
     ) -> Float[Array, "agent joint+1 feature"]:
-        """What each seat sees after each of these joint actions, and then at the start."""
+        """Return each seat's observation after each joint action, and then at the start."""
         start = jnp.full((1, self.agents), self.actions, dtype=int)
         return jax.vmap(self.observe, out_axes=1)(jnp.concatenate([actions, start]))
 
 
-def unconditional_strategies(game: Game) -> dict[str, Network]:
-    """Those that read nothing, and so hold however the observations are laid out."""
-    actions = {"always_defect": DEFECT, "always_cooperate": COOPERATE} if game.actions == 2 else {}
-    return {name: Unconditional(action, 2) for name, action in actions.items()}
-
-
-def last_actions_space(agents: int, actions: int, listing: Listing | None) -> ObservationSpace:
+def last_actions_space(agents: int, actions: int) -> ObservationSpace:
     """The space of every seat's last action, each one-hot over the actions and the start."""
     size, count = (actions + 1) * agents, actions**agents + 1
     if count > MAX_NUMBERED:
@@ -180,29 +193,13 @@ def last_actions_space(agents: int, actions: int, listing: Listing | None) -> Ob
         place_value = actions ** (agents - 1 - role)
         strides += [action * place_value for action in range(actions)]
         strides.append(count - 1 if role == 0 else 0)
-    return ObservationSpace(size, count, tuple(strides), listing)
+    listing = _LAST_ACTIONS if agents == actions == 2 else None
+    return ObservationSpace(size, count, strides, listing)
 
 
-def joint_actions(game: Game) -> Int[Array, "joint agent"]:
+def joint_actions(game: Game) -> Int[np.ndarray, "joint agent"]:
     """Every combination of the seats' actions, with the last seat's changing fastest."""
-    return jnp.asarray(np.array(list(itertools.product(range(game.actions), repeat=game.agents))))
-
-
-def first_rewards(game: Game, actions: Int[Array, "joint agent"]) -> Float[Array, "joint agent"]:
-    """What `step` pays for each of these joint actions, in the first round."""
-    key = jax.random.key(0)
-    return jax.vmap(lambda joint: game.step(game.reset(key), joint, key).rewards)(actions)
-
-
-def pays_seats_alike(game: Game) -> Flag:
-    """Test that the first round's rewards follow the actions round the table. False if too many."""
-    if int(game.actions) ** game.agents > MAX_JOINT_ACTIONS:
-        return False
-    with jax.ensure_compile_time_eval():
-        joint = joint_actions(game)
-        paid = jnp.roll(first_rewards(game, joint), 1, axis=1)
-        paid_when_moved = first_rewards(game, jnp.roll(joint, 1, axis=1))
-        return bool_unless_traced(jnp.allclose(paid, paid_when_moved, atol=1e-6))
+    return np.array(list(itertools.product(range(game.actions), repeat=game.agents)))
 
 
 class RepeatedChain(Chain):
@@ -231,33 +228,3 @@ class JointActions(RepeatedChain):
         self, seat: Int[Array, ""], log_policy: StatePolicy, total: Float[Array, "state joint"]
     ) -> Float[Array, " state"]:
         return precise_product(jnp.exp(total), self.payoffs[seat])
-
-
-class _TitForTat(Network):
-    """Cooperates at the start, and then with the share of the others who just did.
-
-    The `share` observation counts the agent itself and hides its action. There it subtracts the
-    probability with which it last cooperated, which for two agents is its action exactly.
-    """
-
-    observation: Observation = eqx.field(static=True)
-    agents: int = eqx.field(static=True)
-
-    def initial_memory(self) -> Scalar | None:
-        return as_scalar(1) if self.observation == "share" else None
-
-    def __call__(
-        self, memory: Scalar | None, observation: Float[Array, " feature"]
-    ) -> tuple[Scalar | None, Float[Array, "2"]]:
-        if memory is not None:
-            start, cooperators = observation[1], observation[0] * self.agents
-            share = (cooperators - memory) / (self.agents - 1)
-        elif self.observation == "full":
-            start, share = observation[START], observation.reshape(-1, 3)[1:, COOPERATE].mean()
-        else:
-            start, share = observation[START], observation[-1]
-        cooperate = jnp.where(start > 0, 1, jnp.clip(share, 0, 1))
-        logits = logits_of(jnp.stack([1 - cooperate, cooperate]))
-        if memory is None:
-            return None, logits
-        return cooperate, logits

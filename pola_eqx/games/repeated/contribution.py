@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar, check_settings
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import SEAT_RULES, Flag
-from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
+from pola_eqx.games.base import Flag
+from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.last_round import COOPERATE, DEFECT
-from pola_eqx.games.repeated.base import RepeatedChain, RepeatedGame, first_rewards
+from pola_eqx.games.repeated.base import RepeatedChain, RepeatedGame
 from pola_eqx.games.repeated.histories import cooperation_after
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import has_plain_actions
@@ -57,18 +56,12 @@ class ContributionGame(RepeatedGame):
         if self.factor is None:
             self.factor = as_scalar(FACTOR_PER_AGENT * self.agents)
 
-    @property
-    def actions(self) -> int:
-        return 2
-
     def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:
         assert self.factor is not None
         paid = actions.astype(float)
         return paid.mean() * self.factor - paid
 
-    @property
-    @restates(*SEAT_RULES, "rewards")
-    def symmetric(self) -> Flag:
+    def _pays_seats_alike(self) -> Flag:
         return True
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
@@ -78,12 +71,16 @@ class ContributionGame(RepeatedGame):
         answered in kind. A fixed pair passes or fails together. In a pool each agent is judged
         alone, and must earn as much with a copy of itself, which a defector among the kind cannot.
         """
-        if self.agents != 2 or self.actions != 2 or not has_plain_actions(self):
+        if self.agents != 2 or not has_plain_actions(self):
+            return {}
+        if not self._open_loop_strategies():  # so action 1 is not known to cooperate
             return {}
         if scoring.agents > 2 and scoring.has_listed_seats:  # so no agent meets a copy
             return {}
         unanimous = jnp.array([[DEFECT, DEFECT], [COOPERATE, COOPERATE]])
-        all_defect, all_cooperate = first_rewards(self, unanimous).mean(1)
+        key = jax.random.key(0)
+        paid = jax.vmap(lambda joint: self.step(self.reset(key), joint, key).rewards)(unanimous)
+        all_defect, all_cooperate = paid.mean(1)
         enough = all_defect + MIN_SHARE_OF_COOPERATION * (all_cooperate - all_defect)
         forgiveness = eqx.filter_vmap(
             lambda policy: cooperation_after(self, policy, ("DD", "CD")), axis_size=scoring.agents
@@ -99,14 +96,9 @@ class ContributionGame(RepeatedGame):
         found = (scoring.self_play.mean() > enough) & retaliates.all()
         return {"found_tft": jnp.full(2, found, dtype=float)}
 
-    @restates("reset", "step", otherwise=refuse_exact_values)
-    def chain(self) -> Chain:
-        return self._chain_of_counts() or super().chain()
-
-    @restates("rewards", "observe", "observations_after", otherwise=None)
-    def _chain_of_counts(self) -> Chain | None:
+    def _smallest_chain(self) -> Chain:
         if self.observation != "share":
-            return None
+            return super()._smallest_chain()
         assert self.factor is not None
         with_each_count = jnp.tri(self.agents + 1, self.agents, -1, dtype=int)
         return _Cooperators(self.observations_after(with_each_count), self.factor)

@@ -6,9 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting, as_count
-from pola_eqx.games.base import SEAT_RULES, CutOff, Flag
+from pola_eqx.games.base import CutOff, Flag
 from pola_eqx.games.last_round import COOPERATE
 from pola_eqx.games.repeated.base import RepeatedGame
 
@@ -34,13 +33,7 @@ class SocialDilemma(RepeatedGame):
         default="prisoners_dilemma", static=True
     )
 
-    @property
-    def actions(self) -> int:
-        return 2
-
-    @property
-    @restates(*SEAT_RULES, "rewards")
-    def symmetric(self) -> Flag:
+    def _pays_seats_alike(self) -> Flag:
         return True
 
     def rewards(self, actions: Int[Array, " agent"]) -> Float[Array, " agent"]:

@@ -5,10 +5,8 @@ from typing import Annotated
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
-from pola_eqx.errors import SettingError
-from pola_eqx.games.base import SEAT_RULES, Flag
+from pola_eqx.games.base import Flag, require_two_seats
 from pola_eqx.games.repeated.base import RepeatedGame
 
 
@@ -23,16 +21,9 @@ class Donation(RepeatedGame):
     )
 
     def __check_init__(self) -> None:
-        if self.agents != 2:
-            raise SettingError("agents", "a donation has 2 seats: for more, add a society or seats")
+        require_two_seats(self, "a donation")
 
-    @property
-    def actions(self) -> int:
-        return 2
-
-    @property
-    @restates(*SEAT_RULES, "rewards")
-    def symmetric(self) -> Flag:
+    def _pays_seats_alike(self) -> Flag:
         return True
 
     def rewards(self, actions: Int[Array, "2"]) -> Float[Array, "2"]:

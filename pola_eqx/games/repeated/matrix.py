@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pola_eqx.core.checking import is_tracer
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Setting
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import SEAT_RULES, Flag, bool_unless_traced
+from pola_eqx.games.base import Flag, bool_unless_traced
 from pola_eqx.games.repeated.base import RepeatedGame
 
 
@@ -76,9 +75,7 @@ class MatrixGame(RepeatedGame):
     def actions(self) -> int:
         return len(self.payoffs)
 
-    @property
-    @restates(*SEAT_RULES, "rewards")
-    def symmetric(self) -> Flag:
+    def _pays_seats_alike(self) -> Flag:
         table = self.payoffs if is_tracer(self.payoffs) else np.asarray(self.payoffs)
         moved_up = np.roll(np.arange(self.agents), -1)
         moved = table.transpose(*moved_up.tolist(), self.agents)[..., moved_up]

@@ -9,20 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import (
-    DYNAMICS,
-    SEAT_RULES,
-    Flag,
-    Game,
-    Prefixed,
-    Transition,
-    refuse_probes,
-)
+from pola_eqx.games.base import Flag, Game, Prefixed, Transition
 from pola_eqx.games.last_round import LastRoundReader
-from pola_eqx.games.repeated.base import unconditional_strategies
 from pola_eqx.games.repeated.matrix import MatrixGame, as_table
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
@@ -82,7 +72,6 @@ class RandomMatrixGame(Game):
         return len(self.payoffs)
 
     @property
-    @restates(*SEAT_RULES)
     def symmetric(self) -> Flag:
         return self._low.symmetric & self._with(self.high_payoffs).symmetric
 
@@ -100,12 +89,13 @@ class RandomMatrixGame(Game):
         result = now.step(state.actions, actions, key)
         return Transition(Drawn(actions, self._draw(key)), result.rewards, metrics=result.metrics)
 
-    @restates("observe", otherwise=lambda game, _: unconditional_strategies(game))
     def scripted(self) -> dict[str, Network]:
         size = self._low.observation_space.size
         return {name: Prefixed(each, size) for name, each in self._low.scripted().items()}
 
-    @restates(*DYNAMICS, otherwise=refuse_probes)
+    def _open_loop_strategies(self) -> dict[str, Network]:
+        return self._low._open_loop_strategies()
+
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         rounds, marker, draw = history.partition("@")
         last = self._low.observe_history(rounds.strip() or ("start" if marker else ""))
@@ -113,7 +103,6 @@ class RandomMatrixGame(Game):
         return jnp.column_stack([last, jnp.full(len(last), shown)])
 
     @property
-    @restates("observe", "action_distribution")
     def _last_round_reader(self) -> LastRoundReader | None:
         return self._low._last_round_reader
 

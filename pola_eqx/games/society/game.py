@@ -12,14 +12,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from pola_eqx.core.axes import tree_where
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
-from pola_eqx.core.overrides import overridden, refuse_shadowing, restates
+from pola_eqx.core.overrides import refuse_shadowing
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, SEAT_RULES, Flag, Game, Transition
+from pola_eqx.games.base import Flag, Game, Transition, guard_listing
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.last_round import DEFECT
 from pola_eqx.games.scoring import Scoring
@@ -31,7 +31,7 @@ from pola_eqx.games.society.strategies import Member
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.games.wrappers.side_actions import Messages
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined, unlisted_if
+from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined
 
 Partners = Literal["random", "leave", "choose"]
 Assessment = Literal["public", "private"]
@@ -182,14 +182,13 @@ class Society(Game):
         space = flags_space(self.sees_own_label + 1 + self._offered)
         if not self._hides_game:
             space = joined(self.game.observation_space, "labels", space)
-        return unlisted_if(overridden(self, Society, *DYNAMICS), space)
+        return guard_listing(self, space)
 
     @property
     def action_distribution(self) -> Distribution:
         return with_parts(self.game.action_distribution, self._partner_parts)
 
     @property
-    @restates(*SEAT_RULES)
     def symmetric(self) -> Flag:
         return type(self.graph) is Everyone  # pairs take the inner game's seats at random
 
@@ -239,7 +238,8 @@ class Society(Game):
         if self.partners == "choose":
             rewards = rewards.at[pairs.partner].add(result.rewards[:, 1])
 
-        gave = metrics.get(COOPERATION, jnp.ones(self.agents)) > 0.5
+        given = metrics.get(COOPERATION, jnp.ones(self.agents))
+        gave = given > 0.5
         norm = with_errors(self.norm, self.assessment_error)
         verdicts = assess(norm, state.labels, pairs.partner, gave, label_key)
         labels = jnp.where(is_paired[None], verdicts, state.labels)
@@ -250,7 +250,7 @@ class Society(Game):
             goes_on = stays if result.done is None else stays & ~result.done
             games = jax.vmap(tree_where)(goes_on, result.state, games)
         after = SocietyState(new_pairs, games, labels, self._offer(offer_key))
-        metrics |= self._metrics(state, gave, stays)
+        metrics |= self._metrics(state, given, stays)
         rewards, metrics = jax.tree.map(lambda x: jnp.where(is_paired, x, 0), (rewards, metrics))
         good = state.labels.mean(0, dtype=float)
         return Transition(after, rewards, metrics=metrics | {"good": good})
@@ -259,7 +259,6 @@ class Society(Game):
         problem = "a society is no Markov chain of few states, which this exact method needs"
         raise SettingError("estimator.kind", problem)
 
-    @restates("observe", otherwise={})
     def scripted(self) -> dict[str, Network]:
         """The inner game's strategies, who never leave, and `discriminator` and `out_for_tat`."""
         inner, stays = self.game.scripted(), (False,) * len(self._ways_to_leave)
@@ -309,12 +308,12 @@ class Society(Game):
         return Meetings(self.game, self.identities, pairs)
 
     def _metrics(
-        self, state: SocietyState, gave: Bool[Array, " agent"], stays: Bool[Array, " agent"]
+        self, state: SocietyState, given: Float[Array, " agent"], stays: Bool[Array, " agent"]
     ) -> dict[str, Array]:
         partner, metrics = state.pairs.partner, {}
         if self._tells_cooperation:
             partner_good = opinions(state.labels, partner[:, None])[:, 0]
-            metrics |= {"partner_good": partner_good, "gave_to_good": gave & partner_good}
+            metrics |= {"partner_good": partner_good, "gave_to_good": given * partner_good}
         if self.partners == "choose":
             return metrics | {"chosen": jnp.zeros(self.agents).at[partner].add(1)}
         if self.partners == "leave":

@@ -2,36 +2,39 @@
 
 import dataclasses
 import functools
-from typing import Any, SupportsIndex, no_type_check
+from typing import Any, NoReturn, SupportsIndex, no_type_check
 
 import equinox as eqx
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.core.overrides import bypassed_by, refuse_shadowing, restates
+from pola_eqx.core.overrides import claim, overridden, refuse_shadowing, voided_by
 from pola_eqx.core.settings import as_count
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, RULES, SEAT_RULES, Flag, Game, Transition, refuse_probes
-from pola_eqx.games.chain import Chain, StatePolicy, refuse_exact_values
+from pola_eqx.games.base import ACTION_RULES, Flag, Game, Transition, guard_listing
+from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import check_sizes
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import Listing, ObservationSpace
+from pola_eqx.networks.spaces import ObservationSpace
+
+
+def _refuse_scoring(wrapper: Game, rule: str) -> NoReturn:
+    raise SettingError("game", f"would skip {rule}: give it `inner_scoring`")
 
 
 class GameWrapper(Game):
     """An environment wrapper: a game that is another one, except where a subclass says otherwise.
 
-    Every method of `Game` is passed on to the inner game, as are attributes that the wrapper
+    The rules of `Game` are passed on to the inner game, as are public attributes that the wrapper
     lacks, such as a contribution game's `factor`. A subclass overrides what it changes. If it has
     fields, its constructor sets them after calling this one, and passes on `agents` and `rounds`
     so that `dataclasses.replace` works.
 
-    Replacing `reset`, `observe` or `step` turns off the inner game's exact values, probes and
-    `listing`. Replacing `observe` turns off its strategies and picture too. Replacing any of the
-    three, or `action_masks`, makes `symmetric` false. To get one back, define it. For its scores,
-    define `inner_scoring`.
+    A wrapper that replaces a rule loses the inner game's claims that rely on it, such as exact
+    values, probes and `symmetric`. To get one back, define it. For the inner game's scores and
+    figures, define `inner_scoring`.
 
     Args:
         game: The inner game.
@@ -64,31 +67,27 @@ class GameWrapper(Game):
     @no_type_check
     def __getattr__(self, name: str) -> Any:
         # Python also comes here when one of the wrapper's own properties fails.
-        if name == "game" or name.startswith("__") or hasattr(type(self), name):
+        if name == "game" or name.startswith("_") or hasattr(type(self), name):
             return object.__getattribute__(self, name)
         return getattr(self.game, name)
 
     @property
     def observation_space(self) -> ObservationSpace:
-        return dataclasses.replace(self.game.observation_space, listing=self._listing)
+        return guard_listing(self, self.game.observation_space)
 
     @property
-    @restates(*DYNAMICS, otherwise=None)
-    def _listing(self) -> Listing | None:
-        return self.game.observation_space.listing
-
-    @property
-    @restates("action_distribution")
     def actions(self) -> int:
+        if overridden(self, GameWrapper, *ACTION_RULES) == ["action_distribution"]:
+            return super().actions
         return int(self.game.actions)
 
     @property
-    @restates("actions")
     def action_distribution(self) -> Distribution:
+        if overridden(self, GameWrapper, *ACTION_RULES) == ["actions"]:
+            return super().action_distribution
         return self.game.action_distribution
 
     @property
-    @restates(*SEAT_RULES)
     def symmetric(self) -> Flag:
         return self.game.symmetric
 
@@ -108,11 +107,9 @@ class GameWrapper(Game):
     def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         return self.game.step(state, actions, key)
 
-    @restates("observe")
     def scripted(self) -> dict[str, Network]:
         return self.game.scripted()
 
-    @restates(*DYNAMICS, otherwise=refuse_exact_values)
     def chain(self) -> Chain:
         return self.game.chain()
 
@@ -120,30 +117,27 @@ class GameWrapper(Game):
         return eqx.tree_at(lambda wrapper: wrapper.game, self, self.game.at_table(identities))
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
-        if self._unknown_to_inner_scoring:
+        if voided_by(self, "inner_scoring"):
             return {}
         return self.game.scores(self.inner_scoring(scoring))
 
     def figures(self) -> dict[str, Drawing]:
-        if self._unknown_to_inner_scoring:
+        if voided_by(self, "inner_scoring"):
             return {}
         return {
             name: functools.partial(self._draw_inner, draw)
             for name, draw in self.game.figures().items()
         }
 
-    @restates(*DYNAMICS, otherwise=refuse_probes)
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         return self.game.observe_history(history)
 
-    @restates("observe")
     def picture(
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
-        return self.game.picture(observations)
+        return self.game.picture(observations[:, : self.game.observation_space.size])
 
     @property
-    @restates("observe", "actions", "action_distribution")
     def _last_round_reader(self) -> LastRoundReader | None:
         return self.game._last_round_reader
 
@@ -152,6 +146,7 @@ class GameWrapper(Game):
         unscored = self.game.scripted().keys() - self.game._scored_against
         return [name for name in self.scripted() if name not in unscored]
 
+    @claim(survives=("at_table",), otherwise=_refuse_scoring)
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Translate a population for the inner game's `scores` and `figures`.
 
@@ -168,8 +163,7 @@ class GameWrapper(Game):
 
     @property
     def _unknown_to_inner_scoring(self) -> list[str]:
-        """The methods that were replaced after `inner_scoring` was written."""
-        return bypassed_by("inner_scoring", self, *RULES)
+        return []  # `inner_scoring` refuses by itself
 
     def _draw_inner(self, draw: Drawing, figure: Any, scorings: dict[int, Scoring]) -> None:
         draw(figure, {seed: self.inner_scoring(scoring) for seed, scoring in scorings.items()})

@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from pola_eqx.core.overrides import restates
+from pola_eqx.core.overrides import not_a_rule
 from pola_eqx.core.settings import Setting, as_count, as_optional_count
 from pola_eqx.errors import AxisError, SettingError
-from pola_eqx.games.base import SEAT_RULES, Flag, Game, Prefixed, own_view_first
+from pola_eqx.games.base import Game, Prefixed, own_view_first
 from pola_eqx.games.chain import Chain
-from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_observations
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
@@ -24,7 +23,7 @@ from pola_eqx.networks.base import Network, NetworkWrapper
 from pola_eqx.networks.spaces import ObservationSpace, joined, one_hots_space
 
 
-class Identified(GameWrapper):
+class Identified(GameWrapper, keeps=("symmetric", "picture", "_last_round_reader")):
     """Any game, with each co-player's identity added to the end of the observation.
 
     Co-players come in cyclic order after the observer. A scripted partner's identity is all
@@ -75,11 +74,6 @@ class Identified(GameWrapper):
         )
 
     @property
-    @restates(*SEAT_RULES)
-    def symmetric(self) -> Flag:
-        return self.game.symmetric
-
-    @property
     def population_size(self) -> int:
         return self.population
 
@@ -95,6 +89,7 @@ class Identified(GameWrapper):
         checked = self._checked(identities)
         return eqx.tree_at(lambda game: game.identities, super().at_table(checked), checked)
 
+    @not_a_rule  # every claim reads it
     def tags(self, identities: Int[Array, " seat"]) -> Float[Array, "seat tag"]:
         """How agents are shown to their co-players.
 
@@ -113,7 +108,6 @@ class Identified(GameWrapper):
         inner = checked_observations(self.game, state)
         return jnp.concatenate([inner, self._shown(self.identities)], axis=1)
 
-    @restates("observe", otherwise={})
     def scripted(self) -> dict[str, Network]:
         size = self.game.observation_space.size
         return {name: Prefixed(each, size) for name, each in self.game.scripted().items()}
@@ -127,12 +121,6 @@ class Identified(GameWrapper):
     def observe_history(self, history: str) -> Float[Array, "round feature"]:
         return _append(super().observe_history(history), self._shown(self.identities)[0])
 
-    @restates("observe", otherwise=None)
-    def picture(
-        self, observations: Float[Array, "agent feature"]
-    ) -> Float[Array, "height width 3"] | None:
-        return self.game.picture(observations[:, : self.game.observation_space.size])
-
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Each policy is shown the agents that follow it in the population, as in a probe."""
 
@@ -142,11 +130,6 @@ class Identified(GameWrapper):
 
         policies = eqx.filter_vmap(introduced)(scoring.policies, jnp.arange(scoring.agents))
         return dataclasses.replace(scoring, policies=policies, identified=True)
-
-    @property
-    @restates("observe", "actions", "action_distribution", otherwise=None)
-    def _last_round_reader(self) -> LastRoundReader | None:
-        return self.game._last_round_reader
 
     def _shown(self, identities: Int[Array, " seat"]) -> Float[Array, "seat shown"]:
         """For each seat, the tags of its co-players in one row."""

@@ -9,20 +9,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pola_eqx.core.overrides import overridden, restates
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.parts import as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import (
-    DYNAMICS,
-    SEAT_RULES,
-    Flag,
     Game,
     Prefixed,
     Transition,
     as_state,
+    guard_listing,
     own_view_first,
 )
 from pola_eqx.games.chain import Chain
@@ -35,7 +32,6 @@ from pola_eqx.networks.spaces import (
     flags_space,
     joined,
     one_hots_space,
-    unlisted_if,
 )
 
 
@@ -47,7 +43,7 @@ class _Effect(NamedTuple):
     metrics: dict[str, Array]
 
 
-class _SideActions(GameWrapper):
+class _SideActions(GameWrapper, keeps=("symmetric", "picture")):
     """Adds a discrete part to the action, and what came of the last ones to the observation.
 
     The inner game's scripted strategies take choice 0, and ignore what is added.
@@ -71,13 +67,7 @@ class _SideActions(GameWrapper):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        space = joined(self.game.observation_space, self._part, self._shown)
-        return unlisted_if(overridden(self, _SideActions, *DYNAMICS), space)
-
-    @property
-    @restates(*SEAT_RULES)
-    def symmetric(self) -> Flag:
-        return self.game.symmetric
+        return guard_listing(self, joined(self.game.observation_space, self._part, self._shown))
 
     @property
     def action_distribution(self) -> Distribution:
@@ -100,19 +90,12 @@ class _SideActions(GameWrapper):
         rewards, metrics = inner.rewards + effect.rewards, inner.metrics | effect.metrics
         return Transition((inner.state, effect.shown), rewards, inner.done, metrics)
 
-    @restates("observe", otherwise={})
     def scripted(self) -> dict[str, Network]:
         size = self.game.observation_space.size
         return {
             name: _Abstaining(Prefixed(strategy, size), self._choices)
             for name, strategy in self.game.scripted().items()
         }
-
-    @restates("observe", otherwise=None)
-    def picture(
-        self, observations: Float[Array, "agent feature"]
-    ) -> Float[Array, "height width 3"] | None:
-        return self.game.picture(observations[:, : self.game.observation_space.size])
 
     def chain(self) -> Chain:
         return Game.chain(self)  # which refuses, whatever the inner game has

@@ -9,23 +9,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Real
 
-from pola_eqx.core.overrides import restates
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.composite import Composite
 from pola_eqx.distributions.parts import map_choices, over_logits, parts_replacing
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import DYNAMICS, SEAT_RULES, Flag, Game, Transition, logits_of
+from pola_eqx.games.base import Game, Transition, logits_of
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, has_masks, require_discrete
 from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
 from pola_eqx.networks.base import NetworkWrapper
 from pola_eqx.networks.context import Context
-from pola_eqx.networks.spaces import ObservationSpace
+
+# A tremble strikes all seats alike, and leads to no new observation.
+_KEPT = "symmetric", "observation_space", "observe_history", "scripted", "_last_round_reader"
 
 
-class Trembling(GameWrapper):
+class Trembling(GameWrapper, keeps=_KEPT):
     """A game with discrete actions, each of which is by chance replaced with another.
 
     Seats tremble independently, scripted ones too, and so do the parts of an action.
@@ -57,16 +58,6 @@ class Trembling(GameWrapper):
         for name in parts_replacing(game.action_distribution, "action"):
             raise SettingError("game", f"trembling needs numbered actions, but {name} has its own")
 
-    @property
-    @restates(*DYNAMICS)
-    def observation_space(self) -> ObservationSpace:
-        return self.game.observation_space  # a tremble leads to no new observation
-
-    @property
-    @restates(*SEAT_RULES)
-    def symmetric(self) -> Flag:
-        return self.game.symmetric
-
     def step(self, state: PyTree, actions: PyTree[Array], key: PRNGKeyArray) -> Transition:
         tremble_key, game_key = jax.random.split(key)
         masks = checked_masks(self, state)
@@ -94,9 +85,6 @@ class Trembling(GameWrapper):
     def chain(self) -> Chain:
         inner = super().chain()
         return _TremblingChain(inner.observations, inner, self.chance)
-
-    def observe_history(self, history: str) -> Float[Array, "round feature"]:
-        return super().observe_history(history)  # which lists the actions as they were carried out
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         trembling = _MaskedTremblingPolicy if has_masks(self) else _TremblingPolicy
