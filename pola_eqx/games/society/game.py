@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from pola_eqx.core.axes import tree_where
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
-from pola_eqx.core.overrides import refuse_shadowing
+from pola_eqx.core.overrides import not_a_rule, refuse_shadowing
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_optional_count, as_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
@@ -197,6 +197,7 @@ class Society(Game):
         return self.game.population_size
 
     @property
+    @not_a_rule
     def hides_game(self) -> bool:
         """True if agents see only labels, as every meeting is one round that starts alike."""
         return self._hides_game
