@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from pola_eqx.core.settings import Scalar, Setting, as_count
+from pola_eqx.core.settings import Scalar, Setting
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import (
     BatchParameters,
@@ -25,9 +24,7 @@ class Categorical(Distribution):
     it is allowed. A seat that is allowed nothing has no choice, and the game is given a 0.
     """
 
-    count: Annotated[int, Setting("Number of actions.", 1)] = eqx.field(
-        converter=as_count, static=True
-    )
+    count: Annotated[int, Setting("Number of actions.", 1)]
 
     @property
     def outputs(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.core.checking import describe
-from pola_eqx.core.settings import Scalar, Setting, as_count
+from pola_eqx.core.settings import Scalar, Setting
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.base import Distribution, Parameters, checked_mask
 from pola_eqx.errors import SettingError
@@ -63,9 +63,7 @@ class Gaussian(Distribution):
         high: The upper bound.
     """
 
-    size: Annotated[int, Setting("Numbers in an action.", 1)] = eqx.field(
-        converter=as_count, static=True
-    )
+    size: Annotated[int, Setting("Numbers in an action.", 1)]
     low: tuple[float, ...] | None = eqx.field(default=None, converter=_as_bounds, static=True)
     high: tuple[float, ...] | None = eqx.field(default=None, converter=_as_bounds, static=True)
 

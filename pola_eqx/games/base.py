@@ -25,9 +25,9 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.chain import Chain
+from pola_eqx.games.equivalence import same_actions, same_meaning, same_moves, same_start
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
-from pola_eqx.games.tracing import same_actions, same_moves, same_start
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -37,8 +37,6 @@ RULES = "reset", "observe", "step", "action_masks", "actions", "action_distribut
 PAYOFF_RULES = "rewards", "at_table", "action_masks"
 OBSERVATION_RULES = "reset", "observe"
 ACTION_RULES = "actions", "action_distribution"
-# Strategies survive these rules as long as their outputs make the same moves.
-_SAME_PLAY = {"step": same_moves, "action_distribution": same_actions}
 
 Flag = bool | Bool[Array, ""]  # an array only if it depends on traced arrays
 
@@ -210,7 +208,10 @@ class Game(Configured):
             The next state and the rewards, and optionally whether the episode ended and metrics.
         """
 
-    @fallback(survives=(*PAYOFF_RULES, "reset"), survives_if=_SAME_PLAY)
+    @fallback(
+        survives=(*PAYOFF_RULES, "reset"),
+        survives_if={"step": same_moves, "action_distribution": same_actions},
+    )
     def scripted(self) -> dict[str, Network]:
         """Return fixed policies to evaluate against and to train with.
 
@@ -327,7 +328,10 @@ class Game(Configured):
         """
         return None
 
-    @fallback(survives=(*PAYOFF_RULES, *OBSERVATION_RULES), survives_if=_SAME_PLAY)
+    @fallback(
+        survives=(*PAYOFF_RULES, *OBSERVATION_RULES),
+        survives_if={"step": same_meaning, "action_distribution": same_actions},
+    )
     def _open_loop_strategies(self) -> dict[str, Network]:
         """Return the scripted strategies that read no observation, and so survive `observe`."""
         return {}

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.core.overrides import claim, overridden
-from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import (
     Flag,
@@ -59,9 +59,7 @@ class CoinGame(Game):
         theft_penalty: Lost by the coin's owner for each other agent that lands on it.
     """
 
-    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = eqx.field(
-        default=3, converter=as_count, static=True
-    )
+    grid: Annotated[int, Setting("Side of the grid.", 2, 256)] = 3
     coin_reward: Annotated[Scalar, Setting("Gained by each agent that lands on the coin.")] = (
         eqx.field(default=1.0, converter=as_scalar)
     )

@@ -331,6 +331,32 @@ def test_strategies_survive_a_step_that_trembles_but_none_that_renames_the_actio
         assert known_strategies(inner) and not known_strategies(Flipping(inner))
 
 
+def test_strategies_that_read_nothing_survive_a_larger_state():
+    class Counting(ContributionGame):
+        def reset(self, key):
+            return super().reset(key), 0
+
+        def observe(self, state):
+            return super().observe(state[0])
+
+        def step(self, state, actions, key):
+            result = super().step(state[0], actions, key)
+            return Transition((result.state, state[1] + 1), result.rewards, metrics=result.metrics)
+
+    assert list(Counting().scripted()) == ["always_defect", "always_cooperate"]
+    assert eqx.filter_jit(lambda game: len(game.scripted()))(Counting(agents=3)) == 2
+    flipped = subclass(Counting, step=lambda self, s, a, key: Counting.step(self, s, 1 - a, key))
+    assert not flipped().scripted()
+
+
+def test_a_subclass_with_another_kind_of_action_has_no_strategies():
+    def step(self, state, actions, key):
+        return Transition((actions[:, 0] > 0).astype(int), actions[:, 0])
+
+    distribution = property(constant(Gaussian(1)))
+    assert not subclass(ContributionGame, step=step, action_distribution=distribution)().scripted()
+
+
 def test_an_own_games_claims_end_with_its_rules_too():
     class Abstract(Game):
         symmetric = True

@@ -29,9 +29,7 @@ class SocialDilemma(RepeatedGame):
     """
 
     rounds: CutOff = eqx.field(default=100, converter=as_count, static=True, kw_only=True)
-    table: Annotated[Table, Setting("Which of the four payoff tables.")] = eqx.field(
-        default="prisoners_dilemma", static=True
-    )
+    table: Annotated[Table, Setting("Which of the four payoff tables.")] = "prisoners_dilemma"
 
     def _pays_seats_alike(self) -> Flag:
         return True

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.settings import Scalar, Setting, as_optional_count
+from pola_eqx.core.settings import Scalar, Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Flag, Game, Prefixed, Transition
 from pola_eqx.games.last_round import LastRoundReader
@@ -48,9 +48,7 @@ class RandomMatrixGame(Game):
     high_payoffs: Annotated[Float[Array, "..."], Setting("The same at a draw of 1.")] = eqx.field(
         converter=functools.partial(as_table, key="high_payoffs")
     )
-    levels: Annotated[int | None, Setting("Values that a draw can have. If unset, any.", 2)] = (
-        eqx.field(default=None, converter=as_optional_count, static=True)
-    )
+    levels: Annotated[int | None, Setting("Values that a draw can have. If unset, any.", 2)] = None
 
     def __check_init__(self) -> None:
         if (shape := self._low.payoffs.shape) != self.high_payoffs.shape:

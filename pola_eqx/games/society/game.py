@@ -84,7 +84,7 @@ class Society(Game):
     game: Game
     partners: Annotated[
         Partners, Setting("Paired anew in every round, until one leaves, or by choice.")
-    ] = eqx.field(static=True)
+    ]
     norm: Annotated[
         Norm,
         Setting(
@@ -93,7 +93,7 @@ class Society(Game):
     ]
     assessment: Annotated[
         Assessment, Setting("One label for each agent, or one from each observer.")
-    ] = eqx.field(static=True)
+    ]
     execution_error: Annotated[Scalar, Setting("Chance that a donation fails (e).", 0, 1)] = (
         eqx.field(converter=as_scalar)
     )
@@ -103,12 +103,10 @@ class Society(Game):
     first_good: Annotated[Scalar, Setting("Chance that an agent starts as good.", 0, 1)] = (
         eqx.field(converter=as_scalar)
     )
-    sees_own_label: Annotated[bool, Setting("Show each agent its own label too.")] = eqx.field(
-        static=True
-    )
+    sees_own_label: Annotated[bool, Setting("Show each agent its own label too.")]
     candidates: Annotated[
         int | None, Setting("Agents that each may choose from. If unset, 2.", minimum=2)
-    ] = eqx.field(static=True)
+    ]
     graph: Graph
     identities: Int[Array, " seat"]
     _norm_reads_donor: bool = eqx.field(init=False, static=True)

@@ -41,12 +41,10 @@ class Identified(GameWrapper, keeps=("symmetric", "picture", "_last_round_reader
         rounds: Replaces the inner game's number of rounds, if given.
     """
 
-    population: Annotated[int, Setting("Number of agents in the population.", minimum=2)] = (
-        eqx.field(static=True)
-    )
+    population: Annotated[int, Setting("Number of agents in the population.", minimum=2)]
     tag_size: Annotated[
         int | None, Setting("Numbers in an identity's tag. If unset, it is one-hot.", 1, 1024)
-    ] = eqx.field(static=True)
+    ]
     identities: Int[Array, " seat"]
 
     def __init__(

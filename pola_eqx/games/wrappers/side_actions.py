@@ -158,7 +158,7 @@ class Gifts(_Transfers):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
+        super().__init__(game, agents=agents, rounds=rounds)
         self.amount = as_scalar(amount)
 
     def _effect(self, choices: Int[Array, " agent"]) -> _Effect:
@@ -194,7 +194,7 @@ class Punishment(_Transfers):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
+        super().__init__(game, agents=agents, rounds=rounds)
         self.fine, self.cost = as_scalar(fine), as_scalar(cost)
 
     def _effect(self, choices: Int[Array, " agent"]) -> _Effect:
@@ -215,9 +215,7 @@ class Messages(_SideActions):
     """
 
     _part: ClassVar[str] = "message"
-    symbols: Annotated[int, Setting("How many different messages there are.", 2, 1024)] = eqx.field(
-        static=True
-    )
+    symbols: Annotated[int, Setting("How many different messages there are.", 2, 1024)]
 
     def __init__(
         self,
@@ -227,7 +225,7 @@ class Messages(_SideActions):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
+        super().__init__(game, agents=agents, rounds=rounds)
         self.symbols = as_count(symbols)
 
     @property
