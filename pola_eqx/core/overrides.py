@@ -10,7 +10,6 @@ A class that defines a claim itself vouches for it, and may call its parent's th
 
 import dataclasses
 import difflib
-import functools
 import inspect
 import re
 import types
@@ -188,57 +187,13 @@ def _void_outdated_claims(cls: type) -> None:
             setattr(cls, name, _VoidClaim(*versions, parent, replaced, conditions, otherwise))
 
 
-def restates(*methods: str, otherwise: Any = _PLAIN_METHOD) -> Callable[[Method], Method]:
-    """Declare a method, or the function of a property, to be a shortcut for `methods`.
-
-    If a subclass has replaced one of them, the version that the shortcut overrides runs in its
-    place, or else `otherwise` is the result. If that is a function, it is called with the instance
-    and the replaced method's full name, and may refuse. A subclass that replaces the shortcut too
-    vouches for it, and may call it through `super()`.
-    """
-    return lambda shortcut: _guarded(shortcut, shortcut.__name__, methods, otherwise)
-
-
-def _guarded(
-    shortcut: Any, name: str, methods: tuple[str, ...], otherwise: Any = _PLAIN_METHOD
-) -> Any:
-    @functools.wraps(shortcut)
-    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not (replaced := bypassed_by(name, self, *methods)):
-            return shortcut(self, *arguments, **keywords)
-        if inspect.isfunction(otherwise):
-            return otherwise(self, f"{type(self).__name__}.{replaced[0]}")
-        if otherwise is not _PLAIN_METHOD:
-            return otherwise
-        owner = next(c for c in type(self).__mro__ if _function(vars(c).get(name)) is call)
-        plain = getattr(super(owner, self), name)
-        return plain if isinstance(vars(owner)[name], property) else plain(*arguments, **keywords)
-
-    return call
-
-
-def overrides_restate(*methods: str) -> Callable[[Method], Method]:
-    """Declare on a plain method that each of its overrides, a user's too, `restates` `methods`."""
-
-    def declare(plain: Any) -> Any:
-        plain.restated_by_overrides = methods
-        return plain
-
-    return declare
-
-
 def overridden(instance: object, base: type, *methods: str) -> list[str]:
-    """Those of `methods` that `instance` does not inherit unchanged from `base`."""
+    """Return those of `methods` that `instance` does not inherit unchanged from `base`."""
     return [
         name
         for name in methods
         if defining_class(type(instance), name) is not defining_class(base, name)
     ]
-
-
-def bypassed_by(shortcut: str, instance: object, *methods: str) -> list[str]:
-    """Those of `methods` that were replaced after the method `shortcut` was written."""
-    return overridden(instance, defining_class(type(instance), shortcut) or object, *methods)
 
 
 def defining_class(cls: type, name: str) -> type | None:
@@ -265,16 +220,13 @@ class Extensible(eqx.Module):
                 raise TypeError(f"{cls.__name__} cannot keep {name!r}, which is no claim")
             setattr(cls, name, inspect.getattr_static(cls, name))
         library = [base for base in cls.__mro__[1:] if is_of_library(base.__module__)]
-        inherited = {name: each for base in library for name, each in _methods_of(base).items()}
-        for name, method in _added_by(cls).items():
+        inherited = [name for base in library for name in _methods_of(base)]
+        for name in _added_by(cls):
             if any(hasattr(vars(base).get(name), "__final__") for base in library):
                 raise TypeError(
                     f"{cls.__name__} cannot override {name}. For one agent's update, override "
                     "improve or draw. For the whole population's, subclass Algorithm"
                 )
-            if restated := getattr(inherited.get(name), "restated_by_overrides", None):
-                # On the class that wrote it, or `cls` would seem to vouch for a mixin's shortcut.
-                setattr(defining_class(cls, name), name, _guarded(method, name, restated))
             if name not in inherited and _is_public(name):
                 _refuse_near_miss(cls, name, list(filter(_is_public, inherited)))
         _void_outdated_claims(cls)

@@ -32,7 +32,6 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace
 
 MAX_AGENTS = 4096
-RULES = "reset", "observe", "step", "action_masks", "actions", "action_distribution"
 # The rules that change neither what can be observed nor what an action means.
 PAYOFF_RULES = "rewards", "at_table", "action_masks"
 OBSERVATION_RULES = "reset", "observe"
@@ -227,7 +226,7 @@ class Game(Configured):
         """Return the game as a Markov chain, which exact values need.
 
         Returns:
-            A chain that restates `reset`, `observe` and `step`.
+            A chain that agrees with `reset`, `observe` and `step`.
 
         Raises:
             SettingError: If the game has no exact values, as by default.

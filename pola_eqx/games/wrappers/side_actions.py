@@ -158,7 +158,7 @@ class Gifts(_Transfers):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        super().__init__(game, agents=agents, rounds=rounds)
+        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
         self.amount = as_scalar(amount)
 
     def _effect(self, choices: Int[Array, " agent"]) -> _Effect:
@@ -194,7 +194,7 @@ class Punishment(_Transfers):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        super().__init__(game, agents=agents, rounds=rounds)
+        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
         self.fine, self.cost = as_scalar(fine), as_scalar(cost)
 
     def _effect(self, choices: Int[Array, " agent"]) -> _Effect:
@@ -225,7 +225,7 @@ class Messages(_SideActions):
         agents: SupportsIndex | None = None,
         rounds: SupportsIndex | None = None,
     ) -> None:
-        super().__init__(game, agents=agents, rounds=rounds)
+        GameWrapper.__init__(self, game, agents=agents, rounds=rounds)
         self.symbols = as_count(symbols)
 
     @property
