@@ -94,8 +94,8 @@ def diagnose(make: ProgramMaker, **sizes: SizePair) -> Diagnosis:
     Raises:
         ValueError: A size is not two whole numbers, the smaller first.
     """
-    pairs = _checked_pairs(sizes)
-    return measure(make(**_smallest(pairs)), _growth_by_size(make, pairs))
+    growth = _growth_by_size(make, sizes)
+    return measure(make(**{name: each.sizes[0] for name, each in growth.items()}), growth)
 
 
 def assert_does_not_grow(make: ProgramMaker, **sizes: SizePair) -> None:
@@ -111,7 +111,7 @@ def assert_does_not_grow(make: ProgramMaker, **sizes: SizePair) -> None:
     """
     if not sizes:
         raise ValueError("name a size to vary, such as agents=(3, 7)")
-    by_size = _growth_by_size(make, _checked_pairs(sizes))
+    by_size = _growth_by_size(make, sizes)
     growing = [f"{name}: {growth}" for name, growth in by_size.items() if growth.grows]
     if growing:
         raise AssertionError("\n".join(growing))
@@ -142,17 +142,17 @@ def measure(program: tuple, growth: dict[str, Growth]) -> Diagnosis:
 
 
 def growth_between(sizes: tuple[int, int], small: tuple, large: tuple) -> Growth:
-    """How the program `large` exceeds `small`."""
+    """Measure how the program `large` exceeds `small`."""
     before, after = (equations_by_line(_trace(program).jaxpr.jaxpr) for program in (small, large))
     return Growth(sizes, (before.total(), after.total()), dict((after - before).most_common()))
 
 
 def planned_bytes(plan: Any) -> int:
-    """All the buffers in a compiled program's `memory_analysis`."""
+    """Sum all the buffers in a compiled program's `memory_analysis`."""
     return plan.temp_size_in_bytes + plan.argument_size_in_bytes + plan.output_size_in_bytes
 
 
-def _checked_pairs(sizes: dict[str, SizePair]) -> dict[str, tuple[int, int]]:
+def _growth_by_size(make: ProgramMaker, sizes: dict[str, SizePair]) -> dict[str, Growth]:
     pairs = {}
     for name, pair in sizes.items():
         problem = f"{name}: expected a smaller size and then a larger, got {pair}"
@@ -163,23 +163,15 @@ def _checked_pairs(sizes: dict[str, SizePair]) -> dict[str, tuple[int, int]]:
         if small >= large:
             raise ValueError(problem)
         pairs[name] = small, large
-    return pairs
-
-
-def _smallest(sizes: dict[str, tuple[int, int]]) -> dict[str, int]:
-    return {name: pair[0] for name, pair in sizes.items()}
-
-
-def _growth_by_size(make: ProgramMaker, sizes: dict[str, tuple[int, int]]) -> dict[str, Growth]:
-    smallest = _smallest(sizes)
+    smallest = {name: small for name, (small, _) in pairs.items()}
     return {
         name: growth_between(pair, make(**smallest), make(**smallest | {name: pair[1]}))
-        for name, pair in sizes.items()
+        for name, pair in pairs.items()
     }
 
 
 def _trace(program: tuple) -> Any:
-    """As `eqx.filter_jit` would, but shapes may stand for arrays."""
+    """Trace as `eqx.filter_jit` would, but shapes may stand for arrays."""
     arrays, static = eqx.partition(
         program, lambda leaf: eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
     )

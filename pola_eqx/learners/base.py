@@ -28,6 +28,7 @@ COMMON_HOOKS = (
     *("initial_state", "make_optimizer", "policy_loss", "inner_loss", "outer_loss", "divergence"),
     *("estimate", "scaled", "shaped", "surrogate_loss", "critic_losses", "next_target"),
 )
+# Those that POLA calls through both `improve` and `improve_in_pool`.
 POLA_LOOPS = "objective", "inner_loop", "outer_loop"
 
 

@@ -131,9 +131,8 @@ class PerAgent(Learner):
 
         names = [name for kind in kinds for name in eqx.filter_eval_shape(branch, kind, {})[1]]
         nan_metrics = dict.fromkeys(names, as_scalar(jnp.nan))
-        return filter_switch(
-            self.kind_of_seat[entry], [partial(branch, k, nan_metrics) for k in kinds]
-        )
+        branches = [partial(branch, kind, nan_metrics) for kind in kinds]
+        return filter_switch(self.kind_of_seat[entry], branches)
 
 
 # Jitted, so that asking for a rule's metrics does not trace it a second time.
@@ -142,7 +141,6 @@ _run_update = eqx.filter_jit(run_update)
 
 def select_rules(learner: Algorithm, agents: Int[ArrayLike, " agent"]) -> Any:
     """Return `learner`, in which any `PerAgent` gives agent i the rule of `agents[i]`."""
-
     return learner._select_rules(agents)
 
 

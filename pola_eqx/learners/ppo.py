@@ -172,7 +172,7 @@ class PPO(OptimizingLearner):
         self,
         play: Episodes,
         agent_at: Callable[[Index], Agent],
-        learners: Int[Array | np.ndarray, "learner role"],
+        learner_roles: Int[Array | np.ndarray, "learner role"],
         key: PRNGKeyArray,
         first_role: Index = 0,
         others: Agent | None = None,
@@ -182,24 +182,27 @@ class PPO(OptimizingLearner):
         Args:
             play: The batch.
             agent_at: Gives the agent in each role that learns.
-            learners: For each set of weights, the roles whose mean loss it descends. That is
-                [[0]] for one agent, [[0], [1], ...] for a table, and [[0, 1, ...]] in self-play.
+            learner_roles: For each set of weights, the roles whose mean loss it descends: [[0]]
+                for one agent, [[0], [1], ...] for a table, and [[0, 1, ...]] in self-play.
             key: Shuffles the minibatches.
             first_role: The role in `play` from which those roles are counted.
             others: The agents in the remaining roles, which do not learn.
         """
-        seats, learning = len(play.rewards), learners.size
-        map_learners = shard_agents if len(learners) > 1 else map_agents
+        seats = len(play.rewards)
+        map_learners = shard_agents if len(learner_roles) > 1 else map_agents
 
+        # The advantages of every seat, since shaping reads the co-players' too.
         def estimate(agent: Agent, role: Index) -> Estimates:
             return self.estimate(agent, play, (first_role + role) % seats)
 
-        estimates = map_learners(lambda role: estimate(agent_at(role), role), learners.ravel())
+        estimates = map_learners(lambda role: estimate(agent_at(role), role), learner_roles.ravel())
         if others is not None:
             others = replace(others, learner_state=None, critic=others.critic or NoCritic())
-            theirs = map_agents(estimate, others, jnp.arange(learning, seats))
+            theirs = map_agents(estimate, others, jnp.arange(learner_roles.size, seats))
             estimates = concatenate([estimates, theirs])
         all_targets = self._targets(estimates)
+
+        # The epochs of each learner, all on the same minibatches.
         batch_size, key = play.live.shape[1], jax.random.fold_in(key, MINIBATCHES)
         minibatches = minibatch_indices(batch_size, self.epochs, self.minibatches, key)
 
@@ -223,7 +226,7 @@ class PPO(OptimizingLearner):
             state = ActorCriticState(end.learner_state, self.next_target(state.target, end.critic))
             return replace(end, learner_state=state), metrics
 
-        return map_learners(train, learners)
+        return map_learners(train, learner_roles)
 
     # 1. Collect a batch.
 

@@ -34,13 +34,13 @@ class Wrapper(AgentByAgent):
 
 def check_wrapper_order(algorithm: Algorithm) -> None:
     """Refuse any order but `Pool`, `PerAgent`, `SelfPlay` or `Modelling`, and then the rule."""
-    for outer in algorithm.parts().layers:
-        if not (isinstance(outer, Learner) and isinstance(outer, Wrapper | PerAgent)):
-            continue
-        for inner in outer.parts().layers[1:]:
-            if isinstance(inner, PerAgent if isinstance(outer, PerAgent) else Wrapper | PerAgent):
-                raise SettingError(
-                    "learner",
-                    f"{type(inner).__name__} cannot go inside {type(outer).__name__}: the order "
-                    "is Pool, PerAgent, SelfPlay or Modelling, and then the rule",
-                )
+    for inner in algorithm._children():
+        in_per_agent = isinstance(algorithm, PerAgent) and isinstance(inner, PerAgent)
+        wraps_a_rule = isinstance(algorithm, Wrapper) and isinstance(algorithm, Learner)
+        if in_per_agent or (wraps_a_rule and isinstance(inner, Wrapper | PerAgent)):
+            raise SettingError(
+                "learner",
+                f"{type(inner).__name__} cannot go inside {type(algorithm).__name__}: the order "
+                "is Pool, PerAgent, SelfPlay or Modelling, and then the rule",
+            )
+        check_wrapper_order(inner)

@@ -56,8 +56,11 @@ def test_an_algorithm_is_refused_only_what_cannot_be_known():
     assert parts.graph is None and len(parts.estimators) == 2
     with pytest.raises(pe.SettingError, match="no rule for one agent"):
         parts.rule_of(0)
+    ambiguous = Holding((pe.Pool(SLOW, graph=pe.Ring()), FAST))
     with pytest.raises(pe.SettingError, match="define `parts`"):
-        Holding((pe.Pool(SLOW, graph=pe.Ring()), FAST)).parts()
+        ambiguous.parts()
+    state = pe.TrainState.create(GAME, ambiguous, population_for(GAME), KEY)
+    assert pe.train(GAME, ambiguous, state, 1)[0].update == 1
 
 
 def test_copied_rules_keep_their_ids_and_leave_a_trials_seats_alone():

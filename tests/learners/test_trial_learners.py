@@ -116,9 +116,8 @@ def test_backpropagation_refuses_a_constant_that_the_shaper_changes(rule, estima
         eqx.filter_eval_shape(shaper.step, IPD, population_for(IPD, shaper, critic=None), KEY)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("estimator", [Exact(), Sampled(batch=2)], ids=["exact", "sampled"])
-@pytest.mark.parametrize("rule", [Naive, LOLA, partial(POLA, outer_steps=2)])
+@pytest.mark.parametrize("estimator", [slow(Exact()), Sampled(batch=2)], ids=["exact", "sampled"])
+@pytest.mark.parametrize("rule", [Naive, slow(LOLA), slow(partial(POLA, outer_steps=2))])
 def test_backpropagation_passes_metrics_and_a_networks_fixed_arrays(rule, estimator):
     trial = Trial(rule(estimator=estimator), policy=Mixer, critic=TABLE, stages=2)
     shaper = GoodShepherd(trial, method="backpropagation")

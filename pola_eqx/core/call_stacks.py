@@ -1,0 +1,22 @@
+"""The Python calls that made each equation of a traced program."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+JAX_FOLDER = f"{Path(str(jax.__file__)).parent}/"
+
+
+def call_stacks(jaxpr: Jaxpr, caller: Sequence[Any] = (), in_jax: bool = False) -> Iterator[list]:
+    """Yield each equation's frames, innermost first, with those of its loop or call after them."""
+    for equation in jaxpr.eqns:
+        traceback = None if in_jax else equation.source_info.traceback
+        yield (stack := [*(traceback.frames if traceback else ()), *caller])
+        for inner in jaxprs_in_params(equation.params):
+            # JAX traces each of its own functions once, so their equations name the first caller.
+            source = inner.debug_info.func_filename or ""
+            is_cached = equation.primitive.name == "jit" and source.startswith(JAX_FOLDER)
+            yield from call_stacks(inner, stack, in_jax or is_cached)
