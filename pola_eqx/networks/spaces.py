@@ -130,11 +130,6 @@ def one_hots_space(count: int, choices: int) -> ObservationSpace:
     return ObservationSpace(size, base**count, strides)
 
 
-def unlisted_if(replaced: list[str], space: ObservationSpace) -> ObservationSpace:
-    """`space`, without its listing if any methods are `replaced` that make the observations."""
-    return dataclasses.replace(space, listing=None) if replaced else space
-
-
 def joined(inner: ObservationSpace, name: str, added: ObservationSpace) -> ObservationSpace:
     """Concatenate two spaces. In a dictionary, the added vector is called `name`."""
     size = inner.size + added.size
