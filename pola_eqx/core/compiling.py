@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -28,6 +29,12 @@ _SMALL_ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _CHEAPEST_ON_CPU: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):
     _CHEAPEST_ON_CPU["xla_cpu_use_fusion_emitters"] = False
+# Dividing a smaller array's loop among threads costs more than it gains.
+_SMALL_ARRAY_BYTES = 2 * 10**6
+# Large programs queue, as two of their compilers would add half a gigabyte to the peak of memory.
+_FOR_SMALL, _FOR_LARGE = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
+
+Compiling = Future[Compiled]
 
 
 def compiler_options(is_small: bool = False, runs_once: bool = False) -> dict[str, Any]:
@@ -82,3 +89,22 @@ def array_bytes(jaxpr: Jaxpr) -> Iterator[int]:
                 yield math.prod(value.shape) * value.dtype.itemsize
         for inner in jaxprs_in_params(equation.params):
             yield from array_bytes(inner)
+
+
+class Trace:
+    """A traced program, and the size of the largest array that it makes."""
+
+    def __init__(self, jitted: Any, shapes: tuple[Any, ...], runs_once: bool = False) -> None:
+        self._program, self._runs_once = jitted.trace(*shapes), runs_once
+        self.largest_bytes = max(array_bytes(self._program.jaxpr.jaxpr), default=0)
+        self.is_small = self.largest_bytes < _SMALL_ARRAY_BYTES
+        self._compiling: Compiling | None = None
+
+    def begin_compiling(self) -> Compiling:
+        """Compile it once, in another thread, which leaves Python free for other work."""
+        if self._compiling is None:
+            lowered = lower_quickly(self._program)  # here, since JAX's settings belong to a thread
+            self._compiling = (_FOR_SMALL if self.is_small else _FOR_LARGE).submit(
+                compile_quickly, lowered, is_small=self.is_small, runs_once=self._runs_once
+            )
+        return self._compiling

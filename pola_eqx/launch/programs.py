@@ -13,11 +13,11 @@ from jax.stages import Compiled
 from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.config.experiment import Experiment
+from pola_eqx.core.compiling import Trace
 from pola_eqx.core.counting import RoundCounter
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import is_reward
 from pola_eqx.hooks.applying import defines
-from pola_eqx.launch.compiler import Trace
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of

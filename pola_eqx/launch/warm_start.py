@@ -18,12 +18,12 @@ from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.first_agents import FirstAgents, GroupMaker
 from pola_eqx.config.groups import agents_by_group, kept_data, prefix_of
 from pola_eqx.core.axes import replace_unchecked, stack, static_signature
+from pola_eqx.core.compiling import Compiling, Trace
 from pola_eqx.core.console import warn
 from pola_eqx.core.loops import pack, unpack
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
-from pola_eqx.launch.compiler import Compiling, Trace
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.loading import open_trained
 from pola_eqx.runs.trained import finite_populations

@@ -12,7 +12,7 @@ from pola_eqx.config.experiment import layers_of, load_cases
 from pola_eqx.config.layers import shipped_experiments
 from pola_eqx.config.search import Range
 from pola_eqx.config.writing import brief_toml
-from pola_eqx.launch.compiler import Trace
+from pola_eqx.core.compiling import Trace
 from pola_eqx.tuning import study
 from pola_eqx.tuning.plan import Plan
 from pola_eqx.tuning.sampler import propose
