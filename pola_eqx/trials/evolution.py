@@ -24,6 +24,7 @@ from pola_eqx.learners.table import Table
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.fixed import which_are_trained
 from pola_eqx.trials.base import TrialLearner, sharded_vmap
+from pola_eqx.trials.stages import training_rewards
 
 SEARCH_SETTINGS = ("candidates", "noise", "noise_decay", "min_noise", "fitness")
 
@@ -72,7 +73,8 @@ class Evolving(TrialLearner):
         def try_out(agent: Agent, direction: Network) -> tuple[Array, Array, Array]:
             candidate = replace(agent, policy=sgd_step(agent.policy, direction, -sigma))
             stages = self.play_trials(candidate, table, trials_key)
-            return stages._training_rewards, stages.rewards, stages.is_shaper
+            fitness = training_rewards(self.trial.stage_estimator, stages)
+            return fitness, stages.rewards, stages.is_shaper
 
         fitness, rewards, is_shaper = sharded_vmap(try_out, agent.without_state(), directions)
         weights = self._weights(fitness[..., 0].mean((1, 2))) / (self.candidates * sigma)

@@ -37,7 +37,7 @@ from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.meta_policy import MetaPolicy, map_meta, meta_policies
 from pola_eqx.trials.base import TRIALS, TrialLearner
-from pola_eqx.trials.stages import Stages, lineup_views
+from pola_eqx.trials.stages import Stages, lineup_views, training_rewards
 
 ByStage = Float[Array, "stage trial"]
 
@@ -109,7 +109,8 @@ class MFOS(TrialLearner):
         each = eqx.filter_vmap(eqx.filter_vmap(lambda lineup: lineup_views(game, lineup)[0]))
         views = jnp.swapaxes(each(stages.lineups), 0, 1)
         tables = jnp.swapaxes(_meta_policy(stages.lineups.focal).strategy.table, 0, 1)
-        returns = maths.discounted_returns(stages._training_rewards[:, 1:, 0].T, self.discount)
+        rewards = training_rewards(self.trial.stage_estimator, stages)
+        returns = maths.discounted_returns(rewards[:, 1:, 0].T, self.discount)
         # The paper centres over all stages at once. Then most of the variance is in how many
         # stages remain, which the critic cannot see, and learning needs thousands of trials.
         centred = returns - returns.mean(1, keepdims=True)

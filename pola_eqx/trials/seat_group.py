@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched, agent_count, map_agents, tree_broadcast
-from pola_eqx.estimators.base import Estimator
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.networks.base import Network
@@ -28,7 +27,6 @@ class SeatGroup(eqx.Module):
         rule: The learners' rule.
         is_shaper: Which of the two plays in each seat, if there are both.
         shares_batch: True if the learners learn from the stage's own batch.
-        estimator: Plays that batch again for them, if theirs is not the stage's.
         lasting_memory: True if the shapers' memories last the trial.
         memories: Those memories, by seat and episode, once the trial has begun.
     """
@@ -40,7 +38,6 @@ class SeatGroup(eqx.Module):
     shares_batch: bool = eqx.field(default=False, static=True)
     lasting_memory: bool = eqx.field(default=False, static=True)
     memories: PyTree[Array] = None
-    estimator: Estimator | None = None
 
     @property
     def seats(self) -> int:

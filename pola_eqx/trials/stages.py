@@ -1,7 +1,7 @@
 """Playing a trial's stages, for training a shaper and for a league of rules alike."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -37,19 +37,12 @@ class Stages(eqx.Module):
         plays: Each stage's `Play`, as a batch.
         lineups: Each stage's `Lineup`, as a batch: the policies as they played.
         is_shaper: True for each role that was a shaper's.
-        bonus: The amount that an estimator with a `play` of its own added to `rewards`. Shapers
-            train on the sum, and scores leave it out.
     """
 
     rewards: Float[Array, "stage agent"]
     plays: Play
     lineups: Lineup
     is_shaper: Bool[Array, " agent"]
-    bonus: Float[Array, "stage agent"] | None = None
-
-    @property
-    def _training_rewards(self) -> Float[Array, "*trial stage agent"]:
-        return self.rewards if self.bonus is None else self.rewards + self.bonus
 
 
 class SeatGroups(NamedTuple):
@@ -76,13 +69,8 @@ def play_stages(
         play, after = _play(game, estimator, lineup, sides, play_key)
         with jax.named_scope(UNCOUNTED):
             scores = scorer and _mean_rewards(scorer.play(game, lineup, play_key))
-        batches = [
-            replace_unchecked(play, memories=None)
-            if side.estimator is None
-            else side.estimator.play(game, lineup, play_key)
-            for side in sides
-        ]
-        pairs = zip(after, _learn(game, sides, batches, seat, learn_key), strict=True)
+        learned = _learn(game, sides, replace_unchecked(play, memories=None), seat, learn_key)
+        pairs = zip(after, learned, strict=True)
         after = SeatGroups(*(dataclasses.replace(side, learners=new) for side, new in pairs))
         return _choose_tables(game, after, lineup, choose_key), (play, lineup, scores)
 
@@ -94,11 +82,15 @@ def play_stages(
         sides.others.reset(game, seats[1:], episodes, others_key),
     )
     _, (plays, lineups, scores) = filter_scan(stage, start, jax.random.split(stages_key, stages))
-    rewards = eqx.filter_vmap(_mean_rewards)(plays)
-    is_shaper = jnp.concatenate([side.shaper_mask for side in sides])
-    if scores is None:
-        return Stages(rewards, plays, lineups, is_shaper)
-    return Stages(scores, plays, lineups, is_shaper, bonus=rewards - scores)
+    rewards = eqx.filter_vmap(_mean_rewards)(plays) if scorer is None else scores
+    return Stages(rewards, plays, lineups, jnp.concatenate([side.shaper_mask for side in sides]))
+
+
+def training_rewards(estimator: Estimator, stages: Any) -> Float[Array, "trial stage agent"]:
+    """Return the rewards that shapers train on in a batch of `Stages`: those of the estimator."""
+    if _scorer_for(estimator) is None:
+        return stages.rewards
+    return eqx.filter_vmap(eqx.filter_vmap(_mean_rewards))(stages.plays)
 
 
 def _scorer_for(estimator: Estimator) -> Estimator | None:
@@ -146,13 +138,13 @@ def _play(
 
 
 def _learn(
-    game: Game, sides: SeatGroups, batches: list[Play], seat: Int[Array, ""], key: PRNGKeyArray
-) -> list[Agent | None]:
-    """Update each side's learners once, from its batch or from batches of their own."""
+    game: Game, sides: SeatGroups, play: Play, seat: Int[Array, ""], key: PRNGKeyArray
+) -> tuple[Agent | None, Agent | None]:
+    """Update each side's learners once, from `play` or from batches of their own."""
     met, keys = [side.as_opponents() for side in sides], jax.random.split(key, game.agents)
     roles = jnp.arange(game.agents)
 
-    def of_side(side: SeatGroup, play: Play, own: slice, opposite: Agent) -> Agent | None:
+    def of_side(side: SeatGroup, own: slice, opposite: Agent) -> Agent | None:
         if side.learners is None or (rule := side.rule) is None:
             return None
 
@@ -169,7 +161,7 @@ def _learn(
 
         return map_agents(learn, side.learners, roles[own], keys[own])
 
-    return list(map(of_side, sides, batches, (slice(1), slice(1, None)), met[::-1]))
+    return of_side(sides.focal, slice(1), met[1]), of_side(sides.others, slice(1, None), met[0])
 
 
 def _choose_tables(game: Game, sides: SeatGroups, played: Lineup, key: PRNGKeyArray) -> SeatGroups:

@@ -244,5 +244,5 @@ def test_a_run_tells_apart_the_groups_of_two_populations():
     mixed = Population.mix([grouped(GAME, [], 1), *[grouped(GAME, STALL)] * 2])
     experiment = experiment_from(Modules(GAME, NAIVE, mixed), {})
     names = ["others-2", "seller", "buyers", "seller-2", "buyers-2"]
-    assert [group.name for group in experiment.setup.named_groups] == names
+    assert [group.name for group in experiment.setup.groups] == names
     assert experiment.settings["group.buyers-2.seats"] == [0, 1]

@@ -34,7 +34,8 @@ from pola_eqx import (
     Table,
     Trial,
 )
-from pola_eqx.core.axes import tree_index
+from pola_eqx.core.axes import tree_broadcast, tree_index
+from pola_eqx.trials.stages import training_rewards
 from tests.helpers import KEY, ONE_LOGIT, SMALL_GRU, TABLE, flat, population_for, slow
 from tests.kinds_of_games import Bazaar, Dropout
 
@@ -197,7 +198,8 @@ def test_a_trial_reports_the_games_rewards_and_not_an_estimators():
         for each in (Sampled, Bonus)
     )
     np.testing.assert_array_equal(private.rewards, plain.rewards)
-    np.testing.assert_allclose(private.bonus, 10, rtol=1e-6)
+    trained_on = training_rewards(Bonus(batch=3), tree_broadcast(private, 1))[0]
+    np.testing.assert_allclose(trained_on, plain.rewards + 10, rtol=1e-6)
 
 
 def test_an_override_of_improve_is_not_skipped():
