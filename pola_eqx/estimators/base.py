@@ -145,6 +145,7 @@ class ExactPlay(Play):
     """
 
     solved_for: tuple[Float[Array, "agent round episode"], Float[Array, "agent _ round episode"]]
+    discount: Scalar
 
     def __check_init__(self) -> None:
         if self.rewards is not self.solved_for[0]:
@@ -155,11 +156,15 @@ class ExactPlay(Play):
             )
 
     def discounted_return(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
-        """Return one agent's value at the start, with `log_policy` in place of its own."""
+        """Return one agent's value at the start, with `log_policy` in place of its own.
+
+        It is NaN for another `discount` than the play was solved with.
+        """
         # `eqx.tree_at` bypasses the constructor, so a change by that way fails the seed.
         rewards, played = self.solved_for
         is_unchanged = (self.rewards == rewards).all() & (self.log_policy == played).all()
-        return self._value(role, log_policy, discount) * jnp.where(is_unchanged, 1, jnp.nan)
+        is_unchanged &= discount == self.discount
+        return self._value(role, log_policy) * jnp.where(is_unchanged, 1, jnp.nan)
 
     @abc.abstractmethod
-    def _value(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar: ...
+    def _value(self, role: Index, log_policy: LogPolicy) -> Scalar: ...

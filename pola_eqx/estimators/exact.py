@@ -38,7 +38,7 @@ class Visits(ExactPlay):
     def returns(self) -> Float[Array, " agent"]:
         return precise_product(self.rewards[:, 0], self.visits[-1])
 
-    def _value(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
+    def _value(self, role: Index, log_policy: LogPolicy) -> Scalar:
         chain, seat, own = self.chain, self.seats[role], log_policy[:, 0]
         total = jax.tree.map(
             lambda total, new, old: total + (new - old),
@@ -49,7 +49,7 @@ class Visits(ExactPlay):
         transitions = chain.transitions(total)
         # Every role, and every derivative, solves the Bellman equation with one shared inverse.
         state_values = jax.lax.custom_linear_solve(
-            lambda v: v - discount * precise_product(transitions, v),
+            lambda v: v - self.discount * precise_product(transitions, v),
             chain.rewards(seat, own, total),
             solve=lambda _, b: precise_product(self.visits, b),
             transpose_solve=lambda _, b: precise_product(b, self.visits),
@@ -98,7 +98,9 @@ class Exact(Estimator[ExactPlay]):
         discounted = jax.lax.stop_gradient(self.discount * chain.transitions(total))
         visits = inverse(jnp.eye(len(discounted)) - discounted)
         solved_for = rewards, log_policy
-        return Visits(log_policy, rewards, seen, metrics, solved_for, chain, seats, visits)
+        return Visits(
+            log_policy, rewards, seen, metrics, solved_for, self.discount, chain, seats, visits
+        )
 
     def policy_loss(
         self, play: ExactPlay, role: Index, log_policy: LogPolicy, values: Values | None

@@ -46,7 +46,6 @@ class ExpectedLabels(ExactPlay):
 
     society: Society
     donation: Donation
-    discount: Scalar
     role: Index | None = None  # of values without an agent axis, if not 0
 
     def per_round(self, values: Float[Array, "*agent 1 2"]) -> Float[Array, "*agent"]:
@@ -65,7 +64,8 @@ class ExpectedLabels(ExactPlay):
     def returns(self) -> Float[Array, " agent"]:
         return self.rewards[:, 0, 0] / (1 - self.discount)
 
-    def _value(self, role: Index, log_policy: LogPolicy, discount: Scalar) -> Scalar:
+    def _value(self, role: Index, log_policy: LogPolicy) -> Scalar:
+        discount = self.discount
         terms = jax.vmap(lambda each: _terms(self.society, each, discount))(self.log_policy)
         own = _terms(self.society, log_policy, discount)
         total = jax.tree.map(lambda each, new: each.sum(0) + (new - each[role]), terms, own)
@@ -83,7 +83,7 @@ def expected_labels(society: Society, lineup: Lineup, discount: Scalar) -> Expec
     rewards, metrics = jax.tree.map(lambda x: jnp.tile(x[:, None, None], (1, 1, 2)), means)
     solved_for = rewards, log_policy
     return ExpectedLabels(
-        log_policy, rewards, seen, metrics, solved_for, society, donation, discount
+        log_policy, rewards, seen, metrics, solved_for, discount, society, donation
     )
 
 

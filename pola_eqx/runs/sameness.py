@@ -70,10 +70,6 @@ def game_numbers(folders: Sequence[Path], settings: Sequence[str]) -> list[int]:
     return numbers
 
 
-def game_difference(folder: Path, other: Path) -> str | None:  # TEMPORARY
-    return "differ" if game_numbers([folder, other], ["", ""])[1] else None
-
-
 def require_unchanged(run: TrainedRun, accept_changes: bool) -> None:
     """Refuse to play agents unless their game and networks are as they were in training."""
     parts = changed_parts(run.checkpoint.behaviour, fingerprint_of(run, run.checkpoint))

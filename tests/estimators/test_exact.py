@@ -24,6 +24,7 @@ from pola_eqx import (
     Sampled,
     SettingError,
     Society,
+    Tabular,
     evaluate,
     probe,
 )
@@ -247,3 +248,14 @@ def test_the_loss_reads_the_others_log_probabilities_from_the_play(game):
     gradient, for_other_values = results(population_for(game).agents.policy)
     assert gradient[0].any() and not gradient[1:].any()
     assert np.isnan(for_other_values)
+
+
+def test_a_play_gives_no_loss_under_another_discount_than_it_was_solved_with():
+    game = ContributionGame()
+    lineup = Lineup.of(population_for(game, policy=Tabular, critic=None).agents.policy)
+    play = Exact(discount=0.5).play(game, lineup, jax.random.key(0))
+    same, other = (
+        Exact(discount=x).policy_loss(play, 0, play.log_policy[0], None) for x in (0.5, 0.9)
+    )
+    assert same == pytest.approx(-play.returns()[0], abs=1e-6)
+    assert np.isnan(other)
