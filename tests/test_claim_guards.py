@@ -112,3 +112,22 @@ def test_a_void_claim_may_refuse_by_the_rules_name():
 def test_a_claim_must_say_what_takes_its_place():
     with pytest.raises(TypeError, match=r"Own\.three needs `otherwise`"):
         subclass(Plain, three=claim()(lambda self: 3))
+
+
+def test_a_class_may_keep_a_claim_by_its_name():
+    class Keeping(Fast, keeps=["two"]):
+        one = five
+
+    assert Keeping().two() == "fast" and not Keeping().is_fast
+    with pytest.raises(TypeError, match="cannot keep 'one', which is no claim"):
+        type("Own", (Fast,), {}, keeps=["one"])
+
+
+def test_a_claim_may_survive_a_rule_in_the_instances_that_pass_a_test():
+    class Checked(Plain):
+        @claim(survives_if={"one": lambda own, parent: own.one() == parent.one(own)})
+        def two(self):
+            return "fast"
+
+    assert subclass(Checked, one=lambda self: 1)().two() == "fast"
+    assert subclass(Checked, one=five)().two() == "plain 10"

@@ -134,57 +134,67 @@ def _declarations(cls: type) -> dict[str, dict[type, _Declaration]]:
 
 @dataclasses.dataclass(frozen=True)
 class _VoidClaim:
-    """The descriptor that hides an inherited claim in a class that has replaced some rules."""
+    """The descriptor that hides an inherited claim in a class that has replaced some rules.
 
-    declared: Any  # its first version, which may be the fallback
-    written: Any  # the version that is hidden
+    It holds classes and names alone, so that cloudpickle can send the class that has it.
+    """
+
+    name: str
+    author: type  # who last defined or kept the claim
     parent: type  # whose rules it was written for
     replaced: list[str]
-    survives_if: Conditions
-    otherwise: Any
 
     def rules_of(self, instance: object) -> list[str]:
-        failed = [rule for rule in self.replaced if rule not in self.survives_if] or [
-            rule for rule in self.replaced if not self.survives_if[rule](instance, self.parent)
+        tests = _terms(type(instance), self.name, self.author).survives_if
+        failed = [rule for rule in self.replaced if rule not in tests] or [
+            rule for rule in self.replaced if not tests[rule](instance, self.parent)
         ]
         return [f"{type(instance).__name__}.{rule}" for rule in failed]
 
     def __get__(self, instance: object, cls: Any = None) -> Any:
-        bound, is_property = self.__get__, isinstance(self.declared, property)
+        cls = cls or type(instance)
+        declared = vars(next(iter(_declarations(cls)[self.name])))[self.name]
+        bound, is_property = self.__get__, isinstance(declared, property)
         if instance is None:  # so that `Class.claim(instance)` is guarded too
             return property(bound) if is_property else lambda own, *x, **y: bound(own)(*x, **y)
         if not (rules := self.rules_of(instance)):
-            return _bound(self.written, instance)
-        if self.otherwise is _PLAIN_METHOD:
-            return _bound(self.declared, instance)
+            return _bound(inspect.getattr_static(self.author, self.name), instance)
+        if (otherwise := _terms(cls, self.name, self.author).otherwise) is _PLAIN_METHOD:
+            return _bound(declared, instance)
 
         def result(*_: Any, **__: Any) -> Any:
-            is_function = inspect.isfunction(self.otherwise)
-            return self.otherwise(instance, rules[0]) if is_function else self.otherwise
+            return otherwise(instance, rules[0]) if inspect.isfunction(otherwise) else otherwise
 
         return result() if is_property else result
 
 
+def _terms(cls: type, name: str, author: type) -> _Declaration:
+    """Merge a claim's first declaration with that of `author`'s version, if it has one."""
+    declarations = _declarations(cls)[name]
+    first, own = next(iter(declarations.values())), declarations.get(author, _Declaration())
+    otherwise = first.otherwise if own.otherwise is _PLAIN_METHOD else own.otherwise
+    survivals = first.survives + own.survives, {**first.survives_if, **own.survives_if}
+    return _Declaration(*survivals, otherwise, own.is_fallback, first.is_claim)
+
+
 def _void_outdated_claims(cls: type) -> None:
+    mro = cls.__mro__
     for name, declarations in _declarations(cls).items():
         origin, first = next(iter(declarations.items()))
-        author = defining_class(cls, name) or origin
-        own = declarations.get(author, _Declaration())
-        if not first.is_claim or own.is_fallback:
-            continue
-        if not first.is_fallback and first.otherwise is _PLAIN_METHOD:
+        if first.is_claim and not first.is_fallback and first.otherwise is _PLAIN_METHOD:
             raise TypeError(f"the claim {origin.__name__}.{name} needs `otherwise`, or a fallback")
-        versions = vars(origin)[name], vars(author)[name]
+        definer = defining_class(cls, name)
+        author = next(x for x in mro if x is definer or name in vars(x).get("_kept_claims", ()))
+        terms, since = _terms(cls, name, author), author
+        if not terms.is_claim or terms.is_fallback:
+            continue
         if inspect.isabstract(author) and not is_of_library(author.__module__):
             # A user's abstract class speaks for the class that completes it.
-            heirs = [base for base in cls.__mro__[::-1] if issubclass(base, author)]
-            author = next((base for base in heirs if not inspect.isabstract(base)), cls)
-        if replaced := _replaced_rules(cls, author, first.survives + own.survives):
-            from_author = cls.__mro__[cls.__mro__.index(author) :]
-            parent = next(base for base in from_author if issubclass(base, Extensible))
-            conditions = {**first.survives_if, **own.survives_if}
-            otherwise = first.otherwise if own.otherwise is _PLAIN_METHOD else own.otherwise
-            setattr(cls, name, _VoidClaim(*versions, parent, replaced, conditions, otherwise))
+            heirs = [base for base in mro[::-1] if issubclass(base, author)]
+            since = next((base for base in heirs if not inspect.isabstract(base)), cls)
+        if replaced := _replaced_rules(cls, since, terms.survives):
+            parent = next(base for base in mro[mro.index(since) :] if issubclass(base, Extensible))
+            setattr(cls, name, _VoidClaim(name, author, parent, replaced))
 
 
 def overridden(instance: object, base: type, *methods: str) -> list[str]:
@@ -215,10 +225,10 @@ class Extensible(eqx.Module):
 
     def __init_subclass__(cls, keeps: Iterable[str] = (), **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        for name in keeps:
+        cls._kept_claims = tuple(keeps)
+        for name in cls._kept_claims:
             if name not in _declarations(cls):
                 raise TypeError(f"{cls.__name__} cannot keep {name!r}, which is no claim")
-            setattr(cls, name, inspect.getattr_static(cls, name))
         library = [base for base in cls.__mro__[1:] if is_of_library(base.__module__)]
         inherited = [name for base in library for name in _methods_of(base)]
         for name in _added_by(cls):

@@ -54,7 +54,7 @@ ARGUMENTS = {
     "chance": 0.0,
     **dict.fromkeys(["amount", "fine", "cost", "symbols", "count", "size"], 2),
 }
-QUICK = {"ContributionGame", "GameWrapper", "Categorical"}
+QUICK = {"ContributionGame", "Categorical"}
 
 
 def built_in(base):

@@ -388,3 +388,14 @@ def test_a_space_that_is_built_on_the_parents_has_no_outdated_listing():
     space = property(lambda self: ContributionGame.observation_space.fget(self))
     game = subclass(ContributionGame, observe=constant(None), observation_space=space)()
     assert ContributionGame().observation_space.listing and not game.observation_space.listing
+
+
+def test_a_subclass_with_void_and_kept_claims_can_be_sent_to_another_process():
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    class Own(ContributionGame, keeps=["symmetric"]):
+        def observe(self, state):
+            return -super().observe(state)
+
+    game = cloudpickle.loads(cloudpickle.dumps(Own()))
+    assert game.symmetric and "tit_for_tat" not in game.scripted()
