@@ -146,9 +146,7 @@ class Gifts(_Transfers):
     """
 
     _part: ClassVar[str] = "gift"
-    amount: Annotated[Scalar, Setting("Reward that a gift moves to a co-player.", 0)] = eqx.field(
-        converter=as_scalar
-    )
+    amount: Annotated[Scalar, Setting("Reward that a gift moves to a co-player.", 0)]
 
     def __init__(
         self,
@@ -180,10 +178,8 @@ class Punishment(_Transfers):
     """
 
     _part: ClassVar[str] = "punish"
-    fine: Annotated[Scalar, Setting("What a punished co-player loses.", 0)] = eqx.field(
-        converter=as_scalar
-    )
-    cost: Annotated[Scalar, Setting("What punishing costs.", 0)] = eqx.field(converter=as_scalar)
+    fine: Annotated[Scalar, Setting("What a punished co-player loses.", 0)]
+    cost: Annotated[Scalar, Setting("What punishing costs.", 0)]
 
     def __init__(
         self,
