@@ -156,7 +156,7 @@ def test_each_part_is_explored_by_itself(rule):
     policy = population_for(game)[0].policy
     table = jnp.broadcast_to(jnp.array([50.0, 0, 50, 0, 0]), policy.table.shape)
     defector = eqx.tree_at(lambda policy: policy.table, policy, table)
-    acting = rule(exploration=0.3)._acting(defector, game.action_distribution)
+    acting = rule(exploration=0.3)._behaviour_policy(defector, game.action_distribution)
     _, outputs = acting(acting.initial_memory(), game.observe(game.reset(KEY))[0])
     chances = jnp.exp(game.action_distribution.parameters(outputs, None))
     np.testing.assert_allclose(chances, [0.85, 0.15, 0.8, 0.1, 0.1], rtol=1e-5)

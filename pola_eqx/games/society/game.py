@@ -94,15 +94,9 @@ class Society(Game):
     assessment: Annotated[
         Assessment, Setting("One label for each agent, or one from each observer.")
     ]
-    execution_error: Annotated[Scalar, Setting("Chance that a donation fails (e).", 0, 1)] = (
-        eqx.field(converter=as_scalar)
-    )
-    assessment_error: Annotated[
-        Scalar, Setting("Chance that a verdict is turned round (u).", 0, 1)
-    ] = eqx.field(converter=as_scalar)
-    first_good: Annotated[Scalar, Setting("Chance that an agent starts as good.", 0, 1)] = (
-        eqx.field(converter=as_scalar)
-    )
+    execution_error: Annotated[Scalar, Setting("Chance that a donation fails (e).", 0, 1)]
+    assessment_error: Annotated[Scalar, Setting("Chance that a verdict is turned round (u).", 0, 1)]
+    first_good: Annotated[Scalar, Setting("Chance that an agent starts as good.", 0, 1)]
     sees_own_label: Annotated[bool, Setting("Show each agent its own label too.")]
     candidates: Annotated[
         int | None, Setting("Agents that each may choose from. If unset, 2.", minimum=2)
