@@ -257,5 +257,5 @@ def test_a_play_gives_no_loss_under_another_discount_than_it_was_solved_with():
     same, other = (
         Exact(discount=x).policy_loss(play, 0, play.log_policy[0], None) for x in (0.5, 0.9)
     )
-    assert same == pytest.approx(-play.returns()[0], abs=1e-6)
+    np.testing.assert_allclose(same, -play.returns()[0], atol=1e-6)
     assert np.isnan(other)
