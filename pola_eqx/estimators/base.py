@@ -22,6 +22,7 @@ Means = TypeVar("Means")
 
 LOSS_METHODS = "policy_loss", "critic_loss", "imitation_loss"
 BATCHING_METHODS = "part", "averaged"
+ALL_BUT_PLAY = "divergence", *LOSS_METHODS, *BATCHING_METHODS
 
 
 class Estimator(Configured, Generic[Record]):
@@ -44,12 +45,11 @@ class Estimator(Configured, Generic[Record]):
         """
 
     @property
-    @fallback(survives=["divergence", "imitation_loss"])
+    @fallback(survives=ALL_BUT_PLAY)
     def treats_roles_alike(self) -> bool:
-        """True if it favours no role, so that one play can train every agent in it.
+        """True if `play` favours no role, so that one play can train every agent in it.
 
-        It turns false in a subclass that overrides any method but `divergence` and
-        `imitation_loss`, unless that subclass defines it too.
+        It turns false in a subclass that overrides `play`, unless that defines it too.
         """
         return False
 

@@ -18,8 +18,7 @@ from pola_eqx.distributions.parts import choice_counts, joint_choices
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import (
-    BATCHING_METHODS,
-    LOSS_METHODS,
+    ALL_BUT_PLAY,
     Estimator,
     LogPolicy,
     Means,
@@ -30,8 +29,6 @@ from pola_eqx.estimators.play import Lineup, Play, check_lineup, distribution_of
 from pola_eqx.estimators.rollout import Carry
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
-
-_ALL_BUT_PLAY = "divergence", *LOSS_METHODS, *BATCHING_METHODS
 
 
 def _refuse_play_on(estimator: Estimator, skipped: str) -> NoReturn:
@@ -72,11 +69,11 @@ class Sampled(Estimator[Episodes]):
         return replace_unchecked(play, observations=play.observations)
 
     @property
-    @claim(survives=_ALL_BUT_PLAY, otherwise=False)  # an own `play` may use `eqx.tree_at` on them
+    @claim(survives=ALL_BUT_PLAY, otherwise=False)  # an own `play` may use `eqx.tree_at` on them
     def _stores_observations_as_rows(self) -> bool:
         return True
 
-    @claim(survives=_ALL_BUT_PLAY, otherwise=_refuse_play_on)
+    @claim(survives=ALL_BUT_PLAY, otherwise=_refuse_play_on)
     def play_on(
         self,
         game: Game,

@@ -22,7 +22,6 @@ from pola_eqx import (
     ObservationSpace,
     Sampled,
     SettingError,
-    Tabular,
 )
 from pola_eqx.core.overrides import Extensible, _declarations
 from pola_eqx.networks.base import prepare
@@ -57,15 +56,6 @@ def replacing(cls, name, change):
     return type("Own", (cls,), {name: method})
 
 
-def train_one_agent(estimator, lineup, play):
-    def estimate(key):
-        play = estimator.part().play(GAME, lineup, key)
-        _, values = estimator.critic_loss(Tabular(GAME.observation_space, 1, key=key), play, 0)
-        return estimator.policy_loss(play, 0, play.log_policy[0], values), play
-
-    estimator.averaged(estimate, KEY)
-
-
 def can_play_on(estimator, lineup):
     try:
         jax.eval_shape(lambda: estimator.play_on(GAME, lineup, KEY))
@@ -80,7 +70,7 @@ def sample(estimator, lineup, play):
 
 
 STANDS_FOR = {
-    "treats_roles_alike": train_one_agent,
+    "treats_roles_alike": sample,
     "divergence_is_flat": lambda own, _, play: own.divergence(play, *play.log_policy),
     "play_on": sample,
     "_stores_observations_as_rows": sample,
