@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.analysis.figures import draw_heat_maps, figure_of_panels
@@ -32,10 +33,12 @@ from pola_eqx.games.repeated.base import RepeatedGame
 from pola_eqx.games.repeated.histories import seats_see_alike
 from pola_eqx.games.wrappers.identified import Identified
 from pola_eqx.hooks.base import Snapshot
-from pola_eqx.learners.per_agent import discounts_by_agent
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.base import remembers
 from pola_eqx.networks.one_of import OneOf
 from pola_eqx.strategies.base import Automaton
+
+Discounts = Callable[[Algorithm, int], Float[Array, " agent"]]  # of a learner's agents, or NaN
 
 MAX_ROWS = 24
 MAX_SEATS = 128
@@ -50,8 +53,10 @@ MAX_MACHINES = 6
 _COLOURS = {"C": "tab:blue", "D": "tab:red"}
 
 
-def explain_agents(runs: Snapshots, given: Mapping[str, float | None]) -> Findings:
-    """Describe each agent, under the discount `given` for its run, or else its rule's."""
+def explain_agents(
+    runs: Snapshots, discount: float | None, discounts_of: Mapping[str, Discounts]
+) -> Findings:
+    """Describe each agent, under `discount` or else under that which its run gives it."""
     seats = {now.game.agents for seeds in runs.values() for now in seeds.values()}
     if len(seats) > 1 or max(seats) > MAX_SEATS:
         raise RunError(f"explain needs one number of seats, up to {MAX_SEATS}: got {sorted(seats)}")
@@ -61,7 +66,12 @@ def explain_agents(runs: Snapshots, given: Mapping[str, float | None]) -> Findin
         describer = None
         for seed, now in seeds.items():
             views, describer = _views(now), describer or Describer(now.game)
-            discounts = _discounts(now, given[run], notes)
+            if discount is None:
+                discounts = _with_default(
+                    discounts_of[run](now.learner, len(now.population)), notes
+                )
+            else:
+                discounts = [float(discount)] * len(now.population)
             gains, dilemma = _gains(now, discounts, seed, notes), _dilemma(now.game, notes)
             for agent, row in enumerate(agent_rows(run, seed, now)):
                 policy = now.population[agent].policy
@@ -99,15 +109,10 @@ def _views(now: Snapshot) -> list[Views]:
         raise RunError(f"these agents cannot be explained: {error.problem}") from None
 
 
-def _discounts(now: Snapshot, given: float | None, notes: dict[str, None]) -> list[float]:
-    """Return each agent's. One whose rule has none takes that of the others, if they agree."""
-    if given is not None:
-        return [float(given)] * len(now.population)
-    own = np.asarray(discounts_by_agent(now.learner, len(now.population)), dtype=float)
-    known = np.unique(own[np.isfinite(own)])
-    if len(known) != 1 and np.isnan(own).any():
+def _with_default(own: Float[Array, " agent"], notes: dict[str, None]) -> list[float]:
+    if np.isnan(own).any():
         notes[f"An agent whose rule has no discount is judged under --discount {DISCOUNT}."] = None
-    return np.nan_to_num(own, nan=known[0] if len(known) == 1 else DISCOUNT).tolist()
+    return [DISCOUNT if math.isnan(each) else each for each in own.tolist()]
 
 
 def _gains(now: Snapshot, discounts: list[float], seed: int, notes: dict[str, None]) -> list[float]:

@@ -50,7 +50,7 @@ def _run(options: Namespace) -> None:
     _join_hosts(options)
     cases = load_cases(options.name, options.overrides)
     folder = studies.folder_for(options.out, Path(options.name).stem)
-    studies.start_cases(cases, folder, _caller(options))
+    studies.start(Sweep.of_cases(cases), folder, _caller(options), may_continue=len(cases) > 1)
 
 
 def _resume(options: Namespace) -> None:
@@ -74,7 +74,7 @@ def _sweep(options: Namespace) -> None:
     if cluster:
         studies.submit_sweep(sweep, folder, cluster, options.accept_changes)
     else:
-        studies.start_sweep(sweep, folder, _caller(options))
+        studies.start(sweep, folder, _caller(options))
 
 
 def _tune(options: Namespace) -> None:

@@ -13,12 +13,12 @@ from jaxtyping import Array, Bool, Float
 from pola_eqx.evaluation.responses import Views, respond, views_of
 from pola_eqx.games.base import Game
 from pola_eqx.games.last_round import COOPERATE
+from pola_eqx.games.players import RecallingTablePlayer, TablePlayer, _TitForTat
 from pola_eqx.games.repeated.contribution import ContributionGame
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.networks.replay import replay_policy
 from pola_eqx.strategies.base import Automaton, reader_of
 from pola_eqx.strategies.classics import CLASSICS
-from pola_eqx.strategies.players import RecallingTablePlayer, TablePlayer
 
 _EPISODES = 512
 _SLIPS = 0.05  # so that it is also seen after what it would never do
@@ -72,6 +72,7 @@ class Describer:
 
     def describe(self, policy: Network, views: Views) -> Description:
         """`views` are what that policy sees after each outcome."""
+        policy = policy.player if isinstance(policy, _TitForTat) else policy
         if isinstance(policy, RecallingTablePlayer):  # whose outputs are draws, and not chances
             policy = TablePlayer(self._plain_reader, policy.chances, policy.first)
             views = self._plain_views

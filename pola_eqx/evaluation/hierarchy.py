@@ -52,9 +52,6 @@ class Hierarchy(eqx.Module):
             game, validate_population(game, population), key, Sampled(batch=EPISODES)
         )
         while isinstance(game, GameWrapper):
-            for method in game._unknown_to_inner_scoring:
-                name = type(game).__name__
-                raise SettingError("game", f"would skip {name}.{method}: give it `inner_scoring`")
             game, scoring = game.game, game.inner_scoring(scoring)
         return cls(eqx.filter_jit(game.hawk_rates)(scoring))  # pyright: ignore[reportAttributeAccessIssue]
 

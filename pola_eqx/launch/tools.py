@@ -264,11 +264,8 @@ def explain(
         RunError: The game is no repeated game with two actions.
     """
     with _opened([folder], update, accept_changes) as runs:
-        given = {
-            k: run.experiment.evaluation.discount if discount is None else discount
-            for k, run in runs.items()
-        }
-        findings = explain_agents(analysing.snapshots_of(runs), given)
+        discounts_of = {label: run.experiment.setup.discounts for label, run in runs.items()}
+        findings = explain_agents(analysing.snapshots_of(runs), discount, discounts_of)
         return present(findings, output_folder(out, "explain"))
 
 
