@@ -72,7 +72,7 @@ def _sweep(options: Namespace) -> None:
     sweep = Sweep.plan(options.name, options.overrides)
     folder = options.out or RUNS / f"{Path(options.name).stem}-sweep-{sweep.identity}"
     if cluster:
-        studies.submit_sweep(sweep, folder, cluster, options.accept_changes)
+        studies.submit_sweep(sweep, folder, cluster, _caller(options))
     else:
         studies.start(sweep, folder, _caller(options))
 

@@ -1,6 +1,5 @@
 """`pola-eqx doctor`: what an experiment costs to compile, and why."""
 
-import dataclasses
 import textwrap
 from typing import Any
 
@@ -87,7 +86,6 @@ def _recompiles(experiment: Experiment, key: str, value: Any) -> bool:
         try:
             if other != value:
                 changed = _changed(experiment, key, other)
-                changed = dataclasses.replace(changed, evaluation=experiment.evaluation)
                 return program_signature(changed) != program_signature(experiment)
         except (SettingError, AxisError, GameError):
             continue

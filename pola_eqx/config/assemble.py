@@ -365,7 +365,8 @@ def _module(resolved: Resolved, table: str, **supplied: Any) -> Any:
 
 def _require_converters(cls: type) -> None:
     """A file gives Python numbers, which a field that is annotated as an array would refuse."""
-    for field in dataclasses.fields(cls):
+    has_own_constructor = not vars(cls)["__dataclass_params__"].init
+    for field in () if has_own_constructor else dataclasses.fields(cls):
         argument = arguments_of(cls).get(field.name)
         is_array = argument is not None and argument.annotation is Scalar
         if is_array and "converter" not in field.metadata:

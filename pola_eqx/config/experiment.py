@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import equinox as eqx
 import jax
@@ -32,41 +33,56 @@ from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, FROM_EVER
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
-from pola_eqx.training.loop import TrainState
 
 _ANY_SEED = jax.ShapeDtypeStruct((), jnp.int32)
+
+
+Options = TypeVar("Options")
+
+
+def _table(name: str, cls: type[Options]) -> functools.cached_property[Options]:
+    return functools.cached_property(lambda self: cls(**self.resolved.table(name)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
     """An experiment's checked settings, and the modules made from them.
 
-    `abstract_state` is one seed's `TrainState` with shapes in place of arrays, and `shapes` has the
-    same shapes by name. `ignored` has the reason for each key that has no effect.
+    `abstract_state` is one seed's `TrainState` with shapes in place of arrays. `ignored` has the
+    reason for each key that has no effect. `space` is what tuning would search.
 
     `given` has what came from Python in place of a file, by name. `agents_of_seed` then makes a
-    seed's first population, unless only hooks came that way. `space` is what tuning would search.
-    Unless it `has_rules`, it was read from a folder, and its learner only stands in for the run's.
+    seed's first population, unless only hooks came that way. Unless it `has_rules`, it was read
+    from a folder, and its learner only stands in for the run's.
     """
 
     resolved: Resolved
     setup: Setup
     abstract_state: Any
-    shapes: dict[str, jax.ShapeDtypeStruct]
-    ignored: dict[str, str]
-    schedule: Schedule
-    evaluation: Evaluation
-    output: Output
-    devices: Devices
-    report: Report
-    success: dict[str, float]
-    import_folders: list[str]
+    ignored: dict[str, str] = dataclasses.field(default_factory=dict)
+    import_folders: Sequence[str] = ()
     trackers: tuple[Tracker, ...] = ()
     given: dict[str, Any] = dataclasses.field(default_factory=dict)
     agents_of_seed: Callable[[int], Population] | None = None
     space: Space = dataclasses.field(default_factory=dict)
     point: Point = dataclasses.field(default_factory=Point)
     has_rules: bool = True
+
+    schedule = _table("", Schedule)
+    evaluation = _table("evaluation", Evaluation)
+    output = _table("output", Output)
+    devices = _table("devices", Devices)
+    report = _table("report", Report)
+
+    @property
+    def success(self) -> dict[str, float]:
+        return self.resolved.table("success")
+
+    @functools.cached_property
+    def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shapes of `abstract_state` by name."""
+        with self.precision():
+            return state_dict_shapes(self.abstract_state)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -188,7 +204,7 @@ def load_experiment(
 
 
 def build_experiment(
-    layers: Sequence[Layer], folders: list[str], hooks: Sequence[Hook] = ()
+    layers: Sequence[Layer], folders: Sequence[str], hooks: Sequence[Hook] = ()
 ) -> Experiment:
     """The modules that `layers` describe, with `hooks` after their own.
 
@@ -199,41 +215,11 @@ def build_experiment(
         modules, ignored = assemble(resolved)
         modules = dataclasses.replace(modules, hooks=(*modules.hooks, *hooks))
         setup, by_setup = setup_of(modules, resolved.settings)
+        abstract_state = abstract_state_of(setup)
     if "game.rounds" in resolved.arguments:  # a game may work its own length out
         resolved.settings.setdefault("game.rounds", setup.game.rounds)
-    experiment = experiment_of(resolved, setup, ignored | by_setup, folders)
-    return dataclasses.replace(experiment, given={"hooks": tuple(hooks)} if hooks else {})
-
-
-def experiment_of(
-    resolved: Resolved,
-    setup: Setup,
-    ignored: dict[str, str],
-    folders: list[str],
-    abstract_state: TrainState | None = None,
-) -> Experiment:
-    """The experiment that trains `setup`, whose state is like any given `abstract_state`."""
-    schedule = Schedule(**resolved.table(""))
-    if schedule.seed + schedule.seeds > 2**31:
-        raise SettingError("seed", f"the last seed must be below {2**31}")
-    with jax.enable_x64(schedule.float64):
-        abstract_state = abstract_state_of(setup) if abstract_state is None else abstract_state
-        shapes = state_dict_shapes(abstract_state)
-    return Experiment(
-        resolved=resolved,
-        setup=setup,
-        abstract_state=abstract_state,
-        shapes=shapes,
-        ignored=ignored,
-        schedule=schedule,
-        evaluation=Evaluation(**resolved.table("evaluation")),
-        output=Output(**resolved.table("output")),
-        devices=Devices(**resolved.table("devices")),
-        report=Report(**resolved.table("report")),
-        success=resolved.table("success"),
-        import_folders=folders,
-        trackers=trackers_of(resolved),
-    )
+    given, trackers = {"hooks": tuple(hooks)} if hooks else {}, trackers_of(resolved)
+    return Experiment(resolved, setup, abstract_state, ignored | by_setup, folders, trackers, given)
 
 
 def abstract_state_of(setup: Setup) -> Any:

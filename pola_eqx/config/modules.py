@@ -12,7 +12,7 @@ from pola_eqx.agents.groups import covering
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
-from pola_eqx.config.experiment import Experiment, check_score_names, experiment_of
+from pola_eqx.config.experiment import Experiment, abstract_state_of, check_score_names
 from pola_eqx.config.groups import named_apart, settings_of, within_group
 from pola_eqx.config.options import GroupOptions
 from pola_eqx.config.resolve import Resolved, resolve_options
@@ -69,8 +69,14 @@ def experiment_from(
         given["strategies"] = dict(modules.strategies)
     given["population"] = eqx.filter_eval_shape(Population.mix, [first])
     given[FIRST_WEIGHTS] = fingerprints_of(first)
-    experiment = experiment_of(resolved, setup, ignored, [])
-    experiment = dataclasses.replace(experiment, given=given, agents_of_seed=agents_of_seed)
+    experiment = Experiment(
+        resolved,
+        setup,
+        abstract_state_of(setup),
+        ignored,
+        given=given,
+        agents_of_seed=agents_of_seed,
+    )
     check_score_names(experiment)
     return experiment
 

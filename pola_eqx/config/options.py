@@ -27,6 +27,8 @@ class Schedule(eqx.Module):
     float64: Annotated[bool, Setting("Compute in double precision.")] = False
 
     def __check_init__(self) -> None:
+        if self.seed + self.seeds > 2**31:
+            raise SettingError("seed", f"the last seed must be below {2**31}")
         if self.names == ():
             return
         if not _is_list_of_texts(self.names):

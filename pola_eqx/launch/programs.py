@@ -39,7 +39,7 @@ class Updated(NamedTuple):
 
 def program_signature(experiment: Experiment) -> Hashable:
     """Equal for experiments that one program can train together."""
-    return modules_signature(experiment), experiment.evaluation, experiment.devices
+    return modules_signature(experiment), experiment.devices
 
 
 class Programs:

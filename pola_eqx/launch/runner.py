@@ -131,7 +131,7 @@ def _batch_key(start: Start) -> Hashable:
     experiment = start.run.experiment
     first_update = start.checkpoint.update if start.checkpoint else None
     updates = first_update, experiment.schedule.updates
-    return program_signature(experiment), experiment.output, updates
+    return program_signature(experiment), experiment.evaluation.every, experiment.output, updates
 
 
 def _train_batch(batch: list[Start], computations: Computations, signals: Signals) -> None:

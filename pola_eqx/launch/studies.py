@@ -83,13 +83,6 @@ def start(sweep: Sweep, folder: Path, caller: Caller, may_continue: bool = True)
     return dict(zip(sweep.points, runs, strict=True))
 
 
-def start_cases(cases: dict[str, Experiment], folder: Path, caller: Caller) -> None:  # TEMPORARY
-    start(Sweep.of_cases(cases), folder, caller, may_continue=len(cases) > 1)
-
-
-start_sweep = start  # TEMPORARY
-
-
 def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
     """Continue a run or a sweep. The `key=value` overrides may extend it to more updates."""
     varied = {key for point in points_in(folder).values() for key, _ in point.axes}
@@ -112,9 +105,8 @@ def resume(folder: Path, overrides: Sequence[str], caller: Caller) -> None:
             _train(folder, [Run.open(each, overrides) for each in folders], overrides, caller)
 
 
-def submit_sweep(sweep: Sweep, folder: Path, cluster: Cluster, accept_changes: bool) -> None:
+def submit_sweep(sweep: Sweep, folder: Path, cluster: Cluster, caller: Caller) -> None:
     """Send each unfinished point to `cluster` as a job."""
-    caller = Caller(accept_changes=accept_changes)
     cluster.check(folder)
     _lay_out(sweep, folder)
     logs = folder / "jobs"

@@ -15,17 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from pola_eqx.agents.population import Population
-from pola_eqx.config.experiment import Experiment, experiment_of
+from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import groups_in
 from pola_eqx.config.importing import own_file
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
-from pola_eqx.config.setup import Setup
+from pola_eqx.config.setup import Modules, setup_of
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import warn
 from pola_eqx.core.graphs import Everyone
-from pola_eqx.core.settings import as_optional_scalar
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.estimators.base import Estimator
@@ -172,53 +171,34 @@ def outlined_run(
     population, options = outlined_population(folder, record), resolve_options(settings)
     counts = {key: value for key, value in settings.items() if key.startswith("group.")}
     resolved = Resolved(options.settings | counts, options.arguments, {})
+    outlines, folders = record["outlines"], _import_folders(record)
     with jax.enable_x64(settings["float64"]):
         game, graph = (
-            _rebuilt(record["outlines"][name], _import_folders(record), f"the {name} of {folder}")
-            for name in ("game", "graph")
+            _rebuilt(outlines[x], folders, f"the {x} of {folder}") for x in ("game", "graph")
         )
-        abstract_state = eqx.filter_eval_shape(_state_of, population)
         # An earlier release outlined a rule's own subclass of `Exact`, which need not be imported.
-        fields = record["outlines"]["scorer"]["fields"]
-        is_exact = not record["outlines"]["scorer"]["class"].endswith(":Sampled")
-        scorer = replace_unchecked(
-            Exact() if is_exact else Sampled(), discount=deserialize(fields["discount"])
-        )
-        learner = Pool(_UnknownRule(scorer), graph=graph)
-        episodes, discount = (
-            resolved.settings["evaluation.episodes"],
-            settings.get("evaluation.discount"),
-        )
-        setup = Setup(
-            game,
-            learner,
-            population,
-            groups=groups_in(settings),
-            episodes=episodes,
-            is_exact=is_exact,
-            discount=as_optional_scalar(discount),
-        )
-    experiment = experiment_of(resolved, setup, {}, record["import_folders"], abstract_state)
-    checkpoint = dataclasses.replace(
-        checkpoint, arrays=checkpoint.arrays | _as_left(checkpoint.arrays)
-    )
-    return dataclasses.replace(experiment, has_rules=False), checkpoint
+        scorer = Sampled() if outlines["scorer"]["class"].endswith(":Sampled") else Exact()
+        discount = deserialize(outlines["scorer"]["fields"]["discount"])
+        learner = Pool(_UnknownRule(replace_unchecked(scorer, discount=discount)), graph=graph)
+        modules = Modules(game, learner, population, groups=groups_in(settings))
+        setup, _ = setup_of(modules, resolved.settings)
+        abstract_state = eqx.filter_eval_shape(_state_of, population)
+    arrays = checkpoint.arrays | _as_left(checkpoint.arrays)
+    experiment = Experiment(resolved, setup, abstract_state, has_rules=False)
+    return experiment, dataclasses.replace(checkpoint, arrays=arrays)
 
 
 def _as_left(arrays: HostArrays) -> HostArrays:
     """Return the graph and the discount that hooks left, under the stand-in's names."""
-    of_learner = {name: x for name, x in arrays.items() if name.startswith("learner.")}
-    left = {
-        f"learner.graph.{k.partition('.graph.')[2]}": x
-        for k, x in of_learner.items()
-        if ".graph." in k
-    }
-    if discounts := [
-        x.reshape(len(x), -1) for k, x in of_learner.items() if k.endswith(".discount")
-    ]:
-        by_seed = np.concatenate(discounts, axis=1)
-        agree = (by_seed == by_seed[:, :1]).all(axis=1)
-        left["learner.learner.estimator.discount"] = np.where(agree, by_seed[:, 0], np.nan)
+    left, discounts = {}, []
+    for name, array in arrays.items():
+        if name.startswith("learner.") and ".graph." in name:
+            left[f"learner.graph.{name.partition('.graph.')[2]}"] = array
+        elif name.startswith("learner.") and name.endswith(".discount"):
+            discounts += list(array.reshape(len(array), -1).T)
+    if discounts:
+        agree = np.ptp(discounts, axis=0) == 0
+        left["learner.learner.estimator.discount"] = np.where(agree, discounts[0], np.nan)
     return left
 
 

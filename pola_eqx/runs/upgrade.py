@@ -19,7 +19,7 @@ from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
 from pola_eqx.config.setup import Setup
 from pola_eqx.core.axes import Tree, replace_unchecked
 from pola_eqx.core.definitions import LIBRARY
-from pola_eqx.core.state_dict import HostArrays, state_dict_shapes, to_state_dict
+from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.games.base import Game
@@ -200,9 +200,8 @@ def _experiments_without_learners(folder: Path, record: dict[str, Any]) -> Itera
         setup = dataclasses.replace(experiment.setup, learner=Frozen(), population=agents)
         with experiment.precision():
             abstract_state = abstract_state_of(setup)
-            shapes = state_dict_shapes(abstract_state)
         yield dataclasses.replace(
-            experiment, setup=setup, abstract_state=abstract_state, shapes=shapes, has_rules=False
+            experiment, setup=setup, abstract_state=abstract_state, has_rules=False
         )
 
 
