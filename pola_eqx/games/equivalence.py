@@ -14,9 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Key, PRNGKeyArray, PyTree
 
+from pola_eqx.core.axes import same_shapes, tree_where
+
 Keys = Key[Array, "..."]
 
 DRAWS = 256
+ROUNDS = 4  # more than one, since seats may take turns
 MIN_AGREEMENT = 0.6  # where `step` has chance in it, as a tremble has
 
 
@@ -41,7 +44,11 @@ def same_meaning(game: Any, parent: Any) -> bool:
 
 
 def _evaluate(compare: Callable[..., Any], game: Any, parent: type, fill: float = 0) -> np.ndarray:
-    """Run `compare` with `fill` in all the game's arrays, so that it can answer under a trace."""
+    """Run `compare` without reading the game's arrays, so that it can answer under a trace.
+
+    Floats, such as the chance of a mistake, are taken as `fill`. Flags and integers may be
+    switches, so it must hold with them all at 0 and with them all at 1.
+    """
     leaves, structure = jax.tree.flatten(eqx.filter_eval_shape(lambda: game))
     return _compile_and_run(compare, tuple(leaves), structure, parent, fill)
 
@@ -50,18 +57,21 @@ def _evaluate(compare: Callable[..., Any], game: Any, parent: type, fill: float 
 def _compile_and_run(
     compare: Callable[..., Any], leaves: tuple, structure: Any, parent: type, fill: float
 ) -> np.ndarray:
-    def filled(leaf: Any) -> Any:
-        return jnp.full_like(leaf, fill) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
+    def run(switch: Array) -> Array:
+        def filled(leaf: Any) -> Any:
+            if not isinstance(leaf, jax.ShapeDtypeStruct):
+                return leaf
+            is_whole = leaf.dtype == bool or jnp.issubdtype(leaf.dtype, jnp.integer)
+            return jnp.full_like(leaf, switch if is_whole else fill)
 
-    def run(seed: Array) -> Array:
         game = jax.tree.unflatten(structure, map(filled, leaves))
-        return compare(game, parent, jax.random.split(jax.random.key(seed), (3, DRAWS)))
+        return compare(game, parent, jax.random.split(jax.random.key(switch), DRAWS))
 
     try:
-        lowered = jax.jit(run).lower(0)
-    except Exception:  # the parent's rule cannot even run here, or `check_game` will name a fault
+        compiled = jax.jit(run).lower(0).compile()
+        return np.asarray(np.logical_and(compiled(0), compiled(1)))
+    except Exception:  # a rule cannot even run here, or `check_game` will name a fault
         return np.zeros(1, dtype=bool)
-    return np.asarray(lowered.compile()(0))
 
 
 def _agreement(first: PyTree, second: PyTree) -> Float[Array, " value"] | None:
@@ -82,8 +92,8 @@ def _always_agree(first: PyTree, second: PyTree) -> Bool[Array, ""]:
     return jnp.array(False) if shares is None else (shares == 1).all()
 
 
-def _starts(cls: Any, game: Any, keys: Keys) -> PyTree[Array]:
-    return jax.vmap(lambda key: jax.tree.map(jnp.asarray, cls.reset(game, key)))(keys)
+def _start(cls: Any, game: Any, key: PRNGKeyArray) -> PyTree[Array]:
+    return jax.tree.map(jnp.asarray, cls.reset(game, key))
 
 
 def _actions(distribution: Any, keys: Keys) -> PyTree[Array]:
@@ -96,28 +106,43 @@ def _actions(distribution: Any, keys: Keys) -> PyTree[Array]:
 
 
 def _compare_starts(game: Any, parent: Any, keys: Keys) -> Bool[Array, ""]:
-    return _always_agree(*(_starts(cls, game, keys[0]) for cls in (type(game), parent)))
+    starts = jax.vmap(lambda key: [_start(cls, game, key) for cls in (type(game), parent)])
+    return _always_agree(*starts(keys))
 
 
 def _compare_actions(game: Any, parent: Any, keys: Keys) -> Bool[Array, ""]:
     distributions = game.action_distribution, parent.action_distribution.fget(game)
-    return _always_agree(*(_actions(each, keys[0]) for each in distributions))
+    return _always_agree(*(_actions(each, keys) for each in distributions))
+
+
+def _play_both(game: Any, parent: Any, key: PRNGKeyArray) -> tuple:
+    """Return each round's transitions under four conditions.
+
+    They are the subclass's, the same with another key, the parent's, and that with other actions.
+    """
+    start, parents_start = (_start(cls, game, key) for cls in (type(game), parent))
+    has_parents_state = same_shapes(start, parents_start)
+
+    def play_round(state: PyTree, key: PRNGKeyArray) -> tuple[PyTree, tuple]:
+        step_key, again_key, action_key = jax.random.split(key, 3)
+        actions, others = (
+            _actions(game.action_distribution, keys)
+            for keys in jax.random.split(action_key, (2, game.agents))
+        )
+        own, again = (game.step(state, actions, each) for each in (step_key, again_key))
+        before = state if has_parents_state else parents_start
+        old, other = (parent.step(game, before, each, step_key) for each in (actions, others))
+        has_ended = jnp.array(False) if own.done is None else own.done
+        return tree_where(has_ended, state, own.state), (own, again, old, other)
+
+    # A parent with another kind of state cannot follow the subclass beyond the first round.
+    keys = jax.random.split(jax.random.fold_in(key, 1), ROUNDS if has_parents_state else 1)
+    return jax.lax.scan(play_round, start, keys)[1]
 
 
 def _compare_steps(game: Any, parent: Any, keys: Keys) -> Bool[Array, "2"]:
     """Return the verdict of the state, or of the metrics if it has none, and then theirs."""
-    own_start, old_start = (_starts(cls, game, keys[0]) for cls in (type(game), parent))
-    if _agreement(own_start, old_start) is not None:
-        old_start = own_start
-    seat_keys = jax.vmap(lambda key: jax.random.split(key, game.agents))(keys[1])
-    actions = jax.vmap(lambda each: _actions(game.action_distribution, each))(seat_keys)
-    shuffled = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), actions)
-
-    def step(cls: Any, start: PyTree, actions: PyTree, keys: Keys) -> Any:
-        return jax.vmap(functools.partial(cls.step, game))(start, actions, keys)
-
-    own, again = (step(type(game), own_start, actions, x) for x in (keys[2], keys[2][::-1]))
-    old, other = (step(parent, old_start, x, keys[2]) for x in (actions, shuffled))
+    own, again, old, other = jax.vmap(functools.partial(_play_both, game, parent))(keys)
 
     def compare(part: Callable[[Any], PyTree]) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
         shares, repeats = _agreement(part(own), part(old)), _agreement(part(own), part(again))

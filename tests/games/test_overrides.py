@@ -30,6 +30,7 @@ from pola_eqx import (
     Tandem,
     Transition,
     Trembling,
+    Trust,
     evaluate,
     probe,
 )
@@ -329,6 +330,29 @@ def test_strategies_survive_a_step_that_trembles_but_none_that_renames_the_actio
     assert {"tit_for_tat", "grim"} <= known_strategies(Hesitant()).keys()
     for inner in (Hesitant(), Trembling(Chicken(), 0.1), Society(ContributionGame(), 4)):
         assert known_strategies(inner) and not known_strategies(Flipping(inner))
+
+
+def test_no_strategy_survives_actions_that_are_renamed_in_a_later_turn():
+    def step(self, state, actions, key):
+        return Trust.step(self, state, actions.at[1].set(1 - actions[1]), key)
+
+    assert not subclass(Trust, step=step)().scripted()
+
+
+def test_no_strategy_survives_actions_that_an_array_may_rename():
+    class Switched(ContributionGame):
+        flips: jax.Array = eqx.field(converter=jnp.asarray, kw_only=True)
+
+        def step(self, state, actions, key):
+            return super().step(state, jnp.where(self.flips, 1 - actions, actions), key)
+
+    assert not known_strategies(Switched(flips=True))
+
+
+def test_found_tit_for_tat_is_left_out_where_probes_are_lost():
+    game = subclass(ContributionGame, action_distribution=property(constant(Categorical(2))))()
+    scores = eqx.filter_eval_shape(evaluate, game, population_for(game), KEY)
+    assert "vs_tit_for_tat" in scores and "found_tft" not in scores
 
 
 def test_strategies_that_read_nothing_survive_a_larger_state():

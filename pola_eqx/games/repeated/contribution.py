@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
+from pola_eqx.core.overrides import voided_by
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar, check_settings
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Flag
@@ -71,7 +72,7 @@ class ContributionGame(RepeatedGame):
         answered in kind. A fixed pair passes or fails together. In a pool each agent is judged
         alone, and must earn as much with a copy of itself, which a defector among the kind cannot.
         """
-        if self.agents != 2 or not has_plain_actions(self):
+        if self.agents != 2 or not has_plain_actions(self) or voided_by(self, "observe_history"):
             return {}
         if not self._open_loop_strategies():  # so action 1 is not known to cooperate
             return {}
