@@ -1,6 +1,7 @@
 """Repeated chicken for two seats, the game of pecking orders in pools."""
 
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -23,8 +24,7 @@ from pola_eqx.games.base import (
 )
 from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.chicken_coop import EPISODES_PER_PAIR, HAWK, PAYOFFS, STRATEGIES
-from pola_eqx.games.dominance import dominance, dominance_scores
-from pola_eqx.games.dominance_figure import dominance_figures
+from pola_eqx.games.dominance import dominance, dominance_scores, draw_dominance
 from pola_eqx.games.last_round import START, LastRoundReader
 from pola_eqx.games.repeated.base import (
     MAX_JOINT_ACTIONS,
@@ -140,7 +140,7 @@ class Chicken(Game):
 
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
         """Under `Identified`: `dominates`, `settled`, `in_cycle`, `transitivity` and `welfare`."""
-        if scoring.has_listed_seats or not scoring.identified:  # listed seats keep pairs apart
+        if not _can_have_hierarchy(scoring):
             return {}
         rewards = _in_every_pair(scoring, EPISODES_FOR_WELFARE, lambda each: each.rewards)
         welfare = (rewards + rewards.T).sum(1) / (2 * (scoring.agents - 1))
@@ -148,7 +148,12 @@ class Chicken(Game):
 
     def figures(self) -> dict[str, Drawing]:
         """`dominance.png`: who dominates whom. Without `Identified` there is none."""
-        return dominance_figures(self.hawk_rates, needs_identities=True)
+
+        def draw(figure: Any, scorings: dict[int, Scoring]) -> None:
+            if all(map(_can_have_hierarchy, scorings.values())):
+                draw_dominance(self.hawk_rates, figure, scorings)
+
+        return {"dominance.png": draw}
 
     @not_a_rule
     def hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"]:
@@ -161,6 +166,10 @@ class Chicken(Game):
             The rates, with zeros on the diagonal.
         """
         return _in_every_pair(scoring, EPISODES_PER_PAIR, lambda each: each.metrics["hawk_rate"])
+
+
+def _can_have_hierarchy(scoring: Scoring) -> bool:
+    return scoring.identified and not scoring.has_listed_seats  # listed seats keep pairs apart
 
 
 def _in_every_pair(

@@ -1,5 +1,6 @@
 """Chicken Coop (Rachum et al., 2024), in which pecking orders emerge."""
 
+import functools
 from typing import Annotated
 
 import equinox as eqx
@@ -12,9 +13,8 @@ from pola_eqx.core.keys import HAWK_RATE_SEEDS
 from pola_eqx.core.overrides import claim, not_a_rule, replaced_rules
 from pola_eqx.core.settings import Scalar, Setting, as_count, as_scalar
 from pola_eqx.errors import SettingError
+from pola_eqx.games import dominance
 from pola_eqx.games.base import Game, Length, Transition, Unconditional
-from pola_eqx.games.dominance import dominance, dominance_scores, mean_over_partners, polarity
-from pola_eqx.games.dominance_figure import dominance_figures
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
 from pola_eqx.networks.base import Network, checked_call
@@ -107,14 +107,14 @@ class ChickenCoop(Game):
     def scores(self, scoring: Scoring) -> dict[str, Float[Array, " agent"]]:
         """`dominates`, `settled`, `in_cycle`, `transitivity`, `aggressiveness` and `rapport`."""
         rates = self.hawk_rates(scoring)
-        return dominance_scores(dominance(rates)) | {
-            "aggressiveness": mean_over_partners(rates),
-            "rapport": mean_over_partners(jnp.abs(polarity(rates))),
+        return dominance.dominance_scores(dominance.dominance(rates)) | {
+            "aggressiveness": dominance.mean_over_partners(rates),
+            "rapport": dominance.mean_over_partners(jnp.abs(dominance.polarity(rates))),
         }
 
     def figures(self) -> dict[str, Drawing]:
         """`dominance.png`: who dominates whom."""
-        return dominance_figures(self.hawk_rates)
+        return {"dominance.png": functools.partial(dominance.draw_dominance, self.hawk_rates)}
 
     @not_a_rule
     def hawk_rates(self, scoring: Scoring) -> Float[Array, "agent agent"]:

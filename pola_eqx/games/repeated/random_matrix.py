@@ -15,7 +15,7 @@ from pola_eqx.games.base import Flag, Game, Prefixed, Transition
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.repeated.matrix import MatrixGame, as_table
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.spaces import MAX_NUMBERED, ObservationSpace
+from pola_eqx.networks.spaces import ObservationSpace, joined
 
 
 class Drawn(NamedTuple):
@@ -57,13 +57,8 @@ class RandomMatrixGame(Game):
 
     @property
     def observation_space(self) -> ObservationSpace:
-        last = self._low.observation_space
-        if self.levels is None or last.count is None:
-            return ObservationSpace(last.size + 1)
-        count = last.count * self.levels
-        if last.strides is None or count > MAX_NUMBERED:
-            return ObservationSpace(last.size + 1, count)
-        return ObservationSpace(last.size + 1, count, (*last.strides, count - last.count))
+        draw = ObservationSpace(1, self.levels, [self.levels - 1] if self.levels else None)
+        return joined(self._low.observation_space, "draw", draw)
 
     @property
     def actions(self) -> int:

@@ -24,21 +24,13 @@ def chosen_pairs(candidates: Int[Array, "agent _"], choices: Int[Array, " agent"
     return Pairs(partner, jnp.zeros(len(partner), dtype=bool))
 
 
-def draw_pairs(graph: Graph, is_free: Bool[Array, " agent"], key: PRNGKeyArray) -> Pairs:
-    """Pair the free agents with each other, until no two that are left may meet."""
-    if type(graph) is Everyone:
-        return _in_random_order(is_free, key)
-    return _along_links(graph, is_free, key)
-
-
 def check_links(graph: Graph, agents: int) -> None:
     """Refuse a graph along which `draw_pairs` would not do what it says."""
     if not graph._draws_evenly:
         raise SettingError("graph", "pairs are drawn evenly, so its own draw would never run")
     if type(graph) is Everyone:
         return
-    with jax.ensure_compile_time_eval():
-        neighbours, counts = map(np.asarray, _neighbours(graph, agents))
+    neighbours, counts = map(np.asarray, graph._all_neighbours(agents))
     links = set(zip(np.nonzero(counts)[0].tolist(), neighbours[counts].tolist(), strict=True))
     for agent, other in sorted(links):
         if (other, agent) not in links:
@@ -46,8 +38,11 @@ def check_links(graph: Graph, agents: int) -> None:
             raise SettingError("graph", problem)
 
 
-def _in_random_order(is_free: Bool[Array, " agent"], key: PRNGKeyArray) -> Pairs:
-    """Line the free agents up ahead of the rest, and pair each with the one beside it."""
+def draw_pairs(graph: Graph, is_free: Bool[Array, " agent"], key: PRNGKeyArray) -> Pairs:
+    """Pair the free agents with each other, until no two that are left may meet."""
+    if type(graph) is not Everyone:
+        return _along_links(graph, is_free, key)
+    # Line the free agents up ahead of the rest, and pair each with the one beside it.
     agents = jnp.arange(len(is_free))
     order = jnp.argsort(jnp.where(is_free, jax.random.uniform(key, is_free.shape), 2), stable=False)
     place = jnp.zeros_like(agents).at[order].set(agents, unique_indices=True)
@@ -59,7 +54,7 @@ def _in_random_order(is_free: Bool[Array, " agent"], key: PRNGKeyArray) -> Pairs
 def _along_links(graph: Graph, is_free: Bool[Array, " agent"], key: PRNGKeyArray) -> Pairs:
     """Take the links in a random order. One that is first at both of its ends can go at once."""
     agents = jnp.arange(len(is_free))
-    neighbours, counts = _neighbours(graph, len(agents))
+    neighbours, counts = jax.vmap(lambda agent: graph.neighbours(agent, len(agents)))(agents)
     link_key, seat_key = jax.random.split(key)
     ends = jnp.minimum(agents[:, None], neighbours), jnp.maximum(agents[:, None], neighbours)
     draw = jax.vmap(jax.vmap(lambda link: jax.random.uniform(jax.random.fold_in(link_key, link))))
@@ -79,9 +74,3 @@ def _along_links(graph: Graph, is_free: Bool[Array, " agent"], key: PRNGKeyArray
     partner = jax.lax.while_loop(lambda partner: open_links(partner).any(), pair_first, agents)
     is_swapped = jax.random.bernoulli(seat_key, shape=agents.shape)[jnp.minimum(agents, partner)]
     return Pairs(partner, (partner != agents) & ((agents > partner) != is_swapped))
-
-
-def _neighbours(
-    graph: Graph, agents: int
-) -> tuple[Int[Array, "{agents} most"], Bool[Array, "{agents} most"]]:
-    return jax.vmap(lambda agent: graph.neighbours(agent, agents))(jnp.arange(agents))

@@ -5,6 +5,7 @@ import functools
 from typing import Any, NoReturn, SupportsIndex, no_type_check
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.core.overrides import claim, overridden, refuse_shadowing, voided_by
@@ -16,7 +17,7 @@ from pola_eqx.games.chain import Chain, StatePolicy
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.games.shapes import check_sizes
-from pola_eqx.networks.base import Network
+from pola_eqx.networks.base import Network, NetworkWrapper
 from pola_eqx.networks.spaces import ObservationSpace
 
 
@@ -161,12 +162,29 @@ class GameWrapper(Game):
         """
         return scoring
 
-    @property
-    def _unknown_to_inner_scoring(self) -> list[str]:
-        return []  # `inner_scoring` refuses by itself
-
     def _draw_inner(self, draw: Drawing, figure: Any, scorings: dict[int, Scoring]) -> None:
         draw(figure, {seed: self.inner_scoring(scoring) for seed, scoring in scorings.items()})
+
+
+class _Introduced(NetworkWrapper):
+    """A wrapped game's policy, as one of the inner game.
+
+    Attributes:
+        shown: What it always sees in the place that the wrapper adds to the observation.
+        unused: How many of its last outputs are for a part of the action that the wrapper adds.
+    """
+
+    shown: Float[Array, " shown"]
+    unused: int = eqx.field(default=0, static=True)
+
+    def _for_space(self, space: ObservationSpace | None) -> Network:
+        return super()._for_space(None)  # the policy reads more than `space` holds
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " output"]]:
+        memory, outputs = self.policy(memory, jnp.concatenate([observation, self.shown]))
+        return memory, outputs[: len(outputs) - self.unused]
 
 
 class ChainWrapper(Chain):

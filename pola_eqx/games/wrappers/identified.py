@@ -18,8 +18,8 @@ from pola_eqx.games.base import Game, Prefixed, own_view_first
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_observations
-from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper
-from pola_eqx.networks.base import Network, NetworkWrapper
+from pola_eqx.games.wrappers.base import ChainWrapper, GameWrapper, _Introduced
+from pola_eqx.networks.base import Network
 from pola_eqx.networks.spaces import ObservationSpace, joined, one_hots_space
 
 
@@ -121,12 +121,9 @@ class Identified(GameWrapper, keeps=("symmetric", "picture", "_last_round_reader
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Each policy is shown the agents that follow it in the population, as in a probe."""
-
-        def introduced(policy: Network, agent: Int[Array, ""]) -> Network:
-            table = (agent + jnp.arange(self.agents)) % self.population
-            return _Introduced(policy, self.tags(table[1:]).ravel())
-
-        policies = eqx.filter_vmap(introduced)(scoring.policies, jnp.arange(scoring.agents))
+        tables = jnp.arange(scoring.agents)[:, None] + jnp.arange(1, self.agents)[None]
+        shown = jax.vmap(self.tags)(tables % self.population).reshape(scoring.agents, -1)
+        policies = eqx.filter_vmap(_Introduced)(scoring.policies, shown)
         return dataclasses.replace(scoring, policies=policies, identified=True)
 
     def _shown(self, identities: Int[Array, " seat"]) -> Float[Array, "seat shown"]:
@@ -155,17 +152,3 @@ def _append(
 ) -> Float[Array, "row feature+shown"]:
     repeated = jnp.broadcast_to(shown, (len(observations), len(shown)))
     return jnp.concatenate([observations, repeated], axis=1)
-
-
-class _Introduced(NetworkWrapper):
-    """A policy that reads the inner game's observations, and is always shown the same tags."""
-
-    shown: Float[Array, " shown"]
-
-    def _for_space(self, space: ObservationSpace | None) -> Network:
-        return super()._for_space(None)  # the policy reads more than `space` holds
-
-    def __call__(
-        self, memory: PyTree[Array], observation: Float[Array, " feature"]
-    ) -> tuple[PyTree[Array], Float[Array, " action"]]:
-        return self.policy(memory, jnp.concatenate([observation, self.shown]))

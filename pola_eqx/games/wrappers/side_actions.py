@@ -14,25 +14,13 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.parts import as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
-from pola_eqx.games.base import (
-    Game,
-    Prefixed,
-    Transition,
-    as_state,
-    guard_listing,
-    own_view_first,
-)
+from pola_eqx.games.base import Game, Prefixed, Transition, as_state, guard_listing, own_view_first
 from pola_eqx.games.chain import Chain
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import checked_masks, checked_observations
-from pola_eqx.games.wrappers.base import GameWrapper
+from pola_eqx.games.wrappers.base import GameWrapper, _Introduced
 from pola_eqx.networks.base import Network, NetworkWrapper
-from pola_eqx.networks.spaces import (
-    ObservationSpace,
-    flags_space,
-    joined,
-    one_hots_space,
-)
+from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined, one_hots_space
 
 
 class _Effect(NamedTuple):
@@ -105,10 +93,8 @@ class _SideActions(GameWrapper, keeps=("symmetric", "picture")):
 
     def inner_scoring(self, scoring: Scoring) -> Scoring:
         """Each policy is shown nothing of side actions, and its own are left out."""
-        policies = eqx.filter_vmap(
-            lambda policy: _Undisturbed(policy, self._shown.size, self._choices),
-            axis_size=scoring.agents,
-        )(scoring.policies)
+        nothing = jnp.zeros((scoring.agents, self._shown.size))
+        policies = eqx.filter_vmap(_Introduced)(scoring.policies, nothing, self._choices)
         return dataclasses.replace(scoring, policies=policies)
 
 
@@ -247,19 +233,3 @@ class _Abstaining(NetworkWrapper):
     ) -> tuple[PyTree[Array], Float[Array, " output"]]:
         memory, outputs = self.policy(memory, observation)
         return memory, jnp.concatenate([outputs, Categorical(self.choices).outputs_for(0)])
-
-
-class _Undisturbed(NetworkWrapper):
-    """A policy of the wrapped game, as one of the inner game."""
-
-    shown: int = eqx.field(static=True)
-    choices: int = eqx.field(static=True)
-
-    def _for_space(self, space: ObservationSpace | None) -> Network:
-        return super()._for_space(None)  # the policy reads more than `space` holds
-
-    def __call__(
-        self, memory: PyTree[Array], observation: Float[Array, " feature"]
-    ) -> tuple[PyTree[Array], Float[Array, " output"]]:
-        memory, outputs = self.policy(memory, jnp.pad(observation, (0, self.shown)))
-        return memory, outputs[: -self.choices]
