@@ -7,7 +7,6 @@ import numpy as np
 
 from pola_eqx.analysis.entries import Entry, as_text
 from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure
-from pola_eqx.analysis.statistics import spread_over_seeds
 
 _MAX_SCORES = 5
 _DOT = {"s": 12, "alpha": 0.5, "linewidths": 0}
@@ -27,11 +26,15 @@ def draw_seeds(games: dict[str, list[Entry]], scores: Sequence[str]) -> Any:
         for place, entry in enumerate(entries):
             colour = f"C{contenders.index(entry.contender)}"
             if entry.succeeded:
-                _draw_success(row[0], place, entry, colour)
+                row[0].plot(entry.success_interval, [place, place], color=colour)
+                row[0].plot(np.mean(entry.succeeded), place, "o", color=colour)
+                row[0].set_xlim(-0.05, 1.05)
             for axes, score in zip(row[int(has_success) :], scores, strict=True):
                 fanned_out = place + np.linspace(-0.25, 0.25, len(entry.seeds) + 2)[1:-1]
                 axes.scatter(entry.final(score), fanned_out, color=colour, **_DOT)
-                axes.plot(_mean(entry, score), place, "|", color="black", markersize=12)
+                axes.plot(
+                    entry.final_spread(score)["mean"], place, "|", color="black", markersize=12
+                )
         titles = ["success rate, 95% interval"] * has_success + list(scores)
         for axes, title in zip(row, titles, strict=True):
             axes.set_xlabel(title, parse_math=False)
@@ -48,13 +51,13 @@ def draw_seeds(games: dict[str, list[Entry]], scores: Sequence[str]) -> Any:
 
 def lines_along_a_setting(entries: Sequence[Entry]) -> tuple[str, dict[str, dict[float, Entry]]]:
     """Return the last setting that the runs vary, and lines along it if it is always a number."""
-    setting, lines = next(reversed(entries[0].variant.axes), ""), {}
+    setting, lines = next(reversed(entries[0].axes), ""), {}
     for entry in entries:
-        others = dict(entry.variant.axes)
+        others = dict(entry.axes)
         if type(value := others.pop(setting, None)) not in (int, float):
             return setting, {}
-        words = [entry.variant.case, *(f"{key}={as_text(x)}" for key, x in others.items())]
-        line = " ".join(words) + entry.label.removeprefix(entry.variant.label)
+        words = [entry.case, *(f"{key}={as_text(x)}" for key, x in others.items())]
+        line = " ".join(words) + entry.suffix
         if lines.setdefault(line.strip(" /"), {}).setdefault(value, entry) is not entry:
             return setting, {}  # as nothing would tell the two apart
     return setting, lines if len(entries) > 1 else {}
@@ -76,7 +79,7 @@ def draw_comparison(
                 axes.scatter([x] * len(entry.seeds), entry.final(score), color=colour, **_DOT)
             # Hollow markers of different sizes stay visible where lines coincide.
             style = {"marker": "os^Dv<>"[index % 7], "ms": 12 - index % 7, "mfc": "none"}
-            means = [_mean(points[x], score) for x in xs]
+            means = [points[x].final_spread(score)["mean"] for x in xs]
             (handles[label],) = axes.plot(xs, means, color=colour, lw=1.2, **style)
         axes.set_title(score, parse_math=False)
         axes.set_xlabel(setting, parse_math=False)
@@ -87,13 +90,3 @@ def draw_comparison(
     if any(lines):
         add_legend(figure, list(handles.values()), list(handles))
     return figure
-
-
-def _mean(entry: Entry, score: str) -> float:
-    return float(spread_over_seeds(entry.final(score)[None]).mean[0])
-
-
-def _draw_success(axes: Any, place: int, entry: Entry, colour: str) -> None:
-    axes.plot(entry.success_interval, [place, place], color=colour)
-    axes.plot(np.mean(entry.succeeded or []), place, "o", color=colour)
-    axes.set_xlim(-0.05, 1.05)

@@ -2,15 +2,18 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.agents.roster import Roster
-from pola_eqx.analysis.findings import HeatMap, Row, Snapshots
+from pola_eqx.agents.roster import SCRIPTED, Roster
+from pola_eqx.analysis.figures import HeatMap
+from pola_eqx.analysis.findings import Row, Snapshots, grouped
 from pola_eqx.core.axes import replace_unchecked
-from pola_eqx.evaluation.league import Origin, Team
+from pola_eqx.evaluation.matches import Matches, Rows, check_fairness, matches_between
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.networks.base import Network
@@ -21,23 +24,27 @@ OWN_SEED = "own seed"
 ANY_SEAT = "any"
 MAX_SEATS_APART = 8  # beyond which a run without groups has one row, the mean over its seats
 
+Teams = Sequence[Rows]  # a team is some agents of one seed, or a scripted player
+
+
+class Origin(NamedTuple):
+    """The `training` that made some agents, and every training that they may have `met`."""
+
+    training: str
+    met: frozenset[str]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entrant:
-    """The agents behind a row or a column: a team for each seed, and the seats that they take.
-
-    Unless they are scripted, `run` is the label of their run, and `snapshots` has its seeds.
-    """
+    """A row or a column: its teams, the seats that they take, and its run unless it is scripted."""
 
     label: str
-    teams: tuple[Team, ...]
+    teams: Teams
     seats: tuple[int, ...]
     run: str | None = None
-    snapshots: Mapping[int, Snapshot] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     """Rows that take the same `seats`, and so can be compared, and the columns that they meet."""
 
     seats: str
@@ -56,111 +63,114 @@ class Section:
         return HeatMap(f"{title},\n{method}", [x.label for x in self.rows], columns, rewards, texts)
 
 
-@dataclasses.dataclass(frozen=True)
 class Entrants:
-    """Everyone in a league. `parts` has each run's groups, or its seats, or else the whole run."""
+    """The `runs` and `strategies` of a league, in one roster. `origins` are by run, seed and group.
 
-    game: Game
-    roster: Roster
-    wholes: list[Entrant]
-    parts: list[list[Entrant]]
-    scripted: dict[tuple[int, ...], list[Entrant]]
+    Attributes:
+        snapshots: The seed of each trained row.
+        wholes: Each run as one entrant.
+        sections: One for each set of seats that some agents take.
+        square: Everyone who can take every seat: groups, or else their whole runs.
+    """
 
-    def sections(self) -> list[Section]:
-        """Return a section for each set of seats that some agents take."""
-        parts, sections = [part for own in self.parts for part in own], []
-        for seats in sorted({part.seats for part in parts}):
-            rows = [part for part in parts if part.seats == seats] + self.scripted[seats]
-            columns = [*self._columns_for(seats), *self.scripted[self._all_seats]]
-            text = ANY_SEAT if seats == self._all_seats else " ".join(map(str, seats))
-            sections.append(Section(text, rows, columns))
-        return sections
+    def __init__(
+        self,
+        game: Game,
+        runs: Snapshots,
+        origins: Mapping[str, dict[int, dict[str, Origin]]],
+        strategies: Mapping[str, Network],
+    ) -> None:
+        self.game, self._all_seats = game, tuple(range(game.agents))
+        self.snapshots: list[Snapshot] = []
+        self._met: list[frozenset[int]] = []  # the origins of all that each row's run has held
+        self._numbers = collections.defaultdict(itertools.count().__next__)  # of the trainings
+        self._rosters: list[Roster] = []
+        self.wholes = []
+        for run, seeds in runs.items():
+            teams = [self._enter_seed(now, origins[run][seed]) for seed, now in seeds.items()]
+            self.wholes.append(Entrant(run, teams, self._all_seats, run))
+        self.roster = Roster.join(self._rosters)
+        self._parts = {whole: self._split(whole) for whole in self.wholes}
+        parts = [part for own in self._parts.values() for part in own]
 
-    def for_any_seat(self) -> Section:
-        """Return one square section, of whole runs where their groups cannot take every seat."""
-        entrants = [*self._columns_for(self._all_seats), *self.scripted[self._all_seats]]
-        return Section(ANY_SEAT, entrants, entrants)
+        taken = {OWN_SEED, *runs, *(part.label for part in parts)}
+        scripted = {seats: [] for seats in [self._all_seats, *(part.seats for part in parts)]}
+        for choice, name in enumerate(strategies):
+            # As one architecture, so that they share their compiled matches.
+            policy = Fixed(OneOf(tuple(strategies.values()), jnp.int32(choice)))
+            roster = Roster.scripted(game, policy)
+            label = f"{name} (scripted)" if name in taken else name
+            for seats, entrants in scripted.items():
+                rows = self._enter(roster, frozenset(), seats=np.isin(self._all_seats, seats)[None])
+                entrants.append(Entrant(label, [rows], seats))
+        self.roster = Roster.join(self._rosters)
 
-    @property
-    def _all_seats(self) -> tuple[int, ...]:
-        return tuple(range(self.game.agents))
+        self.sections = [
+            Section(
+                ANY_SEAT if seats == self._all_seats else " ".join(map(str, seats)),
+                [part for part in parts if part.seats == seats] + scripted[seats],
+                [*self._columns_for(seats), *scripted[self._all_seats]],
+            )
+            for seats in sorted({part.seats for part in parts})
+        ]
+        self.square = [*self._columns_for(self._all_seats), *scripted[self._all_seats]]
+
+    def origins(self, team: Rows) -> frozenset[int]:
+        """Return the trainings that a team's agents came from."""
+        return frozenset(self.roster.origin[team].tolist()) - {SCRIPTED}
+
+    def are_strangers(self, one: Rows, other: Rows) -> bool:
+        """Return True if neither team has trained with the other, or with agents of its origin."""
+        return not any(self.origins(a) & self._met[b[0]] for a, b in [(one, other), (other, one)])
+
+    def pairings(self, row: Teams, column: Teams, are_fresh: bool = False) -> list[tuple[int, int]]:
+        """Return the pairs of teams that are strangers, as fresh learners are, or else all."""
+        pairs = list(itertools.product(range(len(row)), range(len(column))))
+        apart = [(i, j) for i, j in pairs if are_fresh or self.are_strangers(row[i], column[j])]
+        return apart or pairs
+
+    def matches(self, ours: Rows, theirs: Rows, **options: Any) -> Matches:
+        """Return the `matches_between` two teams, checked for fairness."""
+        matches = matches_between(self.game, self.roster, ours, theirs, **options)
+        are_strangers = self.are_strangers(ours, theirs) and not options.get("ally_seats")
+        check_fairness(self.roster, matches, ours, are_strangers)
+        return matches
+
+    def _enter(self, roster: Roster, met: frozenset[int], **fields: np.ndarray) -> Rows:
+        self._rosters.append(replace_unchecked(roster, **fields))
+        self._met += [met] * len(roster)
+        return np.arange(len(self._met) - len(roster), len(self._met))
+
+    def _enter_seed(self, now: Snapshot, by_group: dict[str, Origin]) -> Rows:
+        roster, origins = Roster.of(self.game, now.population), list(by_group.values())
+        group = roster.group[np.asarray(now.founders)]
+        origin = np.array([self._numbers[each.training] for each in origins])[group]
+        met = frozenset(self._numbers[training] for training in origins[0].met)
+        self.snapshots += [now] * len(roster)
+        return self._enter(roster, met, group=group, origin=origin)
+
+    def _split(self, whole: Entrant) -> list[Entrant]:
+        """Split a run by its groups, or without any by its seats, if those differ and are few."""
+        seats, group, first = self.roster.seats, self.roster.group, whole.teams[0]
+        names = list(dict.fromkeys(x.name for x in self.snapshots[first[0]].population.groups))
+        if len(names) <= 1:
+            if seats[first].all() or len(first) > min(len(whole.seats), MAX_SEATS_APART):
+                return [whole]
+            names, group = [f"seat {seat}" for seat in whole.seats], self.roster.home
+        parts = []
+        for index, name in enumerate(names):
+            # A hook may have replaced all of a group's agents, or put copies in other seats.
+            teams = [rows for team in whole.teams if len(rows := team[group[team] == index])]
+            by_seats = grouped(teams, lambda x: tuple(np.flatnonzero(seats[x].any(0)).tolist()))
+            for taken, own in by_seats.items():
+                label = f"{whole.label} / {name}" + f" in {list(taken)}" * (len(by_seats) > 1)
+                parts.append(Entrant(label, own, taken, whole.run))
+        return parts
 
     def _columns_for(self, seats: tuple[int, ...]) -> Iterator[Entrant]:
         """Yield the groups that can fill the other seats alone, and runs whose groups cannot."""
         needed = set(self._all_seats) - set(seats if len(seats) == 1 else ())
-        for whole, parts in zip(self.wholes, self.parts, strict=True):
+        for whole, parts in self._parts.items():
             yield from (part for part in parts if needed <= set(part.seats))
             if any(0 < len(needed & set(part.seats)) < len(needed) for part in parts):
                 yield whole
-
-
-def entrants_of(
-    game: Game,
-    runs: Snapshots,
-    origins: Mapping[str, dict[int, dict[str, Origin]]],
-    strategies: Mapping[str, Network],
-) -> Entrants:
-    """List `runs` and `strategies` in one roster. `origins` are by run, seed and group."""
-    rosters, seeds_by_run, numbers = [], {}, {}
-
-    def enter(roster: Roster) -> range:
-        first = sum(map(len, rosters))
-        rosters.append(roster)
-        return range(first, first + len(roster))
-
-    def number(training: str) -> int:
-        return numbers.setdefault(training, len(numbers))
-
-    for label, seeds in runs.items():
-        for seed, now in seeds.items():
-            roster, groups = Roster.of(game, now.population), list(origins[label][seed].values())
-            group = roster.group[np.asarray(now.founders)]
-            origin = np.array([number(each.training) for each in groups])[group]
-            rows = enter(replace_unchecked(roster, group=group, origin=origin))
-            met = frozenset(map(number, sorted(groups[0].met)))
-            team = Team(np.array(rows), rows, now.population.groups, now.graph, met, seed)
-            seeds_by_run.setdefault(label, []).append(team)
-    trained, all_seats = Roster.join(rosters), tuple(range(game.agents))
-    wholes = [
-        Entrant(label, tuple(teams), all_seats, label, runs[label])
-        for label, teams in seeds_by_run.items()
-    ]
-    parts = [_parts_of(whole, trained) for whole in wholes]
-
-    taken = {OWN_SEED, *seeds_by_run, *(part.label for own in parts for part in own)}
-    scripted = {seats: [] for seats in [all_seats, *(x.seats for own in parts for x in own)]}
-    for choice, name in enumerate(strategies):
-        # As one architecture, so that they share their compiled matches.
-        roster = Roster.scripted(game, Fixed(OneOf(tuple(strategies.values()), jnp.int32(choice))))
-        for seats, entrants in scripted.items():
-            rows = enter(replace_unchecked(roster, seats=np.isin(all_seats, seats)[None]))
-            label = f"{name} (scripted)" if name in taken else name
-            entrants.append(Entrant(label, (Team(np.array(rows)),), seats))
-    return Entrants(game, Roster.join(rosters), wholes, parts, scripted)
-
-
-def _parts_of(whole: Entrant, roster: Roster) -> list[Entrant]:
-    """Split a run by its groups, or without any by its seats, if those differ and are few."""
-    seats, group = roster.seats, roster.group
-    names = list(dict.fromkeys(each.name for each in whole.teams[0].groups))
-    if len(names) <= 1:
-        rows = whole.teams[0].rows
-        if seats[rows].all() or len(rows) > min(len(whole.seats), MAX_SEATS_APART):
-            return [whole]
-        names, group = [f"seat {seat}" for seat in whole.seats], roster.home
-    parts: dict[tuple[str, tuple[int, ...]], list[Team]] = {}
-    for index, name in enumerate(names):
-        for team in whole.teams:
-            if len(rows := team.rows[group[team.rows] == index]):  # unless a hook has replaced all
-                taken = tuple(np.flatnonzero(seats[rows].any(axis=0)).tolist())
-                parts.setdefault((name, taken), []).append(dataclasses.replace(team, rows=rows))
-    uses = collections.Counter(name for name, _ in parts)
-    return [
-        dataclasses.replace(
-            whole,
-            label=f"{whole.label} / {name}" + f" in {list(taken)}" * (uses[name] > 1),
-            teams=tuple(teams),
-            seats=taken,
-        )
-        for (name, taken), teams in parts.items()
-    ]

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from pola_eqx.analysis.findings import grouped
 from pola_eqx.analysis.statistics import Spread, spread_over_seeds, wilson_interval
 
 Curve = Float[np.ndarray, "update seed"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Variant:
     """One run among others, read without any of its classes.
 
@@ -50,19 +51,16 @@ class Variant:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Entry:
-    """A run, or one of its groups.
+class Entry(Variant):
+    """A run, or one of its groups, whose `label` and `contender` then end in its `suffix`.
 
-    `label` is its own, and `contender` is the same in every game. `summary` is empty until the
-    run finishes. `costs` has the whole run's rounds and seconds. A group has
-    `succeeded` by its own scores. `seats` says where its agents sit, unless that may be anywhere.
-    Intervals and tests use the `independent` seeds: the index of the first of each training.
-    Entries of one game have the same `game`. `measures` names the curves that hooks recorded.
+    `summary` is empty until the run finishes. `costs` has the whole run's rounds and seconds. A
+    group has `succeeded` by its own scores. `seats` says where its agents sit, unless that may be
+    anywhere. Intervals and tests use the `independent` seeds: the index of the first of each
+    training. Entries of one game have one `game_number`. `measures` names the curves of hooks.
     """
 
-    variant: Variant
-    label: str
-    contender: str
+    suffix: str
     seeds: range
     updates: list[int]
     curves: dict[str, Curve]
@@ -72,7 +70,7 @@ class Entry:
     failed: int
     seats: str
     independent: list[int]
-    game: int
+    game_number: int
     measures: list[str]
 
     @property
@@ -99,6 +97,11 @@ class Entry:
             return np.full(len(self.seeds), np.nan)
         return self.curves[score][-1]
 
+    def final_spread(self, score: str) -> dict[str, float]:
+        """The fields of the `Spread` of those values."""
+        spread = spread_over_seeds(self.final(score)[None], self.independent)
+        return {name: values[0] for name, values in vars(spread).items()}
+
 
 def as_text(value: Any) -> str:
     """A setting's value for a cell or a title."""
@@ -109,17 +112,13 @@ def as_text(value: Any) -> str:
 
 def in_sections(entries: Sequence[Entry], same_game: bool) -> dict[str, list[Entry]]:
     """Sort like with like, under a title for their game and seats. It is empty if all are alike."""
-    games: dict[int, list[Entry]] = {}
-    for entry in entries:
-        games.setdefault(0 if same_game else entry.game, []).append(entry)
+    games = grouped(entries, lambda entry: 0 if same_game else entry.game_number)
     titled, sections = set(), {}
     for number, players in enumerate(games.values(), 1):
-        title = _game_title(players[0].variant) if len(games) > 1 else ""
+        title = _game_title(players[0]) if len(games) > 1 else ""
         titled.add(title := f"{title} ({number})" if title in titled else title)
-        all_seats = dict.fromkeys(entry.seats for entry in players)
-        for seats in all_seats:
-            own = [entry for entry in players if entry.seats == seats]
-            told = title, seats or ("all seats" if len(all_seats) > 1 else "")
+        for seats, own in (by_seats := grouped(players, lambda entry: entry.seats)).items():
+            told = title, seats or ("all seats" if len(by_seats) > 1 else "")
             sections[", ".join(filter(None, told))] = _told_apart(own, same_game)
     return sections
 

@@ -2,18 +2,23 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.analysis.entrants import ANY_SEAT, Entrants
-from pola_eqx.analysis.figures import add_legend, draw_heat_maps, figure_of_panels, new_figure
-from pola_eqx.analysis.findings import Findings, HeatMap, TextTable, as_texts
+from pola_eqx.analysis.figures import (
+    HeatMap,
+    add_legend,
+    draw_heat_maps,
+    figure_of_panels,
+    new_figure,
+)
+from pola_eqx.analysis.findings import Findings, TextTable, as_texts
+from pola_eqx.analysis.league import League
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.league import League
 from pola_eqx.evaluation.selection import (
     Payoffs,
     log_fixation,
@@ -35,7 +40,7 @@ def check_selection(entrants: Entrants, population: int, are_rules: bool) -> Non
             f"--rules: selection needs every mix of two rules at {seats} seats, but a league of "
             "rules seats only one agent among the other's, which is enough for up to 3"
         )
-    if len(entrants.for_any_seat().rows) < 2:
+    if len(entrants.square) < 2:
         raise RunError("selection needs two entrants or more: add a run, or a strategy by --with")
 
 
@@ -43,19 +48,19 @@ def payoffs_of_agents(
     entrants: Entrants, league: Findings, episodes: int
 ) -> tuple[list[str], Payoffs]:
     """Return the entrants' labels and payoffs, playing whatever their `league` has not."""
-    played, seats = League(entrants.game, entrants.roster, episodes), entrants.game.agents
-    kinds, table = entrants.for_any_seat().rows, league.columns
+    played, seats = League(entrants, episodes), entrants.game.agents
+    kinds, table = entrants.square, league.columns
     if (table["seats"] == ANY_SEAT).all():
         cells = table["reward"].reshape(len(kinds), -1)[:, : len(kinds)]
     else:
         log("Playing whole runs, which take every seat equally often ...")
-        cells = np.array([[played.cross_play(x.teams, y.teams).mean for y in kinds] for x in kinds])
+        cells = np.array([[played.cross_play(x.teams, y.teams)[0] for y in kinds] for x in kinds])
     payoffs = _with_ends(cells, seats)
     if seats > 2:
         log("Playing every mix of each two entrants ...")
     for (i, row), (j, column) in itertools.permutations(enumerate(kinds), 2):
         for allies in range(1, seats - 1):
-            payoffs[i, j, allies] = played.cross_play(row.teams, column.teams, allies).mean
+            payoffs[i, j, allies] = played.cross_play(row.teams, column.teams, allies)[0]
     return [kind.label for kind in kinds], payoffs
 
 
@@ -86,8 +91,11 @@ def rank(
             for r, m in itertools.permutations(range(len(labels)), 2)
         ],
     }
+    title = f"A column's chance of taking over a row, relative to a neutral mutant's,\n{method}"
+    ratios = population * chances
+    invasions = HeatMap(title, labels, labels, ratios, as_texts(ratios, 2), (0.0, 2.0))
     figures = {
-        "invasions.png": functools.partial(_draw_invasions, labels, population * chances, method),
+        "invasions.png": functools.partial(draw_heat_maps, invasions),
         "replicator.png": functools.partial(_draw_replicator, labels, payoffs),
     }
     if payoffs.shape[2] > 2:
@@ -109,20 +117,12 @@ def _with_ends(cells: Float[np.ndarray, "kind kind"], seats: int) -> Payoffs:
     return payoffs
 
 
-def _draw_invasions(
-    labels: list[str], ratios: Float[np.ndarray, "resident mutant"], method: str
-) -> Any:
-    """Draw `ratios`, which are chances of fixation over that of a neutral mutant."""
-    title = f"A column's chance of taking over a row, relative to a neutral mutant's,\n{method}"
-    return draw_heat_maps(HeatMap(title, labels, labels, ratios, as_texts(ratios, 2), (0.0, 2.0)))
-
-
 def _draw_replicator(labels: list[str], payoffs: Payoffs) -> Any:
     """Draw all the entrants together. With more than two seats, only mixes of two are known."""
     if payoffs.shape[2] > 2:
         shares = np.linspace(0, 1, 101)
-        figure = _figure_of_pairs(labels, "change in its share")
-        for axes, i, j in _pairs(figure, labels):
+        figure, panels = _figure_of_pairs(labels, "change in its share")
+        for axes, (i, j) in panels:
             axes.axhline(0, color="black", linewidth=1)
             axes.plot(shares, replicator_speed(payoffs, i, j, shares), color=f"C{i}")
             axes.set_xlabel(f"share of {labels[i]}", parse_math=False)
@@ -141,8 +141,8 @@ def _draw_replicator(labels: list[str], payoffs: Payoffs) -> Any:
 
 def _draw_schelling(labels: list[str], payoffs: Payoffs) -> Any:
     """Draw each kind's reward in one seat, as more of the other seats go to the first kind."""
-    figure = _figure_of_pairs(labels, "reward per round")
-    for axes, i, j in _pairs(figure, labels):
+    figure, panels = _figure_of_pairs(labels, "reward per round")
+    for axes, (i, j) in panels:
         first = axes.plot(payoffs[i, j], "o-", color=f"C{i}")
         second = axes.plot(payoffs[j, i, ::-1], "s--", color=f"C{j}")
         for text in axes.legend(first + second, [labels[i], labels[j]], fontsize=8).get_texts():
@@ -152,18 +152,13 @@ def _draw_schelling(labels: list[str], payoffs: Payoffs) -> Any:
     return figure
 
 
-def _figure_of_pairs(labels: list[str], meaning: str) -> Any:
-    pairs = len(labels) * (len(labels) - 1) // 2
-    figure = figure_of_panels(min(pairs, _MAX_PAIRS), 3.6, 2.8, meaning)
-    if pairs > _MAX_PAIRS:
-        figure.suptitle(f"The first {_MAX_PAIRS} of {pairs} pairs")
-    return figure
-
-
-def _pairs(figure: Any, labels: list[str]) -> Iterator[tuple[Any, int, int]]:
-    for axes, (i, j) in zip(
-        figure.axes, itertools.combinations(range(len(labels)), 2), strict=False
-    ):
+def _figure_of_pairs(labels: list[str], meaning: str) -> tuple[Any, list[tuple[Any, Any]]]:
+    """Return a figure, and each of its panels with the numbers of two entrants."""
+    pairs = list(itertools.combinations(range(len(labels)), 2))
+    figure = figure_of_panels(min(len(pairs), _MAX_PAIRS), 3.6, 2.8, meaning)
+    if len(pairs) > _MAX_PAIRS:
+        figure.suptitle(f"The first {_MAX_PAIRS} of {len(pairs)} pairs")
+    for axes, (i, j) in (panels := list(zip(figure.axes, pairs, strict=False))):
         axes.set_title(f"{labels[i]}\namong {labels[j]}", size=9, parse_math=False)
         axes.grid(alpha=0.3)
-        yield axes, i, j
+    return figure, panels

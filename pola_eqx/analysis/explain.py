@@ -11,21 +11,22 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pola_eqx.agents.roster import may_meet_copies
-from pola_eqx.analysis.figures import draw_heat_maps, figure_of_panels
+from pola_eqx.analysis.figures import HeatMap, draw_heat_maps, figure_of_panels
 from pola_eqx.analysis.findings import (
     Findings,
-    HeatMap,
     Row,
     Snapshots,
     TextTable,
     agent_rows,
     as_texts,
+    grouped,
+    means_of,
 )
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of
 from pola_eqx.evaluation.description import Describer, Description
-from pola_eqx.evaluation.nash import DISCOUNT, NASH_GAIN, checked_discount, nash_gain
+from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount, nash_gain
 from pola_eqx.evaluation.probes import probed_table
 from pola_eqx.evaluation.responses import Views, views_of
 from pola_eqx.games.base import Game
@@ -60,20 +61,18 @@ def explain_agents(
     seats = {now.game.agents for seeds in runs.values() for now in seeds.values()}
     if len(seats) > 1 or max(seats) > MAX_SEATS:
         raise RunError(f"explain needs one number of seats, up to {MAX_SEATS}: got {sorted(seats)}")
-    columns, rows, machines, notes = _table_columns(seats.pop()), [], [], {}
+    columns, rows, machines, notes = _table_columns(seats.pop()), [], [], []
     for run, seeds in runs.items():
         log(f"Examining the agents of {run} ...")
         describer = None
         for seed, now in seeds.items():
             views, describer = _views(now), describer or Describer(now.game)
             if discount is None:
-                discounts = _with_default(
-                    discounts_of[run](now.learner, len(now.population)), notes
-                )
+                discounts = discounts_of[run](now.learner, len(now.population)).tolist()
             else:
                 discounts = [float(discount)] * len(now.population)
             gains, dilemma = _gains(now, discounts, seed, notes), _dilemma(now.game, notes)
-            for agent, row in enumerate(agent_rows(run, seed, now)):
+            for agent, row in enumerate(agent_rows(run, seed, now, {})):
                 policy = now.population[agent].policy
                 policy = policy.chosen if isinstance(policy, OneOf) else policy
                 found = describer.describe(policy, views[agent % len(views)])
@@ -84,8 +83,7 @@ def explain_agents(
                 rows.append(
                     row | _classes(found, dilemma, row["discount"], notes) | _automaton(found)
                 )
-                if found.automaton:
-                    machines.append((found.automaton, found.agreement))
+                machines += [found] if found.automaton else []
 
     heat_map, printed = _summary(rows, list(columns))
     figures = {"strategies.png": functools.partial(draw_heat_maps, heat_map)}
@@ -94,7 +92,7 @@ def explain_agents(
         printed += [
             "With a memory, the table is fitted, and nash_gain tries only simple deviators."
         ]
-    return Findings({"strategies.csv": rows}, figures, [*printed, *notes])
+    return Findings({"strategies.csv": rows}, figures, [*printed, *dict.fromkeys(notes)])
 
 
 def _views(now: Snapshot) -> list[Views]:
@@ -109,30 +107,28 @@ def _views(now: Snapshot) -> list[Views]:
         raise RunError(f"these agents cannot be explained: {error.problem}") from None
 
 
-def _with_default(own: Float[Array, " agent"], notes: dict[str, None]) -> list[float]:
-    if np.isnan(own).any():
-        notes[f"An agent whose rule has no discount is judged under --discount {DISCOUNT}."] = None
-    return [DISCOUNT if math.isnan(each) else each for each in own.tolist()]
-
-
-def _gains(now: Snapshot, discounts: list[float], seed: int, notes: dict[str, None]) -> list[float]:
-    game, population, by_agent = now.game, now.population, checked_discount(np.array(discounts))
+def _gains(now: Snapshot, discounts: list[float], seed: int, notes: list[str]) -> list[float]:
+    """Return each agent's Nash gain, or NaN if it has none, or no discount."""
+    game, population = now.game, now.population
+    by_agent = checked_discount(np.nan_to_num(discounts))
+    if (is_unknown := np.isnan(discounts)).any():
+        notes.append("Agents without a discount have no nash_gain or class: --discount gives one.")
     try:
         if game.population_size is not None:
             problem = "copies would show an agent an identity that it never met"
             raise SettingError(NASH_GAIN, problem)
         gains = nash_gain(game, population, jax.random.key(seed), discount=by_agent).tolist()
     except SettingError as error:
-        notes[f"There is no nash_gain: {error.problem}."] = None
+        notes.append(f"There is no nash_gain: {error.problem}.")
         return [math.nan] * len(population)
     may_copy = may_meet_copies(game, population.groups, len(population))
     if not np.isfinite(gains)[np.asarray(may_copy)].all():
         problem = "the payoffs depend on who cooperates, and not only how many"
-        notes[f"There is no nash_gain: {problem}."] = None
-    return gains
+        notes.append(f"There is no nash_gain: {problem}.")
+    return np.where(is_unknown, np.nan, gains).tolist()
 
 
-def _dilemma(game: Game, notes: dict[str, None]) -> Dilemma | None:
+def _dilemma(game: Game, notes: list[str]) -> Dilemma | None:
     """The payoffs, if the game is a plain prisoner's dilemma."""
     plain = game.game if type(game) is Identified else game
     if (
@@ -144,7 +140,7 @@ def _dilemma(game: Game, notes: dict[str, None]) -> Dilemma | None:
         joint = jnp.array([[1, 1], [1, 0], [0, 1], [0, 0]])
         if (dilemma := Dilemma(*jax.vmap(plain.rewards)(joint)[:, 0].tolist())).is_prisoners:
             return dilemma
-    notes["Partners, rivals and zero determinants need a plain prisoner's dilemma for two."] = None
+    notes.append("Partners, rivals and zero determinants need a plain prisoner's dilemma for two.")
     return None
 
 
@@ -155,17 +151,14 @@ def _table_columns(seats: int) -> dict[str, int]:
     return {name: outcome for outcome, name in reversed(list(enumerate([*names, "first"])))}
 
 
-def _classes(
-    found: Description, dilemma: Dilemma | None, discount: float, notes: dict[str, None]
-) -> Row:
+def _classes(found: Description, dilemma: Dilemma | None, discount: float, notes: list[str]) -> Row:
     is_memory_one = found.table_error <= TOLERANCE and np.isfinite(found.chances).all()
-    if dilemma is not None and is_memory_one:
-        table, first = found.chances[3::-1], float(found.chances[4])
-        classes = classes_of(table, first, dilemma, discount)._asdict()
-        return {name: int(x) if name in _FLAGS else x for name, x in classes.items()}
-    if dilemma is not None:
-        notes["An agent that its table does not fit has no class, such as partner or rival."] = None
-    return dict.fromkeys(Classes._fields, math.nan)
+    if dilemma is not None and not is_memory_one:
+        notes.append("An agent that its table does not fit has no class, such as partner or rival.")
+    if dilemma is None or not is_memory_one or math.isnan(discount):
+        return dict.fromkeys(Classes._fields, math.nan)
+    classes = classes_of(found.chances[3::-1], float(found.chances[4]), dilemma, discount)
+    return {name: int(x) if name in _FLAGS else x for name, x in classes._asdict().items()}
 
 
 def _automaton(found: Description) -> Row:
@@ -179,28 +172,25 @@ def _automaton(found: Description) -> Row:
 def _summary(rows: list[Row], chances: list[str]) -> tuple[HeatMap, list[str | TextTable]]:
     """Draw and print a line for each agent, or if there are many, the means of each kind."""
     several_runs = len({row["run"] for row in rows}) > 1
-    groups: dict[str, list[Row]] = {}
-    for row in rows:
+
+    def label(row: Row) -> str:
         agent = f"seed {row['seed']}, {row['name'] or 'agent ' + str(row['agent'])}: "
-        label = (f"{row['run']}, " if several_runs else "") + agent * (len(rows) <= MAX_ROWS)
-        groups.setdefault(label + _kind(row), []).append(row)
+        return f"{row['run']}, " * several_runs + agent * (len(rows) <= MAX_ROWS) + _kind(row)
+
+    groups = grouped(rows, label)
     title = "The chance of cooperating, first and after each last round"
     if len(rows) > MAX_ROWS:
         common = sorted(groups.items(), key=lambda group: -len(group[1]))[:MAX_ROWS]
         title += f",\nas means of the {len(common)} commonest kinds among {len(rows)} agents"
         groups = {f"{len(group)} x {kind}": group for kind, group in common}
 
-    def means(columns: list[str]) -> Any:
-        return np.array(
-            [[np.mean([r[x] for r in each]) for x in columns] for each in groups.values()]
-        )
-
-    table = means(chances)
+    table = means_of(groups, chances)
     heat_map = HeatMap(title, list(groups), chances, table, as_texts(table, 2), (0.0, 1.0))
     numbers = ["distance", NASH_GAIN, "slope", "agreement"]
     numbers = [name for name in numbers if any(np.isfinite(row[name]) for row in rows)]
     shown = chances if len(chances) <= 9 else chances[:1]
-    lines = zip(groups, as_texts(means(shown), 2), as_texts(means(numbers)), strict=True)
+    texts = as_texts(table[:, : len(shown)], 2), as_texts(means_of(groups, numbers))
+    lines = zip(groups, *texts, strict=True)
     text = TextTable(["nearest classic", *shown, *numbers], [[x, *a, *b] for x, a, b in lines])
     flags = [flag for flag in _FLAGS if any(row[flag] == 1 for row in rows)]
     legend = [f"{flag.replace('_', '-')}: {_FLAGS[flag]}." for flag in flags]
@@ -214,17 +204,15 @@ def _kind(row: Row) -> str:
     return name + (f" ({', '.join(traits)})" if traits else "")
 
 
-def _draw_automata(of_each: list[tuple[Automaton, float]]) -> Any:
-    """Draw the commonest of the agents' machines, each of which comes with its agreement."""
-    agreements: dict[Automaton, list[float]] = {}
-    for machine, agreement in of_each:
-        agreements.setdefault(machine, []).append(agreement)
-    common = sorted(agreements, key=lambda machine: -len(agreements[machine]))[:MAX_MACHINES]
+def _draw_automata(found: list[Description]) -> Any:
+    """Draw the commonest of the agents' machines."""
+    by_machine: dict[Any, list[Description]] = grouped(found, lambda each: each.automaton)
+    common = sorted(by_machine.items(), key=lambda group: -len(group[1]))[:MAX_MACHINES]
     figure = figure_of_panels(len(common), 3.8, 3.6, "")
-    for axes, machine in zip(figure.axes, common, strict=True):
+    for axes, (machine, own) in zip(figure.axes, common, strict=True):
         _draw_machine(axes, machine)
-        share, agreement = f"{len(agreements[machine])} of {len(of_each)}", agreements[machine]
-        axes.set_title(f"{share} agents, agreeing in {np.mean(agreement):.1%} of rounds", size=10)
+        share, agreement = f"{len(own)} of {len(found)}", np.mean([x.agreement for x in own])
+        axes.set_title(f"{share} agents, agreeing in {agreement:.1%} of rounds", size=10)
     figure.suptitle(
         "A circle plays its letter, and the bold one starts.\n"
         "Blue arrows follow the co-player's C, and dashed red ones its D.",

@@ -1,15 +1,12 @@
 """Curves and heat maps, and the layout that all figures share."""
 
-import dataclasses
 import math
 import textwrap
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-
-from pola_eqx.analysis.findings import HeatMap
 
 PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
@@ -19,8 +16,7 @@ _MAX_BOLD_LINES = 6
 _MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     """A curve for each panel, and optionally a band down to `lows`, or each of its `seeds`.
 
     Lines with one label look alike.
@@ -29,17 +25,27 @@ class Line:
     label: str
     x: Sequence[float]
     values: dict[str, Float[np.ndarray, " update"]]
-    lows: dict[str, Float[np.ndarray, " update"]] = dataclasses.field(default_factory=dict)
-    seeds: dict[str, Float[np.ndarray, "update seed"]] = dataclasses.field(default_factory=dict)
+    lows: Mapping[str, Float[np.ndarray, " update"]] = {}
+    seeds: Mapping[str, Float[np.ndarray, "update seed"]] = {}
 
 
-@dataclasses.dataclass(frozen=True)
-class Panels:
+class Panels(NamedTuple):
     """The lines of one game, and its levels of mutual cooperation and defection."""
 
     game: str
     lines: Sequence[Line]
     levels: dict[str, float]
+
+
+class HeatMap(NamedTuple):
+    """A coloured cell for each value, with its text in it. `limits` are those of the colours."""
+
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Float[np.ndarray, "row column"]
+    texts: Sequence[Sequence[str]]
+    limits: tuple[float, float] | None = None
 
 
 def draw_curves(games: Sequence[Panels], meaning: str, x_label: str = "update") -> Any:
@@ -54,7 +60,10 @@ def draw_curves(games: Sequence[Panels], meaning: str, x_label: str = "update") 
     ):
         for axes, name in zip(row, names, strict=True):
             line_handles |= _draw_lines(axes, name, game.lines, labels)
-            level_handles |= _draw_levels(axes, name, game.levels)
+            for strategy, level in game.levels.items():
+                if name == "self_play" or strategy == "always_defect":
+                    label, style = _LEVELS[strategy]
+                    level_handles[label] = axes.axhline(level, color="black", ls=style, lw=1)
             title = "\n".join([*textwrap.wrap(game.game, 45), PANELS[name]])
             axes.set_title(title, parse_math=False)
             axes.set_xlabel(x_label)
@@ -151,16 +160,6 @@ def _draw_lines(axes: Any, name: str, lines: Sequence[Line], labels: list[str]) 
         if name in line.seeds:
             each = [np.column_stack([line.x, seed]) for seed in line.seeds[name].T]
             axes.add_collection(LineCollection(each, color=colour, alpha=0.3, linewidth=0.5))
-    return handles
-
-
-def _draw_levels(axes: Any, name: str, levels: dict[str, float]) -> dict[str, Any]:
-    """Return the legend's handles by label."""
-    handles = {}
-    for strategy, level in levels.items():
-        if name == "self_play" or strategy == "always_defect":
-            label, style = _LEVELS[strategy]
-            handles[label] = axes.axhline(level, color="black", linestyle=style, linewidth=1)
     return handles
 
 

@@ -1,19 +1,23 @@
 """The input and the output that all tools share."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.agents.groups import home_seats
 from pola_eqx.agents.population import seats_of
+from pola_eqx.analysis.figures import HeatMap, draw_heat_maps
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.hooks.tracker import Columns
 
 Snapshots = dict[str, dict[int, Snapshot]]  # by run, and then by each seed that stayed finite
 Row = dict[str, Any]
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 class TextTable(NamedTuple):
@@ -47,23 +51,39 @@ class Findings:
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-class HeatMap(NamedTuple):
-    """A coloured cell for each value, with its text in it. `limits` are those of the colours."""
-
-    title: str
-    rows: Sequence[str]
-    columns: Sequence[str]
-    values: Float[np.ndarray, "row column"]
-    texts: Sequence[Sequence[str]]
-    limits: tuple[float, float] | None = None
-
-    def printed(self) -> list[str | TextTable]:
-        """Return the same title and cells for the screen, each on one line."""
+def in_heat_maps(
+    name: str, rows: list[Row], *heat_maps: HeatMap, notes: Sequence[str] = ()
+) -> Findings:
+    """Return the table `name.csv`, and heat maps that are both printed and drawn in `name.png`."""
+    printed = []
+    for each in heat_maps:
         lines = [
             [label, *(text.replace("±", "+/- ").replace("\n", " ") for text in texts)]
-            for label, texts in zip(self.rows, self.texts, strict=True)
+            for label, texts in zip(each.rows, each.texts, strict=True)
         ]
-        return ["\n" + self.title.replace("\n", " ") + ":", TextTable(["", *self.columns], lines)]
+        title = each.title.replace("\n", " ")
+        printed += [f"\n{title}:", TextTable(["", *each.columns], lines)]
+    figures = {f"{name}.png": functools.partial(draw_heat_maps, *heat_maps)}
+    return Findings({f"{name}.csv": rows}, figures, [*printed, *notes])
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Group `items` by their keys, in the order in which those first come."""
+    groups = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def means_of(groups: Mapping[str, list[Row]], names: Sequence[str]) -> Float[np.ndarray, "_ _"]:
+    """Return a table of each group's mean in each of the columns `names`."""
+    return np.array([[np.mean([row[x] for row in own]) for x in names] for own in groups.values()])
+
+
+def as_rows(first: Row, columns: Mapping[str, Iterable]) -> list[Row]:
+    """Return the rows of `columns`, each after the same `first` cells."""
+    by_row = zip(*columns.values(), strict=True)
+    return [first | dict(zip(columns, cells, strict=True)) for cells in by_row]
 
 
 def as_texts(values: Float[np.ndarray, "row column"], digits: int = 3) -> list[list[str]]:
@@ -71,12 +91,11 @@ def as_texts(values: Float[np.ndarray, "row column"], digits: int = 3) -> list[l
     return [[f"{x:z.{digits}f}" if np.isfinite(x) else "-" for x in row] for row in values]
 
 
-def agent_rows(run: str, seed: int, now: Snapshot) -> list[Row]:
-    """Return the first cells of each agent's row in a table."""
-    return [
-        {"run": run, "seed": seed, "agent": agent, "name": name or ""}
-        for agent, name in enumerate(now.population.names)
-    ]
+def agent_rows(run: str, seed: int, now: Snapshot, columns: Mapping[str, Iterable]) -> list[Row]:
+    """Return a row for each agent, which says who it is and then has its entry of `columns`."""
+    names = [name or "" for name in now.population.names]
+    who = {"agent": range(len(names)), "name": names}
+    return as_rows({"run": run, "seed": seed}, {**who, **columns})
 
 
 def agent_labels(now: Snapshot) -> list[str]:

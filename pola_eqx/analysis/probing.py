@@ -1,20 +1,21 @@
 """The probability that trained agents cooperate after chosen histories."""
 
-import functools
 from collections.abc import Mapping, Sequence
 
 import equinox as eqx
 import numpy as np
 
-from pola_eqx.analysis.figures import draw_heat_maps
+from pola_eqx.analysis.figures import HeatMap
 from pola_eqx.analysis.findings import (
     Findings,
-    HeatMap,
     Row,
     Snapshots,
     agent_labels,
     agent_rows,
     as_texts,
+    grouped,
+    in_heat_maps,
+    means_of,
 )
 from pola_eqx.evaluation.probes import probe
 
@@ -31,26 +32,20 @@ def probe_agents(runs: Snapshots, asked: Mapping[str, Sequence[str]]) -> Finding
             answers = eqx.filter_jit(probe)(now.game, now.population, asked[run], graph=now.graph)
             unasked = np.full(len(now.population), np.nan)
             table = np.column_stack([answers.get(history, unasked) for history in histories])
-            for who, chances in zip(agent_rows(run, seed, now), table, strict=True):
-                rows.append(who | dict(zip(histories, chances, strict=True)))
+            rows += agent_rows(run, seed, now, dict(zip(histories, table.T, strict=True)))
     if not any(row["name"] for row in rows):
         for row in rows:
             del row["name"]
-    heat_map = _heat_map(rows, runs, histories)
-    figures = {"probes.png": functools.partial(draw_heat_maps, heat_map)}
-    return Findings({"probes.csv": rows}, figures, heat_map.printed())
-
-
-def _heat_map(rows: list[Row], runs: Snapshots, histories: Sequence[str]) -> HeatMap:
-    """Show each agent of each seed, or else means over seeds, or over agents too."""
     agents = {run: agent_labels(seeds[min(seeds)]) for run, seeds in runs.items()}
-    groups: dict[str, list[list[float]]] = {}
-    for row in rows:
-        label, agent = row["run"], agents[row["run"]][row["agent"]]
+
+    def label(row: Row) -> str:
+        """Show each agent of each seed, or else means over seeds, or over agents too."""
+        agent = agents[row["run"]][row["agent"]]
         if len(runs) == 1 and len(rows) <= MAX_ROWS:
-            label = f"seed {row['seed']}, {agent}"
-        elif sum(map(len, agents.values())) <= MAX_ROWS:
-            label = f"{label}, {agent}"
-        groups.setdefault(label, []).append([row[history] for history in histories])
-    means = np.array([np.mean(chances, axis=0) for chances in groups.values()])
-    return HeatMap(TITLE, list(groups), histories, means, as_texts(means), (0.0, 1.0))
+            return f"seed {row['seed']}, {agent}"
+        return row["run"] + f", {agent}" * (sum(map(len, agents.values())) <= MAX_ROWS)
+
+    groups = grouped(rows, label)
+    means = means_of(groups, histories)
+    heat_map = HeatMap(TITLE, list(groups), histories, means, as_texts(means), (0.0, 1.0))
+    return in_heat_maps("probes", rows, heat_map)

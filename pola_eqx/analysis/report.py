@@ -1,6 +1,5 @@
 """Comparing runs: success rates, every seed's scores, tests of differences, and figures."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -12,7 +11,7 @@ import numpy as np
 from pola_eqx.analysis.comparison import draw_comparison, draw_seeds, lines_along_a_setting
 from pola_eqx.analysis.entries import Entry, as_text, in_sections
 from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels, draw_curves, draw_measures
-from pola_eqx.analysis.findings import Findings, Row, TextTable
+from pola_eqx.analysis.findings import Findings, Row, TextTable, as_rows
 from pola_eqx.analysis.latex import latex_table
 from pola_eqx.analysis.statistics import (
     LEVEL,
@@ -20,7 +19,6 @@ from pola_eqx.analysis.statistics import (
     difference_in_scores,
     difference_in_success,
     holm_corrected,
-    spread_over_seeds,
 )
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
@@ -56,9 +54,9 @@ def compare(
     if not any(each.lines for each in panels):
         raise RunError(f"--against: none of these runs has recorded any {against}")
 
-    table = _final_table(games, scores)
-    printed = list(table.printed)
-    tables = table.tables | {
+    rows, printed, latex = _final_table(games, scores)
+    tables = {
+        "table.csv": rows,
         "report.csv": [_first_cells(x, metrics) | _final_cells(x, _metrics([x])) for x in entries],
         "seeds.csv": [row for entry in entries for row in _seed_rows(entry, metrics)],
         "curves.csv": [row for entry in entries for row in _curve_rows(entry)],
@@ -84,7 +82,7 @@ def compare(
         figures["comparison.png"] = functools.partial(draw_comparison, setting, lines, scores)
     if measures := [name for name in metrics if any(name in x.measures for x in entries)]:
         figures["measures.png"] = functools.partial(_draw_measures, together, measures)
-    return Findings(tables, figures, printed, table.texts)
+    return Findings(tables, figures, printed, {"table.tex": latex})
 
 
 def _metrics(entries: Sequence[Entry]) -> list[str]:
@@ -125,30 +123,23 @@ def _panels(game: str, entries: list[Entry], against: Against) -> Panels:
 
 
 def _first_cells(entry: Entry, metrics: Sequence[str]) -> Row:
-    variant = dataclasses.replace(entry.variant, label=entry.label)
-    return {
-        key: as_text(value) if isinstance(value, list | dict) else value
-        for key, value in variant.columns(metrics).items()
-    }
+    cells = entry.columns(metrics).items()
+    return {key: as_text(x) if isinstance(x, list | dict) else x for key, x in cells}
 
 
 def _seed_rows(entry: Entry, metrics: Sequence[str]) -> list[Row]:
-    first = _first_cells(entry, metrics)
     columns = {
         "seed": entry.seeds,
         "succeeded": entry.succeeded or [None] * len(entry.seeds),
         **{name: cost[-1] for name, cost in entry.costs.items()},
         **{name: entry.final(name) for name in _metrics([entry])},
     }
-    return [
-        first | dict(zip(columns, cells, strict=True))
-        for cells in zip(*columns.values(), strict=True)
-    ]
+    return as_rows(_first_cells(entry, metrics), columns)
 
 
 def _curve_rows(entry: Entry) -> list[Row]:
     return [
-        {"run": entry.label, "case": entry.variant.case, "metric": name, "update": update}
+        {"run": entry.label, "case": entry.case, "metric": name, "update": update}
         | {column: values[index] for column, values in (entry.mean_costs | vars(spread)).items()}
         for name, spread in entry.spreads.items()
         for index, update in enumerate(entry.updates)
@@ -164,7 +155,7 @@ def _differences(games: dict[str, list[Entry]], scores: Sequence[str]) -> list[R
             log(f"More than {MAX_COMPARED} runs on one game are not tested for differences.")
             continue
         for ours, theirs in itertools.combinations(finished, 2):
-            if ours.variant is not theirs.variant:  # one run's groups are not independent
+            if ours.folder != theirs.folder:  # one run's groups are not independent
                 pair = {"game": game, "run": ours.label, "other": theirs.label}
                 rows += [
                     pair | {"score": name} | difference._asdict()
@@ -203,10 +194,8 @@ def _told_differences(rows: list[Row], seeds: int) -> list[str | TextTable]:
 
 def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[str, Difference]]:
     if ours.succeeded and theirs.succeeded and ours.summary["success"] == theirs.summary["success"]:
-        yield (
-            "success",
-            difference_in_success(ours.independent_successes, theirs.independent_successes),
-        )
+        successes = ours.independent_successes, theirs.independent_successes
+        yield "success", difference_in_success(*successes)
     for name in scores:
         if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
             sign = -1 if is_upper_bound(name) else 1
@@ -226,42 +215,26 @@ def _final_cells(entry: Entry, scores: Sequence[str]) -> Row:
         "success_high": high,
         "failed": entry.failed,
         "update": entry.updates[-1],
-        "updates": entry.variant.settings["updates"],
+        "updates": entry.settings["updates"],
         **{name: cost[-1] for name, cost in entry.mean_costs.items()},
     }
     for name in scores:
-        spread = spread_over_seeds(entry.final(name)[None], entry.independent)
-        cells[name] = spread.mean[0]
-        cells |= {f"{name}_{each}": vars(spread)[each][0] for each in _BESIDE_THE_MEAN}
+        spread = entry.final_spread(name)
+        cells |= {name: spread["mean"]} | {f"{name}_{x}": spread[x] for x in _BESIDE_THE_MEAN}
     return cells
 
 
-def _final_table(games: dict[str, list[Entry]], scores: Sequence[str]) -> Findings:
-    """Return `table.csv`, `table.tex` and the table to print."""
+def _final_table(games: dict[str, list[Entry]], scores: Sequence[str]) -> tuple[list, list, str]:
+    """Return the rows of `table.csv`, what to print, and `table.tex`."""
     entries = {entry: game for game, players in games.items() for entry in players}
-    cells = [_final_cells(entry, scores) for entry in entries]
-    named = [
-        {"run": entry.label, "case": entry.variant.case, "game": game}
-        for entry, game in entries.items()
-    ]
-    rows = [names | own for names, own in zip(named, cells, strict=True)]
-
-    columns = {
-        "section" if any(x.seats for x in entries) else "game": list(entries.values()),
-        "run": [entry.contender for entry in entries],
-        "success [95%]": [_success(row) for row in cells],
-        **{
-            name: [_score(*each, name) for each in zip(entries, cells, strict=True)]
-            for name in scores
-        },
-        "seeds": [_seeds(row) for row in cells],
-        "update": [_update(row) for row in cells],
-        "rounds": [_cost(row[ROUNDS]) for row in cells],
-        "seconds": [_cost(row[SECONDS]) for row in cells],
-    }
-    columns = {name: each for name, each in columns.items() if any(each)}
-    header, lines = list(columns), list(zip(*columns.values(), strict=True))
-    first = header.index("run")
+    section = "section" if any(entry.seats for entry in entries) else "game"
+    rows, shown = [], []
+    for entry, game in entries.items():
+        cells = _final_cells(entry, scores)
+        rows.append({"run": entry.label, "case": entry.case, "game": game} | cells)
+        shown.append({section: game} | _shown_cells(entry, cells, scores))
+    header = [name for name in shown[0] if any(cells[name] for cells in shown)]
+    lines, first = [[cells[name] for name in header] for cells in shown], header.index("run")
     sections: dict[str, list[Sequence[str]]] = {game: [] for game in games}
     for game, line in zip(entries.values(), lines, strict=True):
         sections[game].append(line[first:])
@@ -275,14 +248,22 @@ def _final_table(games: dict[str, list[Entry]], scores: Sequence[str]) -> Findin
         if len(entry.independent) < len(entry.seeds)
     ]:
         printed += [f"Intervals and tests count only independent trainings: {'; '.join(copied)}."]
-    texts = {"table.tex": latex_table(header[first:], sections)}
-    return Findings({"table.csv": rows}, {}, printed, texts)
+    return rows, printed, latex_table(header[first:], sections)
 
 
-def _success(row: Row) -> str:
-    if row["succeeded"] is None:
-        return ""
-    return "{succeeded}/{seeds} [{success_low:z.2f}, {success_high:z.2f}]".format(**row)
+def _shown_cells(entry: Entry, row: Row, scores: Sequence[str]) -> dict[str, str]:
+    """Return the `_final_cells` as text, which is empty where there is nothing to tell."""
+    success = "{succeeded}/{seeds} [{success_low:z.2f}, {success_high:z.2f}]"
+    seeds = "" if entry.succeeded else "{seeds}"  # which a success has told
+    return {
+        "run": entry.contender,
+        "success [95%]": success.format(**row) if entry.succeeded else "",
+        **{name: _score(entry, row, name) for name in scores},
+        "seeds": ("{seeds} ({failed} failed)" if entry.failed else seeds).format(**row),
+        "update": "" if row["update"] == row["updates"] else "{update}/{updates}".format(**row),
+        "rounds": _cost(row[ROUNDS]),
+        "seconds": _cost(row[SECONDS]),
+    }
 
 
 def _score(entry: Entry, row: Row, name: str) -> str:
@@ -293,17 +274,6 @@ def _score(entry: Entry, row: Row, name: str) -> str:
         return f"{round(mean * row['seeds'])}/{row['seeds']}"
     extremes = f" ({row[f'{name}_lowest']:z.3f}, {row[f'{name}_highest']:z.3f})"
     return f"{mean:z.3f}{extremes if row['seeds'] > 1 else ''}"
-
-
-def _seeds(row: Row) -> str:
-    if row["succeeded"] is not None and not row["failed"]:  # so the success has said it
-        return ""
-    return f"{row['seeds']} ({row['failed']} failed)" if row["failed"] else str(row["seeds"])
-
-
-def _update(row: Row) -> str:
-    is_at_its_end = row["update"] == row["updates"]
-    return "" if is_at_its_end else "{update}/{updates}".format(**row)
 
 
 def _cost(amount: float) -> str:

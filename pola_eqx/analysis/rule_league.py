@@ -1,24 +1,27 @@
 """A league of rules, whose agents go on learning while they meet."""
 
-import functools
 import math
 from collections.abc import Callable
 
 import equinox as eqx
 import numpy as np
 import scipy
-from jaxtyping import Float, Int
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.analysis.entrants import Entrant, Entrants, Section
-from pola_eqx.analysis.figures import draw_heat_maps
-from pola_eqx.analysis.findings import Findings, Row
+from pola_eqx.analysis.contenders import (
+    Contender,
+    Outcomes,
+    estimator_rank,
+    library_estimator,
+    meet,
+)
+from pola_eqx.analysis.entrants import ANY_SEAT, Entrant, Entrants, Section
+from pola_eqx.analysis.findings import Findings, Row, in_heat_maps
 from pola_eqx.analysis.statistics import LEVEL
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.estimators.base import Estimator
-from pola_eqx.evaluation.rule_league import Contender, estimator_rank, library_estimator, meet
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
@@ -45,12 +48,14 @@ def play_rules(
 
     If it `is_square`, whole runs enter in the place of groups that cannot take every seat.
     """
-    sections = [entrants.for_any_seat()] if is_square else entrants.sections()
-    rules = {x: _rules_of(x) for section in sections for x in (*section.rows, *section.columns)}
-    contenders = {entrant: _contender_of(entrant, own, fresh) for entrant, own in rules.items()}
+    square = Section(ANY_SEAT, entrants.square, entrants.square)
+    sections = [square] if is_square else entrants.sections
+    everyone = dict.fromkeys(x for each in sections for x in (*each.rows, *each.columns))
+    rules = {x: _rules_of(entrants, x) for x in everyone}
+    contenders = {x: _contender_of(entrants, x, own, fresh) for x, own in rules.items()}
     stages = _stages(rules, stages)
     for whole in entrants.wholes:
-        for layer in next(iter(whole.snapshots.values())).learner.parts().layers:
+        for layer in entrants.snapshots[whole.teams[0][0]].learner.parts().layers:
             if not isinstance(layer, Learner) and not is_of_library(type(layer).__module__):
                 warn(f"{whole.label} enters with the rule inside its {type(layer).__name__} alone.")
     played: dict[tuple[Entrant, Entrant], tuple[Estimate, Estimate]] = {}
@@ -62,17 +67,14 @@ def play_rules(
             return played[column, row][1], played[column, row][0]
         sides = contenders[row], contenders[column]
         try:
-            met = meet(entrants.game, entrants.roster, *sides, scorer, stages, trials)
+            ours, theirs = meet(entrants, *sides, scorer, stages, trials)
         except (SettingError, RunError) as error:  # such as an exact rule against a memory
             cause = error.problem if isinstance(error, SettingError) else error
             warn(f"{row.label} cannot meet {column.label}, so their cell is empty: {cause}.")
             return _EMPTY, _EMPTY
-        if failed := int((~np.isfinite(met["reward"] + met["other_reward"])).sum()):
+        if failed := int((~np.isfinite(ours.rewards + theirs.rewards)).sum()):
             warn(f"{failed} non-finite trials of {row.label} and {column.label} are left out.")
-        played[row, column] = (
-            _estimate(met["reward"], met["weight"], met["training"], met["other_training"]),
-            _estimate(met["other_reward"], met["weight"], met["other_training"], met["training"]),
-        )
+        played[row, column] = _estimate(ours), _estimate(theirs)
         return played[row, column]
 
     specialists = {f"{rule.label}{AGAINST}{other.label}" for rule in rules for other in rules}
@@ -97,9 +99,7 @@ def play_rules(
         if cells:
             table += cells
             heat_maps.append(Section(section.seats, rows, columns).heat_map(method, cells, _text))
-    printed = [line for heat_map in heat_maps for line in heat_map.printed()]
-    figures = {"rules.png": functools.partial(draw_heat_maps, *heat_maps)}
-    return Findings({"rules.csv": table}, figures, printed)
+    return in_heat_maps("rules", table, *heat_maps)
 
 
 def _stages(rules: dict[Entrant, list[list[Learner]]], asked: int | None) -> int:
@@ -127,13 +127,9 @@ def _playing_for(rule: Entrant, other: Entrant, entrants: list[Entrant]) -> Entr
     return next((x for x in entrants if x.label == f"{rule.label}{AGAINST}{other.label}"), rule)
 
 
-def _estimate(
-    rewards: Float[np.ndarray, " trial"],
-    weights: Float[np.ndarray, " trial"],
-    own: Int[np.ndarray, " trial"],
-    other: Int[np.ndarray, " trial"],
-) -> Estimate:
+def _estimate(outcomes: Outcomes) -> Estimate:
     """Trials of one training are no evidence about another, and trainings give no interval."""
+    weights, rewards, own, other = outcomes
     trainings = own if len(set(own)) > 1 else other
     is_finite, ci95 = np.isfinite(rewards), math.nan
     if not is_finite.any():
@@ -144,13 +140,11 @@ def _estimate(
         for x in np.unique(trainings)
     ]
     if len(set(own)) == len(set(other)) == 1 and (count := len(rewards)) > 1:
-        variance = (
-            ((weights / weights.sum() * (rewards - means[0])) ** 2).sum() * count / (count - 1)
-        )
+        errors = weights / weights.sum() * (rewards - means[0])
+        variance = (errors**2).sum() * count / (count - 1)
         ci95 = scipy.stats.t.ppf(1 - LEVEL / 2, count - 1) * math.sqrt(variance)
-    return dict(
-        zip(_EMPTY, map(float, (np.mean(means), ci95, min(means), max(means))), strict=True)
-    )
+    mean, lowest, highest = (float(statistic(means)) for statistic in (np.mean, min, max))
+    return {"reward": mean, "ci95": float(ci95), "lowest": lowest, "highest": highest}
 
 
 def _text(cell: Row) -> str:
@@ -160,22 +154,22 @@ def _text(cell: Row) -> str:
     return f"{{reward:z.3f}}\n{spread}".format(**cell)
 
 
-def _rules_of(entrant: Entrant) -> list[list[Learner]]:
+def _rules_of(entrants: Entrants, entrant: Entrant) -> list[list[Learner]]:
     """Return the rule of each agent of each team, as hooks left it."""
     if entrant.run is None:
         return [[Frozen()]]
     try:
         return [
-            list(
-                map(entrant.snapshots[x.seed].learner.parts().rule_of, x.rows - x.population.start)
-            )
+            list(map(entrants.snapshots[x[0]].learner.parts().rule_of, entrants.roster.identity[x]))
             for x in entrant.teams
         ]
     except SettingError as error:
         raise RunError(f"{entrant.label} cannot enter: {error.problem}") from None
 
 
-def _contender_of(entrant: Entrant, by_team: list[list[Learner]], fresh: FreshAgents) -> Contender:
+def _contender_of(
+    entrants: Entrants, entrant: Entrant, by_team: list[list[Learner]], fresh: FreshAgents
+) -> Contender:
     """Return fresh learners under the entrant's `_rules_of`, or else its trained agents."""
     rules, is_one_rule = [own[0] for own in by_team], all(eqx.tree_equal(*x) for x in by_team)
     if entrant.run is None or (is_one_rule and type(rules[0]) is Frozen):
@@ -187,10 +181,10 @@ def _contender_of(entrant: Entrant, by_team: list[list[Learner]], fresh: FreshAg
         )
     if any(_trial_of(rule) for own in by_team for rule in own):
         raise RunError(f"{entrant.label} would put shapers and other rules on one side")
-    founders = np.array([entrant.snapshots[team.seed].founders for team in entrant.teams])
+    founders = np.array([entrants.snapshots[team[0]].founders for team in entrant.teams])
     by_place = np.full(founders.shape, None)
     for number, (team, own) in enumerate(zip(entrant.teams, by_team, strict=True)):
-        for place, rule in zip(team.rows - team.population.start, own, strict=True):
+        for place, rule in zip(entrants.roster.identity[team], own, strict=True):
             by_place[number, place] = rule
             founders[number, place] = -1 if type(rule) is Frozen else founders[number, place]
     # Unless hooks or frozen agents set them apart, every seed would start the same learners.

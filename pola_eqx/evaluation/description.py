@@ -117,10 +117,10 @@ def _extract_automaton(
         moves = np.zeros((longest + length + 1, 2**length), dtype=int)
         moves[: len(history)] = np.array(history, dtype=int)[:, None]
         moves[len(history) :][:length] = continuations
-        chances = respond(policy, views, everyone * moves).chances
+        _, chances = respond(policy, views, everyone * moves)
         return chances[len(history) :][: length + 1] > 0.5
 
-    chances = respond(policy, views, everyone * co_player.astype(int)).chances
+    _, chances = respond(policy, views, everyone * co_player.astype(int))
     machines = [_machine(answers_after, tolerance, longest) for tolerance in _TOLERANCES]
     agreements = {machine: _agreement(machine, co_player, chances) for machine in machines}
     enough = max(agreements.values()) - _WORTH_MORE_STATES

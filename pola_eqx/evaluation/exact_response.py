@@ -1,9 +1,11 @@
 """The best response to policies without memory, by dynamic programming on a game's chain."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
 from pola_eqx.core.axes import Batched, seats_from
 from pola_eqx.core.settings import Scalar
@@ -20,7 +22,7 @@ from pola_eqx.networks.base import Network, remembers
 NEGLIGIBLE = 1e-6
 
 
-class Choices(eqx.Module):
+class Choices(NamedTuple):
     """A Markov decision problem: what each way to play a round pays, and where it leads."""
 
     rewards: Float[Array, "choice state"]
@@ -50,21 +52,17 @@ def lacking_exact_values(game: Game) -> str:
     return type(game).__name__
 
 
-def exact_response(table: Table, policy: Network) -> dict[str, Scalar]:
-    """Return the rewards per round in the table's seat: of a `responder`, and of `policy`."""
+def exact_response(table: Table, policy: Network) -> tuple[Scalar, Scalar]:
+    """Return the rewards per round in the table's seat: of a best responder, and of `policy`."""
     game, lineup = table.game, table.lineup(policy)
     chain, seats = game.chain(), seats_from(table.seat, game.agents)
     log_policy = replay_lineup(lineup, chain.observations[seats, None])[:, :, 0]
-    others = total_of(chain, seats[1:], log_policy[1:])
-    any_action = choices_of(chain, table.seat, pure_policies(chain, game.actions), others)
-    as_it_does = choices_of(chain, table.seat, log_policy[:1], others)
-    return {
-        "responder": _best_reward_per_round(any_action, game.rounds),
-        "partners": _best_reward_per_round(as_it_does, game.rounds),
-    }
+    any_action = choices_of(chain, table.seat, log_policy[1:])
+    as_it_does = choices_of(chain, table.seat, log_policy[1:], log_policy[:1])
+    return _best_reward(any_action, game.rounds), _best_reward(as_it_does, game.rounds)
 
 
-def _best_reward_per_round(choices: Choices, rounds: int) -> Scalar:
+def _best_reward(choices: Choices, rounds: int) -> Scalar:
     """Backward induction: V_t(s) = max_a [r(a, s) + sum_s' P(s' | a, s) V_t+1(s')]."""
     states = jnp.arange(choices.rewards.shape[1])
 
@@ -84,16 +82,21 @@ def _best_reward_per_round(choices: Choices, rounds: int) -> Scalar:
 def choices_of(
     chain: Chain,
     seat: Int[Array, ""],
-    log_policies: Float[Array, "choice action state"],
-    others: PyTree[Array],
+    co_players: Float[Array, "other action state"],
+    options: Float[Array, "choice action state"] | None = None,
 ) -> Choices:
-    """`seat`'s problem, if it may choose among `log_policies` and the rest add up to `others`."""
+    """Return `seat`'s problem, given log-policies. By default, its `options` are the pure ones."""
+    others = total_of(chain, seats_from(seat, len(co_players) + 1)[1:], co_players)
+    if options is None:
+        _, actions, states = co_players.shape
+        certain = jax.vmap(logits_of)(jnp.eye(actions))
+        options = jnp.broadcast_to(certain[..., None], (actions, actions, states))
 
     def outcome(log_policy: StatePolicy) -> tuple[Array, Array]:
         total = jax.tree.map(jnp.add, others, chain.term(seat, log_policy))
         return chain.rewards(seat, log_policy, total), chain.transitions(total)
 
-    return Choices(*jax.vmap(outcome)(log_policies))
+    return Choices(*jax.vmap(outcome)(options))
 
 
 @eqx.filter_jit
@@ -107,17 +110,9 @@ def _reveals_state(chain: Chain, actions: int) -> Bool[Array, ""]:
     anything = jnp.full((agents - 1, actions, states), -jnp.log(actions))
 
     def is_ever_unsure(seat: Int[Array, ""]) -> Bool[Array, ""]:
-        others = total_of(chain, seats_from(seat, agents)[1:], anything)
-        choices = choices_of(chain, seat, pure_policies(chain, actions), others)
-        reached = choices.transitions > NEGLIGIBLE
+        reached = choices_of(chain, seat, anything).transitions > NEGLIGIBLE
         seen = chain.observations[seat]
         alike = (seen[:, None] == seen[None]).all(-1) & ~jnp.eye(states, dtype=bool)
         return (reached & (precise_product(reached.astype(float), alike.astype(float)) > 0)).any()
 
     return ~jax.lax.map(is_ever_unsure, jnp.arange(agents)).any()
-
-
-def pure_policies(chain: Chain, actions: int) -> Float[Array, "action action state"]:
-    """For each action, the log-policy that plays it in every state."""
-    certain = jax.vmap(logits_of)(jnp.eye(actions))
-    return jnp.broadcast_to(certain[..., None], (actions, actions, chain.observations.shape[1]))

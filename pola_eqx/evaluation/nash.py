@@ -25,15 +25,10 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.episodes import play_rounds
 from pola_eqx.estimators.exact import chain_of, inverse
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.evaluation.exact_response import (
-    Choices,
-    choices_of,
-    lacking_exact_values,
-    pure_policies,
-)
+from pola_eqx.evaluation.exact_response import Choices, choices_of, lacking_exact_values
 from pola_eqx.evaluation.scores import players_of
 from pola_eqx.games.base import Game, logits_of
-from pola_eqx.games.chain import precise_product, total_of
+from pola_eqx.games.chain import precise_product
 from pola_eqx.games.last_round import COOPERATE, LastRoundReader
 from pola_eqx.games.repeated.base import RepeatedGame
 from pola_eqx.learners.table import table_and_policy
@@ -133,9 +128,7 @@ def _gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> S
     log_policy = jax.vmap(lambda seen: replay_policy(policy, seen[None])[:, 0])(chain.observations)
 
     def of_seat(seat: Int[Array, ""]) -> Scalar:
-        co_players = seats_from(seat, game.agents)[1:]
-        others = total_of(chain, co_players, log_policy[co_players])
-        choices = choices_of(chain, seat, pure_policies(chain, int(game.actions)), others)
+        choices = choices_of(chain, seat, log_policy[seats_from(seat, game.agents)[1:]])
         return _best_gain(choices, jnp.exp(log_policy[seat]), discount)
 
     return jax.lax.map(of_seat, jnp.arange(game.agents)).max()

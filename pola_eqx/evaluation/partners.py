@@ -66,14 +66,6 @@ def partner_matches(
     return jax.tree.map(lambda *both: jnp.where(is_whole, *both), listed, drawn())
 
 
-def first_match(seats: Seats, graph: Graph, agent: Int[Array, ""]) -> tuple[Rows, Int[Array, ""]]:
-    """Return a table that `agent` really meets, and its seat: the first of each that it may."""
-    key, seat = jax.random.key(0), jnp.asarray(seats)[agent].argmax()
-    if len(seats) == seats.shape[1] or not graph._draws_evenly:
-        return draw_table(seats, graph, agent, key)
-    return numbered_table(seats, graph, agent, seat, jnp.array(0))[0], seat
-
-
 def seat_shares(
     seats: Seats, agent: Int[Array, ""]
 ) -> tuple[Int[Array, " most"], Float[Array, " most"]]:

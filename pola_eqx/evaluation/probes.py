@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from pola_eqx.agents.draws import draw_table, numbered_table
 from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.graphs import Graph
 from pola_eqx.errors import SettingError
-from pola_eqx.evaluation.partners import checked_graph, first_match
+from pola_eqx.evaluation.partners import checked_graph
 from pola_eqx.games.base import Game
 from pola_eqx.games.repeated.histories import cooperation_after, seats_see_alike
 from pola_eqx.games.shapes import has_plain_actions
@@ -69,7 +70,11 @@ def probed_table(
 ) -> tuple[Game, Network, Int[Array, ""] | None]:
     """Return the game in which `agent` is probed, its policy, and its seat unless any will do."""
     seats = seats_of(game, population)
-    rows, seat = first_match(seats, graph, agent)
+    if len(seats) == game.agents or not graph._draws_evenly:
+        rows, seat = draw_table(seats, graph, agent, jax.random.key(0))
+    else:  # the first seat that it may take, and the first table that it may meet there
+        seat = jnp.asarray(seats)[agent].argmax()
+        rows, _ = numbered_table(seats, graph, agent, seat, jnp.array(0))
     if seats[:, 0].all() or seats_see_alike(game):
         rows, seat = jnp.roll(rows, -seat), None
     table, policy = table_and_policy(game, population, rows, 0 if seat is None else seat)

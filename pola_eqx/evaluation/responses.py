@@ -4,8 +4,6 @@ A round's *outcome* is numbered `own action × seats + cooperating co-players`, 
 after the last of those.
 """
 
-from typing import NamedTuple
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -25,13 +23,6 @@ from pola_eqx.networks.replay import step_episodes
 
 Views = Float[Array, "outcome feature"]
 _history_seen = eqx.filter_jit(history_seen)  # traced once for all the agents of a run
-
-
-class Responses(NamedTuple):
-    """For each round and episode: the outcome before it, and the chance of cooperating in it."""
-
-    outcomes: Int[np.ndarray, "round episode"]
-    chances: Float[np.ndarray, "round episode"]
 
 
 def views_of(game: Game, seat: Index | None = None) -> Views:
@@ -69,16 +60,16 @@ def respond(
     cooperators: Int[np.ndarray, "round episode"],
     draws: Float[np.ndarray, "round episode"] | None = None,
     slips: Bool[np.ndarray, "round episode"] | None = None,
-) -> Responses:
+) -> tuple[Int[np.ndarray, "round episode"], Float[np.ndarray, "round episode"]]:
     """Play against co-players of whom so many cooperate in each round, whatever the policy does.
 
     It cooperates where its chance is above the draw: by default, where that is likelier. A slip
-    turns its action into the other.
+    turns its action into the other. Return the outcome before each round, and the chance in it.
     """
     draws = np.full(cooperators.shape, 0.5) if draws is None else draws
     slips = np.zeros(cooperators.shape, dtype=bool) if slips is None else slips
     given = jax.device_put((cooperators, draws, slips))
-    return Responses(*jax.device_get(_respond(policy, views, *given)))
+    return jax.device_get(_respond(policy, views, *given))
 
 
 @eqx.filter_jit

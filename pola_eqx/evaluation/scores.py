@@ -1,5 +1,6 @@
 """A population's scores with its partners, with copies and against scripted opponents."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -114,7 +115,7 @@ def scoring_of(
     scorer = _Scorer(
         game, players_of(population), estimator, checked_graph(graph, game, population), key
     )
-    return scorer.scoring(population.names, eqx.filter_jit(_Scorer.self_play)(scorer))
+    return scorer.scoring(population.names, *eqx.filter_jit(_Scorer.self_play)(scorer))
 
 
 def playable_strategies(game: Game, estimator: Estimator) -> dict[str, Network]:
@@ -137,22 +138,6 @@ def scripted_self_play(
     return play.per_round(play.rewards).mean()
 
 
-class _SelfPlay(eqx.Module):
-    """The library's scores of play with partners, and the game's metrics."""
-
-    scores: dict[str, Float[Array, "..."]]
-    metrics: dict[str, Float[Array, "..."]]
-
-    @classmethod
-    def of(cls, play: Play) -> "_SelfPlay":
-        scores = {
-            "self_play": play.per_round(play.rewards),
-            "return": play.returns(),
-            "entropy": play.per_round(play.entropy(play.log_policy)),
-        }
-        return cls(scores, _per_round(play))
-
-
 class _Scorer(eqx.Module):
     """One population, and each way in which it is played for a score."""
 
@@ -162,24 +147,17 @@ class _Scorer(eqx.Module):
     graph: Graph
     key: PRNGKeyArray
 
-    def self_play(self) -> _SelfPlay:
+    def self_play(self) -> tuple[Scores, Scores]:
+        """Return the library's scores of play with partners, and the game's metrics."""
         if len(self.population) == self.game.agents:  # one batch scores everyone
             table, agents, by_agent = whole_table(self.game, self.population)
-            return by_agent(
-                _SelfPlay.of(self.estimator.play(table, Lineup.of(agents.policy), self.key))
-            )
-
-        def measure(*match: Any) -> _SelfPlay:
-            return tree_index(_SelfPlay.of(self._play(*match)), 0)
-
-        return self._among_partners(measure)
+            return by_agent(_scores(self.estimator.play(table, Lineup.of(agents.policy), self.key)))
+        return self._among_partners(lambda *match: tree_index(_scores(self._play(*match)), 0))
 
     def against(self, strategy: Network) -> Float[Array, " agent"]:
         """Return each agent's reward among scripted partners, as a mean over its seats."""
         others = tree_broadcast(strategy, self.game.agents - 1)
-
-        def reward(*match: Any) -> Scalar:
-            return _reward(self._play(*match, others=others))
+        reward = functools.partial(self._reward, others=others)
 
         def score(agent: Int[Array, ""]) -> Scalar:
             focal, weight = seat_shares(self._seats, agent)
@@ -192,10 +170,8 @@ class _Scorer(eqx.Module):
 
     def as_guest(self, name: str) -> Float[Array, " agent"]:
         """Return what a scripted strategy earns in each agent's place, under its identity."""
-        strategy, agents = scripted_strategy(self.game, name), len(self.population)
-
-        def reward(*match: Any) -> Scalar:
-            return _reward(self._play(*match, own=strategy))
+        reward = functools.partial(self._reward, own=scripted_strategy(self.game, name))
+        agents = len(self.population)
 
         def at_one_table(agent: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
             table = draw_table(self._seats, self.graph, agent, key)
@@ -219,12 +195,12 @@ class _Scorer(eqx.Module):
         may_sit = jnp.asarray(self._seats | ~self._is_listed[:, None])
         return nan_unless(may_sit[members, jnp.arange(self.game.agents)].all(), result)
 
-    def scoring(self, names: tuple[str | None, ...], played: _SelfPlay) -> Scoring:
+    def scoring(self, names: tuple[str | None, ...], scores: Scores, metrics: Scores) -> Scoring:
         return Scoring(
             self.population.agents.policy,
             names,
-            played.scores["self_play"],
-            played.metrics,
+            scores["self_play"],
+            metrics,
             self.key,
             eqx.Partial(_Scorer.at_one_table, self),  # a pytree, so that seeds share a compilation
             eqx.Partial(_Scorer.as_guest, self),
@@ -248,6 +224,10 @@ class _Scorer(eqx.Module):
             return mean_over(matches, self.estimator, measure, play_key)
 
         return for_each_agent(score, len(self.population), self.key)
+
+    def _reward(self, *match: Any, **policies: Network) -> Scalar:
+        play = self._play(*match, **policies)
+        return play.per_round(play.rewards[0])
 
     def _play(
         self,
@@ -274,8 +254,7 @@ def _evaluate(
     against: dict[str, Network],
 ) -> Scores:
     scorer, agents = _Scorer(game, population, estimator, graph, key), len(population)
-    played = scorer.self_play()
-    scores = dict(played.scores)
+    scores, metrics = scorer.self_play()
     for name, strategy in (playable_strategies(game, estimator) | against).items():
         scores[f"vs_{name}"] = scorer.against(strategy)
 
@@ -285,14 +264,19 @@ def _evaluate(
     if may_copy is not None:
         vs_copy = shard_agents(among_copies, jnp.arange(agents))
         _add(scores, {"vs_copy": jnp.where(may_copy, vs_copy, jnp.nan)})
-    scoring = scorer.scoring((None,) * agents, played)  # compiled code cannot read names
+    scoring = scorer.scoring((None,) * agents, scores, metrics)  # compiled code cannot read names
     _add(scores, _checked_scores(game, game.scores(scoring), agents))
-    _add(scores, played.metrics)
+    _add(scores, metrics)
     return scores
 
 
-def _reward(play: Play) -> Scalar:
-    return play.per_round(play.rewards[0])
+def _scores(play: Play) -> tuple[Scores, Scores]:
+    scores = {
+        "self_play": play.per_round(play.rewards),
+        "return": play.returns(),
+        "entropy": play.per_round(play.entropy(play.log_policy)),
+    }
+    return scores, _per_round(play)
 
 
 def _per_round(play: Play) -> Scores:

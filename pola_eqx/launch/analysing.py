@@ -10,7 +10,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from pola_eqx.analysis.entrants import Entrants, entrants_of
+from pola_eqx.analysis.contenders import estimator_rank
+from pola_eqx.analysis.entrants import Entrants
 from pola_eqx.analysis.findings import Findings, Snapshots
 from pola_eqx.analysis.report import Against, compare
 from pola_eqx.analysis.rule_league import TRIALS, play_rules
@@ -19,7 +20,6 @@ from pola_eqx.config.layers import RECORD
 from pola_eqx.config.strategies import strategies_in
 from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError, SettingError
-from pola_eqx.evaluation.rule_league import estimator_rank
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import check_shapes
 from pola_eqx.launch.output import present
@@ -81,7 +81,7 @@ def league_entrants(runs: Runs, guests: Guests = (), are_rules: bool = False) ->
         check_shapes(game)
         strategies = _playable(game)
     origins = {label: origins_of(runs[label].folder) for label in snapshots}
-    return entrants_of(game, snapshots, origins, strategies | _guests(game, runs, guests))
+    return Entrants(game, snapshots, origins, strategies | _guests(game, runs, guests))
 
 
 def rules_league(
@@ -94,7 +94,7 @@ def rules_league(
     """Play a league of rules, with fresh agents of the runs' kinds."""
     scorers = []
     for entrant in entrants.wholes:
-        run, now = runs[entrant.label], next(iter(entrant.snapshots.values()))
+        run, now = runs[entrant.label], entrants.snapshots[entrant.teams[0][0]]
         if not run.experiment.has_rules:
             raise RunError(
                 f"the rule of {run.folder} cannot be rebuilt from its folder. If it was built in "

@@ -1,13 +1,13 @@
 """The figures and the tables of final scores that a finished run ends with."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from pola_eqx.analysis.figures import MAX_GAMES, Line, draw_measures, new_figure
-from pola_eqx.analysis.learning_curve import FEW_AGENTS, MAX_SEEDS, draw_learning_curve
-from pola_eqx.analysis.statistics import spread_over_seeds
+from pola_eqx.analysis import figures
+from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels
 from pola_eqx.config.groups import agents_by_group
 from pola_eqx.core.console import log, show_table
 from pola_eqx.evaluation.score_names import find_score, is_reward, is_upper_bound, social_scores
@@ -22,6 +22,8 @@ from pola_eqx.runs.metrics import Metrics
 from pola_eqx.runs.summary import final_metrics, metrics_of, read_summary, summarize
 from pola_eqx.runs.trained import as_trained
 
+FEW_AGENTS = 8
+MAX_SEEDS = 50  # in a figure
 MAX_AGENT_ROWS = 40
 INCHES = 6.0, 4.5  # of a game's own figure, unless its drawing sets them
 
@@ -49,7 +51,7 @@ def write_game_figures(run: Run) -> None:
             scorer, key = run.experiment.setup.scorer_for(now.learner), jax.random.key(seed)
             scorings[seed] = scoring_of(now.game, now.population, key, scorer, now.graph)
         for name, draw in snapshots[min(snapshots)].game.figures().items():
-            draw(figure := new_figure(*INCHES), scorings)
+            draw(figure := figures.new_figure(*INCHES), scorings)
             save_figure(run.folder / name, lambda figure=figure: figure)
 
 
@@ -85,12 +87,8 @@ def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:
     labels, seeds = run.experiment.agent_labels, run.experiment.seeds
     shown_seeds = seeds[: MAX_AGENT_ROWS // len(labels)]
     rows = [
-        [
-            str(seed),
-            label,
-            *(_shown(final.values[name][-1, index, agent], final, index) for name in metrics),
-        ]
-        for index, seed in enumerate(shown_seeds)
+        [str(seed), label, *(_shown(final.values[x][-1, i, agent], final, i) for x in metrics)]
+        for i, seed in enumerate(shown_seeds)
         for agent, label in enumerate(labels)
     ]
     log("Each agent:" if shown_seeds == seeds else f"Each agent of {len(shown_seeds)} seeds:")
@@ -112,11 +110,8 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
         if summary["success"]:
             row.append("yes" if summary["succeeded"][index] else "no")
         rows.append(row)
-    header = ["seed", *scores]
-    if summary["success"]:
-        header.append("success")
     log("The mean over agents, with the worst agent's reward in brackets:")
-    show_table(header, rows)
+    show_table(["seed", *scores, *(["success"] if summary["success"] else [])], rows)
 
 
 def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
@@ -124,23 +119,43 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
         return
     rows = []
     for entry in read_entries([run.folder], scores)[0]:
-        means = spread_over_seeds(np.array([entry.final(name) for name in scores])).mean
-        label = entry.label.removeprefix(f"{entry.variant.label} / ")
-        rows.append([label, *(_shown(mean, final, slice(None)) for mean in means)])
+        means = [_shown(entry.final_spread(name)["mean"], final, slice(None)) for name in scores]
+        rows.append([entry.suffix.removeprefix(" / "), *means])
     show_table(["group, mean over seeds", *scores], rows)
 
 
 def _learning_curve(run: Run, metrics: Metrics, summary: dict[str, Any]) -> Any:
+    """Draw a row of panels for the agents of each set of seats, so that a gap among them shows."""
     experiment, by_seats = run.experiment, {}
     seats = seats_of_groups(run.folder, Metrics(metrics.updates, metrics.values))  # of the places
     for group, members in agents_by_group(experiment.settings).items():
         by_seats.setdefault(seats[group] or "all seats", []).extend(members)
     if not 1 < len(by_seats) <= MAX_GAMES:
         by_seats = {"": list(range(experiment.schedule.agents))}
-    labels, levels = experiment.agent_labels, _levels(run, metrics, summary)
-    return draw_learning_curve(
-        metrics.updates, metrics.values, experiment.seeds, labels, by_seats, levels
-    )
+    agents, seeds = experiment.agent_labels, experiment.seeds[:MAX_SEEDS]
+    if len(agents) <= FEW_AGENTS:
+        meaning = "a line for each agent" + (f" of {len(seeds)} seeds" if len(seeds) > 1 else "")
+    else:
+        meaning = f"median of {len(agents):,} agents" if len(by_seats) == 1 else "median agent"
+        meaning += ", shaded down to the worst"
+    levels = _levels(run, metrics, summary)
+    rows = [Panels(k, list(_lines(metrics, seeds, agents, x)), levels) for k, x in by_seats.items()]
+    return figures.draw_curves(rows, f"reward per round\n({meaning})")
+
+
+def _lines(
+    metrics: Metrics, seeds: range, agents: Sequence[str], shown: list[int]
+) -> Iterator[Line]:
+    """Yield a line for each agent if they are few, or else their median, down to the worst."""
+    for index, seed in enumerate(seeds):
+        own = {name: each[:, index] for name, each in metrics.values.items() if name in PANELS}
+        if len(agents) <= FEW_AGENTS:
+            for agent in shown:
+                yield Line(agents[agent], metrics.updates, {k: x[:, agent] for k, x in own.items()})
+        else:
+            medians = {name: np.median(x[:, shown], axis=1) for name, x in own.items()}
+            lows = {name: x[:, shown].min(axis=1) for name, x in own.items()}
+            yield Line(f"seed {seed}", metrics.updates, medians, lows)
 
 
 def _measures(run: Run, metrics: Metrics, names: list[str]) -> Any:
@@ -149,7 +164,7 @@ def _measures(run: Run, metrics: Metrics, names: list[str]) -> Any:
         Line(f"seed {seed}", metrics.updates, {name: curves[name][:, index] for name in names})
         for index, seed in enumerate(run.experiment.seeds[:MAX_SEEDS])
     ]
-    return draw_measures(lines, names, "mean over agents")
+    return figures.draw_measures(lines, names, "mean over agents")
 
 
 def _levels(run: Run, metrics: Metrics, summary: dict[str, Any]) -> dict[str, float]:

@@ -4,17 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    NamedTuple,
-    ParamSpec,
-    SupportsIndex,
-    TypeVar,
-    get_args,
-    get_origin,
-)
+from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, SupportsIndex, TypeVar, get_args
 
 import equinox as eqx
 
@@ -72,8 +62,9 @@ def _tool(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         for name, value in keywords.items():
-            if get_origin(hint := function.__annotations__.get(name)) is Annotated:
-                keywords[name] = get_args(hint)[1].checked(f"--{name}", value)
+            for part in get_args(function.__annotations__.get(name)):
+                if isinstance(part, Between):
+                    keywords[name] = part.checked(f"--{name}", value)
         with silenced(keywords.get("quiet", False)), short_memory_errors():
             return function(*arguments, **keywords)
 

@@ -1,7 +1,7 @@
 """The entries of a report, read from run folders without any of a user's classes."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +66,14 @@ def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:
 
 def _entries_of(
     variant: Variant, settings: dict[str, Any], scores: list[str], game: int
-) -> list[Entry]:
+) -> Iterator[Entry]:
     """Read a run's entries, which have every metric and those of `scores` that can be had."""
     folder, seeds = variant.folder, range(settings["seed"], settings["seed"] + settings["seeds"])
     summary, record = read_summary(folder), read_record(folder)
     metrics = read_metrics(folder / METRICS, seeds, settings["agents"])
     if not metrics.updates:
         log(f"{folder} has no metrics yet, and is left out.")
-        return []
+        return
     # Until the run ends, the seeds that went non-finite are those without the latest scores.
     lacking = np.isnan(metrics.values["self_play"][-1]).any(axis=-1)
     # Under hooks, earlier releases recorded only the places of groups.
@@ -82,15 +82,14 @@ def _entries_of(
     places = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
     groups, origins = metrics.by_group(settings), origins_of(folder)
     costs, seats = read_budget(folder, metrics.updates, seeds), seats_of_groups(folder, metrics)
-    entries = []
     for group, own in groups.items():
         suffix = "" if len(groups) == 1 else f" / {places}{group}"
+        names: dict[str, Any] = {x: vars(variant)[x] + suffix for x in ("label", "contender")}
         finals = summary.get("groups", {}).get(group, summary)
         _, first = np.unique([origins[seed][group].training for seed in seeds], return_index=True)
-        entry = Entry(
-            variant=variant,
-            label=variant.label + suffix,
-            contender=variant.contender + suffix,
+        yield Entry(
+            **vars(variant) | names,
+            suffix=suffix,
             seeds=seeds,
             updates=metrics.updates,
             curves=own.curves(scores),
@@ -100,11 +99,9 @@ def _entries_of(
             failed=len(summary["failures"]) if summary else int(lacking.sum()),
             seats=seats[group],
             independent=sorted(first.tolist()),
-            game=game,
+            game_number=game,
             measures=record.get("measures", []),
         )
-        entries.append(entry)
-    return entries
 
 
 def _was_symmetric(folder: Path) -> bool:

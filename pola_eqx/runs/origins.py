@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pola_eqx.analysis.entrants import Origin
 from pola_eqx.config.groups import agents_by_group, prefix_of, under, within_group
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, read_settings
@@ -16,7 +17,6 @@ from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import resolve_options
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.league import Origin
 from pola_eqx.runs.checkpoint import CHECKPOINTS, FREE_KEYS, newest_whole_checkpoint
 from pola_eqx.runs.folder import read_record
 from pola_eqx.runs.from_python import python_settings
@@ -26,11 +26,6 @@ ORIGINS = "origins"  # the key of `describe_origins` in the record of a start
 
 _IDLE_KEYS = "seed", "seeds", "names", FROM_PYTHON, "from_run", "from_seed"
 _IDLE_TABLES = *FREE_KEYS, "evaluation.", "arguments.", "strategies."
-
-
-def origins_of(folder: Path) -> dict[int, dict[str, Origin]]:
-    """Return the origin of each group of a run, by seed and then by the group's name."""
-    return _origins(folder, ())
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:
@@ -83,7 +78,8 @@ def recorded_origins(folder: Path, heirs: tuple[Path, ...] = ()) -> dict[str, An
     return describe_origins(folder, first, heirs=heirs)
 
 
-def _origins(folder: Path, heirs: tuple[Path, ...]) -> dict[int, dict[str, Origin]]:
+def origins_of(folder: Path, heirs: tuple[Path, ...] = ()) -> dict[int, dict[str, Origin]]:
+    """Return the origin of each group of a run, by seed and then by the group's name."""
     described, settings = recorded_origins(folder, heirs), stored_settings(folder)
     groups, origins = agents_by_group(settings), {}
     for index in range(settings["seeds"]):
@@ -104,7 +100,7 @@ def _sources(group: dict[str, Any], heirs: tuple[Path, ...]) -> list[dict[str, A
         if saved and folder.resolve() not in heirs:  # a run may have been moved over its source
             agents = agents_by_group(stored_settings(folder))
             names = [name for name, own in agents.items() if group.get("from_agent", 0) in own]
-            by_seed = zip(_origins(folder, heirs).items(), saved.arrays["failed"], strict=False)
+            by_seed = zip(origins_of(folder, heirs).items(), saved.arrays["failed"], strict=False)
             origins = [
                 groups[name]
                 for (seed, groups), failed in by_seed

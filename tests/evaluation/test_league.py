@@ -8,16 +8,20 @@ from pola_eqx import (
     AxisError,
     Chicken,
     ContributionGame,
+    Frozen,
     Identified,
     Matches,
     MatrixGame,
+    Pool,
     Roster,
     SettingError,
+    Snapshot,
     matches_between,
     play_matches,
 )
+from pola_eqx.analysis.entrants import Entrants, Origin
+from pola_eqx.analysis.league import League
 from pola_eqx.core.graphs import Adjacency
-from pola_eqx.evaluation.league import League, Team
 from pola_eqx.evaluation.matches import check_fairness
 from tests.evaluation.test_pools import pool
 from tests.helpers import KEY, population_for
@@ -33,28 +37,26 @@ def pair(*chances):
     return eqx.tree_at(lambda p: p.agents.policy.table, population_for(GAME), tables)
 
 
-def league_of(game, *populations, origins=None, episodes=8, **settings):
-    """The league, and a team for each population or strategy's name."""
-    rosters, teams = [], []
-    for origin, each in zip(origins or range(len(populations)), populations, strict=True):
-        first = sum(map(len, rosters))
-        if isinstance(each, str):
-            rosters.append(Roster.scripted(game, each))
-            teams.append(Team(np.array([first])))
-        else:
-            rosters.append(Roster.of(game, each, origin))
-            rows = range(first, first + len(each))
-            teams.append(Team(np.array(rows), rows, met=frozenset([origin]), **settings))
-    return League(game, Roster.join(rosters), episodes), teams
+def league_of(game, *populations, origins=None, episodes=8, strategies=(), **settings):
+    """The league, and a team for each population and then each strategy."""
+    learner, names = Pool(Frozen(), **settings), map(str, origins or range(len(populations)))
+    seeds = [Snapshot(each, game, learner, None, jnp.array(0), KEY, {}) for each in populations]
+    by_seed = [{"others": Origin(name, frozenset([name]))} for name in names]
+    scripted = {name: game.scripted()[name] for name in strategies}
+    entrants = Entrants(
+        game, {"": dict(enumerate(seeds))}, {"": dict(enumerate(by_seed))}, scripted
+    )
+    guests = [each.teams[0] for each in entrants.square if each.run is None]
+    return League(entrants, episodes), [*entrants.wholes[0].teams, *guests]
 
 
 def test_scores_and_errors_are_those_of_the_seeds_and_one_kind_traces_once():
     league, teams = league_of(GAME, pair(1, 1), pair(1, 1), pair(0, 0), pair(1, 0), pair(0, 0))
     mostly_kind, mixed = teams[:3], teams[3:]
-    score = league.cross_play(mostly_kind, mixed)
+    mean, error, _ = league.cross_play(mostly_kind, mixed)
     # A reward is 0.75 of the other's cooperation, less 0.25 of one's own.
-    assert score.mean == pytest.approx(0.75 * 0.25 - 0.25 * 2 / 3)
-    assert score.error == pytest.approx(np.hypot(0.75 * 0.25, 0.25 / 3))
+    assert mean == pytest.approx(0.75 * 0.25 - 0.25 * 2 / 3)
+    assert error == pytest.approx(np.hypot(0.75 * 0.25, 0.25 / 3))
 
     with jax.no_tracing():
         across = league.cross_play(mostly_kind, mostly_kind)
@@ -66,45 +68,47 @@ def test_copies_of_a_training_count_once_and_are_no_strangers():
     league, teams = league_of(GAME, pair(1, 1), pair(1, 1), pair(0, 0), origins=[0, 0, 1])
     assert league.own_seed_play(teams)[:2] == pytest.approx((0.25, 0.25))
     across = league.cross_play(teams, teams)
-    assert across.mean == pytest.approx((0.75 - 0.25) / 2) and np.isnan(across.error)
-    assert not league.cross_play(teams[:1], teams[1:2]).strangers
+    assert across[0] == pytest.approx((0.75 - 0.25) / 2) and np.isnan(across[1])
+    assert not league.cross_play(teams[:1], teams[1:2])[2]
 
 
 def test_single_seeds_get_the_error_of_their_episodes():
     league, (ours, theirs) = league_of(GAME, pair(0, 0), pair(0.5, 0.5), episodes=1024)
-    score = league.cross_play([ours], [theirs])
-    assert score.error == pytest.approx(0.75 * 0.5 / np.sqrt(5 * 1024 * 2), rel=0.1)
-    assert abs(score.mean - 0.375) < 4 * score.error
+    mean, error, _ = league.cross_play([ours], [theirs])
+    assert error == pytest.approx(0.75 * 0.5 / np.sqrt(5 * 1024 * 2), rel=0.1)
+    assert abs(mean - 0.375) < 4 * error
 
 
 def test_the_error_among_partners_covers_their_draw():
     paid = np.arange(41) % 2
     league, teams = league_of(GAME, pool(GAME, paid))
-    score = league.own_seed_play(teams)
-    assert 0.01 < score.error < 0.03 and abs(score.mean - 0.5 * paid.mean()) < 3 * score.error
+    mean, error, _ = league.own_seed_play(teams)
+    assert 0.01 < error < 0.03 and abs(mean - 0.5 * paid.mean()) < 3 * error
 
 
 def test_agents_keep_their_seats_where_seats_differ():
     league, (ours, theirs) = league_of(UNEQUAL, pair(0, 1), pair(0, 1))
-    assert league.cross_play([ours], [theirs]).mean == 3
+    assert league.cross_play([ours], [theirs])[0] == 3
 
 
 def test_pools_meet_all_of_each_other_and_at_home_their_neighbours():
     populations = pool(GAME, [1, 0, 0]), pool(GAME, [0] * 22 + [1, 1]), pair(0, 0), pair(1, 0)
     league, teams = league_of(GAME, *populations, graph=Adjacency([[1], [0], [0]]))
     small, large, defectors, mixed = ([team] for team in teams)
-    assert league.cross_play(small, large).mean == pytest.approx(0.75 / 12 - 0.25 / 3)
-    assert league.cross_play(defectors, large).mean == pytest.approx(0.75 / 12)
-    assert league.cross_play(large, mixed).mean == pytest.approx(0.375 - 0.25 / 12)
-    assert league.own_seed_play(small).mean == pytest.approx(0.75 * 2 / 3 - 0.25 / 3)
+    assert league.cross_play(small, large)[0] == pytest.approx(0.75 / 12 - 0.25 / 3)
+    assert league.cross_play(defectors, large)[0] == pytest.approx(0.75 / 12)
+    assert league.cross_play(large, mixed)[0] == pytest.approx(0.375 - 0.25 / 12)
+    assert league.own_seed_play(small)[0] == pytest.approx(0.75 * 2 / 3 - 0.25 / 3)
 
 
 def test_a_league_shows_identities_and_none_for_scripted_entrants():
     game = Identified(Chicken(rounds=2), 3)
     yields_to_the_first = np.broadcast_to(np.arange(20) // 5 == 1, (3, 20))
-    league, (agents, hawks) = league_of(game, pool(game, yields_to_the_first), "always_hawk")
-    assert league.cross_play([hawks], [agents]).mean == pytest.approx(-10)
-    assert league.own_seed_play([agents]).mean == pytest.approx((5 - 6 - 6) / 3)
+    league, (agents, hawks) = league_of(
+        game, pool(game, yields_to_the_first), strategies=["always_hawk"]
+    )
+    assert league.cross_play([hawks], [agents])[0] == pytest.approx(-10)
+    assert league.own_seed_play([agents])[0] == pytest.approx((5 - 6 - 6) / 3)
 
 
 def test_matches_that_must_be_equal_are_played_once():

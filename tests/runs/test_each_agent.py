@@ -9,8 +9,9 @@ import pytest
 
 from pola_eqx import Learner, Network, load_population
 from pola_eqx.agents.data import AgentData
-from pola_eqx.analysis import learning_curve
 from pola_eqx.evaluation.score_names import Score, find_score
+from pola_eqx.launch import final_scores
+from pola_eqx.runs.metrics import Metrics
 from tests.runs.helpers import TINY, rows, summary
 
 NAMES = ['=1+1, "[bold]"', "_$\\x$"]
@@ -119,17 +120,12 @@ def test_agents_keep_their_data_from_run_to_run_unless_it_is_given_anew(cli, tmp
 
 
 @pytest.mark.parametrize("agents", [2, 1000])
-def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(monkeypatch, agents):
-    drawn = []
-    monkeypatch.setattr(
-        learning_curve, "draw_curves", lambda games, *_: drawn.extend(games[0].lines)
-    )
+def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(agents):
     values = np.ones((3, 1, agents))
     values[:, :, 1] = -1
     scores, labels = {"self_play": values}, list(map(str, range(agents)))
-    learning_curve.draw_learning_curve(
-        [0, 1, 2], scores, range(1), labels, {"": list(range(agents))}, {}
-    )
+    metrics = Metrics([0, 1, 2], scores)
+    drawn = final_scores._lines(metrics, range(1), labels, list(range(agents)))
     if agents == 2:
         assert {line.label: line.values["self_play"][-1] for line in drawn} == {"0": 1, "1": -1}
     else:

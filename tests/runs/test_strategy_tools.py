@@ -111,6 +111,19 @@ def scripted_run(game, name, folder):
 
 
 @pytest.mark.slow
+def test_explain_assumes_no_discount(capsys, tmp_path):
+    results = scripted_run(pe.ContributionGame(rounds=3), "tit_for_tat", tmp_path / "run")
+    needing = "discount", "nash_gain", "partner", "rival", "zero_determinant", "slope"
+    found = pe.explain(results, out=tmp_path / "without")
+    assert np.isnan([found[name] for name in needing]).all()
+    assert found["nearest"].tolist() == ["tit_for_tat"] * 2
+    assert "--discount gives one" in capsys.readouterr().out
+    found = pe.explain(results, discount=0.9, out=tmp_path / "with")
+    assert np.isfinite([found[name] for name in needing]).all()
+    assert "--discount" not in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_a_loss_that_rounds_to_zero_is_shown_without_a_sign(cli, capsys, tmp_path):
     game = pe.MatrixGame(np.full((2, 2, 2), -1e-5), rounds=2)
     agents = pe.Population.stack([pe.Agent.scripted(game, "always_defect")] * 2)

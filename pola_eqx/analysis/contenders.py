@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,13 +13,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.roster import Roster, batch_of, narrowed
+from pola_eqx.analysis.entrants import Entrants, Teams
 from pola_eqx.core.axes import stack, tree_where
 from pola_eqx.core.overrides import replaced_rules
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.league import Team, origins, pairings
-from pola_eqx.evaluation.matches import check_fairness, in_role_order, matches_between
+from pola_eqx.evaluation.matches import in_role_order
 from pola_eqx.evaluation.playing import take
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
@@ -29,6 +29,15 @@ from pola_eqx.trials.seat_group import SeatGroup
 from pola_eqx.trials.stages import SeatGroups, play_stages
 
 _LOSSES = "policy_loss", "critic_loss", "divergence", "imitation_loss"
+
+
+class Outcomes(NamedTuple):
+    """One side's reward per round in each trial, and numbers for the trainings that met there."""
+
+    weights: Float[np.ndarray, " trial"]
+    rewards: Float[np.ndarray, " trial"]
+    own: Int[np.ndarray, " trial"]
+    other: Int[np.ndarray, " trial"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,17 +55,12 @@ class Contender:
             trained one.
     """
 
-    teams: Sequence[Team]
+    teams: Teams
     rules: Sequence[Learner] = ()
     estimator: Sampled | Exact | None = None
     lasting_memory: bool = False
     fresh: Agent | None = None
     founders: Int[np.ndarray, "team agent"] | None = None
-
-    def trainings(self, roster: Roster) -> Int[np.ndarray, " team"]:
-        """Number the teams, with one number for all copies of a training."""
-        sources = [origins(roster, team) for team in self.teams]
-        return np.array(list(map(sources.index, sources)))
 
     def side(
         self,
@@ -68,21 +72,16 @@ class Contender:
         starts: Int[np.ndarray, " trial"],
     ) -> SeatGroup:
         """Return the agents of `rows`, in `seats`, and their rule, with trials on a first axis."""
-        agents, places = batch_of(roster, np.concatenate([team.rows for team in self.teams]))
+        agents, places = batch_of(roster, np.concatenate(self.teams))
         agents = take(replace(agents, labels=None), np.asarray(places)[rows])
-        if not self.rules:
+        if self.fresh is None or self.founders is None:
             return SeatGroup(shapers=narrowed(agents), lasting_memory=self.lasting_memory)
-        if self.fresh is not None and self.founders is not None:
-            founders = self.founders[teams[:, None], roster.identity[rows]]
-            agents = _started(
-                self.fresh,
-                jnp.asarray(starts),
-                jnp.asarray(founders),
-                agents if (founders < 0).any() else None,
-            )
+        places = teams[:, None] * self.founders.shape[1] + roster.identity[rows]
+        founders = self.founders.ravel()[places]
+        trained = agents if (founders < 0).any() else None
+        agents = _started(self.fresh, jnp.asarray(starts), jnp.asarray(founders), trained)
         if rule_ids(self.rules[0]) is not None:  # in a trial it has an entry for each seat
             entries = np.zeros((len(rows), roster.seats.shape[1]), dtype=int)
-            places = teams[:, None] * len(self.teams[0].population) + roster.identity[rows]
             np.put_along_axis(entries, seats, places, axis=1)
             rule = eqx.filter_vmap(lambda own: select_rules(self.rules[0], own))(entries)
         else:
@@ -92,32 +91,20 @@ class Contender:
 
 
 def meet(
-    game: Game,
-    roster: Roster,
+    entrants: Entrants,
     row: Contender,
     column: Contender,
     default_estimator: Estimator,
     stages: int,
     trials: int,
-) -> dict[str, np.ndarray]:
-    """Play about `trials` trials, in which one agent of `row` is among agents of `column`.
-
-    Return columns with an entry for each: its `weight`, a number for that agent's `training` and
-    for the `other_training`, and per round its `reward` and the mean `other_reward` around it.
-    """
-    # Fresh learners have trained with no one.
+) -> tuple[Outcomes, Outcomes]:
+    """Play about `trials` trials with one agent of `row` among those of `column`, for each side."""
     are_fresh = any(x.founders is not None and (x.founders >= 0).all() for x in (row, column))
-    teams = [
-        [dataclasses.replace(x, met=frozenset()) if are_fresh else x for x in each.teams]
-        for each in (row, column)
-    ]
-    (pairs, are_strangers), parts = pairings(roster, *teams), []
-    for number, (i, j) in enumerate(pairs):
-        ours, share = row.teams[i].rows, trials / len(pairs)
-        matches = matches_between(
-            game, roster, ours, column.teams[j].rows, most=math.ceil(share / len(ours)), seed=number
-        )
-        check_fairness(roster, matches, ours, are_strangers and not are_fresh)
+    game, roster, parts = entrants.game, entrants.roster, []
+    for number, (i, j) in enumerate(pairs := entrants.pairings(row.teams, column.teams, are_fresh)):
+        ours, share = row.teams[i], trials / len(pairs)
+        most = math.ceil(share / len(ours))
+        matches = entrants.matches(ours, column.teams[j], most=most, seed=number)
         repeats = math.ceil(share / np.size(matches.weight))
         rows, focal, weight = (np.repeat(each, repeats, axis=0) for each in matches[:3])
         parts.append((rows, focal, weight / repeats / len(pairs), 0 * focal + i, 0 * focal + j))
@@ -139,11 +126,8 @@ def meet(
         shown, own_seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
         rewards.append(_play_trials(game, sides, shown, own_seats, estimator, stages, key))
     reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
-    played = {"weight": weight, "reward": reward, "other_reward": other_reward}
-    return played | {
-        "training": row.trainings(roster)[team],
-        "other_training": column.trainings(roster)[other_team],
-    }
+    ours, theirs = _trainings(entrants, row)[team], _trainings(entrants, column)[other_team]
+    return Outcomes(weight, reward, ours, theirs), Outcomes(weight, other_reward, theirs, ours)
 
 
 def library_estimator(estimator: Estimator | None) -> Sampled | Exact | None:
@@ -160,6 +144,12 @@ def estimator_rank(estimator: Sampled | Exact | None, is_of_a_shaper: bool = Fal
         return ()
     batch = estimator.batch if isinstance(estimator, Sampled) else 0
     return batch > 0, is_of_a_shaper, batch, float(estimator.discount)
+
+
+def _trainings(entrants: Entrants, contender: Contender) -> Int[np.ndarray, " team"]:
+    """Number the teams, with one number for all copies of a training."""
+    sources = list(map(entrants.origins, contender.teams))
+    return np.array(list(map(sources.index, sources)))
 
 
 def _shares_batch(rule: Learner, estimator: Estimator) -> bool:
