@@ -108,7 +108,7 @@ def assemble(resolved: Resolved) -> tuple[Modules, dict[str, str]]:
             dict.fromkeys(unshared, "it needs one rule for all the agents at one table") | ignored
         )
     is_built_in = not is_own_kind(settings["game.kind"])
-    is_exact = has_exact_scores(learner, settings.get("evaluation.discount"))
+    is_exact = has_exact_scores(game, learner, settings.get("evaluation.discount"))
     if is_exact and is_built_in and not _chain_counts_rounds(game):
         ignored["game.rounds"] = ONLY_FOR_TOOLS
     agents = FirstAgents(game, tuple(part.group for part in parts.values()))

@@ -52,8 +52,8 @@ class Experiment:
     reason for each key that has no effect. `space` is what tuning would search.
 
     `given` has what came from Python in place of a file, by name. `agents_of_seed` then makes a
-    seed's first population, unless only hooks came that way. Unless it `has_rules`, it was read
-    from a folder, and its learner only stands in for the run's.
+    seed's first population, unless only hooks came that way. Unless it `has_rules`, it was rebuilt
+    from a folder's outlines, and cannot train.
     """
 
     resolved: Resolved

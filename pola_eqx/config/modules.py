@@ -116,12 +116,10 @@ def _decided(game: Game, population: Population) -> dict[str, Any]:
     return settings
 
 
-def fingerprints_of(module: Any) -> dict[str, float]:
+def fingerprints_of(population: Population) -> dict[str, float]:
     """A number for each array, which changes with its values but hardly with their rounding."""
-    if isinstance(module, Population):
-        module = Population.mix([module]).agents
     fingerprints = {}
-    for name, array in to_state_dict(module).items():
+    for name, array in to_state_dict(Population.mix([population]).agents).items():
         values = np.nan_to_num(np.asarray(array, dtype=float).ravel(), posinf=1e30, neginf=-1e30)
         positive = np.where(values < 0, -2 * values, values)
         fingerprints[name] = float(positive @ np.linspace(1, 2, len(values)))

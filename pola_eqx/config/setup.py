@@ -14,6 +14,7 @@ from pola_eqx.agents.population import Population
 from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.score_names import asks_for
+from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.counting import UNCOUNTED
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import Scalar, as_optional_scalar
@@ -21,7 +22,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.nash import NASH_GAIN, nash_gain
-from pola_eqx.evaluation.scorer import common_discount, has_exact_scores, scorer_for
+from pola_eqx.evaluation.scorer import common_discount, has_exact_scores
 from pola_eqx.evaluation.scores import EPISODES, evaluate
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import Scores, SeedHooks, check_hook
@@ -134,8 +135,10 @@ class Setup(Modules):
         return scores
 
     def scorer_for(self, learner: Algorithm) -> Sampled | Exact:
-        """Return the estimator that scores the agents while their learner is as given."""
-        return scorer_for(learner, self.episodes, self.discount, self.is_exact)
+        """Return the library's own estimator, with the discount that `learner` now has."""
+        discount = common_discount(learner) if self.discount is None else self.discount
+        scorer = Exact() if self.is_exact else Sampled(batch=self.episodes)
+        return replace_unchecked(scorer, discount=discount)  # which may be NaN
 
     def discounts(self, learner: Algorithm, agents: int) -> Float[Array, " {agents}"]:
         """Return each agent's own discount, or for one without that of the others, or NaN."""
@@ -163,11 +166,11 @@ def setup_of(modules: Modules, settings: dict[str, Any]) -> tuple[Setup, dict[st
     seats = trained_seats(tuple(modules.groups), settings["agents"], game.agents)
     check_tables(seats, parts.graph or Everyone())
 
-    is_exact = has_exact_scores(learner, discount)
+    is_exact = has_exact_scores(game, learner, discount)
     optional = _optional_scores(modules, is_exact, settings)
     if is_exact:
         ignored["evaluation.episodes"] = "values are exact"
-    if settings["devices.split"] == "episodes" and has_exact_scores(learner, discount=0.0):
+    if settings["devices.split"] == "episodes" and has_exact_scores(game, learner, 0.0):
         ignored["devices.split"] = "exact values play no episodes that could be split"
     episodes = EPISODES if is_exact else settings["evaluation.episodes"]
     scoring = {"episodes": episodes, "is_exact": is_exact, "discount": discount}

@@ -1,13 +1,18 @@
-"""The estimator behind scores. It is the library's own, so a rule's changes to play never count."""
+"""Choosing the estimator behind scores: the library's own, whatever a rule's does to play."""
 
+from typing import Any
+
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.settings import Scalar
-from pola_eqx.estimators.exact import Exact
+from pola_eqx.errors import SettingError
+from pola_eqx.estimators.exact import Exact, chain_of
 from pola_eqx.estimators.sampled import Sampled
+from pola_eqx.games.base import Game
+from pola_eqx.games.society.game import Society
 from pola_eqx.learners.update import Algorithm
 
 
@@ -19,23 +24,14 @@ def common_discount(learner: Algorithm) -> Scalar:
     return jnp.asarray(xp.where((discounts == discounts[0]).all(), discounts[0], np.nan), float)
 
 
-def has_exact_scores(learner: Algorithm, discount: float | Scalar | None = None) -> bool:
-    """Return True if all the rules use exact values, and one discount serves to score them."""
+def has_exact_scores(game: Game, learner: Algorithm, discount: Any = None) -> bool:
+    """Return True if all the rules use exact values, and the library's can score them alike."""
     estimators = learner.parts().estimators
-    are_exact = bool(estimators) and all(isinstance(each, Exact) for each in estimators)
-    return are_exact and (discount is not None or not np.isnan(common_discount(learner)))
-
-
-def scorer_for(
-    learner: Algorithm,
-    episodes: int,
-    discount: float | Scalar | None = None,
-    is_exact: bool | None = None,
-) -> Sampled | Exact:
-    """Return the scorer of a learner as it now is, by default with its `common_discount`.
-
-    Compiled code cannot compare discounts, so it must say whether the scorer `is_exact`.
-    """
-    is_exact = has_exact_scores(learner, discount) if is_exact is None else is_exact
-    live = common_discount(learner) if discount is None else jnp.asarray(discount, float)
-    return replace_unchecked(Exact() if is_exact else Sampled(batch=episodes), discount=live)
+    if not (estimators and all(isinstance(each, Exact) for each in estimators)):
+        return False
+    try:  # a subclass of `Exact` may play a game that the library's cannot
+        if not isinstance(game, Society):
+            eqx.filter_eval_shape(chain_of, game)
+    except SettingError:
+        return False
+    return discount is not None or not np.isnan(common_discount(learner))

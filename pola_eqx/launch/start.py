@@ -23,7 +23,7 @@ from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
 from pola_eqx.runs.provenance import other_environment, provenance
-from pola_eqx.runs.sameness import changed_parts, fingerprint_of
+from pola_eqx.runs.sameness import are_close, changed_parts, fingerprint_of, numbers_in
 from pola_eqx.runs.trained import fitted_checkpoint
 from pola_eqx.runs.upgrade import (
     DIGEST_VERSION,
@@ -52,6 +52,7 @@ class Start:
         computation = {
             "digest": _digest(experiment, computations, self.earlier_digest),
             "optional_scores": experiment.setup.optional_scores,
+            "numbers": _numbers(experiment),
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
         now |= {"computation": computation, "changes": self.changes} | DIGEST_VERSION
@@ -93,6 +94,8 @@ def accepted_changes(
     parts = {
         k: words for k, words in PARTS.items() if k in now and before["digest"].get(k) != now[k]
     }
+    if "numbers" in before and are_close(before["numbers"], _numbers(run.experiment)):
+        parts.pop("numbers", None)
     own_code = []
     if has_earlier_digest(earlier):
         log(f"{run.folder} is of an earlier release: the changelog lists the scores mended since.")
@@ -155,6 +158,11 @@ def _require_named_scores(run: Run, is_begun: bool) -> None:
         if not is_begun:
             raise SettingError(name, reasons[name])
         warn(f"New cells of {name} in {run.folder} stay empty, as {reasons[name]}.")
+
+
+def _numbers(experiment: Experiment) -> list[float]:
+    """List a file's numbers, to tell rounding from a change. Those of `Modules` are outlined."""
+    return [] if experiment.agents_of_seed else numbers_in(experiment.setup)
 
 
 def _digest(experiment: Experiment, computations: Computations, before: dict) -> dict[str, Any]:

@@ -4,7 +4,6 @@ A digest sees any change, but holds only under the same versions of JAX and of t
 an upgrade, a few numbers from random play take its place.
 """
 
-import functools
 from typing import Any
 
 import equinox as eqx
@@ -53,41 +52,50 @@ def behaviour_of(game: Game, population: Population) -> Behaviour:
     return {name: values.tolist() for name, values in numbers.items()}
 
 
-def digests_of(game: Game, agents: Agent | None = None, is_exact: bool = False) -> dict[str, str]:
+def stand_ins(game: Game) -> Population:
+    """Return an agent for each seat, whose policy's outputs are all zero."""
+    agent = Agent.scripted(game, _Uniform(jnp.zeros(game.actions)))
+    return Population(tree_broadcast(agent, game.agents))
+
+
+def digests_of(game: Game, agents: Agent, is_exact: bool = False) -> dict[str, str]:
     """Return a checksum of each program: the game's, its strategies' and the agents' networks'."""
     with jax.default_matmul_precision("highest"):
-        return eqx.filter_eval_shape(_digests, game, agents and agents.without_state(), is_exact)
+        return eqx.filter_eval_shape(_digests, game, agents.without_state(), is_exact)
 
 
 @eqx.filter_jit  # which keeps the answer for modules that differ only in their numbers
-def _digests(game: Game, agents: Agent | None, is_exact: bool) -> dict[str, str]:
-    can_be_played, key = _can_be_played(game), functools.partial(jax.random.key, 0)
+def _digests(game: Game, agents: Agent, is_exact: bool) -> dict[str, str]:
+    can_be_played = _can_be_played(game)
+
+    def episode(game: Game) -> Any:
+        return _random_episode(_seated(game, stand_ins(game)), jax.random.key(0))
+
+    def exact_values(game: Game) -> Any:
+        lineup = Lineup.of((players := stand_ins(game)).agents.policy)
+        return Exact().play(_seated(game, players), lineup, jax.random.key(0)).returns()
 
     def one_round(game: Game, networks: Any) -> Any:
         """Call each network once. Its trace holds all its code, whatever the input's values."""
-        masks = (
-            jax.eval_shape(lambda: checked_masks(game, game.reset(key())))
-            if can_be_played
-            else None
-        )
-        masks = jax.tree.map(lambda x: jnp.ones((1, 1, *x.shape[1:]), bool), masks)
-        seen = jnp.zeros((1, 1, game.observation_space.size))
+        seen, masks = jnp.zeros((1, 1, game.observation_space.size)), None
+        if can_be_played:
+            shapes = jax.eval_shape(lambda: checked_masks(game, game.reset(jax.random.key(0))))
+            masks = jax.tree.map(lambda x: jnp.ones((1, 1, *x.shape[1:]), bool), shapes)
         return [replay(each, seen, None, Conditions(masks)) for each in networks if each]
 
-    def exact_values(game: Game) -> Any:
-        policies = tree_broadcast(_Uniform(jnp.zeros(game.actions)), game.agents)
-        return Exact().play(game, Lineup.of(policies), key()).returns()
-
-    digests = {"strategies": digest_of(lambda x: one_round(x, x.scripted().values()), game)}
+    digests = {
+        "strategies": digest_of(lambda game: one_round(game, game.scripted().values()), game),
+        "networks": digest_of(one_round, game, tree_index((agents.policy, agents.critic), 0)),
+    }
     if can_be_played:
-        digests["game"] = digest_of(lambda game: _random_episode(game, key()), game)
+        digests["game"] = digest_of(episode, game)
     if is_exact or not can_be_played:
         digests["exact values"] = digest_of(exact_values, game)
-    if agents is not None:
-        digests["networks"] = digest_of(
-            one_round, game, tree_index((agents.policy, agents.critic), 0)
-        )
     return digests
+
+
+def _seated(game: Game, population: Population) -> Game:
+    return seat(game, trained_roster(game, population), jnp.arange(game.agents), 0).game
 
 
 def _can_be_played(game: Game) -> bool:
@@ -100,7 +108,7 @@ def _can_be_played(game: Game) -> bool:
 
 def _measure(game: Game, agents: Agent) -> dict[str, Array]:
     keys = jax.random.split(jax.random.key(0), EPISODES)
-    game = seat(game, trained_roster(game, Population(agents)), jnp.arange(game.agents), 0).game
+    game = _seated(game, Population(agents))
     if _can_be_played(game):
         episodes = jax.vmap(lambda key: _random_episode(game, key), out_axes=(0, 1, 0))
         of_game, (seen, masks), _ = episodes(keys)

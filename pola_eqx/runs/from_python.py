@@ -1,7 +1,7 @@
 """What a run's folder records of modules that no experiment file describes.
 
 `run.json` holds two sets of outlines. `python` has what a call was given, by which the same call
-is recognised. `outlines` has what it takes to read the agents, without their learner or hooks.
+is recognised. `outlines` has what it takes to read the agents, even without their learner or hooks.
 """
 
 import copy
@@ -24,8 +24,8 @@ from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Modules, setup_of
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import warn
-from pola_eqx.core.graphs import Everyone
-from pola_eqx.core.state_dict import HostArrays, to_state_dict
+from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
@@ -34,12 +34,11 @@ from pola_eqx.learners.frozen import Frozen
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.serialization import Container, deserialize, flattened, names_in, serialize
-from pola_eqx.runs.upgrade import without_fixed
+from pola_eqx.runs.upgrade import upgraded_arrays, without_fixed
 from pola_eqx.training.loop import TrainState
 
 # Relative tolerances: a few last bits of a number, and what an initialiser makes of those.
 _OF_NUMBERS, _OF_WEIGHTS = 1e-6, 1e-4
-RULE_ENTRIES = "rule_entries"
 
 
 def outlines_of(experiment: Experiment) -> dict[str, Any]:
@@ -51,8 +50,8 @@ def outlines_of(experiment: Experiment) -> dict[str, Any]:
         parts = {"game": setup.game, "scorer": setup.scorer_for(setup.learner)}
         parts["graph"] = setup.learner.parts().graph or Everyone()
         parts["population"] = experiment.abstract_state.population
-        learner = to_state_dict({"learner": setup.learner})  # by which copied agents are traced
-        parts[RULE_ENTRIES] = {k: v.tolist() for k, v in learner.items() if k.endswith("_of_seat")}
+        if "learner" not in experiment.given:
+            parts["learner"] = setup.learner
         entries["outlines"] = {name: serialize(value) for name, value in parts.items()}
     return entries
 
@@ -95,7 +94,9 @@ def python_settings(record: dict[str, Any]) -> dict[str, Any]:
 
 def first_rule_entries(folder: Path, record: dict[str, Any], now: HostArrays) -> dict[str, Any]:
     """Return what a run's `PerAgent` began with, in the place of the arrays that it has `now`."""
-    first = python_settings(record) | deserialize(record.get("outlines", {}).get(RULE_ENTRIES, {}))
+    first = python_settings(record) | flattened(
+        record.get("outlines", {}).get("learner"), "learner"
+    )
     if now.keys() <= first.keys():
         return first
     # An earlier release did not record them. They begin numbered in the order of the agents.
@@ -166,7 +167,7 @@ class _UnknownRule(Frozen):
 def outlined_run(
     folder: Path, record: dict[str, Any], checkpoint: Checkpoint
 ) -> tuple[Experiment, Checkpoint]:
-    """Return the run's game and networks under a stand-in learner, and a checkpoint to match."""
+    """Rebuild a run from its outlines, with a stand-in if its learner cannot be rebuilt."""
     settings = {key: value for key, value in checkpoint.settings.items() if value is not None}
     population, options = outlined_population(folder, record), resolve_options(settings)
     counts = {key: value for key, value in settings.items() if key.startswith("group.")}
@@ -176,16 +177,24 @@ def outlined_run(
         game, graph = (
             _rebuilt(outlines[x], folders, f"the {x} of {folder}") for x in ("game", "graph")
         )
-        # An earlier release outlined a rule's own subclass of `Exact`, which need not be imported.
-        scorer = Sampled() if outlines["scorer"]["class"].endswith(":Sampled") else Exact()
-        discount = deserialize(outlines["scorer"]["fields"]["discount"])
-        learner = Pool(_UnknownRule(replace_unchecked(scorer, discount=discount)), graph=graph)
+        try:
+            learner = deserialize((outlines | record.get("python", {}))["learner"], folders)
+            learner.parts()
+            arrays = upgraded_arrays(checkpoint.arrays, state_dict_shapes({"learner": learner}))
+        except (KeyError, RunError, SettingError):
+            learner, arrays = _stand_in(outlines["scorer"], graph), _as_left(checkpoint.arrays)
         modules = Modules(game, learner, population, groups=groups_in(settings))
         setup, _ = setup_of(modules, resolved.settings)
         abstract_state = eqx.filter_eval_shape(_state_of, population)
-    arrays = checkpoint.arrays | _as_left(checkpoint.arrays)
     experiment = Experiment(resolved, setup, abstract_state, has_rules=False)
-    return experiment, dataclasses.replace(checkpoint, arrays=arrays)
+    return experiment, dataclasses.replace(checkpoint, arrays=checkpoint.arrays | arrays)
+
+
+def _stand_in(scorer: Any, graph: Graph) -> Pool:
+    # An earlier release outlined a rule's own subclass of `Exact`, which need not be imported.
+    estimator = Sampled() if scorer["class"].endswith(":Sampled") else Exact()
+    discount = deserialize(scorer["fields"]["discount"])
+    return Pool(_UnknownRule(replace_unchecked(estimator, discount=discount)), graph=graph)
 
 
 def _as_left(arrays: HostArrays) -> HostArrays:

@@ -3,45 +3,71 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import equinox as eqx
+import numpy as np
 
-from pola_eqx.config.modules import fingerprints_of
+from pola_eqx.agents.population import Population
 from pola_eqx.core.console import warn
+from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import ChangedError
 from pola_eqx.games.base import Game
-from pola_eqx.runs.behaviour import Behaviour, behaviour_of, digests_of
+from pola_eqx.runs.behaviour import Behaviour, behaviour_of, digests_of, stand_ins
 from pola_eqx.runs.checkpoint import Checkpoint
-from pola_eqx.runs.folder import Run, read_record
+from pola_eqx.runs.folder import SYMMETRIC, Run, read_record
 from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.provenance import tracing_environment
 from pola_eqx.runs.trained import TrainedRun
 from pola_eqx.runs.upgrade import own_playing_code
 
-# Relative tolerances, for hardware that rounds otherwise: of a game's numbers, and of play.
+# Relative tolerances, for hardware that rounds otherwise: of a module's numbers, and of play.
 _OF_NUMBERS, _OF_PLAY = 1e-6, 1e-4
+_SUMS_AN_ARRAY = 64
 
 
 def fingerprint_of(run: Run, checkpoint: Checkpoint) -> Behaviour:
     """Describe the first seed's game and networks at `checkpoint`, under the code as it is now."""
     trained, experiment = TrainedRun(run.folder, run.experiment, checkpoint), run.experiment
+    is_hooked = any(name.startswith("game.") for name in checkpoint.arrays)
     with experiment.precision():
-        game, population = trained.game(), trained.population()
-        digests = digests_of(game, population.agents, experiment.setup.is_exact)
-        return behaviour_of(game, population) | _of_code(game, digests)
+        games = map(trained.game, experiment.seeds if is_hooked else [None])
+        fingerprint = _fingerprint(trained.game(), trained.population(), experiment.setup.is_exact)
+        return fingerprint | {SYMMETRIC: all(game.symmetric for game in games)}
 
 
-def changed_parts(before: Behaviour | None, now: Behaviour) -> list[str] | None:
-    """Name the parts in which two fingerprints of one run differ, or None if they cannot tell."""
+def changed_parts(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:
+    """Name the parts in which two fingerprints differ, or return None if they cannot tell."""
     in_code, in_play = _changed_in_code(before, now), _changed_in_play(before, now)
-    return in_code or in_play or (in_play if in_code is None else [])  # play sees callbacks too
+    if in_code is None:
+        return in_play
+    return list(dict.fromkeys([*in_code, *(in_play or ())]))  # play sees into callbacks too
 
 
 def is_same_game(game: Game, other: Game) -> bool:
     """Compare two games by their code and numbers, whatever their classes are called."""
     if eqx.tree_equal(game, other):
         return True
-    return not _changed_in_code(*(_of_code(each, digests_of(each)) for each in (game, other)))
+    return not changed_parts(*(_fingerprint(each, stand_ins(each)) for each in (game, other)))
+
+
+def numbers_in(module: Any) -> list[float]:
+    """Return its numbers for `are_close`. Those of a large array become a few weighted sums."""
+    numbers = []
+    for array in to_state_dict(module).values():
+        values = np.nan_to_num(np.asarray(array, dtype=float).ravel(), posinf=1e30, neginf=-1e30)
+        if len(values) > _SUMS_AN_ARRAY:
+            # Positive terms cannot cancel, and irrational weights let no round numbers collide.
+            terms = np.maximum(values, -np.sqrt(3) * values) * (2 + np.sin(np.arange(len(values))))
+            values = np.array([part.sum() for part in np.array_split(terms, _SUMS_AN_ARRAY)])
+        numbers += values.tolist()
+    return numbers
+
+
+def are_close(first: list[float], second: list[float], tolerance: float = _OF_NUMBERS) -> bool:
+    """Return True if two lists of numbers are equal but for rounding."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(math.isclose(*x, rel_tol=tolerance) for x in pairs)
 
 
 def game_numbers(folders: Sequence[Path], settings: Sequence[str]) -> list[int]:
@@ -56,12 +82,14 @@ def game_numbers(folders: Sequence[Path], settings: Sequence[str]) -> list[int]:
 
     def are_same(one: int, other: int) -> bool:
         pair = fingerprints[one], fingerprints[other]
-        if (parts := _changed_in_code(*pair)) is None:
-            if settings[one] != settings[other]:
-                return False
-            if (parts := _changed_in_play(*pair)) is None:
-                return is_built_in[one] and is_built_in[other]
-        return set(parts) <= {"networks"}
+        in_code, parts = _changed_in_code(*pair), changed_parts(*pair)
+        if in_code is None and settings[one] != settings[other]:
+            return False
+        if parts is None:
+            return is_built_in[one] and is_built_in[other]
+        # The play of a game that has only exact values depends on the agents.
+        is_played = in_code is None or "game" in (pair[0] or {})["digests"]
+        return set(parts if is_played else in_code or ()) <= {"networks"}
 
     firsts, numbers = [], []
     for run in range(len(folders)):
@@ -85,9 +113,10 @@ def require_unchanged(run: TrainedRun, accept_changes: bool) -> None:
     warn(f"Warning: {change}, so these results are of the code as it is now.")
 
 
-def _of_code(game: Game, digests: dict[str, str]) -> Behaviour:
-    numbers = list(fingerprints_of(game).values())
-    return {"digests": digests, "numbers": numbers, "environment": tracing_environment()}
+def _fingerprint(game: Game, population: Population, is_exact: bool = False) -> Behaviour:
+    digests, numbers = digests_of(game, population.agents, is_exact), numbers_in(game)
+    of_code = {"digests": digests, "numbers": numbers, "environment": tracing_environment()}
+    return behaviour_of(game, population) | of_code
 
 
 def _changed_in_code(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:
@@ -95,17 +124,12 @@ def _changed_in_code(before: Behaviour | None, now: Behaviour | None) -> list[st
         return None
     old, new = before["digests"], now["digests"]
     parts = [part for part in old if new.get(part, old[part]) != old[part]]
-    if "game" in parts or not _are_close(before["numbers"], now["numbers"], _OF_NUMBERS):
+    if "game" in parts or not are_close(before["numbers"], now["numbers"]):
         parts = ["game", *(part for part in parts if part == "networks")]
     return parts if not parts or before["environment"] == now["environment"] else None
 
 
 def _changed_in_play(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:
-    if not (before and now and _are_close(before["chance"], now["chance"], _OF_PLAY)):
+    if not (before and now and are_close(before["chance"], now["chance"], _OF_PLAY)):
         return None  # as under a JAX that draws other random numbers
-    return [x for x in ("game", "networks") if not _are_close(before[x], now[x], _OF_PLAY)]
-
-
-def _are_close(first: list[float], second: list[float], tolerance: float) -> bool:
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(math.isclose(*x, rel_tol=tolerance) for x in pairs)
+    return [x for x in ("game", "networks") if not are_close(before[x], now[x], _OF_PLAY)]

@@ -85,12 +85,40 @@ def test_a_pool_inside_an_own_algorithm_is_scored_on_its_graph():
 
 
 @pytest.mark.slow
-def test_a_folder_without_its_learner_still_has_the_discount_that_a_hook_left(tmp_path):
-    modules = pair(learner=Delegating(naive()), hooks=[Impatient()])
-    pe.run(modules, {"updates": 1}, out=tmp_path, quiet=True)
+@pytest.mark.parametrize("is_importable", [True, False])
+def test_a_folder_has_the_discount_that_a_hook_left(is_importable, tmp_path):
+    class Local(Delegating):
+        pass
+
+    learner = (Delegating if is_importable else Local)(naive())
+    pe.run(pair(learner=learner, hooks=[Impatient()]), {"updates": 1}, out=tmp_path, quiet=True)
     trained = open_trained(tmp_path)
-    scorer = trained.experiment.setup.scorer_for(trained.at().learner)
-    assert (type(scorer), scorer.discount, trained.experiment.has_rules) == (pe.Exact, 0.5, False)
+    live = trained.at().learner
+    assert isinstance(live, Delegating) == is_importable
+    scorer = trained.experiment.setup.scorer_for(live)
+    assert (type(scorer), scorer.discount) == (pe.Exact, 0.5)
+
+
+@pytest.mark.slow
+def test_a_folder_has_each_agents_own_discount(tmp_path):
+    pe.run(
+        pair(learner=pe.PerAgent([naive(0.25), naive(0.5)])), {"updates": 1}, out=tmp_path / "run"
+    )
+    assert pe.explain(tmp_path / "run", out=tmp_path)["discount"].tolist() == [0.25, 0.5]
+
+
+def test_scores_are_sampled_where_only_an_own_estimator_has_exact_values():
+    class Taxed(pe.ContributionGame):
+        def step(self, state, actions, key):
+            after = super().step(state, actions, key)
+            return dataclasses.replace(after, rewards=after.rewards - 1)
+
+    class Untaxed(pe.Exact):
+        def play(self, game, lineup, key):
+            return super().play(pe.ContributionGame(), lineup, key)
+
+    setup = experiment_from(pair(game=Taxed(), learner=naive(0.5, Untaxed)), {}).setup
+    assert type(setup.scorer_for(setup.learner)) is pe.Sampled
 
 
 def test_modules_name_their_groups_as_a_file_does():

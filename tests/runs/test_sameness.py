@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +15,13 @@ from pola_eqx.config.cases import Point
 from pola_eqx.runs.behaviour import digests_of
 from pola_eqx.runs.checkpoint import read_checkpoint, write_checkpoint
 from pola_eqx.runs.loading import open_trained
-from pola_eqx.runs.sameness import game_numbers, is_same_game, require_unchanged
+from pola_eqx.runs.sameness import (
+    are_close,
+    game_numbers,
+    is_same_game,
+    numbers_in,
+    require_unchanged,
+)
 from pola_eqx.runs.sweep import Sweep, points_in
 from tests.helpers import population_for
 from tests.runs.helpers import PAIR, assert_identical, checkpoints
@@ -32,6 +39,13 @@ class Rare(pe.ContributionGame):
         return dataclasses.replace(after, rewards=after.rewards + jackpot)
 
 
+class Drawn(pe.ContributionGame):
+    noise: pe.Scalar = eqx.field(default_factory=lambda: JACKPOT["size"], converter=pe.as_scalar)
+
+    def rewards(self, actions):
+        return super().rewards(actions) + self.noise
+
+
 class Same(pe.ContributionGame):
     def rewards(self, actions):
         return super().rewards(actions)
@@ -42,6 +56,29 @@ def test_games_are_the_same_if_their_code_and_numbers_are():
     assert is_same_game(game, Same(rounds=2, factor=np.nextafter(np.float32(1.25), np.float32(0))))
     assert not is_same_game(game, pe.ContributionGame(rounds=2, factor=1.2501))
     assert not is_same_game(game, Rare(rounds=2, factor=1.25))
+
+
+@pytest.mark.parametrize("size", [1, 64, 1000])
+def test_round_numbers_do_not_collide_and_rounding_does_not_count(size):
+    def numbers(first, last=1.0):
+        return numbers_in(
+            np.array([*[1.0] * (size - 1), last], np.float32)[::-1] * [first, *[1] * (size - 1)]
+        )
+
+    assert are_close(numbers(-1), numbers(-1, np.nextafter(np.float32(1), np.float32(2))))
+    assert not any(are_close(numbers(-1), numbers(other)) for other in (2, 1, 0, -1.001))
+
+
+class Unequal(pe.ContributionGame):
+    bonus: float = eqx.field(default=0.0, static=True)
+
+    def at_table(self, identities):
+        return dataclasses.replace(self, factor=self.factor + self.bonus * 1e-9 * identities[1])
+
+
+@pytest.mark.slow
+def test_what_a_game_makes_of_its_players_is_part_of_it():
+    assert not is_same_game(Unequal(rounds=2), Unequal(rounds=2, bonus=1.0))
 
 
 def test_a_digest_names_the_part_that_differs():
@@ -107,6 +144,16 @@ def test_modules_are_the_same_run_within_rounding_and_no_further(tmp_path):
     assert train(1.25).summary == train(np.nextafter(np.float32(1.25), np.float32(0))).summary
     with pytest.raises(pe.RunError, match=r"game\.factor was 1\.25"):
         train(1.2501)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("unshared")
+def test_a_files_numbers_may_differ_in_their_last_bit(cli, refused, monkeypatch):
+    cli("run", PAIR, "updates=1", f"game.kind={__name__}:Drawn", "--out", "run")
+    monkeypatch.setitem(JACKPOT, "size", np.nextafter(np.float32(1), np.float32(2)))
+    assert "has finished" in cli("resume", "run").out
+    monkeypatch.setitem(JACKPOT, "size", 1.0001)
+    assert "changed a number" in refused("resume", "run")
 
 
 @pytest.mark.slow
