@@ -22,8 +22,7 @@ from pola_eqx.learners.base import Learner, checked_update, run_update
 from pola_eqx.learners.table import same_table, table_and_policy
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.mlp import MLP
-from pola_eqx.runs.metrics import INDEX
-from pola_eqx.runs.summary import SUMMARY_KEYS
+from pola_eqx.runs.summary import taken_names
 from pola_eqx.training.loop import TrainState, train
 
 UPDATES = 2
@@ -90,7 +89,7 @@ def _first_state(
 def _faults_in_training(learner: Algorithm, game: Game, state: TrainState) -> Iterator[str]:
     end, metrics = train(game, learner, state, UPDATES)
     scores = eqx.filter_eval_shape(evaluate, game, state.population, state.key)
-    for name in sorted(metrics.keys() & {*scores, *INDEX, *SUMMARY_KEYS}):
+    for name in taken_names(scores, metrics):
         yield f"the metric name {name!r} is taken by a run's own scores or columns: rename it"
     if end.failed.any():
         yield f"update {end.update + 1} gives weights that are not finite"

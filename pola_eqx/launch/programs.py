@@ -21,8 +21,8 @@ from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of
-from pola_eqx.runs.metrics import GROUP, INDEX, NAME
-from pola_eqx.runs.summary import SUMMARY_KEYS
+from pola_eqx.runs.metrics import GROUP, NAME
+from pola_eqx.runs.summary import taken_names
 
 
 class Updated(NamedTuple):
@@ -180,13 +180,9 @@ def _measures(experiment: Experiment, scores: Collection[str]) -> list[str]:
 
 def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str]:
     """The metrics in the order of `metrics.csv`: rewards, other scores, and the learner's."""
-    reserved = {*INDEX, *SUMMARY_KEYS}
-    if has_names:
-        reserved.add(NAME)
-    for name in [*scores, *learned]:
-        if name in reserved or (name in scores and name in learned):
-            raise RunError(
-                f"the metric name {name!r} is taken: rename it in your game, learner or hook"
-            )
+    for name in taken_names(scores, learned, [NAME] if has_names else []):
+        raise RunError(
+            f"the metric name {name!r} is taken: rename it in your game, learner or hook"
+        )
     leading = ["self_play", *filter(is_reward, scores), "return"]
     return list(dict.fromkeys([*leading, *scores, *learned]))

@@ -56,7 +56,8 @@ class Start:
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
         now |= {"computation": computation, "changes": self.changes} | DIGEST_VERSION
-        now[SYMMETRIC] = bool(experiment.setup.game.symmetric)
+        with experiment.precision():
+            now[SYMMETRIC] = bool(experiment.setup.game.symmetric)
         if self.checkpoint:
             return now | {ORIGINS: recorded_origins(folder)}
         make = experiment.agents_of_seed

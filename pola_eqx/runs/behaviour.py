@@ -4,6 +4,7 @@ A digest sees any change, but holds only under the same versions of JAX and of t
 an upgrade, a few numbers from random play take its place.
 """
 
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from pola_eqx.agents.roster import trained_roster
 from pola_eqx.core.axes import tree_broadcast, tree_index, tree_where
 from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import filter_map
+from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
@@ -59,9 +61,15 @@ def stand_ins(game: Game) -> Population:
 
 
 def digests_of(game: Game, agents: Agent, is_exact: bool = False) -> dict[str, str]:
-    """Return a checksum of each program: the game's, its strategies' and the agents' networks'."""
-    with jax.default_matmul_precision("highest"):
-        return eqx.filter_eval_shape(_digests, game, agents.without_state(), is_exact)
+    """Return a checksum of each program: the game's, its strategies' and the agents' networks'.
+
+    All are traced in float32, so that they do not depend on a run's precision.
+    """
+    modules = game, agents.without_state()
+    with jax.default_matmul_precision("highest"), jax.enable_x64(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Explicitly requested dtype")
+        narrow = from_state_dict(modules, jax.device_get(to_state_dict(modules)))
+        return eqx.filter_eval_shape(_digests, *narrow, is_exact)
 
 
 @eqx.filter_jit  # which keeps the answer for modules that differ only in their numbers

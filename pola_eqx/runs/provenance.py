@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.runs.upgrade import DIGEST_VERSION
@@ -43,7 +42,7 @@ def tracing_environment() -> str:
     """Describe all but the user's code that decides how a program is traced."""
     versions = [_version(package) for package in ("jax", "equinox", "jaxmarl")]
     settings = [jax.config.values[name] for name in _OF_CHANCE]
-    return json.dumps([DIGEST_VERSION, *versions, *settings, jnp.result_type(float).name])
+    return json.dumps([DIGEST_VERSION, *versions, *settings])
 
 
 def other_environment(earlier: dict[str, Any], now: dict[str, Any]) -> str:

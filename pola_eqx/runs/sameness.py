@@ -27,13 +27,15 @@ _SUMS_AN_ARRAY = 64
 
 
 def fingerprint_of(run: Run, checkpoint: Checkpoint) -> Behaviour:
-    """Describe the first seed's game and networks at `checkpoint`, under the code as it is now."""
+    """Describe the seeds' games and the first one's networks, under the code as it is now."""
     trained, experiment = TrainedRun(run.folder, run.experiment, checkpoint), run.experiment
     is_hooked = any(name.startswith("game.") for name in checkpoint.arrays)
     with experiment.precision():
-        games = map(trained.game, experiment.seeds if is_hooked else [None])
-        fingerprint = _fingerprint(trained.game(), trained.population(), experiment.setup.is_exact)
-        return fingerprint | {SYMMETRIC: all(game.symmetric for game in games)}
+        games = list(map(trained.game, experiment.seeds if is_hooked else [None]))
+        fingerprint = _fingerprint(games[0], trained.population(), experiment.setup.is_exact)
+        distinct = dict.fromkeys(tuple(numbers_in(game)) for game in games)
+        numbers = [number for of_game in distinct for number in of_game]
+        return fingerprint | {"numbers": numbers, SYMMETRIC: all(x.symmetric for x in games)}
 
 
 def changed_parts(before: Behaviour | None, now: Behaviour | None) -> list[str] | None:

@@ -1,6 +1,7 @@
 """`summary.json`: how a run ended."""
 
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pola_eqx.evaluation.scores import scripted_self_play
 from pola_eqx.runs.budget import ROUNDS, SECONDS, Cost
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
 from pola_eqx.runs.folder import METRICS, SUMMARY, Run, read_versioned
-from pola_eqx.runs.metrics import Metrics, read_metrics
+from pola_eqx.runs.metrics import GROUP, INDEX, Metrics, read_metrics
 
 STOPPED = "stopped_by_hook"
 _REQUIRED_KEYS = {
@@ -30,7 +31,16 @@ _REQUIRED_KEYS = {
     "groups",
 }
 # Scores stand beside these, so no metric may have one of their names.
-SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores", STOPPED, ROUNDS, SECONDS}
+_SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores", STOPPED, ROUNDS, SECONDS}
+
+
+def taken_names(
+    scores: Collection[str], learned: Collection[str], more: Collection[str] = ()
+) -> list[str]:
+    """Return the names of scores and of a learner's metrics that a run has another use for."""
+    reserved = {*INDEX, *_SUMMARY_KEYS, *more}
+    taken = [name for name in scores if name in reserved]
+    return taken + [name for name in learned if name in {*reserved, *scores, GROUP}]
 
 
 def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) -> dict[str, Any]:

@@ -121,6 +121,19 @@ def test_scores_are_sampled_where_only_an_own_estimator_has_exact_values():
     assert type(setup.scorer_for(setup.learner)) is pe.Sampled
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["group_index", "entropy", "seeds"])
+def test_a_run_and_check_learner_refuse_the_same_names(name, tmp_path):
+    class Clashing(pe.Learner):
+        def improve(self, game, agent, others, seat, key):
+            return agent, {name: 0.0}
+
+    with pytest.raises(pe.RunError, match=f"'{name}' is taken"):
+        pe.run(pair(learner=Clashing()), out=tmp_path, quiet=True)
+    with pytest.raises(pe.LearnerError, match=f"'{name}' is taken"):
+        pe.check_learner(Clashing(), pe.ContributionGame(rounds=2), policy=pe.Tabular)
+
+
 def test_modules_name_their_groups_as_a_file_does():
     groups = [pe.Group("left", seats=[1])]
     file = load_experiment(str(PAIR), ["group.left.seats=[1]"])

@@ -96,6 +96,9 @@ def test_a_digest_names_the_part_that_differs():
 
     assert [part for part, _ in digests(policy=Louder) - digests()] == ["networks"]
     assert [part for part, _ in digests(Kinder) - digests()] == ["strategies"]
+    with jax.enable_x64(True):
+        in_float64 = digests()
+    assert in_float64 == digests()
 
 
 def with_behaviour(folder, **changes):
