@@ -6,6 +6,9 @@ in any later class that replaces a rule, unless it names that rule in `survives`
 rule gives a refusal or a slower path, and never a wrong number.
 
 A class that defines a claim itself vouches for it, and may call its parent's through `super()`.
+
+As each subclass is defined, `_void_outdated_claims` gives it a `_VoidClaim` in place of each claim
+that it outdates. The rest of this file refuses methods that would never be called.
 """
 
 import dataclasses
@@ -140,27 +143,29 @@ class _VoidClaim:
     """
 
     name: str
-    author: type  # who last defined or kept the claim
+    origin: type  # who first declared the claim, and so has its fallback
+    author: type  # who last defined or kept it
     parent: type  # whose rules it was written for
     replaced: list[str]
 
     def rules_of(self, instance: object) -> list[str]:
         tests = _terms(type(instance), self.name, self.author).survives_if
+        # A test may have to compile, so none runs if an untested rule has settled it.
         failed = [rule for rule in self.replaced if rule not in tests] or [
             rule for rule in self.replaced if not tests[rule](instance, self.parent)
         ]
         return [f"{type(instance).__name__}.{rule}" for rule in failed]
 
     def __get__(self, instance: object, cls: Any = None) -> Any:
-        cls = cls or type(instance)
-        declared = vars(next(iter(_declarations(cls)[self.name])))[self.name]
-        bound, is_property = self.__get__, isinstance(declared, property)
+        plain = vars(self.origin)[self.name]
+        bound, is_property = self.__get__, isinstance(plain, property)
         if instance is None:  # so that `Class.claim(instance)` is guarded too
             return property(bound) if is_property else lambda own, *x, **y: bound(own)(*x, **y)
         if not (rules := self.rules_of(instance)):
             return _bound(inspect.getattr_static(self.author, self.name), instance)
-        if (otherwise := _terms(cls, self.name, self.author).otherwise) is _PLAIN_METHOD:
-            return _bound(declared, instance)
+        otherwise = _terms(type(instance), self.name, self.author).otherwise
+        if otherwise is _PLAIN_METHOD:
+            return _bound(plain, instance)
 
         def result(*_: Any, **__: Any) -> Any:
             return otherwise(instance, rules[0]) if inspect.isfunction(otherwise) else otherwise
@@ -173,28 +178,30 @@ def _terms(cls: type, name: str, author: type) -> _Declaration:
     declarations = _declarations(cls)[name]
     first, own = next(iter(declarations.values())), declarations.get(author, _Declaration())
     otherwise = first.otherwise if own.otherwise is _PLAIN_METHOD else own.otherwise
-    survivals = first.survives + own.survives, {**first.survives_if, **own.survives_if}
-    return _Declaration(*survivals, otherwise, own.is_fallback, first.is_claim)
+    survives_if = {**first.survives_if, **own.survives_if}
+    return _Declaration(first.survives + own.survives, survives_if, otherwise)
 
 
 def _void_outdated_claims(cls: type) -> None:
     mro = cls.__mro__
     for name, declarations in _declarations(cls).items():
         origin, first = next(iter(declarations.items()))
-        if first.is_claim and not first.is_fallback and first.otherwise is _PLAIN_METHOD:
+        if not first.is_claim:
+            continue
+        if not first.is_fallback and first.otherwise is _PLAIN_METHOD:
             raise TypeError(f"the claim {origin.__name__}.{name} needs `otherwise`, or a fallback")
         definer = defining_class(cls, name)
         author = next(x for x in mro if x is definer or name in vars(x).get("_kept_claims", ()))
-        terms, since = _terms(cls, name, author), author
-        if not terms.is_claim or terms.is_fallback:
+        if author in declarations and declarations[author].is_fallback:
             continue
+        since = author
         if inspect.isabstract(author) and not is_of_library(author.__module__):
             # A user's abstract class speaks for the class that completes it.
             heirs = [base for base in mro[::-1] if issubclass(base, author)]
             since = next((base for base in heirs if not inspect.isabstract(base)), cls)
-        if replaced := _replaced_rules(cls, since, terms.survives):
+        if replaced := _replaced_rules(cls, since, _terms(cls, name, author).survives):
             parent = next(base for base in mro[mro.index(since) :] if issubclass(base, Extensible))
-            setattr(cls, name, _VoidClaim(name, author, parent, replaced))
+            setattr(cls, name, _VoidClaim(name, origin, author, parent, replaced))
 
 
 def overridden(instance: object, base: type, *methods: str) -> list[str]:
