@@ -7,6 +7,7 @@ import pytest
 
 from pola_eqx import ContributionGame, league, rule_league, run
 from tests.evaluation.test_league import league_of
+from tests.helpers import population_for
 from tests.runs.helpers import PAIR
 
 pytestmark = pytest.mark.slow
@@ -99,5 +100,6 @@ def test_two_updates_of_one_run_meet_only_across_seeds(frozen, tmp_path):
 
 def test_every_seed_counts_alike_among_allies():
     game = ContributionGame(agents=3, factor=1.5, rounds=2)
-    league, teams = league_of(game, *["always_defect"] * 3, "always_cooperate", "always_defect")
-    assert league.cross_play(teams[:3], teams[3:], allies=1).mean == pytest.approx(0.5 / 2)
+    strategies = "always_cooperate", "always_defect"
+    league, (_, kind, selfish) = league_of(game, population_for(game), strategies=strategies)
+    assert league.cross_play([selfish] * 3, [kind, selfish], allies=1)[0] == pytest.approx(0.5 / 2)
