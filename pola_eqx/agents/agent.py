@@ -53,7 +53,8 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
             field of type `AgentData`.
         labels: Holds `name` and `metadata`.
         action_distribution: That of its game. `None` stands for a `Categorical`.
-        is_sharing: True while it is updated beside the rest of a group that shares its weights.
+        is_sharing: True during the update of a group that shares weights, which runs under `vmap`.
+            `Optimizer` then averages the members' gradients.
     """
 
     policy: Policy
@@ -178,7 +179,7 @@ AnyAgent = TypeVar("AnyAgent", bound=Agent[Any, Any, Any])
 
 
 def replace(agents: AnyAgent, **fields: Any) -> AnyAgent:
-    """Replace fields of one agent or of a batch, which `dataclasses.replace` would refuse."""
+    """`dataclasses.replace` that takes a batch too, and refills the networks' `AgentData`."""
     changed = replace_unchecked(agents, **fields)
     if not changed.data:
         return changed
@@ -198,14 +199,16 @@ def describe_actions(owner: Agent | Game) -> str:
 
 
 def _build_network(
-    role: str, make: Any, space: ObservationSpace, outputs: int, key: PRNGKeyArray
+    setting: str, make: Any, space: ObservationSpace, outputs: int, key: PRNGKeyArray
 ) -> Network:
     if isinstance(make, Network):
         name = type(make).__name__
-        raise SettingError(role, f"expected the class {name} or a partial of it, got an instance")
+        raise SettingError(
+            setting, f"expected the class {name} or a partial of it, got an instance"
+        )
     if isinstance(make, type) and not issubclass(make, Network):
-        raise SettingError(role, f"expected a subclass of pola_eqx.Network, got {make.__name__}")
+        raise SettingError(setting, f"expected a subclass of pola_eqx.Network, got {make.__name__}")
     network = make(space, outputs, key=key)  # pyright: ignore[reportCallIssue]
     if not isinstance(network, Network):
-        raise SettingError(role, f"must make a pola_eqx.Network, but made {describe(network)}")
+        raise SettingError(setting, f"must make a pola_eqx.Network, but made {describe(network)}")
     return network

@@ -169,8 +169,8 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             data=concatenate(data),
             labels=concatenate([batch.labels for batch in _with_merged_labels(batches)]),
         )
-        named = [part.groups if isinstance(part, Population) else () for part in parts]
-        groups = concatenate_groups(map(covering, named, counts)) if any(named) else ()
+        own_groups = [part.groups if isinstance(part, Population) else () for part in parts]
+        groups = concatenate_groups(map(covering, own_groups, counts)) if any(own_groups) else ()
         return cast("type[Population]", cls)(agents, groups)
 
     @property
@@ -202,10 +202,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         arrays = {name: self._broadcast_data(name, array) for name, array in as_data(data).items()}
         labels = self.agents.labels
         if names is not None or metadata is not None:
-            changes = (
-                self._per_agent("names", names),
-                self._per_agent("metadata", metadata),
-            )
+            changes = self._per_agent("names", names), self._per_agent("metadata", metadata)
             labels = Labels.of(list(map(Label.updated, self._labels(), *changes)))
         agents = replace(self.agents, data=self.agents.data | arrays, labels=labels)
         return type(self)(agents, self.groups if groups is None else groups)
@@ -296,6 +293,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
         return self.names.index(name)
 
     def _as_indices(self, selection: Any) -> Int[Array | np.ndarray, " chosen"]:
+        """Convert a slice, a mask, or a list of indices or names, to indices from 0."""
         if isinstance(selection, slice):
             selection = list(range(len(self))[selection])
         elif isinstance(selection, list | range):
@@ -356,5 +354,6 @@ def _require_single(key: str, agents: Sequence[object]) -> None:
 
 
 def _with_merged_labels(parts: Sequence[AnyAgent]) -> list[AnyAgent]:
+    """Give all `parts` the same static list of labels, so that they can be joined."""
     labels = merge_choices([part.labels for part in parts], [part.updates.shape for part in parts])
     return [replace(part, labels=own) for part, own in zip(parts, labels, strict=True)]

@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UIn
 from pola_eqx.core.axes import (
     Batched,
     Index,
-    guard_index,
     map_agents,
     replace_unchecked,
     same_shapes,
@@ -24,7 +23,9 @@ from pola_eqx.estimators.play import (
     Play,
     check_lineup,
     distribution_of,
+    guard,
     guard_role,
+    known_valid,
 )
 from pola_eqx.estimators.rollout import Carry, Rollout, Trajectory
 from pola_eqx.games.base import Game
@@ -122,7 +123,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     space = game.observation_space
     by_lookup = can_look_up(lineup.focal, space) and can_look_up(lineup.others, space)
     sample = _sample_then_replay if by_lookup and not has_masks(game) else _sample
-    return sample(game, lineup, int(episodes), key)
+    return _guard_seat(lineup, sample(game, lineup, int(episodes), key))
 
 
 def play_remembering(
@@ -137,7 +138,8 @@ def play_remembering(
     rollout = Rollout(game, lineup, _context_seeds(game, episodes, key))
     start = rollout.reset(game_keys[0])._replace(memories=memories)
     trajectory, end = rollout.run(start, noise, game_keys[1:])
-    return _as_episodes(game, lineup, trajectory, memories), rollout.final_memories(end)
+    play = _guard_seat(lineup, _as_episodes(game, trajectory, memories))
+    return play, rollout.final_memories(end)
 
 
 def draw_randomness(
@@ -164,15 +166,17 @@ def _sample(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Epi
 
     randomness = *draw_randomness(game, episodes, key), _context_seeds(game, episodes, key)
     trajectory = shard_episodes(run, (game, lineup), randomness, (3, 1, 1), _EPISODE_AXES)
-    return _as_episodes(game, lineup, trajectory)
+    return _as_episodes(game, trajectory)
 
 
 @eqx.filter_jit
 def _sample_then_replay(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) -> Episodes:
     """Sample without gradients, and take them through a look-up in place of the scan."""
     play = _sample(game, stop_gradients(lineup), episodes, key)
-    own = play.replay_policy(lineup.focal, 0)
-    theirs = map_agents(play.replay_policy, lineup.others, jnp.arange(1, game.agents))
+    own, roles = play.replay_policy(lineup.focal, 0), jnp.arange(1, game.agents)
+    theirs = map_agents(
+        lambda policy, role: play.replay_policy(policy, known_valid(role)), lineup.others, roles
+    )
     return replace_unchecked(play, log_policy=jnp.concatenate([own[None], theirs]))
 
 
@@ -193,15 +197,18 @@ def play_rounds(
     # Truncated backpropagation: a loss on these rounds does not reach the earlier ones.
     first = fresh if start is None else jax.lax.stop_gradient(start)
     trajectory, end = rollout.run(first, noise, game_keys[1:])
-    return _as_episodes(game, lineup, trajectory, None if start is None else first.memories), end
+    play = _as_episodes(game, trajectory, None if start is None else first.memories)
+    return _guard_seat(lineup, play), end
 
 
-def _as_episodes(
-    game: Game, lineup: Lineup, trajectory: Trajectory, memories: Memories | None = None
-) -> Episodes:
+def _as_episodes(game: Game, trajectory: Trajectory, memories: Memories | None = None) -> Episodes:
     play = Episodes(**trajectory, distribution=game.action_distribution, memories=memories)
-    space, observations = game.observation_space, play.observations
-    if space._listed_count:
-        observations = ObservationRows(row_number(space, observations), space)
-    rewards = guard_index("seat", lineup.seat, game.agents, play.rewards)
-    return replace_unchecked(play, observations=observations, rewards=rewards)
+    if not (space := game.observation_space)._listed_count:
+        return play
+    rows = ObservationRows(row_number(space, play.observations), space)
+    return replace_unchecked(play, observations=rows)
+
+
+def _guard_seat(lineup: Lineup, play: Episodes) -> Episodes:
+    rewards = guard("seat", lineup.seat, len(play.rewards), play.rewards)
+    return replace_unchecked(play, rewards=rewards)

@@ -2,7 +2,8 @@
 
 import abc
 import contextlib
-from typing import TYPE_CHECKING, NamedTuple
+import weakref
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -31,13 +32,16 @@ from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import ObservationRows
 from pola_eqx.networks.spaces import ObservationSpace
 
+AnyIndex = TypeVar("AnyIndex", bound=Index)
+_KNOWN_VALID: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()  # by `id`
+
 
 def _as_index(index: Index) -> Index:
     return index if isinstance(index, jax.Array) else int(index)
 
 
 class Lineup(eqx.Module):
-    """A policy and its opponents at a table, from the side of that policy.
+    """The policies at a table, ordered from the point of view of one of them.
 
     An agent's *role* is its place in the order focal, others. So role 0 is always the focal agent,
     and one traced function serves every seat.
@@ -176,7 +180,7 @@ class Play(eqx.Module):
         return distribution_of(self)._batch_entropy(log_policy)
 
     def replay_policy(self, policy: Network, role: Index) -> Float[Array, "action round episode"]:
-        """Run a policy along what one agent saw.
+        """Run a policy over one agent's observations.
 
         Args:
             policy: Any one policy.
@@ -188,7 +192,7 @@ class Play(eqx.Module):
         return replay_role(self, policy, role, self.rewards.shape[1])
 
     def replay(self, network: Network, role: Index) -> Float[Array, "output observed episode"]:
-        """Run a network along all that one agent saw, the state after the last round included.
+        """Run a network over one agent's observations, including the one after the last round.
 
         Args:
             network: Any one network, such as a critic.
@@ -200,7 +204,7 @@ class Play(eqx.Module):
         return _replay(self, network, role, slice(None))
 
     def check_role(self, role: Index) -> None:
-        """Refuse a role that nobody has, which JAX would silently clamp.
+        """Refuse a role that is out of range, which JAX would silently clamp.
 
         Args:
             role: A place in the lineup. A traced one passes, and makes losses and replays NaN.
@@ -208,9 +212,24 @@ class Play(eqx.Module):
         guard_index("role", role, len(self.rewards), None)
 
 
+def known_valid(index: AnyIndex) -> AnyIndex:
+    """Mark a traced role or seat that cannot be out of range, so that `guard` adds no equations.
+
+    The mark is on this very tracer. An index that a subclass computes from it is guarded again.
+    """
+    if is_tracer(index):
+        _KNOWN_VALID[id(index)] = index
+    return index
+
+
+def guard(name: str, index: Index, seats: int, result: Array) -> Array:
+    """Return `result`, unless `index` is out of range: then raise, or if it is traced give NaN."""
+    return result if id(index) in _KNOWN_VALID else guard_index(name, index, seats, result)
+
+
 def guard_role(play: Play, role: Index, result: Array) -> Array:
-    """Return `result`, unless `role` is out of range: then raise, or if it is traced give NaN."""
-    return guard_index("role", role, len(play.rewards), result)
+    """`guard` a role of `play`."""
+    return guard("role", role, len(play.rewards), result)
 
 
 def distribution_of(play: Play) -> Distribution:
@@ -224,7 +243,7 @@ def replay_lineup(
     """Return each role's log-probabilities along its own observations."""
     own = replay.replay_policy(lineup.focal, seen[0])
     theirs = map_agents(replay.replay_policy, lineup.others, seen[1:])
-    return guard_index("seat", lineup.seat, len(seen), jnp.concatenate([own[None], theirs]))
+    return guard("seat", lineup.seat, len(seen), jnp.concatenate([own[None], theirs]))
 
 
 def replay_role(
@@ -289,8 +308,8 @@ def check_lineup(game: Game, lineup: Lineup) -> None:
     space = game.observation_space
     lineup.focal._check_space("focal policy", space)
     lineup.others._check_space("other policy", space)
-    # Only tracing is needed, which `filter_jit` remembers.
     distribution = game.action_distribution
+    # The check only needs tracing, and `filter_jit` caches that.
     eqx.filter_eval_shape(_check_policies, lineup.focal, lineup.others, space.size, distribution)
 
 

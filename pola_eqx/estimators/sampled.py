@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.axes import Index, replace_unchecked, tree_index
 from pola_eqx.core.loops import remat
-from pola_eqx.core.overrides import claim
+from pola_eqx.core.overrides import claim, overridden
 from pola_eqx.core.settings import Scalar, Setting, as_scalar, checked_count
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.parts import choice_counts, joint_choices
@@ -64,14 +64,9 @@ class Sampled(Estimator[Episodes]):
 
     def play(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
         play = play_episodes(game, lineup, self.batch, key)
-        if self._stores_observations_as_rows:
-            return play
-        return replace_unchecked(play, observations=play.observations)
-
-    @property
-    @claim(survives=ALL_BUT_PLAY, otherwise=False)  # an own `play` may use `eqx.tree_at` on them
-    def _stores_observations_as_rows(self) -> bool:
-        return True
+        if overridden(self, Sampled, "play"):  # it may use `eqx.tree_at`, which row numbers refuse
+            return replace_unchecked(play, observations=play.observations)  # decodes them
+        return play
 
     @claim(survives=ALL_BUT_PLAY, otherwise=_refuse_play_on)
     def play_on(
@@ -107,8 +102,8 @@ class Sampled(Estimator[Episodes]):
     def part(self) -> "Sampled":
         if self.episodes_at_once is None:
             return self
-        most = min(self.episodes_at_once, self.batch)
-        size = next(size for size in range(most, 0, -1) if self.batch % size == 0)
+        limit = min(self.episodes_at_once, self.batch)
+        size = next(size for size in range(limit, 0, -1) if self.batch % size == 0)
         return dataclasses.replace(self, batch=size)
 
     def averaged(
@@ -130,7 +125,8 @@ class Sampled(Estimator[Episodes]):
     def policy_loss(
         self, play: Episodes, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        # The total less one's own, so that all the agents' losses together cost O(agents).
+        # The joint action's log-probability, with this role's term taken from `log_policy`. As a
+        # total less one term, all the agents' losses together cost O(agents).
         played = distribution_of(play)._batch_log_probability(play.log_policy, samples_of(play))
         joint = played.sum(0) - played[role] + play.log_probability(log_policy, role)
         if values is None:
@@ -164,14 +160,14 @@ def critic_outputs(
         raise AxisError(f"the critic returns {len(outputs)} values in place of 1")
     if len(outputs) > 1:
         # Floored, since the critic may rule some out itself.
-        outputs = without_masked(
+        outputs = mask_illegal_actions(
             joint_choices(distribution, log_probs.floored(outputs)), play, role
         )
     # With rewards and values both zero after an episode's end, so is every term of every loss.
     return jnp.where(play.live[None], outputs, 0)
 
 
-def without_masked(
+def mask_illegal_actions(
     by_action: Float[Array, "action state episode"], play: Episodes, role: Index
 ) -> Float[Array, "action state episode"]:
     """Return `by_action`, with `LOG_ZERO` for the actions that the game did not allow."""

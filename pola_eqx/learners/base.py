@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, State, replace
 from pola_eqx.agents.population import Population
 from pola_eqx.core.axes import Batched, Index, require_like
 from pola_eqx.core.checking import describe
-from pola_eqx.core.overrides import claim, defining_class, fallback, replaced_rules
+from pola_eqx.core.overrides import defining_class, fallback, replaced_rules
 from pola_eqx.core.settings import Scalar, checked_number
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
@@ -19,16 +19,17 @@ from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.sharing import with_mean_weights
-from pola_eqx.learners.table import CoPlayers, Table, default_co_players, same_table
-from pola_eqx.learners.update import AgentByAgent, AgentInputs, UpdateResult
+from pola_eqx.learners.table import CoPlayers, default_co_players
+from pola_eqx.learners.update import AgentByAgent, AgentIndex, UpdateResult
 
-# The methods that a built-in rule calls through all of `improve`, `improve_in_pool` and
-# `learn_from`. To override one of them leaves those three in agreement.
-COMMON_HOOKS = (
+# A rule has three entry points, which must make the same update: `improve`, `improve_in_pool` and
+# `learn_from`. In the built-in rules all three call these methods, so a subclass may override them
+# and keep all three. After any other override, only `improve` is trusted (core/overrides.py).
+SAFE_OVERRIDES = (
     *("initial_state", "make_optimizer", "policy_loss", "inner_loss", "outer_loss", "divergence"),
     *("estimate", "scaled", "shaped", "surrogate_loss", "critic_losses", "next_target"),
 )
-# Those that POLA calls through both `improve` and `improve_in_pool`.
+# The same for `improve` and `improve_in_pool` alone.
 POLA_LOOPS = "objective", "inner_loop", "outer_loop"
 
 
@@ -78,7 +79,7 @@ class Learner(AgentByAgent[State]):
             become columns of `metrics.csv`.
         """
 
-    @fallback(survives=(*COMMON_HOOKS, *POLA_LOOPS, "exploring", "learn_from"))
+    @fallback(survives=(*SAFE_OVERRIDES, *POLA_LOOPS, "exploring", "learn_from"))
     def improve_in_pool(
         self, agent: Agent, co_players: CoPlayers, key: PRNGKeyArray
     ) -> tuple[Agent, dict[str, Scalar]]:
@@ -135,35 +136,21 @@ class Learner(AgentByAgent[State]):
         estimator = own if isinstance(own, Estimator) else None
         return Parts([self], [self, *held], lambda agent: self, estimator)
 
-    def _init_agent_state(self, game: Game, inputs: AgentInputs) -> PyTree:
-        agent, index, key = inputs
+    def _init_agent_state(
+        self, game: Game, agent: Agent, index: AgentIndex, key: PRNGKeyArray
+    ) -> Any:
         return self._select_rules(index[None]).initial_state(game, agent, key)
 
     def _update_agent(
-        self, game: Game, population: Population, inputs: AgentInputs
+        self, game: Game, population: Population, agent: Agent, index: AgentIndex, key: PRNGKeyArray
     ) -> UpdateResult:
-        agent, index, key = inputs
         co_players, key = default_co_players(game, population, index, key)
         return run_update(self._select_rules(index[None]), agent, co_players, key)
-
-    def _update_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> UpdateResult:
-        """Self-play update: all seats share weights, so a rule may train on all their episodes."""
-        return run_update(self, agent, same_table(table), key)
-
-    @property
-    @claim(otherwise=False)
-    def _learns_from_every_seat(self) -> bool:
-        """True if one batch serves all the seats at a table."""
-        return False
 
     def _learns_from_batches(self) -> bool:
         """Return True if `learn_from` is defined, and makes the update that `improve` would."""
         author = defining_class(type(self), "learn_from") or Learner
-        return not replaced_rules(self, since=author, survives=COMMON_HOOKS)
-
-    def _why_not_differentiable(self) -> str | None:
-        """Name the part of this layer's update whose derivative is wrong or impossible, if any."""
-        return None
+        return not replaced_rules(self, since=author, survives=SAFE_OVERRIDES)
 
 
 def run_update(
@@ -175,7 +162,7 @@ def run_update(
 
 
 def checked_update(before: Agent, result: Any) -> UpdateResult:
-    """Validate a rule's result, and cast its metrics to floats and its arrays to their dtypes."""
+    """Validate a rule's result. Cast its metrics to floats, and the agent to its old dtypes."""
     is_pair = isinstance(result, tuple) and len(result) == 2
     if not (is_pair and isinstance(result[0], Agent) and isinstance(result[1], Mapping)):
         problem = f"improve must return an agent and a dict of metrics, got {describe(result)}"
@@ -184,5 +171,5 @@ def checked_update(before: Agent, result: Any) -> UpdateResult:
     if jax.tree.structure(before.learner_state) != jax.tree.structure(after.learner_state):
         problem = "improve must keep the kind of state that initial_state makes"
         raise SettingError("learner", problem)
-    after = require_like(before, replace(after), "learner", "agent")  # networks see any new data
+    after = require_like(before, replace(after), "learner", "agent")  # refills `AgentData`
     return after, {name: checked_number(f"the metric {name!r}", x) for name, x in metrics.items()}

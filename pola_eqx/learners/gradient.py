@@ -14,7 +14,7 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.core.axes import Batched, Index, map_agents
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators.base import LogPolicy
-from pola_eqx.estimators.play import Play
+from pola_eqx.estimators.play import Play, known_valid
 from pola_eqx.games.base import Game
 from pola_eqx.learners.losses import Experience, LossAux
 from pola_eqx.learners.optimizer import OptimizingLearner, global_norm
@@ -96,19 +96,8 @@ class GradientLearner(OptimizingLearner):
 class OneStepLearner(GradientLearner):
     """A rule whose update is one step down its `objective`."""
 
-    # How many batches the objective plays. The second is for the co-players' imagined step.
+    # The number of keys that `objective` takes: 2 if it plays a batch for an imagined step too.
     batches: ClassVar[int] = 2
-
-    def inner_loss(self, experience: Experience) -> Scalar:
-        """Compute the loss that any imagined co-player descends: by default, `policy_loss`.
-
-        Args:
-            experience: That co-player's side of a batch.
-
-        Returns:
-            The loss, as a function of `experience.log_policy`.
-        """
-        return self.policy_loss(experience)
 
     @abc.abstractmethod
     def objective(
@@ -128,12 +117,12 @@ class OneStepLearner(GradientLearner):
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
     ) -> UpdateResult:
-        return self._descend(self.objective, agent, Table(game, others, seat), key)
+        return self._take_step(self.objective, agent, Table(game, others, seat), key)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         return super().ignored_settings(agent) | {"estimator.reverse_kl": "there is no penalty"}
 
-    def _descend(
+    def _take_step(
         self, objective: Callable[..., Any], agent: Agent, table: Table, key: PRNGKeyArray
     ) -> UpdateResult:
         keys = jax.random.split(key, self.batches)
@@ -155,7 +144,7 @@ def gradient_step(
         learner: The rule, whose `make_optimizer` takes the step.
         objective: The loss and its auxiliary outputs, as a function of the agent.
         agent: The agent, whose `learner_state` is its optimiser's.
-        share_of_rate: Scales the policy's rate.
+        share_of_rate: A factor on the policy's learning rate.
 
     Returns:
         The new agent, the batch, and the metrics `gradient_norm` and `critic_loss`.
@@ -173,7 +162,7 @@ def apply_gradients(
     agent: Agent,
     share_of_rate: Scalar | int = 1,
 ) -> StepResult:
-    """Step the policy down `gradient`, and the critic down its own."""
+    """Apply `gradient` to the policy, and `aux.critic_gradient` to the critic."""
     optimizer = learner.make_optimizer(share_of_rate)
     agent, state = optimizer.step(agent, (gradient, aux.critic_gradient), agent.learner_state)
     metrics = aux.metrics | {"gradient_norm": global_norm(gradient)}
@@ -212,8 +201,9 @@ def kl_metrics(
         The metrics `inner_kl` and `outer_kl`.
     """
 
-    def kl(old: Network, role: Index, new: LogPolicy) -> Scalar:
-        return learner.divergence(play.for_role(role), play.replay_policy(old, role), new)
+    def kl(old_policy: Network, role: Index, new: LogPolicy) -> Scalar:
+        old = play.replay_policy(old_policy, known_valid(role))
+        return learner.divergence(play.for_role(role), old, new)
 
     inner = as_scalar(0)
     if looks_ahead:

@@ -83,15 +83,9 @@ class LOLA(FirstOrderLearner):
 
     def _shared_gradients(self, terms_of: TermsOf, key: PRNGKeyArray) -> SharedGradients:
         terms, play = terms_of(key)
-        return (
-            self._combine(terms, 1 if self.shaping_share is None else self.shaping_share),
-            play,
-            {},
-        )
+        share = 1 if self.shaping_share is None else self.shaping_share
+        return self._combine(terms, share), play, {}
 
     @property
     def _can_share_batches(self) -> bool:
         return self.form != "unrolled" and super()._can_share_batches
-
-    def _why_not_differentiable(self) -> str | None:
-        return None if self.form == "unrolled" else super()._why_not_differentiable()

@@ -31,7 +31,7 @@ from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.estimators.play import distribution_of, replay_role
-from pola_eqx.estimators.sampled import critic_outputs, without_masked
+from pola_eqx.estimators.sampled import critic_outputs, mask_illegal_actions
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.optimizer import difference, sgd_step
@@ -80,13 +80,13 @@ class LOQA(PPO):
         policy = jnp.exp(self._log_policy(agent.policy, play, role))
         q = q_values(agent.critic, play, role)
         values = (policy * q).sum(0)
-        rewards = self._rewards(play, role, values)
+        rewards = self._rewards_net_of_clock(play, role, values)
         advantages = maths.advantages(rewards, values, discount, gae_lambda=as_scalar(0))
         monte_carlo = self._monte_carlo_advantages(rewards, values)
 
         returns = monte_carlo + values[:-1]
         was_taken = jax.nn.one_hot(actions, len(q), dtype=bool, axis=0)
-        offered = without_masked(q, play, role)[:, :-1]
+        offered = mask_illegal_actions(q, play, role)[:, :-1]
         model_logits = jnp.where(was_taken, returns[None], offered) / self.temperature
         p = jnp.exp(log_probs.select_action(jax.nn.log_softmax(model_logits, axis=0), actions))
 

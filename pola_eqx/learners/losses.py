@@ -14,7 +14,7 @@ from pola_eqx.agents.data import Data
 from pola_eqx.core.axes import Batched, Index, map_agents
 from pola_eqx.core.settings import Scalar, checked_number
 from pola_eqx.estimators.base import Estimator, LogPolicy, Values
-from pola_eqx.estimators.play import Play
+from pola_eqx.estimators.play import Play, known_valid
 from pola_eqx.learners.table import Table
 from pola_eqx.networks.base import Network
 
@@ -32,7 +32,8 @@ class Experience(eqx.Module):
             actions that are not discrete, its distribution's parameters take their place.
         values: Its critic's values, indexed by round and episode, if it has a critic.
         data: Its `Agent.data`.
-        anchor_policy: Its policy when the present loop began, unless that is the one that played.
+        anchor_policy: The policy that a proximal penalty measures from: its own when the inner or
+            outer loop began. `None` stands for the policy that played.
     """
 
     play: Play
@@ -47,7 +48,7 @@ class Experience(eqx.Module):
 
     @property
     def anchor(self) -> LogPolicy:
-        """The log-probabilities that the agent had when the present loop began, on this batch."""
+        """The anchor policy's log-probabilities on this batch: the *old* ones of a KL penalty."""
         if self.anchor_policy is None:
             return jax.lax.stop_gradient(self.play.log_policy[self.role])
         return self.play.replay_policy(self.anchor_policy, self.role)
@@ -129,20 +130,20 @@ def loss_on_batch(
     anchor: Network | None = None,
 ) -> tuple[Scalar, LossAux]:
     """Compute the agent's `loss` on `play`, as a function of its `log_policy`."""
-    aux, values = critic_values_and_grad(estimator, agent, play, role)
+    values, aux = critic_values_and_grad(estimator, agent, play, role)
     experience = Experience(play, role, log_policy, values, agent.data, anchor)
     return checked_number("outer_loss", loss(experience)), aux
 
 
 def critic_values_and_grad(
     estimator: Estimator, agent: Agent, play: Play, role: Index
-) -> tuple[LossAux, Values | None]:
-    """Return the gradient of the critic's loss on `play`, and its values, if there is a critic."""
+) -> tuple[Values | None, LossAux]:
+    """Return the critic's values on `play`, and a `LossAux` with the gradient of its loss."""
     if agent.critic is None:
-        return LossAux(play, None, {}), None
+        return None, LossAux(play, None, {})
     value_and_grad = eqx.filter_value_and_grad(estimator.critic_loss, has_aux=True)
     (loss, values), gradient = value_and_grad(agent.critic, play, role)
-    return LossAux(play, gradient, {"critic_loss": loss}), values
+    return values, LossAux(play, gradient, {"critic_loss": loss})
 
 
 def co_player_gradients(
@@ -175,36 +176,36 @@ def co_player_gradients(
         play = estimator.part().play(table.game, table.lineup(agent.policy, policies), key)
         return play.log_policy[1:], play
 
-    def grads(
+    def co_player_grads(
         play: Play,
         other: Agent,
         role: Int[Array, ""],
         log_policy: LogPolicy,
         anchor: Network | None,
     ) -> tuple[LogPolicy, Network | None]:
-        values, for_critic = None, None
+        role, values, critic_grad = known_valid(role), None, None
         if of_critics:
-            aux, values = critic_values_and_grad(estimator, other, play, role)
-            for_critic = aux.critic_gradient
+            values, aux = critic_values_and_grad(estimator, other, play, role)
+            critic_grad = aux.critic_gradient
         elif other.critic is not None:
             _, values = estimator.critic_loss(other.critic, play, role)
 
-        def of_log_policy(own: LogPolicy) -> Scalar:
+        def own_loss(own: LogPolicy) -> Scalar:
             experience = Experience(play, role, own, values, other.data, anchor)
             return checked_number("inner_loss", loss(experience))
 
-        return jax.grad(of_log_policy)(log_policy), for_critic
+        return jax.grad(own_loss)(log_policy), critic_grad
 
     def estimate(key: PRNGKeyArray) -> tuple[CoPlayerGradients, Play]:
         # Each co-player's loss is differentiated only as far as its own log-probabilities.
         # One backward pass through the networks then serves them all.
-        log_policy, pull_back, play = eqx.filter_vjp(
+        log_policy, vjp, play = eqx.filter_vjp(
             partial(rollout, key=key), others.policy, has_aux=True
         )
-        cotangents, for_critics = map_agents(
-            partial(grads, play), others, roles, log_policy, anchors
+        cotangents, critic_grads = map_agents(
+            partial(co_player_grads, play), others, roles, log_policy, anchors
         )
-        (for_policies,) = pull_back(cotangents)
-        return CoPlayerGradients(for_policies, for_critics), play
+        (policy_grads,) = vjp(cotangents)
+        return CoPlayerGradients(policy_grads, critic_grads), play
 
     return estimator.averaged(estimate, key)[0]

@@ -14,11 +14,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import without_data
 from pola_eqx.core.axes import tree_broadcast
+from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.overrides import refuse_uncalled
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.learners.base import Learner
+from pola_eqx.learners.base import POLA_LOOPS, SAFE_OVERRIDES, Learner
 from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
@@ -59,9 +61,9 @@ class Optimizer(eqx.Module):
         if isinstance(new_state, optax.ScaleByAdamState):
             # An overflowed moment would hold its weight still for good, without a word.
             direction = jnp.where(jnp.isinf(new_state.nu), jnp.nan, direction)  # pyright: ignore[reportArgumentType]
-        for_policy, for_critic = unflatten(direction)
-        policy = sgd_step(agent.policy, for_policy, self.policy_rate)
-        critic = sgd_step(agent.critic, for_critic, self.critic_rate)
+        policy_direction, critic_direction = unflatten(direction)
+        policy = sgd_step(agent.policy, policy_direction, self.policy_rate)
+        critic = sgd_step(agent.critic, critic_direction, self.critic_rate)
         return replace(agent, policy=policy, critic=critic), new_state
 
     def _transform(self) -> optax.GradientTransformation:
@@ -86,11 +88,20 @@ class OptimizingLearner(Learner):
     )
     optimizer: Annotated[OptimizerName, Setting("Steps one's own policy and critic.")] = "adam"
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Refuse an override that is meant for another rule, such as an `outer_loss` in PPO."""
+        super().__init_subclass__(**keywords)
+        if not is_of_library(cls.__module__):
+            rule = next(base for base in cls.__mro__ if is_of_library(base.__module__))
+            foreign = {*SAFE_OVERRIDES, *POLA_LOOPS, "exploring"} - set(dir(rule))
+            advice = f"{rule.__name__} has no such method. If it is a helper, begin its name with _"
+            refuse_uncalled(cls, foreign, advice)
+
     def make_optimizer(self, share_of_rate: Scalar | int = 1) -> Optimizer:
         """Create the optimiser of an agent's own policy and critic.
 
         Args:
-            share_of_rate: Scales the policy's rate.
+            share_of_rate: A factor on the policy's learning rate.
 
         Returns:
             An object with `init(agent)`, which gives a state, and
@@ -135,7 +146,7 @@ def run_epochs(
     minibatches: Minibatches,
     max_gradient_norm: Scalar | None = None,
 ) -> UpdateResult:
-    """`step` down `loss((policy, critic), minibatch)` for each minibatch, and average metrics."""
+    """Take a gradient `step` on `loss((policy, critic), minibatch)` for each minibatch."""
 
     def on_minibatch(agent: Agent, chosen: Int[Array, " chosen"] | None) -> UpdateResult:
         networks = agent.policy, agent.critic
@@ -154,7 +165,7 @@ def run_epochs(
 
 
 def minibatch_indices(count: int, epochs: int, minibatches: int, key: PRNGKeyArray) -> Minibatches:
-    """Shuffle `count` indices into a row for each step. If each takes all, return the steps."""
+    """Return each step's shuffled indices, or with one minibatch only the number of steps."""
     if minibatches == 1:
         return epochs
     in_order = tree_broadcast(jnp.arange(count), epochs)

@@ -22,11 +22,11 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent
 from pola_eqx.core.axes import Batched
 from pola_eqx.core.loops import filter_scan, filter_while
-from pola_eqx.core.overrides import claim
+from pola_eqx.core.overrides import claim, overridden
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
-from pola_eqx.learners.base import COMMON_HOOKS, POLA_LOOPS
+from pola_eqx.learners.base import POLA_LOOPS, SAFE_OVERRIDES
 from pola_eqx.learners.gradient import (
     GradientLearner,
     StepResult,
@@ -36,6 +36,7 @@ from pola_eqx.learners.gradient import (
 )
 from pola_eqx.learners.losses import Experience, LossAux, co_player_gradients, rollout_and_loss
 from pola_eqx.learners.optimizer import INNER_RATE, sgd_step
+from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.learners.table import CoPlayers, Others, Seat, Table, same_table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
@@ -102,6 +103,7 @@ class POLA(GradientLearner):
         Returns:
             The table with the imagined co-players φ(x), differentiable in x.
         """
+        # Only a later inner step would read what the critics have learned.
         critics_learn = self.inner_critic_learns and self.inner_steps > 1
 
         def inner_step(imagined: Table, key: PRNGKeyArray, is_first: bool = False) -> Table:
@@ -234,13 +236,18 @@ class POLA(GradientLearner):
         return ignored | super().ignored_settings(agent)
 
     def _init_carry(self, agent: Agent, table: Table, key: PRNGKeyArray) -> _OuterCarry:
-        play = self.estimator.part().play
-        dummy_batch = eqx.filter_eval_shape(play, table.game, table.lineup(agent.policy), key)
-        names = ["gradient_norm"] + ([] if agent.critic is None else ["critic_loss"])
+        if overridden(self, POLA, "objective"):  # it may play other batches, and add metrics
+            keys = jax.random.split(key, self.inner_steps + 1)
+            _, aux = eqx.filter_eval_shape(self.objective, agent, agent.policy, table, keys)
+            dummy_batch, names = aux.play, list(aux.metrics)
+        else:  # the same, without tracing the inner loop again
+            play = self.estimator.part().play
+            dummy_batch = eqx.filter_eval_shape(play, table.game, table.lineup(agent.policy), key)
+            names = [] if agent.critic is None else ["critic_loss"]
         return _OuterCarry(
             agent=maybe_reset_optimizer(self, agent, table.game, key),
             play=jax.tree.map(jnp.zeros_like, dummy_batch),
-            totals=dict.fromkeys(names, as_scalar(0)),
+            totals=dict.fromkeys([*names, "gradient_norm"], as_scalar(0)),
             step=jnp.zeros((), dtype=int),
             converged=jnp.array(False),
         )
@@ -249,16 +256,14 @@ class POLA(GradientLearner):
         """Return the divergence of one outer step, in whichever direction is the larger."""
         play = step.play
         old, new = play.log_policy[0], play.replay_policy(step.agent.policy, 0)
-        return jnp.maximum(self.divergence(play, old, new), self.divergence(play, new, old))
+        kl = jnp.maximum(self.divergence(play, old, new), self.divergence(play, new, old))
+        # Agents that share weights take the same steps, so they must stop together.
+        return jax.lax.pmax(kl, MEMBER_AXIS) if step.agent.is_sharing else kl
 
     @claim(
-        survives={*COMMON_HOOKS, *POLA_LOOPS, "improve"} - {"inner_loss", "divergence"},
+        survives={*SAFE_OVERRIDES, *POLA_LOOPS, "improve"} - {"inner_loss", "divergence"},
         otherwise=False,
     )
     def _penalty_is_flat(self) -> bool:
         """Return True if the penalty has no gradient at the anchor, as a KL divergence has none."""
         return self.estimator.divergence_is_flat
-
-    def _why_not_differentiable(self) -> str | None:
-        is_fixed = self.outer_tolerance is None
-        return None if is_fixed else f"{type(self).__name__}'s loop, whose length is not fixed"

@@ -8,7 +8,7 @@ played, H the entropy, and means over rounds and episodes, each step descends
     critic    mean[(V - (A + V_old))²]
 
 For PPO, A* = A. A rule that shapes its co-players through A* overrides `shaped`. Where episodes
-end, V also has a term for the round, which `clock.py` describes.
+end, V also has a term for the round, which `_rewards_net_of_clock` describes.
 """
 
 from collections.abc import Callable
@@ -48,12 +48,11 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes, select_episodes
-from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.play import Lineup, Play, known_valid
 from pola_eqx.estimators.sampled import Sampled, state_values
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
-from pola_eqx.learners.base import COMMON_HOOKS
-from pola_eqx.learners.clock import rewards_net_of_clock
+from pola_eqx.learners.base import SAFE_OVERRIDES
 from pola_eqx.learners.losses import Experience
 from pola_eqx.learners.optimizer import (
     LossAndMetrics,
@@ -73,6 +72,7 @@ from pola_eqx.networks.exploring import Exploring, exploring_in
 from pola_eqx.networks.one_of import NoCritic
 
 ByRound = Float[Array, "round episode"]
+Targets = dict[str, Float[Array, "*agent round episode"]]  # the loss's inputs that no epoch changes
 EPOCHS = Setting("Passes over each batch.", 1)
 CLIP = Setting("How far from 1 PPO lets a probability ratio pay.", 0)
 ENTROPY_BONUS = Setting("Weight of the policy's entropy.", 0)
@@ -94,13 +94,6 @@ class Estimates(eqx.Module):
     advantages: ByRound
     surplus: ByRound
     critic_targets: ByRound
-
-
-class Targets(eqx.Module):
-    """One seat's shaped advantages and critic targets, which are fixed through the epochs."""
-
-    advantages: ByRound
-    critic: ByRound
 
 
 class ActorCriticState(eqx.Module):
@@ -165,8 +158,8 @@ class PPO(OptimizingLearner):
         self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
     ) -> UpdateResult:
         assert isinstance(play, Episodes)
-        result = self._update(play, lambda _: agent, np.zeros((1, 1), int), key, role, others)
-        return tree_index(result, 0)
+        only_role = np.zeros((1, 1), int)
+        return tree_index(self._update(play, lambda _: agent, only_role, key, role, others), 0)
 
     def _update(
         self,
@@ -191,9 +184,12 @@ class PPO(OptimizingLearner):
         seats = len(play.rewards)
         map_learners = shard_agents if len(learner_roles) > 1 else map_agents
 
+        def in_play(role: Index) -> Index:
+            return known_valid((first_role + role) % seats)
+
         # The advantages of every seat, since shaping reads the co-players' too.
         def estimate(agent: Agent, role: Index) -> Estimates:
-            return self.estimate(agent, play, (first_role + role) % seats)
+            return self.estimate(agent, play, in_play(role))
 
         estimates = map_learners(lambda role: estimate(agent_at(role), role), learner_roles.ravel())
         if others is not None:
@@ -212,12 +208,12 @@ class PPO(OptimizingLearner):
             def loss(networks: Networks, episodes: Array | None) -> LossAndMetrics:
                 batch = play if episodes is None else select_episodes(play, episodes)
 
-                def of_role(role: Index, own: Targets) -> LossAndMetrics:
+                def role_loss(role: Index, own: Targets) -> LossAndMetrics:
                     own = own if episodes is None else jax.tree.map(lambda x: x[:, episodes], own)
-                    data, role = agent_at(role).data, (first_role + role) % seats
-                    return self._loss(with_data(networks, data), batch, role, own, data)
+                    data = agent_at(role).data
+                    return self._loss(with_data(networks, data), batch, in_play(role), own, data)
 
-                return jax.tree.map(jnp.mean, map_agents(of_role, roles, targets))
+                return jax.tree.map(jnp.mean, map_agents(role_loss, roles, targets))
 
             state = agent.learner_state
             start = replace(agent, learner_state=state.optimizer)
@@ -242,7 +238,7 @@ class PPO(OptimizingLearner):
         return policy if self.exploration is None else Exploring(policy, self.exploration)
 
     def _behaviour_policy(self, policy: Network, distribution: Distribution | None) -> Network:
-        """Apply `exploring`, in a game whose actions may have parts."""
+        """Apply `exploring`, and tell it the action space, whose parts it explores separately."""
         return exploring_in(distribution, self.exploring(policy))
 
     def _collect(self, game: Game, lineup: Lineup, key: PRNGKeyArray) -> Episodes:
@@ -266,15 +262,28 @@ class PPO(OptimizingLearner):
         """
         assert agent.critic is not None
         values = state_values(agent.critic, play, role)
-        rewards, discount = self._rewards(play, role, values), self.sampled.discount
+        rewards, discount = self._rewards_net_of_clock(play, role, values), self.sampled.discount
         advantages = maths.advantages(rewards, values, discount, self.sampled.gae_lambda)
         monte_carlo = maths.critic_errors(rewards, values, discount)
         return Estimates(self.scaled(advantages, play), monte_carlo, advantages + values[:-1])
 
-    def _rewards(self, play: Episodes, role: Index, values: Values) -> ByRound:
+    def _rewards_net_of_clock(self, play: Episodes, role: Index, values: Values) -> ByRound:
+        """Return r_t + γ b_{t+1} - b_t, which adds a baseline b_t for round t to the `values`.
+
+        Where an episode ends at a fixed round, a state's value is mostly the number of rounds left.
+        A critic that cannot see the round infers it from anything that drifts, such as speed, and
+        GAE then rewards looking late. So V(s, t) = critic(s) + b_t, where b_t is the critic's mean
+        error over the batch's other episodes. If any episode was cut off, its return is unknown,
+        and b is 0.
+        """
+        rewards, live, discount = play.rewards[role], play.live, self.sampled.discount
         if not self.clock:
-            return play.rewards[role]
-        return rewards_net_of_clock(play.rewards[role], values, play.live, self.sampled.discount)
+            return rewards
+        errors = jnp.pad(maths.critic_errors(rewards, values, discount), ((0, 1), (0, 0)))
+        other_episodes = jnp.maximum(live.sum(1, keepdims=True, dtype=float) - 1, 1)
+        baseline = (errors.sum(1, keepdims=True) - errors) / other_episodes
+        baseline = jnp.where(live & ~live[-1].any(), baseline, 0)
+        return rewards + discount * baseline[1:] - baseline[:-1]
 
     def scaled(self, advantages: ByRound, play: Episodes) -> ByRound:
         """Rescale the advantages.
@@ -302,8 +311,8 @@ class PPO(OptimizingLearner):
         """
         return estimates.advantages
 
-    def _targets(self, estimates: Batched[Estimates, "agent"]) -> Batched[Targets, "agent"]:
-        return eqx.filter_vmap(Targets)(self.shaped(estimates), estimates.critic_targets)
+    def _targets(self, estimates: Batched[Estimates, "agent"]) -> Targets:
+        return {"advantages": self.shaped(estimates), "critic": estimates.critic_targets}
 
     # 3. Take the steps.
 
@@ -361,8 +370,8 @@ class PPO(OptimizingLearner):
         assert critic is not None
         log_policy = play.replay_policy(self._behaviour_policy(policy, play.distribution), role)
         experience = Experience(play, role, log_policy, None, data)
-        critic_loss = play.per_round(self.critic_losses(critic, play, role, targets.critic))
-        surrogate = self.surrogate_loss(experience, targets.advantages)
+        critic_loss = play.per_round(self.critic_losses(critic, play, role, targets["critic"]))
+        surrogate = self.surrogate_loss(experience, targets["advantages"])
         total = critic_loss + checked_number("surrogate_loss", surrogate)
         return total, {"critic_loss": critic_loss}
 
@@ -379,25 +388,26 @@ class PPO(OptimizingLearner):
 
         return run_epochs(loss, step, agent, episodes, self.max_gradient_norm)
 
-    # The rest is the batches that all seats can share, and the rule's state and settings.
+    # Two more ways into `_update`, in which one batch trains every seat.
 
     @property
-    @claim(survives=(*COMMON_HOOKS, "exploring"))
-    def _learns_from_every_seat(self) -> bool:
+    @claim(survives=(*SAFE_OVERRIDES, "exploring"), otherwise=False)
+    def _can_share_batch(self) -> bool:
         return self.estimator.treats_roles_alike and not overridden(self, PPO, "improve_in_pool")
 
     def _update_jointly(
         self, game: Game, population: Population, key: PRNGKeyArray
     ) -> PopulationUpdate | None:
-        if len(population) != game.agents or not self._learns_from_every_seat:
+        if len(population) != game.agents or not self._can_share_batch:
             return None
-        game, agents, by_agent = whole_table(game, population)
+        game, agents, to_agent_order = whole_table(game, population)
         play, roles = self._collect(game, Lineup.of(agents.policy), key), jnp.arange(game.agents)
-        return by_agent(self._update(play, partial(tree_index, agents), roles[:, None], key))
+        return to_agent_order(self._update(play, partial(tree_index, agents), roles[:, None], key))
 
-    def _update_among_copies(self, agent: Agent, table: Table, key: PRNGKeyArray) -> UpdateResult:
-        if not self._learns_from_every_seat:
-            return super()._update_among_copies(agent, table, key)
+    def _update_from_every_seat(
+        self, agent: Agent, table: Table, key: PRNGKeyArray
+    ) -> UpdateResult:
+        """Self-play update: all seats share weights, so train on all their trajectories."""
         play = self._collect(table.game, table.lineup(agent.policy), key)
         seats = concatenate([tree_broadcast(agent.without_state(), 1), table.others])
 
@@ -406,6 +416,8 @@ class PPO(OptimizingLearner):
             return replace(agent, data=seat.data, labels=seat.labels)
 
         return tree_index(self._update(play, copy_at, np.arange(table.game.agents)[None], key), 0)
+
+    # State and settings.
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         if agent.critic is None:
@@ -423,9 +435,6 @@ class PPO(OptimizingLearner):
     def _learns_from_batches(self) -> bool:
         explores = self.exploration is not None or overridden(self, PPO, "exploring")
         return not explores and super()._learns_from_batches()
-
-    def _why_not_differentiable(self) -> str | None:
-        return f"{type(self).__name__}, which takes its batch as given"
 
     @property
     def sampled(self) -> Sampled:

@@ -8,7 +8,6 @@ episode was only cut off. And the advantage is not detached, which adds to the a
 with sg for a stopped gradient. As V = Σ π Q, that loss moves the critic too, at the actor's rate.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -47,12 +46,6 @@ class _Actor(NetworkWrapper):
         return self.policy(memory, observation)
 
 
-class _Targets(Targets):
-    """`Targets` with Σ_j log p^j, over the co-players."""
-
-    log_modelled: ByRound
-
-
 class ReleasedLOQA(LOQA):
     """LOQA with the gradient of its authors' code, which does not detach the advantage."""
 
@@ -63,27 +56,25 @@ class ReleasedLOQA(LOQA):
     def _monte_carlo_advantages(self, rewards: ByRound, values: Values) -> ByRound:
         return super()._monte_carlo_advantages(rewards, values.at[-1].set(0))
 
-    def _targets(self, estimates: Batched[Estimates, "agent"]) -> Batched[Targets, "agent"]:
+    def _targets(self, estimates: Batched[Estimates, "agent"]) -> Targets:
         assert isinstance(estimates, LOQAEstimates)
         p = estimates.modelled_probability
         log_p = jnp.log(jnp.maximum(p, jnp.finfo(p.dtype).tiny))
         of_co_players = log_p.sum(0, keepdims=True) - log_p
-        plain = super()._targets(estimates)
-        return eqx.filter_vmap(_Targets)(plain.advantages, plain.critic, of_co_players)
+        return super()._targets(estimates) | {"log_modelled": of_co_players}
 
     def _loss(
         self, networks: Networks, play: Episodes, role: Index, targets: Targets, data: Data
     ) -> LossAndMetrics:
         actor, critic = networks
         assert isinstance(actor, _Actor)
-        assert isinstance(targets, _Targets)
         loss, metrics = super()._loss((actor.policy, critic), play, role, targets, data)
         log_policy = self._log_policy(actor.policy, play, role)
         values = (jnp.exp(log_policy) * q_values(actor.critic, play, role)).sum(0)
         log_chance = select_action(
             jax.lax.stop_gradient(log_policy[:, :-1]), actions_taken(play, role)
         )
-        weight = log_chance + self.shaping_weight * targets.log_modelled
+        weight = log_chance + self.shaping_weight * targets["log_modelled"]
         gain = weight * (self.sampled.discount * values[1:] - values[:-1])
         return loss - play.per_round(gain), metrics
 

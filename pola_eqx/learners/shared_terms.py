@@ -29,7 +29,7 @@ from pola_eqx.core.settings import as_scalar
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.play import Lineup, known_valid
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.games.chain import precise_product
@@ -98,7 +98,9 @@ def _score_weights(
         if agents.critic is None:
             advantages = maths.discounted_returns(rewards, discount)
         else:
-            _, values = estimator.critic_loss(tree_index(agents.critic, role), play, role)
+            _, values = estimator.critic_loss(
+                tree_index(agents.critic, role), play, known_valid(role)
+            )
             advantages = maths.advantages(rewards, values, discount, estimator.gae_lambda)
         discounts = discount ** jnp.arange(len(rewards), dtype=float)
         return -discounts[:, None] * advantages / rewards.shape[1]
@@ -110,7 +112,7 @@ def _score_jvp(
     policy: Network, play: Episodes, role: Int[Array, ""]
 ) -> tuple[Linear, Float[Array, " weight"]]:
     """Return ψ as a linear map from weights to actions' log-probabilities, and the weights."""
-    weights, unravel = as_vector(policy)
+    (weights, unravel), role = as_vector(policy), known_valid(role)
 
     def log_probabilities(weights: Float[Array, " weight"]) -> ByRound:
         own = jax.tree.map(

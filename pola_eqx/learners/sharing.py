@@ -38,7 +38,7 @@ def vmap_members(
 ) -> Any:
     """Map `update` over a group's members, whose optimisers then average their gradients."""
     marked = replace(members, is_sharing=True)
-    updated, metrics = eqx.filter_vmap(update, axis_name=MEMBER_AXIS)((marked, *more))
+    updated, metrics = eqx.filter_vmap(update, axis_name=MEMBER_AXIS)(marked, *more)
     return replace(updated, is_sharing=False), metrics
 
 

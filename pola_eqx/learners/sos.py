@@ -63,7 +63,7 @@ class SOS(FirstOrderLearner):
         share_key, key = jax.random.split(key)
         table = Table(game, others, seat)
         share = self._shaping_share(agent, table, share_key)
-        agent, metrics = self._descend(partial(self.objective, share=share), agent, table, key)
+        agent, metrics = self._take_step(partial(self.objective, share=share), agent, table, key)
         return agent, metrics | {"shaping_share": share}
 
     def _shaping_share(self, agent: Agent, table: Table, key: PRNGKeyArray) -> Scalar:

@@ -18,7 +18,7 @@ from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import Setting
 from pola_eqx.errors import AxisError
-from pola_eqx.estimators.play import Lineup
+from pola_eqx.estimators.play import Lineup, known_valid
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
 
@@ -64,11 +64,6 @@ CoPlayers = Callable[[int | Int[Array, ""]], Table]
 def same_table(table: Table) -> CoPlayers:
     """Return co-players who stay for the whole update."""
     return eqx.Partial(_constant_table, table)
-
-
-def drawn_tables(draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray) -> CoPlayers:
-    """Return co-players whom `draw` chooses anew for each outer step."""
-    return eqx.Partial(_table_of_step, draw, key)
 
 
 def seat(
@@ -144,25 +139,20 @@ def whole_table(game: Game, population: Population) -> tuple[Game, Agent, Callab
 def default_co_players(
     game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
 ) -> tuple[CoPlayers, PRNGKeyArray]:
-    """Return whom the agent at `index` meets without a `Pool`, and the key left for its rule."""
+    """Return the co-players of the agent at `index` without a `Pool`, and a key for its rule."""
     if len(population) == game.agents:
-        return same_table(_uniform_table(game, population, index, key)), key
+        return same_table(_uniform_table(game, population, index, key, 0)), key
     draw_key, key = jax.random.split(key)
-    return drawn_tables(eqx.Partial(_uniform_table, game, population, index), draw_key), key
+    return eqx.Partial(_uniform_table, game, population, index, draw_key), key
 
 
 def _uniform_table(
-    game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
+    game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray, step: Index
 ) -> Table:
     roster = trained_roster(game, population)
-    return seat_unchecked(game, roster, *draw_table(roster.seats, Everyone(), index, key))
+    rows, focal = draw_table(roster.seats, Everyone(), index, jax.random.fold_in(key, step))
+    return seat_unchecked(game, roster, rows, known_valid(focal))
 
 
 def _constant_table(table: Table, step: int | Int[Array, ""]) -> Table:
     return table
-
-
-def _table_of_step(
-    draw: Callable[[PRNGKeyArray], Table], key: PRNGKeyArray, step: int | Int[Array, ""]
-) -> Table:
-    return draw(jax.random.fold_in(key, step))

@@ -19,11 +19,13 @@ from pola_eqx.core.overrides import claim, overridden, replaced_rules, voided_by
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.estimators.episodes import Episodes
+from pola_eqx.estimators.play import known_valid
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import checked_update
 from pola_eqx.learners.gradient import OneStepLearner, apply_gradients, maybe_reset_optimizer
 from pola_eqx.learners.losses import (
+    Experience,
     LossAux,
     co_player_gradients,
     critic_values_and_grad,
@@ -48,6 +50,17 @@ class FirstOrderLearner(OneStepLearner):
     share_batches: Annotated[
         bool, Setting("If all the agents sit at one table, they learn from the same batches.")
     ] = True
+
+    def inner_loss(self, experience: Experience) -> Scalar:
+        """Compute the loss that any imagined co-player descends: by default, `policy_loss`.
+
+        Args:
+            experience: That co-player's side of a batch.
+
+        Returns:
+            The loss, as a function of `experience.log_policy`.
+        """
+        return self.policy_loss(experience)
 
     def objective(
         self, agent: Agent, table: Table, keys: Batched[Array, "2"]
@@ -91,27 +104,24 @@ class FirstOrderLearner(OneStepLearner):
         if not (self.share_batches and len(population) == game.agents and self._can_share_batches):
             return None
         estimator = cast(Sampled, self.estimator)
-        game, agents, by_agent = whole_table(game, population)
+        game, agents, to_agent_order = whole_table(game, population)
         gradients, play, metrics = self._shared_gradients(
             lambda key: shared_terms(estimator, game, agents, jax.random.split(key)), key
         )
 
         def learn(role: Int[Array, ""]) -> UpdateResult:
             agent = maybe_reset_optimizer(self, tree_index(agents, role), game, key)
-            aux, _ = critic_values_and_grad(estimator, agent, play, role)
+            _, aux = critic_values_and_grad(estimator, agent, play, known_valid(role))
             end = apply_gradients(self, as_vector(agent.policy)[1](gradients[role]), aux, agent)
             old, new = (play.replay_policy(each.policy, role) for each in (agent, end.agent))
             kl = {"inner_kl": as_scalar(0), "outer_kl": self.divergence(play, old, new)}
             return checked_update(agent, (end.agent, end.metrics | kl | metrics))
 
-        return by_agent(shard_agents(learn, jnp.arange(game.agents)))
-
-    def _why_not_differentiable(self) -> str | None:
-        return f"the stopped gradients of {type(self).__name__}'s Taylor terms"
+        return to_agent_order(shard_agents(learn, jnp.arange(game.agents)))
 
 
 def taylor_terms(
-    rule: OneStepLearner, agent: Agent, table: Table, keys: Batched[Array, "2"]
+    rule: FirstOrderLearner, agent: Agent, table: Table, keys: Batched[Array, "2"]
 ) -> tuple[TaylorTerms, LossAux]:
     """Compute the terms. Each product's factors come from different batches, so it is unbiased."""
 

@@ -1,6 +1,10 @@
-"""One update of a population: for each agent, find its co-players and let its rule improve it.
+"""One update of a population: for each agent, choose its co-players and run its learning rule.
 
-step -> _update_agent -> run_update -> improve_in_pool -> improve
+AgentByAgent.step           maps over the agents                          this file
+  _update_agent             chooses one agent's co-players                base.py, or pool.py
+    run_update              runs the rule, and checks its result          base.py
+      improve_in_pool       by default, takes one table of co-players     base.py
+        improve             the rule itself                               pola.py, ppo.py, ...
 """
 
 import abc
@@ -11,7 +15,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from typing_extensions import TypeVar
 
 from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, State, replace
@@ -32,22 +36,21 @@ from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.sharing import vmap_members, with_shared_weights
 
 AnyPopulation = TypeVar("AnyPopulation", bound=Population)
+AgentIndex = Int[Array, ""]  # in the population
 UpdateResult = tuple[Agent, dict[str, Scalar]]
 PopulationUpdate = tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent"]]]
-# An agent, its index in the population, and its key for this update.
-AgentInputs = tuple[Agent, Int[Array, ""], PRNGKeyArray]
 
 
 class Algorithm(Configured, Generic[State]):
-    """The base of all that trains a population. Subclass it if you need all the agents at once.
+    """The base class of training algorithms. Subclass it to update all the agents at once.
 
     A centralised critic is such a method. A rule for one agent is a `Learner`, which pools,
     self-play, groups and trials can take too.
 
     Attributes:
         action_values: True if its agents need critics with a value for each action.
-        heeds_groups: True if its own `step` keeps groups to their `seats` and `share_weights`.
-            Unless it does, or holds a rule that steps for it, those are refused.
+        heeds_groups: True if its own `step` respects each group's `seats` and `share_weights`.
+            Otherwise those settings are refused, unless it delegates to an algorithm in its fields.
     """
 
     action_values: ClassVar[bool] = False
@@ -102,8 +105,8 @@ class Algorithm(Configured, Generic[State]):
     def parts(self) -> Parts:
         """Return the rules, graph and estimators that scores, hooks and tools read.
 
-        An algorithm that holds one other in its fields has the parts of that one. Any other is
-        its own rule, and has none for a single agent. To say more, return the parts of another
+        An algorithm that wraps exactly one other returns that one's parts. Any other lists itself
+        as its only rule, and its `rule_of` raises. An override can return the parts of another
         algorithm, or a `dataclasses.replace` of them.
 
         Returns:
@@ -142,7 +145,7 @@ class Algorithm(Configured, Generic[State]):
         return node is not self and isinstance(node, eqx.Module)
 
     def _check_size(self, game: Game, agents: int) -> None:
-        """Raise if this layer cannot train so many agents at this game."""
+        """Raise if it cannot train so many agents. `check_sizes` asks its children too."""
 
     def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
         """Refuse to train agents in seats that are not theirs, or apart if they share weights."""
@@ -155,7 +158,7 @@ class Algorithm(Configured, Generic[State]):
 
 
 class AgentByAgent(Algorithm[State]):
-    """The loop that `Learner` and `Pool` share. They differ in where co-players come from."""
+    """The loop over agents, which `Learner` and `Pool` share. They choose the co-players."""
 
     order: Annotated[
         Literal["simultaneous", "turns"],
@@ -179,17 +182,15 @@ class AgentByAgent(Algorithm[State]):
     def step(
         self, game: Game, population: Batched[AnyPopulation, "agent"], key: PRNGKeyArray
     ) -> tuple[Batched[AnyPopulation, "agent"], dict[str, Float[Array, " agent"]]]:
-        inputs = _agent_inputs(population, key)
+        indices, keys = jnp.arange(len(population)), jax.random.split(key, len(population))
         if self.order == "turns":
             return filter_scan(
-                lambda now, x: self.step_agent(game, now, *x), population, inputs[1:]
+                lambda now, turn: self.step_agent(game, now, *turn), population, (indices, keys)
             )
         self._check_trainable(game, population, key)
-        if sharing_weights(population.groups, len(population)):
-            result = self._update_groups(game, population, inputs)
-        elif (result := self._update_jointly(game, population, key)) is None:
-            result = shard_agents(partial(self._update_agent, game, population), inputs)
-        agents, metrics = result
+        shares_weights = sharing_weights(population.groups, len(population))
+        joint = None if shares_weights else self._update_jointly(game, population, key)
+        agents, metrics = joint or self._update_each(game, population, keys)
         updated: Any = Population(replace(agents, updates=agents.updates + 1), population.groups)
         return updated, metrics
 
@@ -218,50 +219,60 @@ class AgentByAgent(Algorithm[State]):
         for name in sharing_weights(population.groups, len(population)):
             problem = "agents that share weights learn together, and cannot take turns"
             raise SettingError(f"group.{name}.share_weights", problem)
-        agent, metrics = self._update_agent(game, population, (population[index], index, key))
+        agent, metrics = self._update_agent(game, population, population[index], index, key)
         updated: Any = population.replace(index, replace(agent, updates=agent.updates + 1))
         return updated, metrics
 
-    @abc.abstractmethod
-    def _init_agent_state(self, game: Game, inputs: AgentInputs) -> PyTree:
-        """Return one agent's first `learner_state`."""
+    def _init_population(self, game: Game, population: Population, key: PRNGKeyArray) -> Any:
+        def init(agent: Agent, index: AgentIndex, key: PRNGKeyArray) -> Agent:
+            return replace(agent, learner_state=self._init_agent_state(game, agent, index, key))
+
+        indices, keys = jnp.arange(len(population)), jax.random.split(key, len(population))
+        return eqx.filter_vmap(init)(population.agents, indices, keys)
 
     @abc.abstractmethod
-    def _update_agent(
-        self, game: Game, population: Population, inputs: AgentInputs
-    ) -> UpdateResult:
-        """Choose one agent's co-players and run its rule. The caller counts the update."""
+    def _init_agent_state(
+        self, game: Game, agent: Agent, index: AgentIndex, key: PRNGKeyArray
+    ) -> Any:
+        """Return the first `learner_state` of the agent at `index` in its population."""
 
     def _update_jointly(
         self, game: Game, population: Population, key: PRNGKeyArray
     ) -> PopulationUpdate | None:
-        """Update all the agents from work that they share, or return `None` if they share none."""
+        """Update all the agents at once, as from one batch. Return `None` to go agent by agent."""
         return None
 
-    def _update_groups(self, game: Game, population: Population, inputs: tuple) -> PopulationUpdate:
-        """Update each group that shares weights as one, and the other agents one by one."""
-        places, results = list(sharing_weights(population.groups, len(population)).values()), []
-        for members in places:
+    def _update_each(self, game: Game, population: Population, keys: Array) -> PopulationUpdate:
+        """Update the agents one by one, but each group that shares weights under one `vmap`."""
+        inputs = population.agents, jnp.arange(len(population)), keys
+
+        def update(inputs: tuple) -> UpdateResult:
+            return self._update_agent(game, population, *inputs)
+
+        if not (groups := list(sharing_weights(population.groups, len(population)).values())):
+            return shard_agents(update, inputs)
+        results = []
+        for members in groups:
             rule = self._select_rules(members[:1])  # so that no choice of rule is under the vmap
-            update = partial(rule._update_agent, game, population)
-            results.append(vmap_members(update, *tree_index(inputs, members)))
-        if len(alone := np.setdiff1d(np.arange(len(population)), np.concatenate(places))):
-            update = partial(self._update_agent, game, population)
-            places.append(alone)
-            results.append(shard_agents(update, tree_index(inputs, alone)))
-        return tree_index(concatenate(results), np.argsort(np.concatenate(places)))
+            update_member = partial(rule._update_agent, game, population)
+            results.append(vmap_members(update_member, *tree_index(inputs, members)))
+        if len(rest := np.setdiff1d(np.arange(len(population)), np.concatenate(groups))):
+            groups.append(rest)
+            results.append(shard_agents(update, tree_index(inputs, rest)))
+        return tree_index(concatenate(results), np.argsort(np.concatenate(groups)))
 
-    def _init_population(self, game: Game, population: Population, key: PRNGKeyArray) -> Any:
-        def init(inputs: AgentInputs) -> Agent:
-            return replace(inputs[0], learner_state=self._init_agent_state(game, inputs))
-
-        return eqx.filter_vmap(init)(_agent_inputs(population, key))
+    @abc.abstractmethod
+    def _update_agent(
+        self, game: Game, population: Population, agent: Agent, index: AgentIndex, key: PRNGKeyArray
+    ) -> UpdateResult:
+        """Choose one agent's co-players and run its rule. The caller adds 1 to `updates`."""
 
     def _check_groups(self, game: Game, groups: tuple[Group, ...], agents: int) -> None:
+        """Refuse seats that cannot be filled, and self-play by agents who are tied to seats."""
         check_tables(seats := trained_seats(groups, agents, game.agents), Everyone())
         if seats.all() or not any(layer.parts().only_self_play for layer in self.parts().layers):
             return
-        # A claim that rests on traced numbers was checked before they were traced.
+        # A traced `symmetric` passes, since `train` has checked it before tracing.
         if has_listed_seats(groups, agents).any() or not (
             is_tracer(game.symmetric) or game.symmetric
         ):
@@ -272,20 +283,16 @@ class AgentByAgent(Algorithm[State]):
             )
 
     def _check_trainable(self, game: Game, population: Population, key: PRNGKeyArray) -> None:
+        """Make the checks that `init` leaves out, so that any stored run can be opened."""
         check_sizes(self, game, len(population))
-        # Not in `init`, so that any stored run opens.
         self._check_groups(game, population.groups, len(population))
         agent = population[0]
-        needed = eqx.filter_eval_shape(self._init_agent_state, game, (agent, jnp.array(0), key))
+        needed = eqx.filter_eval_shape(self._init_agent_state, game, agent, jnp.array(0), key)
         if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):
             raise ValueError("these agents lack this learner's state: call learner.init first")
 
 
 def check_sizes(algorithm: Algorithm, game: Game, agents: int) -> None:
-    """Raise if any layer of `algorithm` cannot train so many agents at this game."""
+    """Raise if `algorithm`, or any inside it, cannot train so many agents at this game."""
     for layer in algorithm.parts().layers:
         layer._check_size(game, agents)
-
-
-def _agent_inputs(population: Population, key: PRNGKeyArray) -> tuple[Agent, Array, Array]:
-    return population.agents, jnp.arange(len(population)), jax.random.split(key, len(population))

@@ -15,7 +15,7 @@ from pola_eqx.core.axes import Batched, Index, map_agents, tree_broadcast
 from pola_eqx.core.loops import filter_scan, filter_while
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.play import Lineup, Play
+from pola_eqx.estimators.play import Lineup, Play, known_valid
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, run_update
 from pola_eqx.learners.losses import critic_values_and_grad
@@ -120,14 +120,12 @@ class Modelling(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariable
     def parts(self) -> Parts:
         return self.learner.parts().inside(self, rule_of=lambda agent: self, shares_weights=False)
 
-    def _why_not_differentiable(self) -> str | None:
-        return f"{type(self).__name__}'s loop, whose length is not fixed"
-
     def _fit(
         self, optimizer: Optimizer, play: Play, role: Index, model: Agent, state: PyTree
     ) -> _FitCarry:
         """Step one model on one batch, from this `state` of its optimiser."""
         estimator: Any = self.parts().estimator
+        role = known_valid(role)
         tolerance = -jnp.inf if self.tolerance is None else self.tolerance
 
         def imitation_loss(policy: Network) -> Scalar:
@@ -135,7 +133,7 @@ class Modelling(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariable
 
         def step(carry: _FitCarry) -> _FitCarry:
             loss, for_policy = eqx.filter_value_and_grad(imitation_loss)(carry.model.policy)
-            aux, _ = critic_values_and_grad(estimator, carry.model, play, role)
+            _, aux = critic_values_and_grad(estimator, carry.model, play, role)
             gradients = for_policy, aux.critic_gradient
             model, state = optimizer.step(carry.model, gradients, carry.optimizer_state)
             return _FitCarry(model, state, loss, carry.steps + 1)

@@ -18,26 +18,28 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.agents.agent import replace
+from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.draws import check_tables, draw_table
 from pola_eqx.agents.groups import Group, has_listed_seats, trained_seats
 from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.roster import SCRIPTED, trained_roster
-from pola_eqx.core.axes import Batched, in_seat_order, seats_from
+from pola_eqx.core.axes import Batched, Index, in_seat_order, seats_from
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.keys import CO_PLAYER_SOURCES
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.errors import SettingError
+from pola_eqx.estimators.play import known_valid
 from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
 from pola_eqx.games.wrappers.trembling import Trembling
 from pola_eqx.learners.base import run_update
 from pola_eqx.learners.parts import Parts
-from pola_eqx.learners.table import Table, drawn_tables, same_table, seat_unchecked
-from pola_eqx.learners.update import AgentInputs, PopulationUpdate, UpdateResult
+from pola_eqx.learners.table import Table, same_table, seat_unchecked
+from pola_eqx.learners.update import AgentIndex, PopulationUpdate, UpdateResult
 from pola_eqx.matchmaking.seating import (
     NONE,
+    Past,
     Seating,
     check_seating,
     nan_unless_valid,
@@ -45,7 +47,6 @@ from pola_eqx.matchmaking.seating import (
     with_scripted,
 )
 from pola_eqx.matchmaking.self_play import SelfPlay
-from pola_eqx.matchmaking.snapshots import Past
 from pola_eqx.matchmaking.wrapper import Wrapper
 from pola_eqx.networks.base import Network
 from pola_eqx.strategies.base import Strategy
@@ -59,7 +60,7 @@ _SELF_PLAY_IGNORES_IT = (
 
 
 class PoolState(eqx.Module):
-    """An agent's learner state in a pool that has a past.
+    """An agent's learner state in a pool that keeps snapshots.
 
     Attributes:
         past: Its snapshots.
@@ -71,6 +72,7 @@ class PoolState(eqx.Module):
 
 
 def _as_weights(weights: Mapping[str, Any]) -> dict[str, Scalar]:
+    """Sort by name, as JAX does, since a `Seating` refers to strategies by their position."""
     return {name: as_scalar(weights[name]) for name in sorted(weights)}
 
 
@@ -135,25 +137,25 @@ class Pool(Wrapper):
             key: A random key for this agent and this step.
 
         Returns:
-            The seat, and who takes each of the others. A seat, an agent or a snapshot that there is
-            not, or an agent outside its group's `seats`, makes the table's numbers NaN, so that the
-            seed fails.
+            The seat, and who takes each of the others. An index out of range, or an agent outside
+            its group's `seats`, makes the table's numbers NaN, so that the seed fails.
         """
         seats = seats_of(game, population)
         rows, own_seat = draw_table(seats, self.graph, index, key)
-        seating = Seating(own_seat, rows[seats_from(own_seat, game.agents)[1:]])
+        agents = rows[seats_from(own_seat, game.agents)[1:]]
+        # Source 0 is the present, 1 the past, and the rest are the scripted strategies.
         source_key, snapshot_key = jax.random.split(jax.random.fold_in(key, CO_PLAYER_SOURCES))
         past_weight = as_scalar(0) if self.past is None else self.past
         weights = jnp.stack([self.present, past_weight, *self.scripted.values()])
-        sources = jax.random.choice(source_key, len(weights), seating.agents.shape, p=weights)
+        sources = jax.random.choice(source_key, len(weights), agents.shape, p=weights)
         snapshots = strategies = None
         if self.past is not None:
-            kept = self.snapshots_kept(population)[seating.agents]
+            kept = self.snapshots_kept(population)[agents]
             drawn = jax.random.randint(snapshot_key, kept.shape, 0, kept)
             snapshots = jnp.where(sources == 1, drawn, NONE)
         if self.scripted:
             strategies = jnp.where(sources >= 2, sources - 2, NONE)
-        return Seating(seating.seat, seating.agents, snapshots, strategies)
+        return Seating(known_valid(own_seat), agents, snapshots, strategies)
 
     def snapshots_kept(self, population: Batched[Population, "agent"]) -> Int[Array, " agent"]:
         """Count the past copies of each agent that a `Seating` can choose from.
@@ -171,39 +173,62 @@ class Pool(Wrapper):
     def parts(self) -> Parts:
         return self.learner.parts().inside(self, graph=self.graph)
 
-    def _init_agent_state(self, game: Game, inputs: AgentInputs) -> PyTree:
-        inner = self.learner._init_agent_state(game, inputs)
-        if self.past is None:
-            return inner
-        return PoolState(Past.begin(inputs[0], self.snapshots), inner)
+    def _init_agent_state(
+        self, game: Game, agent: Agent, index: AgentIndex, key: PRNGKeyArray
+    ) -> Any:
+        inner = self.learner._init_agent_state(game, agent, index, key)
+        return inner if self.past is None else PoolState(Past.begin(agent, self.snapshots), inner)
 
     def _update_jointly(
         self, game: Game, population: Population, key: PRNGKeyArray
     ) -> PopulationUpdate | None:
-        if self.parts().only_self_play:  # not refused sooner, so that such stored runs open
-            raise SettingError("opponents.kind", _SELF_PLAY_IGNORES_IT)
         if self._adds_nothing(game, len(population)):  # so the rule may share one batch
             return self.learner._update_jointly(game, population, key)
         return None
 
     def _update_agent(
-        self, game: Game, population: Population, inputs: AgentInputs
+        self, game: Game, population: Population, agent: Agent, index: AgentIndex, key: PRNGKeyArray
     ) -> UpdateResult:
         if self._adds_nothing(game, len(population)):
-            return self.learner._update_agent(game, population, inputs)
-        agent, index, key = inputs
+            return self.learner._update_agent(game, population, agent, index, key)
         draw_key, key = jax.random.split(key)
-        co_players = drawn_tables(eqx.Partial(self._draw_table, game, population, index), draw_key)
+        co_players = eqx.Partial(self._draw_table, game, population, index, draw_key)
         if self.redraw == "update":
             co_players = same_table(co_players(0))
         rule = self.learner._select_rules(index[None])
         if self.past is None:
             return run_update(rule, agent, co_players, key)
         state = agent.learner_state
-        own = replace(agent, learner_state=state.inner)
-        own, metrics = run_update(rule, own, co_players, key)
-        past = state.past.after_update(replace(own, updates=own.updates + 1, is_sharing=False))
-        return replace(own, learner_state=PoolState(past, own.learner_state)), metrics
+        agent, metrics = run_update(
+            rule, replace(agent, learner_state=state.inner), co_players, key
+        )
+        past = state.past.after_update(replace(agent, updates=agent.updates + 1, is_sharing=False))
+        return replace(agent, learner_state=PoolState(past, agent.learner_state)), metrics
+
+    def _draw_table(
+        self, game: Game, population: Population, index: AgentIndex, key: PRNGKeyArray, step: Index
+    ) -> Table:
+        """Draw the seating of one outer step, and fetch the co-players that it names."""
+        seating = self.draw(game, population, index, jax.random.fold_in(key, step))
+        check_seating(seating, game, has_past=self.past is not None, scripted=list(self.scripted))
+        played_game = game if self.trembles is None else Trembling(game, self.trembles)
+        roster, rows = trained_roster(game, population), seating.agents
+        if seating.strategies is not None:
+            rows = jnp.where(seating.strategies == NONE, rows, SCRIPTED)
+        rows = in_seat_order(jnp.append(index, rows), seating.seat)
+        table = seat_unchecked(played_game, roster, rows, seating.seat)
+        others = table.others
+        if self.past is not None:
+            others = with_past_selves(others, seating, population.agents.learner_state.past)
+        if self.scripted:
+            strategies = [scripted_strategy(game, name, self.strategies) for name in self.scripted]
+            others = with_scripted(others, seating, strategies)
+        table = Table(table.game, others, table.seat)
+        is_listed = has_listed_seats(population.groups, len(population))
+        if type(self) is Pool and self.graph._draws_evenly and not is_listed.any():
+            return table  # the library's own draw is always valid
+        seats, kept = roster.seats | ~is_listed[:, None], self.snapshots_kept(population)
+        return nan_unless_valid(table, index, seating, seats, kept, len(self.scripted))
 
     def _ignored_in_pool(self, game: Game, agents: int) -> dict[str, str]:
         """Name each of the pool's own settings that has no effect, with the reason."""
@@ -239,26 +264,7 @@ class Pool(Wrapper):
         self.learner._check_groups(game, groups, agents)
         check_tables(trained_seats(groups, agents, game.agents), self.graph)
 
-    def _draw_table(
-        self, game: Game, population: Population, index: Int[Array, ""], key: PRNGKeyArray
-    ) -> Table:
-        seating = self.draw(game, population, index, key)
-        check_seating(seating, game, has_past=self.past is not None, scripted=list(self.scripted))
-        played = game if self.trembles is None else Trembling(game, self.trembles)
-        roster, rows = trained_roster(game, population), seating.agents
-        if seating.strategies is not None:
-            rows = jnp.where(seating.strategies == NONE, rows, SCRIPTED)
-        rows = in_seat_order(jnp.append(index, rows), seating.seat)
-        table = seat_unchecked(played, roster, rows, seating.seat)
-        others = table.others
-        if self.past is not None:
-            others = with_past_selves(others, seating, population.agents.learner_state.past)
-        if self.scripted:
-            strategies = [scripted_strategy(game, name, self.strategies) for name in self.scripted]
-            others = with_scripted(others, seating, strategies)
-        table = Table(table.game, others, table.seat)
-        is_listed = has_listed_seats(population.groups, len(population))
-        if type(self) is Pool and self.graph._draws_evenly and not is_listed.any():
-            return table
-        seats, kept = roster.seats | ~is_listed[:, None], self.snapshots_kept(population)
-        return nan_unless_valid(table, index, seating, seats, kept, len(self.scripted))
+    def _check_trainable(self, game: Game, population: Population, key: PRNGKeyArray) -> None:
+        super()._check_trainable(game, population, key)
+        if self.parts().only_self_play:
+            raise SettingError("opponents.kind", _SELF_PLAY_IGNORES_IT)

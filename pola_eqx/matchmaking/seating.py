@@ -1,4 +1,4 @@
-"""Drawing the agents who sit down at one table of a pool."""
+"""The seating that a pool draws, and the snapshots and scripted players that it can name."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +12,20 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import Seats
 from pola_eqx.core.axes import (
     Batched,
+    agent_count,
     map_agents,
     nan_unless,
     nan_unless_in_range,
     seats_from,
+    tree_broadcast,
+    tree_index,
+    tree_set,
     tree_where,
 )
 from pola_eqx.core.checking import describe
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.table import Table
-from pola_eqx.matchmaking.snapshots import Past
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import NoCritic, OneOf
 
@@ -45,6 +48,44 @@ class Seating(eqx.Module):
     agents: Int[Array, " other"]
     snapshots: Int[Array, " other"] | None = None
     strategies: Int[Array, " other"] | None = None
+
+
+class Past(eqx.Module):
+    """Snapshots of one agent, evenly spread from its first update to its latest.
+
+    When there is no room for another, every second one is dropped and the stride doubles.
+
+    Attributes:
+        snapshots: Snapshot s is the agent after `s * stride` updates. Only `kept` of them count.
+        stride: The number of updates between snapshots.
+        updates: The number of updates that have been recorded.
+    """
+
+    snapshots: Batched[Agent, "snapshot"]
+    stride: Int[Array, ""]
+    updates: Int[Array, ""]
+
+    @classmethod
+    def begin(cls, agent: Agent, capacity: int) -> "Past":
+        """Create the past of a new agent, with room for `capacity` snapshots."""
+        one = jnp.ones((), dtype=int)
+        return cls(tree_broadcast(agent.without_state(), capacity), stride=one, updates=one - 1)
+
+    @property
+    def kept(self) -> Int[Array, "*agent"]:
+        """The number of snapshots so far."""
+        return self.updates // self.stride + 1
+
+    def after_update(self, agent: Agent) -> "Past":
+        """Return the past after one more update, which gave `agent`."""
+        capacity, updates = agent_count(self.snapshots), self.updates + 1
+        is_full = updates // self.stride >= capacity
+        stride = jnp.where(is_full, 2 * self.stride, self.stride)
+        places = jnp.arange(capacity)
+        snapshots = tree_index(self.snapshots, jnp.where(is_full, 2 * places % capacity, places))
+        place, since = divmod(updates, stride)
+        latest = tree_where(since == 0, agent.without_state(), tree_index(snapshots, place))
+        return Past(tree_set(snapshots, place, latest), stride, updates)
 
 
 def check_seating(seating: Any, game: Game, *, has_past: bool, scripted: Sequence[str]) -> None:
@@ -107,7 +148,7 @@ def nan_unless_valid(
     kept: Int[Array, " agent"],
     strategies: int,
 ) -> Table:
-    """Return `table`, as NaN if `draw` chose what there is not, or a seat that is not allowed."""
+    """Return `table`, as NaN if `draw` gave an index out of range or a forbidden seat."""
     table = nan_unless_in_range(seating.agents, len(kept), table)
     table = nan_unless_in_range(seating.seat, table.game.agents, table)
     may_sit = jnp.asarray(seats)[

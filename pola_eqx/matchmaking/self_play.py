@@ -82,10 +82,11 @@ class SelfPlay(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariableO
             selves = self._sample_past_selves(past, filled, game.agents - 1, draw_key)
         table = Table(game, replace(selves, data=others.data, labels=others.labels), seat)
         agent = replace(agent, learner_state=state.inner)
-        if self.every_seat and past is None:
-            agent, metrics = self.learner._update_among_copies(agent, table, key)
+        rule = self.learner
+        if self.every_seat and past is None and isinstance(rule, PPO) and rule._can_share_batch:
+            agent, metrics = rule._update_from_every_seat(agent, table, key)
         else:
-            agent, metrics = run_update(self.learner, agent, same_table(table), key)
+            agent, metrics = run_update(rule, agent, same_table(table), key)
         state = SelfPlayState(past, state.updates + 1, agent.learner_state)
         return replace(agent, learner_state=state), metrics
 
@@ -117,8 +118,8 @@ class SelfPlay(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariableO
     ) -> PopulationUpdate:
         # The shared weights sit in each seat in turn, in case the seats differ.
         index = population.agents.updates[0] % len(population)
-        inputs = tree_index(population.agents, index), index, key
-        agent, metrics = self._update_agent(game, population, inputs)
+        agent = tree_index(population.agents, index)
+        agent, metrics = self._update_agent(game, population, agent, index, key)
         everyone = _broadcast_weights(agent, tree_set(population.agents, index, agent))
         return everyone, tree_broadcast(metrics, len(population))
 
@@ -126,7 +127,7 @@ class SelfPlay(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariableO
         ignored = super().ignored_settings(agent)
         if self.past_selves:
             return ignored | {"opponents.every_seat": "past selves fill the other seats"}
-        if not self.learner._learns_from_every_seat:
+        if not (isinstance(self.learner, PPO) and self.learner._can_share_batch):
             ignored |= {"opponents.every_seat": "this rule plays for one seat at a time"}
         unused = "opponents.save_every", "opponents.redraw"
         return ignored | dict.fromkeys(unused, "past_selves is 0")

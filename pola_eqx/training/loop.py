@@ -24,7 +24,7 @@ from pola_eqx.training.splitting import on_all_devices, require_splittable
 
 
 class TrainState(eqx.Module, Generic[Policy, Critic, State]):
-    """All that is needed to go on training. It is generic as `Agent` is.
+    """The state of a training run: agents, key and update count. It is generic as `Agent` is.
 
     Attributes:
         population: The agents, with their learner's state.
@@ -48,7 +48,7 @@ class TrainState(eqx.Module, Generic[Policy, Critic, State]):
         population: Batched[Population[NewPolicy, NewCritic], "agent"],
         key: PRNGKeyArray,
     ) -> "TrainState[NewPolicy, NewCritic, NewState]":
-        """The state before the first update.
+        """Create the state before the first update.
 
         Args:
             game: The game.
@@ -120,7 +120,7 @@ def train(
 
 
 def _own_fields(state: TrainState) -> tuple:
-    """A subclass's other fields pass through `train` as they are."""
+    """Return the fields that `train` updates. Those of a subclass pass through it unchanged."""
     return state.population, state.key, state.update, state.failed
 
 
@@ -160,13 +160,13 @@ def _checked_step(before: Population, result: Any) -> tuple[Population, dict[str
 def _diverged(
     before: Batched[Population, "agent"], after: Batched[Population, "agent"]
 ) -> Bool[Array, " agent"]:
-    """Only weights count. One that was infinite before, as in a mask, may stay so."""
+    """Mark the agents with a weight that is no longer finite. A mask's infinities may stay."""
     old, new = joined_weights(before), joined_weights(after)
     return (~jnp.isfinite(new) & (new != old)).any(axis=1)
 
 
 def joined_weights(population: Batched[Population, "agent"]) -> Float[Array, "agent weight"]:
-    """The weights of each agent's policy and critic, as one vector."""
+    """Ravel the weights of each agent's policy and critic into one vector."""
     networks = without_data((population.agents.policy, population.agents.critic))
     leaves = jax.tree.leaves(eqx.filter(networks, eqx.is_inexact_array))
     leaves.append(jnp.zeros(len(population)))  # scripted agents have no weights at all

@@ -33,7 +33,7 @@ def require_splittable(learner: Algorithm, split: str) -> None:
 
 
 def on_all_devices(function: Callable[..., Any], split: str, *arguments: Any) -> Any:
-    """`function(*arguments)`, with its episodes or its agents divided among the devices."""
+    """Run `function(*arguments)`, with its episodes or its agents divided among the devices."""
     if any(map(is_tracer, jax.tree.leaves(arguments))):
         raise SettingError("split", "cannot be used inside jit, vmap or grad")
     if jax.process_count() > 1:
@@ -58,7 +58,7 @@ def _jitted(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
 
 
 def _uncommitted(array: Array) -> Array:
-    """A copy that is tied to no device, and so can meet any other array, as a plain result can."""
+    """Copy an array off its devices, so that it can be used with any other, as a plain one can."""
     if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         bits = _uncommitted(jax.random.key_data(array))
         return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(array))

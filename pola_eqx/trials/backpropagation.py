@@ -13,9 +13,27 @@ import equinox as eqx
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from pola_eqx.core.call_stacks import JAX_FOLDER, call_stacks
+from pola_eqx.learners.lola import LOLA
+from pola_eqx.learners.pola import POLA
+from pola_eqx.learners.ppo import PPO
+from pola_eqx.learners.taylor import FirstOrderLearner
+from pola_eqx.learners.update import Algorithm
+from pola_eqx.matchmaking.modelling import Modelling
 
 _LIBRARY = f"{Path(__file__).parents[1]}/"
 _MEANS = ".per_round", ".returns"
+
+
+def known_obstacle(rule: Algorithm) -> str | None:
+    """Name what stops backpropagation through a built-in rule, before anything is traced."""
+    name, is_unrolled = type(rule).__name__, isinstance(rule, LOLA) and rule.form == "unrolled"
+    if isinstance(rule, PPO):
+        return f"{name}, which takes its batch as given"
+    if isinstance(rule, FirstOrderLearner) and not is_unrolled:
+        return f"the stopped gradients of {name}'s Taylor terms"
+    if isinstance(rule, Modelling) or (isinstance(rule, POLA) and rule.outer_tolerance is not None):
+        return f"{name}'s loop, whose length is not fixed"
+    return None
 
 
 def hidden_constant(learners_weights: Callable[[], Any], is_sampled: bool) -> str | None:

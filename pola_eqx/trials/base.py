@@ -112,7 +112,7 @@ class TrialLearner(Learner):
 
 
 def sharded_vmap(function: Callable[..., Output], common: Any, *batched: Any) -> Output:
-    """`function(common, *item)` along a first axis, which devices divide as they do episodes."""
+    """Map `function(common, *item)` over a first axis, which is sharded as episodes are."""
 
     def on_shard(common: Any, _: Array, packed: Any) -> Any:
         each = eqx.filter_vmap(lambda item: function(common, *item))

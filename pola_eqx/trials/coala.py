@@ -126,7 +126,7 @@ class COALA(TrialLearner):
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
     ) -> UpdateResult:
-        play_key, deal_key = jax.random.split(key)
+        play_key, shuffle_key = jax.random.split(key)
         stages = self.play_trials(agent, Table(game, others, seat), play_key)
         batch = sharded_vmap(self._estimate, agent.critic, stages.plays, ~stages.is_shaper.all(1))
         if self.standardize:
@@ -138,14 +138,14 @@ class COALA(TrialLearner):
             of_policy, of_critic = sharded_vmap(self._losses, networks, minibatch)
             return of_policy.mean() + of_critic.mean(), {"critic_loss": of_critic.mean()}
 
-        trials = minibatch_indices(self.trials, self.epochs, self.minibatches, deal_key)
+        trials = minibatch_indices(self.trials, self.epochs, self.minibatches, shuffle_key)
         agent, metrics = run_epochs(
             loss, self._apply_gradients, agent, trials, self.max_gradient_norm
         )
         return agent, metrics | self._metrics(stages.rewards, stages.is_shaper)
 
     def _estimate(self, critic: Network, plays: Episodes, has_learners: Bool[Array, ""]) -> _Batch:
-        """The critic values each episode's own return, across the ends of stages."""
+        """Estimate one trial's advantages. The critic's values reach across the ends of stages."""
         values = _trial_values(critic, plays)
         in_order = values.reshape(-1, values.shape[2])
         next_values = jnp.concatenate([in_order[1:], jnp.zeros_like(in_order[:1])])
@@ -179,22 +179,24 @@ class COALA(TrialLearner):
 def trial_log_policy(
     policy: Network, plays: Episodes
 ) -> Float[Array, "stage action round episode"]:
-    """A policy's parameters at each of the shaper's decisions. `plays` are a trial's."""
+    """Replay a policy over one trial's `plays`, and return its parameters at each decision."""
     assert plays.distribution is not None
     masks = jax.tree.map(lambda mask: mask[:, 0, :-1], plays.masks)
-    return plays.distribution._batch_parameters(jnp.moveaxis(_outputs(policy, plays), 3, 1), masks)
+    return plays.distribution._batch_parameters(
+        jnp.moveaxis(_replay_trial(policy, plays), 3, 1), masks
+    )
 
 
 def _trial_values(critic: Network, plays: Episodes) -> ByRound:
-    """A critic's values at each of the shaper's decisions."""
-    outputs = _outputs(critic, plays)
+    """Return a critic's values at each of the shaper's decisions."""
+    outputs = _replay_trial(critic, plays)
     if outputs.shape[3] != 1:
         raise AxisError(f"the critic returns {outputs.shape[3]} values in place of 1")
     return outputs[..., 0]
 
 
-def _outputs(network: Network, plays: Episodes) -> Float[Array, "stage round episode output"]:
-    """Along all that the shaper saw in a trial, with one memory throughout."""
+def _replay_trial(network: Network, plays: Episodes) -> Float[Array, "stage round episode output"]:
+    """Run a network over the shaper's observations in a trial, with one memory throughout."""
     assert plays.seeds is not None
     network, seen = prepare(network, plays.space), plays.observations[:, 0]
     shape = seen.shape[:3]

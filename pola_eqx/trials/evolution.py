@@ -19,8 +19,10 @@ from pola_eqx.agents.data import without_data
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.errors import SettingError
+from pola_eqx.games.base import Game
 from pola_eqx.learners.optimizer import global_norm, sgd_step
-from pola_eqx.learners.table import Table
+from pola_eqx.learners.table import Others, Seat, Table
+from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.fixed import which_are_trained
 from pola_eqx.trials.base import TrialLearner, sharded_vmap
@@ -30,7 +32,7 @@ SEARCH_SETTINGS = ("candidates", "noise", "noise_decay", "min_noise", "fitness")
 
 
 class Evolving(TrialLearner):
-    """A rule whose update can be one generation of a search. Each candidate plays every trial."""
+    """A rule whose update is one generation of a search. Each candidate plays every trial."""
 
     _: KW_ONLY
     candidates: Annotated[int, Setting("Perturbed copies in a generation, in pairs (P).", 2)] = 128
@@ -53,6 +55,11 @@ class Evolving(TrialLearner):
         if not is_tracer(too_small := self.noise < self.min_noise) and too_small:
             raise SettingError("noise", f"must be at least min_noise, which is {self.min_noise:g}")
 
+    def improve(
+        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
+    ) -> UpdateResult:
+        return self.evolve(agent, Table(game, others, seat), key)
+
     def evolve(
         self, agent: Agent, table: Table, key: PRNGKeyArray
     ) -> tuple[Agent, dict[str, Scalar]]:
@@ -70,13 +77,13 @@ class Evolving(TrialLearner):
         sigma = jnp.maximum(self.noise * self.noise_decay**agent.updates, self.min_noise)
         directions = _antithetic_directions(agent, self.candidates, noise_key)
 
-        def try_out(agent: Agent, direction: Network) -> tuple[Array, Array, Array]:
+        def evaluate(agent: Agent, direction: Network) -> tuple[Array, Array, Array]:
             candidate = replace(agent, policy=sgd_step(agent.policy, direction, -sigma))
             stages = self.play_trials(candidate, table, trials_key)
             fitness = training_rewards(self.trial.stage_estimator, stages)
             return fitness, stages.rewards, stages.is_shaper
 
-        fitness, rewards, is_shaper = sharded_vmap(try_out, agent.without_state(), directions)
+        fitness, rewards, is_shaper = sharded_vmap(evaluate, agent.without_state(), directions)
         weights = self._weights(fitness[..., 0].mean((1, 2))) / (self.candidates * sigma)
         gradient = jax.tree.map(lambda each: -jnp.tensordot(weights, each, axes=1), directions)
         metrics = self._metrics(rewards, is_shaper) | {"gradient_norm": global_norm(gradient)}

@@ -24,7 +24,7 @@ from pola_eqx.learners.optimizer import global_norm
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
-from pola_eqx.trials.backpropagation import hidden_constant
+from pola_eqx.trials.backpropagation import hidden_constant, known_obstacle
 from pola_eqx.trials.evolution import SEARCH_SETTINGS, Evolving
 
 
@@ -42,14 +42,14 @@ class GoodShepherd(Evolving):
 
     def __check_init__(self) -> None:
         for layer in self.trial.learner.parts().layers if self.method == "backpropagation" else ():
-            _refuse_backpropagation_through(layer._why_not_differentiable())
+            _refuse_backpropagation_through(known_obstacle(layer))
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
     ) -> UpdateResult:
-        table = Table(game, others, seat)
         if self.method == "evolution":
-            return self.evolve(agent, table, key)
+            return super().improve(game, agent, others, seat, key)
+        table = Table(game, others, seat)
 
         def learners_weights() -> Network:
             return self.trial.play(agent, table, key).lineups.others
@@ -66,9 +66,8 @@ class GoodShepherd(Evolving):
             return losses.mean(), self._metrics(stages.rewards, stages.is_shaper)
 
         gradient, metrics = eqx.filter_grad(loss, has_aux=True)(agent.policy)
-        return self._apply_gradients(agent, gradient), metrics | {
-            "gradient_norm": global_norm(gradient)
-        }
+        metrics["gradient_norm"] = global_norm(gradient)
+        return self._apply_gradients(agent, gradient), metrics
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         if self.method == "evolution":

@@ -19,7 +19,7 @@ from pola_eqx.networks.resumed import Resumed
 
 
 class SeatGroup(eqx.Module):
-    """Some neighbouring seats. Each holds a shaper, a learner, or both and a flag for which plays.
+    """One *side* of a trial's table. Each seat holds a shaper, a learner, or both and a flag.
 
     Attributes:
         shapers: An agent for each seat, if any is a shaper's.
@@ -72,7 +72,7 @@ class SeatGroup(eqx.Module):
         def restart(agent: Agent, seat: Int[Array, ""], key: PRNGKeyArray) -> Agent:
             assert self.rule is not None
             agent = replace(agent, learner_state=None, updates=jnp.zeros_like(agent.updates))
-            state = self.rule._init_agent_state(game, (agent, seat, key))
+            state = self.rule._init_agent_state(game, agent, seat, key)
             return replace(agent, learner_state=state)
 
         side, (shaper_keys, learner_keys) = self, jax.random.split(key, (2, self.seats))

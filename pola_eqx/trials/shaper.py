@@ -10,12 +10,6 @@ come, and change its play to suit. Episode b of each stage goes on from episode 
 
 from typing import ClassVar
 
-from jaxtyping import PRNGKeyArray
-
-from pola_eqx.agents.agent import Agent
-from pola_eqx.games.base import Game
-from pola_eqx.learners.table import Others, Seat, Table
-from pola_eqx.learners.update import UpdateResult
 from pola_eqx.trials.evolution import Evolving
 
 
@@ -23,8 +17,3 @@ class Shaper(Evolving):
     """Evolves a policy whose memory lasts the trial. It needs sampled play, and no critic."""
 
     lasting_memory: ClassVar[bool] = True
-
-    def improve(
-        self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
-    ) -> UpdateResult:
-        return self.evolve(agent, Table(game, others, seat), key)

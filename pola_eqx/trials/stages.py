@@ -18,7 +18,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import play_remembering
 from pola_eqx.estimators.exact import Exact
-from pola_eqx.estimators.play import Lineup, Memories, Play
+from pola_eqx.estimators.play import Lineup, Memories, Play, known_valid
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import checked_update
@@ -154,7 +154,7 @@ def _learn(
                 everyone = Population.mix(list(map(Population, met))).agents
                 others = tree_index(everyone, seats_from(role, game.agents)[1:])
             if side.shares_batch:
-                result = rule.learn_from(game, agent, others, play, role, key)
+                result = rule.learn_from(game, agent, others, play, known_valid(role), key)
             else:
                 result = rule.improve(game, agent, others, (seat + role) % game.agents, key)
             return replace(checked_update(agent, result)[0], updates=agent.updates + 1)

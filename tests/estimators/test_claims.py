@@ -73,7 +73,6 @@ STANDS_FOR = {
     "treats_roles_alike": sample,
     "divergence_is_flat": lambda own, _, play: own.divergence(play, *play.log_policy),
     "play_on": sample,
-    "_stores_observations_as_rows": sample,
 }
 
 

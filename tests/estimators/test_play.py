@@ -6,6 +6,7 @@ import pytest
 from pola_eqx import AxisError, CoinGame, ContributionGame, Exact, Lineup, Sampled
 from pola_eqx.core.axes import seats_from, tree_index
 from pola_eqx.estimators.episodes import play_episodes, select_episodes
+from pola_eqx.estimators.play import known_valid
 from tests.helpers import KEY, SMALL_GRU, Countdown, ShortChanged, population_for
 
 
@@ -120,3 +121,17 @@ def test_a_traced_role_never_replays_from_another_roles_memory():
 
     np.testing.assert_allclose(*replayed(0), atol=1e-6)
     assert np.isnan(replayed(1)[0]).all()
+
+
+def test_only_the_very_role_that_is_known_to_be_valid_goes_unguarded():
+    game = ContributionGame(rounds=3)
+    population = population_for(game)
+    play = play_episodes(game, lineup_at(population, 0), 3, KEY)
+
+    def replay(role):
+        return play.replay_policy(population[0].policy, role)
+
+    plain = jax.make_jaxpr(replay)(1)
+    marked = jax.make_jaxpr(lambda role: replay(known_valid(role)))(1)
+    assert len(marked.eqns) < len(plain.eqns)
+    assert np.isnan(jax.jit(lambda role: replay(known_valid(role) + 1))(1)).all()

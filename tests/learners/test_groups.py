@@ -246,3 +246,23 @@ def test_a_run_tells_apart_the_groups_of_two_populations():
     names = ["others-2", "seller", "buyers", "seller-2", "buyers-2"]
     assert [group.name for group in experiment.setup.groups] == names
     assert experiment.settings["group.buyers-2.seats"] == [0, 1]
+
+
+def test_agents_that_share_weights_reach_polas_tolerance_together():
+    class Uneven(POLA):
+        def divergence(self, play, old, new):
+            own, other = play.returns()
+            return jnp.where(own > other, 1, 0.01) * super().divergence(play, old, new)
+
+    settings = {"inner_steps": 0, "outer_steps": 200, "outer_rate": 0.02, "outer_beta": 20}
+    rule = Uneven(estimator=Exact(), optimizer="sgd", outer_tolerance=1e-5, **settings)
+    groups = [Group("both", 2, share_weights=True)]
+    start = rule.init(
+        UNEQUAL, Population.create(UNEQUAL, policy=TABLE, groups=groups, key=KEY), KEY
+    )
+    stopped, metrics = eqx.filter_jit(rule.step)(UNEQUAL, start, KEY)
+    first, second = metrics["outer_steps"].astype(int).tolist()
+    assert 1 < first == second < 200
+    fixed = dataclasses.replace(rule, outer_steps=first, outer_tolerance=None)
+    expected, _ = eqx.filter_jit(fixed.step)(UNEQUAL, start, KEY)
+    np.testing.assert_allclose(weights(stopped.agents), weights(expected.agents), atol=1e-5)

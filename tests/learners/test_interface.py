@@ -288,3 +288,28 @@ class Wordy(Scale):
 def test_check_learner_names_the_fault(learner, fault):
     with pytest.raises(pe.LearnerError, match=fault):
         pe.check_learner(learner, pe.ContributionGame(observation="share"), policy=TABLE)
+
+
+@pytest.mark.parametrize(
+    ("rule", "method"),
+    [
+        (pe.Naive, "inner_loss"),
+        (pe.PPO, "outer_loss"),
+        (pe.LOLA, "inner_loop"),
+        (pe.POLA, "shaped"),
+    ],
+)
+def test_an_override_that_is_meant_for_another_rule_is_refused(rule, method):
+    with pytest.raises(TypeError, match=rf"Own\.{method} would never be called"):
+        type("Own", (rule,), {method: lambda self, *_: 0})
+
+
+def test_a_helper_may_have_the_name_of_another_rules_method():
+    class Own(pe.Naive):
+        def shaped(self, loss):
+            return 2 * loss
+
+        def outer_loss(self, experience):
+            return self.shaped(super().outer_loss(experience))
+
+    assert Own().shaped(1) == 2

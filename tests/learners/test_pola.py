@@ -146,3 +146,14 @@ def test_mistakes_name_their_cause():
         POLA(outer_steps=0)
     with pytest.raises(SettingError, match="inner_rate: must be finite"):
         LOLA(inner_rate=float("nan"))
+
+
+def test_a_subclass_can_add_metrics_to_its_objective():
+    class Reporting(POLA):
+        def objective(self, agent, anchor, table, keys):
+            loss, aux = super().objective(agent, anchor, table, keys)
+            return loss, dataclasses.replace(aux, metrics=aux.metrics | {"three": jnp.array(3.0)})
+
+    game, learner = ContributionGame(rounds=2), Reporting(estimator=Sampled(batch=2), outer_steps=2)
+    _, metrics = step(learner, game, population_for(game, learner))
+    np.testing.assert_allclose(metrics["three"], [3, 3])

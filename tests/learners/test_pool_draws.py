@@ -32,7 +32,7 @@ from pola_eqx import (
     TrainState,
     train,
 )
-from pola_eqx.matchmaking.snapshots import Past
+from pola_eqx.matchmaking.seating import Past
 from tests.helpers import KEY, TABLE
 
 GAME = ContributionGame(rounds=3)
