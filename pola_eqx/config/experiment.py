@@ -33,6 +33,7 @@ from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, FROM_EVER
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
+from pola_eqx.strategies.classics import lost_strategies
 
 _ANY_SEED = jax.ShapeDtypeStruct((), jnp.int32)
 
@@ -261,7 +262,10 @@ def check_score_names(experiment: Experiment) -> None:
         scores += metric_names(experiment, "update")
     for key, name in named:
         if find_score(name, scores) is None:
-            raise SettingError(key, f"there is no score {name!r}; {nearest_score(name, scores)}")
+            hint = "vs_" in name and lost_strategies(experiment.setup.game)
+            raise SettingError(
+                key, f"there is no score {name!r}; {hint or nearest_score(name, scores)}"
+            )
     with experiment.precision(), keys_under("report."):
         for history in experiment.report.probes:
             read_history(experiment.setup.game, history)

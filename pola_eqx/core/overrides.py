@@ -28,6 +28,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 # For a rule, a test of the instance and of the class that made the claim.
 Conditions = Mapping[str, Callable[[Any, type], bool]]
 
+OWN_HELPERS = "*"  # as a key of `Conditions`: any rule that no class of the library has
 _PLAIN_METHOD = object()
 _NEARLY_EQUAL = 0.82  # `chnage` is 0.83 like `change`, and `inner_step` 0.56 like `inner_loop`
 
@@ -149,12 +150,19 @@ class _VoidClaim:
     replaced: list[str]
 
     def rules_of(self, instance: object) -> list[str]:
-        tests = _terms(type(instance), self.name, self.author).survives_if
+        cls = type(instance)
+        given = _terms(cls, self.name, self.author).survives_if
+        library = {name for x in cls.__mro__ if is_of_library(x.__module__) for name in vars(x)}
+        tests = {x: given.get(x if x in library else OWN_HELPERS) for x in self.replaced}
         # A test may have to compile, so none runs if an untested rule has settled it.
-        failed = [rule for rule in self.replaced if rule not in tests] or [
-            rule for rule in self.replaced if not tests[rule](instance, self.parent)
+        failed = [rule for rule, test in tests.items() if test is None] or [
+            rule for rule, test in tests.items() if test and not test(instance, self.parent)
         ]
         return [f"{type(instance).__name__}.{rule}" for rule in failed]
+
+    def __set__(self, instance: object, value: Any) -> None:
+        """Take precedence over the instance's own value, for a claim that is a field."""
+        vars(instance)[self.name] = value
 
     def __get__(self, instance: object, cls: Any = None) -> Any:
         plain = vars(self.origin)[self.name]

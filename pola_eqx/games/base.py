@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.overrides import (
+    OWN_HELPERS,
     as_written,
     claim,
     fallback,
@@ -25,7 +26,7 @@ from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.chain import Chain
-from pola_eqx.games.equivalence import same_actions, same_meaning, same_moves, same_start
+from pola_eqx.games.equivalence import same_actions, same_meaning, same_moves, same_play, same_start
 from pola_eqx.games.last_round import LastRoundReader
 from pola_eqx.games.scoring import Drawing, Scoring
 from pola_eqx.networks.base import Network
@@ -209,7 +210,11 @@ class Game(Configured):
 
     @fallback(
         survives=(*PAYOFF_RULES, "reset"),
-        survives_if={"step": same_moves, "action_distribution": same_actions},
+        survives_if={
+            "step": same_moves,
+            "action_distribution": same_actions,
+            OWN_HELPERS: same_play,
+        },
     )
     def scripted(self) -> dict[str, Network]:
         """Return fixed policies to evaluate against and to train with.

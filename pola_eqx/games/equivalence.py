@@ -4,6 +4,7 @@ Most overrides of `step` change only the rewards. Strategies outlive those, but 
 the actions another meaning, and the rule's name cannot tell the two apart.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Key, PRNGKeyArray, PyTree
 
 from pola_eqx.core.axes import same_shapes, tree_where
+from pola_eqx.games.last_round import COOPERATION
 
 Keys = Key[Array, "..."]
 
@@ -43,11 +45,16 @@ def same_meaning(game: Any, parent: Any) -> bool:
     return bool(_evaluate(_compare_steps, game, parent).any())
 
 
+def same_play(game: Any, parent: Any) -> bool:
+    """Test that random play shows and reaches what it does under all of the parent's methods."""
+    return bool(_evaluate(_compare_play, game, parent, fill=0.5))
+
+
 def _evaluate(compare: Callable[..., Any], game: Any, parent: type, fill: float = 0) -> np.ndarray:
     """Run `compare` without reading the game's arrays, so that it can answer under a trace.
 
-    Floats, such as the chance of a mistake, are taken as `fill`. Flags and integers may be
-    switches, so it must hold with them all at 0 and with them all at 1.
+    Any array may be a switch, so it must hold twice: with flags and integers at 0 and floats at
+    `fill`, and then with those at 1 and the floats at their fields' defaults.
     """
     leaves, structure = jax.tree.flatten(eqx.filter_eval_shape(lambda: game))
     return _compile_and_run(compare, tuple(leaves), structure, parent, fill)
@@ -57,14 +64,20 @@ def _evaluate(compare: Callable[..., Any], game: Any, parent: type, fill: float 
 def _compile_and_run(
     compare: Callable[..., Any], leaves: tuple, structure: Any, parent: type, fill: float
 ) -> np.ndarray:
+    shapes = jax.tree.unflatten(structure, leaves)
+    defaults = {f".{field.name}": field.default for field in dataclasses.fields(shapes)}
+
     def run(switch: Array) -> Array:
-        def filled(leaf: Any) -> Any:
+        def filled(path: tuple, leaf: Any) -> Any:
             if not isinstance(leaf, jax.ShapeDtypeStruct):
                 return leaf
-            is_whole = leaf.dtype == bool or jnp.issubdtype(leaf.dtype, jnp.integer)
-            return jnp.full_like(leaf, switch if is_whole else fill)
+            if leaf.dtype == bool or jnp.issubdtype(leaf.dtype, jnp.integer):
+                return jnp.full_like(leaf, switch)
+            default = defaults.get(jax.tree_util.keystr(path))
+            usual = default if isinstance(default, int | float) else fill
+            return jnp.full_like(leaf, jnp.where(switch, usual, fill))
 
-        game = jax.tree.unflatten(structure, map(filled, leaves))
+        game = jax.tree.map_with_path(filled, shapes)
         return compare(game, parent, jax.random.split(jax.random.key(switch), DRAWS))
 
     try:
@@ -115,6 +128,25 @@ def _compare_actions(game: Any, parent: Any, keys: Keys) -> Bool[Array, ""]:
     return _always_agree(*(_actions(each, keys) for each in distributions))
 
 
+def _compare_play(game: Any, parent: Any, keys: Keys) -> Bool[Array, ""]:
+    # Called on `game`, the parent's rules would use the subclass's helpers.
+    vars(as_parent := object.__new__(parent)).update(vars(game))
+
+    def episode(game: Any, key: PRNGKeyArray) -> PyTree:
+        def play_round(state: PyTree, key: PRNGKeyArray) -> tuple[PyTree, tuple]:
+            actions = _actions(game.action_distribution, jax.random.split(key, game.agents))
+            result = game.step(state, actions, key)
+            cooperation = result.metrics.get(COOPERATION)
+            return result.state, (game.observe(state), result.state, cooperation)
+
+        start = _start(type(game), game, key)
+        return jax.lax.scan(play_round, start, jax.random.split(key, ROUNDS))[1]
+
+    return _always_agree(
+        *(jax.vmap(functools.partial(episode, x))(keys) for x in (game, as_parent))
+    )
+
+
 def _play_both(game: Any, parent: Any, key: PRNGKeyArray) -> tuple:
     """Return each round's transitions under four conditions.
 
@@ -154,5 +186,7 @@ def _compare_steps(game: Any, parent: Any, keys: Keys) -> Bool[Array, "2"]:
     shared = sorted(own.metrics.keys() & old.metrics.keys())
     in_state, same_state = compare(lambda result: result.state)
     in_metrics, same_metrics = compare(lambda result: [result.metrics[x] for x in shared])
+    # A state may keep the actions as they were chosen, though they meant the opposite.
+    _, same_cooperation = compare(lambda x: [x.metrics[k] for k in shared if k == COOPERATION])
     by_metrics = in_metrics & same_metrics
-    return jnp.stack([jnp.where(in_state, same_state, by_metrics), by_metrics])
+    return jnp.stack([jnp.where(in_state, same_state & same_cooperation, by_metrics), by_metrics])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 DEFECT, COOPERATE, START = range(3)
+COOPERATION = "cooperation"  # the metric
 
 Observation = Literal["full", "own_and_share", "share"]
 

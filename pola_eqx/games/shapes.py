@@ -55,6 +55,15 @@ def check_shapes(game: Game) -> tuple[PyTree, Transition]:
     return start, result
 
 
+def can_be_played(game: Game) -> bool:
+    """Return False for a game that has only exact values."""
+    try:
+        check_shapes(game)
+    except SettingError:
+        return False
+    return True
+
+
 def check_sizes(game: Game) -> None:
     """Refuse a game whose observations or actions are not what `Game` asks for."""
     if not isinstance(game.observation_space, ObservationSpace):

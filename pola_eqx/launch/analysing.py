@@ -29,7 +29,12 @@ from pola_eqx.runs.folder import MEASURES_FIGURE, Run
 from pola_eqx.runs.origins import origins_of
 from pola_eqx.runs.sameness import is_same_game
 from pola_eqx.runs.trained import TrainedRun, in_current_precision
-from pola_eqx.strategies.classics import Strategies, policies_by_name, scripted_strategy
+from pola_eqx.strategies.classics import (
+    Strategies,
+    lost_strategies,
+    policies_by_name,
+    scripted_strategy,
+)
 
 Runs = Mapping[str, TrainedRun]
 Guests = Sequence[str] | Strategies
@@ -129,6 +134,8 @@ def common_game(games: Mapping[str, Game], sampled: Collection[str] = ()) -> Gam
 def _playable(game: Game) -> dict[str, Network]:
     """Return the game's strategies, but for any that refuses to play it."""
     strategies, seen = {}, jnp.zeros(game.observation_space.size)
+    if note := lost_strategies(game):
+        warn(f"{note}.")
     for name, strategy in game.scripted().items():
         try:
             eqx.filter_eval_shape(strategy, strategy.initial_memory(), seen)

@@ -18,7 +18,7 @@ from pola_eqx.evaluation.score_names import FROM_EVERY_SEAT
 from pola_eqx.matchmaking.wrapper import check_wrapper_order
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
-from pola_eqx.runs.folder import HISTORY, METRICS, SYMMETRIC, Run, read_record
+from pola_eqx.runs.folder import HISTORY, METRICS, Run, read_record
 from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
@@ -56,8 +56,6 @@ class Start:
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
         now |= {"computation": computation, "changes": self.changes} | DIGEST_VERSION
-        with experiment.precision():
-            now[SYMMETRIC] = bool(experiment.setup.game.symmetric)
         if self.checkpoint:
             return now | {ORIGINS: recorded_origins(folder)}
         make = experiment.agents_of_seed

@@ -23,7 +23,7 @@ from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.evaluation.playing import EPISODES
 from pola_eqx.games.check import check_game
-from pola_eqx.games.shapes import check_shapes
+from pola_eqx.games.shapes import can_be_played, check_shapes
 from pola_eqx.launch import analysing
 from pola_eqx.launch.devices import is_main_process, wait_for_all_hosts
 from pola_eqx.launch.final_scores import show_results, write_game_figures
@@ -47,6 +47,7 @@ from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.sweep import Sweep, complete, labelled_folders, points_in, run_folders
 from pola_eqx.runs.trained import TrainedRun, as_trained, in_current_precision
+from pola_eqx.strategies.classics import lost_strategies
 from pola_eqx.trials.trial import annealing_warnings
 
 MAX_SEEDS = 10_000
@@ -149,9 +150,10 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
     for experiment in experiments.values():
         if len(experiment.seeds) > MAX_SEEDS:
             raise RunError(f"seeds: a run may have at most {MAX_SEEDS:,}")
-        if _samples_an_own_game(experiment):
+        if _has_own_game(experiment):
             with experiment.precision():
-                check_game(experiment.setup.game)
+                if not experiment.setup.is_exact or can_be_played(experiment.setup.game):
+                    check_game(experiment.setup.game)
     games = {label: in_current_precision(each.setup.game) for label, each in experiments.items()}
     if labels := [label for label, each in experiments.items() if each.report.league]:
         check_shapes(analysing.common_game({x: games[x] for x in labels}))
@@ -160,11 +162,10 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
         analysing.common_game({x: games[x] for x in labels}, sampled)
 
 
-def _samples_an_own_game(experiment: Experiment) -> bool:
+def _has_own_game(experiment: Experiment) -> bool:
     setup = experiment.setup
     kinds = [experiment.settings.get(f"{table}.kind", "") for table in ("game", *OPTIONAL_TABLES)]
-    is_own = any(map(is_own_kind, kinds)) or not is_of_library(type(setup.game).__module__)
-    return is_own and not setup.is_exact
+    return any(map(is_own_kind, kinds)) or not is_of_library(type(setup.game).__module__)
 
 
 @contextlib.contextmanager
@@ -216,6 +217,8 @@ def telling_how_to_resume(folder: Path, overrides: Sequence[str] = ()) -> Iterat
 def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
     log(f"Writing to {folder}")
     _warn_of_idle_updates(runs)
+    for note in filter(None, dict.fromkeys(lost_strategies(x.experiment.setup.game) for x in runs)):
+        log(f"{note}.")
     for experiment in (run.experiment for run in runs):  # while their numbers are not yet traced
         setup = experiment.setup
         setup.learner._check_groups(setup.game, tuple(setup.groups), experiment.schedule.agents)

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pola_eqx.errors import RunError
 
 PARTIAL = ".partial"
@@ -66,7 +68,7 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return text_cell(value)
-        return "" if isinstance(value, float) and math.isnan(value) else value
+        return "" if isinstance(value, float | np.floating) and math.isnan(value) else value
 
     text = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))

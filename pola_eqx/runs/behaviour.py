@@ -19,11 +19,10 @@ from pola_eqx.core.axes import tree_broadcast, tree_index, tree_where
 from pola_eqx.core.compiling import compiler_options
 from pola_eqx.core.loops import filter_map
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
-from pola_eqx.errors import SettingError
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
-from pola_eqx.games.shapes import check_shapes, checked_masks, observation_rows
+from pola_eqx.games.shapes import can_be_played, checked_masks, observation_rows
 from pola_eqx.learners.table import seat
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import Conditions, replay
@@ -74,7 +73,7 @@ def digests_of(game: Game, agents: Agent, is_exact: bool = False) -> dict[str, s
 
 @eqx.filter_jit  # which keeps the answer for modules that differ only in their numbers
 def _digests(game: Game, agents: Agent, is_exact: bool) -> dict[str, str]:
-    can_be_played = _can_be_played(game)
+    is_playable = can_be_played(game)
 
     def episode(game: Game) -> Any:
         return _random_episode(_seated(game, stand_ins(game)), jax.random.key(0))
@@ -86,7 +85,7 @@ def _digests(game: Game, agents: Agent, is_exact: bool) -> dict[str, str]:
     def one_round(game: Game, networks: Any) -> Any:
         """Call each network once. Its trace holds all its code, whatever the input's values."""
         seen, masks = jnp.zeros((1, 1, game.observation_space.size)), None
-        if can_be_played:
+        if is_playable:
             shapes = jax.eval_shape(lambda: checked_masks(game, game.reset(jax.random.key(0))))
             masks = jax.tree.map(lambda x: jnp.ones((1, 1, *x.shape[1:]), bool), shapes)
         return [replay(each, seen, None, Conditions(masks)) for each in networks if each]
@@ -95,9 +94,9 @@ def _digests(game: Game, agents: Agent, is_exact: bool) -> dict[str, str]:
         "strategies": digest_of(lambda game: one_round(game, game.scripted().values()), game),
         "networks": digest_of(one_round, game, tree_index((agents.policy, agents.critic), 0)),
     }
-    if can_be_played:
+    if is_playable:
         digests["game"] = digest_of(episode, game)
-    if is_exact or not can_be_played:
+    if is_exact or not is_playable:
         digests["exact values"] = digest_of(exact_values, game)
     return digests
 
@@ -106,18 +105,10 @@ def _seated(game: Game, population: Population) -> Game:
     return seat(game, trained_roster(game, population), jnp.arange(game.agents), 0).game
 
 
-def _can_be_played(game: Game) -> bool:
-    try:
-        check_shapes(game)
-    except SettingError:  # it has only exact values
-        return False
-    return True
-
-
 def _measure(game: Game, agents: Agent) -> dict[str, Array]:
     keys = jax.random.split(jax.random.key(0), EPISODES)
     game = _seated(game, Population(agents))
-    if _can_be_played(game):
+    if can_be_played(game):
         episodes = jax.vmap(lambda key: _random_episode(game, key), out_axes=(0, 1, 0))
         of_game, (seen, masks), _ = episodes(keys)
     else:

@@ -17,12 +17,14 @@ from pola_eqx.core.console import log
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.runs.budget import read_budget
-from pola_eqx.runs.folder import METRICS, SYMMETRIC, Run, read_record
+from pola_eqx.runs.folder import METRICS, Run, read_record
+from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.metrics import Metrics, read_metrics
 from pola_eqx.runs.origins import origins_of, stored_settings
-from pola_eqx.runs.sameness import game_numbers
+from pola_eqx.runs.sameness import SYMMETRIC, game_numbers
 from pola_eqx.runs.serialization import deserialize, names_in
 from pola_eqx.runs.summary import read_summary, succeeded
+from pola_eqx.runs.upgrade import has_earlier_digest
 from pola_eqx.runs.variation import variants_in
 
 
@@ -78,7 +80,7 @@ def _entries_of(
     lacking = np.isnan(metrics.values["self_play"][-1]).any(axis=-1)
     # Under hooks, earlier releases recorded only the places of groups.
     has_hooks = any(key.startswith(("hook.", "hooks.")) for key in variant.settings)
-    is_earlier = any(SYMMETRIC not in start for start in record["starts"][:1])
+    is_earlier = any(map(has_earlier_digest, record["starts"][:1]))
     places = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
     groups, origins = metrics.by_group(settings), origins_of(folder)
     costs, seats = read_budget(folder, metrics.updates, seeds), seats_of_groups(folder, metrics)
@@ -106,9 +108,9 @@ def _entries_of(
 
 def _was_symmetric(folder: Path) -> bool:
     """Read whether a run's game is. Of an earlier release's, only a built-in one can be asked."""
-    record = read_record(folder)
-    if recorded := [start[SYMMETRIC] for start in record["starts"] if SYMMETRIC in start]:
-        return recorded[-1]
+    record, saved = read_record(folder), latest_checkpoint(folder, lambda _: None)
+    if saved and saved.behaviour and SYMMETRIC in saved.behaviour:
+        return saved.behaviour[SYMMETRIC]
     with contextlib.suppress(RunError, SettingError):  # it may need a package that is not here
         if outline := record.get("outlines", {}).get("game"):
             is_built_in = all(is_of_library(x.partition(":")[0]) for x in names_in(outline))

@@ -30,7 +30,6 @@ FIGURE = "learning_curve.png"
 MEASURES_FIGURE = "measures.png"
 HISTORY = "history"
 TENSORBOARD = "tensorboard"
-SYMMETRIC = "symmetric"  # a start's record of whether its game is, so that a report needs no game
 
 
 @dataclasses.dataclass(frozen=True)

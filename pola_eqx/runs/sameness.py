@@ -15,7 +15,7 @@ from pola_eqx.errors import ChangedError
 from pola_eqx.games.base import Game
 from pola_eqx.runs.behaviour import Behaviour, behaviour_of, digests_of, stand_ins
 from pola_eqx.runs.checkpoint import Checkpoint
-from pola_eqx.runs.folder import SYMMETRIC, Run, read_record
+from pola_eqx.runs.folder import Run, read_record
 from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.provenance import tracing_environment
 from pola_eqx.runs.trained import TrainedRun
@@ -24,6 +24,7 @@ from pola_eqx.runs.upgrade import own_playing_code
 # Relative tolerances, for hardware that rounds otherwise: of a module's numbers, and of play.
 _OF_NUMBERS, _OF_PLAY = 1e-6, 1e-4
 _SUMS_AN_ARRAY = 64
+SYMMETRIC = "symmetric"  # in a fingerprint, so that a report needs no game
 
 
 def fingerprint_of(run: Run, checkpoint: Checkpoint) -> Behaviour:

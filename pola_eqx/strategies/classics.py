@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pola_eqx.core.overrides import defining_class, voided_by
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.networks.base import Network
@@ -48,6 +49,15 @@ def known_strategies(game: Game, own: Strategies | None = None) -> dict[str, Str
     return {**classics, **game.scripted(), **(own or {})}
 
 
+def lost_strategies(game: Game) -> str:
+    """Say which override has cost a game any of its parent's strategies, or else nothing."""
+    rules = voided_by(game, "scripted")
+    if not rules or defining_class(type(game), "scripted") is Game:
+        return ""
+    remedy = 'if they still hold, give the class keeps=["scripted"]'
+    return f"{rules[0]} leaves out strategies that it may have changed: {remedy}"
+
+
 def scripted_strategy(
     game: Game, strategy: str | Strategy | Network, own: Strategies | None = None
 ) -> Network:
@@ -56,7 +66,8 @@ def scripted_strategy(
         known = known_strategies(game, own)
         if strategy not in known:
             choices = f"choose from {', '.join(known)}" if known else "it has none"
-            raise SettingError("scripted", f"the game has no strategy {strategy!r}; {choices}")
+            hint = lost_strategies(game) or choices
+            raise SettingError("scripted", f"the game has no strategy {strategy!r}; {hint}")
         strategy = known[strategy]
     return fixed(strategy.policy(game) if isinstance(strategy, Strategy) else strategy)
 

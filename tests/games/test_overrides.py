@@ -38,7 +38,7 @@ from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.base import Unconditional
 from pola_eqx.games.wrappers.base import GameWrapper
-from pola_eqx.strategies.classics import known_strategies
+from pola_eqx.strategies.classics import known_strategies, scripted_strategy
 from tests.helpers import KEY, population_for
 
 COOPERATORS = Lineup(Unconditional(1, 2), tree_broadcast(Unconditional(1, 2), 1), 0)
@@ -423,3 +423,59 @@ def test_a_subclass_with_void_and_kept_claims_can_be_sent_to_another_process():
 
     game = cloudpickle.loads(cloudpickle.dumps(Own()))
     assert game.symmetric and "tit_for_tat" not in game.scripted()
+
+
+class Unlucky(ContributionGame):
+    chance: jax.Array = eqx.field(default=1.0, converter=jnp.asarray)
+
+    def step(self, state, actions, key):
+        flips = jax.random.uniform(key, actions.shape) < self.chance
+        return super().step(state, jnp.where(flips, 1 - actions, actions), key)
+
+
+class SecretlyReversed(ContributionGame):
+    def step(self, state, actions, key):
+        result = super().step(state, 1 - actions, key)
+        return Transition(actions, result.rewards, metrics=result.metrics)
+
+
+@pytest.mark.parametrize("game", [Unlucky, SecretlyReversed])
+def test_no_strategy_survives_a_reversal_that_the_state_does_not_show_at_zero(game):
+    with pytest.raises(SettingError, match=rf"{game.__name__}\.step .* keeps="):
+        scripted_strategy(game(), "always_defect")
+
+
+def test_strategies_survive_an_own_helper_unless_it_changes_the_play():
+    class Own(ContributionGame, keeps=["scripted"]):
+        def played(self, actions):
+            return actions
+
+        def bonus(self):
+            return 0.0
+
+        def step(self, state, actions, key):
+            result = super().step(state, self.played(actions), key)
+            return Transition(result.state, result.rewards + self.bonus(), metrics=result.metrics)
+
+    class Richer(Own):
+        def bonus(self):
+            return 1.0
+
+    class Reversed(Own):
+        def played(self, actions):
+            return 1 - actions
+
+    assert "tit_for_tat" in Richer().scripted()
+    assert not Reversed().scripted()
+
+
+def test_a_claim_that_is_a_field_ends_too():
+    class Fair(ContributionGame):
+        symmetric: bool = eqx.field(default=True, static=True)
+
+    class Unfair(Fair):
+        def step(self, state, actions, key):
+            return super().step(state, actions, key)
+
+    assert Fair().symmetric
+    assert not Unfair().symmetric and not jax.tree.map(lambda x: x, Unfair()).symmetric

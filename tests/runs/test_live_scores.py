@@ -134,6 +134,16 @@ def test_a_run_and_check_learner_refuse_the_same_names(name, tmp_path):
         pe.check_learner(Clashing(), pe.ContributionGame(rounds=2), policy=pe.Tabular)
 
 
+@pytest.mark.slow
+def test_an_exact_run_refuses_a_numbering_that_a_new_observe_has_outdated(tmp_path):
+    class Signed(pe.ContributionGame):
+        def observe(self, state):
+            return 2 * super().observe(state) - 1
+
+    with pytest.raises(pe.GameError, match="strides"):
+        pe.run(pair(game=Signed()), out=tmp_path, quiet=True)
+
+
 def test_modules_name_their_groups_as_a_file_does():
     groups = [pe.Group("left", seats=[1])]
     file = load_experiment(str(PAIR), ["group.left.seats=[1]"])

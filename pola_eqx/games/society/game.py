@@ -21,7 +21,7 @@ from pola_eqx.distributions.parts import INNER, as_parts, inner_part, with_parts
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Flag, Game, Transition, guard_listing
 from pola_eqx.games.chain import Chain
-from pola_eqx.games.last_round import DEFECT
+from pola_eqx.games.last_round import COOPERATION, DEFECT
 from pola_eqx.games.scoring import Scoring
 from pola_eqx.games.shapes import check_shapes, checked_masks, checked_observations, has_masks
 from pola_eqx.games.society.meetings import Meetings, first_observation_if_fixed
@@ -35,7 +35,6 @@ from pola_eqx.networks.spaces import ObservationSpace, flags_space, joined
 
 Partners = Literal["random", "leave", "choose"]
 Assessment = Literal["public", "private"]
-COOPERATION = "cooperation"
 CANDIDATES = 2
 OWN_METRICS = {"good", "partner_good", "gave_to_good", "stays", "chosen", "paired"}
 
