@@ -14,7 +14,8 @@ import pola_eqx
 from pola_eqx import Hook, RunError, SettingError, Tracker, load_population
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.modules import experiment_from
-from pola_eqx.launch import compiler, runner
+from pola_eqx.core import compiling
+from pola_eqx.launch import runner
 from pola_eqx.launch.programs import Programs
 from tests.runs.helpers import PAIR, assert_identical, rows, summary
 from tests.runs.hooked import Drift, Updates, pair
@@ -72,7 +73,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_changes_compile_nothing(
 ):
     drifting(tmp_path, {"updates": 3})
     monkeypatch.setattr(runner, "Programs", lambda runs, _: Programs(runs))  # not the shared ones
-    monkeypatch.setattr(compiler, "compile_quickly", spy := Mock(wraps=compiler.compile_quickly))
+    monkeypatch.setattr(compiling, "compile_quickly", spy := Mock(wraps=compiler.compile_quickly))
     drifting(tmp_path)
     assert_identical(tmp_path, unbroken.folder)
     assert spy.call_count == 3  # to update, to score and to stop
