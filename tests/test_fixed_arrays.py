@@ -22,7 +22,7 @@ from pola_eqx import (
     load_population,
     run,
 )
-from pola_eqx.networks.fixed import which_are_trained
+from pola_eqx.networks.fixed import trainable_mask
 from pola_eqx.networks.one_of import OneOf
 from tests.helpers import KEY, ONE_LOGIT, flat, population_for, step
 
@@ -98,12 +98,12 @@ def in_a_branch(read):
 )
 def test_evolution_trains_every_array_that_is_not_held(inside, read, is_trained):
     policy = Reading(jnp.ones(2), inside(read))
-    assert which_are_trained(policy, policy, 2).weight is is_trained
+    assert trainable_mask(policy, policy, 2).weight is is_trained
 
 
 @pytest.mark.parametrize("choice", [0, 1])
 def test_evolution_leaves_the_architectures_of_other_agents_alone(choice):
     policy = OneOf((as_network(), as_network()), jnp.int32(choice))
     weights = eqx.filter(policy, eqx.is_inexact_array)
-    found = which_are_trained(policy, weights, IPD.observation_space.size)
+    found = trainable_mask(policy, weights, IPD.observation_space.size)
     assert [bool(option.table) for option in found.options] == [choice == 0, choice == 1]

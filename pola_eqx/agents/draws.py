@@ -26,10 +26,10 @@ def draw_table(
         seat = jax.random.randint(seat_key, (), 0, size)
     else:
         seat = jax.random.choice(seat_key, size, p=jnp.asarray(seats)[agent].astype(float))
-    return draw_around(seats, graph, agent, seat, others_key), seat
+    return draw_co_players(seats, graph, agent, seat, others_key), seat
 
 
-def draw_around(
+def draw_co_players(
     seats: Seats, graph: Graph, agent: Int[Array, ""], seat: Int[Array, ""], key: PRNGKeyArray
 ) -> Rows:
     """Draw a table of a pool, with `agent` in `seat`."""
@@ -37,10 +37,10 @@ def draw_around(
     if seats.all():
         return in_seat_order(jnp.append(agent, graph.draw(agent, size - 1, agents, key)), seat)
     shifts = jax.random.randint(key, (size,), 0, 2**30)
-    return numbered_table(seats, graph, agent, seat, jnp.array(0), shifts)[0]
+    return nth_table(seats, graph, agent, seat, jnp.array(0), shifts)[0]
 
 
-def numbered_table(
+def nth_table(
     seats: Seats,
     graph: Graph,
     agent: Int[Array, ""],

@@ -57,7 +57,7 @@ def _as_seats(key: str, given: Any) -> tuple[int, ...]:
     raise SettingError(key, f"expected a list of different seats, such as [0, 1], got {shown}")
 
 
-def covering(groups: Iterable[Group], agents: int) -> tuple[Group, ...]:
+def with_rest_group(groups: Iterable[Group], agents: int) -> tuple[Group, ...]:
     """Return `groups`, and then `REST` for any agents that they leave."""
     groups, first_of_name, taken = tuple(groups), {}, 0
     if (left := agents - sum(group.count for group in groups)) > 0:
@@ -99,7 +99,7 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 
 def members_by_name(groups: Sequence[Group], agents: int) -> dict[str, Int[np.ndarray, " _"]]:
     """Return the indices of each group's agents."""
-    groups = covering(groups, agents)
+    groups = with_rest_group(groups, agents)
     names = np.repeat([group.name for group in groups], [group.count for group in groups])
     return {group.name: np.flatnonzero(names == group.name) for group in groups}
 
@@ -121,7 +121,7 @@ def sharing_weights(groups: Sequence[Group], agents: int) -> dict[str, Int[np.nd
 
 def has_listed_seats(groups: Sequence[Group], agents: int) -> Bool[np.ndarray, " {agents}"]:
     """Mark the agents whose group lists their seats."""
-    groups = covering(groups, agents)
+    groups = with_rest_group(groups, agents)
     return np.repeat([x.seats is not None for x in groups], [x.count for x in groups])
 
 

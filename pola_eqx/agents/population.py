@@ -27,10 +27,10 @@ from pola_eqx.agents.groups import (
     Group,
     Seats,
     concatenate_groups,
-    covering,
     select_groups,
     sharing_weights,
     trained_seats,
+    with_rest_group,
 )
 from pola_eqx.agents.labels import Label, Labels, merge_choices
 from pola_eqx.core.axes import (
@@ -73,7 +73,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 
     def __init__(self, agents: Agent[Policy, Critic, State], groups: Sequence[Group] = ()) -> None:
         count = agent_count(agents)
-        self.groups = covering(groups, count) if groups else ()
+        self.groups = with_rest_group(groups, count) if groups else ()
         self.agents = replace(agents)  # refills the networks' `AgentData`
 
     @classmethod
@@ -170,7 +170,9 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             labels=concatenate([batch.labels for batch in _with_merged_labels(batches)]),
         )
         own_groups = [part.groups if isinstance(part, Population) else () for part in parts]
-        groups = concatenate_groups(map(covering, own_groups, counts)) if any(own_groups) else ()
+        groups = (
+            concatenate_groups(map(with_rest_group, own_groups, counts)) if any(own_groups) else ()
+        )
         return cast("type[Population]", cls)(agents, groups)
 
     @property
@@ -338,7 +340,7 @@ def seats_of(game: Game, population: Population) -> Seats:
     return trained_seats(population.groups, len(population), game.agents)
 
 
-def with_groups_of(before: Population, after: Population, owner: str) -> Any:
+def restore_groups(before: Population, after: Population, owner: str) -> Any:
     """Return `after` with the groups of `before`, which `owner` may have dropped or reordered."""
     if unknown := {x.name for x in after.groups} - {x.name for x in before.groups}:
         raise SettingError(owner, f"cannot add the group {min(unknown)}: give it to the population")

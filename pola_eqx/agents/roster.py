@@ -122,7 +122,9 @@ def check_seats(roster: Roster, rows: Int[np.ndarray, "match seat"]) -> None:
         raise SettingError("matches", f"row {rows[match, seat]} may not sit in seat {seat}")
 
 
-def batch_of(roster: Roster, rows: Int[ArrayLike, "..."]) -> tuple[Agent, Int[ArrayLike, " row"]]:
+def agents_of_rows(
+    roster: Roster, rows: Int[ArrayLike, "..."]
+) -> tuple[Agent, Int[ArrayLike, " row"]]:
     """Return one batch that holds the agents of `rows`, and each row's place in it."""
     if len(roster.blocks) == 1:
         return roster.blocks[0], np.arange(len(roster))
@@ -144,7 +146,9 @@ def policies_only(agents: Agent) -> Agent:
     return replace(agents, critic=None, learner_state=None, data={}, labels=None)
 
 
-def narrowed(agents: Agent, places: Int[np.ndarray | Array, "..."] | slice = slice(None)) -> Agent:
+def drop_unused_architectures(
+    agents: Agent, places: Int[np.ndarray | Array, "..."] | slice = slice(None)
+) -> Agent:
     """Drop the architectures of a mixed batch that no agent in `places` uses."""
 
     def unwrap(network: Network | None) -> Network | None:

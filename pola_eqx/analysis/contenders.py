@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent, replace
-from pola_eqx.agents.roster import Roster, batch_of, narrowed
+from pola_eqx.agents.roster import Roster, agents_of_rows, drop_unused_architectures
 from pola_eqx.analysis.entrants import Entrants, Teams
 from pola_eqx.core.axes import stack, tree_where
 from pola_eqx.core.overrides import replaced_rules
@@ -72,10 +72,12 @@ class Contender:
         starts: Int[np.ndarray, " trial"],
     ) -> SeatGroup:
         """Return the agents of `rows`, in `seats`, and their rule, with trials on a first axis."""
-        agents, places = batch_of(roster, np.concatenate(self.teams))
+        agents, places = agents_of_rows(roster, np.concatenate(self.teams))
         agents = take(replace(agents, labels=None), np.asarray(places)[rows])
         if self.fresh is None or self.founders is None:
-            return SeatGroup(shapers=narrowed(agents), lasting_memory=self.lasting_memory)
+            return SeatGroup(
+                shapers=drop_unused_architectures(agents), lasting_memory=self.lasting_memory
+            )
         places = teams[:, None] * self.founders.shape[1] + roster.identity[rows]
         founders = self.founders.ravel()[places]
         trained = agents if (founders < 0).any() else None
@@ -87,7 +89,9 @@ class Contender:
         else:
             rule = take(stack(self.rules), teams)
         shares_batch = all(_shares_batch(each, estimator) for each in self.rules)
-        return SeatGroup(learners=narrowed(agents), rule=rule, shares_batch=shares_batch)
+        return SeatGroup(
+            learners=drop_unused_architectures(agents), rule=rule, shares_batch=shares_batch
+        )
 
 
 def meet(
@@ -158,7 +162,7 @@ def _shares_batch(rule: Learner, estimator: Estimator) -> bool:
         has_same_settings = eqx.tree_equal(library_estimator(own), estimator)
         if not has_same_settings or replaced_rules(own, since=type(estimator), survives=_LOSSES):
             return False
-    return rule._learns_from_batches()
+    return rule._supports_learn_from()
 
 
 @eqx.filter_jit

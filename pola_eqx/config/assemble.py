@@ -24,7 +24,7 @@ from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.layers import WRAPPER_TABLES
 from pola_eqx.config.options import Identities
 from pola_eqx.config.resolve import Resolved
-from pola_eqx.config.setup import Modules
+from pola_eqx.config.setup import Modules, has_exact_scores
 from pola_eqx.config.strategies import strategies_of
 from pola_eqx.config.values import is_per_agent
 from pola_eqx.core.axes import tree_broadcast
@@ -35,7 +35,6 @@ from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.estimators.sampled import Sampled
-from pola_eqx.evaluation.scorer import has_exact_scores
 from pola_eqx.games.base import Game
 from pola_eqx.games.check import check_structure
 from pola_eqx.games.society.game import Society

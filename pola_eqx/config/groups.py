@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pola_eqx.agents.groups import REST, Group, covering, members_by_name, unused_name
+from pola_eqx.agents.groups import REST, Group, members_by_name, unused_name, with_rest_group
 from pola_eqx.errors import SettingError
 
 _OF_A_GROUP = "count", "seats", "share_weights"
@@ -38,7 +38,7 @@ def groups_in(settings: dict[str, Any]) -> tuple[Group, ...]:
         groups.append(
             Group(name, **{key: own[key] for key in _OF_A_GROUP if own.get(key) is not None})
         )
-    return covering(groups, settings["agents"]) if groups else ()
+    return with_rest_group(groups, settings["agents"]) if groups else ()
 
 
 def settings_of(groups: Sequence[Group]) -> dict[str, Any]:

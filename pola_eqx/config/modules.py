@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.agents.groups import covering
+from pola_eqx.agents.groups import with_rest_group
 from pola_eqx.agents.population import Population
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.config.errors import nearest
@@ -97,7 +97,9 @@ def _agents(modules: Modules, seed: int) -> Population:
     population = validate_population(modules.game, population)
     if modules.groups and population.groups:
         raise SettingError("groups", "the population has groups already: give them only once")
-    groups = covering(modules.groups, len(population)) if modules.groups else population.groups
+    groups = (
+        with_rest_group(modules.groups, len(population)) if modules.groups else population.groups
+    )
     return population.annotate(groups=named_apart(groups))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.draws import check_tables
@@ -19,12 +20,12 @@ from pola_eqx.core.counting import UNCOUNTED
 from pola_eqx.core.graphs import Everyone
 from pola_eqx.core.settings import Scalar, as_optional_scalar
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.exact import Exact, chain_of
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.nash import NASH_GAIN, nash_gain
-from pola_eqx.evaluation.scorer import common_discount, has_exact_scores
 from pola_eqx.evaluation.scores import EPISODES, evaluate
 from pola_eqx.games.base import Game
+from pola_eqx.games.society.game import Society
 from pola_eqx.hooks.applying import Scores, SeedHooks, check_hook
 from pola_eqx.hooks.base import Hook, find_founders
 from pola_eqx.learners.per_agent import discounts_by_agent, rule_ids
@@ -136,7 +137,7 @@ class Setup(Modules):
 
     def scorer_for(self, learner: Algorithm) -> Sampled | Exact:
         """Return the library's own estimator, with the discount that `learner` now has."""
-        discount = common_discount(learner) if self.discount is None else self.discount
+        discount = learner.parts().discount if self.discount is None else self.discount
         scorer = Exact() if self.is_exact else Sampled(batch=self.episodes)
         return replace_unchecked(scorer, discount=discount)  # which may be NaN
 
@@ -145,7 +146,7 @@ class Setup(Modules):
         if self.discount is not None:
             return jnp.full(agents, self.discount)
         own = discounts_by_agent(learner, agents)
-        return jnp.where(jnp.isnan(own), common_discount(learner), own)
+        return jnp.where(jnp.isnan(own), learner.parts().discount, own)
 
     def stop(self, seed: Seed, state: TrainState, scores: Scores) -> Bool[Array, ""]:
         """Whether a hook says that the seed has trained enough."""
@@ -175,6 +176,19 @@ def setup_of(modules: Modules, settings: dict[str, Any]) -> tuple[Setup, dict[st
     episodes = EPISODES if is_exact else settings["evaluation.episodes"]
     scoring = {"episodes": episodes, "is_exact": is_exact, "discount": discount}
     return Setup(**vars(modules), **scoring, optional_scores=optional), ignored
+
+
+def has_exact_scores(game: Game, learner: Algorithm, discount: Any = None) -> bool:
+    """Return True if all the rules use exact values, and the library's can score them alike."""
+    estimators = learner.parts().estimators
+    if not (estimators and all(isinstance(each, Exact) for each in estimators)):
+        return False
+    try:  # a subclass of `Exact` may play a game that the library's cannot
+        if not isinstance(game, Society):
+            eqx.filter_eval_shape(chain_of, game)
+    except SettingError:
+        return False
+    return discount is not None or not np.isnan(learner.parts().discount)
 
 
 def _optional_scores(modules: Modules, is_exact: bool, settings: dict[str, Any]) -> tuple[str, ...]:

@@ -26,9 +26,9 @@ from pola_eqx.core.definitions import is_of_library
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 # For a rule, a test of the instance and of the class that made the claim.
-Conditions = Mapping[str, Callable[[Any, type], bool]]
+SurvivalTests = Mapping[str, Callable[[Any, type], bool]]
 
-OWN_HELPERS = "*"  # as a key of `Conditions`: any rule that no class of the library has
+OWN_HELPERS = "*"  # as a key of `SurvivalTests`: any rule that no class of the library has
 _PLAIN_METHOD = object()
 _NEARLY_EQUAL = 0.82  # `chnage` is 0.83 like `change`, and `inner_step` 0.56 like `inner_loop`
 
@@ -38,7 +38,7 @@ class _Declaration:
     """The mark that `claim`, `fallback` and `not_a_rule` leave on a function."""
 
     survives: tuple[str, ...] = ()
-    survives_if: Conditions = dataclasses.field(default_factory=dict)
+    survives_if: SurvivalTests = dataclasses.field(default_factory=dict)
     otherwise: Any = _PLAIN_METHOD
     is_fallback: bool = False
     is_claim: bool = True
@@ -51,7 +51,7 @@ class _Declaration:
 def claim(
     *,
     survives: Iterable[str] = (),
-    survives_if: Conditions | None = None,
+    survives_if: SurvivalTests | None = None,
     otherwise: Any = _PLAIN_METHOD,
 ) -> _Declaration:
     """Declare a method, or the function of a property, to be a claim. So are its overrides.
@@ -70,7 +70,7 @@ def claim(
 
 
 def fallback(
-    *, survives: Iterable[str] = (), survives_if: Conditions | None = None
+    *, survives: Iterable[str] = (), survives_if: SurvivalTests | None = None
 ) -> _Declaration:
     """Declare the version of a method that always holds. Its overrides, a user's too, are claims.
 

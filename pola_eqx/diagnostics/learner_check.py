@@ -117,7 +117,7 @@ def _updates_of_last_seat(learner: Learner, game: Game, population: Population) 
         checked_update(agent, learner.improve(game, agent, others, seat, key)),
         run_update(learner, agent, same_table(table), key),
     ]
-    if (estimator := learner.parts().estimator) is not None and learner._learns_from_batches():
+    if (estimator := learner.parts().estimator) is not None and learner._supports_learn_from():
         play = estimator.play(game, Lineup(agent.policy, others.policy, seat), key)
         results.append(checked_update(agent, learner.learn_from(game, agent, others, play, 0, key)))
     weights = [eqx.filter((new.policy, new.critic), eqx.is_inexact_array) for new, _ in results]

@@ -126,7 +126,7 @@ def play_episodes(game: Game, lineup: Lineup, episodes: int, key: PRNGKeyArray) 
     return _guard_seat(lineup, sample(game, lineup, int(episodes), key))
 
 
-def play_remembering(
+def play_with_memories(
     game: Game, lineup: Lineup, memories: Memories, episodes: int, key: PRNGKeyArray
 ) -> tuple[Episodes, Memories]:
     """Sample new episodes that begin with `memories`, and return the final memories too.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.agents.draws import Rows, check_tables, draw_around, draw_table, numbered_table
+from pola_eqx.agents.draws import Rows, check_tables, draw_co_players, draw_table, nth_table
 from pola_eqx.agents.groups import Seats
 from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.core.axes import in_seat_order
@@ -51,14 +51,12 @@ def partner_matches(
             rows = _in_shuffled_turns(graph, agent, seats.shape, numbers, focal, key)
         else:
             keys = jax.random.split(key, len(focal))
-            rows = jax.vmap(lambda *turn: draw_around(seats, graph, agent, *turn))(focal, keys)
+            rows = jax.vmap(lambda *turn: draw_co_players(seats, graph, agent, *turn))(focal, keys)
         return Matches(rows, focal, shares / tables, jnp.array(True))
 
     if not graph._draws_evenly or (graph._is_complete and seats.all() and most > tables):
         return drawn()  # listing every agent's neighbours would cost N²
-    rows, chances = jax.vmap(lambda *turn: numbered_table(seats, graph, agent, *turn))(
-        focal, numbers
-    )
+    rows, chances = jax.vmap(lambda *turn: nth_table(seats, graph, agent, *turn))(focal, numbers)
     listed = Matches(rows, focal, shares * chances, jnp.array(False))
     if most <= tables:
         return listed

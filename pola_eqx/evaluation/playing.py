@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Agent
-from pola_eqx.agents.roster import Roster, batch_of, narrowed, policies_only
+from pola_eqx.agents.roster import Roster, agents_of_rows, drop_unused_architectures, policies_only
 from pola_eqx.core.axes import tree_index
 from pola_eqx.core.settings import checked_count
 from pola_eqx.estimators.episodes import play_episodes
@@ -87,9 +87,9 @@ def mean_and_variance(played: dict[str, np.ndarray], is_sample: bool) -> tuple[f
 def _agents_and_places(
     roster: Roster, rows: Int[np.ndarray, "*match"]
 ) -> tuple[Agent, Int[np.ndarray, "*match"]]:
-    agents, places = batch_of(roster, rows)
+    agents, places = agents_of_rows(roster, rows)
     places = np.asarray(places)[rows]
-    return narrowed(policies_only(agents), places), places
+    return drop_unused_architectures(policies_only(agents), places), places
 
 
 @eqx.filter_jit

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pola_eqx.agents.draws import draw_table, numbered_table
+from pola_eqx.agents.draws import draw_table, nth_table
 from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched
@@ -74,7 +74,7 @@ def probed_table(
         rows, seat = draw_table(seats, graph, agent, jax.random.key(0))
     else:  # the first seat that it may take, and the first table that it may meet there
         seat = jnp.asarray(seats)[agent].argmax()
-        rows, _ = numbered_table(seats, graph, agent, seat, jnp.array(0))
+        rows, _ = nth_table(seats, graph, agent, seat, jnp.array(0))
     if seats[:, 0].all() or seats_see_alike(game):
         rows, seat = jnp.roll(rows, -seat), None
     table, policy = table_and_policy(game, population, rows, 0 if seat is None else seat)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from pola_eqx.agents.population import with_groups_of
+from pola_eqx.agents.population import restore_groups
 from pola_eqx.agents.validation import validate_population
 from pola_eqx.core.axes import require_like, tree_where
 from pola_eqx.core.checking import describe
@@ -196,7 +196,7 @@ class SeedHooks(eqx.Module):
         population = validate_population(game, after.population)
         if len(population) != len(before.population):
             raise SettingError(name, f"must keep the number of agents, {len(before.population)}")
-        population = with_groups_of(before.population, population, name)
+        population = restore_groups(before.population, population, name)
         if method == "start":
             own = jax.tree.map(_as_array, after.state)
         else:

@@ -15,7 +15,7 @@ from pola_eqx.core.console import log, warn
 from pola_eqx.errors import ChangedError, RunError, SettingError
 from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount
 from pola_eqx.evaluation.score_names import FROM_EVERY_SEAT
-from pola_eqx.matchmaking.wrapper import check_wrapper_order
+from pola_eqx.matchmaking.wrapper import check_graph_is_known, check_wrapper_order
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
 from pola_eqx.runs.folder import HISTORY, METRICS, Run, read_record
@@ -68,6 +68,7 @@ def find_start(run: Run, computations: Computations, accept_changes: bool) -> St
     _require_named_scores(run, is_begun=checkpoint is not None)
     if checkpoint is None:
         check_wrapper_order(run.experiment.setup.learner)
+        check_graph_is_known(run.experiment.setup.learner)
         return Start(run, None, [], {})
     changes, digest = [], {}
     # A start that was killed before it saved has left nothing in the run. One may have saved at 0.

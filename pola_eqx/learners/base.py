@@ -147,7 +147,7 @@ class Learner(AgentByAgent[State]):
         co_players, key = default_co_players(game, population, index, key)
         return run_update(self._select_rules(index[None]), agent, co_players, key)
 
-    def _learns_from_batches(self) -> bool:
+    def _supports_learn_from(self) -> bool:
         """Return True if `learn_from` is defined, and makes the update that `improve` would."""
         author = defining_class(type(self), "learn_from") or Learner
         return not replaced_rules(self, since=author, survives=SAFE_OVERRIDES)

@@ -110,8 +110,8 @@ class OptimizingLearner(Learner):
         """
         return Optimizer(self.optimizer, share_of_rate * self.outer_rate, self.critic_rate)
 
-    def _learns_from_batches(self) -> bool:
-        return self.estimator.treats_roles_alike and super()._learns_from_batches()
+    def _supports_learn_from(self) -> bool:
+        return self.estimator.treats_roles_alike and super()._supports_learn_from()
 
 
 def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:

@@ -5,9 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.graphs import Graph
+from pola_eqx.core.settings import Scalar
 from pola_eqx.estimators.base import Estimator
+from pola_eqx.estimators.exact import Exact
+from pola_eqx.estimators.sampled import Sampled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +47,14 @@ class Parts:
         """The estimators of all the rules, those of their trials included."""
         leaves = jax.tree.leaves(self.layers[0], is_leaf=lambda x: isinstance(x, Estimator))
         return [leaf for leaf in leaves if isinstance(leaf, Estimator)]
+
+    @property
+    def discount(self) -> Scalar:
+        """The discount of all those estimators, or NaN if there is none or they differ in it."""
+        known = [x.discount for x in self.estimators if isinstance(x, Sampled | Exact)]
+        xp = jnp if any(map(is_tracer, known)) else np  # NumPy compiles nothing
+        values = xp.concatenate([xp.ravel(each) for each in known or [np.nan]])
+        return jnp.asarray(xp.where((values == values[0]).all(), values[0], np.nan), float)
 
     def inside(self, wrapper: Any, **changes: Any) -> "Parts":
         """Return the parts of a `wrapper` around this algorithm, with `changes` to the fields."""

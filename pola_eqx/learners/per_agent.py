@@ -16,8 +16,6 @@ from pola_eqx.core.checking import is_tracer
 from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.settings import Scalar, as_scalar
 from pola_eqx.errors import AxisError, SettingError
-from pola_eqx.estimators.exact import Exact
-from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, run_update
 from pola_eqx.learners.parts import Parts
@@ -156,10 +154,10 @@ def rule_ids(learner: Algorithm) -> Int[Array, " agent"] | None:
 def discounts_by_agent(learner: Algorithm, agents: int) -> Float[Array, " {agents}"]:
     """Return the discount of each agent's estimators, or NaN if it has none or they differ."""
     if (layer := _outermost_per_agent(learner)) is None:
-        return jnp.full(agents, _discount(learner))
+        return jnp.full(agents, learner.parts().discount)
 
     def of_agent(agent: Int[Array, ""]) -> Scalar:
-        by_kind = [_discount(layer._rule(kind, agent)) for kind in range(len(layer.kinds))]
+        by_kind = [layer._rule(kind, agent).parts().discount for kind in range(len(layer.kinds))]
         return jnp.stack(by_kind)[layer.kind_of_seat[agent]]
 
     return jax.vmap(of_agent)(jnp.arange(agents))
@@ -167,9 +165,3 @@ def discounts_by_agent(learner: Algorithm, agents: int) -> Float[Array, " {agent
 
 def _outermost_per_agent(learner: Algorithm) -> PerAgent | None:
     return next((layer for layer in learner.parts().layers if isinstance(layer, PerAgent)), None)
-
-
-def _discount(learner: Algorithm) -> Scalar:
-    known = [x.discount for x in learner.parts().estimators if isinstance(x, Sampled | Exact)]
-    values = jnp.concatenate([jnp.ravel(each) for each in known or [as_scalar(jnp.nan)]])
-    return jnp.where((values == values[0]).all(), values[0], jnp.nan)

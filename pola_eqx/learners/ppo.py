@@ -432,9 +432,9 @@ class PPO(OptimizingLearner):
             ignored["clip"] = "it acts from the second epoch on"
         return ignored
 
-    def _learns_from_batches(self) -> bool:
+    def _supports_learn_from(self) -> bool:
         explores = self.exploration is not None or overridden(self, PPO, "exploring")
-        return not explores and super()._learns_from_batches()
+        return not explores and super()._supports_learn_from()
 
     @property
     def sampled(self) -> Sampled:

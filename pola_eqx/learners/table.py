@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.population import Population
-from pola_eqx.agents.roster import SCRIPTED, Roster, batch_of, check_seats, trained_roster
+from pola_eqx.agents.roster import SCRIPTED, Roster, agents_of_rows, check_seats, trained_roster
 from pola_eqx.core.axes import Batched, Index, nan_unless_in_range, seats_from, tree_index
 from pola_eqx.core.checking import describe, is_tracer
 from pola_eqx.core.graphs import Everyone
@@ -103,7 +103,7 @@ def seat_unchecked(
     game: Game, roster: Roster, rows: Int[ArrayLike, " seat"], focal: Index
 ) -> Table:
     """Do the work of `seat`, for rows that are known to be valid."""
-    agents, places = batch_of(roster, rows)
+    agents, places = agents_of_rows(roster, rows)
     rows = jnp.asarray(rows)
     identities = jnp.where(rows == SCRIPTED, SCRIPTED, jnp.asarray(roster.identity)[rows])
     co_players = jnp.asarray(places)[rows[seats_from(focal, game.agents)[1:]]]

@@ -5,6 +5,8 @@ from typing import Literal
 import equinox as eqx
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.core.graphs import Everyone, Graph
+from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.per_agent import PerAgent
@@ -30,6 +32,17 @@ class Wrapper(AgentByAgent):
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         return self.learner.ignored_settings(agent)
+
+
+def check_graph_is_known(algorithm: Algorithm) -> None:
+    """Refuse a graph that `parts` leaves out, since scores would pair agents who never meet."""
+    for layer in algorithm.parts().layers:
+        graphs = [x for x in vars(layer).values() if isinstance(x, Graph)]
+        if any(type(x) is not Everyone for x in graphs) and not overridden(
+            layer, Algorithm, "parts"
+        ):
+            problem = "holds a graph: define `parts`, to say if it decides who meets whom"
+            raise SettingError("learner", f"{type(layer).__name__} {problem}")
 
 
 def check_wrapper_order(algorithm: Algorithm) -> None:

@@ -36,7 +36,7 @@ def fixed(policy: Network) -> Network:
     return Fixed(policy) if has_weights else policy
 
 
-def which_are_trained(policy: Network, weights: PyTree, observation_size: int) -> PyTree:
+def trainable_mask(policy: Network, weights: PyTree, observation_size: int) -> PyTree:
     """Mask out the `weights` that `policy` reads only through `stop_gradient`, or never.
 
     A derivative could not tell, since it is zero through a step such as `sign` too.

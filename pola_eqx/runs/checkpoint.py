@@ -30,7 +30,7 @@ class Checkpoint:
     """Every array leads with a seed axis. `seconds` is the time spent so far, by activity.
 
     `settings` are those that it was trained with, less the `FREE_KEYS`. `stopped` says that a hook
-    ended the run there. `behaviour` is that of the first seed's game and networks. `costs` has
+    ended the run there. `behaviour` is the fingerprint of the game and networks. `costs` has
     each seed's rounds and seconds so far.
     """
 
@@ -39,7 +39,7 @@ class Checkpoint:
     seconds: dict[str, float]
     settings: dict[str, Any]
     stopped: bool = False
-    behaviour: dict[str, list[float]] | None = None
+    behaviour: dict[str, Any] | None = None
     costs: list[list[float]] | None = None
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Critic, NewCritic, NewPolicy, Policy, State
 from pola_eqx.agents.data import without_data
-from pola_eqx.agents.population import NewState, Population, with_groups_of
+from pola_eqx.agents.population import NewState, Population, restore_groups
 from pola_eqx.agents.validation import validate_population, validates_population
 from pola_eqx.core.axes import Batched, require_like, tree_where
 from pola_eqx.core.checking import describe
@@ -70,7 +70,7 @@ def first_state(
 ) -> TrainState:
     """`TrainState.create` for a run that may be a stored one, with its wrappers in any order."""
     init_key, key = jax.random.split(key)
-    started = with_groups_of(population, learner.init(game, population, init_key), "learner")
+    started = restore_groups(population, learner.init(game, population, init_key), "learner")
     return TrainState(started, key, jnp.zeros((), dtype=int), jnp.zeros(len(started), bool))
 
 
@@ -151,7 +151,7 @@ def _checked_step(before: Population, result: Any) -> tuple[Population, dict[str
     match result:
         case (Population() as after, dict() as metrics):
             if all(jnp.shape(values) == (len(before),) for values in metrics.values()):
-                after = with_groups_of(before, after, "learner")
+                after = restore_groups(before, after, "learner")
                 return require_like(before, after, "learner", "population"), metrics
     expected = "a population, and a dict of metrics with a number for each agent"
     raise SettingError("learner", f"step must return {expected}, got {describe(result)}")

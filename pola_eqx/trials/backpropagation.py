@@ -5,11 +5,13 @@ such as its anchor. The shaper's gradient would lack that term. So the learners'
 traced, and the equations on which their weights depend are searched for such constants.
 """
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from pola_eqx.core.call_stacks import JAX_FOLDER, call_stacks
@@ -19,8 +21,10 @@ from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.modelling import Modelling
+from pola_eqx.networks.base import Network
 
 _LIBRARY = f"{Path(__file__).parents[1]}/"
+_MATHS = tuple(f"{JAX_FOLDER}_src/{name}/" for name in ("nn", "numpy", "ops", "scipy"))
 _MEANS = ".per_round", ".returns"
 
 
@@ -45,7 +49,7 @@ def hidden_constant(learners_weights: Callable[[], Any], is_sampled: bool) -> st
         # POLA's sampled penalty takes its histories as given, in its own gradient too.
         if "Sampled.divergence" not in names and any(x.endswith(_MEANS) for x in names):
             return "a play's `per_round`, `returns` or `entropy`, whose weights are constants"
-        if "stop_gradient" in names and _is_stopped_by_a_rule(stack, names):
+        if _is_stopped_by_a_rule(stack):
             if "Experience.anchor" in names:
                 return "`experience.anchor`, a constant in a rule that takes one step"
             return "the `stop_gradient` in the learners' rule"
@@ -56,15 +60,33 @@ def hidden_constant(learners_weights: Callable[[], Any], is_sampled: bool) -> st
     return None
 
 
-def _is_stopped_by_a_rule(stack: list[Any], names: list[str]) -> bool:
+def _is_stopped_by_a_rule(stack: list[Any]) -> bool:
     """Judge a call of `stop_gradient` by the nearest part of the library that led to it.
 
     Elsewhere than in a rule, it belongs to DiCE or the exact solver, or fixes a network's array.
     """
-    callers = stack[len(names) - names[::-1].index("stop_gradient") :]
+    callers = _callers_of_stop(stack)
     package = next((each for each in map(_package, callers) if each not in (None, "core")), None)
-    is_in_a_rule = package in ("learners", "matchmaking", "trials")
-    return is_in_a_rule and not callers[0].file_name.startswith(JAX_FOLDER)
+    return package in ("learners", "matchmaking", "trials")
+
+
+def stops_a_result(policy: Network, observation_size: int) -> str | None:
+    """Name a `stop_gradient` in the learners' policy, unless it only fixes one of its arrays."""
+    program = eqx.filter_make_jaxpr(lambda x: x(x.initial_memory(), jnp.zeros(observation_size)))
+    jaxpr = program(policy)[0].jaxpr
+    arrays = {id(each) for each in (*jaxpr.invars, *jaxpr.constvars)}
+    computed = [x for x in jaxpr.eqns if not x.invars or set(map(id, x.invars)) - arrays]
+    callers = map(_callers_of_stop, call_stacks(jaxpr.replace(eqns=computed)))
+    is_stopped = any(each and _package(each[0]) is None for each in callers)
+    return "the `stop_gradient` in the learners' policy" if is_stopped else None
+
+
+def _callers_of_stop(stack: list[Any]) -> list[Any]:
+    """Return the frames that led to `stop_gradient`, unless JAX's own mathematics called it."""
+    stops = [i for i, frame in enumerate(stack) if frame.function_name == "stop_gradient"]
+    callers = stack[stops[-1] + 1 :] if stops else []
+    in_jax = list(itertools.takewhile(lambda x: x.file_name.startswith(JAX_FOLDER), callers))
+    return [] if any(x.file_name.startswith(_MATHS) for x in in_jax) else callers[len(in_jax) :]
 
 
 def _package(frame: Any) -> str | None:

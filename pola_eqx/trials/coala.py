@@ -93,7 +93,7 @@ class COALA(TrialLearner):
         if self.trials % self.minibatches:
             problem = f"must divide the {self.trials} trials, got {self.minibatches}"
             raise SettingError("minibatches", problem)
-        if not self.trial.learner._learns_from_batches():
+        if not self.trial.learner._supports_learn_from():
             raise SettingError(
                 "trial.learner.kind",
                 f"COALA-PG shapes through each stage's batch, but this "

@@ -24,7 +24,7 @@ from pola_eqx.learners.optimizer import global_norm, sgd_step
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.fixed import which_are_trained
+from pola_eqx.networks.fixed import trainable_mask
 from pola_eqx.trials.base import TrialLearner, sharded_vmap
 from pola_eqx.trials.stages import training_rewards
 
@@ -106,5 +106,5 @@ def _antithetic_directions(agent: Agent, count: int, key: PRNGKeyArray) -> Any:
         return jnp.concatenate([half, -half])
 
     keys = optax.tree.split_key_like(key, weights)
-    are_trained = which_are_trained(agent.policy, weights, agent.observation_size)
+    are_trained = trainable_mask(agent.policy, weights, agent.observation_size)
     return jax.tree.map(draw, weights, are_trained, keys)

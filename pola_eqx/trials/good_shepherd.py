@@ -24,7 +24,8 @@ from pola_eqx.learners.optimizer import global_norm
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
-from pola_eqx.trials.backpropagation import hidden_constant, known_obstacle
+from pola_eqx.trials.backpropagation import hidden_constant, known_obstacle, stops_a_result
+from pola_eqx.trials.base import example_learner
 from pola_eqx.trials.evolution import SEARCH_SETTINGS, Evolving
 
 
@@ -54,6 +55,10 @@ class GoodShepherd(Evolving):
         def learners_weights() -> Network:
             return self.trial.play(agent, table, key).lineups.others
 
+        learners_policy = example_learner(self.trial, game, agent).policy
+        _refuse_backpropagation_through(
+            stops_a_result(learners_policy, game.observation_space.size)
+        )
         is_sampled = isinstance(self.trial.stage_estimator, Sampled)
         _refuse_backpropagation_through(hidden_constant(learners_weights, is_sampled))
 

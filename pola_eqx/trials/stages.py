@@ -16,7 +16,7 @@ from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
-from pola_eqx.estimators.episodes import play_remembering
+from pola_eqx.estimators.episodes import play_with_memories
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup, Memories, Play, known_valid
 from pola_eqx.estimators.sampled import Sampled
@@ -130,7 +130,7 @@ def _play(
         )
     focal, others = (side.first_memories(estimator.batch) for side in sides)
     first = Memories(tree_index(focal, 0), others)
-    play, last = play_remembering(game, lineup, first, estimator.batch, key)
+    play, last = play_with_memories(game, lineup, first, estimator.batch, key)
     return play, SeatGroups(
         sides.focal.remembering(tree_broadcast(last.focal, 1)),
         sides.others.remembering(last.others),

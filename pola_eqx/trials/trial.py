@@ -105,7 +105,7 @@ class Trial(Configured):
             learners=self.first_learners(game, table.others, learners_key),
             rule=self.learner,
             is_shaper=self._draw_shapers(game, shaper.updates, seats_key) if has_shapers else None,
-            shares_batch=self.learner._learns_from_batches(),
+            shares_batch=self.learner._supports_learn_from(),
             lasting_memory=lasting_memory and has_shapers,
         )
         focal = SeatGroup(shapers=tree_broadcast(shaper, 1), lasting_memory=lasting_memory)

@@ -78,7 +78,7 @@ def example(**chosen):
     return next(s for s in scenarios(1000, **plainest | chosen) if not expected.refusal(s))
 
 
-def covering(candidates, given):
+def with_rest_group(candidates, given):
     """Pick scenarios greedily, until with those `given` they have every playable pair."""
 
     bits, chosen = {}, []

@@ -14,7 +14,7 @@ import pytest
 
 import pola_eqx as pe
 from tests.combinations import expected, leagues, runs, witness
-from tests.combinations.scenarios import covering, example, rival_of, scenarios
+from tests.combinations.scenarios import example, rival_of, scenarios, with_rest_group
 from tests.combinations.witness import NAME
 from tests.runs.helpers import in_this_process, rows
 
@@ -27,7 +27,7 @@ QUICK = [
     example(tool="training", seats=3, share_weights=True, wrapper="past", **POOL | APART),
 ]
 CANDIDATES = list(scenarios(2000))
-SLOW = [pytest.param(s, marks=pytest.mark.slow) for s in covering(CANDIDATES, QUICK)]
+SLOW = [pytest.param(s, marks=pytest.mark.slow) for s in with_rest_group(CANDIDATES, QUICK)]
 
 
 def assert_close(found, wanted, tolerance=EXACT, name=""):

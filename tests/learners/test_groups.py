@@ -43,7 +43,7 @@ from pola_eqx import (
     seat,
     train,
 )
-from pola_eqx.agents.draws import numbered_table
+from pola_eqx.agents.draws import nth_table
 from pola_eqx.agents.groups import trained_seats
 from pola_eqx.config.modules import experiment_from
 from tests.helpers import KEY, TABLE, slow, weights
@@ -150,7 +150,7 @@ def test_numbered_tables_are_each_allowed_table_once(graph):
     groups = Group("a", 3, seats=[0, 1]), Group("b", 2, seats=[2, 3]), Group("c", 2)
     seats = trained_seats(groups, 7, 4)
     for agent, own in [(1, 1), (4, 2), (6, 0)]:
-        table = functools.partial(numbered_table, seats, graph, jnp.array(agent), jnp.array(own))
+        table = functools.partial(nth_table, seats, graph, jnp.array(agent), jnp.array(own))
         rows, chances = map(np.asarray, jax.vmap(table)(jnp.arange(200)))
         allowed = [x for x in itertools.permutations(range(7), 4) if seats[x, range(4)].all()]
         assert sorted(map(tuple, rows[chances > 0])) == [x for x in allowed if x[own] == agent]

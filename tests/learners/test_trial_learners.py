@@ -29,6 +29,7 @@ from pola_eqx import (
     SelfPlay,
     SettingError,
     Shaper,
+    Tabular,
     Trial,
 )
 from pola_eqx.diagnostics.equations import count_equations
@@ -316,3 +317,26 @@ def test_the_program_does_not_grow(rule):
 def test_what_cannot_work_is_refused(make, message):
     with pytest.raises(SettingError, match=message):
         make()
+
+
+class StoppedByTreeMap(Naive):
+    def outer_loss(self, experience):
+        old = jax.tree.map(jax.lax.stop_gradient, experience.log_policy)
+        return super().outer_loss(experience) - (jnp.exp(old) * experience.log_policy).sum()
+
+
+class Normalised(Tabular):
+    def __call__(self, memory, observation):
+        memory, outputs = super().__call__(memory, observation)
+        return memory, outputs / jax.lax.stop_gradient(1 + (outputs**2).sum())
+
+
+@pytest.mark.parametrize(
+    ("rule", "policy", "cause"),
+    [(StoppedByTreeMap, Tabular, "rule"), (Naive, Normalised, "policy")],
+)
+def test_backpropagation_refuses_a_stop_however_it_is_called(rule, policy, cause):
+    trial = Trial(rule(estimator=Exact()), policy=policy, stages=2)
+    shaper = GoodShepherd(trial, method="backpropagation")
+    with pytest.raises(SettingError, match=f"`stop_gradient` in the learners' {cause}"):
+        eqx.filter_eval_shape(shaper.step, IPD, population_for(IPD, shaper, critic=None), KEY)

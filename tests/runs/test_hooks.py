@@ -73,7 +73,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_changes_compile_nothing(
 ):
     drifting(tmp_path, {"updates": 3})
     monkeypatch.setattr(runner, "Programs", lambda runs, _: Programs(runs))  # not the shared ones
-    monkeypatch.setattr(compiling, "compile_quickly", spy := Mock(wraps=compiler.compile_quickly))
+    monkeypatch.setattr(compiling, "compile_quickly", spy := Mock(wraps=compiling.compile_quickly))
     drifting(tmp_path)
     assert_identical(tmp_path, unbroken.folder)
     assert spy.call_count == 3  # to update, to score and to stop

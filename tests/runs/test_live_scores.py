@@ -144,6 +144,20 @@ def test_an_exact_run_refuses_a_numbering_that_a_new_observe_has_outdated(tmp_pa
         pe.run(pair(game=Signed()), out=tmp_path, quiet=True)
 
 
+def test_a_graph_in_an_own_algorithm_must_be_declared(tmp_path):
+    class Gossip(pe.Algorithm):
+        graph: pe.Graph
+
+        def init(self, game, population, key):
+            return population
+
+        def step(self, game, population, key):
+            return pe.Pool(pe.Frozen(), graph=self.graph).step(game, population, key)
+
+    with pytest.raises(pe.SettingError, match="Gossip holds a graph: define `parts`"):
+        pe.run(pair(learner=Gossip(pe.Ring())), out=tmp_path, quiet=True)
+
+
 def test_modules_name_their_groups_as_a_file_does():
     groups = [pe.Group("left", seats=[1])]
     file = load_experiment(str(PAIR), ["group.left.seats=[1]"])

@@ -51,7 +51,7 @@ def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
         array = np.broadcast_to(array, ours[key].shape) if ".kinds." in key else array
         np.testing.assert_allclose(ours[key], array, rtol=1e-3, atol=1e-5, err_msg=key)
     columns = rows(expected)[0].keys() - {"name"}
-    if name == "python_equal_rules":  # its release ignored the discount that its hook set
+    if name in ("python_equal_rules", "file_hook"):  # their release ignored the hook's discount
         game, exact = open_trained(folder).game(), Exact(discount=0.96 * 0.9**4)
         scores = evaluate(game, load_population(folder), jax.random.key(0), estimator=exact)
         for column in scores:
