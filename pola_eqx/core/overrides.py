@@ -153,7 +153,9 @@ class _VoidClaim:
         cls = type(instance)
         given = _terms(cls, self.name, self.author).survives_if
         library = {name for x in cls.__mro__ if is_of_library(x.__module__) for name in vars(x)}
-        tests = {x: given.get(x if x in library else OWN_HELPERS) for x in self.replaced}
+        tests = {
+            x: given.get(x if x in library or x in given else OWN_HELPERS) for x in self.replaced
+        }
         # A test may have to compile, so none runs if an untested rule has settled it.
         failed = [rule for rule, test in tests.items() if test is None] or [
             rule for rule, test in tests.items() if test and not test(instance, self.parent)

@@ -187,6 +187,8 @@ def _compare_steps(game: Any, parent: Any, keys: Keys) -> Bool[Array, "2"]:
     in_state, same_state = compare(lambda result: result.state)
     in_metrics, same_metrics = compare(lambda result: [result.metrics[x] for x in shared])
     # A state may keep the actions as they were chosen, though they meant the opposite.
-    _, same_cooperation = compare(lambda x: [x.metrics[k] for k in shared if k == COOPERATION])
+    if COOPERATION in shared:
+        now, before = own.metrics[COOPERATION], old.metrics[COOPERATION]
+        same_state &= ((now - now.mean()) * (before - before.mean())).mean() > -1e-6
     by_metrics = in_metrics & same_metrics
-    return jnp.stack([jnp.where(in_state, same_state & same_cooperation, by_metrics), by_metrics])
+    return jnp.stack([jnp.where(in_state, same_state, by_metrics), by_metrics])
