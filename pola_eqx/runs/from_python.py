@@ -94,9 +94,8 @@ def python_settings(record: dict[str, Any]) -> dict[str, Any]:
 
 def first_rule_entries(folder: Path, record: dict[str, Any], now: HostArrays) -> dict[str, Any]:
     """Return what a run's `PerAgent` began with, in the place of the arrays that it has `now`."""
-    first = python_settings(record) | flattened(
-        record.get("outlines", {}).get("learner"), "learner"
-    )
+    outline = record.get("outlines", {}).get("learner")
+    first = python_settings(record) | flattened(outline, "learner")
     if now.keys() <= first.keys():
         return first
     # An earlier release did not record them. They begin numbered in the order of the agents.
@@ -181,7 +180,7 @@ def outlined_run(
             learner = deserialize((outlines | record.get("python", {}))["learner"], folders)
             learner.parts()
             arrays = upgraded_arrays(checkpoint.arrays, state_dict_shapes({"learner": learner}))
-        except (KeyError, RunError, SettingError):
+        except Exception:  # it may not be recorded, and a user's changed code can fail in any way
             learner, arrays = _stand_in(outlines["scorer"], graph), _as_left(checkpoint.arrays)
         modules = Modules(game, learner, population, groups=groups_in(settings))
         setup, _ = setup_of(modules, resolved.settings)
