@@ -62,8 +62,8 @@ def test_any_payoff_table_has_the_values_of_playing_it_out(float64):
 
 
 class EveryJointAction(ContributionGame):
-    def chain(self):
-        return super(ContributionGame, self).chain()
+    def rewards(self, actions):  # any override loses the chain of counts
+        return super().rewards(actions)
 
 
 @pytest.mark.slow

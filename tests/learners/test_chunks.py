@@ -68,7 +68,7 @@ def test_a_pool_in_chunks_learns_the_same(learner, policy, monkeypatch):
     population = learner.init(GAME, population, KEY)
     with budget(0):
         expected = step(learner, GAME, population)
-    monkeypatch.setattr(chunking, "_most_at_once", at_once := Mock(return_value=2))
+    monkeypatch.setattr(chunking, "_max_chunk_size", at_once := Mock(return_value=2))
     with budget(1):
         batched = step(learner, GAME, population)
     assert at_once.called

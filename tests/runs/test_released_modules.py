@@ -55,7 +55,7 @@ def test_it_resumes_to_the_numbers_of_its_release(name, cli, tmp_path):
         game, exact = open_trained(folder).game(), Exact(discount=0.96 * 0.9**4)
         scores = evaluate(game, load_population(folder), jax.random.key(0), estimator=exact)
         for column in scores:
-            last = [float(row[column]) for row in rows(folder)[-2:]]
+            last = [float(row[column]) for row in rows(folder) if row["update"] == "4"]
             np.testing.assert_allclose(last, scores[column], rtol=1e-3, atol=1e-5, err_msg=column)
         columns -= scores.keys()
     for column in columns:

@@ -171,7 +171,7 @@ def test_in_a_group_every_mix_is_played_and_gives_schellings_parallel_lines(tmp_
     assert (tmp_path / "schelling.png").exists()
     with pytest.raises(pe.RunError, match="--rules: selection needs every mix"):
         pe.evolve(results, rules=True, out=tmp_path)
-    pe.explain(results, out=tmp_path)
+    pe.explain(results, discount=0.96, out=tmp_path)
     agent = table(tmp_path / "strategies.csv")[0]
     assert float(agent["D0"]) == 1 and float(agent["nash_gain"]) == pytest.approx(0.335, abs=1e-5)
 
