@@ -55,6 +55,7 @@ class Algorithm(Configured, Generic[State]):
 
     action_values: ClassVar[bool] = False
     heeds_groups: ClassVar[bool] = False
+    _has_while_loop: ClassVar[bool] = False  # which reverse-mode derivatives cannot pass
 
     @abc.abstractmethod
     def init(

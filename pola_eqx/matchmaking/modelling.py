@@ -73,6 +73,8 @@ class Modelling(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariable
         "adam"
     )
 
+    _has_while_loop = True
+
     def __check_init__(self) -> None:
         if self.parts().estimator is None:
             raise SettingError("kind", "modelling needs a learner that has an estimator")

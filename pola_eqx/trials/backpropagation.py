@@ -20,7 +20,6 @@ from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import Algorithm
-from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.networks.base import Network
 
 _LIBRARY = f"{Path(__file__).parents[1]}/"
@@ -35,7 +34,7 @@ def known_obstacle(rule: Algorithm) -> str | None:
         return f"{name}, which takes its batch as given"
     if isinstance(rule, FirstOrderLearner) and not is_unrolled:
         return f"the stopped gradients of {name}'s Taylor terms"
-    if isinstance(rule, Modelling) or (isinstance(rule, POLA) and rule.outer_tolerance is not None):
+    if rule._has_while_loop or (isinstance(rule, POLA) and rule.outer_tolerance is not None):
         return f"{name}'s loop, whose length is not fixed"
     return None
 
