@@ -22,6 +22,7 @@ from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
 from pola_eqx.evaluation.playing import EPISODES
+from pola_eqx.games.base import Game
 from pola_eqx.games.check import check_game
 from pola_eqx.games.shapes import can_be_played, check_shapes
 from pola_eqx.launch import analysing
@@ -154,12 +155,15 @@ def check_ahead(experiments: dict[str, Experiment]) -> None:
             with experiment.precision():
                 if not experiment.setup.is_exact or can_be_played(experiment.setup.game):
                     check_game(experiment.setup.game)
-    games = {label: in_current_precision(each.setup.game) for label, each in experiments.items()}
-    if labels := [label for label, each in experiments.items() if each.report.league]:
-        check_shapes(analysing.common_game({x: games[x] for x in labels}))
-    if labels := [label for label, each in experiments.items() if each.report.rules]:
-        sampled = [label for label in labels if not experiments[label].setup.is_exact]
-        analysing.common_game({x: games[x] for x in labels}, sampled)
+    if in_league := {label: each for label, each in experiments.items() if each.report.league}:
+        check_shapes(analysing.common_game(_games_of(in_league)))
+    if in_league := {label: each for label, each in experiments.items() if each.report.rules}:
+        sampled = [label for label, each in in_league.items() if not each.setup.is_exact]
+        analysing.common_game(_games_of(in_league), sampled)
+
+
+def _games_of(experiments: dict[str, Experiment]) -> dict[str, Game]:
+    return {label: in_current_precision(each.setup.game) for label, each in experiments.items()}
 
 
 def _has_own_game(experiment: Experiment) -> bool:

@@ -21,27 +21,15 @@ from pola_eqx.core.loops import filter_map
 from pola_eqx.core.state_dict import from_state_dict, to_state_dict
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.play import Lineup
-from pola_eqx.games.base import Game
+from pola_eqx.games.base import Constant, Game
 from pola_eqx.games.shapes import can_be_played, checked_masks, observation_rows
 from pola_eqx.learners.table import seat
-from pola_eqx.networks.base import Network
 from pola_eqx.networks.replay import Conditions, replay
 from pola_eqx.runs.computation import digest_of
 
 Behaviour = dict[str, Any]
 
 EPISODES, REPLAYED_EPISODES = 32, 4
-
-
-class _Uniform(Network):
-    """Stands in for the agents, so that a game's digest does not depend on them."""
-
-    outputs: Float[Array, " output"]
-
-    def __call__(
-        self, memory: PyTree[Array], observation: Float[Array, " feature"]
-    ) -> tuple[PyTree[Array], Float[Array, " output"]]:
-        return memory, self.outputs
 
 
 def behaviour_of(game: Game, population: Population) -> Behaviour:
@@ -54,8 +42,8 @@ def behaviour_of(game: Game, population: Population) -> Behaviour:
 
 
 def stand_ins(game: Game) -> Population:
-    """Return an agent for each seat, whose policy's outputs are all zero."""
-    agent = Agent.scripted(game, _Uniform(jnp.zeros(game.actions)))
+    """Return an agent for each seat, so that a game's digest does not depend on a run's own."""
+    agent = Agent.scripted(game, Constant(jnp.zeros(game.actions)))
     return Population(tree_broadcast(agent, game.agents))
 
 

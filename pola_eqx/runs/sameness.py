@@ -79,7 +79,7 @@ def game_numbers(folders: Sequence[Path], settings: Sequence[str]) -> list[int]:
     Digests decide where they can. Otherwise the games must have equal `settings`, and behave alike
     or, if that is not known, be built in.
     """
-    saved = [latest_checkpoint(each, lambda _: None) for each in folders]
+    saved = (latest_checkpoint(each, lambda _: None) for each in folders)  # one in memory at a time
     fingerprints = [each and each.behaviour for each in saved]
     is_built_in = [not own_playing_code(each, read_record(each)) for each in folders]
 

@@ -12,6 +12,7 @@ import pola_eqx as pe
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.modules import experiment_from
 from pola_eqx.runs.loading import open_trained
+from tests.combinations.witness import Delegate
 from tests.runs.helpers import PAIR, TINY
 from tests.runs.hooked import pair
 
@@ -26,16 +27,6 @@ class Impatient(pe.Hook):
 class Doubled(pe.Exact):
     def play(self, game, lineup, key):
         return super().play(dataclasses.replace(game, factor=2 * game.factor), lineup, key)
-
-
-class Delegating(pe.Algorithm):
-    inner: pe.Algorithm
-
-    def init(self, game, population, key):
-        return self.inner.init(game, population, key)
-
-    def step(self, game, population, key):
-        return self.inner.step(game, population, key)
 
 
 def naive(discount=0.96, estimator=pe.Exact):
@@ -78,7 +69,7 @@ def test_a_pool_inside_an_own_algorithm_is_scored_on_its_graph():
 
     pool = pe.Pool(naive(), graph=pe.Cliques(2))
     inside, alone, everyone = (
-        first_scores(each, {}, population=agents) for each in (Delegating(pool), pool, naive())
+        first_scores(each, {}, population=agents) for each in (Delegate(pool), pool, naive())
     )
     np.testing.assert_equal(inside, alone)
     assert abs(alone["self_play"] - everyone["self_play"]).max() > 0.01
@@ -87,14 +78,14 @@ def test_a_pool_inside_an_own_algorithm_is_scored_on_its_graph():
 @pytest.mark.slow
 @pytest.mark.parametrize("is_importable", [True, False])
 def test_a_folder_has_the_discount_that_a_hook_left(is_importable, tmp_path):
-    class Local(Delegating):
+    class Local(Delegate):
         pass
 
-    learner = (Delegating if is_importable else Local)(naive())
+    learner = (Delegate if is_importable else Local)(naive())
     pe.run(pair(learner=learner, hooks=[Impatient()]), {"updates": 1}, out=tmp_path, quiet=True)
     trained = open_trained(tmp_path)
     live = trained.at().learner
-    assert isinstance(live, Delegating) == is_importable
+    assert isinstance(live, Delegate) == is_importable
     scorer = trained.experiment.setup.scorer_for(live)
     assert (type(scorer), scorer.discount) == (pe.Exact, 0.5)
 
