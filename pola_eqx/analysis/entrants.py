@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pola_eqx.agents.roster import SCRIPTED, Roster
-from pola_eqx.analysis.figures import HeatMap
 from pola_eqx.analysis.findings import Row, Snapshots, grouped
+from pola_eqx.analysis.heat_maps import HeatMap
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.evaluation.matches import Matches, Rows, check_fairness, matches_between
 from pola_eqx.games.base import Game

@@ -8,14 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.analysis.entrants import ANY_SEAT, Entrants
-from pola_eqx.analysis.figures import (
-    HeatMap,
-    add_legend,
-    draw_heat_maps,
-    figure_of_panels,
-    new_figure,
-)
+from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure
 from pola_eqx.analysis.findings import Findings, TextTable, as_texts
+from pola_eqx.analysis.heat_maps import HeatMap, draw_heat_maps
 from pola_eqx.analysis.league import League
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError

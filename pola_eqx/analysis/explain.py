@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pola_eqx.agents.roster import may_meet_copies
-from pola_eqx.analysis.figures import HeatMap, draw_heat_maps, figure_of_panels
+from pola_eqx.analysis.figures import figure_of_panels
 from pola_eqx.analysis.findings import (
     Findings,
     Row,
@@ -22,6 +22,7 @@ from pola_eqx.analysis.findings import (
     grouped,
     means_of,
 )
+from pola_eqx.analysis.heat_maps import HeatMap, draw_heat_maps
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of

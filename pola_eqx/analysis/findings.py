@@ -1,7 +1,6 @@
 """The input and the output that all tools share."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +9,6 @@ from jaxtyping import Float
 
 from pola_eqx.agents.groups import home_seats
 from pola_eqx.agents.population import seats_of
-from pola_eqx.analysis.figures import HeatMap, draw_heat_maps
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.hooks.tracker import Columns
 
@@ -49,22 +47,6 @@ class Findings:
         """The main table, as arrays by name."""
         rows = next(iter(self.tables.values()))
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
-
-
-def in_heat_maps(
-    name: str, rows: list[Row], *heat_maps: HeatMap, notes: Sequence[str] = ()
-) -> Findings:
-    """Return the table `name.csv`, and heat maps that are both printed and drawn in `name.png`."""
-    printed = []
-    for each in heat_maps:
-        lines = [
-            [label, *(text.replace("±", "+/- ").replace("\n", " ") for text in texts)]
-            for label, texts in zip(each.rows, each.texts, strict=True)
-        ]
-        title = each.title.replace("\n", " ")
-        printed += [f"\n{title}:", TextTable(["", *each.columns], lines)]
-    figures = {f"{name}.png": functools.partial(draw_heat_maps, *heat_maps)}
-    return Findings({f"{name}.csv": rows}, figures, [*printed, *notes])
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.groups import Group, trained_seats
 from pola_eqx.agents.population import seats_of
 from pola_eqx.analysis.entrants import OWN_SEED, Entrants, Teams
-from pola_eqx.analysis.findings import Findings, Row, in_heat_maps
+from pola_eqx.analysis.findings import Findings, Row
+from pola_eqx.analysis.heat_maps import in_heat_maps
 from pola_eqx.core.console import log
 from pola_eqx.core.graphs import Graph
 from pola_eqx.estimators.sampled import Sampled

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import equinox as eqx
 import numpy as np
 
-from pola_eqx.analysis.figures import HeatMap
 from pola_eqx.analysis.findings import (
     Findings,
     Row,
@@ -14,9 +13,9 @@ from pola_eqx.analysis.findings import (
     agent_rows,
     as_texts,
     grouped,
-    in_heat_maps,
     means_of,
 )
+from pola_eqx.analysis.heat_maps import HeatMap, in_heat_maps
 from pola_eqx.evaluation.probes import probe
 
 MAX_ROWS = 32

@@ -1,25 +1,18 @@
 """Comparing runs: success rates, every seed's scores, tests of differences, and figures."""
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from pola_eqx.analysis.comparison import draw_comparison, draw_seeds, lines_along_a_setting
+from pola_eqx.analysis.differences import find_differences
 from pola_eqx.analysis.entries import Entry, as_text, in_sections
-from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels, draw_curves, draw_measures
+from pola_eqx.analysis.figures import MAX_GAMES, Line, Panels, draw_curves, draw_measures
 from pola_eqx.analysis.findings import Findings, Row, TextTable, as_rows
 from pola_eqx.analysis.latex import latex_table
-from pola_eqx.analysis.statistics import (
-    LEVEL,
-    Difference,
-    difference_in_scores,
-    difference_in_success,
-    holm_corrected,
-)
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import (
@@ -28,14 +21,12 @@ from pola_eqx.evaluation.score_names import (
     ROUNDS,
     SECONDS,
     is_reward,
-    is_upper_bound,
-    social_scores,
+    usual_scores,
 )
 
 Against = Literal["updates", "rounds", "seconds"]
 _COSTS = {"rounds": (ROUNDS, "rounds played"), "seconds": (SECONDS, "seconds of one device")}
 _SEEDS_AND_MEAN = "(thin: each seed; bold: their mean)"
-MAX_COMPARED = 50
 _BESIDE_THE_MEAN = ("lowest", "highest", "median", "median_low", "median_high")
 
 
@@ -47,7 +38,7 @@ def compare(
     With `same_game`, only their seats keep entries apart, whatever their games.
     """
     metrics = _metrics(entries)
-    scores = scores or [*(name for name in PANELS if name in metrics), *social_scores(metrics)]
+    scores = scores or usual_scores(metrics)
     together, games = in_sections(entries, same_game=True), in_sections(entries, same_game)
     drawn = games if len(games) <= MAX_GAMES else together
     panels = [_panels(game, players, against) for game, players in drawn.items()]
@@ -61,15 +52,9 @@ def compare(
         "seeds.csv": [row for entry in entries for row in _seed_rows(entry, metrics)],
         "curves.csv": [row for entry in entries for row in _curve_rows(entry)],
     }
-    if compared := _differences(games, scores):
-        tables["differences.csv"] = compared
-        printed += _told_differences(compared, max(len(entry.independent) for entry in entries))
-    elif len(games) > len(together):
-        printed += [
-            "Runs on different games are not tested against each other, unless with --same-game."
-        ]
-    if len(together) > 1:
-        printed += ["Agents in different seats are not tested against each other."]
+    compared, conclusions = find_differences(games, scores, len(together))
+    tables |= {"differences.csv": compared} if compared else {}
+    printed += conclusions
 
     x_label = _COSTS[against][1] if against in _COSTS else "update"
     meaning = f"reward per round, mean over agents\n{_SEEDS_AND_MEAN}"
@@ -145,62 +130,6 @@ def _curve_rows(entry: Entry) -> list[Row]:
         for index, update in enumerate(entry.updates)
         if spread.seeds[index]
     ]
-
-
-def _differences(games: dict[str, list[Entry]], scores: Sequence[str]) -> list[Row]:
-    """A row for each pair of finished runs in a section, for their success and for each score."""
-    rows = []
-    for game, entries in games.items():
-        if len(finished := [entry for entry in entries if entry.summary]) > MAX_COMPARED:
-            log(f"More than {MAX_COMPARED} runs on one game are not tested for differences.")
-            continue
-        for ours, theirs in itertools.combinations(finished, 2):
-            if ours.folder != theirs.folder:  # one run's groups are not independent
-                pair = {"game": game, "run": ours.label, "other": theirs.label}
-                rows += [
-                    pair | {"score": name} | difference._asdict()
-                    for name, difference in _tests(ours, theirs, scores)
-                ]
-    corrected = holm_corrected([row["p"] for row in rows])
-    return [
-        row | {"corrected_p": p, "differ": p < LEVEL}
-        for row, p in zip(rows, corrected, strict=True)
-    ]
-
-
-def _told_differences(rows: list[Row], seeds: int) -> list[str | TextTable]:
-    """List the pairs that differ, with the better run first. No run has more than `seeds`."""
-    # Even if one run's seeds all beat the other's, the test's p is the chance of such an order.
-    needed = next(n for n in itertools.count(1) if 2 / math.comb(2 * n, n) * len(rows) < LEVEL)
-    if seeds < needed:
-        return [
-            f"Too few seeds to show any difference: {len(rows)} comparisons need {needed} a run."
-        ]
-    better: dict[tuple[str, str], list[str]] = {}
-    for row in filter(lambda row: row["differ"], rows):
-        pair = row["run"], row["other"]
-        order = pair if row["chance_better"] > 0.5 else pair[::-1]
-        better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
-    method = f"at the {LEVEL:.0%} level, with Holm's correction for {len(rows)} comparisons"
-    if not better:
-        return [f"No two runs were shown to differ {method}."]
-    lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]
-    return [
-        f"These runs differ {method}.",
-        "The tests rank the seeds, so a mean may point the other way.",
-        TextTable(["usually better", "usually worse", "in"], lines, text_columns=3),
-    ]
-
-
-def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[str, Difference]]:
-    if ours.succeeded and theirs.succeeded and ours.summary["success"] == theirs.summary["success"]:
-        successes = ours.independent_successes, theirs.independent_successes
-        yield "success", difference_in_success(*successes)
-    for name in scores:
-        if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
-            sign = -1 if is_upper_bound(name) else 1
-            finals = (sign * each.final(name)[each.independent] for each in (ours, theirs))
-            yield name, difference_in_scores(*finals)
 
 
 def _final_cells(entry: Entry, scores: Sequence[str]) -> Row:

@@ -16,7 +16,8 @@ from pola_eqx.analysis.contenders import (
     meet,
 )
 from pola_eqx.analysis.entrants import ANY_SEAT, Entrant, Entrants, Section
-from pola_eqx.analysis.findings import Findings, Row, in_heat_maps
+from pola_eqx.analysis.findings import Findings, Row
+from pola_eqx.analysis.heat_maps import in_heat_maps
 from pola_eqx.analysis.statistics import LEVEL
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library

@@ -18,6 +18,7 @@ from pola_eqx.evaluation.nash import NASH_GAIN
 FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
 ROUNDS, SECONDS = "rounds_played", "device_seconds"  # what a seed's training has cost
 FROM_EVERY_SEAT = "vs_copy", NASH_GAIN  # left out unless the agents may sit anywhere
+IN_TRIALS = "vs_learners", "learners_earn"  # what a shaper and its learners earn in trials
 
 _SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"
 WITH_STATISTIC = re.compile(r"(?P<statistic>worst|best|q[1-9]?[0-9])_(?P<metric>.+)")
@@ -75,6 +76,13 @@ def find_score(name: str, metrics: Collection[str]) -> Score | None:
     if match and match["metric"] in metrics:
         return Score(match["metric"], match["statistic"])
     return None
+
+
+def usual_scores(metrics: Collection[str]) -> list[str]:
+    """Return those of `metrics` that reports and figures show unless others are chosen."""
+    rewards = IN_TRIALS if IN_TRIALS[0] in metrics else ()
+    found = [name for name in (*rewards, "self_play", "vs_always_defect") if name in metrics]
+    return [*found, *social_scores(metrics)]
 
 
 def social_scores(metrics: Collection[str]) -> list[str]:

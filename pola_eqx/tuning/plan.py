@@ -11,7 +11,7 @@ from pola_eqx.config.assemble import NO_SEATS
 from pola_eqx.config.cases import Point, expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.experiment import Experiment, checked_experiment, keys_in_case, metric_names
-from pola_eqx.config.groups import group_names, groups_in, prefix_of
+from pola_eqx.config.groups import group_names, prefix_of
 from pola_eqx.config.layers import SEARCH, Layer, Typed
 from pola_eqx.config.resolve import resolve
 from pola_eqx.config.search import (
@@ -34,6 +34,7 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch.results import Results
 from pola_eqx.runs.checkpoint import is_fixed
 from pola_eqx.runs.sweep import MAX_POINTS
+from pola_eqx.tuning.objective import default_objective
 from pola_eqx.tuning.sampler import Values
 
 _IGNORED = "would be ignored"
@@ -128,7 +129,7 @@ class Plan:
             with keys_in_case(label):
                 _require_other_seeds(protocol, bases[label])
                 if not chosen and objective != SUCCESS:
-                    _require_one_role(bases[label])
+                    default_objective(bases[label], space)
                 judging = _judging(objective, bases[label], load)
             cases[label] = Case(space, load, bases[label], judging)
         return cls(protocol, objective, cases, source)
@@ -223,12 +224,6 @@ def _require_other_seeds(protocol: Protocol, base: Experiment) -> None:
     if protocol.seed < reported.stop and reported.start < protocol.seed + protocol.seeds:
         problem = f"tuning would see some of the seeds {reported[0]} to {reported[-1]}"
         raise SettingError("tune.seed", f"{problem}, which are reported")
-
-
-def _require_one_role(base: Experiment) -> None:
-    """Where seats differ, the worst agent is of the poorest role, whoever is being tuned."""
-    if any(x.seats for x in groups_in(base.settings)):
-        raise SettingError("tune.objective", "groups have seats of their own, so choose one")
 
 
 def _judging(objective: Objective, base: Experiment, load: Load) -> dict[str, Any]:
