@@ -1,5 +1,6 @@
-"""Curves and heat maps, and the layout that all figures share."""
+"""Curves, and the size and the style that all figures share."""
 
+import contextlib
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -8,10 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from pola_eqx.analysis.looks import COLOURS, Looks
+
+COLUMN, PAGE = 3.25, 6.75  # inches: the widths of a column and of the text in a two-column paper
+CHARACTERS_AN_INCH = 16  # of ordinary text in the size of labels
+_STYLE = {
+    **dict.fromkeys(["font.size", "axes.titlesize", "axes.labelsize"], 8),
+    **dict.fromkeys(["figure.titlesize", "figure.labelsize"], 8),
+    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7),
+    **dict.fromkeys(["axes.linewidth", "xtick.major.width", "ytick.major.width"], 0.6),
+    **dict.fromkeys(["xtick.major.size", "ytick.major.size"], 2.5),
+    **dict.fromkeys(["xtick.major.pad", "ytick.major.pad", "axes.labelpad"], 2),
+    **dict.fromkeys(["axes.spines.top", "axes.spines.right", "legend.frameon"], False),
+    **{"lines.linewidth": 1.2, "lines.markersize": 3.5, "grid.linewidth": 0.4, "axes.titlepad": 4},
+    "axes.prop_cycle": f"cycler('color', {list(COLOURS)})",
+}
+
 PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
 _LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
 MAX_GAMES = 12
-_DASHES, _MARKERS = ("-", "-.", "--", ":"), ("", *"osx^Dv+<>*")
 _MAX_BOLD_LINES = 6
 _MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
 
@@ -19,7 +35,7 @@ _MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
 class Line(NamedTuple):
     """A curve for each panel, and optionally a band down to `lows`, or each of its `seeds`.
 
-    Lines with one label look alike.
+    The `label`, such as a rule's or a case's, gives its colour, and the `group` its kind of line.
     """
 
     label: str
@@ -27,6 +43,7 @@ class Line(NamedTuple):
     values: dict[str, Float[np.ndarray, " update"]]
     lows: Mapping[str, Float[np.ndarray, " update"]] = {}
     seeds: Mapping[str, Float[np.ndarray, "update seed"]] = {}
+    group: str = ""
 
 
 class Panels(NamedTuple):
@@ -41,14 +58,14 @@ def draw_curves(games: Sequence[Panels], meaning: str, x_label: str = "update") 
     """Draw scores in the course of training, in a row of panels for each game."""
     lines = [line for game in games for line in game.lines]
     names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
-    labels, ends = _labels(lines), [np.nanmax(line.x) for line in lines]
+    looks, ends = looks_of(lines), [np.nanmax(line.x) for line in lines]
     figure = new_figure(1.5 + 4.5 * len(names), 0.8 + 3.6 * len(games))
-    line_handles, level_handles = {}, {}
+    level_handles = {}
     for row, game in zip(
         figure.subplots(len(games), len(names), squeeze=False), games, strict=True
     ):
         for axes, name in zip(row, names, strict=True):
-            line_handles |= _draw_lines(axes, name, game.lines, labels)
+            draw_lines(axes, name, game.lines, looks)
             for strategy, level in game.levels.items():
                 if name == "self_play" or strategy == "always_defect":
                     label, style = _LEVELS[strategy]
@@ -62,37 +79,47 @@ def draw_curves(games: Sequence[Panels], meaning: str, x_label: str = "update") 
             axes.autoscale()  # or a level can lie on the frame
             axes.grid(alpha=0.3)
         row[0].set_ylabel(meaning)
-    handles = [*line_handles.values(), *level_handles.values()]
-    add_legend(figure, handles, [*line_handles, *level_handles])
+    handles, texts = looks.legend()
+    add_legend(figure, [*handles, *level_handles.values()], [*texts, *level_handles])
     return figure
 
 
 def draw_measures(lines: Sequence[Line], names: Sequence[str], meaning: str) -> Any:
     """Draw the measures of hooks against updates, in a panel for each of `names`."""
     names = names[:_MAX_PANELS]
-    figure, handles = figure_of_panels(len(names), 3.6, 3, meaning), {}
+    figure = figure_of_panels(len(names), 3.6, 3, meaning)
     for axes, name in zip(figure.axes, names, strict=True):
-        handles |= _draw_lines(axes, name, lines, _labels(lines))
+        draw_lines(axes, name, lines)
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="update")
         axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
-    add_legend(figure, list(handles.values()), list(handles))
+    add_legend(figure, *looks_of(lines).legend())
     return figure
 
 
-def new_figure(width: float, height: float) -> Any:
-    """An empty figure of so many inches."""
-    from matplotlib.figure import Figure  # slow to import, and only needed when a run ends
+def paper_style() -> contextlib.AbstractContextManager:
+    """Return the context in which every figure is drawn: 8 pt type, thin lines and safe colours.
 
-    return Figure(figsize=(width, height), layout="constrained")
+    What is drawn in it keeps that look, whenever it is saved.
+    """
+    import matplotlib  # slow to import, and only needed when a run ends
+
+    return matplotlib.rc_context(_STYLE)  # pyright: ignore[reportArgumentType]
+
+
+def new_figure(width: float, height: float) -> Any:
+    """An empty figure of so many inches, which should be its size on the page."""
+    from pola_eqx.analysis.paper_figure import PaperFigure  # slow to import
+
+    return PaperFigure(figsize=(width, height), layout="constrained")
 
 
 def figure_of_panels(count: int, width: float, height: float, meaning: str) -> Any:
-    """Empty panels of so many inches each, in rows short enough to be read on a page."""
-    columns = min(count, _PANELS_IN_A_ROW)
-    rows = math.ceil(count / columns)
-    figure = new_figure(1.5 + width * columns, 1.2 + height * rows)
+    """Empty panels in rows, each at most so many inches. One fits a column, and more a page."""
+    columns = 2 if count == 4 else min(count, _PANELS_IN_A_ROW)
+    rows, whole = math.ceil(count / columns), min(width * columns, COLUMN if count == 1 else PAGE)
+    figure = new_figure(whole, rows * height * min(1, whole / columns / width))
     for index in range(count):
         figure.add_subplot(rows, columns, index + 1, ylabel="" if index % columns else meaning)
     return figure
@@ -101,42 +128,39 @@ def figure_of_panels(count: int, width: float, height: float, meaning: str) -> A
 def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
     """A legend below the panels, for which the figure grows. Its labels stay plain text."""
     width, height = figure.get_size_inches()
-    characters = int(11 * width)
+    characters = int(CHARACTERS_AN_INCH * width)
     labels = [textwrap.fill(label, characters - 8) for label in labels]
     columns = max(1, characters // (7 + max(map(len, labels), default=0)))
-    legend = figure.legend(
-        handles, labels, loc="outside lower center", ncols=columns, frameon=False
-    )
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
     for text in legend.get_texts():
         text.set_parse_math(False)
     rows = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
-    figure.set_size_inches(width, height + 0.22 * rows)
+    figure.set_size_inches(width, height + 0.1 + 0.15 * rows)
 
 
-def _labels(lines: Sequence[Line]) -> list[str]:
-    return list(dict.fromkeys(line.label for line in lines))
+def looks_of(lines: Sequence[Line]) -> Looks:
+    """Give each of the lines' labels a colour, and each of their groups a kind of line."""
+    return Looks((line.label, line.group) for line in lines)
 
 
-def _draw_lines(axes: Any, name: str, lines: Sequence[Line], labels: list[str]) -> dict[str, Any]:
-    """Return the legend's handles by label. A label's place in `labels` decides its look."""
-    from matplotlib.collections import LineCollection
+def draw_lines(axes: Any, name: str, lines: Sequence[Line], looks: Looks | None = None) -> None:
+    """Draw on `axes` the curve `name` of each line that has one, with its band or its seeds.
 
-    is_crowded = len(lines) > _MAX_BOLD_LINES
-    width, shade = (1.0, 0.1) if is_crowded else (1.5, 0.2)
-    handles = {}
+    Panels that show different lines should share their `looks`. The legend for all of them is
+    `add_legend(figure, *looks.legend())`.
+    """
+    from matplotlib.collections import LineCollection  # slow to import
+
+    looks, lines = looks or looks_of(lines), [line for line in lines if name in line.values]
+    width, shade = (0.9, 0.1) if len(lines) > _MAX_BOLD_LINES else (1.3, 0.2)
     for line in lines:
-        if name not in line.values:
-            continue
-        index = labels.index(line.label)
-        marker, dash = divmod(index // 10, len(_DASHES))  # there are ten colours
-        colour, style = f"C{index}", _DASHES[dash] + _MARKERS[marker % len(_MARKERS)]
-        (handles[line.label],) = axes.plot(
-            line.x, line.values[name], style, color=colour, linewidth=width, markevery=0.2
-        )
+        look = looks.line(line.label, line.group)
+        axes.plot(line.x, line.values[name], linewidth=width, markevery=0.2, **look)
         if name in line.lows:
             band = line.lows[name], line.values[name]
-            axes.fill_between(line.x, *band, color=colour, alpha=shade, lw=0)
+            axes.fill_between(line.x, *band, color=look["color"], alpha=shade, lw=0)
         if name in line.seeds:
             each = [np.column_stack([line.x, seed]) for seed in line.seeds[name].T]
-            axes.add_collection(LineCollection(each, color=colour, alpha=0.3, linewidth=0.5))
-    return handles
+            thin = {"color": look["color"], "linestyle": look["linestyle"], "linewidth": 0.4}
+            axes.add_collection(LineCollection(each, alpha=0.1 + shade, zorder=1.5, **thin))
+    axes.grid(alpha=0.3)

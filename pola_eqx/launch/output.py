@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from pola_eqx.analysis.figures import paper_style
 from pola_eqx.analysis.findings import Findings, TextTable
 from pola_eqx.core.console import log, show_table
 from pola_eqx.hooks.tracker import Columns
@@ -34,18 +35,16 @@ def present(findings: Findings, out: Path, with_pdfs: bool = False) -> Columns:
 
 def save_figure(path: Path, draw: Callable[[], Any], with_pdf: bool = False) -> None:
     """Save what `draw` returns: the frames of a GIF, or a figure as a PNG unless it is empty."""
-    import matplotlib  # slow to import
-
-    if path.suffix.lower() == ".gif":
-        return _save_animation(path, draw())
-    figure = draw()
+    with paper_style():
+        if path.suffix.lower() == ".gif":
+            return _save_animation(path, draw())
+        figure = draw()
     if not (figure.axes or figure.texts or figure.images):
         return None
     with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=110)
-    if with_pdf:  # with TrueType fonts, as publishers refuse the default Type 3
-        fonts = matplotlib.rc_context({"pdf.fonttype": 42})
-        with fonts, replacing(path.with_suffix(".pdf")) as file:
+        figure.savefig(file, format="png", dpi=200)
+    if with_pdf:
+        with replacing(path.with_suffix(".pdf")) as file:
             figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
 

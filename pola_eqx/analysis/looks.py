@@ -1,0 +1,62 @@
+"""Colours that tell rules apart, and lines and markers that tell groups apart."""
+
+from collections.abc import Iterable
+from typing import Any
+
+# Okabe and Ito's without their yellow, then three of Tol's. Both are made for the colour-blind.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
+_MARKERS = "os^Dv<>pPX*h"
+_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (4, 1, 1, 1, 1, 1))
+_NEUTRAL = "0.3"
+
+
+class Looks:
+    """The look of each (label, group): a colour for the label, and a line for the group.
+
+    Colours tell the groups apart too if there is only one label. Markers take over where colours or
+    lines run out. Figures that share one `Looks` draw each rule alike.
+    """
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        self._pairs = list(dict.fromkeys(pairs))
+        self._labels = list(dict.fromkeys(label for label, _ in self._pairs))
+        self._groups = list(dict.fromkeys(group for _, group in self._pairs))
+
+    def colour(self, label: str, group: str = "") -> str:
+        return COLOURS[self._hue(label, group) % len(COLOURS)]
+
+    def marker(self, label: str, group: str = "") -> str:
+        """The shape of dots, which have no line to tell their group by."""
+        laps = self._hue(label, group) // len(COLOURS)
+        return _MARKERS[(laps * len(self._groups) + self._groups.index(group)) % len(_MARKERS)]
+
+    def line(self, label: str, group: str = "", with_markers: bool = False) -> dict[str, Any]:
+        """Return the keywords of `axes.plot`."""
+        place = self._groups.index(group)
+        dashes = _DASHES[place % len(_DASHES)]
+        look = {"color": self.colour(label, group), "linestyle": (0, dashes) if dashes else "-"}
+        if with_markers or self._hue(label, group) >= len(COLOURS) or place >= len(_DASHES):
+            look |= {"marker": self.marker(label, group), "markersize": 3}
+        return look
+
+    def legend(self, with_markers: bool = False) -> tuple[list[Any], list[str]]:
+        """Return handles and texts: for each pair, or if that is shorter, each label and group."""
+        from matplotlib.lines import Line2D  # slow to import
+
+        groups = list(filter(None, self._groups))
+        if len(self._pairs) <= len(self._labels) + len(groups):
+            is_alone = len(self._labels) == 1 and len(groups) == len(self._pairs)
+            texts = [" / ".join(filter(None, pair[is_alone:])) for pair in self._pairs]
+            looks = [self.line(*pair, with_markers) for pair in self._pairs]
+        else:
+            texts = [*self._labels, *groups]
+            looks = [self.line(label, self._groups[0]) for label in self._labels]
+            by_group = (self.line(self._labels[0], group, with_markers) for group in groups)
+            looks += [look | {"color": _NEUTRAL} for look in by_group]
+        return [Line2D([], [], **look) for look in looks], texts
+
+    def _hue(self, label: str, group: str) -> int:
+        return self._labels.index(label) if len(self._labels) > 1 else self._groups.index(group)
