@@ -1,5 +1,6 @@
 """The statistics of a report, against known answers and against their own promises."""
 
+import itertools
 import json
 import re
 import shutil
@@ -16,7 +17,8 @@ from pola_eqx.analysis.statistics import (
     difference_in_success,
     holm_corrected,
     spread_over_seeds,
-    wilson_interval,
+    interval_of_share,
+    seeds_needed,
 )
 
 LABELS = [
@@ -25,12 +27,13 @@ LABELS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("successes", "seeds", "interval"),
-    [(20, 20, (0.839, 1)), (10, 10, (0.722, 1)), (1, 5, (0.036, 0.624))],
-)
-def test_wilsons_interval(successes, seeds, interval):
-    assert wilson_interval(successes, seeds) == pytest.approx(interval, abs=5e-4)
+@pytest.mark.parametrize("seeds", [1, 3, 5, 10, 20, 50])
+def test_a_success_rates_interval_covers_every_true_rate(seeds):
+    low, high = np.transpose([interval_of_share(k, seeds) for k in range(seeds + 1)])
+    rates = np.clip([*(low - 1e-9), *(high + 1e-9), *np.linspace(0, 1, 201)], 0, 1)[:, None]
+    chances = scipy.stats.binom.pmf(np.arange(seeds + 1), seeds, rates)
+    assert (chances * ((low <= rates) & (rates <= high))).sum(axis=1).min() >= 0.95
+    assert low[-1] == pytest.approx(0.025 ** (1 / seeds))
 
 
 @pytest.mark.parametrize("seeds", [6, 10, 20])
@@ -68,10 +71,71 @@ def test_the_chance_of_doing_better_is_rliables():
     assert chance == pytest.approx(reference["probability_x_beats_y"])
 
 
-def test_three_seeds_never_differ_and_a_failed_seed_ranks_last():
-    assert difference_in_scores(np.ones(3), np.zeros(3)) == pytest.approx((1, 2 / 20))
-    assert difference_in_success([True] * 3, [False] * 3) == pytest.approx((1, 2 / 20))
-    assert difference_in_scores(np.full(5, np.nan), -np.ones(5)) == pytest.approx((0, 2 / 252))
+@pytest.mark.parametrize(("seeds", "more"), [(3, 3), (6, 6), (5, 20), (51, 51), (1000, 1000)])
+def test_a_clean_sweep_is_as_rare_as_so_many_heads_and_ties_show_nothing(seeds, more):
+    assert difference_in_scores(np.ones(seeds), np.zeros(more)) == pytest.approx(
+        (1, 2 / 2**seeds), rel=1e-6, abs=0
+    )
+    assert difference_in_scores(np.ones(seeds), np.ones(more)) == (0.5, 1)
+
+
+@pytest.mark.parametrize("comparisons", [1, 2, 5, 30, 1000])
+def test_the_seeds_needed_are_the_fewest_that_find_a_clean_sweep(comparisons):
+    needed = seeds_needed(comparisons)
+    p = [difference_in_scores(np.ones(n), np.zeros(n)).p for n in (needed - 1, needed)]
+    assert p[0] * comparisons >= 0.05 > p[1] * comparisons
+
+
+def outcomes(chances, seeds):
+    """Every way in which the seeds can fall on the values, with its probability."""
+    for sample in itertools.combinations_with_replacement(chances, seeds):
+        counts = [sample.count(value) for value in chances]
+        yield (
+            np.array(sample, float),
+            scipy.stats.multinomial.pmf(counts, seeds, [*chances.values()]),
+        )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "seeds", "more"),
+    [
+        *(({0: 0.5, 2: 0.5}, {1: 1}, n, m) for n, m in [(6, 6), (10, 10), (10, 40), (50, 50)]),
+        ({0: 0.2, 2: 0.8}, {0: 0.2, 2: 0.8}, 12, 12),
+        ({0: 0.375, 3: 0.625}, {1: 0.8, 4: 0.2}, 12, 12),
+        ({0: 0.4, 1: 0.2, 2: 0.4}, {1: 1}, 12, 30),
+    ],
+)
+def test_a_winner_is_seldom_named_at_an_even_chance_though_seeds_split(ours, theirs, seeds, more):
+    assert sum(
+        p * q * np.sign(x - y) for x, p in ours.items() for y, q in theirs.items()
+    ) == pytest.approx(0)
+    pairs = itertools.product(outcomes(ours, seeds), outcomes(theirs, more))
+    p, chance = np.transpose([(difference_in_scores(x, y).p, a * b) for (x, a), (y, b) in pairs])
+    assert chance.sum() == pytest.approx(1)
+    assert all(chance[p <= level].sum() <= level + 1e-12 for level in p)  # as Holm's method needs
+
+
+@pytest.mark.parametrize(("seeds", "more"), [(4, 4), (10, 10), (5, 15)])
+def test_equal_success_rates_seldom_differ(seeds, more):
+    counts = np.array([*itertools.product(range(seeds + 1), range(more + 1))])
+    p = np.array(
+        [
+            difference_in_success([i < k for i in range(seeds)], [i < j for i in range(more)]).p
+            for k, j in counts
+        ]
+    )
+    rates = np.linspace(0, 1, 51)[:, None, None]
+    chances = scipy.stats.binom.pmf(counts, [seeds, more], rates).prod(axis=-1)
+    assert 0 < chances[:, p < 0.05].sum(axis=1).max() <= 0.05
+
+
+def test_a_run_that_wins_nine_times_in_ten_is_found_with_twenty_seeds():
+    found = sum(
+        a
+        for x, a in outcomes({0: 0.1, 2: 0.9}, 20)
+        if difference_in_scores(x, np.ones(20)).p < 0.05
+    )
+    assert found > 0.95
 
 
 def test_holms_correction():
@@ -97,19 +161,3 @@ def test_a_table_compiles_alone_and_in_a_paper(tmp_path, main):
     subprocess.run(command, cwd=tmp_path, check=True)
     log = (tmp_path / f"{main}.log").read_text()
     assert "Output written" in log and ("went on" in log) == (main == "paper")
-
-
-@pytest.mark.parametrize(("seeds", "passed"), [(20, 13), (10, 5), (50, 42), (3, 0), (4, 4)])
-def test_scores_of_two_values_are_tested_as_successes_are(seeds, passed):
-    ours, theirs = np.ones(seeds), 1.0 * (np.arange(seeds) < passed)
-    fisher = difference_in_success([True] * seeds, [bool(each) for each in theirs])
-    assert difference_in_scores(ours, theirs) == pytest.approx(fisher)
-
-
-@pytest.mark.parametrize("levels", [3, 1000])
-def test_a_p_value_counts_every_way_to_deal_the_seeds(levels):
-    scores = np.random.default_rng(0).integers(levels, size=11).astype(float)
-    ours, theirs = scores[:7] + levels // 2, scores[7:]
-    every_way = scipy.stats.PermutationMethod(n_resamples=np.inf)
-    expected = scipy.stats.mannwhitneyu(ours, theirs, method=every_way).pvalue
-    assert difference_in_scores(ours, theirs).p == pytest.approx(expected)

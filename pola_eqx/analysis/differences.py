@@ -1,93 +1,121 @@
 """Tests of whether runs differ, and the sentences that report them."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from pola_eqx.analysis.entries import Entry
 from pola_eqx.analysis.findings import Row, TextTable
 from pola_eqx.analysis.statistics import (
     LEVEL,
-    Difference,
+    BySeed,
     difference_in_scores,
     difference_in_success,
     holm_corrected,
+    seeds_needed,
 )
-from pola_eqx.core.console import log
 from pola_eqx.evaluation.score_names import is_upper_bound
 
 MAX_COMPARED = 50
+_SUCCESS = "success"
 
 
 def find_differences(
-    games: dict[str, list[Entry]], scores: Sequence[str], seatings: int
+    games: dict[str, list[Entry]], scores: Sequence[str], seatings: int, same_game: bool = False
 ) -> tuple[list[Row], list[str | TextTable]]:
-    """Return the rows of `differences.csv`, and what to print."""
-    printed = []
-    if compared := _differences(games, scores):
-        printed += _told_differences(
-            compared, max(len(x.independent) for own in games.values() for x in own)
-        )
-    elif len(games) > seatings:
-        printed += [
-            "Runs on different games are not tested against each other, unless with --same-game."
-        ]
-    if seatings > 1:
-        printed += ["Agents in different seats are not tested against each other."]
-    return compared, printed
+    """Test each pair of finished runs in a section. Return `differences.csv`, and what to print.
 
-
-def _differences(games: dict[str, list[Entry]], scores: Sequence[str]) -> list[Row]:
-    """A row for each pair of finished runs in a section, for their success and for each score."""
-    rows = []
+    With `same_game`, scores are tested although their strategies, trials, hooks or code differ.
+    """
+    rows, notes = [], []
     for game, entries in games.items():
         if len(finished := [entry for entry in entries if entry.summary]) > MAX_COMPARED:
-            log(f"More than {MAX_COMPARED} runs on one game are not tested for differences.")
+            notes.append(
+                f"More than {MAX_COMPARED} runs on one game are not tested for differences."
+            )
             continue
-        for ours, theirs in itertools.combinations(finished, 2):
-            if ours.folder != theirs.folder:  # one run's groups are not independent
-                pair = {"game": game, "run": ours.label, "other": theirs.label}
-                rows += [
-                    pair | {"score": name} | difference._asdict()
-                    for name, difference in _tests(ours, theirs, scores)
-                ]
-    corrected = holm_corrected([row["p"] for row in rows])
-    return [
-        row | {"corrected_p": p, "differ": p < LEVEL}
-        for row, p in zip(rows, corrected, strict=True)
-    ]
+        for ours, theirs in filter(_are_independent, itertools.combinations(finished, 2)):
+            pair = {"game": game, "run": ours.label, "other": theirs.label}
+            for name, parts in _common_scores(ours, theirs, scores):
+                if why := _why_unlike(ours, theirs, parts, same_game):
+                    notes.append(f"{name} is not tested between runs {why}.")
+                elif cells := _test(ours, theirs, name):
+                    rows.append(pair | {"score": name} | cells)
+    for row, p in zip(rows, holm_corrected([row["p"] for row in rows]), strict=True):
+        row |= {"corrected_p": p, "differ": p < LEVEL}
+    if len(games) > seatings:
+        notes.append(
+            "Runs on different games are not tested against each other, unless with --same-game."
+        )
+    if seatings > 1:
+        notes.append("Agents in different seats are not tested against each other.")
+    return rows, [*(_conclusions(rows) if rows else ()), *dict.fromkeys(notes)]
 
 
-def _told_differences(rows: list[Row], seeds: int) -> list[str | TextTable]:
-    """List the pairs that differ, with the better run first. No run has more than `seeds`."""
-    # Even if one run's seeds all beat the other's, the test's p is the chance of such an order.
-    needed = next(n for n in itertools.count(1) if 2 / math.comb(2 * n, n) * len(rows) < LEVEL)
-    if seeds < needed:
-        return [
-            f"Too few seeds to show any difference: {len(rows)} comparisons need {needed} a run."
-        ]
+def _are_independent(pair: tuple[Entry, Entry]) -> bool:
+    """Two groups that trained together are not: where one gains, the other may lose."""
+    ours, theirs = pair
+    shares_training = not set(ours.trainings).isdisjoint(theirs.trainings)
+    return ours.folder != theirs.folder and not (shares_training and ours.group != theirs.group)
+
+
+def _common_scores(
+    ours: Entry, theirs: Entry, scores: Sequence[str]
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield success, if their bounds agree, and the scores that both have, each with its parts."""
+    if ours.succeeded and theirs.succeeded and ours.summary[_SUCCESS] == theirs.summary[_SUCCESS]:
+        yield _SUCCESS, list(ours.summary[_SUCCESS])
+    for name in scores:
+        if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
+            yield name, [name]
+
+
+def _why_unlike(ours: Entry, theirs: Entry, scores: list[str], same_game: bool) -> str | None:
+    for one, other in ((ours.meanings[name], theirs.meanings[name]) for name in scores):
+        if one.valuation != other.valuation:
+            return "unless both sampled it or both valued it exactly, under one discount"
+        if one.definition != other.definition and not same_game:
+            return "if other strategies, trials, hooks or code define it, unless with --same-game"
+    return None
+
+
+def _test(ours: Entry, theirs: Entry, name: str) -> Row:
+    """Return the result and the numbers of seeds behind it, or nothing if a run has none."""
+    if name == _SUCCESS:
+        samples = ours.independent_successes, theirs.independent_successes
+        difference = difference_in_success(*samples)
+    else:
+        samples = _ranked(ours, name), _ranked(theirs, name)
+        if not all(map(len, samples)):
+            return {}
+        difference = difference_in_scores(*samples)
+    return difference._asdict() | {"seeds": len(samples[0]), "other_seeds": len(samples[1])}
+
+
+def _ranked(entry: Entry, score: str) -> BySeed:
+    """Return values of which more is better. A lost seed is last, and a sound one may have none."""
+    values = entry.final(score) * (-1 if is_upper_bound(score) else 1)
+    values = np.where(entry.is_lost, -np.inf, values)[entry.independent]
+    return values[~np.isnan(values)]
+
+
+def _conclusions(rows: list[Row]) -> Iterator[str | TextTable]:
+    """List the pairs that differ, with the better run first, and say if seeds were too few."""
     better: dict[tuple[str, str], list[str]] = {}
     for row in filter(lambda row: row["differ"], rows):
         pair = row["run"], row["other"]
         order = pair if row["chance_better"] > 0.5 else pair[::-1]
         better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
     method = f"at the {LEVEL:.0%} level, with Holm's correction for {len(rows)} comparisons"
-    if not better:
-        return [f"No two runs were shown to differ {method}."]
-    lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]
-    return [
-        f"These runs differ {method}.",
-        "The tests rank the seeds, so a mean may point the other way.",
-        TextTable(["usually better", "usually worse", "in"], lines, text_columns=3),
-    ]
-
-
-def _tests(ours: Entry, theirs: Entry, scores: Sequence[str]) -> Iterator[tuple[str, Difference]]:
-    if ours.succeeded and theirs.succeeded and ours.summary["success"] == theirs.summary["success"]:
-        successes = ours.independent_successes, theirs.independent_successes
-        yield "success", difference_in_success(*successes)
-    for name in scores:
-        if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
-            sign = -1 if is_upper_bound(name) else 1
-            finals = (sign * each.final(name)[each.independent] for each in (ours, theirs))
-            yield name, difference_in_scores(*finals)
+    if better:
+        yield f"These runs differ {method}."
+        yield "Better is higher, except in nash_gain. Means may point the other way."
+        lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]
+        yield TextTable(["usually better", "usually worse", "in"], lines, text_columns=3)
+    else:
+        yield f"No two runs were shown to differ {method}. That does not show them to be alike."
+    needed = seeds_needed(len(rows))
+    open_rows = [row for row in rows if row["score"] != _SUCCESS and not row["differ"]]
+    if any(min(row["seeds"], row["other_seeds"]) < needed for row in open_rows):
+        yield f"Too few seeds: even a clean sweep in a score may go unfound below {needed} a run."

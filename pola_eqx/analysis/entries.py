@@ -7,15 +7,27 @@ import json
 import textwrap
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from pola_eqx.analysis.findings import grouped
-from pola_eqx.analysis.statistics import Spread, spread_over_seeds, wilson_interval
+from pola_eqx.analysis.statistics import Spread, interval_of_share, spread_over_seeds
 
 Curve = Float[np.ndarray, "update seed"]
+
+
+class Meaning(NamedTuple):
+    """All but the game that decides what a score's number stands for.
+
+    Attributes:
+        valuation: Whether its rounds were sampled or valued exactly, and under which discounts.
+        definition: The strategy, the trial, the hooks or the user's code behind it.
+    """
+
+    valuation: str
+    definition: str
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,26 +64,40 @@ class Variant:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entry(Variant):
-    """A run, or one of its groups, whose `label` and `contender` then end in its `suffix`.
+    """A run, or one `group` of it, whose `label` and `contender` then end in its `suffix`.
 
-    `summary` is empty until the run finishes. `costs` has the whole run's rounds and seconds. A
-    group has `succeeded` by its own scores. `seats` says where its agents sit, unless that may be
-    anywhere. Intervals and tests use the `independent` seeds: the index of the first of each
-    training. Entries of one game have one `game_number`. `measures` names the curves of hooks.
+    Attributes:
+        meanings: How each of the `curves` was measured.
+        costs: The whole run's rounds and seconds.
+        summary: The run's, which is empty until it finishes.
+        succeeded: A group succeeds by its own scores, where a bound names no group.
+        is_lost: True for a seed that failed, or in which the group died out.
+        seats: Where its agents sit, unless that may be anywhere.
+        trainings: The training that each seed's agents came from.
+        game_number: The same for the entries of one game.
+        measures: The names of the curves of hooks.
     """
 
+    group: str
     suffix: str
     seeds: range
     updates: list[int]
     curves: dict[str, Curve]
+    meanings: dict[str, Meaning]
     costs: dict[str, Curve]
     summary: dict[str, Any]
     succeeded: list[bool] | None
     failed: int
+    is_lost: Bool[np.ndarray, " seed"]
     seats: str
-    independent: list[int]
+    trainings: list[str]
     game_number: int
     measures: list[str]
+
+    @functools.cached_property
+    def independent(self) -> list[int]:
+        """The index of each training's first seed. Intervals and tests use only these."""
+        return sorted(np.unique(self.trainings, return_index=True)[1].tolist())
 
     @property
     def independent_successes(self) -> list[bool]:
@@ -79,7 +105,7 @@ class Entry(Variant):
 
     @property
     def success_interval(self) -> tuple[float, float]:
-        return wilson_interval(sum(self.independent_successes), len(self.independent))
+        return interval_of_share(sum(self.independent_successes), len(self.independent))
 
     @functools.cached_property
     def spreads(self) -> dict[str, Spread]:

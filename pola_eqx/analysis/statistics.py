@@ -2,10 +2,11 @@
 
 A seed either cooperates or collapses, and an interval for the mean cannot allow for a collapse
 that a few seeds happen not to show. So there is none. A share and a median have intervals that
-hold whatever the distribution.
+hold whatever the distribution, and the test of a difference holds whatever the two distributions.
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ import scipy
 from jaxtyping import Float, Int
 
 LEVEL = 0.05  # the chance that an interval misses, or that any difference is claimed in error
-_MAX_EXACT_PAIRS = 2500
 
 BySeed = Float[np.ndarray, " _seed"]
 
@@ -67,9 +67,9 @@ def spread_over_seeds(
     )
 
 
-def wilson_interval(successes: int, seeds: int) -> tuple[float, float]:
-    """The interval of a success rate."""
-    low, high = scipy.stats.binomtest(successes, seeds).proportion_ci(1 - LEVEL, method="wilson")
+def interval_of_share(successes: int, seeds: int) -> tuple[float, float]:
+    """Return Clopper and Pearson's interval, which covers at every true rate."""
+    low, high = scipy.stats.binomtest(successes, seeds).proportion_ci(1 - LEVEL, method="exact")
     return float(low), float(high)
 
 
@@ -82,25 +82,27 @@ def difference_in_success(ours: Sequence[bool], theirs: Sequence[bool]) -> Diffe
 
 
 def difference_in_scores(ours: BySeed, theirs: BySeed) -> Difference:
-    """By Mann and Whitney's test. More is better, and a seed without a value ranks last."""
-    ours, theirs = (np.where(np.isnan(each), -np.inf, each) for each in (ours, theirs))
-    pairs = len(ours) * len(theirs)
-    wins, p = scipy.stats.mannwhitneyu(ours, theirs, method="asymptotic")
-    if pairs <= _MAX_EXACT_PAIRS:
-        p = _exact_p(*sorted((ours, theirs), key=len))
-    return Difference(float(wins / pairs), float(p))
+    """Test whether one run's seeds usually beat the other's. More is better.
+
+    Mann and Whitney's test would ask whether the two distributions are equal, and so find a winner
+    where one run's seeds merely split. Pair the seeds off instead: at an even chance, the wins are
+    no more spread out than the heads of as many coins. The share of wins among all pairs is a mean
+    over all such pairings, so it is no more spread out either (Hoeffding, 1963). Markov's
+    inequality for `max(heads - t, 0)`, at the best t, then bounds its tails (Bentkus, 2004).
+    """
+    wins = (ours[:, None] > theirs).sum() + (ours[:, None] == theirs).sum() / 2
+    chance, coins = wins / (len(ours) * len(theirs)), min(len(ours), len(theirs))
+    observed, heads = coins * max(chance, 1 - chance), np.arange(coins + 1)
+    at_least = scipy.stats.binom.sf(heads - 1, coins, 0.5)
+    excess = np.cumsum(at_least[:0:-1])[::-1]  # the mean of max(heads - t, 0), for each t
+    below = heads[:-1] < observed
+    tail = np.min(excess[below] / (observed - heads[:-1][below]))
+    return Difference(float(chance), min(1.0, 2 * float(tail)))
 
 
-def _exact_p(fewer: BySeed, more: BySeed) -> float:
-    """Over all the ways to deal out the ranks. SciPy's exact method takes no account of ties."""
-    ranks = (2 * scipy.stats.rankdata(np.concatenate([fewer, more]))).astype(int)  # ties are halves
-    count = len(fewer)
-    ways = np.zeros((count + 1, count * ranks.max() + 1))  # to reach each sum with so many ranks
-    ways[0, 0] = 1
-    for rank in ranks:
-        ways[1:, rank:] += ways[:-1, :-rank].copy()
-    chances, observed = ways[count] / ways[count].sum(), ranks[:count].sum()
-    return min(1.0, 2 * float(min(chances[: observed + 1].sum(), chances[observed:].sum())))
+def seeds_needed(comparisons: int) -> int:
+    """Count the seeds a run with which a clean sweep in a score is found among so many tests."""
+    return math.floor(math.log2(2 * comparisons / LEVEL)) + 1
 
 
 def holm_corrected(p_values: Sequence[float]) -> list[float]:

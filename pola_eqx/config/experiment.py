@@ -17,11 +17,11 @@ from pola_eqx.agents.population import Population
 from pola_eqx.config.assemble import ONLY_FOR_TOOLS, assemble, trackers_of
 from pola_eqx.config.cases import Point, expand_cases
 from pola_eqx.config.errors import keys_under
-from pola_eqx.config.groups import group_names, prefix_of, within_group
+from pola_eqx.config.groups import agents_by_group, group_names, prefix_of, under, within_group
 from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
-from pola_eqx.config.score_names import nearest_score
+from pola_eqx.config.score_names import why_unknown
 from pola_eqx.config.search import Space, protocol_of, space_of, tuning_keys
 from pola_eqx.config.setup import Setup, setup_of
 from pola_eqx.config.sources import with_sources
@@ -77,7 +77,7 @@ class Experiment:
 
     @property
     def success(self) -> dict[str, float]:
-        return self.resolved.table("success")
+        return under("success.", self.resolved.settings)
 
     @functools.cached_property
     def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
@@ -261,11 +261,9 @@ def check_score_names(experiment: Experiment) -> None:
     if any(find_score(name, scores) is None for _, name in named):  # tracing an update is slow
         scores += metric_names(experiment, "update")
     for key, name in named:
-        if find_score(name, scores) is None:
+        if problem := why_unknown(name, scores, agents_by_group(experiment.settings)):
             hint = "vs_" in name and lost_strategies(experiment.setup.game)
-            raise SettingError(
-                key, f"there is no score {name!r}; {hint or nearest_score(name, scores)}"
-            )
+            raise SettingError(key, f"there is no score {name!r}; {hint}" if hint else problem)
     with experiment.precision(), keys_under("report."):
         for history in experiment.report.probes:
             read_history(experiment.setup.game, history)

@@ -148,7 +148,7 @@ def dotted(document: dict[str, Any], where: str) -> dict[str, Any]:
         parts = key.split(".")
         within_group = parts[2:] if parts[0] == "group" else parts
         is_nested = within_group[:1] == ["weights"] or key == "pool.scripted"
-        is_nested |= parts[0] in ("hook", "tracker", "strategy") and len(parts) == 2
+        is_nested |= parts[0] in ("hook", "tracker", "strategy", "success") and len(parts) == 2
         is_nested |= ".".join(within_group) in ("trial.learner", "trial.policy", "trial.critic")
         if parts[0] == SEARCH and isinstance(value, dict):  # down to each range
             is_nested = not any(type(value.get(x)) in (int, float) for x in ("low", "high"))
@@ -179,15 +179,15 @@ def parse_overrides(arguments: Sequence[str]) -> Layer:
             raise RunError(f"expected key=value, got {argument!r}")
         if key.count(".") > MAX_NESTING:
             raise RunError(f"{key[:40]}...: a key may have at most {MAX_NESTING} parts")
-        if key.strip() in settings:
-            raise RunError(f"{key.strip()}: given twice")
-        settings[key.strip()] = Typed(value.strip())
+        if (key := _unquoted(key)) in settings:
+            raise RunError(f"{key}: given twice")
+        settings[key] = Typed(value.strip())
     return Layer(settings)
 
 
 def layer_of(settings: Mapping[str, Any]) -> Layer:
     """Python's values as a layer. As in a file, keys may be dotted or tables nested."""
-    plain = {key: plain_value(key, value) for key, value in settings.items()}
+    plain = {_unquoted(key): plain_value(key, value) for key, value in settings.items()}
     return Layer(dotted(plain, "the settings"))
 
 
@@ -206,6 +206,11 @@ def plain_value(key: str, value: Any) -> Any:
     if not isinstance(value, bool | int | float | str):
         raise SettingError(key, f"expected a number, text or a list, got {describe(value)}")
     return value
+
+
+def _unquoted(key: str) -> str:
+    """Drop the quotes of a key that is written as in TOML, such as `success."rich.self_play"`."""
+    return str(key).strip().replace('"', "")
 
 
 def _too_deep(value: Any, allowed: int) -> bool:

@@ -73,11 +73,15 @@ _OPEN = {
 
 @dataclasses.dataclass(frozen=True)
 class Resolved:
-    """Every key with its value and its argument, and each table's class."""
+    """Every key with its value and its argument, and each table's class.
+
+    `dropped` has the inherited keys that were for another game, which a later layer replaced.
+    """
 
     settings: dict[str, Any]
     arguments: dict[str, Argument]
     classes: dict[str, type | None]
+    dropped: tuple[str, ...] = ()
 
     def table(self, name: str) -> dict[str, Any]:
         """One table's values without its kind. The top level is named ''."""
@@ -161,7 +165,9 @@ def _merge(
     for key in given:
         if key not in arguments and key not in may_be_unknown:
             raise SettingError(key, _why_unknown(key, given, arguments))
-    return Resolved(_values(arguments, given), arguments, classes), given, removed
+    judging = [key for layer in layers for key in layer if key.startswith(_OF_ONE_GAME)]
+    dropped = tuple(dict.fromkeys(key for key in judging if key not in given))
+    return Resolved(_values(arguments, given), arguments, classes, dropped), given, removed
 
 
 def _is_of_absent_table(key: str, classes: dict[str, type | None]) -> bool:

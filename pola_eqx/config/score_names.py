@@ -6,7 +6,7 @@ from typing import Any
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.groups import under
 from pola_eqx.config.options import Report
-from pola_eqx.evaluation.score_names import WITH_STATISTIC, find_score
+from pola_eqx.evaluation.score_names import ALL, WITH_STATISTIC, find_score
 
 
 def asks_for(metric: str, settings: dict[str, Any]) -> bool:
@@ -15,10 +15,15 @@ def asks_for(metric: str, settings: dict[str, Any]) -> bool:
     return any(find_score(name, [metric]) for name in named)
 
 
-def nearest_score(name: str, metrics: Collection[str]) -> str:
-    """The end of a message about a name that `find_score` does not know."""
-    match = WITH_STATISTIC.fullmatch(name)
+def why_unknown(name: str, metrics: Collection[str], groups: Collection[str]) -> str | None:
+    """Say why `name` is no score of these `metrics` and `groups`, or return None if it is one."""
+    if score := find_score(name, metrics):
+        if score.group in ("", ALL, *groups):
+            return None
+        return f"there is no group {score.group!r}; {nearest(score.group, [*groups, ALL])}"
+    group, dot, rest = name.rpartition(".")
+    match = WITH_STATISTIC.fullmatch(rest)
     prefixes = [f"{match['statistic']}_"] if match else ["", "worst_"]
-    known = [prefix + metric for prefix in prefixes for metric in metrics]
+    known = [group + dot + prefix + metric for prefix in prefixes for metric in metrics]
     listing = f"choose from {', '.join(metrics)}, alone or after worst_, best_ or q1_ to q99_"
-    return nearest(name, known, otherwise=listing)
+    return f"there is no score {name!r}; {nearest(name, known, otherwise=listing)}"

@@ -28,7 +28,7 @@ from pola_eqx.games.base import Game
 from pola_eqx.games.society.game import Society
 from pola_eqx.hooks.applying import Scores, SeedHooks, check_hook
 from pola_eqx.hooks.base import Hook, find_founders
-from pola_eqx.learners.per_agent import discounts_by_agent, rule_ids
+from pola_eqx.learners.per_agent import discounts_by_agent, learning_agents, rule_ids
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.base import remembers
 from pola_eqx.strategies.classics import Strategies, known_strategies, scripted_strategy
@@ -102,6 +102,10 @@ class Setup(Modules):
         first = jnp.asarray(group_indices(self.groups, agents := len(state.population)))
         _, now = self._hooks(0).modules(state)
         return first[find_founders(rule_ids(self.learner), rule_ids(now), agents)]
+
+    def learners_now(self, state: TrainState) -> Bool[Array, " agent"]:
+        """Mark the agents that learn, under the rules that hooks have left them."""
+        return learning_agents(self._hooks(0).modules(state)[1], len(state.population))
 
     def update(self, seed: Seed, state: TrainState) -> tuple[TrainState, Scores]:
         """The state after one update and the changes that follow it, and the learner's metrics."""

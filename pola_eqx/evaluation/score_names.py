@@ -1,8 +1,9 @@
 """The names by which `success` and `report.scores` refer to scores.
 
-A plain name, such as `self_play`, is the mean over agents. `worst_self_play`, `best_self_play` and
-`q10_self_play` are the lowest, the highest and the 10% quantile. Of `nash_gain`, less is better:
-its worst is the highest, and `success` bounds it from above.
+A plain name, such as `self_play`, is the mean over the agents that learn. `worst_self_play`,
+`best_self_play` and `q10_self_play` are their lowest, their highest and their 10% quantile.
+`investors.worst_self_play` is over one group, and `all.worst_self_play` over every agent. Of
+`nash_gain`, less is better: its worst is the highest, and `success` bounds it from above.
 """
 
 import dataclasses
@@ -19,24 +20,33 @@ FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
 ROUNDS, SECONDS = "rounds_played", "device_seconds"  # what a seed's training has cost
 FROM_EVERY_SEAT = "vs_copy", NASH_GAIN  # left out unless the agents may sit anywhere
 IN_TRIALS = "vs_learners", "learners_earn"  # what a shaper and its learners earn in trials
+ALL = "all"  # stands for every agent, unless a group has that name
 
+_OF_SHAPERS = *IN_TRIALS, "vs_shapers"
 _SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"
 WITH_STATISTIC = re.compile(r"(?P<statistic>worst|best|q[1-9]?[0-9])_(?P<metric>.+)")
 
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """A metric, and the statistic over agents: `mean`, `worst`, `best`, or `q` and a percentage."""
+    """A metric, a statistic over agents, and the `group` of those agents, if one is named.
+
+    The statistic is `mean`, `worst`, `best`, or `q` and a percentage.
+    """
 
     metric: str
     statistic: str = "mean"
+    group: str = ""
 
     def over_agents(
         self,
         values: Float[np.ndarray, "*batch agent"],
         among: bool | Bool[np.ndarray, "..."] = True,
     ) -> Float[np.ndarray, " *batch"]:
-        """The statistic of the agents `among` that have a value. A reward needs all to have one."""
+        """The statistic of the agents `among` that have a value.
+
+        A reward needs all of them to have one, unless only shapers in trials can earn it.
+        """
         values, members = np.where(among, values, np.nan), np.broadcast_to(among, values.shape)
         agents = np.asarray((~np.isnan(values)).sum(axis=-1))
         if self.statistic == "mean":
@@ -44,7 +54,8 @@ class Score:
         else:
             ranks = np.asarray(self._rank(agents))[..., None]
             result = np.take_along_axis(np.sort(values, axis=-1), ranks, axis=-1)[..., 0]
-        needed = members.sum(axis=-1) if is_reward(self.metric) or self.is_cost else 1
+        needs_all = self.is_cost or (is_reward(self.metric) and not is_of_trials(self.metric))
+        needed = members.sum(axis=-1) if needs_all else 1
         return np.where(agents >= np.maximum(needed, 1), result, np.nan)
 
     def _rank(self, agents: Int[np.ndarray, "..."]) -> Any:
@@ -69,12 +80,14 @@ def is_upper_bound(name: str) -> bool:
 
 
 def find_score(name: str, metrics: Collection[str]) -> Score | None:
-    """Parse `name`, or return None. A metric's own name wins over a statistic's prefix."""
-    if name in metrics:
-        return Score(name)
-    match = WITH_STATISTIC.fullmatch(name)
-    if match and match["metric"] in metrics:
-        return Score(match["metric"], match["statistic"])
+    """Parse `name`, or return None. A metric's own name wins over a group's or a statistic's."""
+    head, _, rest = name.partition(".")
+    for group, own in [("", name), (head, rest)] if head and rest else [("", name)]:
+        if own in metrics:
+            return Score(own, group=group)
+        match = WITH_STATISTIC.fullmatch(own)
+        if match and match["metric"] in metrics:
+            return Score(match["metric"], match["statistic"], group)
     return None
 
 
@@ -93,4 +106,10 @@ def social_scores(metrics: Collection[str]) -> list[str]:
 
 def is_reward(metric: str) -> bool:
     """Return True if a metric is a reward per round."""
+    metric = metric.rpartition(".")[2]
     return metric == "self_play" or metric.startswith("vs_")
+
+
+def is_of_trials(metric: str) -> bool:
+    """Return True if a metric comes from a shaper's trials."""
+    return metric in _OF_SHAPERS

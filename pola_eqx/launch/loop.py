@@ -11,6 +11,7 @@ from jaxtyping import Bool
 from pola_eqx.core.console import log, progress
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import StoppedError, TrackerError
+from pola_eqx.evaluation.score_names import Score
 from pola_eqx.launch.devices import highest_on_any_host
 from pola_eqx.launch.programs import Programs, Updated
 from pola_eqx.launch.recorder import Recorder
@@ -19,7 +20,7 @@ from pola_eqx.launch.stopping import Requests, Signals, catching
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.computation import Arrays
 from pola_eqx.runs.folder import METRICS
-from pola_eqx.runs.metrics import rows_by_update
+from pola_eqx.runs.metrics import LEARNS, rows_by_update
 
 _SHOWN_IN_PROGRESS = ("self_play", "vs_always_defect")
 # Tiny updates are made many to a call. The host still sees signals and reports progress this often.
@@ -172,7 +173,9 @@ class TrainingLoop:
             recorder.log(self._update, values, self._health)
         self._scored_at = self._update
         self._latest_scores = ", ".join(
-            f"{name} {values[name].mean():z.3f}" for name in _SHOWN_IN_PROGRESS if name in values
+            f"{name} {Score(name).over_agents(values[name], values.get(LEARNS, 1) > 0).mean():z.3f}"
+            for name in _SHOWN_IN_PROGRESS
+            if name in values
         )
         return columns
 

@@ -21,7 +21,7 @@ from pola_eqx.hooks.applying import defines
 from pola_eqx.launch.devices import DeviceLayout
 from pola_eqx.launch.memory import check_compiled, check_traced
 from pola_eqx.runs.computation import Arrays, Computation, modules_signature, numbers_of
-from pola_eqx.runs.metrics import GROUP, NAME
+from pola_eqx.runs.metrics import GROUP, LEARNS, NAME
 from pola_eqx.runs.summary import taken_names
 
 
@@ -175,7 +175,7 @@ def _measures(experiment: Experiment, scores: Collection[str]) -> list[str]:
     plain = eqx.filter_eval_shape(
         experiment.setup.plain_scores, jnp.int32(0), experiment.abstract_state
     )
-    return [name for name in scores if name not in (*plain, GROUP)]
+    return [name for name in scores if name not in (*plain, GROUP, LEARNS)]
 
 
 def _columns(scores: list[str], learned: list[str], has_names: bool) -> list[str]:

@@ -12,11 +12,10 @@ import numpy as np
 
 from pola_eqx.core.checking import describe
 from pola_eqx.errors import TrackerError, import_extra
-from pola_eqx.evaluation.score_names import Score
 from pola_eqx.hooks.tracker import Columns, Tracker
 from pola_eqx.runs.folder import METRICS, TENSORBOARD, Run, read_record
 from pola_eqx.runs.from_python import python_settings
-from pola_eqx.runs.metrics import GROUP, INDEX, read_columns
+from pola_eqx.runs.metrics import read_columns, read_metrics
 
 
 @contextlib.contextmanager
@@ -65,7 +64,7 @@ def _blaming(tracker: Tracker) -> Iterator[None]:
 
 
 class TensorBoard(Tracker):
-    """Logs each metric's mean over agents, tagged `metric/seed_N`, in the run's folder."""
+    """Logs each metric's mean as in the summary, tagged `metric/seed_N`, in the run's folder."""
 
     def track(
         self, folder: Path, settings: dict[str, Any], first_update: int
@@ -77,12 +76,11 @@ class TensorBoard(Tracker):
         with summary_writer(str(logs), purge_step=0) as writer:
 
             def log(rows: Columns) -> None:
-                seeds, update = np.unique(rows["seed"]), int(rows["update"][0])
-                for name, column in rows.items():
-                    if name not in (*INDEX, GROUP) and column.dtype.kind != "U":
-                        means = Score(name).over_agents(column.reshape(len(seeds), -1))
-                        for seed, mean in zip(seeds, means, strict=True):
-                            writer.add_scalar(f"{name}/seed_{seed}", float(mean), update)
+                metrics = read_metrics(folder, rows)
+                for name, means in metrics.curves().items():
+                    for seed in np.unique(rows["seed"]) if name in rows else ():
+                        mean = float(means[0, seed - settings["seed"]])
+                        writer.add_scalar(f"{name}/seed_{seed}", mean, metrics.updates[0])
 
             earlier = read_columns(folder / METRICS)
             ends = np.flatnonzero(np.diff(earlier["update"], append=-1)) + 1

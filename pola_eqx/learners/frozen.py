@@ -23,3 +23,8 @@ class Frozen(Learner):
         self, game: Game, agent: Agent, others: Others, play: Play, role: Index, key: PRNGKeyArray
     ) -> UpdateResult:
         return agent, {}
+
+
+def is_frozen(rule: Learner) -> bool:
+    """Return True for `Frozen`, and for a subclass that keeps its update."""
+    return isinstance(rule, Frozen) and type(rule).improve is Frozen.improve

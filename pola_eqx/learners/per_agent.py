@@ -1,13 +1,13 @@
 """A rule, with its own rates, for each agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import Group, sharing_weights
@@ -18,6 +18,7 @@ from pola_eqx.core.settings import Scalar, as_scalar
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, run_update
+from pola_eqx.learners.frozen import is_frozen
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import CoPlayers, Others, Seat, Table, same_table
 from pola_eqx.learners.update import Algorithm, UpdateResult
@@ -153,11 +154,27 @@ def rule_ids(learner: Algorithm) -> Int[Array, " agent"] | None:
 
 def discounts_by_agent(learner: Algorithm, agents: int) -> Float[Array, " {agents}"]:
     """Return the discount of each agent's estimators, or NaN if it has none or they differ."""
-    if (layer := _outermost_per_agent(learner)) is None:
-        return jnp.full(agents, learner.parts().discount)
+    return _by_agent(learner, agents, lambda rule: rule.parts().discount)
 
-    def of_agent(agent: Int[Array, ""]) -> Scalar:
-        by_kind = [layer._rule(kind, agent).parts().discount for kind in range(len(layer.kinds))]
+
+def learning_agents(learner: Algorithm, agents: int) -> Bool[Array, " {agents}"]:
+    """Mark the agents that are neither frozen nor scripted."""
+    return agents_under(learner, agents, lambda rule: not is_frozen(rule))
+
+
+def agents_under(
+    learner: Algorithm, agents: int, is_wanted: Callable[[Any], bool]
+) -> Bool[Array, " {agents}"]:
+    """Mark the agents whose rule, inside any wrappers, is of a wanted class."""
+    return _by_agent(learner, agents, lambda own: any(map(is_wanted, own.parts().rules)))
+
+
+def _by_agent(learner: Algorithm, agents: int, read: Callable[[Algorithm], Any]) -> Array:
+    if (layer := _outermost_per_agent(learner)) is None:
+        return jnp.full(agents, read(learner))
+
+    def of_agent(agent: Int[Array, ""]) -> Array:
+        by_kind = [read(layer._rule(kind, agent)) for kind in range(len(layer.kinds))]
         return jnp.stack(by_kind)[layer.kind_of_seat[agent]]
 
     return jax.vmap(of_agent)(jnp.arange(agents))

@@ -27,8 +27,9 @@ from pola_eqx.core.compiling import jax_setting, lower_quickly
 from pola_eqx.core.state_dict import HostArrays, from_state_dict, to_state_dict
 from pola_eqx.errors import RunError
 from pola_eqx.hooks.applying import defines
+from pola_eqx.learners.frozen import is_frozen
 from pola_eqx.runs.checkpoint import CHECKPOINTS, newest_whole_checkpoint
-from pola_eqx.runs.metrics import GROUP
+from pola_eqx.runs.metrics import GROUP, LEARNS
 from pola_eqx.runs.upgrade import numbers_in_digest
 
 Arrays = dict[str, jax.Array]
@@ -83,11 +84,13 @@ class Computation:
 
     def score(self, numbers: Arrays, state: Arrays) -> Arrays:
         scores = self._call("score", numbers, state)
-        if GROUP in scores:
-            raise RunError(f"the metric name {GROUP!r} is taken: rename it in your game or hook")
-        if len(self._setup.groups) > 1 and defines(self._setup.hooks, "change"):
-            setup = from_state_dict(self._setup, numbers)
-            scores[GROUP] = setup.groups_now(from_state_dict(self._state, state))
+        for name in scores.keys() & {GROUP, LEARNS}:
+            raise RunError(f"the metric name {name!r} is taken: rename it in your game or hook")
+        setup, now = from_state_dict(self._setup, numbers), from_state_dict(self._state, state)
+        if len(setup.groups) > 1 and defines(setup.hooks, "change"):
+            scores[GROUP] = setup.groups_now(now)
+        if len(set(map(is_frozen, setup.learner.parts().rules))) > 1:
+            scores[LEARNS] = setup.learners_now(now).astype(int)
         return scores
 
     def stop(self, numbers: Arrays, state: Arrays, scores: Arrays) -> Arrays:

@@ -1,6 +1,7 @@
 """The entries of a report, read from run folders without any of a user's classes."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ from pola_eqx.analysis.entries import Entry, Variant
 from pola_eqx.config.groups import groups_in, under
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.options import Report
-from pola_eqx.config.score_names import nearest_score
+from pola_eqx.config.score_names import why_unknown
 from pola_eqx.core.console import log
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, SettingError
+from pola_eqx.evaluation.score_names import find_score
 from pola_eqx.runs.budget import read_budget
 from pola_eqx.runs.folder import METRICS, Run, read_record
 from pola_eqx.runs.history import latest_checkpoint
-from pola_eqx.runs.metrics import Metrics, read_metrics
+from pola_eqx.runs.meanings import meanings_of
+from pola_eqx.runs.metrics import GROUP, Metrics, read_header, read_metrics
 from pola_eqx.runs.origins import origins_of, stored_settings
 from pola_eqx.runs.sameness import SYMMETRIC, game_numbers
 from pola_eqx.runs.serialization import deserialize, names_in
@@ -44,8 +47,8 @@ def read_entries(folders: Sequence[Path], scores: Sequence[str]) -> tuple[list[E
     known = list(dict.fromkeys(name for entry in entries for name in entry.curves))
     for name in scores:
         if name not in known:
-            hint = nearest_score(name, known)
-            raise RunError(f"--score: these runs have no score {name!r}; {hint}")
+            groups = list(dict.fromkeys(entry.group for entry in entries if entry.group))
+            raise RunError(f"--score: in these runs, {why_unknown(name, known, groups)}")
     return entries, list(dict.fromkeys(chosen))
 
 
@@ -56,9 +59,9 @@ def seats_of_groups(folder: Path, metrics: Metrics) -> dict[str, str]:
     trained = trained_seats(groups, agents, settings.get("seats") or agents)
     may_move = ~has_listed_seats(groups, agents) & (bool(groups) and _was_symmetric(folder))
     titles = {}
-    for index, (name, members) in enumerate(members_by_name(groups, agents).items()):
-        if metrics.groups is not None:  # a copy takes the seats of the place that it is put in
-            is_in = metrics.groups == index
+    for name, members in members_by_name(groups, agents).items():
+        if name in metrics.groups:  # a copy takes the seats of the place that it is put in
+            is_in = metrics.groups[name]
             members = is_in[-1].any(axis=0) if is_in[-1].any() else is_in.any(axis=(0, 1))
         own = trained[members].any(axis=0)
         told = f"seat{'s' * int(own.sum() > 1)} {', '.join(map(str, np.flatnonzero(own)))}"
@@ -72,35 +75,46 @@ def _entries_of(
     """Read a run's entries, which have every metric and those of `scores` that can be had."""
     folder, seeds = variant.folder, range(settings["seed"], settings["seed"] + settings["seeds"])
     summary, record = read_summary(folder), read_record(folder)
-    metrics = read_metrics(folder / METRICS, seeds, settings["agents"])
+    metrics = read_metrics(folder)
     if not metrics.updates:
         log(f"{folder} has no metrics yet, and is left out.")
         return
-    # Until the run ends, the seeds that went non-finite are those without the latest scores.
-    lacking = np.isnan(metrics.values["self_play"][-1]).any(axis=-1)
+    final = metrics.final(summary.get("updates", metrics.updates[-1]))
+    # Seeds that go non-finite get no more rows.
+    has_failed = np.isnan(final.values["self_play"][-1]).all(axis=-1)
     # Under hooks, earlier releases recorded only the places of groups.
     has_hooks = any(key.startswith(("hook.", "hooks.")) for key in variant.settings)
     is_earlier = any(map(has_earlier_digest, record["starts"][:1]))
-    places = "places of " if has_hooks and is_earlier and metrics.groups is None else ""
-    groups, origins = metrics.by_group(settings), origins_of(folder)
+    is_followed = GROUP in read_header(folder / METRICS)
+    places = "places of " if has_hooks and is_earlier and not is_followed else ""
+    origins, meanings = origins_of(folder), meanings_of(folder, metrics)
     costs, seats = read_budget(folder, metrics.updates, seeds), seats_of_groups(folder, metrics)
-    for group, own in groups.items():
-        suffix = "" if len(groups) == 1 else f" / {places}{group}"
+    for name, members in final.groups.items():
+        group = name if len(final.groups) > 1 else ""
+        suffix = group and f" / {places}{group}"
         names: dict[str, Any] = {x: vars(variant)[x] + suffix for x in ("label", "contender")}
-        finals = summary.get("groups", {}).get(group, summary)
-        _, first = np.unique([origins[seed][group].training for seed in seeds], return_index=True)
+        trainings = [origins[seed][name].training for seed in seeds]
+        curves = dataclasses.replace(metrics, own_group=group).curves(scores)
+        found = {x: score for x in curves if (score := find_score(x, metrics.values))}
+        # Another group's score has its place in that group's row.
+        elsewhere = [x for x in found if found[x].group in final.groups.keys() - {name}]
         yield Entry(
             **vars(variant) | names,
+            group=group,
             suffix=suffix,
             seeds=seeds,
             updates=metrics.updates,
-            curves=own.curves(scores),
+            curves=curves | {x: np.full_like(curves[x], np.nan) for x in elsewhere},
+            meanings={x: meanings[score.metric] for x, score in found.items()},
             costs=costs,
             summary=summary,
-            succeeded=succeeded(summary.get("success", {}), finals),
-            failed=len(summary["failures"]) if summary else int(lacking.sum()),
-            seats=seats[group],
-            independent=sorted(first.tolist()),
+            succeeded=succeeded(
+                summary.get("success", {}), dataclasses.replace(final, own_group=group)
+            ),
+            failed=len(summary["failures"]) if summary else int(has_failed.sum()),
+            is_lost=has_failed | ~members[-1].any(axis=-1),
+            seats=seats[name],
+            trainings=trainings,
             game_number=game,
             measures=record.get("measures", []),
         )

@@ -15,58 +15,87 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from pola_eqx.config.groups import agents_by_group
+from pola_eqx.agents.groups import group_indices
+from pola_eqx.config.groups import agents_by_group, groups_in
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
+from pola_eqx.evaluation.score_names import ALL, FOUND_TFT, FOUND_TFT_EVER, Score, find_score
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.runs.atomic import cell_text, replacing, text_cell
 from pola_eqx.runs.checkpoint import CHECKPOINTS, saved_updates
+from pola_eqx.runs.folder import METRICS, read_record
+from pola_eqx.runs.from_python import python_settings
+from pola_eqx.runs.origins import stored_settings
+from pola_eqx.runs.upgrade import frozen_agents
 
 INDEX = ("update", "seed", "agent")
 NAME = "name"  # follows the index, if the experiment names its agents
 GROUP = "group_index"  # of the agent in each place, if a hook may copy agents between groups
+LEARNS = "is_learning"  # 0 for a frozen or scripted agent, if there are both those and others
+
+Members = Bool[np.ndarray, "update seed agent"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Metrics:
     """A run's metrics by name. NaN stands where a seed or an agent lacks a value.
 
-    `groups` is the column `GROUP`, if the run has it. The curves are of the `members`.
+    Attributes:
+        updates: The scored updates.
+        values: Each agent's values.
+        groups: The members of each group, which follows copies of its agents.
+        learns: The agents that are neither frozen nor scripted.
+        measures: The metrics of hooks. They describe the population, so every agent counts.
+        own_group: The group that a score is of if it names none, or else the agents that learn.
     """
 
     updates: list[int]
     values: dict[str, Float[np.ndarray, "update seed agent"]]
-    groups: Float[np.ndarray, "update seed agent"] | None = None
-    members: bool | Bool[np.ndarray, "update seed agent"] = True
+    groups: dict[str, Members] = dataclasses.field(default_factory=dict)
+    learns: Members | bool = True
+    measures: Sequence[str] = ()
+    own_group: str = ""
 
-    def by_group(self, settings: dict[str, Any]) -> dict[str, "Metrics"]:
-        """Split the metrics among the run's groups, each of which follows copies of its agents."""
-        split = {}
-        for index, (name, first) in enumerate(agents_by_group(settings).items()):
-            if self.groups is None:
-                own = {k: each[..., first.start : first.stop] for k, each in self.values.items()}
-                split[name] = Metrics(self.updates, own)
-            else:
-                split[name] = dataclasses.replace(self, members=self.groups == index)
-        return split
+    def by_group(self) -> dict[str, "Metrics"]:
+        """Return the same metrics for each group, with scores that are its own."""
+        return {name: dataclasses.replace(self, own_group=name) for name in self.groups}
 
     def curves(self, scores: Iterable[str] = ()) -> dict[str, Float[np.ndarray, "update seed"]]:
         """Each metric's mean over agents, and then those of `scores` that this run has."""
         found = {name: find_score(name, self.values) for name in [*self.values, *scores]}
         return {
-            name: score.over_agents(self.values[score.metric], self.members)
+            name: score.over_agents(self.values[score.metric], self.counted(score))
             for name, score in found.items()
-            if score is not None
+            if score is not None and score.group in ("", ALL, *self.groups)
         }
 
+    def counted(self, score: Score) -> Members | bool:
+        """Mark the agents that a score is over."""
+        if group := score.group or self.own_group:
+            return self.groups.get(group, True)
+        return True if score.metric in self.measures else self.learns
 
-def read_metrics(path: Path, seeds: range, agents: int) -> Metrics:
-    """The whole file, which has no updates if it is missing."""
-    table = read_columns(path)
+    def final(self, last: int) -> "Metrics":
+        """Return those of the run's `last` update alone. A seed that failed before it has none."""
+        values = {}
+        for name, each in self.values.items():
+            holds_at_the_end = self.updates[-1] == last or name == FOUND_TFT_EVER
+            values[name] = each[-1:] if holds_at_the_end else np.full_like(each[-1:], np.nan)
+        groups = {name: members[-1:] for name, members in self.groups.items()}
+        learns = self.learns if isinstance(self.learns, bool) else self.learns[-1:]
+        return Metrics([last], values, groups, learns, self.measures, self.own_group)
+
+
+def read_metrics(folder: Path, rows: Columns | None = None) -> Metrics:
+    """Read all of a run's metrics, or only arrange some of its `rows`."""
+    path, settings, record = folder / METRICS, stored_settings(folder), read_record(folder)
+    table = read_columns(path) if rows is None else rows
+    table = {name: column for name, column in table.items() if column.dtype.kind != "U"}
     update, seed, agent = (table.pop(name) for name in INDEX)
     if not len(update):
         return Metrics([], {})
+    seeds = range(settings["seed"], settings["seed"] + settings["seeds"])
+    agents = settings["agents"]
     for name, found, known in (("seed", seed, seeds), ("agent", agent, range(agents))):
         if strangers := np.setdiff1d(found, known).tolist():
             raise RunError(
@@ -78,24 +107,33 @@ def read_metrics(path: Path, seeds: range, agents: int) -> Metrics:
     for name, column in table.items():
         values[name] = np.full((len(updates), len(seeds), agents), np.nan)
         values[name][update_index, seed - seeds.start, agent] = column
-    groups = values.pop(GROUP, None)
-    if groups is not None:
-        for before, now in itertools.pairwise(groups):  # a failed seed keeps its last groups
+
+    def role(column: str, first: Any) -> Float[np.ndarray, "update seed agent"]:
+        """Return a column that says who an agent is. A failed seed keeps its last values."""
+        if column not in values:
+            return np.broadcast_to(first, (len(updates), len(seeds), agents)).astype(float)
+        for before, now in itertools.pairwise(roles := values.pop(column)):
             np.copyto(now, before, where=np.isnan(now))
+        return roles
+
+    indices = role(GROUP, group_indices(groups_in(settings), agents))
+    groups = {name: indices == index for index, name in enumerate(agents_by_group(settings))}
+    first = ~frozen_agents(settings | python_settings(record))
+    learns = role(LEARNS, first) > 0
     if FOUND_TFT in values:
         # The paper's rule: the first policy is not tested, and a later failure takes nothing away.
         values[FOUND_TFT] = np.nan_to_num(values[FOUND_TFT])
         after_training = np.where(updates[:, None, None] > 0, values[FOUND_TFT], 0)
-        values[FOUND_TFT_EVER] = _ever(after_training, groups)
-    return Metrics(updates.tolist(), values, groups)
+        values[FOUND_TFT_EVER] = _ever(after_training, indices)
+    learners = learns if first.any() else True
+    return Metrics(updates.tolist(), values, groups, learners, record.get("measures", []))
 
 
 def _ever(found: Float[np.ndarray, "*shape"], groups: Any) -> Float[np.ndarray, "*shape"]:
     """The running maximum. What one group found in a place does not count for the next there."""
     ever = found.copy()
     for row in range(1, len(ever)):
-        has_stayed = True if groups is None else groups[row] == groups[row - 1]
-        ever[row] = np.maximum(ever[row], ever[row - 1] * has_stayed)
+        ever[row] = np.maximum(ever[row], ever[row - 1] * (groups[row] == groups[row - 1]))
     return ever
 
 

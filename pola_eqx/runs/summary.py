@@ -12,12 +12,12 @@ from jaxtyping import Float
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.score_names import FOUND_TFT_EVER, is_upper_bound
+from pola_eqx.evaluation.score_names import find_score, is_upper_bound
 from pola_eqx.evaluation.scores import scripted_self_play
 from pola_eqx.runs.budget import ROUNDS, SECONDS, Cost
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
-from pola_eqx.runs.folder import METRICS, SUMMARY, Run, read_versioned
-from pola_eqx.runs.metrics import GROUP, INDEX, Metrics, read_metrics
+from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
+from pola_eqx.runs.metrics import GROUP, INDEX, LEARNS, Metrics, read_metrics
 
 STOPPED = "stopped_by_hook"
 _REQUIRED_KEYS = {
@@ -40,24 +40,20 @@ def taken_names(
     """Return the names of scores and of a learner's metrics that a run has another use for."""
     reserved = {*INDEX, *_SUMMARY_KEYS, *more}
     taken = [name for name in scores if name in reserved]
-    return taken + [name for name in learned if name in {*reserved, *scores, GROUP}]
+    return taken + [name for name in learned if name in {*reserved, *scores, GROUP, LEARNS}]
 
 
 def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) -> dict[str, Any]:
     """The summary of a run whose last checkpoint is `checkpoint`."""
     updates = checkpoint.update if checkpoint.stopped else experiment.schedule.updates
-    final = final_metrics(metrics, updates)
-    scores = _final_scores(experiment, final)
+    final = metrics.final(updates)
     costs = checkpoint.costs or [Cost()] * len(experiment.seeds)
     return {
         "format_version": FORMAT_VERSION,
         "seeds": list(experiment.seeds),
         "updates": updates,
         STOPPED: checkpoint.stopped,
-        **scores,
-        "groups": _scores_by_group(experiment, final),
-        "success": experiment.success,
-        "succeeded": succeeded(experiment.success, scores),
+        **_judged(experiment, final),
         "failures": failures(experiment, checkpoint.arrays),
         "levels": _levels(experiment, checkpoint),
         **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
@@ -73,24 +69,17 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
 
 def with_named_scores(run: Run) -> dict[str, Any]:
     """A finished run's summary, with every score that its experiment now names."""
-    experiment, summary = run.experiment, read_summary(run.folder)
-    final = final_metrics(metrics_of(run), summary["updates"])
-    groups = {"groups": _scores_by_group(experiment, final)}
-    return summary | _final_scores(experiment, final) | groups
+    summary = read_summary(run.folder)
+    return summary | _judged(run.experiment, metrics_of(run).final(summary["updates"]))
 
 
 def metrics_of(run: Run) -> Metrics:
     """All that the run has recorded."""
-    return read_metrics(run.folder / METRICS, run.experiment.seeds, run.experiment.schedule.agents)
+    return read_metrics(run.folder)
 
 
 def final_metrics(metrics: Metrics, last: int) -> Metrics:
-    """The metrics of the run's `last` update alone. A seed that failed before it has none."""
-    values = {}
-    for name, each in metrics.values.items():
-        holds_at_the_end = metrics.updates[-1] == last or name == FOUND_TFT_EVER
-        values[name] = each[-1:] if holds_at_the_end else np.full_like(each[-1:], np.nan)
-    return Metrics([last], values, None if metrics.groups is None else metrics.groups[-1:])
+    return metrics.final(last)
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
@@ -123,26 +112,29 @@ def is_finished(run: Run) -> bool:
     return summary.get(STOPPED, False) or summary.get("updates") == run.experiment.schedule.updates
 
 
-def _final_scores(experiment: Experiment, final: Metrics) -> dict[str, list[float | None]]:
-    curves = final.curves(experiment.named_scores)
-    return {name: _with_nulls(curve[-1]) for name, curve in curves.items()}
+def _judged(experiment: Experiment, final: Metrics) -> dict[str, Any]:
+    """Return the summary's scores, those of each group, and its verdict on each seed."""
+
+    def scores(metrics: Metrics, names: list[str]) -> dict[str, list[float | None]]:
+        return {name: _with_nulls(curve[-1]) for name, curve in metrics.curves(names).items()}
+
+    names, success = experiment.named_scores, experiment.success
+    plain = [name for name in names if (x := find_score(name, final.values)) and not x.group]
+    groups = final.by_group() if len(final.groups) > 1 else {}
+    return scores(final, names) | {
+        "groups": {name: scores(own, plain) for name, own in groups.items()},
+        "success": success,
+        "succeeded": succeeded(success, final),
+    }
 
 
-def _scores_by_group(experiment: Experiment, final: Metrics) -> dict[str, Any]:
-    groups = final.by_group(experiment.settings)
-    if len(groups) == 1:
-        return {}
-    return {name: _final_scores(experiment, own) for name, own in groups.items()}
-
-
-def succeeded(success: dict[str, float], scores: dict[str, Any]) -> list[bool] | None:
-    """Whether each seed's final `scores` meet all the bounds, if there are any."""
+def succeeded(success: dict[str, float], final: Metrics) -> list[bool] | None:
+    """Whether each seed's `final` scores meet all the bounds, if there are any."""
     if not success:
         return None
+    scores = final.curves(success)
     reached = [
-        (np.less_equal if is_upper_bound(name) else np.greater_equal)(
-            np.array(scores[name], dtype=float), bound
-        )
+        (np.less_equal if is_upper_bound(name) else np.greater_equal)(scores[name][-1], bound)
         for name, bound in success.items()
     ]
     return np.all(reached, axis=0).tolist()

@@ -9,11 +9,19 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 
 from pola_eqx.config.cases import Point
 from pola_eqx.config.experiment import Experiment, abstract_state_of, build_experiment
 from pola_eqx.config.first_agents import FirstAgents
-from pola_eqx.config.groups import REST, agents_by_group, group_names, prefix_of, within_group
+from pola_eqx.config.groups import (
+    REST,
+    agents_by_group,
+    group_names,
+    prefix_of,
+    under,
+    within_group,
+)
 from pola_eqx.config.kinds import KINDS, RULE_TABLES, own_kinds
 from pola_eqx.config.layers import EXPERIMENT, UNUSED, Layer, read_settings
 from pola_eqx.config.setup import Setup
@@ -66,6 +74,18 @@ def may_lack_settings(record: dict[str, Any], settings: dict[str, Any]) -> bool:
     """Before digests, a run left out the settings that its own classes' parents had no use for."""
     is_earlier = any("computation" not in start for start in record["starts"][-1:])
     return is_earlier and bool(own_kinds(settings))
+
+
+def frozen_agents(settings: dict[str, Any]) -> Bool[np.ndarray, " agent"]:
+    """Mark the frozen and scripted agents of a run whose metrics do not, by all its settings."""
+    frozen = np.zeros(settings["agents"], dtype=bool)
+    for name, members in agents_by_group(settings).items():
+        own = under(prefix_of(name), settings)
+        frozen[members] = "scripted" in own or own.get("learner.kind") == "frozen"
+    for key in sorted((x for x in settings if x.endswith("learner.kind_of_seat")), key=len)[:1]:
+        kinds = under(key.replace("kind_of_seat", "kinds."), settings)
+        frozen[:] = [kinds[str(kind)] == Frozen.__name__ for kind in settings[key]]
+    return frozen
 
 
 def has_earlier_digest(start: dict[str, Any]) -> bool:

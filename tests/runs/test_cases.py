@@ -101,6 +101,8 @@ def test_tit_for_tat_once_found_still_counts_but_not_in_the_first_policy(tmp_pat
     found = {0: [1, 0, 0], 1: [0, 1, 0], 2: [0, 1], 3: [0, 0, 1]}  # seed 2 went non-finite
     lines = [f"{u},{seed},0,{x}\n" for seed, xs in found.items() for u, x in enumerate(xs)]
     (tmp_path / "metrics.csv").write_text("update,seed,agent,found_tft\n" + "".join(lines))
-    curves = read_metrics(tmp_path / "metrics.csv", range(4), 1).curves()
-    assert curves["found_tft_ever"][-1].tolist() == [0, 1, 1, 1]
-    assert curves["found_tft"][-1].tolist() == [0, 0, 0, 1]
+    (tmp_path / "experiment.toml").write_text("seeds = 4")
+    (tmp_path / "run.json").write_text('{"format_version": 1, "import_folders": [], "starts": []}')
+    curves = read_metrics(tmp_path).curves(["best_found_tft_ever", "best_found_tft"])
+    assert curves["best_found_tft_ever"][-1].tolist() == [0, 1, 1, 1]
+    assert curves["best_found_tft"][-1].tolist() == [0, 0, 0, 1]
