@@ -20,7 +20,7 @@ from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
 from pola_eqx.runs.folder import HISTORY, METRICS, Run, read_record
 from pola_eqx.runs.history import latest_checkpoint
-from pola_eqx.runs.meanings import OWN_SCORES, own_score_digests
+from pola_eqx.runs.meanings import OWN_CODE, own_code_digests
 from pola_eqx.runs.metrics import rows_by_update
 from pola_eqx.runs.origins import ORIGINS, describe_origins, recorded_origins
 from pola_eqx.runs.provenance import other_environment, provenance
@@ -56,7 +56,7 @@ class Start:
             "numbers": _numbers(experiment),
         }
         now = provenance(experiment, self.checkpoint.update if self.checkpoint else 0)
-        now[OWN_SCORES] = own_score_digests(experiment)
+        now[OWN_CODE] = own_code_digests(experiment)
         now |= {"computation": computation, "changes": self.changes} | DIGEST_VERSION
         if self.checkpoint:
             return now | {ORIGINS: recorded_origins(folder)}

@@ -129,7 +129,7 @@ class Computations:
             if experiment.agents_of_seed:  # whose outlines compare the numbers, within rounding
                 return programs
             numbers = jax.device_get(numbers_in_digest(setup))
-        return programs | {"numbers": _checksum(*(x.tobytes() for _, x in sorted(numbers.items())))}
+        return programs | {"numbers": checksum(*(x.tobytes() for _, x in sorted(numbers.items())))}
 
 
 def checksum_of_sources(experiment: Experiment) -> str | None:
@@ -139,7 +139,7 @@ def checksum_of_sources(experiment: Experiment) -> str | None:
     if not saved or None in saved:
         return None
     agents = [under("population.", checkpoint.arrays) for checkpoint in filter(None, saved)]
-    return _checksum(*(x.tobytes() for arrays in agents for _, x in sorted(arrays.items())))
+    return checksum(*(x.tobytes() for arrays in agents for _, x in sorted(arrays.items())))
 
 
 def digest_of(function: Callable[..., Any], *modules: Any) -> str:
@@ -183,10 +183,11 @@ def _digest_of_program(traced: Traced) -> str:
     @functools.cache
     def digest(name: str) -> str:
         body = re.sub(rf"\bcall {_NAME}", lambda call: digest(call[1]), bodies[name])
-        return _checksum(body.strip().encode())
+        return checksum(body.strip().encode())
 
     return digest("main")
 
 
-def _checksum(*parts: bytes) -> str:
+def checksum(*parts: bytes) -> str:
+    """Return a short hash of the bytes."""
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32]

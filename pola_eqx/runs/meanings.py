@@ -1,5 +1,7 @@
 """The meaning of each of a run's metrics, so that a report tests only like with like."""
 
+import inspect
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +18,20 @@ from pola_eqx.core.overrides import defining_class
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.nash import NASH_GAIN
-from pola_eqx.evaluation.score_names import is_of_trials
+from pola_eqx.evaluation.score_names import is_of_trials, is_reward
 from pola_eqx.evaluation.scores import players_of, scoring_of
 from pola_eqx.games.base import Game
+from pola_eqx.hooks.applying import defines
 from pola_eqx.runs.behaviour import stand_ins
-from pola_eqx.runs.computation import digest_of
+from pola_eqx.runs.computation import checksum, digest_of
 from pola_eqx.runs.folder import read_record
 from pola_eqx.runs.from_python import python_settings
 from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.metrics import Metrics
 from pola_eqx.runs.origins import stored_settings
 
-OWN_SCORES = "own_scores"  # in the record of a start: the digest of each that a user's game defines
+OWN_CODE = "own_code"  # the key of `own_code_digests` in the record of a start
+_OF_HOOKS = ""  # which is no metric's name
 
 
 def meanings_of(folder: Path, metrics: Metrics) -> dict[str, Meaning]:
@@ -36,48 +40,51 @@ def meanings_of(folder: Path, metrics: Metrics) -> dict[str, Meaning]:
     settings = python_settings(record) | stored_settings(folder)
     settings = {key: value for key, value in settings.items() if not key.startswith(UNUSED)}
     is_exact = "evaluation.episodes" not in settings
-    hooks = under("hook.", settings) | under("hooks.", settings)
+    hooks, trials = _matching(settings, r"hooks?\."), _matching(settings, r"(.*\.)?trial\.")
     discounts = _discounts(folder, settings, has_hooks=bool(hooks))
-    own_scores = next((start.get(OWN_SCORES, {}) for start in reversed(record["starts"])), {})
+    code = record["starts"][-1].get(OWN_CODE, {}) if record["starts"] else {}
 
-    def valuation(metric: str) -> str:
-        if metric == NASH_GAIN or is_exact:
-            return f"exact, with a discount of {discounts}"
-        return f"sampled, with a discount of {discounts}" if metric == "return" else "sampled"
-
-    def definition(metric: str) -> Any:
+    def meaning(metric: str) -> Meaning:
         if is_of_trials(metric):
-            return _sorted(
-                {
-                    f".{k}".partition(".trial.")[2]: v
-                    for k, v in settings.items()
-                    if ".trial." in f".{k}"
-                }
-            )
-        if metric in metrics.measures:
-            return _sorted(hooks)
-        strategy = metric.removeprefix("vs_")
-        own = {
-            k: v
-            for k, v in settings.items()
-            if k.split(".")[:2] in (["strategy", strategy], ["strategies", strategy])
-        }
-        return own_scores.get(metric) or _sorted(own if metric != strategy else {})
+            definition = trials
+        elif metric in metrics.measures:
+            definition = hooks, code.get(_OF_HOOKS)
+        else:
+            name = re.escape(metric.removeprefix("vs_")) if is_reward(metric) else "$"
+            definition = _matching(settings, rf"strateg(y|ies)\.{name}(\.|$)"), code.get(metric)
+        if is_exact or metric == NASH_GAIN:
+            return Meaning(f"exact {discounts}", repr(definition))
+        return Meaning(f"sampled {discounts}" if metric == "return" else "", repr(definition))
 
-    return {name: Meaning(valuation(name), definition(name)) for name in metrics.values}
+    return {name: meaning(name) for name in metrics.values}
 
 
-def own_score_digests(experiment: Experiment) -> dict[str, str]:
-    """Return the digest of a game's `scores` under each of their names, if a user wrote them."""
+def own_code_digests(experiment: Experiment) -> dict[str, str]:
+    """Return a checksum of the user's code behind each metric that has any."""
+    setup = experiment.setup
+    authors = {f"vs_{name}": [each] for name, each in setup.strategies.items()}
+    authors[_OF_HOOKS] = [hook for hook in setup.hooks if defines([hook], "measure")]
+    sources = {name: "".join(map(_own_source, modules)) for name, modules in authors.items()}
+    digests = {name: checksum(text.encode()) for name, text in sources.items() if text}
+    return digests | (_digests_of_scores(experiment) if _has_own_scores(setup.game) else {})
+
+
+def _own_source(module: Any) -> str:
+    """A measure's trace would depend on the agents' networks, so its text has to serve."""
+    cls = type(module)
+    try:
+        return "" if is_of_library(cls.__module__) else inspect.getsource(cls)
+    except (OSError, TypeError):  # as for a class that was typed at a prompt
+        return cls.__name__
+
+
+def _digests_of_scores(experiment: Experiment) -> dict[str, str]:
     game, names = experiment.setup.game, []
-    if not _has_own_scores(game):
-        return {}
     scorer = Exact() if experiment.setup.is_exact else Sampled(batch=1)
 
     def scores(game: Game, population: Population) -> dict[str, Any]:
-        names[:] = found = game.scores(
-            scoring_of(game, players_of(population), jax.random.key(0), scorer)
-        )
+        found = game.scores(scoring_of(game, players_of(population), jax.random.key(0), scorer))
+        names[:] = found
         return found
 
     with experiment.precision():
@@ -104,9 +111,10 @@ def _discounts(folder: Path, settings: dict[str, Any], has_hooks: bool) -> str:
         found = [
             x for key, x in (changed or settings).items() if key.endswith("estimator.discount")
         ]
-    values = sorted({f"{x:.6g}" for each in found for x in np.ravel(each)})
-    return " or ".join(values) or "none"
+    return repr(sorted({f"{x:.6g}" for each in found for x in np.ravel(each)}))
 
 
-def _sorted(settings: dict[str, Any]) -> str:
-    return repr(sorted(settings.items()))
+def _matching(settings: dict[str, Any], start: str) -> list[tuple[str, str]]:
+    """Return the settings whose keys begin with the pattern `start`, without it."""
+    found = [(re.match(start, key), key, value) for key, value in settings.items()]
+    return sorted({(key[match.end() :], repr(value)) for match, key, value in found if match})

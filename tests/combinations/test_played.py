@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import pola_eqx as pe
+from pola_eqx.runs.metrics import read_metrics
 from tests.combinations import expected, leagues, runs, witness
 from tests.combinations.scenarios import example, rival_of, scenarios, with_rest_group
 from tests.combinations.witness import NAME
@@ -79,6 +80,18 @@ def check_scores(s, results, teams):
     assert ("vs_copy" in results.metrics) == ("vs_copy" in names)
     for name in names:
         assert_close(metric(s, results, name)[-1], [each[name] for each in wanted], name=name)
+    check_whose_scores(s, results, teams, np.array([each["self_play"] for each in wanted]))
+
+
+def check_whose_scores(s, results, teams, rewards):
+    """A score is of the group that it names, or else of the learners, if any agent learns."""
+    learns = [not x.is_scripted or s.tool != "questions" for x in teams[0]]
+    members = {"": learns, "all.": [True] * s.agents}
+    members |= {f"{x.name}.": [each.group == x.name for each in teams[0]] for x in s.groups}
+    curves = read_metrics(results.folder).curves(f"{group}worst_self_play" for group in members)
+    for group, among in members.items():
+        worst = rewards[:, among].min(axis=1) if any(among) else [np.nan] * s.seeds
+        assert_close(curves[f"{group}worst_self_play"][-1], worst, name=group)
 
 
 def check_training(s, results, teams, _):

@@ -1,0 +1,137 @@
+"""The agents that a score is over: a named group, or else those that learn."""
+
+import dataclasses
+import shutil
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import pola_eqx as pe
+from pola_eqx.config.experiment import load_experiment
+from pola_eqx.runs.metrics import LEARNS, read_metrics
+from pola_eqx.tuning.objective import default_objective
+from tests.runs.helpers import PAIR, ROOT, rows
+from tests.runs.hooked import pair
+
+MIXED = """
+extends = "PAIR"
+agents = 5
+seeds = 2
+updates = 2
+game.observation = "share"
+output.curves = false
+report.scores = ["worst_self_play", "all.worst_self_play", "bold.best_self_play"]
+success."bold.worst_self_play" = -1
+success.givers.self_play = -1
+
+[group]
+bold = { count = 2, learner.outer_rate = 3 }
+givers = { scripted = "always_cooperate" }
+still = { learner.kind = "frozen" }
+""".replace("PAIR", PAIR.as_posix())
+LEARNERS = [0, 1, 4]
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("mixed") / "mixed.toml").write_text(MIXED)
+    return pe.run(file, out=file.with_name("run"), quiet=True)
+
+
+def test_a_score_is_of_the_learners_unless_it_names_a_group(mixed):
+    each = np.array((summary := mixed.summary)["agent_scores"]["self_play"])
+    assert (each.argmin(axis=1) == 2).all()  # so the giver would be the worst
+    assert summary["self_play"] == pytest.approx(each[:, LEARNERS].mean(axis=1))
+    assert summary["worst_self_play"] == pytest.approx(each[:, LEARNERS].min(axis=1))
+    assert summary["all.worst_self_play"] == summary["givers.self_play"] == list(each[:, 2])
+    assert summary["bold.best_self_play"] == pytest.approx(each[:, :2].max(axis=1))
+    assert summary["groups"]["still"]["worst_self_play"] == list(each[:, 3])
+    assert summary["success"] == {"bold.worst_self_play": -1, "givers.self_play": -1}
+    assert summary["succeeded"] == [True, True]
+
+
+def test_a_bound_on_one_group_decides_for_every_row_of_a_report(mixed, tmp_path):
+    bound = {'success."givers.self_play"': float(np.mean(mixed.summary["givers.self_play"]))}
+    run = pe.run(mixed.folder.with_name("mixed.toml"), bound, out=tmp_path / "run", quiet=True)
+    assert run.summary["succeeded"].count(True) == 1
+    out = pe.report(run, scores=["bold.q50_self_play"], out=tmp_path / "report", quiet=True)
+    table = {row["run"].removeprefix("run / "): row for row in rows(out, "table.csv")}
+    assert [row["succeeded"] for row in table.values()] == ["1"] * 4
+    assert [name for name, row in table.items() if row["bold.q50_self_play"]] == ["bold"]
+    wanted = np.mean(run.summary["bold.best_self_play"])
+    assert float(table["bold"]["bold.q50_self_play"]) == pytest.approx(wanted)
+
+
+def test_an_unknown_group_is_refused_by_name(mixed, refused):
+    file, wanted = mixed.folder.with_name("mixed.toml"), "no group 'bolt'; did you mean bold?"
+    assert wanted in refused("run", file, "success.bolt.self_play=0")
+    assert wanted in refused("report", mixed.folder, "--score", "bolt.self_play")
+    assert "did you mean bold.self_play?" in refused("run", file, "success.bold.selfplay=0")
+
+
+def test_a_folder_without_the_column_tells_its_learners_by_its_settings(mixed, tmp_path):
+    folder = shutil.copytree(mixed.folder, tmp_path / "old")
+    lines = [line.split(",") for line in (folder / "metrics.csv").read_text().splitlines()]
+    place = lines[0].index(LEARNS)
+    text = "".join(",".join(cells[:place] + cells[place + 1 :]) + "\n" for cells in lines)
+    (folder / "metrics.csv").write_text(text)
+    np.testing.assert_equal(read_metrics(folder).curves(), read_metrics(mixed.folder).curves())
+    from_python = read_metrics(ROOT / "tests/runs/released/python_mixed")
+    assert from_python.learns[-1, 0].tolist() == [True, True, False]
+
+
+class Still(pe.Frozen):
+    pass
+
+
+class Swap(pe.Hook):
+    def change(self, now):
+        return now.copy_agents(jnp.array([1, 0]))
+
+    def measure(self, now):
+        return {"place": jnp.arange(2.0)}
+
+
+@pytest.mark.slow
+def test_learners_are_followed_without_groups_and_a_measure_is_of_everyone(tmp_path):
+    modules = pair(hooks=[Swap()])
+    modules = dataclasses.replace(modules, learner=pe.PerAgent([modules.learner, Still()]))
+    run = pe.run(modules, {"updates": 1, "output.curves": False}, out=tmp_path, quiet=True)
+    assert run.metrics[LEARNS].tolist() == [1, 0, 0, 1]
+    assert run.summary["self_play"] == [run.summary["agent_scores"]["self_play"][0][1]]
+    assert run.summary["place"] == [0.5]
+
+
+SHAPER = ["group.a.learner.kind=good_shepherd", "group.a.trial.learner.kind=naive"]
+FIXED = "group.trustees.learner.kind=frozen"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "searched", "objective"),
+    [
+        ([], "group.investors.learner.outer_rate", "investors.worst_self_play"),
+        (
+            ["group.trustees.learner.outer_rate=1"],
+            "learner.outer_rate",
+            "investors.worst_self_play",
+        ),
+        ([FIXED], "estimator.batch", "worst_self_play"),
+        ([], "learner.outer_rate", None),
+    ],
+)
+def test_a_search_is_judged_by_the_learners_that_it_tunes(overrides, searched, objective):
+    trust = load_experiment("trust", ["case=naive pair", *overrides])
+    if objective:
+        assert default_objective(trust, [searched]) == objective
+    else:
+        with pytest.raises(pe.SettingError, match=r"such as .investors\.worst_self_play"):
+            default_objective(trust, [searched])
+
+
+@pytest.mark.parametrize(
+    ("searched", "objective"),
+    [("group.a.learner.outer_rate", "a.worst_vs_learners"), ("game.factor", "worst_vs_learners")],
+)
+def test_a_shaper_is_judged_by_its_trials(searched, objective):
+    assert default_objective(load_experiment(str(PAIR), SHAPER), [searched]) == objective
