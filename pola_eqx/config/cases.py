@@ -1,5 +1,6 @@
 """The `cases` of an experiment file: variants that run side by side."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from pola_eqx.config.errors import nearest
@@ -19,6 +20,16 @@ class Point(NamedTuple):
 
     def __str__(self) -> str:
         return " ".join([self.case, *(f"{key}={text}" for key, text in self.axes)]).strip()
+
+
+@dataclasses.dataclass(frozen=True)
+class PointLayer(Layer):
+    """A point's own settings. The keys in `defaults` have values that a search may replace.
+
+    Those are the keys under `vary`, except the first, which names the point.
+    """
+
+    defaults: frozenset[str] = frozenset()
 
 
 def expand_cases(layers: list[Layer]) -> dict[Point, list[Layer]]:
@@ -55,8 +66,11 @@ def expand_cases(layers: list[Layer]) -> dict[Point, list[Layer]]:
                 raise RunError(f"{naming_key}: the case {name!r} varies it; try case={example!r}")
             points = {Point(name): next(iter(points.values()))}
         for point, values in points.items():
-            own = [file_layer(each, owner.path) for each in (*shared[:-1], shared[-1] | values)]
-            expanded[point] = [*plain[:depth], *own, *plain[depth:]]
+            *inherited, own = (
+                file_layer(each, owner.path) for each in (*shared[:-1], shared[-1] | values)
+            )
+            own = PointLayer(**vars(own), defaults=frozenset(varied.keys() - {naming_key}))
+            expanded[point] = [*plain[:depth], *inherited, own, *plain[depth:]]
     if not expanded:
         raise RunError(f"case: there is no case {chosen!r}; {nearest(str(chosen), cases)}")
     if len(expanded) > MAX_CASES:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import equinox as eqx
 
+from pola_eqx.config.cases import PointLayer
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.groups import under
 from pola_eqx.config.layers import SEARCH, Layer, Typed
@@ -62,7 +63,8 @@ def space_of(layers: Sequence[Layer]) -> Space:
     files = [layer.path for layer in layers if layer.path and under(f"{SEARCH}.", layer.settings)]
     owner, space = files[-1] if files else None, {}
     for layer in layers:
-        space = {key: each for key, each in space.items() if key not in layer.settings}
+        given = layer.settings.keys() - (layer.defaults if isinstance(layer, PointLayer) else set())
+        space = {key: each for key, each in space.items() if key not in given}
         if layer.path in (owner, None):
             space |= {k: _axis(k, v) for k, v in under(f"{SEARCH}.", layer.settings).items()}
     return space
