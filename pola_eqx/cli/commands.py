@@ -8,20 +8,24 @@ from pathlib import Path
 
 from pola_eqx.cli.doctor import doctor
 from pola_eqx.cli.parser import Parser, add_arguments
+from pola_eqx.config.cases import expand_cases
 from pola_eqx.config.convert import convert
 from pola_eqx.config.experiment import layers_of, load_cases, load_experiment
 from pola_eqx.config.layers import read_settings, shipped_experiments
+from pola_eqx.config.search import space_of, tuning_keys
 from pola_eqx.config.writing import cases_to_toml
 from pola_eqx.core.console import console, show_table
-from pola_eqx.errors import RunError
+from pola_eqx.errors import RunError, SettingError
 from pola_eqx.launch import studies, tools
 from pola_eqx.launch.devices import is_main_process
 from pola_eqx.launch.process import join_hosts
 from pola_eqx.launch.slurm import Cluster
 from pola_eqx.runs.folder import RUNS
 from pola_eqx.runs.sweep import Sweep
+from pola_eqx.tuning.listing import describe_searches
 from pola_eqx.tuning.plan import Plan
-from pola_eqx.tuning.study import is_searching, stored_plan, tune
+from pola_eqx.tuning.record import is_searching, read_tuning, stored_plan
+from pola_eqx.tuning.study import tune
 
 
 def list_experiments(_: Namespace | None = None) -> None:
@@ -41,8 +45,22 @@ def convert_flags(flags: list[str]) -> None:
 
 
 def _show(options: Namespace) -> None:
-    """Print an experiment's settings, with what each means."""
-    _print_toml(cases_to_toml(load_cases(options.name, options.overrides)))
+    """Print an experiment's settings, with what each means, and what `tune` would search."""
+    layers, folders = layers_of(options.name, options.overrides)
+    if not any(map(space_of, expand_cases(layers).values())):
+        return _print_toml(cases_to_toml(load_cases(options.name, options.overrides)))
+    try:
+        plan = Plan.of_layers(layers, folders)
+    except (SettingError, RunError) as error:
+        if tuning_keys(layers[-1]):
+            raise
+        # `run` leaves the search alone, so the settings may be sound all the same.
+        cases = load_cases(options.name, options.overrides)
+        notes = f"`pola-eqx tune` would be refused: {error}".splitlines()
+    else:
+        cases = {label: case.base for label, case in plan.cases.items()}
+        notes = ["`pola-eqx tune` would search:", *describe_searches(plan)]
+    _print_toml("".join(f"# {note}\n" for note in notes) + "\n" + cases_to_toml(cases))
 
 
 def _run(options: Namespace) -> None:
@@ -79,7 +97,8 @@ def _sweep(options: Namespace) -> None:
 
 def _tune(options: Namespace) -> None:
     """Search for each case's best settings, and then train those on other seeds."""
-    cluster, plan = _cluster(options), Plan.of_layers(*layers_of(options.name, options.overrides))
+    cluster, record = _cluster(options), read_tuning(options.out)
+    plan = Plan.of_layers(*layers_of(options.name, options.overrides), record=record)
     folder = options.out or RUNS / f"{Path(options.name).stem}-tune-{plan.identity}"
     tune(plan, folder, _caller(options), cluster)
 

@@ -1,10 +1,14 @@
 """The tables `tune` and `search` of an experiment: which settings to try, and how."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import equinox as eqx
+import numpy as np
 
 from pola_eqx.config.cases import PointLayer
 from pola_eqx.config.errors import nearest
@@ -17,6 +21,7 @@ from pola_eqx.errors import SettingError
 
 TUNE, SUCCESS = "tune", "success"
 MAX_TRIALS = 1000
+_MAX_FRACTIONS = 9  # that stand for a range of real numbers in a grid
 _EXPECTED = "expected a list of choices, or a range such as { low = 0.1, high = 10, log = true }"
 # These say how a run is judged or kept, and not how it trains.
 _NOT_TUNED = {*OPTIONS.keys() - {"identities"}, SUCCESS, TUNE, SEARCH}
@@ -41,8 +46,23 @@ class Range:
     high: int | float
     log: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
 
-Space = dict[str, Range | list[Any]]
+    def spread(self, count: int) -> list[Any]:
+        """Return at most `count` of its numbers, both ends among them."""
+        count = count if self.is_whole else min(count, _MAX_FRACTIONS)
+        if self.is_whole and self.high - self.low < count:
+            return list(range(int(self.low), int(self.high) + 1))
+        inner = (np.geomspace if self.log else np.linspace)(self.low, self.high, count)[1:-1]
+        inner = [round(x) if self.is_whole else x for x in inner.tolist()]
+        return list(dict.fromkeys([self.low, *inner, self.high]))
+
+
+Axis = Range | list[Any]
+Space = dict[str, Axis]
+Values = dict[str, Any]
 
 
 def protocol_of(layers: Sequence[Layer]) -> Protocol:
@@ -55,19 +75,31 @@ def protocol_of(layers: Sequence[Layer]) -> Protocol:
 
 
 def space_of(layers: Sequence[Layer]) -> Space:
-    """What one case searches.
+    """Return the keys that one case searches, with their choices or ranges."""
+    return search_of(layers)[0]
+
+
+def search_of(layers: Sequence[Layer]) -> tuple[Space, dict[str, Layer]]:
+    """Return one case's space, and the layer that pins each other key of its search.
 
     Only the last file that has a search counts. A value in a later layer, such as a case's own,
-    takes its key out of the search.
+    pins its key, which takes it out of the search.
     """
-    files = [layer.path for layer in layers if layer.path and under(f"{SEARCH}.", layer.settings)]
-    owner, space = files[-1] if files else None, {}
+    owner, space, pinned = searching_file(layers), {}, {}
     for layer in layers:
-        given = layer.settings.keys() - (layer.defaults if isinstance(layer, PointLayer) else set())
-        space = {key: each for key, each in space.items() if key not in given}
-        if layer.path in (owner, None):
-            space |= {k: _axis(k, v) for k, v in under(f"{SEARCH}.", layer.settings).items()}
-    return space
+        defaults = layer.defaults if isinstance(layer, PointLayer) else ()
+        pinned |= {k: layer for k in [*space, *pinned] if k in layer.settings and k not in defaults}
+        own = under(f"{SEARCH}.", layer.settings) if layer.path in (owner, None) else {}
+        space = {key: axis for key, axis in space.items() if key not in pinned}
+        space |= {key: _axis(key, given) for key, given in own.items()}
+        pinned = {key: by for key, by in pinned.items() if key not in own}
+    return space, pinned
+
+
+def searching_file(layers: Sequence[Layer]) -> Path | None:
+    """Return the last file that has a search."""
+    files = [layer.path for layer in layers if layer.path and under(f"{SEARCH}.", layer.settings)]
+    return files[-1] if files else None
 
 
 def tuning_keys(layer: Layer) -> list[str]:
@@ -75,14 +107,34 @@ def tuning_keys(layer: Layer) -> list[str]:
     return [key for key in layer.settings if key.startswith((f"{TUNE}.", f"{SEARCH}."))]
 
 
-def corners(space: Space) -> list[dict[str, Any]]:
-    """A few values, among which are all the choices and both ends of each range."""
-    axes = {key: x if isinstance(x, list) else [x.low, x.high] for key, x in space.items()}
-    count = max(map(len, axes.values()), default=0)
-    return [{key: x[index % len(x)] for key, x in axes.items()} for index in range(count)]
+def ends(axis: Axis) -> list[Any]:
+    """Return all the choices, or both ends of a range."""
+    return axis if isinstance(axis, list) else axis.spread(2)
 
 
-def _axis(name: str, given: Any) -> Range | list[Any]:
+def size(space: Space) -> int | float:
+    """Count the combinations, which are infinite unless every range is whole."""
+    return math.prod(
+        len(x) if isinstance(x, list) else x.high - x.low + 1 if x.is_whole else math.inf
+        for x in space.values()
+    )
+
+
+def grid(space: Space, per_range: int = MAX_TRIALS) -> Iterator[Values]:
+    """Yield up to `MAX_TRIALS` combinations: that of the first values, and the rest shuffled.
+
+    Each range has at most `per_range` numbers.
+    """
+    axes = {key: x if isinstance(x, list) else x.spread(per_range) for key, x in space.items()}
+    draw, seen, places = random.Random(0), set(), (0,) * len(axes)
+    while len(seen) < min(size(dict(axes)), MAX_TRIALS):
+        if places not in seen:
+            seen.add(places)
+            yield {key: axes[key][place] for key, place in zip(axes, places, strict=True)}
+        places = tuple(draw.randrange(len(axis)) for axis in axes.values())
+
+
+def _axis(name: str, given: Any) -> Axis:
     key, given = f"{SEARCH}.{name}", parse_untyped(given) if isinstance(given, Typed) else given
     if name.partition(".")[0] in _NOT_TUNED:
         raise SettingError(key, "cannot be tuned, as it does not say how the agents train")

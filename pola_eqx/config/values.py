@@ -27,7 +27,7 @@ def choices(argument: Argument) -> tuple[Any, ...]:
 
 def is_per_agent(value: Any, argument: Argument) -> bool:
     """Whether `value` is a list where one agent takes a single number."""
-    return isinstance(value, list) and _expected_type(argument) is float
+    return isinstance(value, list) and expected_type(argument) is float
 
 
 def interpret(key: str, value: Any, argument: Argument, per_agent: bool = False) -> Any:
@@ -35,7 +35,7 @@ def interpret(key: str, value: Any, argument: Argument, per_agent: bool = False)
 
     With `per_agent`, a list may stand for a number.
     """
-    expected = _expected_type(argument)
+    expected = expected_type(argument)
     if isinstance(value, Typed):
         value = _parse(value, expected)
     if per_agent and is_per_agent(value, argument):
@@ -49,16 +49,14 @@ def interpret(key: str, value: Any, argument: Argument, per_agent: bool = False)
     return value
 
 
-def _expected_type(argument: Argument) -> type | None:
+def expected_type(argument: Argument) -> type | None:
     """`bool`, `int`, `float` or `str`, or `None` if the constructor must judge for itself."""
     if options := choices(argument):
         return type(options[0])
     annotation = argument.annotation
     if annotation is inspect.Parameter.empty:
         annotation = type(argument.default)
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    members = set(map(_plain_type, typing.get_args(annotation) if is_union else [annotation]))
-    members.discard(type(None))
+    members = _plain_types(annotation) - {type(None)}
     if float in members and members <= {bool, int, float}:
         return float
     if len(members) == 1 and members <= _WORDS.keys():
@@ -66,14 +64,20 @@ def _expected_type(argument: Argument) -> type | None:
     return None
 
 
-def _plain_type(annotation: Any) -> Any:
+def _plain_types(annotation: Any) -> set[Any]:
+    """Return the members of a union, with a scalar array as the type of its number."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _plain_types(parts[0])
+    if origin in (typing.Union, types.UnionType):
+        return {member for part in parts for member in _plain_types(part)}
     if (
         isinstance(annotation, type)
         and issubclass(annotation, AbstractArray)
         and not annotation.dims
     ):
-        return float if "float32" in str(annotation.dtypes) else int
-    return annotation
+        return {float if "float32" in str(annotation.dtypes) else int}
+    return {annotation}
 
 
 def _parse(text: Typed, expected: type | None) -> Any:

@@ -17,7 +17,7 @@ from pola_eqx.analysis.league import play_league
 from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import OPTIONAL_TABLES, SWEEP, parse_overrides
+from pola_eqx.config.layers import OPTIONAL_TABLES, SWEEP, TUNING, parse_overrides
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
@@ -223,14 +223,19 @@ def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Call
     _warn_of_idle_updates(runs)
     for note in filter(None, dict.fromkeys(lost_strategies(x.experiment.setup.game) for x in runs)):
         log(f"{note}.")
-    for experiment in (run.experiment for run in runs):  # while their numbers are not yet traced
-        setup = experiment.setup
-        setup.learner._check_groups(setup.game, tuple(setup.groups), experiment.schedule.agents)
+    for run in runs:
+        check_groups(run.experiment)
     # The points of a sweep that have not started again do not know the overrides yet.
     with telling_how_to_resume(folder, overrides if len(runs) > 1 else ()):
         outdated = train_runs(runs, caller.signals, caller.accept_changes, caller.computations)
     if is_main_process():
         _present(folder, runs, outdated)
+
+
+def check_groups(experiment: Experiment) -> None:
+    """Refuse groups that the rule cannot train, while its numbers are not yet traced."""
+    setup = experiment.setup
+    setup.learner._check_groups(setup.game, tuple(setup.groups), experiment.schedule.agents)
 
 
 def _warn_of_idle_updates(runs: list[Run]) -> None:
@@ -250,10 +255,10 @@ def _present(folder: Path, runs: list[Run], outdated: list[Path]) -> None:
     for run in runs:
         if run.folder not in outdated:
             write_game_figures(run)
-    if (folder / SWEEP).exists():
-        analysing.write_report([folder], folder)
-    else:
+    if not (folder / SWEEP).exists():
         show_results(runs[0])
+    if (folder / SWEEP).exists() or (folder / TUNING).exists():
+        analysing.write_report([folder], folder)
 
     labels = {path: label for label, path in run_folders(folder).items()}
     for name in ("probes", "league", "rules"):

@@ -1,14 +1,13 @@
 """Tuning as a call from Python."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pola_eqx.config.experiment import Experiment, layers_of
+from pola_eqx.config.experiment import layers_of
 from pola_eqx.config.layers import SEARCH, Layer, layer_of, plain_value
-from pola_eqx.config.search import Range, corners, protocol_of, space_of, tuning_keys
+from pola_eqx.config.search import protocol_of, space_of, tuning_keys
 from pola_eqx.config.setup import Modules
 from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
@@ -16,9 +15,12 @@ from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch import calls, studies
 from pola_eqx.launch.calls import Folder
 from pola_eqx.launch.results import Results
+from pola_eqx.runs.computation import Computations
 from pola_eqx.tuning import study
-from pola_eqx.tuning.plan import Plan
-from pola_eqx.tuning.sampler import Values
+from pola_eqx.tuning.case import Case
+from pola_eqx.tuning.function import FunctionLoader, typed_space
+from pola_eqx.tuning.plan import Plan, check_batch
+from pola_eqx.tuning.record import read_tuning
 
 
 class TunedResults(Results):
@@ -69,7 +71,7 @@ def tune(
 
     Raises:
         SettingError: A setting, a search or the objective cannot work.
-        RunError: As for `run`.
+        RunError: As for `run`, or no trial of a case has a finite objective.
     """
     given = layer_of(settings or {}).settings
     given |= layer_of({SEARCH: plain_value(SEARCH, search or {})}).settings
@@ -78,10 +80,12 @@ def tune(
     calls.check_trackers(trackers)
     with calls.called(quiet, accept_changes) as caller:
         if callable(experiment):
-            plan = _plan_of_function(experiment, Layer(given), objective, hooks, trackers)
+            plan = _plan_of_function(
+                experiment, Layer(given), objective, hooks, trackers, caller.computations
+            )
         else:
             layers, folders = layers_of(os.fspath(experiment), Layer(given))
-            plan = Plan.of_layers(layers, folders, objective, hooks, trackers)
+            plan = Plan.of_layers(layers, folders, objective, hooks, trackers, read_tuning(out))
         folder = studies.folder_for(out, f"{calls.name_of(experiment)}-tune")
         return TunedResults(folder, study.tune(plan, folder, caller))
 
@@ -92,20 +96,11 @@ def _plan_of_function(
     objective: str | Callable[[Results], Any] | None,
     hooks: Sequence[Hook],
     trackers: Sequence[Tracker],
+    computations: Computations,
 ) -> Plan:
-    space, shared = space_of([given]), given.without(*tuning_keys(given)).settings
-    for name, axis in space.items():
-        if isinstance(axis, Range) and not _takes_whole_numbers(make, name):
-            space[name] = Range(float(axis.low), float(axis.high), axis.log)
-    first = next(iter(corners(space)), {})
-
-    def load(values: Values, settings: dict[str, Any]) -> Experiment:
-        modules = calls.made(make, first | values, SEARCH)
-        return calls.cases_of(modules, shared | settings, hooks, trackers, first | values)[""]
-
-    return Plan.of_searches(protocol_of([given]), objective, {"": (space, load)})
-
-
-def _takes_whole_numbers(make: Callable[..., Modules], name: str) -> bool:
-    parameter = inspect.signature(make).parameters.get(name)
-    return parameter is not None and parameter.annotation in (int, "int")
+    protocol = protocol_of([given])
+    check_batch(protocol, cases=1)
+    space, shared = typed_space(make, space_of([given])), given.without(*tuning_keys(given))
+    loader = FunctionLoader(make, space, shared.settings, computations, hooks, trackers)
+    _, base = next(loader.probes(space))
+    return Plan.of_cases(protocol, objective, {"": Case(space, loader, base)})

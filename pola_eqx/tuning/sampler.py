@@ -2,23 +2,26 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pola_eqx.config.search import Range, Space
+from pola_eqx.config.search import MAX_TRIALS, Axis, Space, Values, grid, size
 
-Values = dict[str, Any]
-_ATTEMPTS = 200  # at finding values that are new
+_ATTEMPTS = 200  # at drawing values that are accepted
 
 
 def propose(
-    space: Space, tried: Sequence[tuple[Values, float]], count: int, seed: int
+    space: Space,
+    tried: Sequence[tuple[Values, float]],
+    count: int,
+    seed: int,
+    accept: Callable[[Values], bool] = lambda _: True,
 ) -> list[Values]:
-    """`count` values, given those `tried` and their merits, of which more is better.
+    """Return `count` new values, given those `tried` and their merits, of which more is better.
 
-    The first are random, and the later ones come from the tree-structured Parzen estimator. None
-    is proposed twice while the space has others. The study is made anew from the arguments, so a
-    search that was interrupted goes on as it would have.
+    The first are random, and the later ones come from the tree-structured Parzen estimator. They
+    are fewer if no more are found that `accept` takes. The study is made anew from the arguments,
+    so a search that was interrupted goes on as it would have.
     """
     import optuna  # slow to import, and only needed here
 
@@ -33,46 +36,47 @@ def propose(
             study.add_trial(
                 optuna.create_trial(params=params, distributions=distributions, value=merit)
             )
-        known = [values for values, _ in tried]
+        known, proposed = {repr(values) for values, _ in tried}, []
 
-        def ask(sampler: Any, attempts: int) -> Values:
-            study.sampler = sampler
-            trial = study.ask(distributions)
-            values = {key: _as_value(space[key], trial.params[key]) for key in space}
-            if values not in known or len(known) >= _size(space) or attempts == 1:
-                return values
-            study.tell(trial, state=optuna.trial.TrialState.FAIL)
-            return ask(random, attempts - 1)
+        def candidates() -> Iterator[Values]:
+            for attempt in range(_ATTEMPTS):
+                if len(known) >= size(space):
+                    return
+                study.sampler = informed if tried and attempt == 0 else random
+                trial = study.ask(distributions)
+                yield {key: _as_value(space[key], trial.params[key]) for key in space}
+                study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            if size(space) <= MAX_TRIALS:  # chance may miss the last few
+                yield from grid(space)
+
+        def is_accepted(values: Values) -> bool:
+            if repr(values) in known:
+                return False
+            known.add(repr(values))
+            return accept(values)
 
         for _ in range(count):
-            known.append(ask(informed if tried else random, _ATTEMPTS))
-    return known[len(tried) :]
+            if (values := next(filter(is_accepted, candidates()), None)) is None:
+                break
+            proposed.append(values)
+    return proposed
 
 
-def _distribution(axis: Range | list[Any]) -> Any:
+def _distribution(axis: Axis) -> Any:
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     if isinstance(axis, list):  # by their places, since a choice may be a list or a table
         return CategoricalDistribution(range(len(axis)))
-    if isinstance(axis.low, int) and isinstance(axis.high, int):
-        return IntDistribution(axis.low, axis.high, axis.log)
+    if axis.is_whole:
+        return IntDistribution(int(axis.low), int(axis.high), axis.log)
     return FloatDistribution(axis.low, axis.high, axis.log)
 
 
-def _size(space: Space) -> int | float:
-    def of(axis: Range | list[Any]) -> int | float:
-        if isinstance(axis, list):
-            return len(axis)
-        return axis.high - axis.low + 1 if isinstance(axis.high - axis.low, int) else math.inf
-
-    return math.prod(map(of, space.values()))
-
-
-def _as_param(axis: Range | list[Any], value: Any) -> Any:
+def _as_param(axis: Axis, value: Any) -> Any:
     return axis.index(value) if isinstance(axis, list) else value
 
 
-def _as_value(axis: Range | list[Any], param: Any) -> Any:
+def _as_value(axis: Axis, param: Any) -> Any:
     """A float keeps three digits that matter, so that a paper can state what was trained."""
     if isinstance(axis, list):
         return axis[param]
