@@ -16,9 +16,9 @@ from pola_eqx.analysis.statistics import (
     difference_in_scores,
     difference_in_success,
     holm_corrected,
-    spread_over_seeds,
     interval_of_share,
     seeds_needed,
+    spread_over_seeds,
 )
 
 LABELS = [

@@ -20,9 +20,9 @@ FOUND_TFT, FOUND_TFT_EVER = "found_tft", "found_tft_ever"
 ROUNDS, SECONDS = "rounds_played", "device_seconds"  # what a seed's training has cost
 FROM_EVERY_SEAT = "vs_copy", NASH_GAIN  # left out unless the agents may sit anywhere
 IN_TRIALS = "vs_learners", "learners_earn"  # what a shaper and its learners earn in trials
+OF_SHAPERS = *IN_TRIALS, "vs_shapers"
 ALL = "all"  # stands for every agent, unless a group has that name
 
-_OF_SHAPERS = *IN_TRIALS, "vs_shapers"
 _SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"
 WITH_STATISTIC = re.compile(r"(?P<statistic>worst|best|q[1-9]?[0-9])_(?P<metric>.+)")
 
@@ -54,7 +54,7 @@ class Score:
         else:
             ranks = np.asarray(self._rank(agents))[..., None]
             result = np.take_along_axis(np.sort(values, axis=-1), ranks, axis=-1)[..., 0]
-        needs_all = self.is_cost or (is_reward(self.metric) and not is_of_trials(self.metric))
+        needs_all = self.is_cost or (is_reward(self.metric) and self.metric not in OF_SHAPERS)
         needed = members.sum(axis=-1) if needs_all else 1
         return np.where(agents >= np.maximum(needed, 1), result, np.nan)
 
@@ -108,8 +108,3 @@ def is_reward(metric: str) -> bool:
     """Return True if a metric is a reward per round."""
     metric = metric.rpartition(".")[2]
     return metric == "self_play" or metric.startswith("vs_")
-
-
-def is_of_trials(metric: str) -> bool:
-    """Return True if a metric comes from a shaper's trials."""
-    return metric in _OF_SHAPERS

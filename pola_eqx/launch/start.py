@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pola_eqx.agents.groups import members_by_name
 from pola_eqx.agents.roster import may_meet_copies
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.modules import fingerprints_of
@@ -14,7 +15,8 @@ from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import log, warn
 from pola_eqx.errors import ChangedError, RunError, SettingError
 from pola_eqx.evaluation.nash import NASH_GAIN, checked_discount
-from pola_eqx.evaluation.score_names import FROM_EVERY_SEAT
+from pola_eqx.evaluation.score_names import FROM_EVERY_SEAT, OF_SHAPERS, find_score
+from pola_eqx.learners.per_agent import learning_agents
 from pola_eqx.matchmaking.wrapper import check_graph_is_known, check_wrapper_order
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint
 from pola_eqx.runs.computation import PARTS, Computations, checksum_of_sources
@@ -33,6 +35,7 @@ from pola_eqx.runs.upgrade import (
     own_playing_code,
     own_training_code,
 )
+from pola_eqx.trials.base import shapers_in_trials
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +72,7 @@ def find_start(run: Run, computations: Computations, accept_changes: bool) -> St
     checkpoint = _resume_point(run)
     _require_named_scores(run, is_begun=checkpoint is not None)
     if checkpoint is None:
+        _require_agents_with_scores(run.experiment)
         check_wrapper_order(run.experiment.setup.learner)
         check_graph_is_known(run.experiment.setup.learner)
         return Start(run, None, [], {})
@@ -160,6 +164,28 @@ def _require_named_scores(run: Run, is_begun: bool) -> None:
         if not is_begun:
             raise SettingError(name, reasons[name])
         warn(f"New cells of {name} in {run.folder} stay empty, as {reasons[name]}.")
+
+
+def _require_agents_with_scores(experiment: Experiment) -> None:
+    """Refuse a bound or a group's score that would stay empty, so that no seed could succeed."""
+    setup, agents = experiment.setup, experiment.schedule.agents
+    for name in experiment.named_scores:
+        score = find_score(name, [*FROM_EVERY_SEAT, *OF_SHAPERS])
+        if score is None or not (score.group or name in experiment.success):
+            continue
+        counted = members_by_name(setup.groups, agents).get(score.group, np.arange(agents))
+        if not score.group and (learns := np.asarray(learning_agents(setup.learner, agents))).any():
+            counted = np.flatnonzero(learns)
+        if score.metric in OF_SHAPERS:
+            shapers = np.asarray(shapers_in_trials(setup.learner, agents))
+            if shapers.any() and not shapers[counted].any():  # or the metric is a user's own
+                raise SettingError(name, "none of these agents plays trials")
+        elif not np.asarray(may_meet_copies(setup.game, tuple(setup.groups), agents))[
+            counted
+        ].all():
+            raise SettingError(
+                name, "some of these agents may not take every seat: name a group that may"
+            )
 
 
 def _numbers(experiment: Experiment) -> list[float]:

@@ -18,7 +18,7 @@ from pola_eqx.core.overrides import defining_class
 from pola_eqx.estimators.exact import Exact
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.evaluation.nash import NASH_GAIN
-from pola_eqx.evaluation.score_names import is_of_trials, is_reward
+from pola_eqx.evaluation.score_names import OF_SHAPERS, is_reward
 from pola_eqx.evaluation.scores import players_of, scoring_of
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.applying import defines
@@ -45,7 +45,7 @@ def meanings_of(folder: Path, metrics: Metrics) -> dict[str, Meaning]:
     code = record["starts"][-1].get(OWN_CODE, {}) if record["starts"] else {}
 
     def meaning(metric: str) -> Meaning:
-        if is_of_trials(metric):
+        if metric in OF_SHAPERS:
             definition = trials
         elif metric in metrics.measures:
             definition = hooks, code.get(_OF_HOOKS)
@@ -62,7 +62,9 @@ def meanings_of(folder: Path, metrics: Metrics) -> dict[str, Meaning]:
 def own_code_digests(experiment: Experiment) -> dict[str, str]:
     """Return a checksum of the user's code behind each metric that has any."""
     setup = experiment.setup
-    authors = {f"vs_{name}": [each] for name, each in setup.strategies.items()}
+    authors: dict[str, list[Any]] = {
+        f"vs_{name}": [each] for name, each in setup.strategies.items()
+    }
     authors[_OF_HOOKS] = [hook for hook in setup.hooks if defines([hook], "measure")]
     sources = {name: "".join(map(_own_source, modules)) for name, modules in authors.items()}
     digests = {name: checksum(text.encode()) for name, text in sources.items() if text}

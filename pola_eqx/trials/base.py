@@ -18,7 +18,9 @@ from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.optimizer import Optimizer, OptimizerName
+from pola_eqx.learners.per_agent import agents_under
 from pola_eqx.learners.table import Table
+from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.base import Network, remembers
 from pola_eqx.trials.stages import Stages
 from pola_eqx.trials.trial import Trial
@@ -109,6 +111,11 @@ class TrialLearner(Learner):
         if self.trial._has_trials_without_learners:
             metrics["vs_shapers"] = means[..., 0].mean(where=~has_learners)
         return metrics
+
+
+def shapers_in_trials(learner: Algorithm, agents: int) -> Bool[Array, " {agents}"]:
+    """Mark the agents that learn from trials."""
+    return agents_under(learner, agents, lambda rule: isinstance(rule, TrialLearner))
 
 
 def sharded_vmap(function: Callable[..., Output], common: Any, *batched: Any) -> Output:

@@ -8,8 +8,8 @@ from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import agents_by_group, groups_in, prefix_of
 from pola_eqx.config.kinds import AGENT_TABLES
 from pola_eqx.errors import SettingError
-from pola_eqx.learners.per_agent import agents_under, learning_agents
-from pola_eqx.trials.base import TrialLearner
+from pola_eqx.learners.per_agent import learning_agents
+from pola_eqx.trials.base import shapers_in_trials
 
 
 def default_objective(base: Experiment, searched: Collection[str]) -> str:
@@ -20,7 +20,7 @@ def default_objective(base: Experiment, searched: Collection[str]) -> str:
     learner, agents = base.setup.learner, base.schedule.agents
     with base.precision():
         learns = np.asarray(learning_agents(learner, agents))
-        in_trials = np.asarray(agents_under(learner, agents, lambda x: isinstance(x, TrialLearner)))
+        in_trials = np.asarray(shapers_in_trials(learner, agents))
     groups = agents_by_group(base.settings)
     learning = [name for name, members in groups.items() if learns[members].any()]
     tuned = [name for name in learning if any(_reaches(key, name, base) for key in searched)]

@@ -135,3 +135,17 @@ def test_a_search_is_judged_by_the_learners_that_it_tunes(overrides, searched, o
 )
 def test_a_shaper_is_judged_by_its_trials(searched, objective):
     assert default_objective(load_experiment(str(PAIR), SHAPER), [searched]) == objective
+
+
+@pytest.mark.parametrize(
+    ("overrides", "why"),
+    [
+        ([*SHAPER, "success.others.vs_learners=0"], "none of these agents plays trials"),
+        (
+            ["agents=4", "seats=2", "group.a.seats=[0]", "success.vs_copy=0"],
+            "name a group that may",
+        ),
+    ],
+)
+def test_a_bound_that_its_agents_could_never_meet_is_refused(refused, overrides, why):
+    assert why in refused("run", PAIR, *overrides)
