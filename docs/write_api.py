@@ -31,6 +31,8 @@ Signatures use these short names for types, which you need not import:
 | `Parameters` | the vector of a `Distribution`'s parameters |
 | `Index` | an `int`, or one that is traced |
 | `Columns` | a table, as a dictionary of NumPy arrays |
+| `DrawnColumns`, `DrawnPath` | such a table, or a `Path`, that also has `figures` |
+| `Figures` | [Matplotlib figures](figures.md#changing-a-figure) by name |
 | `Strategies`, `Guests` | a dictionary of strategies by name; that, or a list of names |
 | `Updates` | the number of a kept update, or several |
 | `NetworkMaker` | a `Network` class, or a partial of one |

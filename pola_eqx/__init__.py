@@ -105,9 +105,13 @@ from pola_eqx.launch.results import Results as Results
 from pola_eqx.launch.tools import (
     evolve as evolve,
     explain as explain,
+    exploit as exploit,
     league as league,
+    plot_curves as plot_curves,
+    probe_run as probe_run,
     report as report,
     rule_league as rule_league,
+    watch as watch,
 )
 from pola_eqx.learners.advantage_alignment import AdvantageAlignment as AdvantageAlignment
 from pola_eqx.learners.base import Learner as Learner

@@ -185,6 +185,14 @@ def test_the_search_is_sound_and_the_function_is_tuned_for(run_page, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_figures_are_changed_and_drawn_on_given_axes(run_page, tmp_path):
+    names = run_page("docs/figures.md")
+    assert names["figure"].axes[0].get_ylabel() == "Cooperation"
+    assert (len(names["left"].lines), len(names["right"].lines)) == (4, 2)  # rewards have levels
+    assert {file.name for file in tmp_path.glob("*.pdf")} == {"cooperation.pdf", "both.pdf"}
+
+
+@pytest.mark.slow
 def test_the_untrained_agents_are_scored_and_can_be_exploited(run_page):
     names = run_page("docs/evaluation.md")
     assert names["scores"]["vs_copy"].shape == (5,)

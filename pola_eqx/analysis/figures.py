@@ -1,15 +1,15 @@
-"""Curves, and the size and the style that all figures share."""
+"""The size, the style and the lines that all figures share."""
 
 import contextlib
 import math
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from pola_eqx.analysis.looks import COLOURS, Looks
+from pola_eqx.analysis.words import in_lines
 
 COLUMN, PAGE = 3.25, 6.75  # inches: the widths of a column and of the text in a two-column paper
 CHARACTERS_AN_INCH = 16  # of ordinary text in the size of labels
@@ -25,11 +25,33 @@ _STYLE = {
     "axes.prop_cycle": f"cycler('color', {list(COLOURS)})",
 }
 
-PANELS = {"self_play": "Self-play", "vs_always_defect": "Against always-defect"}
-_LEVELS = {"always_cooperate": ("all cooperate", "--"), "always_defect": ("all defect", ":")}
-MAX_GAMES = 12
 _MAX_BOLD_LINES = 6
-_MAX_PANELS, _PANELS_IN_A_ROW = 24, 3
+_PANELS_IN_A_ROW = 3
+
+
+class Figures(Mapping[str, Any]):
+    """Matplotlib figures by the stems of their files. Each is drawn when it is first asked for."""
+
+    def __init__(self, by_file: Mapping[str, Callable[[], Any]]) -> None:
+        self._drawings = {name.rpartition(".")[0]: draw for name, draw in by_file.items()}
+        self._drawn: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._drawings:
+            raise KeyError(f"there is no figure {name!r}; choose from {', '.join(self)}")
+        if name not in self._drawn:
+            with paper_style():
+                self._drawn[name] = self._drawings[name]()
+        return self._drawn[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._drawings)
+
+    def __len__(self) -> int:
+        return len(self._drawings)
+
+    def __repr__(self) -> str:
+        return f"<Figures {list(self)}>"
 
 
 class Line(NamedTuple):
@@ -47,55 +69,11 @@ class Line(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """The lines of one game, and its levels of mutual cooperation and defection."""
+    """The lines of one game and its seats, and its levels of mutual cooperation and defection."""
 
     game: str
     lines: Sequence[Line]
-    levels: dict[str, float]
-
-
-def draw_curves(games: Sequence[Panels], meaning: str, x_label: str = "update") -> Any:
-    """Draw scores in the course of training, in a row of panels for each game."""
-    lines = [line for game in games for line in game.lines]
-    names = [name for name in PANELS if any(name in line.values for line in lines)] or ["self_play"]
-    looks, ends = looks_of(lines), [np.nanmax(line.x) for line in lines]
-    figure = new_figure(1.5 + 4.5 * len(names), 0.8 + 3.6 * len(games))
-    level_handles = {}
-    for row, game in zip(
-        figure.subplots(len(games), len(names), squeeze=False), games, strict=True
-    ):
-        for axes, name in zip(row, names, strict=True):
-            draw_lines(axes, name, game.lines, looks)
-            for strategy, level in game.levels.items():
-                if name == "self_play" or strategy == "always_defect":
-                    label, style = _LEVELS[strategy]
-                    level_handles[label] = axes.axhline(level, color="black", ls=style, lw=1)
-            title = "\n".join([*textwrap.wrap(game.game, 45), PANELS[name]])
-            axes.set_title(title, parse_math=False)
-            axes.set_xlabel(x_label)
-            axes.locator_params(axis="x", integer=x_label == "update")
-            if max(ends) >= 20 * min(ends) > 0:  # or the cheaper runs could not be seen
-                axes.set_xscale("log", nonpositive="mask")
-            axes.autoscale()  # or a level can lie on the frame
-            axes.grid(alpha=0.3)
-        row[0].set_ylabel(meaning)
-    handles, texts = looks.legend()
-    add_legend(figure, [*handles, *level_handles.values()], [*texts, *level_handles])
-    return figure
-
-
-def draw_measures(lines: Sequence[Line], names: Sequence[str], meaning: str) -> Any:
-    """Draw the measures of hooks against updates, in a panel for each of `names`."""
-    names = names[:_MAX_PANELS]
-    figure = figure_of_panels(len(names), 3.6, 3, meaning)
-    for axes, name in zip(figure.axes, names, strict=True):
-        draw_lines(axes, name, lines)
-        axes.set_title(name, parse_math=False)
-        axes.set(xlabel="update")
-        axes.locator_params(axis="x", integer=True)
-        axes.grid(alpha=0.3)
-    add_legend(figure, *looks_of(lines).legend())
-    return figure
+    levels: Mapping[str, float]
 
 
 def paper_style() -> contextlib.AbstractContextManager:
@@ -117,7 +95,7 @@ def new_figure(width: float, height: float) -> Any:
 
 def figure_of_panels(count: int, width: float, height: float, meaning: str) -> Any:
     """Empty panels in rows, each at most so many inches. One fits a column, and more a page."""
-    columns = 2 if count == 4 else min(count, _PANELS_IN_A_ROW)
+    columns = len(in_rows(range(count))[0])
     rows, whole = math.ceil(count / columns), min(width * columns, COLUMN if count == 1 else PAGE)
     figure = new_figure(whole, rows * height * min(1, whole / columns / width))
     for index in range(count):
@@ -125,17 +103,36 @@ def figure_of_panels(count: int, width: float, height: float, meaning: str) -> A
     return figure
 
 
-def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
-    """A legend below the panels, for which the figure grows. Its labels stay plain text."""
+def in_rows(items: Sequence[Any], most: int = _PANELS_IN_A_ROW) -> list[Sequence[Any]]:
+    """Split `items` into as few rows as hold them, which are as short as they then can be."""
+    length = math.ceil(len(items) / math.ceil(len(items) / most))
+    return [items[first : first + length] for first in range(0, len(items), length)]
+
+
+def wrapped(text: str, inches: float) -> str:
+    """Break a label into a few lines within that width."""
+    return "\n".join(in_lines(text, max(8, int(CHARACTERS_AN_INCH * inches))))
+
+
+def add_legend(figure: Any, handles: list[Any], labels: list[str], note: str = "") -> None:
+    """A legend below the panels, under a `note`. The figure grows, and labels stay text."""
     width, height = figure.get_size_inches()
-    characters = int(CHARACTERS_AN_INCH * width)
-    labels = [textwrap.fill(label, characters - 8) for label in labels]
-    columns = max(1, characters // (7 + max(map(len, labels), default=0)))
-    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    labels = [wrapped(label, width - 0.5) for label in labels]
+
+    def inches(column: Iterable[str]) -> float:
+        longest = max(len(line) for label in column for line in label.split("\n"))
+        return 0.4 + longest / CHARACTERS_AN_INCH
+
+    splits = (np.array_split(labels, count) for count in range(min(len(labels), 8), 0, -1))
+    columns = next((x for x in splits if len(x) == 1 or sum(map(inches, x)) <= width), [[]])
+    place = {"loc": "outside lower center", "ncols": len(columns), "columnspacing": 1.4}
+    title = {"title": wrapped(note, width), "title_fontsize": 7}
+    legend = figure.legend(handles, labels, handlelength=2.4, **place, **title)
+    legend.get_title().set_color("0.35")
     for text in legend.get_texts():
         text.set_parse_math(False)
-    rows = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
-    figure.set_size_inches(width, height + 0.1 + 0.15 * rows)
+    rows = max(sum(1 + label.count("\n") for label in column) for column in columns)
+    figure.set_size_inches(width, height + 0.1 + 0.15 * (rows + len(title["title"].splitlines())))
 
 
 def looks_of(lines: Sequence[Line]) -> Looks:
@@ -155,7 +152,11 @@ def draw_lines(axes: Any, name: str, lines: Sequence[Line], looks: Looks | None 
     width, shade = (0.9, 0.1) if len(lines) > _MAX_BOLD_LINES else (1.3, 0.2)
     for line in lines:
         look = looks.line(line.label, line.group)
-        axes.plot(line.x, line.values[name], linewidth=width, markevery=0.2, **look)
+        style = {"linewidth": width, "markevery": 0.2, **look}
+        if np.isfinite(line.values[name]).sum() == 1:  # which no line would show
+            style |= {"marker": looks.marker(line.label, line.group), "markevery": None}
+        label = " / ".join(filter(None, [line.label, line.group]))
+        axes.plot(line.x, line.values[name], label=label, **style)
         if name in line.lows:
             band = line.lows[name], line.values[name]
             axes.fill_between(line.x, *band, color=look["color"], alpha=shade, lw=0)

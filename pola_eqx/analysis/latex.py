@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-# `\@nodocument` is `\relax` once a document has begun. The page is for looking at the table alone.
+from pola_eqx.analysis.words import in_lines
+
+# `\@nodocument` is `\relax` once a document has begun.
 _FRAME = r"""% This file compiles by itself, and a paper can \input it.
 \expandafter\ifx\csname @nodocument\endcsname\relax \let\endpolatable\relax \else
-  \documentclass{article} \pagestyle{empty} \oddsidemargin-0.9in \topmargin-1.3in
-  \textwidth=200in \textheight=200in \def\endpolatable{\end{document}}
-  \ifdefined\pdfpagewidth \pdfpagewidth=WIDTHin \pdfpageheight=HEIGHTin \fi
-  \begin{document}
+  \documentclass{article} \pagestyle{empty} \def\endpolatable{\end{document}} \begin{document}
 \fi
 """
 _SPECIAL = {
@@ -26,26 +25,98 @@ _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True)
 )
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-MAX_CELL = 200  # characters, beyond which a table would soon be wider than TeX allows
+_WIDTH, _HEIGHT = 73, 42  # of the text of an `article`, in the table's digits and its lines
+_HEADING, _GAP = 14, 1.8  # characters in a line of a heading, and between columns
+_NAMES = 50, 28, 14  # characters in a line of a name: the most that leaves room for the numbers
+_SMALLER = 0.8  # the width of the type of brackets and notes
+_RULE = r"\hline\noalign{\smallskip}"
+
+Sections = Mapping[str, Sequence[Sequence[str]]]
 
 
-def latex_table(header: Sequence[str], sections: Mapping[str, Sequence[Sequence[str]]]) -> str:
-    """Rows of a name and then numbers, under each title that is not empty.
+def latex_table(header: Sequence[str], sections: Sections, notes: Sequence[str] = ()) -> str:
+    """Rows of a name and then numbers, under each title that is not empty, and then the `notes`.
 
-    To fit a page, what a number has in brackets goes below it, and so does the end of a heading.
+    To fit a page, names and headings wrap, and what a number has in brackets goes below it. What
+    still does not fit goes on in further tables.
     """
-    lines = [_line([escaped(header[0]), *map(_heading, header[1:])])]
-    for title, rows in sections.items():
-        lines.append(r"\hline\noalign{\smallskip}")
-        if title:
-            lines.append(rf"\multicolumn{{{len(header)}}}{{l}}{{\itshape {escaped(title)}}} \\")
-        lines += [_line([escaped(name), *map(_number, cells)]) for name, *cells in rows]
-    names = [*sections, *(row[0] for rows in sections.values() for row in rows)]
-    width = 0.1 * max(len(escaped(name)) for name in names) + 1.2 * len(header)
-    page = _FRAME.replace("WIDTH", f"{min(width, 200):.1f}")
-    page = page.replace("HEIGHT", f"{min(0.6 + len(lines) / 3, 200):.1f}")
-    begin = rf"{{\small\tabcolsep4pt \begin{{tabular}}{{l{'r' * (len(header) - 1)}}} \hline"
-    return page + "\n".join([begin, *lines, r"\hline \end{tabular}}\endpolatable", ""])
+    rows = [row for own in sections.values() for row in own]
+    fitting = (x for x in _NAMES if sum(_widths(header, rows, x)) <= _WIDTH)
+    wrap_at = next(fitting, _NAMES[1])
+    for_names, *widths = _widths(header, rows, wrap_at)
+    tables = []
+    for columns in _filled(dict(enumerate(widths, 1)), _WIDTH - for_names):
+        width = max(for_names + sum(widths[column - 1] for column in columns), _WIDTH / 2)
+        headings = [_stacked(_escaped_lines(header[x], _HEADING), "br") for x in columns]
+        begin = rf"\noindent\begin{{tabular}}{{l{'r' * len(columns)}}} {_RULE}"
+        for page in _pages(sections, wrap_at):
+            tables.append(lines := [begin, _line([escaped(header[0]), *headings])])
+            for title, own in page.items():
+                lines += [_RULE, *_spanning(title, r"\itshape", columns, width)]
+                lines += [_row(row, columns, wrap_at) for row in own]
+            lines.append(_RULE)
+        for note in notes if columns[-1] == len(widths) else ():
+            tables[-1] += _spanning(note, r"\scriptsize", columns, width / _SMALLER)
+    body = "\\par\\bigskip\n".join("\n".join([*lines, r"\end{tabular}"]) for lines in tables)
+    return f"{_FRAME}{{\\small\\tabcolsep4pt\n{body}}}\\endpolatable\n"
+
+
+def _widths(header: Sequence[str], rows: Sequence[Sequence[str]], wrap_at: int) -> list[float]:
+    """Estimate each column's width."""
+
+    def digits(text: str) -> float:  # points, commas, brackets and spaces are half as wide
+        return len(text) - sum(map(text.count, ".,()[] ")) / 2 + text.count("-") / 2
+
+    def number(cell: str) -> float:
+        first, _, rest = cell.partition(" ")
+        return max(digits(first), _SMALLER * digits(rest))
+
+    names, *columns = zip(header, *rows, strict=True)
+    widths = [max(digits(line) for name in names for line in in_lines(name, wrap_at))]
+    for heading, *cells in columns:
+        widths.append(max(*map(digits, in_lines(heading, _HEADING)), *map(number, cells)))
+    return [width + _GAP for width in widths]
+
+
+def _pages(sections: Sections, wrap_at: int) -> Iterator[Sections]:
+    """Split the rows among pages, each of which repeats the titles that it needs."""
+    rows, heights = [], {}
+    for title, own in sections.items():
+        for number, row in enumerate(own):
+            lines = max(len(in_lines(row[0], wrap_at)), 1 + any(" " in cell for cell in row[1:]))
+            heights[len(rows)] = lines + (0 if number else 1.5)
+            rows.append((title, row))
+    for numbers in _filled(heights, _HEIGHT):
+        page = {}
+        for title, row in map(rows.__getitem__, numbers):
+            page.setdefault(title, []).append(row)
+        yield page
+
+
+def _filled(sizes: Mapping[int, float], room: float) -> Iterator[list[int]]:
+    """Split the keys in order, into runs whose sizes fit the `room`."""
+    run = []
+    for key, size in sizes.items():
+        if run and sum(sizes[each] for each in run) + size > room:
+            yield run
+            run = []
+        run.append(key)
+    yield run
+
+
+def _escaped_lines(text: str, width: float) -> list[str]:
+    return [escaped(line) for line in in_lines(text, int(width))]
+
+
+def _spanning(text: str, style: str, columns: Sequence[int], width: float) -> list[str]:
+    span = rf"\multicolumn{{{1 + len(columns)}}}{{l}}"
+    return [rf"{span}{{{style} {line}}} \\" for line in _escaped_lines(text, width) if line]
+
+
+def _row(row: Sequence[str], columns: Sequence[int], wrap_at: int) -> str:
+    first, *rest = _escaped_lines(row[0], wrap_at)
+    name = _stacked([first, *(rf"\enspace {line}" for line in rest)], "tl")
+    return _line([name, *(_number(row[column]) for column in columns)])
 
 
 def _line(cells: Sequence[str]) -> str:
@@ -53,25 +124,23 @@ def _line(cells: Sequence[str]) -> str:
     return " & ".join(f"{{{cell}}}" for cell in cells) + r" \\"
 
 
-def _heading(text: str) -> str:
-    return _stacked(*map(escaped, re.split(r"(?<=_)|(?= )", text, maxsplit=1)))
-
-
 def _number(cell: str) -> str:
-    first, *rest = map(escaped, re.sub(r"-(?=\d)", "\N{MINUS SIGN}", cell).split(" ", 1))
-    return _stacked(first, *(rf"\scriptsize {each}" for each in rest))
+    signed = "\N{EN DASH}" if cell == "-" else re.sub(r"-(?=\d)", "\N{MINUS SIGN}", cell)
+    first, *rest = map(escaped, signed.split(" ", 1))
+    return _stacked([first, *(rf"\scriptsize {each}" for each in rest)], "tr")
 
 
-def _stacked(first: str, second: str = "") -> str:
-    if not second:
-        return first
-    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{{{first}}}\\{{{second}}}\end{{tabular}}"
+def _stacked(lines: Sequence[str], alignment: str) -> str:
+    """Set lines in one cell. The `alignment` is t or b, and then l or r."""
+    if len(lines) == 1:
+        return lines[0]
+    (row, side), body = alignment, r"\\".join(f"{{{line}}}" for line in lines)
+    return rf"\begin{{tabular}}[{row}]{{@{{}}{side}@{{}}}}{body}\end{{tabular}}"
 
 
 def escaped(text: str) -> str:
     """`text` in ASCII. A character that plain LaTeX cannot set appears as its code point."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
-    return "".join(map(_character, text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}..."))
+    return "".join(map(_character, " ".join(unicodedata.normalize("NFC", text).split())))
 
 
 def _character(character: str) -> str:

@@ -1,7 +1,11 @@
 """Colours that tell rules apart, and lines and markers that tell groups apart."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
+
+from pola_eqx.analysis.findings import grouped
 
 # Okabe and Ito's without their yellow, then three of Tol's. Both are made for the colour-blind.
 COLOURS = (
@@ -11,34 +15,45 @@ COLOURS = (
 _MARKERS = "os^Dv<>pPX*h"
 _DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (4, 1, 1, 1, 1, 1))
 _NEUTRAL = "0.3"
+_LIGHTEST, _DARKEST = 0.5, -0.5  # the share of white in a shade, or if negative of black
 
 
 class Looks:
     """The look of each (label, group): a colour for the label, and a line for the group.
 
+    Labels of one of the `families`, such as a rule at several rates, have shades of its colour.
     Colours tell the groups apart too if there is only one label. Markers take over where colours or
     lines run out. Figures that share one `Looks` draw each rule alike.
     """
 
-    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, pairs: Iterable[tuple[str, str]], families: Mapping[str, str] = {}) -> None:
         self._pairs = list(dict.fromkeys(pairs))
         self._labels = list(dict.fromkeys(label for label, _ in self._pairs))
         self._groups = list(dict.fromkeys(group for _, group in self._pairs))
+        self._families = list(grouped(self._labels, lambda x: families.get(x, x)).values())
+        self._shades = max(map(len, self._families), default=1)
 
     def colour(self, label: str, group: str = "") -> str:
-        return COLOURS[self._hue(label, group) % len(COLOURS)]
+        from matplotlib.colors import to_hex, to_rgb  # slow to import
+
+        hue, shade = self._hue_and_shade(label, group)
+        white = np.linspace(_LIGHTEST, _DARKEST, self._shades)[shade] * (self._shades > 1)
+        pure = np.array(to_rgb(COLOURS[hue % len(COLOURS)]))
+        return to_hex(tuple((1 - abs(white)) * pure + max(white, 0)))
 
     def marker(self, label: str, group: str = "") -> str:
-        """The shape of dots, which have no line to tell their group by."""
-        laps = self._hue(label, group) // len(COLOURS)
-        return _MARKERS[(laps * len(self._groups) + self._groups.index(group)) % len(_MARKERS)]
+        """The shape of dots, which tells the shade, or else the group, as dots have no line."""
+        hue, shade = self._hue_and_shade(label, group)
+        by_group = self._groups.index(group), len(self._groups)
+        place, places = (shade, self._shades) if self._shades > 1 else by_group
+        return _MARKERS[(hue // len(COLOURS) * places + place) % len(_MARKERS)]
 
     def line(self, label: str, group: str = "", with_markers: bool = False) -> dict[str, Any]:
         """Return the keywords of `axes.plot`."""
-        place = self._groups.index(group)
+        (hue, _), place = self._hue_and_shade(label, group), self._groups.index(group)
         dashes = _DASHES[place % len(_DASHES)]
         look = {"color": self.colour(label, group), "linestyle": (0, dashes) if dashes else "-"}
-        if with_markers or self._hue(label, group) >= len(COLOURS) or place >= len(_DASHES):
+        if with_markers or self._shades > 1 or hue >= len(COLOURS) or place >= len(_DASHES):
             look |= {"marker": self.marker(label, group), "markersize": 3}
         return look
 
@@ -47,7 +62,7 @@ class Looks:
         from matplotlib.lines import Line2D  # slow to import
 
         groups = list(filter(None, self._groups))
-        if len(self._pairs) <= len(self._labels) + len(groups):
+        if len(self._families) == 1 or len(self._pairs) <= len(self._labels) + len(groups):
             is_alone = len(self._labels) == 1 and len(groups) == len(self._pairs)
             texts = [" / ".join(filter(None, pair[is_alone:])) for pair in self._pairs]
             looks = [self.line(*pair, with_markers) for pair in self._pairs]
@@ -55,8 +70,11 @@ class Looks:
             texts = [*self._labels, *groups]
             looks = [self.line(label, self._groups[0]) for label in self._labels]
             by_group = (self.line(self._labels[0], group, with_markers) for group in groups)
-            looks += [look | {"color": _NEUTRAL} for look in by_group]
+            neutral = {"color": _NEUTRAL} | ({"marker": ""} if self._shades > 1 else {})
+            looks += [look | neutral for look in by_group]
         return [Line2D([], [], **look) for look in looks], texts
 
-    def _hue(self, label: str, group: str) -> int:
-        return self._labels.index(label) if len(self._labels) > 1 else self._groups.index(group)
+    def _hue_and_shade(self, label: str, group: str) -> tuple[int, int]:
+        hue = next(index for index, family in enumerate(self._families) if label in family)
+        shade = self._families[hue].index(label)
+        return (hue if len(self._families) > 1 else self._groups.index(group)), shade

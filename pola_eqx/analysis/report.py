@@ -1,19 +1,23 @@
 """Comparing runs: success rates, every seed's scores, tests of differences, and figures."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import numpy as np
 
-from pola_eqx.analysis.comparison import draw_comparison, draw_seeds, lines_along_a_setting
+from pola_eqx.analysis.comparison import (
+    SUCCESS,
+    Against,
+    Sections,
+    comparing_figures,
+    label_of,
+    title_of,
+)
 from pola_eqx.analysis.differences import find_differences
 from pola_eqx.analysis.entries import Entry, as_text, in_sections
-from pola_eqx.analysis.figures import MAX_GAMES, Line, Panels, draw_curves, draw_measures
-from pola_eqx.analysis.findings import Findings, Row, TextTable, as_rows
+from pola_eqx.analysis.findings import Findings, Row, TextTable, as_rows, grouped
 from pola_eqx.analysis.latex import latex_table
-from pola_eqx.core.console import log
+from pola_eqx.analysis.words import as_heading, in_words, metric_of
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import (
     FOUND_TFT,
@@ -24,49 +28,38 @@ from pola_eqx.evaluation.score_names import (
     usual_scores,
 )
 
-Against = Literal["updates", "rounds", "seconds"]
-_COSTS = {"rounds": (ROUNDS, "rounds played"), "seconds": (SECONDS, "seconds of one device")}
-_SEEDS_AND_MEAN = "(thin: each seed; bold: their mean)"
+OTHER_COLUMNS = {SUCCESS: "success [95%]", ROUNDS: "rounds", SECONDS: "seconds"}  # as printed
 _BESIDE_THE_MEAN = ("lowest", "highest", "median", "median_low", "median_high")
 
 
 def compare(
-    entries: list[Entry], scores: Sequence[str], against: Against, same_game: bool
+    entries: list[Entry],
+    scores: Sequence[str],
+    against: Against,
+    same_game: bool,
+    columns: Sequence[str] = (),
 ) -> Findings:
     """Compare the entries in `scores`, or else in the usual ones, with curves `against` that cost.
 
-    With `same_game`, only their seats keep entries apart, whatever their games.
+    With `same_game`, only their seats keep entries apart, whatever their games. `table.tex` has the
+    `columns`, which are among the scores and the `OTHER_COLUMNS`, or else success and the scores.
     """
     metrics = _metrics(entries)
     scores = scores or usual_scores(metrics)
-    together, games = in_sections(entries, same_game=True), in_sections(entries, same_game)
-    drawn = games if len(games) <= MAX_GAMES else together
-    panels = [_panels(game, players, against) for game, players in drawn.items()]
-    if not any(each.lines for each in panels):
-        raise RunError(f"--against: none of these runs has recorded any {against}")
-
-    rows, printed, latex = _final_table(games, scores)
+    sections = in_sections(entries, same_game)
+    figures = comparing_figures(entries, scores, against, same_game)
+    rows, shown = _final_table(sections, scores)
     tables = {
         "table.csv": rows,
         "report.csv": [_first_cells(x, metrics) | _final_cells(x, _metrics([x])) for x in entries],
         "seeds.csv": [row for entry in entries for row in _seed_rows(entry, metrics)],
         "curves.csv": [row for entry in entries for row in _curve_rows(entry)],
     }
-    compared, conclusions = find_differences(games, scores, len(together))
+    latex = _in_latex(sections, shown, scores, columns)
+    seatings = len(in_sections(entries, same_game=True))
+    compared, conclusions = find_differences(sections, scores, seatings)
     tables |= {"differences.csv": compared} if compared else {}
-    printed += conclusions
-
-    x_label = _COSTS[against][1] if against in _COSTS else "update"
-    meaning = f"reward per round, mean over agents\n{_SEEDS_AND_MEAN}"
-    figures = {
-        "report.png": functools.partial(draw_curves, panels, meaning, x_label),
-        "seeds.png": functools.partial(draw_seeds, drawn, scores),
-    }
-    setting, lines = lines_along_a_setting(entries)
-    if lines:
-        figures["comparison.png"] = functools.partial(draw_comparison, setting, lines, scores)
-    if measures := [name for name in metrics if any(name in x.measures for x in entries)]:
-        figures["measures.png"] = functools.partial(_draw_measures, together, measures)
+    printed = [*_to_print(sections, shown, scores), *conclusions]
     return Findings(tables, figures, printed, {"table.tex": latex})
 
 
@@ -74,37 +67,6 @@ def _metrics(entries: Sequence[Entry]) -> list[str]:
     """The names that any entry has, with the rewards first."""
     names = dict.fromkeys(name for entry in entries for name in entry.curves)
     return sorted(names, key=lambda name: not is_reward(name))
-
-
-def _draw_measures(by_seats: dict[str, list[Entry]], measures: list[str]) -> Any:
-    """Draw a panel for each measure in each section."""
-    lines, titles = [], []
-    for seats, entries in by_seats.items():
-        named = {name: f"{name}, {seats}" if seats else name for name in measures}
-        titles += named.values()
-        for entry in entries:
-            own = {title: name for name, title in named.items() if name in entry.curves}
-            means = {title: entry.spreads[name].mean for title, name in own.items()}
-            seeds = {title: entry.curves[name] for title, name in own.items()}
-            lines.append(Line(entry.label, entry.updates, means, seeds=seeds))
-    return draw_measures(lines, titles, f"mean over agents\n{_SEEDS_AND_MEAN}")
-
-
-def _panels(game: str, entries: list[Entry], against: Against) -> Panels:
-    lines = []
-    for entry in entries:
-        x = np.array(entry.updates, dtype=float)
-        if against in _COSTS:
-            x = entry.mean_costs[_COSTS[against][0]]
-            if not (x > 0).any():
-                log(f"{entry.label} has recorded no {against}, and has no curve.")
-                continue
-        means = {name: spread.mean for name, spread in entry.spreads.items()}
-        lines.append(Line(entry.contender, x.tolist(), means, seeds=entry.curves))
-    # A level is a mean over all seats, and says nothing of some of them.
-    levels = [entry.summary["levels"] for entry in entries if entry.summary and not entry.seats]
-    are_shared = levels and all(other == levels[0] for other in levels)
-    return Panels(game, lines, levels[0] if are_shared else {})
 
 
 def _first_cells(entry: Entry, metrics: Sequence[str]) -> Row:
@@ -153,56 +115,121 @@ def _final_cells(entry: Entry, scores: Sequence[str]) -> Row:
     return cells
 
 
-def _final_table(games: dict[str, list[Entry]], scores: Sequence[str]) -> tuple[list, list, str]:
-    """Return the rows of `table.csv`, what to print, and `table.tex`."""
-    entries = {entry: game for game, players in games.items() for entry in players}
-    section = "section" if any(entry.seats for entry in entries) else "game"
-    rows, shown = [], []
+def _final_table(sections: Sections, scores: Sequence[str]) -> tuple[list[Row], dict[Entry, Row]]:
+    """Return the rows of `table.csv`, and each entry's cells as text, by score or other column."""
+    entries = {entry: game for game, players in sections.items() for entry in players}
+    counted = [name for name in scores if _counts_seeds(name, list(entries))]
+    rows, shown = [], {}
     for entry, game in entries.items():
-        cells = _final_cells(entry, scores)
-        rows.append({"run": entry.label, "case": entry.case, "game": game} | cells)
-        shown.append({section: game} | _shown_cells(entry, cells, scores))
-    header = [name for name in shown[0] if any(cells[name] for cells in shown)]
-    lines, first = [[cells[name] for name in header] for cells in shown], header.index("run")
-    sections: dict[str, list[Sequence[str]]] = {game: [] for game in games}
-    for game, line in zip(entries.values(), lines, strict=True):
-        sections[game].append(line[first:])
-    printed = [
-        "\nA score is the mean over seeds (lowest, highest). Rounds and seconds are one seed's.",
-        TextTable(header, lines, text_columns=first + 1),
-    ]
-    if copied := [
-        f"{entry.label} has {len(entry.independent)} in {len(entry.seeds)} seeds"
-        for entry in entries
-        if len(entry.independent) < len(entry.seeds)
-    ]:
-        printed += [f"Intervals and tests count only independent trainings: {'; '.join(copied)}."]
-    return rows, printed, latex_table(header[first:], sections)
+        row = _final_cells(entry, scores)
+        rows.append({"run": entry.label, "case": entry.case, "game": game} | row)
+        success = "{succeeded}/{seeds} [{success_low:z.2f}, {success_high:z.2f}]"
+        shown[entry] = {
+            SUCCESS: success.format(**row) if entry.succeeded else "",
+            **{name: _score(entry, name, name in counted) for name in scores},
+            **{name: _cost(row[name]) for name in (ROUNDS, SECONDS)},
+        }
+    return rows, shown
 
 
-def _shown_cells(entry: Entry, row: Row, scores: Sequence[str]) -> dict[str, str]:
-    """Return the `_final_cells` as text, which is empty where there is nothing to tell."""
-    success = "{succeeded}/{seeds} [{success_low:z.2f}, {success_high:z.2f}]"
-    seeds = "" if entry.succeeded else "{seeds}"  # which a success has told
-    return {
-        "run": entry.contender,
-        "success [95%]": success.format(**row) if entry.succeeded else "",
-        **{name: _score(entry, row, name) for name in scores},
-        "seeds": ("{seeds} ({failed} failed)" if entry.failed else seeds).format(**row),
-        "update": "" if row["update"] == row["updates"] else "{update}/{updates}".format(**row),
-        "rounds": _cost(row[ROUNDS]),
-        "seconds": _cost(row[SECONDS]),
+def _to_print(
+    sections: Sections, shown: dict[Entry, Row], scores: Sequence[str]
+) -> list[str | TextTable]:
+    """Return the table, less any column that is empty, and the sentences that explain it."""
+    section, lines = "section" if any(entry.seats for entry in shown) else "game", []
+    for title, entries in sections.items():
+        for entry in entries:
+            cells = [(OTHER_COLUMNS.get(name, name), text) for name, text in shown[entry].items()]
+            failed = f" ({entry.failed} failed)" * bool(entry.failed)
+            # A success has told the number of seeds.
+            seeds = f"{len(entry.seeds)}{failed}" if failed or not entry.succeeded else ""
+            update, updates = entry.updates[-1], entry.settings["updates"]
+            progress = ("seeds", seeds), ("update", f"{update}/{updates}" * (update != updates))
+            first = (section, title), ("run", entry.contender)
+            lines.append([*first, *cells[:-2], *progress, *cells[-2:]])
+    columns = [column for column in zip(*lines, strict=True) if any(text for _, text in column)]
+    rows = [[text for _, text in line] for line in zip(*columns, strict=True)]
+    table = TextTable([column[0][0] for column in columns], rows, 1 + any(sections))
+    costs = " and ".join(OTHER_COLUMNS[x] for x in (ROUNDS, SECONDS) if _is_filled(x, shown))
+    meaning = "A score is the mean over the seeds that have a value (lowest, highest)."
+    meaning += f" The {costs} are a seed's, on average." if costs else ""
+    lacking = [f"{x.label} has {each}" for x in shown for each in _lacking(x, scores, scores)]
+    lacking = [f"Not every seed has a value: {'; '.join(lacking)}."] if lacking else []
+    return [f"\n{meaning}", table, *lacking, *_copies({entry: entry.label for entry in shown})]
+
+
+def _in_latex(
+    sections: Sections, shown: dict[Entry, Row], scores: Sequence[str], asked: Sequence[str]
+) -> str:
+    """Return `table.tex`, with notes of whatever its columns would otherwise hide."""
+    columns = list(dict.fromkeys(asked)) or [SUCCESS] * _is_filled(SUCCESS, shown) + list(scores)
+    for name in columns:
+        if not _is_filled(name, shown):
+            raise RunError(f"--score: none of these runs has recorded any {name}")
+    metrics, scores = _metrics(list(shown)), [name for name in columns if name in scores]
+    names = {entry: label_of(entry) + entry.suffix for entry in shown}
+    rows = {
+        title_of(title, own): [
+            [names[x], *(shown[x][name] or "-" for name in columns)] for x in own
+        ]
+        for title, own in sections.items()
     }
+    seeds = sorted({len(entry.seeds) for entry in shown})
+    notes = []
+    if any("(" in cells[name] for cells in shown.values() for name in scores):
+        counts = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
+        notes += [f"Scores: the mean over {counts} seeds (lowest, highest)."]
+    if SUCCESS in columns:
+        notes += ["Success: the seeds that succeed [95% interval of their share].", *_copies(names)]
+    words = [in_words(name, metrics) for name in scores]
+    for title, own in sections.items():
+        for entry in own:
+            told = [f"has {each}" for each in _lacking(entry, scores, words)]
+            if (update := entry.updates[-1]) != entry.settings["updates"]:
+                told.append(f"is at update {update} of {entry.settings['updates']}")
+            where = f" ({title_of(title, own)})" if title else ""
+            notes += [f"{names[entry]}{where} {' and '.join(told)}."] if told else []
+    return latex_table(["", *(as_heading(name, metrics) for name in columns)], rows, notes)
 
 
-def _score(entry: Entry, row: Row, name: str) -> str:
-    if math.isnan(mean := row[name]):
+def _is_filled(column: str, shown: dict[Entry, Row]) -> bool:
+    return any(cells[column] for cells in shown.values())
+
+
+def _lacking(entry: Entry, scores: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Tell the scores, by their `names`, that only some of an entry's seeds have."""
+    counts = {x: entry.final_spread(score)["seeds"] for x, score in zip(names, scores, strict=True)}
+    return [
+        f"{', '.join(own)} in {count} of {len(entry.seeds)} seeds"
+        for count, own in grouped(counts, counts.__getitem__).items()
+        if 0 < count < len(entry.seeds)
+    ]
+
+
+def _copies(names: dict[Entry, str]) -> list[str]:
+    copied = "; ".join(
+        f"{name} has {len(entry.independent)} in {len(entry.seeds)} seeds"
+        for entry, name in names.items()
+        if len(entry.independent) < len(entry.seeds)
+    )
+    return [f"Intervals and tests count only independent trainings: {copied}."] if copied else []
+
+
+def _counts_seeds(score: str, entries: Sequence[Entry]) -> bool:
+    """Return True if each seed passed a test or failed. In a pool, only some agents may."""
+    finals = np.concatenate([entry.final(score) for entry in entries])
+    is_test = metric_of(score) in (FOUND_TFT, FOUND_TFT_EVER)
+    return is_test and bool(np.isin(finals[~np.isnan(finals)], (0, 1)).all())
+
+
+def _score(entry: Entry, name: str, as_count: bool) -> str:
+    spread = entry.final_spread(name)
+    if not spread["seeds"]:
         return "-"
-    # In a pool, a seed has the share of its agents that pass.
-    if name in (FOUND_TFT, FOUND_TFT_EVER) and np.isin(entry.final(name), (0, 1)).all():
-        return f"{round(mean * row['seeds'])}/{row['seeds']}"
-    extremes = f" ({row[f'{name}_lowest']:z.3f}, {row[f'{name}_highest']:z.3f})"
-    return f"{mean:z.3f}{extremes if row['seeds'] > 1 else ''}"
+    if as_count:
+        return f"{round(spread['mean'] * spread['seeds'])}/{spread['seeds']}"
+    extremes = " ({lowest:z.3f}, {highest:z.3f})" if spread["seeds"] > 1 else ""
+    return f"{{mean:z.3f}}{extremes}".format(**spread)
 
 
 def _cost(amount: float) -> str:

@@ -1,8 +1,17 @@
 """Words for a reader, in place of the names that code and files use."""
 
 import re
+import textwrap
+from collections.abc import Collection
 
-from pola_eqx.evaluation.score_names import WITH_STATISTIC
+from pola_eqx.evaluation.score_names import (
+    ALL,
+    IN_TRIALS,
+    WITH_STATISTIC,
+    Score,
+    find_score,
+    is_reward,
+)
 
 _WORDS = {
     "self_play": "self-play",
@@ -14,7 +23,6 @@ _WORDS = {
     "found_tft_ever": "ever found tit-for-tat",
     "nash_gain": "Nash gain",
     "lead_over_defector": "lead over a defector",
-    "good": "good standing",
     "gift": "gifts",
     "punish": "punishment",
     "rounds_played": "rounds played",
@@ -32,32 +40,107 @@ _WORDS = {
 _ACRONYMS = "cnn coala gae gru ipd kl lola loqa mlp pola ppo sos tft"
 _PARTS = {word: word.upper() for word in _ACRONYMS.split()} | {"nash": "Nash"}
 _CODE_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_PLAIN_TABLES = "learner", "game", "arguments"  # whose settings say enough without them
+_MAX_LINES = 8
+_PLAIN_TABLES = "learner", "game", "group", "arguments"  # whose settings say enough without them
 
 
-def in_words(name: str) -> str:
+def in_words(name: str, metrics: Collection[str] | None = None) -> str:
     """Put the name of a score, metric, strategy, kind or setting into words, mostly in lower case.
 
     `investors.worst_vs_always_defect` becomes "against always-defect (investors, worst agent)", and
-    `learner.inner_rate` "inner learning rate". Text that is no code name stays as it is.
+    `learner.inner_rate` "inner learning rate". Text that is no code name stays as it is. Given the
+    `metrics` that there are, one such as `q1_loss` is not mistaken for a statistic of another.
     """
-    *owners, last = name.split(".")
-    if not _CODE_NAME.fullmatch(last):
+    if metrics is None and (name.endswith(".kind") or name.partition(".")[0] in _PLAIN_TABLES):
+        return setting_in_words(name)
+    score = _parsed(name, metrics)
+    if _CODE_NAME.fullmatch(score.metric):
+        words = _plain(score.metric)
+    elif metrics is None:
         return name
-    remarks = [owner for owner in owners if owner not in _PLAIN_TABLES]
-    if last == "kind" and owners:
-        return "rule" if owners == ["learner"] else " ".join(owners)
-    if match := WITH_STATISTIC.fullmatch(last):
-        statistic, last = match["statistic"], match["metric"]
-        is_quantile = statistic.startswith("q")
-        remarks.append(f"{statistic[1:]}% quantile" if is_quantile else f"{statistic} agent")
-    return _plain(last) + (f" ({', '.join(remarks)})" if remarks else "")
+    else:
+        words = score.metric
+    remarks = ["all agents" if score.group == ALL else score.group] if score.group else []
+    if score.statistic.startswith("q"):
+        remarks.append(f"{score.statistic[1:]}% quantile")
+    elif score.statistic != "mean":
+        remarks.append(f"{score.statistic} agent")
+    return words + (f" ({', '.join(remarks)})" if remarks else "")
 
 
-def as_heading(name: str) -> str:
-    """Return `in_words(name)` with a capital, unless `name` is a user's own text."""
-    words = in_words(name)
-    return words[0].upper() + words[1:] if _CODE_NAME.fullmatch(name.split(".")[-1]) else words
+def as_heading(name: str, metrics: Collection[str] | None = None) -> str:
+    """Return `in_words` with a capital, unless `name` is a user's own text."""
+    words = in_words(name, metrics)
+    return capitalised(words) if _CODE_NAME.fullmatch(metric_of(name, metrics)) else words
+
+
+def capitalised(words: str) -> str:
+    """Begin with a capital, and unlike `str.capitalize`, leave the other letters alone."""
+    return words[:1].upper() + words[1:]
+
+
+def as_axis_label(score: str, metrics: Collection[str]) -> str:
+    """Say what a score measures, and for a reward in which unit."""
+    metric, words = metric_of(score, metrics), in_words(score, metrics)
+    if metric == IN_TRIALS[1]:
+        return as_heading(score, metrics).replace("reward", "reward per round", 1)
+    if is_reward(metric):
+        return f"Reward per round {'in ' * (metric == 'self_play')}{words}"
+    return as_heading(score, metrics)
+
+
+def setting_in_words(key: str) -> str:
+    """Put a setting into words: `group.trustees.policy.scale` is "trustees policy scale"."""
+    *tables, last = key.removesuffix(".kind").split(".")
+    last = "rule" if last == "learner" else last
+    return " ".join([*(table for table in tables if table not in _PLAIN_TABLES), _plain(last)])
+
+
+def with_settings_in_words(label: str, keys: Collection[str]) -> str:
+    """Reword each `key=value` of a label, for these `keys`. The rest is the user's, and stays."""
+
+    def reworded(match: re.Match) -> str:
+        key, value = match["key"], _plain(match["word"] or "")
+        is_told_by_value = key == "learner.kind" and value
+        setting = value if is_told_by_value else f"{setting_in_words(key)} = {value}"
+        return f"{', ' if match['space'] else ''}{setting}"
+
+    any_key, word = "|".join(map(re.escape, keys)) or "(?!)", _CODE_NAME.pattern
+    pattern = rf"(^|(?P<space> ))(?P<key>{any_key})=((?P<word>{word})(?=,? |$))?"
+    return re.sub(pattern, reworded, label)
+
+
+def in_lines(label: str, width: int) -> list[str]:
+    """Break a label into lines of about equal length, and cut it short after a few."""
+    for phrase in re.findall(r"\([^()]*\)|\S+ = \S+|in self-play", label):
+        if len(phrase) <= width:
+            label = label.replace(phrase, phrase.replace(" ", "\0"))  # which keeps it on one line
+
+    def lines(width: int) -> list[str]:
+        limit = {"max_lines": _MAX_LINES, "placeholder": " ..."}
+        return textwrap.wrap(label, width, break_on_hyphens=False, **limit)
+
+    count, longest_word = len(lines(width)), max(map(len, label.split()), default=0)
+    while (
+        1 < count < _MAX_LINES and width > max(longest_word, 8) and len(lines(width - 1)) == count
+    ):
+        width -= 1
+    return [line.replace("\0", " ") for line in lines(width)] or [""]
+
+
+def metric_of(score: str, metrics: Collection[str] | None = None) -> str:
+    """Return a score's name without its group and its statistic."""
+    return _parsed(score, metrics).metric
+
+
+def _parsed(name: str, metrics: Collection[str] | None) -> Score:
+    if metrics is not None:  # which may hold the name, as the curves of a report do
+        return find_score(name, [each for each in metrics if each != name]) or Score(name)
+    owners, _, last = name.rpartition(".")
+    match = WITH_STATISTIC.fullmatch(last)
+    return (
+        Score(match["metric"], match["statistic"], owners) if match else Score(last, group=owners)
+    )
 
 
 def _plain(name: str) -> str:

@@ -10,13 +10,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from pola_eqx.analysis.comparison import Against
 from pola_eqx.analysis.contenders import estimator_rank
 from pola_eqx.analysis.entrants import Entrants
 from pola_eqx.analysis.findings import Findings, Snapshots
-from pola_eqx.analysis.report import Against, compare
+from pola_eqx.analysis.report import OTHER_COLUMNS, compare
 from pola_eqx.analysis.rule_league import TRIALS, play_rules
 from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import RECORD
 from pola_eqx.config.strategies import strategies_in
 from pola_eqx.core.console import warn
 from pola_eqx.errors import RunError, SettingError
@@ -25,7 +25,7 @@ from pola_eqx.games.shapes import check_shapes
 from pola_eqx.launch.output import present
 from pola_eqx.networks.base import Network
 from pola_eqx.runs.entries import read_entries
-from pola_eqx.runs.folder import MEASURES_FIGURE, Run
+from pola_eqx.runs.folder import Run
 from pola_eqx.runs.origins import origins_of
 from pola_eqx.runs.sameness import is_same_game
 from pola_eqx.runs.trained import TrainedRun, in_current_precision
@@ -39,23 +39,21 @@ from pola_eqx.strategies.classics import (
 Runs = Mapping[str, TrainedRun]
 Guests = Sequence[str] | Strategies
 
-_NOT_IN_EVERY_REPORT = "differences.csv", "comparison.png", "comparison.pdf", "measures.pdf"
 
-
-def write_report(
+def report_of(
     folders: Sequence[Path],
-    out: Path,
-    scores: Sequence[str] = (),
+    columns: Sequence[str] = (),
     against: Against = "updates",
     same_game: bool = False,
-) -> None:
-    """Compare runs and sweeps, leaving nothing of an earlier report in `out`."""
-    findings = compare(*read_entries(folders, scores), against, same_game)
-    for name in _NOT_IN_EVERY_REPORT:
-        (out / name).unlink(missing_ok=True)
-    if not (out / RECORD).exists():  # or the figure is that run's own
-        (out / MEASURES_FIGURE).unlink(missing_ok=True)
-    present(findings, out, with_pdfs=True)
+) -> Findings:
+    """Compare runs and sweeps, in the scores among `columns` or else in those that they choose."""
+    scores = [name for name in columns if name not in OTHER_COLUMNS]
+    return compare(*read_entries(folders, scores), against, same_game, columns)
+
+
+def write_report(folders: Sequence[Path], out: Path) -> None:
+    """Write the report that a sweep or a tuning ends with."""
+    present(report_of(folders), out)
 
 
 def widest_precision(runs: Mapping[str, Run]) -> contextlib.AbstractContextManager:

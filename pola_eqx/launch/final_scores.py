@@ -1,65 +1,106 @@
 """The figures and the tables of final scores that a finished run ends with."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from pola_eqx.analysis import figures
-from pola_eqx.analysis.figures import MAX_GAMES, PANELS, Line, Panels
-from pola_eqx.config.groups import agents_by_group
+from pola_eqx.analysis.curves import MAX_MEASURES, draw_curves
+from pola_eqx.analysis.figures import Line, Panels, looks_of, new_figure
+from pola_eqx.analysis.looks import COLOURS
 from pola_eqx.core.console import log, show_table
-from pola_eqx.evaluation.score_names import find_score, is_reward, is_upper_bound, social_scores
+from pola_eqx.evaluation.score_names import (
+    find_score,
+    is_reward,
+    is_upper_bound,
+    usual_scores,
+)
 from pola_eqx.evaluation.scores import scoring_of
 from pola_eqx.games.check import check_figures
-from pola_eqx.launch.output import save_figure
+from pola_eqx.games.scoring import Scoring
+from pola_eqx.launch.output import remove_with_pdf, save_figure
 from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.entries import read_entries, seats_of_groups
 from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, SUMMARY, Run, read_record
 from pola_eqx.runs.metrics import Metrics
-from pola_eqx.runs.summary import final_metrics, metrics_of, read_summary, summarize
+from pola_eqx.runs.summary import metrics_of, read_summary, summarize
 from pola_eqx.runs.trained import as_trained
 
 FEW_AGENTS = 8
-MAX_SEEDS = 50  # in a figure
+MAX_SEEDS, MAX_GROUPS = 50, 12  # in a figure
 MAX_AGENT_ROWS = 40
 INCHES = 6.0, 4.5  # of a game's own figure, unless its drawing sets them
+_MEAN = "mean over agents"
 
 
 def write_results(run: Run, checkpoint: Checkpoint) -> None:
     """Write the curves, and then the summary that marks the run as finished."""
     metrics = metrics_of(run)
     summary = summarize(run.experiment, metrics, checkpoint)
-    if run.experiment.output.curves:
-        save_figure(run.folder / FIGURE, lambda: _learning_curve(run, metrics, summary))
-        recorded = read_record(run.folder).get("measures", [])
-        if measures := [name for name in recorded if name in metrics.values]:
-            save_figure(run.folder / MEASURES_FIGURE, lambda: _measures(run, metrics, measures))
+    write_curves(run, summary, metrics)
     write_json(run.folder / SUMMARY, summary)
 
 
+def write_curves(run: Run, summary: dict[str, Any], metrics: Metrics | None = None) -> None:
+    """Save a run's curves, or if it wants none, remove those of its earlier updates."""
+    for name, draw in curve_figures(run, summary, metrics).items():
+        if run.experiment.output.curves:
+            save_figure(run.folder / name, draw)
+        else:
+            remove_with_pdf(run.folder / name)
+
+
 def write_game_figures(run: Run) -> None:
-    """Save each of `game.figures()` in the run's folder, from the seeds that stayed finite."""
+    """Save each of `game.figures()` in the run's folder."""
+    for name, draw in game_figures(run).items():
+        save_figure(run.folder / name, draw)
+
+
+def curve_figures(
+    run: Run, summary: dict[str, Any], metrics: Metrics | None = None
+) -> dict[str, Callable[[], Any]]:
+    """Return the drawings of a run's chosen scores and of its hooks' measures, by file name."""
+    metrics = metrics or metrics_of(run)
+    recorded = read_record(run.folder).get("measures", [])
+    scores = {
+        FIGURE: list(dict.fromkeys(run.experiment.report.scores)) or usual_scores(metrics.values),
+        MEASURES_FIGURE: [name for name in recorded if name in metrics.values][:MAX_MEASURES],
+    }
+    draw = functools.partial(_draw_scores, run, metrics, summary)
+    return {name: functools.partial(draw, own) for name, own in scores.items() if own}
+
+
+def game_figures(run: Run) -> dict[str, Callable[[], Any]]:
+    """Return the drawings of `game.figures()`, which show the seeds that stayed finite."""
     with run.experiment.precision():
         check_figures(game := run.experiment.setup.game)
         if not game.figures() or not (snapshots := as_trained(run).snapshots()):
-            return
-        scorings = {}
-        for seed, now in snapshots.items():
-            scorer, key = run.experiment.setup.scorer_for(now.learner), jax.random.key(seed)
-            scorings[seed] = scoring_of(now.game, now.population, key, scorer, now.graph)
-        for name, draw in snapshots[min(snapshots)].game.figures().items():
-            draw(figure := figures.new_figure(*INCHES), scorings)
-            save_figure(run.folder / name, lambda figure=figure: figure)
+            return {}
+        drawings = snapshots[min(snapshots)].game.figures()
+
+    @functools.cache
+    def scoring(seed: int) -> Scoring:
+        now = snapshots[seed]
+        scorer, key = run.experiment.setup.scorer_for(now.learner), jax.random.key(seed)
+        return scoring_of(now.game, now.population, key, scorer, now.graph)
+
+    def draw(name: str) -> Any:
+        with run.experiment.precision():
+            drawings[name](figure := new_figure(*INCHES), {x: scoring(x) for x in snapshots})
+        return figure
+
+    return {name: functools.partial(draw, name) for name in drawings}
 
 
 def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = read_summary(run.folder)
-    final, success = final_metrics(metrics_of(run), summary["updates"]), summary["success"]
-    chosen = run.experiment.report.scores or social_scores(final.values)
+    final, success = metrics_of(run).final(summary["updates"]), summary["success"]
+    chosen = run.experiment.report.scores or usual_scores(final.values)
     wanted = [*filter(is_reward, final.values), *chosen, *success]
     known = final.curves(wanted)
     scores = [name for name in dict.fromkeys(wanted) if name in known]
@@ -96,26 +137,26 @@ def _show_agents(run: Run, final: Metrics, metrics: list[str]) -> None:
 
 
 def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> None:
-    worst = {name: each[-1].min(axis=-1) for name, each in final.values.items() if is_reward(name)}
-    in_brackets = {f"worst_{name}" for name in worst if name in scores}
-    scores = [name for name in scores if name not in in_brackets]
-    curves, rows = final.curves(scores), []
+    worst = {name: f"worst_{name}" for name in scores if name in final.values and is_reward(name)}
+    scores = [name for name in scores if name not in worst.values()]
+    curves, rows = final.curves([*scores, *worst.values()]), []
     for index, seed in enumerate(summary["seeds"]):
         row = [str(seed)]
         for name in scores:
             cell = _shown(curves[name][-1, index], final, index)
-            if name in worst and np.isfinite(worst[name][index]):
-                cell += f" ({worst[name][index]:z.3f})"
+            if name in worst and np.isfinite(lowest := curves[worst[name]][-1, index]):
+                cell += f" ({lowest:z.3f})"
             row.append(cell)
         if summary["success"]:
             row.append("yes" if summary["succeeded"][index] else "no")
         rows.append(row)
-    log("The mean over agents, with the worst agent's reward in brackets:")
+    agents = "agents" if np.all(final.learns) else "the agents that learn"
+    log(f"The mean over {agents}, with the worst agent's reward in brackets:")
     show_table(["seed", *scores, *(["success"] if summary["success"] else [])], rows)
 
 
 def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
-    if len(agents_by_group(run.experiment.settings)) == 1:
+    if len(final.groups) == 1:
         return
     rows = []
     for entry in read_entries([run.folder], scores)[0]:
@@ -124,47 +165,55 @@ def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
     show_table(["group, mean over seeds", *scores], rows)
 
 
-def _learning_curve(run: Run, metrics: Metrics, summary: dict[str, Any]) -> Any:
-    """Draw a row of panels for the agents of each set of seats, so that a gap among them shows."""
-    experiment, by_seats = run.experiment, {}
-    seats = seats_of_groups(run.folder, Metrics(metrics.updates, metrics.values))  # of the places
-    for group, members in agents_by_group(experiment.settings).items():
-        by_seats.setdefault(seats[group] or "all seats", []).extend(members)
-    if not 1 < len(by_seats) <= MAX_GAMES:
-        by_seats = {"": list(range(experiment.schedule.agents))}
-    agents, seeds = experiment.agent_labels, experiment.seeds[:MAX_SEEDS]
-    if len(agents) <= FEW_AGENTS:
-        meaning = "a line for each agent" + (f" of {len(seeds)} seeds" if len(seeds) > 1 else "")
+def _draw_scores(run: Run, metrics: Metrics, summary: dict[str, Any], scores: list[str]) -> Any:
+    """Draw each score so that a gap among the agents shows, which their mean would hide."""
+    lines = [line for name in scores for line in _lines(metrics, run.experiment.agent_labels, name)]
+    seeds = min(len(run.experiment.seeds), MAX_SEEDS)
+    notes = [f"Each of {seeds} seeds has its own lines."] * (seeds > 1)
+    if len(labels := {line.label for line in lines}) == 1 and seeds <= len(COLOURS):
+        # Colours are then free to follow a seed from panel to panel.
+        numbers = itertools.cycle(run.experiment.seeds)
+        lines = [line._replace(label=f"seed {next(numbers)}") for line in lines]
+        notes = ["Lines are means over agents."] * (labels == {_MEAN})
+    notes += ["A shade reaches to the worst agent."] * any(x.lows for x in lines)
+    notes += ["Thin lines are single agents."] * any(line.seeds for line in lines)
+    panels = Panels("", lines, _levels(run, metrics, summary))
+    return draw_curves([panels], scores, metrics.values, looks_of(lines), " ".join(notes))
+
+
+def _lines(metrics: Metrics, agents: Sequence[str], name: str) -> Iterator[Line]:
+    """Yield each seed's lines of a score.
+
+    A metric has one for each agent if they are few, or else for each group. A statistic over agents
+    has a single one, and so has a hook's measure, which may describe only the whole population.
+    """
+    if (score := find_score(name, metrics.values)) is None:
+        return
+    values, updates = metrics.values[score.metric], metrics.updates
+    seeds, are_few = range(min(values.shape[1], MAX_SEEDS)), len(agents) <= FEW_AGENTS
+    groups = metrics.by_group() if 1 < len(metrics.groups) <= MAX_GROUPS else {}
+    if name != score.metric or name in metrics.measures:
+        curve, is_mean = metrics.curves([name])[name], name == score.metric
+        counted = np.where(metrics.counted(score), values, np.nan)
+        for seed in seeds:
+            each = {name: counted[:, seed]} if are_few and not is_mean else {}
+            yield Line(
+                _MEAN if is_mean else "statistic over agents",
+                updates,
+                {name: curve[:, seed]},
+                seeds=each,
+            )
+    elif are_few:
+        for seed, agent in np.ndindex(len(seeds), len(agents)):
+            # None, if a hook has put the copy of another group's agent in its place.
+            group = next((x for x in groups if metrics.groups[x][..., agent].all()), "")
+            yield Line(agents[agent], updates, {name: values[:, seed, agent]}, group=group)
     else:
-        meaning = f"median of {len(agents):,} agents" if len(by_seats) == 1 else "median agent"
-        meaning += ", shaded down to the worst"
-    levels = _levels(run, metrics, summary)
-    rows = [Panels(k, list(_lines(metrics, seeds, agents, x)), levels) for k, x in by_seats.items()]
-    return figures.draw_curves(rows, f"reward per round\n({meaning})")
-
-
-def _lines(
-    metrics: Metrics, seeds: range, agents: Sequence[str], shown: list[int]
-) -> Iterator[Line]:
-    """Yield a line for each agent if they are few, or else their median, down to the worst."""
-    for index, seed in enumerate(seeds):
-        own = {name: each[:, index] for name, each in metrics.values.items() if name in PANELS}
-        if len(agents) <= FEW_AGENTS:
-            for agent in shown:
-                yield Line(agents[agent], metrics.updates, {k: x[:, agent] for k, x in own.items()})
-        else:
-            medians = {name: np.median(x[:, shown], axis=1) for name, x in own.items()}
-            lows = {name: x[:, shown].min(axis=1) for name, x in own.items()}
-            yield Line(f"seed {seed}", metrics.updates, medians, lows)
-
-
-def _measures(run: Run, metrics: Metrics, names: list[str]) -> Any:
-    curves = metrics.curves()
-    lines = [
-        Line(f"seed {seed}", metrics.updates, {name: curves[name][:, index] for name in names})
-        for index, seed in enumerate(run.experiment.seeds[:MAX_SEEDS])
-    ]
-    return figures.draw_measures(lines, names, "mean over agents")
+        for label, own in (groups or {_MEAN: metrics}).items():
+            curves = own.curves([worst := f"worst_{name}"])
+            for seed in seeds:
+                lows = {name: curves[worst][:, seed]}
+                yield Line(label, updates, {name: curves[name][:, seed]}, lows)
 
 
 def _levels(run: Run, metrics: Metrics, summary: dict[str, Any]) -> dict[str, float]:

@@ -1,16 +1,20 @@
 """The results of `run` and `sweep`."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any, SupportsIndex
 
 import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
+from pola_eqx.analysis.figures import Figures
 from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.hooks.tracker import Columns
+from pola_eqx.launch.analysing import report_of
+from pola_eqx.launch.final_scores import curve_figures, game_figures
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
 from pola_eqx.runs.summary import metrics_of, read_summary
@@ -48,6 +52,13 @@ class Results:
     def summary(self) -> dict[str, Any]:
         """The content of `summary.json`: `summary["self_play"]` has each seed's final mean."""
         return read_summary(self._run("summary").folder)
+
+    @functools.cached_property
+    def figures(self) -> Figures:
+        """Matplotlib figures by name: a run's own, or those of a sweep's report."""
+        if run := self._runs.get(""):
+            return Figures(curve_figures(run, read_summary(run.folder)) | game_figures(run))
+        return Figures(report_of([self.folder]).figures)
 
     @property
     def kept_updates(self) -> list[int]:

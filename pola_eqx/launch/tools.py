@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, SupportsIndex
 
 import equinox as eqx
 
+from pola_eqx.analysis.comparison import draw_score
 from pola_eqx.analysis.evolve import check_selection, payoffs_of_agents, payoffs_of_rules, rank
 from pola_eqx.analysis.explain import explain_agents
 from pola_eqx.analysis.exploit import exploit_agents
+from pola_eqx.analysis.figures import COLUMN, Figures, new_figure, paper_style
 from pola_eqx.analysis.league import play_league
 from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.analysis.rule_league import TRIALS
@@ -20,17 +22,18 @@ from pola_eqx.errors import RunError
 from pola_eqx.evaluation import playing
 from pola_eqx.evaluation.probes import LAST_ROUNDS
 from pola_eqx.evaluation.scores import EPISODES
-from pola_eqx.hooks.tracker import Columns
 from pola_eqx.launch import analysing, calls
 from pola_eqx.launch.analysing import Guests, Runs
 from pola_eqx.launch.calls import Folder
 from pola_eqx.launch.memory import short_memory_errors
-from pola_eqx.launch.output import present, save_figure
+from pola_eqx.launch.output import DrawnColumns, DrawnPath, drawn_path, present, save_figure
 from pola_eqx.launch.results import Results
 from pola_eqx.launch.start import require_same_rules
+from pola_eqx.runs.entries import read_entries
 from pola_eqx.runs.folder import output_folder
 from pola_eqx.runs.loading import open_trained, trained_runs
 from pola_eqx.runs.sameness import require_unchanged
+from pola_eqx.runs.trained import as_trained
 
 Updates = SupportsIndex | Iterable[SupportsIndex] | None
 Arguments = ParamSpec("Arguments")
@@ -80,28 +83,58 @@ def report(
     same_game: bool = False,
     out: Folder | None = None,
     quiet: bool = False,
-) -> Path:
+) -> DrawnPath:
     """Compare runs and sweeps, finished or not.
 
     Args:
         folder: A run or a sweep. From Python, its `Results` serve too.
         *more: Others.
-        scores: Those to show and to test, such as worst_self_play. By default, the runs'
-            `report.scores`.
+        scores: Those to draw, show and test, such as worst_self_play. They are the columns of
+            `table.tex`, which may also be success, rounds_played and device_seconds. By default,
+            the runs' `report.scores`.
         against: The cost along the horizontal axis of the curves.
         same_game: Draw and test all the runs together, though their games differ.
         out: The folder for the tables and figures. By default, a new one under `runs/`.
         quiet: As for `run`.
 
     Returns:
-        That folder.
+        That folder, with the `figures`.
 
     Raises:
         RunError: A folder holds no run, or none of the runs has such a score or cost.
     """
     out, scores = output_folder(out, "report"), [scores] if isinstance(scores, str) else scores
-    analysing.write_report(list(map(Path, (folder, *more))), out, scores, against, same_game)
-    return out
+    findings = analysing.report_of(list(map(Path, (folder, *more))), scores, against, same_game)
+    return drawn_path(out, present(findings, out).figures)
+
+
+def plot_curves(
+    folder: Folder,
+    *more: Folder,
+    score: str = "self_play",
+    against: Literal["updates", "rounds", "seconds"] = "updates",
+    axes: Any = None,
+) -> Any:
+    """Draw one score of runs and sweeps in one panel, as a report does, and write no file.
+
+    Args:
+        folder: As for `report`.
+        *more: Others. They share the panel even if their games or their seats differ.
+        score: Any score or metric, such as `cooperation` or `investors.worst_self_play`.
+        against: As for `report`.
+        axes: The Matplotlib axes to draw on. By default, those of a new figure for one column.
+
+    Returns:
+        The Matplotlib figure that holds the axes.
+
+    Raises:
+        RunError: As for `report`.
+    """
+    entries, _ = read_entries(list(map(Path, (folder, *more))), [score])
+    with paper_style() if axes is None else contextlib.nullcontext():
+        axes = new_figure(COLUMN, 2.3).subplots() if axes is None else axes
+        draw_score(axes, entries, score, against)
+    return axes.get_figure(root=True)
 
 
 @_tool
@@ -114,7 +147,7 @@ def league(
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
-) -> Columns:
+) -> DrawnColumns:
     """Play the agents of runs and the scripted ones against each other.
 
     Args:
@@ -130,7 +163,7 @@ def league(
         accept_changes: Go on even if a run's code has changed since it trained.
 
     Returns:
-        The columns of `league.csv`, as NumPy arrays.
+        The columns of `league.csv`, as NumPy arrays, with the `figures`.
 
     Raises:
         RunError: A folder has no such update, the games differ, or one has changed.
@@ -150,7 +183,7 @@ def rule_league(
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
-) -> Columns:
+) -> DrawnColumns:
     """Let the rules of runs meet in trials, where they go on learning.
 
     Args:
@@ -165,7 +198,7 @@ def rule_league(
         accept_changes: As for `league`.
 
     Returns:
-        The columns of `rules.csv`, as NumPy arrays.
+        The columns of `rules.csv`, as NumPy arrays, with the `figures`.
 
     Raises:
         RunError: The games differ, or a run's rule cannot be rebuilt or would stop learning.
@@ -190,7 +223,7 @@ def evolve(
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
-) -> Columns:
+) -> DrawnColumns:
     """Rank the entrants of a league by how they would spread in a population.
 
     Args:
@@ -207,7 +240,8 @@ def evolve(
         accept_changes: As for `league`.
 
     Returns:
-        The columns `entrant` and `share`, as NumPy arrays, with the largest share first.
+        The columns `entrant` and `share`, as NumPy arrays, with the `figures`. The largest share
+        is first.
 
     Raises:
         RunError: As for `league`, or a number is out of range.
@@ -236,7 +270,7 @@ def explain(
     out: Folder | None = None,
     quiet: bool = False,
     accept_changes: bool = False,
-) -> Columns:
+) -> DrawnColumns:
     """Say which strategy each agent of a run plays, and whether it is an equilibrium.
 
     Args:
@@ -249,7 +283,7 @@ def explain(
         accept_changes: As for `league`.
 
     Returns:
-        The columns of `strategies.csv`, as NumPy arrays.
+        The columns of `strategies.csv`, as NumPy arrays, with the `figures`.
 
     Raises:
         RunError: The game is no repeated game with two actions.
@@ -261,22 +295,38 @@ def explain(
 
 
 @_tool
-def probe(
+def probe_run(
     folder: Folder,
     *histories: str,
     update: Updates = None,
     out: Folder | None = None,
+    quiet: bool = False,
     accept_changes: bool = False,
-) -> Columns:
+) -> DrawnColumns:
     """Show how likely a run's agents are to cooperate after chosen histories.
 
     Args:
-        *histories: Such as start, CD or 'CC CD'.
+        folder: As for `league`.
+        *histories: Such as start, CD or 'CC CD'. By default, start and each last round.
+        update: As for `league`.
+        out: As for `league`.
+        quiet: As for `run`.
+        accept_changes: As for `league`.
+
+    Returns:
+        The columns of `probes.csv`, as NumPy arrays, with the `figures`.
+
+    Raises:
+        RunError: A folder has no such update, or its code has changed.
+        SettingError: The game has no probes, or no such history.
     """
     with _opened([folder], update, accept_changes) as runs:
         asked = dict.fromkeys(runs, histories or LAST_ROUNDS)
         findings = probe_agents(analysing.snapshots_of(runs), asked)
         return present(findings, output_folder(out, "probe"))
+
+
+probe = probe_run  # the command's name, which among the exports is that of a population's probe
 
 
 @_tool
@@ -288,14 +338,26 @@ def exploit(
     episodes: Annotated[int, Between(1)] = EPISODES,
     update: Updates = None,
     out: Folder | None = None,
+    quiet: bool = False,
     accept_changes: bool = False,
-) -> Columns:
+) -> DrawnColumns:
     """Show how much a best response gains against each of a run's agents.
 
     Args:
+        folder: As for `league`.
         method: By default, exact where that can be.
         steps: Steps of training for each responder. By default, 300.
         episodes: Episodes behind each sampled reward.
+        update: As for `league`.
+        out: As for `league`.
+        quiet: As for `run`.
+        accept_changes: As for `league`.
+
+    Returns:
+        The columns of `exploit.csv`, as NumPy arrays, with the `figures`.
+
+    Raises:
+        RunError: A folder has no such update, its code has changed, or `steps` would be ignored.
     """
     with _opened([folder], update, accept_changes) as runs:
         findings = exploit_agents(analysing.snapshots_of(runs), method, steps, episodes)
@@ -310,29 +372,48 @@ def watch(
     update: int | None = None,
     episode: Annotated[int, Between(0, 2**31 - 1)] = 0,
     out: Folder | None = None,
+    quiet: bool = False,
     accept_changes: bool = False,
-) -> None:
+) -> DrawnPath:
     """Save an episode of a run's agents as an animation or a picture.
 
     Args:
-        folder: A run.
+        folder: A run. From Python, its `Results` serve too.
         seed: One of the run's seeds. By default, its first.
         update: A kept update. By default, the latest.
         episode: The number of the episode.
         out: A new .gif or .png file. By default, one in the run's folder.
+        quiet: As for `run`.
+        accept_changes: As for `league`.
+
+    Returns:
+        That file, whose `figures` hold the picture, even if the file is the animation.
+
+    Raises:
+        RunError: The run has no such seed or update, its code has changed, or `out` exists.
     """
-    run = open_trained(Path(folder), update)
+    if isinstance(folder, Results):
+        run = as_trained(folder._run("watch"), update)
+    else:
+        run = open_trained(Path(folder), update)
     require_unchanged(run, accept_changes)
     with run.experiment.precision():
         drawings = watch_episode(run.at(seed), episode)
         path = Path(out or run.folder / f"episode{next(iter(drawings))}")
-        if path.suffix.lower() not in drawings:
+        if (suffix := path.suffix.lower()) not in drawings:
             raise RunError(f"--out: for this game, name a {' or '.join(drawings)} file")
-        if out and path.exists():
-            raise RunError(f"{out} exists: choose another --out")
+        files = [path, path.with_suffix(".pdf")] if suffix == ".png" else [path]
+        if out and (taken := [file for file in files if file.exists()]):
+            raise RunError(f"{taken[0]} exists: choose another --out")
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_figure(path, drawings[path.suffix.lower()])
-    log(f"Wrote {path}.")
+        save_figure(path, drawings[suffix])
+    log(f"Wrote {' and '.join(map(str, files))}.")
+
+    def picture() -> Any:
+        with run.experiment.precision():
+            return drawings[".png"]()
+
+    return drawn_path(path, Figures({"episode.png": picture}))
 
 
 @contextlib.contextmanager

@@ -57,8 +57,8 @@ def figures(monkeypatch):
     drawn = {}
 
     def save(path, draw, *arguments):
-        drawn[path.stem] = draw()
-        save_figure(path, lambda: drawn[path.stem], *arguments)
+        drawn.pop(path.stem, None)
+        save_figure(path, lambda: drawn.setdefault(path.stem, draw()), *arguments)
 
     for module in SAVING:
         monkeypatch.setattr(module, "save_figure", save)

@@ -125,12 +125,12 @@ def test_the_figure_has_each_of_few_agents_and_the_worst_of_many(agents):
     values[:, :, 1] = -1
     scores, labels = {"self_play": values}, list(map(str, range(agents)))
     metrics = Metrics([0, 1, 2], scores)
-    drawn = final_scores._lines(metrics, range(1), labels, list(range(agents)))
+    drawn = final_scores._lines(metrics, labels, "self_play")
     if agents == 2:
         assert {line.label: line.values["self_play"][-1] for line in drawn} == {"0": 1, "1": -1}
     else:
         (line,) = drawn
-        assert (line.values["self_play"][-1], line.lows["self_play"][-1]) == (1, -1)
+        assert (line.values["self_play"][-1], line.lows["self_play"][-1]) == (0.998, -1)
 
 
 @pytest.mark.parametrize(

@@ -58,12 +58,12 @@ def test_the_table_leads_with_success_and_every_seed_is_there(compared):
     table = {row["run"]: row for row in rows(compared, "table.csv")}
     best, folder = "fast K=2 game.factor=3", run_folders(compared)["fast K=2 game.factor=3"]
     assert [row["succeeded"] for row in table.values()] == ["0", "0", "0", "8"]
-    assert float(table[best]["success_low"]) == pytest.approx(0.676, abs=1e-3)
+    assert float(table[best]["success_low"]) == pytest.approx(0.025 ** (1 / 8), abs=1e-3)
     seeds = [float(x["worst_self_play"]) for x in rows(compared, "seeds.csv") if x["run"] == best]
     assert seeds == summary(folder)["worst_self_play"]
     assert float(table[best]["worst_self_play_median_low"]) == min(seeds)
     tex = (compared / "table.tex").read_text()
-    assert re.search(r"game.factor=3.0.*\n{slow} .*\n{fast K=2} .*{8/8}.*\[0.68, 1.00\]", tex)
+    assert re.search(r"Factor = 3.0.*\n{slow} .*\n{fast K=2} .*{8/8}.*\[0.63, 1.00\]", tex)
 
 
 def test_only_runs_of_one_game_are_compared_and_less_nash_gain_is_better(compared):
@@ -74,18 +74,18 @@ def test_only_runs_of_one_game_are_compared_and_less_nash_gain_is_better(compare
         row = tests["game.factor=3.0", score]
         assert (row["run"][:4], row["differ"]) == ("slow", "True")
         assert float(row["chance_better"]) == 0
-        assert float(row["p"]) == pytest.approx(2 / 12870)
-        assert 2 * float(row["p"]) <= float(row["corrected_p"]) < 0.001
+        p = 2 / 12870 if score == "success" else 2 / 2**8  # by Fisher's test, or by eight coins
+        assert float(row["p"]) == pytest.approx(p)
+        assert 2 * p <= float(row["corrected_p"]) <= 6 * p + 1e-12
 
 
-def test_vector_figures_have_a_row_for_each_game(compared, tmp_path, figures):
+def test_vector_figures_have_a_column_for_each_game(compared, tmp_path, figures):
     report(compared, against="seconds", out=tmp_path, quiet=True)
     legend = figures["comparison"].legends[0].get_texts()
     assert [text.get_text() for text in legend] == ["slow", "fast K=2"]
     assert figures["comparison"].axes[0].get_xticks().tolist() == [1.25, 3]
     figure = figures["report"]
-    games = [axes.get_title().split()[0] for axes in figure.axes[::2]]
-    assert games == ["game.factor=1.25", "game.factor=3.0"]
+    assert [axes.get_title() for axes in figure.axes] == ["Factor = 1.25", "Factor = 3.0", "", ""]
     assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["slow", "fast K=2"]
     assert [len(each.get_segments()) for each in figure.axes[0].collections] == [8, 8]
     for name in ("report", "seeds", "comparison"):
@@ -97,7 +97,8 @@ def test_a_figure_grows_for_a_legend_of_many_lines_that_all_look_different(tmp_p
     lines = [drawing.Line(f"run {i}", [0, 1], {"self_play": np.arange(2.0)}) for i in range(90)]
     figure = drawing.new_figure(6, 4)
     labels = [line.label for line in lines]
-    handles = drawing._draw_lines(figure.subplots(), "self_play", lines, labels).values()
+    drawing.draw_lines(axes := figure.subplots(), "self_play", lines)
+    handles = axes.lines
     assert len({(x.get_color(), x.get_linestyle(), x.get_marker()) for x in handles}) == 90
     drawing.add_legend(figure, list(handles), labels)
     save_figure(tmp_path / "figure.png", lambda: figure)
@@ -208,11 +209,11 @@ def test_copies_of_one_training_count_once(cli, tmp_path):
     assert "Too few seeds" in printed
     tests = rows(tmp_path / "report", "differences.csv")
     p = {(row["run"], row["other"], row["score"]): float(row["p"]) for row in tests}
-    for score in ("success", "self_play"):
-        assert p["a / veteran", "b / veteran", score] == pytest.approx(2 / 6)
-        assert p["a / others", "b / others", score] == pytest.approx(2 / 20)
+    for score, of_two, of_three in (("success", 2 / 6, 2 / 20), ("self_play", 2 / 4, 2 / 8)):
+        assert p["a / veteran", "b / veteran", score] == pytest.approx(of_two)
+        assert p["a / others", "b / others", score] == pytest.approx(of_three)
     lows = [float(row["success_low"]) for row in rows(tmp_path / "report", "table.csv")[:2]]
-    assert lows == pytest.approx([2 / (2 + 1.96**2), 3 / (3 + 1.96**2)], abs=1e-3)
+    assert lows == pytest.approx([0.025 ** (1 / 2), 0.025 ** (1 / 3)])
 
 
 def test_the_interval_of_a_median_needs_six_trainings():
@@ -265,13 +266,14 @@ def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path,
     }
     groups = dict(zip(sections, ["first", "others"], strict=True))
     assert pairs == {(seats, f"a / {name}", f"b / {name}") for seats, name in groups.items()}
-    panels = figures["report"].axes[:: len(figures["report"].axes) // 2]
-    assert [(x.get_title(), len(x.collections)) for x in panels] == [
-        (f"{x}\nSelf-play", 2) for x in sections
+    panels = figures["report"].axes[:2]
+    assert [(x.get_title().lower(), len(x.collections)) for x in panels] == [
+        (x, 2) for x in sections
     ]
     assert len(panels[0].lines) == 2  # the runs' means, and no level
-    measures = [(x.get_title(), len(x.lines)) for x in figures["measures"].axes]
-    assert measures == [(f"twice, {x}", 2) for x in sections]
+    measures = [(x.get_title().lower(), len(x.lines)) for x in figures["measures"].axes]
+    assert measures == [(x, 2) for x in sections]
+    assert figures["measures"].axes[0].get_ylabel() == "Twice"
 
 
 @pytest.mark.slow
