@@ -32,10 +32,10 @@ _LOSSES = "policy_loss", "critic_loss", "divergence", "imitation_loss"
 
 
 class Outcomes(NamedTuple):
-    """One side's reward per round in each trial, and numbers for the trainings that met there."""
+    """One side's reward per round by trial and stage, and numbers for the trainings that met."""
 
     weights: Float[np.ndarray, " trial"]
-    rewards: Float[np.ndarray, " trial"]
+    rewards: Float[np.ndarray, "trial stage"]
     own: Int[np.ndarray, " trial"]
     other: Int[np.ndarray, " trial"]
 
@@ -129,7 +129,7 @@ def meet(
         )
         shown, own_seats = jax.device_put((roster.identity[rows[numbers]], focal[numbers]))
         rewards.append(_play_trials(game, sides, shown, own_seats, estimator, stages, key))
-    reward, other_reward = np.concatenate(rewards, dtype=float)[: len(rows)].T
+    reward, other_reward = np.moveaxis(np.concatenate(rewards, dtype=float)[: len(rows)], -1, 0)
     ours, theirs = _trainings(entrants, row)[team], _trainings(entrants, column)[other_team]
     return Outcomes(weight, reward, ours, theirs), Outcomes(weight, other_reward, theirs, ours)
 
@@ -190,13 +190,13 @@ def _play_trials(
     estimator: Estimator,
     stages: int,
     key: PRNGKeyArray,
-) -> Float[Array, "trial 2"]:
+) -> Float[Array, "trial stage 2"]:
     def trial(
         sides: SeatGroups, identities: Int[Array, " seat"], focal: Int[Array, ""], key: PRNGKeyArray
-    ) -> Float[Array, "2"]:
+    ) -> Float[Array, "stage 2"]:
         others: Any = sides.others.learners or sides.others.shapers
         table = seated(game, identities, others, focal)
-        rewards = play_stages(table.game, estimator, sides, focal, stages, key).rewards.mean(0)
-        return jnp.stack([rewards[0], rewards[1:].mean()])
+        rewards = play_stages(table.game, estimator, sides, focal, stages, key).rewards
+        return jnp.column_stack([rewards[:, 0], rewards[:, 1:].mean(1)])
 
     return eqx.filter_vmap(trial)(sides, identities, focal, jax.random.split(key, len(focal)))

@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import numpy as np
 from pola_eqx.agents.roster import SCRIPTED, Roster
 from pola_eqx.analysis.findings import Row, Snapshots, grouped
 from pola_eqx.analysis.heat_maps import HeatMap
+from pola_eqx.analysis.words import in_words
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.evaluation.matches import Matches, Rows, check_fairness, matches_between
 from pola_eqx.games.base import Game
@@ -51,16 +53,53 @@ class Section(NamedTuple):
     rows: list[Entrant]
     columns: list[Entrant]
 
-    def heat_map(self, method: str, cells: list[Row], text: Callable[[Row], str]) -> HeatMap:
-        """Lay out the section's `cells`, which come row by row, each with its `text`."""
-        title, shape = "Reward per round of the row against the column", (len(self.rows), -1)
+    def heat_map(self, cells: list[Row], sample: str, method: str = "") -> HeatMap:
+        """Lay out the section's `cells`, which come row by row.
+
+        A cell of several seeds shows the extreme ones, as no interval for a mean allows for a
+        collapse that they happen not to show. Any other shows its error over the `sample`.
+        """
+        seats = f"in seat{'s' * (' ' in self.seats)} {self.seats.replace(' ', ', ')}"
+        title, of_rows = "Reward per round of the row against the column", "Entrant"
         if self.seats != ANY_SEAT:
-            title += f", with the row in seat{'s' * (' ' in self.seats)} "
-            title += self.seats.replace(" ", ", ")
-        rewards = np.reshape([cell["reward"] for cell in cells], shape)
-        texts = np.reshape([text(cell) for cell in cells], shape).tolist()
-        columns = [cell["against"] for cell in cells[: rewards.shape[1]]]
-        return HeatMap(f"{title},\n{method}", [x.label for x in self.rows], columns, rewards, texts)
+            title, of_rows = f"{title}, with the row {seats}", f"{of_rows}, {seats}"
+        rewards = np.reshape([cell["reward"] for cell in cells], shape := (len(self.rows), -1))
+        texts, spreads = (
+            np.reshape(x, shape).tolist() for x in zip(*map(_texts, cells), strict=True)
+        )
+        notes = {
+            "(": "With each mean over seeds are its lowest and its highest seed.",
+            "±": f"± is one standard error over {sample}, and no confidence interval.",
+            "*": "* These agents trained together, as there is no other training for them to meet.",
+        }
+        note = " ".join(words for sign, words in notes.items() if sign in str(texts))
+        labels = [x.label for x in self.rows], [x["against"] for x in cells[: rewards.shape[1]]]
+        names, words = (
+            ("Reward per round", of_rows, "Against"),
+            words_of([*self.rows, *self.columns]),
+        )
+        return HeatMap(
+            title + method, *labels, rewards, texts, names, words=words, spreads=spreads, note=note
+        )
+
+
+def words_of(entrants: Iterable[Entrant]) -> dict[str, str]:
+    """Return the scripted entrants' labels in words. Those of runs are the user's, and stay."""
+    return {each.label: in_words(each.label) for each in entrants if each.run is None}
+
+
+def _texts(cell: Row) -> tuple[str, str]:
+    """Return a cell as it is printed, and its spread as it is drawn."""
+    if math.isnan(cell["reward"]):
+        return "-", ""
+    has_met = not cell.get("strangers", True) and cell["against"] != OWN_SEED
+    reward = f"{cell['reward']:z.3f}" + "*" * has_met
+    lowest, highest, error = (f"{cell[x]:z.3f}" for x in ("lowest", "highest", "standard_error"))
+    if lowest != highest:
+        return f"{reward}\n({lowest}, {highest})", f"{highest}\n\n{lowest}"
+    if float(error) > 0:
+        return f"{reward}\n±{error}", f" \n\n±{error}"
+    return reward, ""
 
 
 class Entrants:
@@ -68,6 +107,7 @@ class Entrants:
 
     Attributes:
         snapshots: The seed of each trained row.
+        seeds: That seed's number.
         wholes: Each run as one entrant.
         sections: One for each set of seats that some agents take.
         square: Everyone who can take every seat: groups, or else their whole runs.
@@ -82,12 +122,14 @@ class Entrants:
     ) -> None:
         self.game, self._all_seats = game, tuple(range(game.agents))
         self.snapshots: list[Snapshot] = []
+        self.seeds: list[int] = []
         self._met: list[frozenset[int]] = []  # the origins of all that each row's run has held
         self._numbers = collections.defaultdict(itertools.count().__next__)  # of the trainings
         self._rosters: list[Roster] = []
         self.wholes = []
         for run, seeds in runs.items():
             teams = [self._enter_seed(now, origins[run][seed]) for seed, now in seeds.items()]
+            self.seeds += [seed for seed, team in zip(seeds, teams, strict=True) for _ in team]
             self.wholes.append(Entrant(run, teams, self._all_seats, run))
         self.roster = Roster.join(self._rosters)
         self._parts = {whole: self._split(whole) for whole in self.wholes}

@@ -2,16 +2,20 @@
 
 import functools
 import itertools
+import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from pola_eqx.analysis.entrants import ANY_SEAT, Entrants
-from pola_eqx.analysis.figures import add_legend, figure_of_panels, new_figure
+from pola_eqx.analysis.entrants import ANY_SEAT, Entrants, words_of
+from pola_eqx.analysis.figures import COLUMN, PAGE, add_legend, figure_of_panels, new_figure
 from pola_eqx.analysis.findings import Findings, TextTable, as_texts
 from pola_eqx.analysis.heat_maps import HeatMap, draw_heat_maps
 from pola_eqx.analysis.league import League
+from pola_eqx.analysis.looks import Looks
+from pola_eqx.analysis.words import in_words
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.selection import (
@@ -21,6 +25,9 @@ from pola_eqx.evaluation.selection import (
     replicator_path,
     replicator_speed,
 )
+from pola_eqx.strategies.classics import CLASSICS
+
+Words = Mapping[str, str]  # each entrant's label, and its name in a figure
 
 _MAX_PAIRS = 15
 _TIME = 100  # in units of one over the range of the rewards
@@ -39,9 +46,7 @@ def check_selection(entrants: Entrants, population: int, are_rules: bool) -> Non
         raise RunError("selection needs two entrants or more: add a run, or a strategy by --with")
 
 
-def payoffs_of_agents(
-    entrants: Entrants, league: Findings, episodes: int
-) -> tuple[list[str], Payoffs]:
+def payoffs_of_agents(entrants: Entrants, league: Findings, episodes: int) -> tuple[Words, Payoffs]:
     """Return the entrants' labels and payoffs, playing whatever their `league` has not."""
     played, seats = League(entrants, episodes), entrants.game.agents
     kinds, table = entrants.square, league.columns
@@ -56,23 +61,24 @@ def payoffs_of_agents(
     for (i, row), (j, column) in itertools.permutations(enumerate(kinds), 2):
         for allies in range(1, seats - 1):
             payoffs[i, j, allies] = played.cross_play(row.teams, column.teams, allies)[0]
-    return [kind.label for kind in kinds], payoffs
+    return {kind.label: kind.label for kind in kinds} | words_of(kinds), payoffs
 
 
-def payoffs_of_rules(league: Findings, seats: int) -> tuple[list[str], Payoffs]:
+def payoffs_of_rules(league: Findings, seats: int) -> tuple[Words, Payoffs]:
     """Return the labels and the payoffs in a square `league` of rules."""
     table = league.columns
     labels = list(dict.fromkeys(table["rule"].tolist()))
     payoffs = _with_ends(table["reward"].reshape(len(labels), -1), seats)
     if seats == 3:
         payoffs[..., 1] = table["other_reward"].reshape(len(labels), -1).T
-    return labels, payoffs
+    return {x: in_words(x) if x in CLASSICS else x for x in labels}, payoffs
 
 
 def rank(
-    league: Findings, labels: list[str], payoffs: Payoffs, population: int, selection: float
+    league: Findings, entrants: Words, payoffs: Payoffs, population: int, selection: float
 ) -> Findings:
     """Rank the entrants by their long-run shares, and add that to their `league`."""
+    labels, words = list(entrants), list(entrants.values())
     for row, column, _ in np.argwhere(~np.isfinite(payoffs)):
         raise RunError(f"there is no ranking: {labels[row]} has no reward against {labels[column]}")
     log_chances = log_fixation(payoffs, population, selection)
@@ -86,12 +92,14 @@ def rank(
             for r, m in itertools.permutations(range(len(labels)), 2)
         ],
     }
-    title = f"A column's chance of taking over a row, relative to a neutral mutant's,\n{method}"
     ratios = population * chances
-    invasions = HeatMap(title, labels, labels, ratios, as_texts(ratios, 2), (0.0, 2.0))
+    np.fill_diagonal(ratios, np.nan)
+    names = "Relative chance", "Resident", "Mutant"
+    note = f"The chance of taking over, relative to a neutral mutant's, {method}."
+    invasions = HeatMap("", words, words, ratios, as_texts(ratios, 2), names, "ratio", note=note)
     figures = {
         "invasions.png": functools.partial(draw_heat_maps, invasions),
-        "replicator.png": functools.partial(_draw_replicator, labels, payoffs),
+        "replicator.png": functools.partial(_draw_replicator, words, payoffs),
     }
     if payoffs.shape[2] > 2:
         tables["mixes.csv"] = [
@@ -99,7 +107,7 @@ def rank(
             for (i, j, allies), reward in np.ndenumerate(payoffs)
             if i != j
         ]
-        figures["schelling.png"] = functools.partial(_draw_schelling, labels, payoffs)
+        figures["schelling.png"] = functools.partial(_draw_schelling, words, payoffs)
     ranking = TextTable(["", "share"], [[labels[i], f"{shares[i]:z.3f}"] for i in order])
     printed = [*league.printed, f"\nThe long-run share of each entrant, {method}:", ranking]
     return Findings(tables | league.tables, {**figures, **league.figures}, printed)
@@ -114,46 +122,53 @@ def _with_ends(cells: Float[np.ndarray, "kind kind"], seats: int) -> Payoffs:
 
 def _draw_replicator(labels: list[str], payoffs: Payoffs) -> Any:
     """Draw all the entrants together. With more than two seats, only mixes of two are known."""
+    looks = Looks((label, "") for label in labels)
     if payoffs.shape[2] > 2:
         shares = np.linspace(0, 1, 101)
-        figure, panels = _figure_of_pairs(labels, "change in its share")
+        figure, panels = _figure_of_pairs(labels, "Growth of its share", "Share of the first")
         for axes, (i, j) in panels:
-            axes.axhline(0, color="black", linewidth=1)
-            axes.plot(shares, replicator_speed(payoffs, i, j, shares), color=f"C{i}")
-            axes.set_xlabel(f"share of {labels[i]}", parse_math=False)
+            axes.axhline(0, color="black", linewidth=0.6)
+            axes.plot(
+                shares, replicator_speed(payoffs, i, j, shares), color=looks.colour(labels[i])
+            )
         return figure
-    league, figure = payoffs[..., 0], new_figure(7.5, 4.6)
+    league, figure = payoffs[..., 0], new_figure(COLUMN if len(labels) <= 8 else PAGE, 2.2)
     times = np.linspace(0, _TIME / (np.ptp(league) or 1), 200)
     path_of_shares = replicator_path(league, np.full(len(labels), 1 / len(labels)), times)
     axes = figure.subplots()
-    lines = axes.plot(times, path_of_shares)
-    for line in lines[10:]:  # there are ten colours
-        line.set_linestyle("-.")
-    axes.set(xlabel="time", ylabel="share", title="Replicator dynamics, from equal shares")
-    add_legend(figure, lines, labels)
+    for label, shares in zip(labels, np.transpose(path_of_shares), strict=True):
+        axes.plot(times, shares, markevery=0.2, **looks.line(label))
+    axes.set(xlabel="Time under the replicator dynamics", ylabel="Share of the population")
+    axes.grid(alpha=0.3)
+    add_legend(figure, *looks.legend())
     return figure
 
 
 def _draw_schelling(labels: list[str], payoffs: Payoffs) -> Any:
     """Draw each kind's reward in one seat, as more of the other seats go to the first kind."""
-    figure, panels = _figure_of_pairs(labels, "reward per round")
+    looks = Looks((label, "") for label in labels)
+    figure, panels = _figure_of_pairs(labels, "Reward per round", "Co-players who play the first")
     for axes, (i, j) in panels:
-        first = axes.plot(payoffs[i, j], "o-", color=f"C{i}")
-        second = axes.plot(payoffs[j, i, ::-1], "s--", color=f"C{j}")
-        for text in axes.legend(first + second, [labels[i], labels[j]], fontsize=8).get_texts():
-            text.set_parse_math(False)
-        axes.set_xlabel(f"co-players who play {labels[i]}", parse_math=False)
+        axes.plot(payoffs[i, j], **looks.line(labels[i], with_markers=True))
+        axes.plot(
+            payoffs[j, i, ::-1], **looks.line(labels[j], with_markers=True) | {"linestyle": "--"}
+        )
         axes.locator_params(axis="x", integer=True)
+    add_legend(figure, *looks.legend(with_markers=True))
     return figure
 
 
-def _figure_of_pairs(labels: list[str], meaning: str) -> tuple[Any, list[tuple[Any, Any]]]:
+def _figure_of_pairs(labels: list[str], meaning: str, x_label: str) -> tuple[Any, list[Any]]:
     """Return a figure, and each of its panels with the numbers of two entrants."""
     pairs = list(itertools.combinations(range(len(labels)), 2))
-    figure = figure_of_panels(min(len(pairs), _MAX_PAIRS), 3.6, 2.8, meaning)
+    figure = figure_of_panels(min(len(pairs), _MAX_PAIRS), 3.25, 2.6, meaning)
     if len(pairs) > _MAX_PAIRS:
         figure.suptitle(f"The first {_MAX_PAIRS} of {len(pairs)} pairs")
     for axes, (i, j) in (panels := list(zip(figure.axes, pairs, strict=False))):
-        axes.set_title(f"{labels[i]}\namong {labels[j]}", size=9, parse_math=False)
+        first, second = (
+            textwrap.fill(x, 32, max_lines=2) for x in (labels[i], f"among {labels[j]}")
+        )
+        axes.set_title(f"{first}\n{second}", parse_math=False)
+        axes.set_xlabel(x_label)
         axes.grid(alpha=0.3)
     return figure, panels

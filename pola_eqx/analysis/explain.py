@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pola_eqx.agents.roster import may_meet_copies
-from pola_eqx.analysis.figures import figure_of_panels
+from pola_eqx.analysis.figures import add_legend, figure_of_panels
 from pola_eqx.analysis.findings import (
     Findings,
     Row,
@@ -19,10 +19,14 @@ from pola_eqx.analysis.findings import (
     TextTable,
     agent_rows,
     as_texts,
+    group_names,
     grouped,
     means_of,
 )
 from pola_eqx.analysis.heat_maps import HeatMap, draw_heat_maps
+from pola_eqx.analysis.looks import COLOURS
+from pola_eqx.analysis.roles import roles_of, with_role, without_empty
+from pola_eqx.analysis.words import in_words
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of
@@ -52,7 +56,8 @@ _FLAGS = {
     "can be extortion",
 }
 MAX_MACHINES = 6
-_COLOURS = {"C": "tab:blue", "D": "tab:red"}
+_COLOURS = {"C": COLOURS[0], "D": COLOURS[1]}
+_STYLES = {"C": "-", "D": "--"}
 
 
 def explain_agents(
@@ -63,6 +68,7 @@ def explain_agents(
     if len(seats) > 1 or max(seats) > MAX_SEATS:
         raise RunError(f"explain needs one number of seats, up to {MAX_SEATS}: got {sorted(seats)}")
     columns, rows, machines, notes = _table_columns(seats.pop()), [], [], []
+    roles = {}
     for run, seeds in runs.items():
         log(f"Examining the agents of {run} ...")
         describer = None
@@ -73,7 +79,8 @@ def explain_agents(
             else:
                 discounts = [float(discount)] * len(now.population)
             gains, dilemma = _gains(now, discounts, seed, notes), _dilemma(now.game, notes)
-            for agent, row in enumerate(agent_rows(run, seed, now, {})):
+            roles[run, seed] = roles_of(now)
+            for agent, row in enumerate(agent_rows(run, seed, now, {"group": group_names(now)})):
                 policy = now.population[agent].policy
                 policy = policy.chosen if isinstance(policy, OneOf) else policy
                 found = describer.describe(policy, views[agent % len(views)])
@@ -86,14 +93,15 @@ def explain_agents(
                 )
                 machines += [found] if found.automaton else []
 
-    heat_map, printed = _summary(rows, list(columns))
+    heat_map, printed = _summary(rows, roles, list(columns))
     figures = {"strategies.png": functools.partial(draw_heat_maps, heat_map)}
     if machines:
         figures["automata.png"] = functools.partial(_draw_automata, machines)
         printed += [
             "With a memory, the table is fitted, and nash_gain tries only simple deviators."
         ]
-    return Findings({"strategies.csv": rows}, figures, [*printed, *dict.fromkeys(notes)])
+    tables = {"strategies.csv": without_empty(rows, "group")}
+    return Findings(tables, figures, [*printed, *dict.fromkeys(notes)])
 
 
 def _views(now: Snapshot) -> list[Views]:
@@ -170,23 +178,37 @@ def _automaton(found: Description) -> Row:
     return {"states": len(machine.actions), "agreement": found.agreement, "automaton": text}
 
 
-def _summary(rows: list[Row], chances: list[str]) -> tuple[HeatMap, list[str | TextTable]]:
-    """Draw and print a line for each agent, or if there are many, the means of each kind."""
-    several_runs = len({row["run"] for row in rows}) > 1
+def _summary(
+    rows: list[Row], roles: Mapping[tuple[str, int], list[str]], chances: list[str]
+) -> tuple[HeatMap, list[str | TextTable]]:
+    """Draw and print a line for each agent, or if there are many, for each kind in each role."""
+    several_runs, note = len({row["run"] for row in rows}) > 1, ""
 
-    def label(row: Row) -> str:
-        agent = f"seed {row['seed']}, {row['name'] or 'agent ' + str(row['agent'])}: "
-        return f"{row['run']}, " * several_runs + agent * (len(rows) <= MAX_ROWS) + _kind(row)
+    def label(row: Row, spell: Callable[[str], str] = str) -> str:
+        who = roles[row["run"], row["seed"]][row["agent"]]
+        if len(rows) <= MAX_ROWS:
+            who = with_role(
+                f"seed {row['seed']}, {row['name'] or 'agent ' + str(row['agent'])}", who
+            )
+        return f"{row['run']}, " * several_runs + f"{who}: " * bool(who) + _kind(row, spell)
 
     groups = grouped(rows, label)
+    words = {name: label(own[0], in_words) for name, own in groups.items()}
     title = "The chance of cooperating, first and after each last round"
     if len(rows) > MAX_ROWS:
         common = sorted(groups.items(), key=lambda group: -len(group[1]))[:MAX_ROWS]
-        title += f",\nas means of the {len(common)} commonest kinds among {len(rows)} agents"
+        note = f"Means of the {len(common)} commonest kinds among {len(rows)} agents."
         groups = {f"{len(group)} x {kind}": group for kind, group in common}
+        words = {
+            f"{len(x)} x {kind}": f"{len(x)} \N{MULTIPLICATION SIGN} {words[kind]}"
+            for kind, x in common
+        }
 
     table = means_of(groups, chances)
-    heat_map = HeatMap(title, list(groups), chances, table, as_texts(table, 2), (0.0, 1.0))
+    after = "own action first" if "CC" in chances else "own action, others who cooperated"
+    names = "Chance of cooperating", "Nearest classic", f"Last round ({after})"
+    cells = list(groups), chances, table, as_texts(table, 2)
+    heat_map = HeatMap(title, *cells, names, "chance", words | {"first": "start"}, note=note)
     numbers = ["distance", NASH_GAIN, "slope", "agreement"]
     numbers = [name for name in numbers if any(np.isfinite(row[name]) for row in rows)]
     shown = chances if len(chances) <= 9 else chances[:1]
@@ -195,30 +217,30 @@ def _summary(rows: list[Row], chances: list[str]) -> tuple[HeatMap, list[str | T
     text = TextTable(["nearest classic", *shown, *numbers], [[x, *a, *b] for x, a, b in lines])
     flags = [flag for flag in _FLAGS if any(row[flag] == 1 for row in rows)]
     legend = [f"{flag.replace('_', '-')}: {_FLAGS[flag]}." for flag in flags]
-    return heat_map, [f"\n{title}:", text, *legend]
+    return heat_map, [f"\n{title}:", text, *filter(None, [note]), *legend]
 
 
-def _kind(row: Row) -> str:
+def _kind(row: Row, spell: Callable[[str], str]) -> str:
     traits = [flag.replace("_", "-") for flag in _FLAGS if row[flag] == 1]
     traits += [f"{row['states']} states"] if row["automaton"] else []
-    name = row["nearest"] if row["distance"] <= _NEAR else "like no classic"
+    name = spell(row["nearest"]) if row["distance"] <= _NEAR else "like no classic"
     return name + (f" ({', '.join(traits)})" if traits else "")
 
 
 def _draw_automata(found: list[Description]) -> Any:
     """Draw the commonest of the agents' machines."""
+    from matplotlib.lines import Line2D  # slow to import
+
     by_machine: dict[Any, list[Description]] = grouped(found, lambda each: each.automaton)
     common = sorted(by_machine.items(), key=lambda group: -len(group[1]))[:MAX_MACHINES]
-    figure = figure_of_panels(len(common), 3.8, 3.6, "")
+    figure = figure_of_panels(len(common), 3.25, 3.25, "")
     for axes, (machine, own) in zip(figure.axes, common, strict=True):
         _draw_machine(axes, machine)
         share, agreement = f"{len(own)} of {len(found)}", np.mean([x.agreement for x in own])
-        axes.set_title(f"{share} agents, agreeing in {agreement:.1%} of rounds", size=10)
-    figure.suptitle(
-        "A circle plays its letter, and the bold one starts.\n"
-        "Blue arrows follow the co-player's C, and dashed red ones its D.",
-        size=10,
-    )
+        axes.set_title(f"{share} agents,\nagreeing in {agreement:.1%} of rounds")
+    handles = [Line2D([], [], color=_COLOURS[x], linestyle=style) for x, style in _STYLES.items()]
+    handles.append(Line2D([], [], color="black", ls="", marker="o", ms=7, mew=2, mfc="none"))
+    add_legend(figure, handles, ["after the co-player's C", "after its D", "first state"])
     return figure
 
 
@@ -229,7 +251,7 @@ def _draw_machine(axes: Any, machine: Automaton) -> None:
     places = np.exp(1j * np.pi * (1 - 2 * np.arange(states) / states))
     radius = min(0.22, 2 / states)
     for state, (place, letter) in enumerate(zip(places, machine.actions, strict=True)):
-        look = {"fill": False, "color": _COLOURS[letter], "linewidth": 1 if state else 3}
+        look = {"fill": False, "color": _COLOURS[letter], "linewidth": 0.8 if state else 2.2}
         axes.add_patch(Circle((place.real, place.imag), radius, **look))
         axes.text(place.real, place.imag, letter, ha="center", va="center")
         for move, following, bend in (("C", machine.after_c, 0.15), ("D", machine.after_d, 0.35)):
@@ -248,10 +270,10 @@ def _draw_machine(axes: Any, machine: Automaton) -> None:
                 (start.real, start.imag),
                 (end.real, end.imag),
                 arrowstyle="-|>",
-                mutation_scale=12,
+                mutation_scale=9,
                 connectionstyle=f"arc3,rad={bend}",
                 color=_COLOURS[move],
-                linestyle="-" if move == "C" else "--",
+                linestyle=_STYLES[move],
             )
             axes.add_patch(arrow)
     axes.set(xlim=(-1.6, 1.6), ylim=(-1.6, 1.6), aspect="equal")

@@ -1,6 +1,7 @@
 """A league of trained agents: what they earn among others that they never trained with."""
 
 import math
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pola_eqx.agents.groups import Group, trained_seats
 from pola_eqx.agents.population import seats_of
 from pola_eqx.analysis.entrants import OWN_SEED, Entrants, Teams
-from pola_eqx.analysis.findings import Findings, Row
+from pola_eqx.analysis.findings import Findings, grouped
 from pola_eqx.analysis.heat_maps import in_heat_maps
 from pola_eqx.core.console import log
 from pola_eqx.core.graphs import Graph
@@ -20,31 +21,44 @@ from pola_eqx.evaluation.matches import Matches, Rows
 from pola_eqx.evaluation.partners import MIN_TABLES, fewest_episodes, partner_matches, tables_for
 from pola_eqx.evaluation.playing import mean_and_variance, play_matches
 
-Score = tuple[float, float, bool]  # a reward per round, its standard error, and if among strangers
+
+class Score(NamedTuple):
+    """A reward per round, and its spread.
+
+    Attributes:
+        standard_error: Over the trainings, or if each side has only one, over the episodes.
+        strangers: True if no two agents that met had trained together.
+        extremes: The lowest and the highest mean of one training, if a side has several.
+    """
+
+    reward: float
+    standard_error: float
+    strangers: bool
+    extremes: tuple[float, float] | None = None
 
 
 def play_league(entrants: Entrants, episodes: int) -> Findings:
     """Play each section's rows against its columns, and among the agents that they trained with."""
     league, table, heat_maps = League(entrants, episodes), [], []
     for section in entrants.sections:
-        cells = []
+        shown = []
         for row in section.rows:
             log(f"Playing {row.label} against {len(section.columns)} entrants ...")
             scores = {x.label: league.cross_play(row.teams, x.teams) for x in section.columns}
             if row.run is None:  # a strategy's partners are its copies
-                own = *scores[row.label][:2], False
+                own = scores[row.label]._replace(strangers=False)
             else:
                 own = league.own_seed_play(row.teams)
-            cells += [
-                {"entrant": row.label, "against": against, "reward": reward}
-                | {"standard_error": error, "seats": section.seats, "strangers": strangers}
-                for against, (reward, error, strangers) in [*scores.items(), (OWN_SEED, own)]
-            ]
-        table += cells
-        heat_maps.append(section.heat_map("across seeds, with standard errors", cells, _text))
-    note = "* These agents trained together, as there is no other training for them to meet."
-    notes = [note] if any(map(_has_met_partners, table)) else []
-    return in_heat_maps("league", table, *heat_maps, notes=notes)
+            for against, (reward, error, strangers, extremes) in [*scores.items(), (OWN_SEED, own)]:
+                lowest, highest = extremes or (reward, reward)
+                table.append(
+                    {"entrant": row.label, "against": against, "reward": reward}
+                    | {"standard_error": error, "seats": section.seats, "strangers": strangers}
+                    | {"lowest": lowest, "highest": highest}
+                )
+                shown.append(table[-1] | {"standard_error": math.nan if extremes else error})
+        heat_maps.append(section.heat_map(shown, "episodes of these agents"))
+    return in_heat_maps("league", table, *heat_maps)
 
 
 class League:
@@ -68,7 +82,7 @@ class League:
             results.append(self._play(row[i], matches, episodes, jax.random.key(number)))
         units = [(entrants.origins(row[i]), entrants.origins(column[j])) for i, j in pairs]
         are_strangers = all(entrants.are_strangers(row[i], column[j]) for i, j in pairs)
-        return *_over_trainings(units, np.array(results)), are_strangers
+        return _over_trainings(units, np.array(results), are_strangers)
 
     def own_seed_play(self, teams: Teams) -> Score:
         """Score `teams` among the agents that they trained with."""
@@ -85,7 +99,7 @@ class League:
             matches = Matches(rows, focal[is_played], weight[is_played], is_sample.any())
             results.append(self._play(team, matches, self._episodes, key))
         units = [(entrants.origins(team), frozenset[int]()) for team in teams]
-        return *_over_trainings(units, np.array(results)), False
+        return _over_trainings(units, np.array(results), False)
 
     def _allies_of(self, teams: Teams, index: int, opponents: Rows) -> Rows:
         """Return the next team, passing over any that knows that of `index` or its opponents."""
@@ -119,8 +133,10 @@ def _with_partners(
 
 
 def _over_trainings(
-    units: list[tuple[frozenset[int], frozenset[int]]], results: Float[np.ndarray, "meeting 2"]
-) -> tuple[float, float]:
+    units: list[tuple[frozenset[int], frozenset[int]]],
+    results: Float[np.ndarray, "meeting 2"],
+    strangers: bool,
+) -> Score:
     """Average meetings' means, and give the jackknife's error over the trainings on each side.
 
     Copies of a training count once. With one training a side, the error is that of the meetings.
@@ -130,7 +146,11 @@ def _over_trainings(
         [results[[x == pair for x in units]].mean(axis=0) for pair in pairs]
     ).T
     if len(pairs) == 1:
-        return float(means[0]), math.sqrt(variances[0])
+        return Score(float(means[0]), math.sqrt(variances[0]), strangers)
+    which = int(len({own for own, _ in pairs}) == 1)  # the row's trainings, unless it has only one
+    by_training = grouped(range(len(pairs)), lambda pair: pairs[pair][which]).values()
+    each = [float(means[own].mean()) for own in by_training]
+    score = Score(float(means.mean()), math.nan, strangers, (min(each), max(each)))
     # A training that every team of a side has, such as a common source, cannot be left out.
     ours, theirs = (
         frozenset.union(*x) - frozenset.intersection(*x) for x in zip(*pairs, strict=True)
@@ -139,15 +159,6 @@ def _over_trainings(
     for side in filter(None, [ours | theirs] if ours & theirs else [ours, theirs]):
         kept = np.unique([[x not in own | other for own, other in pairs] for x in side], axis=0)
         if not kept.any(axis=1).all():  # as two seeds make a single pair
-            return float(means.mean()), math.nan
+            return score
         variance += np.var(kept @ means / kept.sum(axis=1)) * (len(kept) - 1)
-    return float(means.mean()), math.sqrt(variance)
-
-
-def _text(cell: Row) -> str:
-    error = f"\n±{cell['standard_error']:z.3f}" if math.isfinite(cell["standard_error"]) else ""
-    return f"{cell['reward']:z.3f}{'*' * _has_met_partners(cell)}{error}"
-
-
-def _has_met_partners(cell: Row) -> bool:
-    return not cell["strangers"] and cell["against"] != OWN_SEED
+    return score._replace(standard_error=math.sqrt(variance))

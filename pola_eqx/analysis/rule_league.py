@@ -1,5 +1,6 @@
 """A league of rules, whose agents go on learning while they meet."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -15,9 +16,10 @@ from pola_eqx.analysis.contenders import (
     library_estimator,
     meet,
 )
-from pola_eqx.analysis.entrants import ANY_SEAT, Entrant, Entrants, Section
+from pola_eqx.analysis.entrants import ANY_SEAT, Entrant, Entrants, Section, words_of
 from pola_eqx.analysis.findings import Findings, Row
 from pola_eqx.analysis.heat_maps import in_heat_maps
+from pola_eqx.analysis.stage_curves import draw_rules, play_own_learners, trial_of
 from pola_eqx.analysis.statistics import LEVEL
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
@@ -27,13 +29,12 @@ from pola_eqx.learners.base import Learner
 from pola_eqx.learners.frozen import Frozen
 from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.ppo import PPO
-from pola_eqx.trials.trial import Trial
 
 TRIALS, STAGES = 256, 100
 AGAINST = " against "
 
 Estimate = dict[str, float]
-_EMPTY = dict.fromkeys(["reward", "ci95", "lowest", "highest"], math.nan)
+_EMPTY = dict.fromkeys(["reward", "ci95", "lowest", "highest", "standard_error"], math.nan)
 FreshAgents = Callable[[str], Agent]  # a run's populations as they start, on a first axis
 
 
@@ -47,21 +48,22 @@ def play_rules(
 ) -> Findings:
     """Play trials of each pair of rules, by the `scorer` if neither has an estimator.
 
-    If it `is_square`, whole runs enter in the place of groups that cannot take every seat.
+    If it `is_square`, whole runs enter in the place of groups that cannot take every seat, and
+    there are no curves by stage.
     """
     square = Section(ANY_SEAT, entrants.square, entrants.square)
     sections = [square] if is_square else entrants.sections
     everyone = dict.fromkeys(x for each in sections for x in (*each.rows, *each.columns))
     rules = {x: _rules_of(entrants, x) for x in everyone}
     contenders = {x: _contender_of(entrants, x, own, fresh) for x, own in rules.items()}
-    stages = _stages(rules, stages)
+    asked, stages = stages, _stages(rules, stages)
     for whole in entrants.wholes:
         for layer in entrants.snapshots[whole.teams[0][0]].learner.parts().layers:
             if not isinstance(layer, Learner) and not is_of_library(type(layer).__module__):
                 warn(f"{whole.label} enters with the rule inside its {type(layer).__name__} alone.")
-    played: dict[tuple[Entrant, Entrant], tuple[Estimate, Estimate]] = {}
+    played: dict[tuple[Entrant, Entrant], tuple[Outcomes, Outcomes]] = {}
 
-    def estimates(row: Entrant, column: Entrant) -> tuple[Estimate, Estimate]:
+    def outcomes(row: Entrant, column: Entrant) -> tuple[Outcomes, Outcomes] | tuple[None, None]:
         # With two seats, the trials of a cell are those of its mirror image.
         is_mirrored = {1 - seat for seat in row.seats} == set(column.seats)
         if entrants.game.agents == 2 and is_mirrored and (column, row) in played:
@@ -72,15 +74,14 @@ def play_rules(
         except (SettingError, RunError) as error:  # such as an exact rule against a memory
             cause = error.problem if isinstance(error, SettingError) else error
             warn(f"{row.label} cannot meet {column.label}, so their cell is empty: {cause}.")
-            return _EMPTY, _EMPTY
-        if failed := int((~np.isfinite(ours.rewards + theirs.rewards)).sum()):
+            return None, None
+        if failed := int((~np.isfinite(ours.rewards + theirs.rewards).all(1)).sum()):
             warn(f"{failed} non-finite trials of {row.label} and {column.label} are left out.")
-        played[row, column] = _estimate(ours), _estimate(theirs)
+        played[row, column] = ours, theirs
         return played[row, column]
 
     specialists = {f"{rule.label}{AGAINST}{other.label}" for rule in rules for other in rules}
-    method = f"over trials of {stages} stages, with 95% confidence or (lowest, highest seed)"
-    table, heat_maps = [], []
+    table, by_stage, heat_maps = [], [], []
     for section in sections:
         rows, columns = (
             [x for x in side if x.label not in specialists]
@@ -91,21 +92,43 @@ def play_rules(
             log(f"Playing {rule.label} ...")
             for other in columns:
                 row = _playing_for(rule, other, section.rows)
-                ours, theirs = estimates(row, _playing_for(other, rule, section.columns))
-                cells.append(
-                    {"rule": rule.label, "against": other.label, **ours}
-                    | {f"other_{name}": value for name, value in theirs.items()}
-                    | {"run": row.label, "seats": section.seats}
-                )
+                sides = outcomes(row, _playing_for(other, rule, section.columns))
+                pair, seats = {"rule": rule.label, "against": other.label}, {"seats": section.seats}
+                cells.append(pair | _both_sides(*sides, slice(None)) | {"run": row.label} | seats)
+                by_stage += [
+                    pair
+                    | {"stage": stage + 1}
+                    | _both_sides(*sides, slice(stage, stage + 1))
+                    | seats
+                    for stage in range(0 if is_square else stages)
+                ]
         if cells:
             table += cells
-            heat_maps.append(Section(section.seats, rows, columns).heat_map(method, cells, _text))
-    return in_heat_maps("rules", table, *heat_maps)
+            method = f", over trials of {stages} stages"
+            heat_maps.append(
+                Section(section.seats, rows, columns).heat_map(cells, "trials", method)
+            )
+    league = in_heat_maps("rules", table, *heat_maps)
+    if is_square:
+        return league
+    shapers = {
+        x: [own[0] for own in rules[x]]
+        for each in sections
+        for x in each.rows
+        if trial_of(rules[x][0][0])
+    }
+    own = play_own_learners(entrants, shapers, trials, asked)
+    curves = {"rules_by_stage.png": functools.partial(draw_rules, by_stage, words_of(everyone))}
+    return Findings(
+        league.tables | {"rules_by_stage.csv": by_stage} | own.tables,
+        {**league.figures, **curves, **own.figures},
+        [*league.printed, *own.printed],
+    )
 
 
 def _stages(rules: dict[Entrant, list[list[Learner]]], asked: int | None) -> int:
     """Choose the length of a trial, which must end before any rule has stopped learning."""
-    trained_for = [trial.stages for own in rules.values() if (trial := _trial_of(own[0][0]))]
+    trained_for = [trial.stages for own in rules.values() if (trial := trial_of(own[0][0]))]
     stages = max(trained_for, default=STAGES) if asked is None else asked
     annealed = [
         (inner.anneal_updates, entrant.label)
@@ -128,11 +151,19 @@ def _playing_for(rule: Entrant, other: Entrant, entrants: list[Entrant]) -> Entr
     return next((x for x in entrants if x.label == f"{rule.label}{AGAINST}{other.label}"), rule)
 
 
-def _estimate(outcomes: Outcomes) -> Estimate:
+def _both_sides(ours: Outcomes | None, theirs: Outcomes | None, stages: slice) -> Row:
+    others = {f"other_{name}": value for name, value in _estimate(theirs, stages).items()}
+    return _estimate(ours, stages) | others
+
+
+def _estimate(outcomes: Outcomes | None, stages: slice) -> Estimate:
     """Trials of one training are no evidence about another, and trainings give no interval."""
-    weights, rewards, own, other = outcomes
+    if outcomes is None:
+        return _EMPTY
+    weights, by_stage, own, other = outcomes
     trainings = own if len(set(own)) > 1 else other
-    is_finite, ci95 = np.isfinite(rewards), math.nan
+    rewards, is_finite = by_stage[:, stages].mean(1), np.isfinite(by_stage).all(1)
+    error = ci95 = math.nan
     if not is_finite.any():
         return _EMPTY
     rewards, weights, trainings = rewards[is_finite], weights[is_finite], trainings[is_finite]
@@ -142,17 +173,10 @@ def _estimate(outcomes: Outcomes) -> Estimate:
     ]
     if len(set(own)) == len(set(other)) == 1 and (count := len(rewards)) > 1:
         errors = weights / weights.sum() * (rewards - means[0])
-        variance = (errors**2).sum() * count / (count - 1)
-        ci95 = scipy.stats.t.ppf(1 - LEVEL / 2, count - 1) * math.sqrt(variance)
+        error = math.sqrt((errors**2).sum() * count / (count - 1))
+        ci95 = float(scipy.special.stdtrit(count - 1, 1 - LEVEL / 2) * error)
     mean, lowest, highest = (float(statistic(means)) for statistic in (np.mean, min, max))
-    return {"reward": mean, "ci95": float(ci95), "lowest": lowest, "highest": highest}
-
-
-def _text(cell: Row) -> str:
-    if math.isnan(cell["reward"]):
-        return "-"
-    spread = "({lowest:z.3f}, {highest:z.3f})" if math.isnan(cell["ci95"]) else "±{ci95:z.3f}"
-    return f"{{reward:z.3f}}\n{spread}".format(**cell)
+    return dict(zip(_EMPTY, (mean, ci95, lowest, highest, error), strict=True))
 
 
 def _rules_of(entrants: Entrants, entrant: Entrant) -> list[list[Learner]]:
@@ -175,12 +199,12 @@ def _contender_of(
     rules, is_one_rule = [own[0] for own in by_team], all(eqx.tree_equal(*x) for x in by_team)
     if entrant.run is None or (is_one_rule and type(rules[0]) is Frozen):
         return Contender(entrant.teams)
-    if is_one_rule and (trial := _trial_of(rules[0])) is not None:
+    if is_one_rule and (trial := trial_of(rules[0])) is not None:
         lasting_memory = getattr(rules[0], "lasting_memory", False)
         return Contender(
             entrant.teams, (), library_estimator(trial.stage_estimator), lasting_memory
         )
-    if any(_trial_of(rule) for own in by_team for rule in own):
+    if any(trial_of(rule) for own in by_team for rule in own):
         raise RunError(f"{entrant.label} would put shapers and other rules on one side")
     founders = np.array([entrants.snapshots[team[0]].founders for team in entrant.teams])
     by_place = np.full(founders.shape, None)
@@ -198,8 +222,3 @@ def _contender_of(
     return Contender(
         entrant.teams[seeds], rules[seeds], estimator, False, fresh(entrant.run), founders[seeds]
     )
-
-
-def _trial_of(rule: Learner) -> Trial | None:
-    """Return the trial that a shaper trains in, be it the library's or a user's own."""
-    return trial if isinstance(trial := getattr(rule, "trial", None), Trial) else None

@@ -1,36 +1,41 @@
 """One episode of trained agents, as an animation or a picture."""
 
-import functools
-import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
+from jaxtyping import Float
 
 from pola_eqx.agents.draws import draw_table
 from pola_eqx.agents.population import seats_of
-from pola_eqx.analysis.figures import add_legend, new_figure
+from pola_eqx.analysis.figures import COLUMN, PAGE, add_legend, new_figure
 from pola_eqx.analysis.findings import agent_labels, group_names
-from pola_eqx.core.axes import tree_index
+from pola_eqx.analysis.roles import with_role
+from pola_eqx.analysis.timeline import MAX_LINES, Cast, draw_timeline, short, timeline_grid
+from pola_eqx.analysis.tracks import layers_of, tracks_of
 from pola_eqx.core.keys import WATCHED_TABLE
-from pola_eqx.distributions.base import Distribution
-from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.distributions.composite import Composite
-from pola_eqx.distributions.gaussian import Gaussian
-from pola_eqx.estimators.episodes import Episodes, draw_randomness, play_episodes
+from pola_eqx.core.overrides import overridden
+from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.evaluation.partners import checked_graph
-from pola_eqx.games.base import Game, as_state
-from pola_eqx.games.society.game import COOPERATION, SocietyState
+from pola_eqx.games.base import Game
+from pola_eqx.games.coin import CoinGame, CoinState, read_state, seat_colours
+from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.learners.table import table_and_policy
 
-MAX_IN_TITLE = 6
-MAX_IN_LEGEND = 10
-MAX_PANELS = 8
-MAX_LABELLED = 32
+FRAMES_IN_A_STRIP = 8
+_RING = {"marker": "o", "fillstyle": "none", "markersize": 6, "markeredgewidth": 1.5, "ls": ""}
+
+
+class Film(NamedTuple):
+    """A game's own picture of each state, and the Coin Game's states, if the pictures are its."""
+
+    pictures: Float[np.ndarray, "state height width 3"]
+    coins: CoinState | None
+    grid: int = 0
 
 
 def watch_episode(now: Snapshot, episode: int) -> dict[str, Callable[[], Any]]:
@@ -44,175 +49,108 @@ def watch_episode(now: Snapshot, episode: int) -> dict[str, Callable[[], Any]]:
     table, members = seated.game, members.tolist()
     play = play_episodes(table, seated.lineup(policy), 1, key)
     names, groups = agent_labels(now), group_names(now)
-    labels = [names[each] + f" ({groups[each]})" * bool(groups[each]) for each in members]
-    rounds = int(play.live[:-1].sum())
+    labels = [with_role(names[each], groups[each]) for each in members]
+    cast, rounds = Cast(labels, [groups[each] for each in members]), int(play.live[:-1].sum())
     assert play.final_observations is not None  # only exact play has none
     seen = play.observations[:, : rounds + 1, 0].at[:, -1].set(play.final_observations[:, 0])
-    pictures = jax.vmap(game.picture, in_axes=1)(seen.astype(float))
+    film = _film(game, seen.astype(float))
     totals = np.pad(np.asarray(play.rewards[:, :rounds, 0]).cumsum(1), ((0, 0), (1, 0)))
 
     def draw() -> Any:
-        if _is_society(table, play, key):
-            return _draw_society(table, play, key, labels)
-        played = jax.tree.map(lambda x: np.asarray(x[:, :rounds, 0]), (play.actions, play.masks))
-        distribution = game.action_distribution
-        return _draw(_moves(distribution, *played), distribution, totals, labels)
+        tracks = tracks_of(table, play, key)
+        rows, _, height = timeline_grid(tracks)
+        if film is None:
+            draw_timeline(figure := new_figure(PAGE, rows * height), tracks, totals, cast)
+            return figure
+        heights = [_strip_height(film, len(labels)), rows * height]
+        strip, below = (figure := new_figure(PAGE, sum(heights))).subfigures(
+            2, height_ratios=heights
+        )
+        _draw_strip(strip, film, cast)
+        draw_timeline(below, tracks, totals, cast._replace(colours=_colours(film, len(labels))))
+        return figure
 
-    if pictures is None:
-        return {".png": draw}
-    shown = [] if labels == [f"agent {seat}" for seat in range(game.agents)] else labels
-    return {".gif": functools.partial(_frames, np.asarray(pictures), totals, shown), ".png": draw}
-
-
-def _moves(distribution: Distribution, actions: PyTree, masks: PyTree) -> PyTree:
-    """Return the actions as floats, with NaN wherever the masks left a seat no choice."""
-    if isinstance(distribution, Composite):
-        return {
-            name: _moves(part, actions[name], (masks or {}).get(name))
-            for name, part in distribution.parts
-        }
-    if masks is not None and isinstance(distribution, Categorical | Gaussian):
-        has_choice = masks.sum(axis=-1) > 1 if isinstance(distribution, Categorical) else masks
-        return np.where(has_choice, actions, np.nan)
-    return jax.tree.map(lambda each: each.astype(float), actions)
+    stills = {".png": draw, ".pdf": draw}
+    return stills if film is None else {".gif": lambda: _frames(film, totals, cast), **stills}
 
 
-def _frames(
-    pictures: Float[np.ndarray, "state height width 3"],
-    totals: Float[np.ndarray, "agent state"],
-    names: Sequence[str],
-) -> Iterator[Any]:
-    figure = new_figure(3.4, 3.8)
-    axes = figure.subplots()
-    axes.set_axis_off()
-    image = axes.imshow(pictures[0])
-    for number, picture in enumerate(pictures):
-        image.set_data(picture)
-        earned = [f"{total:zg}" for total in totals[:MAX_IN_TITLE, number]]
-        if names:
-            earned = [f"{name} {total}" for name, total in zip(names, earned, strict=False)]
-        if len(totals) > MAX_IN_TITLE:
-            earned.append("...")
-        caption = textwrap.fill(f"earned: {', '.join(earned)}", 40)
-        axes.set_title(f"round {number}\n{caption}", size=10, parse_math=False)
+def _film(game: Game, seen: Float[jax.Array, "seat state feature"]) -> Film | None:
+    if (pictures := jax.vmap(game.picture, in_axes=1)(seen)) is None:
+        return None
+    *wrappers, inner = layers_of(game)
+    is_own = any(overridden(wrapper, GameWrapper, "picture") for wrapper in wrappers)
+    if is_own or not isinstance(inner, CoinGame) or overridden(inner, CoinGame, "picture"):
+        return Film(np.asarray(pictures), None)
+    views = seen[0, :, : inner.observation_space.size]
+    states = jax.vmap(lambda view: read_state(view, inner.grid))(views)
+    return Film(np.asarray(pictures), jax.device_get(states), inner.grid)
+
+
+def _colours(film: Film, seats: int) -> list[Any]:
+    """Return the seats' colours in the pictures, if they are known and can be told apart."""
+    return seat_colours(seats).tolist() if film.coins is not None and seats <= MAX_LINES else []
+
+
+def _frames(film: Film, totals: Float[np.ndarray, "seat state"], cast: Cast) -> Iterator[Any]:
+    """Yield one figure again and again, with each state and what the seats have then earned."""
+    from matplotlib.lines import Line2D  # slow to import
+
+    size = 1.25 * COLUMN if len(totals) <= MAX_LINES else PAGE
+    axes = (figure := new_figure(size, size)).subplots()
+    if len(totals) <= MAX_LINES:
+        earners = dict(zip(map(short, cast.labels), totals, strict=True))
+    else:
+        by_group = {x: totals[np.equal(cast.groups, x)].mean(0) for x in cast.groups}
+        earners = {f"mean of {short(group) or 'all'}": own for group, own in by_group.items()}
+    colours = _colours(film, len(totals)) or ["none"] * len(earners)
+    handles = [Line2D([], [], color=colour, **_RING) for colour in colours]
+    widest = f"{-abs(totals).max():.4g}.0"
+    add_legend(figure, handles, [f"{name} has earned {widest}" for name in earners])
+    for number in range(len(film.pictures)):
+        axes.clear()
+        _draw_frame(axes, film, number)
+        for text, (name, own) in zip(figure.legends[0].texts, earners.items(), strict=True):
+            text.set_text(f"{name} has earned {own[number]:z.4g}")
         yield figure
+        figure.set_layout_engine("none")  # or the board would move with the width of the numbers
 
 
-def _draw(
-    actions: PyTree[Shaped[np.ndarray, "agent round ..."]],
-    distribution: Distribution,
-    totals: Float[np.ndarray, "agent round+1"],
-    labels: Sequence[str],
-) -> Any:
-    panels = dict(list(_by_number(actions).items())[:MAX_PANELS])
-    figure = new_figure(9, 3.4 + 1.6 * len(panels))
-    *above, below = figure.subplots(len(panels) + 1, sharex=True)
-    for axes, (name, values) in zip(above, panels.items(), strict=True):
-        if isinstance(distribution, Categorical):
-            _draw_choices(figure, axes, values, distribution.count, labels)
-        else:
-            axes.plot(np.arange(values.shape[1]) + 0.5, values.T, marker=".")
-            axes.set_ylabel(name, parse_math=False)
-    lines = below.plot(totals.T)
-    below.set(xlabel="round", ylabel="reward so far")
-    below.locator_params(axis="x", integer=True)
-    if len(totals) <= MAX_IN_LEGEND:
-        add_legend(figure, lines, list(labels))
-    return figure
+def _frames_across(film: Film, seats: int) -> int:
+    return min(len(film.pictures), FRAMES_IN_A_STRIP if seats <= MAX_LINES else 2)
 
 
-def _by_number(actions: PyTree) -> dict[str, Shaped[np.ndarray, "agent round"]]:
-    """Each number of an action, under a name for its panel."""
-    panels = {}
-    for path, values in jax.tree.leaves_with_path(actions):
-        name = jax.tree_util.keystr(path, simple=True, separator=".") or "action"
-        numbers = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
-        for place, each in enumerate(numbers):
-            panels[name if len(numbers) == 1 else f"{name} {place}"] = each
-    return panels
+def _strip_height(film: Film, seats: int) -> float:
+    _, height, width, _ = film.pictures.shape
+    return min(PAGE / _frames_across(film, seats) * height / width, PAGE / 2) + 0.45
 
 
-def _draw_choices(
-    figure: Any,
-    axes: Any,
-    actions: Float[np.ndarray, "agent round"],
-    choices: int,
-    labels: Sequence[str],
-) -> None:
-    from matplotlib import colormaps
+def _draw_strip(figure: Any, film: Film, cast: Cast) -> None:
+    """Draw the first states side by side."""
+    from matplotlib.lines import Line2D  # slow to import
 
-    agents, rounds = actions.shape
-    cells = axes.pcolormesh(
-        np.arange(rounds + 1),
-        np.arange(agents + 1) - 0.5,
-        actions,
-        cmap=colormaps["viridis"].resampled(choices),
-        vmin=-0.5,
-        vmax=choices - 0.5,
-    )
-    figure.colorbar(
-        cells,
-        ticks=range(choices),
-        label="action" + " (blank: no move)" * bool(np.isnan(actions).any()),
-    )
-    axes.set(ylabel="agent", ylim=(agents - 0.5, -0.5))
-    axes.locator_params(axis="y", integer=True)
-    if agents <= MAX_IN_LEGEND:
-        axes.set_yticks(range(agents), labels, parse_math=False)
-        axes.set_ylabel("")
+    panels = figure.subplots(1, _frames_across(film, len(cast.labels)), squeeze=False)
+    for number, axes in enumerate(panels.flat):
+        _draw_frame(axes, film, number)
+    if colours := _colours(film, len(cast.labels)):
+        handles = [Line2D([], [], color=colour, **_RING) for colour in colours]
+        handles.append(Line2D([], [], color="0.5", marker="o", linestyle=""))
+        texts = [*map(short, cast.labels), "coin, in its owner's colour"]
+        across = math.ceil(len(texts) / math.ceil(len(texts) / 4))
+        key = figure.legend(handles, texts, loc="outside lower center", ncols=across)
+        for text in key.get_texts():
+            text.set_parse_math(False)
 
 
-def _is_society(game: Game, play: Episodes, key: PRNGKeyArray) -> bool:
-    """Return True if the game has pairs and labels to draw, however it is wrapped."""
-    return "good" in play.metrics and bool(_societies_in(jax.eval_shape(game.reset, key)))
-
-
-def partners_in(game: Game, play: Episodes, key: PRNGKeyArray) -> Int[Array, "round agent"]:
-    """Each agent's partner in the one episode that `key` played, which a `Play` does not keep."""
-    keys = draw_randomness(game, 1, key)[1][:, 0]
-    actions = jax.tree.map(lambda each: each[:, :, 0].swapaxes(0, 1), play.actions)
-
-    # The wrappers are replayed too, as they may change the actions and keys that the society gets.
-    def again(state: PyTree[Array], turn: PyTree[Array]) -> tuple[PyTree[Array], Array]:
-        return game.step(state, *turn).state, _societies_in(state)[0].pairs.partner
-
-    return jax.lax.scan(again, as_state(game.reset(keys[0])), (actions, keys[1:]))[1]
-
-
-def _societies_in(state: PyTree) -> list[SocietyState]:
-    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, SocietyState))
-    return [part for part in parts if isinstance(part, SocietyState)]
-
-
-def _draw_society(game: Game, play: Episodes, key: PRNGKeyArray, labels: Sequence[str]) -> Any:
-    """Draw a row for each agent and a column for each round. An arc joins partners."""
-    from matplotlib.collections import LineCollection  # slow to import
-
-    partners = np.asarray(partners_in(game, play, key))
-    metrics = jax.device_get(tree_index(jax.tree.map(lambda x: x.T, play.metrics), 0))
-    rounds, agents = partners.shape
-    figure = new_figure(min(3 + 0.5 * rounds, 24), min(2.5 + 0.2 * agents, 16))
-    axes = figure.subplots()
-    edges = np.arange(rounds + 1), np.arange(agents + 1) - 0.5
-    cells = axes.pcolormesh(*edges, metrics["good"].T, cmap="RdYlBu", vmin=-0.4, vmax=1.4)
-    colours = figure.colorbar(cells, ticks=[0, 1], boundaries=np.linspace(0, 1, 11), shrink=0.5)
-    colours.set_ticklabels(["bad", "good"])
-
-    when, who = np.nonzero(partners != np.arange(agents)[None])
-    whom, along = partners[when, who], np.linspace(0, 1, 17)[None]
-    bulge = (0.15 + 0.55 * abs(whom - who)[:, None] / agents) * np.sin(np.pi * along)
-    arcs = when[:, None] + 0.2 + bulge, who[:, None] + (whom - who)[:, None] * along
-    axes.add_collection(LineCollection(list(np.stack(arcs, axis=-1)), colors="black", lw=0.5))
-    gave = metrics.get(COOPERATION, np.ones(partners.shape))[when, who] > 0.5
-    marks = [
-        axes.scatter(when[chosen] + 0.2, who[chosen], 18, colour, edgecolors="black", zorder=3)
-        for chosen, colour in ((gave, "black"), (~gave, "white"))
-    ]
-    if COOPERATION in metrics:
-        add_legend(figure, marks, ["cooperates", "defects"])
-    axes.set(xlabel="round", ylabel="agent", ylim=(agents - 0.5, -0.5))
-    axes.locator_params(integer=True)
-    if agents <= MAX_LABELLED:
-        axes.set_yticks(range(agents), labels, parse_math=False)
-        axes.set_ylabel("")
-    return figure
+def _draw_frame(axes: Any, film: Film, number: int) -> None:
+    """Draw a state. Where colours are too many to tell apart, the seats' numbers are written."""
+    axes.imshow(film.pictures[number], extent=(0, film.grid, film.grid, 0) if film.grid else None)
+    axes.set_title(f"After round {number}" if number else "Start", size=7)
+    axes.set_axis_off()
+    if film.coins is None or len(cells := film.coins.cells[number]) <= MAX_LINES:
+        return
+    look = {"ha": "center", "va": "center", "size": 6, "linespacing": 0.9}
+    for cell in np.unique(cells).tolist():
+        (row, column), seats = divmod(cell, film.grid), np.flatnonzero(cells == cell)
+        box = {"color": "white", "pad": 0.3} if len(seats) > 1 else None
+        axes.text(column + 0.5, row + 0.5, "\n".join(map(str, seats)), bbox=box, **look)
+    axes.title.set_text(f"{axes.get_title()}, with the coin of seat {film.coins.owner[number]}")

@@ -163,18 +163,18 @@ class CoinGame(Game):
         self, observations: Float[Array, "agent feature"]
     ) -> Float[Array, "height width 3"] | None:
         """Agents are rings, and the coin is a disc in its owner's colour."""
-        state, seats = _read(observations[0], self.grid), jnp.arange(self.agents)
-        phases = seats[:, None] / self.agents - jnp.array([[0, 1 / 3, 2 / 3]])
-        colours = 0.5 + 0.4 * jnp.cos(2 * jnp.pi * phases)
+        state, colours = read_state(observations[0], self.grid), seat_colours(self.agents)
 
         # Each pixel's cell, and its distance from that cell's centre.
-        side = max(8, 240 // self.grid)
+        side = max(8, min(80, 480 // self.grid))
         place, within = jnp.divmod(jnp.indices((self.grid * side,) * 2), side)
         cell, offset = place[0] * self.grid + place[1], (within + 0.5) / side - 0.5
         radius = jnp.hypot(*offset)
         # Rings nest, so that agents on one cell can all be seen.
-        seat = jnp.floor((0.45 - radius) / 0.2 * self.agents).astype(int)
-        on_ring = (seat >= 0) & (seat < self.agents) & (state.cells[seat] == cell)
+        by_cell, counts = jnp.argsort(state.cells), jnp.bincount(state.cells, length=self.grid**2)
+        ring = jnp.floor((0.45 - radius) / 0.2 * jnp.maximum(counts[cell], 2)).astype(int)
+        seat = by_cell[(jnp.cumsum(counts) - counts)[cell] + ring]
+        on_ring = (ring >= 0) & (ring < counts[cell])
         on_coin = (radius < 0.18) & (cell == state.coin)
         board = jnp.where((within == 0).any(0), 0.75, 0.97)[..., None]
         board = jnp.where(on_coin[..., None], colours[state.owner][None, None], board)
@@ -183,6 +183,12 @@ class CoinGame(Game):
     def _free_cell(self, cells: Int[Array, " agent"], draw: Scalar) -> Int[Array, ""]:
         free = (jnp.arange(self.grid**2)[:, None] != cells[None, :]).all(axis=1)
         return jnp.argmax(jnp.cumsum(free) > _below(free.sum(), draw))
+
+
+def seat_colours(agents: int) -> Float[Array, "agent 3"]:
+    """The red, green and blue of each seat in a picture: hues spread evenly, from red on."""
+    phases = jnp.arange(agents)[:, None] / agents - jnp.array([[0, 1 / 3, 2 / 3]])
+    return 0.5 + 0.4 * jnp.cos(2 * jnp.pi * phases)
 
 
 @functools.cache
@@ -201,7 +207,7 @@ def _below(limit: int | Int[Array, ""], draws: Float[Array, "*shape"]) -> Int[Ar
     return jnp.minimum((draws * as_scalar(limit)).astype(int), limit - 1)
 
 
-def _read(observation: Float[Array, " feature"], grid: int) -> CoinState:
+def read_state(observation: Float[Array, " feature"], grid: int) -> CoinState:
     """The state as the observer sees it, with itself as agent 0."""
     positions, coins = observation.reshape(2, -1, grid**2)
     return CoinState(positions.argmax(axis=1), coins.sum(0).argmax(), coins.sum(1).argmax())
@@ -228,7 +234,7 @@ class _Collector(Network):
     def __call__(
         self, memory: None, observation: Float[Array, " feature"]
     ) -> tuple[None, Float[Array, "4"]]:
-        return None, _move(_read(observation, self.grid), self.grid, self.steals)
+        return None, _move(read_state(observation, self.grid), self.grid, self.steals)
 
 
 class _Grudge(eqx.Module):
@@ -252,7 +258,7 @@ class _CoinTitForTat(Network):
     def __call__(
         self, memory: _Grudge, observation: Float[Array, " feature"]
     ) -> tuple[_Grudge, Float[Array, "4"]]:
-        view = _read(observation, self.game.grid)
+        view = read_state(observation, self.game.grid)
         owns = jnp.arange(self.game.agents) == memory.owner
         reward = self.game.rewards(view.cells == memory.coin, owns)[0]
         steals = jnp.where(reward == 0, memory.steals, reward < 0)

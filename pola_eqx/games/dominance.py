@@ -1,6 +1,7 @@
 """Pecking orders in games of chicken: the measures of Rachum et al. (2024), and their figure."""
 
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from pola_eqx.games.scoring import Scoring
 DOMINANT_BY = 0.55
 MAX_SEEDS = 6
 MAX_AGENTS_IN_A_RING = 16  # beyond that, arrows hide each other
-MAX_LABELS = 64
+MAX_LABELS = 24
+_AGAINST = "#D55E00"  # the colour of what goes against the order
 
 HawkRates = Callable[[Scoring], Float[Array, "agent agent"]]
 Edges = Bool[np.ndarray, "agent agent"]
@@ -59,26 +61,26 @@ def draw_dominance(hawk_rates: HawkRates, figure: Any, scorings: dict[int, Scori
     seeds = list(scorings)[:MAX_SEEDS]
     agents = scorings[seeds[0]].agents
     if agents <= MAX_AGENTS_IN_A_RING:
-        draw, inches = _draw_ring, 3.6
-        title = (
-            "Arrows point to the dominated. Agents run clockwise from the most dominant,\n"
-            "at the top; red arrows go against that order."
+        draw, columns = _draw_ring, 3 if agents <= 10 else 2
+        note = (
+            "Agents run clockwise from the most dominant, at the top.\n"
+            "Arrows point to the dominated, and red ones go against that order."
         )
     else:
-        draw, inches = _draw_grid, 2 + 0.09 * min(agents, MAX_LABELS)
-        title = (
-            "A cell is filled where the row dominates the column. Agents run\n"
-            "from the most dominant; red cells go against that order."
+        draw, columns = _draw_grid, 2
+        note = (
+            "Agents run from the most dominant. A cell is filled where its row\n"
+            "dominates its column, and red if that goes against the order."
         )
-    columns = min(len(seeds), 3)
-    rows = math.ceil(len(seeds) / columns)
-    figure.set_size_inches(max(6, inches * columns), inches * rows + 0.6)
+    columns = 2 if len(seeds) == 4 else min(len(seeds), columns)
+    rows, inches = math.ceil(len(seeds) / columns), figure.get_figwidth() / max(columns, 2)
+    figure.set_size_inches(inches * columns, inches * rows + 0.4)
     for panel, seed in enumerate(seeds, 1):
         scoring = scorings[seed]
         edges = np.asarray(dominance(eqx.filter_jit(hawk_rates)(scoring)))
-        labels = [name or str(agent) for agent, name in enumerate(scoring.names)]
+        labels = [textwrap.fill(x or str(i), 14, max_lines=2) for i, x in enumerate(scoring.names)]
         draw(figure.add_subplot(rows, columns, panel, title=f"seed {seed}"), edges, labels)
-    figure.suptitle(title, size=11)
+    figure.supxlabel(note, size=6, color="0.25")
 
 
 def _most_dominant_first(edges: Edges) -> Int[np.ndarray, " agent"]:
@@ -89,18 +91,17 @@ def _draw_ring(axes: Any, edges: Edges, labels: Sequence[str]) -> None:
     ranks = np.argsort(_most_dominant_first(edges))
     angles = 2 * np.pi * ranks / len(edges)
     places = np.column_stack([np.sin(angles), np.cos(angles)])
-    node = {"boxstyle": "circle" if max(map(len, labels)) <= 2 else "round", "facecolor": "white"}
+    shape = "circle" if max(map(len, labels)) <= 2 else "round"
+    node = {"boxstyle": shape, "facecolor": "white", "linewidth": 0.6}
     texts = [
-        axes.text(x, y, label, ha="center", va="center", bbox=node, parse_math=False)
+        axes.text(x, y, label, ha="center", va="center", size=7, bbox=node, parse_math=False)
         for label, (x, y) in zip(labels, places, strict=True)
     ]
     for winner, loser in np.argwhere(edges):
-        colour = "grey" if ranks[winner] < ranks[loser] else "red"
-        arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 11, "shrinkB": 11, "lw": 0.8}
-        if node["boxstyle"] == "round":  # a name's box is wider than any fixed margin
-            ends = {"patchA": texts[winner].get_bbox_patch()}
-            ends["patchB"] = texts[loser].get_bbox_patch()
-            arrow |= ends | {"shrinkA": 1, "shrinkB": 1}
+        colour = "grey" if ranks[winner] < ranks[loser] else _AGAINST
+        arrow = {"arrowstyle": "-|>", "color": colour, "lw": 0.6, "mutation_scale": 7}
+        arrow |= {"patchA": texts[winner].get_bbox_patch(), "shrinkA": 1}
+        arrow |= {"patchB": texts[loser].get_bbox_patch(), "shrinkB": 1}
         axes.annotate("", places[loser], places[winner], arrowprops=arrow)
     axes.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), aspect="equal")
     axes.set_axis_off()
@@ -111,7 +112,7 @@ def _draw_grid(axes: Any, edges: Edges, labels: Sequence[str]) -> None:
     ranked = edges[np.ix_(order, order)]
     colours = np.ones((*ranked.shape, 3))
     colours[np.triu(ranked)] = 0.55
-    colours[np.tril(ranked)] = [0.85, 0.1, 0.1]
+    colours[np.tril(ranked)] = [0.84, 0.37, 0]
     axes.imshow(colours, interpolation="nearest")
     ticks = range(0, len(order), math.ceil(len(order) / MAX_LABELS))
     shown = [labels[order[tick]] for tick in ticks]

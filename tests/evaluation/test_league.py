@@ -53,15 +53,18 @@ def league_of(game, *populations, origins=None, episodes=8, strategies=(), **set
 def test_scores_and_errors_are_those_of_the_seeds_and_one_kind_traces_once():
     league, teams = league_of(GAME, pair(1, 1), pair(1, 1), pair(0, 0), pair(1, 0), pair(0, 0))
     mostly_kind, mixed = teams[:3], teams[3:]
-    mean, error, _ = league.cross_play(mostly_kind, mixed)
+    mean, error, _, extremes = league.cross_play(mostly_kind, mixed)
     # A reward is 0.75 of the other's cooperation, less 0.25 of one's own.
     assert mean == pytest.approx(0.75 * 0.25 - 0.25 * 2 / 3)
     assert error == pytest.approx(np.hypot(0.75 * 0.25, 0.25 / 3))
+    assert extremes == pytest.approx((0.75 * 0.25 - 0.25, 0.75 * 0.25))
 
     with jax.no_tracing():
         across = league.cross_play(mostly_kind, mostly_kind)
-    assert across == pytest.approx((0.5 * 2 / 3, 0.5 / 3, True))
-    assert league.own_seed_play(mostly_kind) == pytest.approx((0.5 * 2 / 3, 0.5 / 3, False))
+    assert across[:3] == pytest.approx((0.5 * 2 / 3, 0.5 / 3, True))
+    own = league.own_seed_play(mostly_kind)
+    assert own[:3] == pytest.approx((0.5 * 2 / 3, 0.5 / 3, False))
+    assert own.extremes == pytest.approx((0, 0.5))
 
 
 def test_copies_of_a_training_count_once_and_are_no_strangers():
@@ -74,7 +77,7 @@ def test_copies_of_a_training_count_once_and_are_no_strangers():
 
 def test_single_seeds_get_the_error_of_their_episodes():
     league, (ours, theirs) = league_of(GAME, pair(0, 0), pair(0.5, 0.5), episodes=1024)
-    mean, error, _ = league.cross_play([ours], [theirs])
+    mean, error, *_ = league.cross_play([ours], [theirs])
     assert error == pytest.approx(0.75 * 0.5 / np.sqrt(5 * 1024 * 2), rel=0.1)
     assert abs(mean - 0.375) < 4 * error
 
@@ -82,7 +85,7 @@ def test_single_seeds_get_the_error_of_their_episodes():
 def test_the_error_among_partners_covers_their_draw():
     paid = np.arange(41) % 2
     league, teams = league_of(GAME, pool(GAME, paid))
-    mean, error, _ = league.own_seed_play(teams)
+    mean, error, *_ = league.own_seed_play(teams)
     assert 0.01 < error < 0.03 and abs(mean - 0.5 * paid.mean()) < 3 * error
 
 

@@ -23,7 +23,7 @@ from pola_eqx import (
     load_population,
     run,
 )
-from pola_eqx.analysis.watch import partners_in
+from pola_eqx.analysis.tracks import partners_in
 from pola_eqx.config.experiment import load_experiment
 from pola_eqx.config.writing import brief_toml
 from pola_eqx.estimators.episodes import play_episodes

@@ -66,9 +66,41 @@ def test_a_league_of_rules_takes_learners_afresh_and_shapers_as_trained(cli, tmp
     assert len({round(reward, 3) for reward in rewards}) == 4
     assert (tmp_path / "all/rules.png").stat().st_size > 1000
 
+    curves = rows(tmp_path / "all", "rules_by_stage.csv")
+    by_stage = np.reshape([float(row["reward"]) for row in curves], (4, 3))
+    np.testing.assert_allclose(by_stage.mean(1), rewards)
+    assert [row["stage"] for row in curves[:3]] == ["1", "2", "3"]
+    updates = [float(row["self_play"]) for row in naive if row["seed"] == row["agent"] == "0"]
+    np.testing.assert_allclose(by_stage[0], updates, rtol=1e-5)
+    # The untrained shaper's own learners are the naive ones.
+    own = [x for x in rows(tmp_path / "all", "stages.csv") if "against" in x["shaper"]]
+    assert [row["seed"] for row in own] == ["0"] * 3 + ["1"] * 3
+    for column, cell in (("reward", 2), ("learners_reward", 1)):
+        np.testing.assert_allclose([float(x[column]) for x in own[3:]], by_stage[cell], rtol=1e-5)
+
     cli("rules", "all", "--out", "again")
     assert rows(tmp_path / "again", "rules.csv") == table
     assert "--stages: must be at least 1" in cli("rules", "all", "--stages", "0", status=2).err
+
+
+@pytest.mark.slow
+def test_a_lone_shaper_is_drawn_by_stage_against_the_learners_of_its_trials(cli, tmp_path, figures):
+    (tmp_path / "league.toml").write_text(LEAGUE.replace("rules = true", "rules = false"))
+    crowd = "game.kind=contribution", "agents=3", "trial.shapers=2", "trial.learner_share=0.5"
+    still = "case=shepherd against naive", "learner.trials=16", "seed=5", "policy.scale=1"
+    cli("run", "league.toml", *crowd, *still, "opponents.kind=self_play", "--out", "run")
+    cli("rules", "run", "--trials", 192, "--out", "out")
+    table = rows(tmp_path / "out", "stages.csv")
+    assert [(x["seed"], x["stage"]) for x in table] == [(a, b) for a in "56" for b in "123"]
+    (axes,) = figures["stages"].axes
+    last = [row for row in rows(tmp_path / "run") if row["update"] == "2"]
+    sides = ("reward", "vs_learners"), ("learners_reward", "learners_earn")
+    for (column, score), mean, seeds in zip(sides, axes.lines, axes.collections, strict=True):
+        curves = np.reshape([float(row[column]) for row in table], (2, 3))
+        np.testing.assert_allclose(mean.get_ydata(), curves.mean(0))
+        np.testing.assert_allclose([each[:, 1] for each in seeds.get_segments()], curves)
+        trained = np.reshape([float(row[score]) for row in last], (2, -1)).mean(1)
+        np.testing.assert_allclose(curves.mean(1), trained, atol=0.01)
 
 
 class Defector(Learner):
