@@ -22,7 +22,7 @@ _SUCCESS = "success"
 
 
 def find_differences(
-    games: dict[str, list[Entry]], scores: Sequence[str], seatings: int, same_game: bool = False
+    games: dict[str, list[Entry]], scores: Sequence[str], seatings: int, same_game: bool
 ) -> tuple[list[Row], list[str | TextTable]]:
     """Test each pair of finished runs in a section. Return `differences.csv`, and what to print.
 
@@ -107,7 +107,8 @@ def _conclusions(rows: list[Row]) -> Iterator[str | TextTable]:
         pair = row["run"], row["other"]
         order = pair if row["chance_better"] > 0.5 else pair[::-1]
         better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
-    method = f"at the {LEVEL:.0%} level, with Holm's correction for {len(rows)} comparisons"
+    method = f"at the {LEVEL:.0%} level"
+    method += f", with Holm's correction for {len(rows)} comparisons" * (len(rows) > 1)
     if better:
         yield f"These runs differ {method}."
         yield "Better is higher, except in nash_gain. Means may point the other way."

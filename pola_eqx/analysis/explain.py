@@ -57,7 +57,7 @@ _FLAGS = {
 }
 MAX_MACHINES = 6
 _COLOURS = {"C": COLOURS[0], "D": COLOURS[1]}
-_STYLES = {"C": "-", "D": "--"}
+_STYLES: dict[str, Any] = {"C": "-", "D": "--"}
 
 
 def explain_agents(

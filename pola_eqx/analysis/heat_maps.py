@@ -1,6 +1,7 @@
 """Tables of numbers that are both printed and drawn in colour."""
 
 import functools
+import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -147,7 +148,7 @@ def _draw_heat_map(panel: Any, heat_map: HeatMap, layout: _Layout) -> None:
     mesh = _draw_cells(axes, values, heat_map.scale, meaning)
     if layout.has_texts:
         is_dark = (mesh.to_rgba(mesh.get_array())[..., :3] @ _LUMA < 0.5) & np.isfinite(values)
-        for row, column in np.ndindex(values.shape):
+        for row, column in itertools.product(*map(range, values.shape)):
             look = {"ha": "center", "color": "white" if is_dark[row, column] else "black"}
             axes.text(column, row, texts[row][column], size=6.5, va="center_baseline", **look)
             if heat_map.spreads and (spread := heat_map.spreads[row][column]):

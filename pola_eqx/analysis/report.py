@@ -57,7 +57,7 @@ def compare(
     }
     latex = _in_latex(sections, shown, scores, columns)
     seatings = len(in_sections(entries, same_game=True))
-    compared, conclusions = find_differences(sections, scores, seatings)
+    compared, conclusions = find_differences(sections, scores, seatings, same_game)
     tables |= {"differences.csv": compared} if compared else {}
     printed = [*_to_print(sections, shown, scores), *conclusions]
     return Findings(tables, figures, printed, {"table.tex": latex})

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import equinox as eqx
 import numpy as np
-import scipy
 
 from pola_eqx.agents.agent import Agent
 from pola_eqx.analysis.contenders import (
@@ -20,7 +19,6 @@ from pola_eqx.analysis.entrants import ANY_SEAT, Entrant, Entrants, Section, wor
 from pola_eqx.analysis.findings import Findings, Row
 from pola_eqx.analysis.heat_maps import in_heat_maps
 from pola_eqx.analysis.stage_curves import draw_rules, play_own_learners, trial_of
-from pola_eqx.analysis.statistics import LEVEL
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, SettingError
@@ -34,7 +32,7 @@ TRIALS, STAGES = 256, 100
 AGAINST = " against "
 
 Estimate = dict[str, float]
-_EMPTY = dict.fromkeys(["reward", "ci95", "lowest", "highest", "standard_error"], math.nan)
+_EMPTY = dict.fromkeys(["reward", "standard_error", "lowest", "highest"], math.nan)
 FreshAgents = Callable[[str], Agent]  # a run's populations as they start, on a first axis
 
 
@@ -163,7 +161,7 @@ def _estimate(outcomes: Outcomes | None, stages: slice) -> Estimate:
     weights, by_stage, own, other = outcomes
     trainings = own if len(set(own)) > 1 else other
     rewards, is_finite = by_stage[:, stages].mean(1), np.isfinite(by_stage).all(1)
-    error = ci95 = math.nan
+    error = math.nan
     if not is_finite.any():
         return _EMPTY
     rewards, weights, trainings = rewards[is_finite], weights[is_finite], trainings[is_finite]
@@ -174,9 +172,8 @@ def _estimate(outcomes: Outcomes | None, stages: slice) -> Estimate:
     if len(set(own)) == len(set(other)) == 1 and (count := len(rewards)) > 1:
         errors = weights / weights.sum() * (rewards - means[0])
         error = math.sqrt((errors**2).sum() * count / (count - 1))
-        ci95 = float(scipy.special.stdtrit(count - 1, 1 - LEVEL / 2) * error)
     mean, lowest, highest = (float(statistic(means)) for statistic in (np.mean, min, max))
-    return dict(zip(_EMPTY, (mean, ci95, lowest, highest, error), strict=True))
+    return dict(zip(_EMPTY, (mean, error, lowest, highest), strict=True))
 
 
 def _rules_of(entrants: Entrants, entrant: Entrant) -> list[list[Learner]]:

@@ -130,8 +130,8 @@ def draw_rules(rows: list[Row], words: Mapping[str, str]) -> Any:
     ).items():
         reward, *extremes = ([row[x] for row in own] for x in ("reward", "lowest", "highest"))
         title = f"Against {words.get(other, other)}" + f", from seat {seats}" * (seats != ANY_SEAT)
-        curves = {"values": {"": np.array(reward)}, "seeds": {"": np.transpose(extremes)}}
-        line = Line(words.get(rule, rule), [row["stage"] for row in own], **curves)
+        stages, seeds = [row["stage"] for row in own], {"": np.transpose(extremes)}
+        line = Line(words.get(rule, rule), stages, {"": np.array(reward)}, seeds=seeds)
         panels.setdefault(title, []).append(line)
     return _draw_panels(panels, "lowest and highest seed")
 

@@ -136,12 +136,12 @@ def _name_rows(axes: Any, cast: Cast, inches: float) -> None:
         axes.set_yticks(range(seats), list(map(short, cast.labels)), parse_math=False)
         return
     sizes = [len(list(run)) for _, run in itertools.groupby(cast.groups)]
-    starts, gap = np.cumsum([0, *sizes[:-1]]), seats * 0.11 / inches
+    starts, gap = [0, *itertools.accumulate(sizes[:-1])], seats * 0.11 / inches
     if not 1 < len(sizes) <= MAX_NAMED:
         numbers = range(0, seats, math.ceil(seats / 8))
         axes.set_yticks(numbers, [f"seat {number}" for number in numbers])
         return
-    axes.hlines(starts[1:] - 0.5, *axes.get_xlim(), color="black", linewidth=0.5)
+    axes.hlines(np.array(starts[1:]) - 0.5, *axes.get_xlim(), color="black", linewidth=0.5)
     names: dict[float, list[str]] = {}
     for start, size in zip(starts, sizes, strict=True):
         middle, last = start + (size - 1) / 2, max(names, default=-math.inf)

@@ -92,6 +92,11 @@ class Resolved:
             if table == name and field != "kind"
         }
 
+    def describe_dropped(self) -> str:
+        """Name the `dropped` keys in a sentence, which is empty if there are none."""
+        keys = ", ".join(self.dropped)
+        return keys and f"The game has changed, so these inherited settings are dropped: {keys}"
+
     def part(self, prefix: str) -> "Resolved":
         """What lies under `prefix`, without it."""
         return Resolved(

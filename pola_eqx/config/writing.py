@@ -20,7 +20,9 @@ _ALWAYS_WRITTEN = [f"{table}.kind" for table in ("learner", *OPTIONAL_TABLES)]
 
 def cases_to_toml(cases: dict[str, Experiment]) -> str:
     """The first case in full, after a list of them all if there are several."""
-    first = to_toml(next(iter(cases.values())))
+    first = to_toml(experiment := next(iter(cases.values())))
+    if dropped := experiment.resolved.describe_dropped():
+        first = f"# {' '.join(dropped.split())}.\n{first}"
     if len(cases) == 1:
         return first
     heading = "# This is the first of these cases. Choose another with case=NAME.\n"

@@ -27,7 +27,7 @@ from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.entries import read_entries, seats_of_groups
 from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, SUMMARY, Run, read_record
 from pola_eqx.runs.metrics import Metrics
-from pola_eqx.runs.summary import metrics_of, read_summary, summarize
+from pola_eqx.runs.summary import metrics_of, summarize, with_named_scores
 from pola_eqx.runs.trained import as_trained
 
 FEW_AGENTS = 8
@@ -98,7 +98,7 @@ def game_figures(run: Run) -> dict[str, Callable[[], Any]]:
 
 def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
-    summary = read_summary(run.folder)
+    summary = with_named_scores(run)
     final, success = metrics_of(run).final(summary["updates"]), summary["success"]
     chosen = run.experiment.report.scores or usual_scores(final.values)
     wanted = [*filter(is_reward, final.values), *chosen, *success]
@@ -197,14 +197,10 @@ def _lines(metrics: Metrics, agents: Sequence[str], name: str) -> Iterator[Line]
         counted = np.where(metrics.counted(score), values, np.nan)
         for seed in seeds:
             each = {name: counted[:, seed]} if are_few and not is_mean else {}
-            yield Line(
-                _MEAN if is_mean else "statistic over agents",
-                updates,
-                {name: curve[:, seed]},
-                seeds=each,
-            )
+            label = _MEAN if is_mean else "statistic over agents"
+            yield Line(label, updates, {name: curve[:, seed]}, seeds=each)
     elif are_few:
-        for seed, agent in np.ndindex(len(seeds), len(agents)):
+        for seed, agent in itertools.product(seeds, range(len(agents))):
             # None, if a hook has put the copy of another group's agent in its place.
             group = next((x for x in groups if metrics.groups[x][..., agent].all()), "")
             yield Line(agents[agent], updates, {name: values[:, seed, agent]}, group=group)

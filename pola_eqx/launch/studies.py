@@ -221,7 +221,9 @@ def telling_how_to_resume(folder: Path, overrides: Sequence[str] = ()) -> Iterat
 def _train(folder: Path, runs: list[Run], overrides: Sequence[str], caller: Caller) -> None:
     log(f"Writing to {folder}")
     _warn_of_idle_updates(runs)
-    for note in filter(None, dict.fromkeys(lost_strategies(x.experiment.setup.game) for x in runs)):
+    notes = [lost_strategies(run.experiment.setup.game) for run in runs]
+    notes += [run.experiment.resolved.describe_dropped() for run in runs]
+    for note in filter(None, dict.fromkeys(notes)):
         log(f"{note}.")
     for run in runs:
         check_groups(run.experiment)

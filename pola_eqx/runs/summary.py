@@ -78,10 +78,6 @@ def metrics_of(run: Run) -> Metrics:
     return read_metrics(run.folder)
 
 
-def final_metrics(metrics: Metrics, last: int) -> Metrics:
-    return metrics.final(last)
-
-
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
     """The seeds that went non-finite, each with the update and the agents."""
     found = []

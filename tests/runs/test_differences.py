@@ -100,7 +100,7 @@ def test_a_lost_seed_ranks_last_and_a_sound_one_without_a_value_is_left_out(exac
             )
 
         both = [having(exact / "a", ours, lost), having(exact / "b", [0.0] * 8, 0)]
-        (row,), _ = find_differences({"": both}, ["self_play"], 1)
+        (row,), _ = find_differences({"": both}, ["self_play"], 1, False)
         return row["chance_better"], row["seeds"]
 
     assert chance([np.nan] * 6 + [1, 1]) == (1, 2)

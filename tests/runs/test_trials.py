@@ -122,7 +122,8 @@ def test_a_rule_from_python_enters_by_its_results(tmp_path):
     table = rule_league(*results, trials=4, stages=50, out=tmp_path / "rules", quiet=True)
     assert table["rule"].tolist() == ["naive", "naive", "mine", "mine"]
     assert table["reward"][3] == pytest.approx(-2, abs=0.02)
-    assert table["reward"][2] == table["other_reward"][1] > -1.8 and table["ci95"][2] > 0
+    assert table["reward"][2] == table["other_reward"][1] > -1.8
+    assert table["standard_error"][2] > 0
     with pytest.raises(RunError, match="give rule_league the Results of its run"):
         rule_league(tmp_path / "mine", out=tmp_path / "rules", quiet=True)
 
