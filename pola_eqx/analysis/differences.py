@@ -119,4 +119,4 @@ def _conclusions(rows: list[Row]) -> Iterator[str | TextTable]:
     needed = seeds_needed(len(rows))
     open_rows = [row for row in rows if row["score"] != _SUCCESS and not row["differ"]]
     if any(min(row["seeds"], row["other_seeds"]) < needed for row in open_rows):
-        yield f"Too few seeds: even a clean sweep in a score may go unfound below {needed} a run."
+        yield f"Too few seeds: below {needed} a run, a score may not differ even if every seed wins."

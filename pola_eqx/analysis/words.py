@@ -36,6 +36,7 @@ _WORDS = {
     "inner_rate": "inner learning rate",
     "good_shepherd": "Good Shepherd",
     "mfos": "M-FOS",
+    "prisoners_dilemma": "prisoner's dilemma",
 }
 _ACRONYMS = "cnn coala gae gru ipd kl lola loqa mlp pola ppo sos tft"
 _PARTS = {word: word.upper() for word in _ACRONYMS.split()} | {"nash": "Nash"}

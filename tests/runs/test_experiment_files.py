@@ -127,3 +127,10 @@ def test_changing_agents_keeps_the_dilemma_and_drops_the_two_agent_bar():
     assert experiment.setup.game.factor == pytest.approx(0.665 * 5)
     assert not experiment.success
     assert load_experiment("ipd", ["agents=2"]).success
+
+
+def test_the_bounds_that_another_game_drops_are_named(cli):
+    assert "dropped" not in cli("show", "ipd").out
+    first = cli("show", "ipd", "agents=3", "success.cooperation=0.5").out.splitlines()[0]
+    assert all(f"success.{name}" in first for name in load_experiment("ipd").success)
+    assert "dropped" in first and "success.cooperation" not in first
