@@ -83,12 +83,13 @@ def search_of(layers: Sequence[Layer]) -> tuple[Space, dict[str, Layer]]:
     """Return one case's space, and the layer that pins each other key of its search.
 
     Only the last file that has a search counts. A value in a later layer, such as a case's own,
-    pins its key, which takes it out of the search.
+    pins its key, which takes it out of the search. A point's `defaults` pin nothing.
     """
     owner, space, pinned = searching_file(layers), {}, {}
     for layer in layers:
         defaults = layer.defaults if isinstance(layer, PointLayer) else ()
-        pinned |= {k: layer for k in [*space, *pinned] if k in layer.settings and k not in defaults}
+        pinnable = [*(key for key in space if key not in defaults), *pinned]
+        pinned |= {key: layer for key in pinnable if key in layer.settings}
         own = under(f"{SEARCH}.", layer.settings) if layer.path in (owner, None) else {}
         space = {key: axis for key, axis in space.items() if key not in pinned}
         space |= {key: _axis(key, given) for key, given in own.items()}

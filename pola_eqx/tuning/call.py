@@ -101,6 +101,6 @@ def _plan_of_function(
     protocol = protocol_of([given])
     check_batch(protocol, cases=1)
     space, shared = typed_space(make, space_of([given])), given.without(*tuning_keys(given))
-    loader = FunctionLoader(make, space, shared.settings, computations, hooks, trackers)
+    loader = FunctionLoader(make, shared.settings, computations, hooks, trackers)
     _, base = next(loader.probes(space))
     return Plan.of_cases(protocol, objective, {"": Case(space, loader, base)})

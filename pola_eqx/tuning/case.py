@@ -11,6 +11,8 @@ from pola_eqx.errors import SettingError
 from pola_eqx.evaluation.score_names import usual_scores
 from pola_eqx.launch.results import Results
 
+_MAX_PROBES = 256
+
 Objective = str | Callable[[Results], Any]
 
 
@@ -32,26 +34,23 @@ class Loader(abc.ABC):
     def trial(self, values: Values, experiment: Experiment) -> Trial:
         """Find the effect of `values` on the `experiment` that they made."""
 
-    def needs(self, key: str) -> bool:
-        """Return True if no experiment can be made without the key, even where it has no effect."""
-        return False
-
     def probes(self, space: Space) -> Iterator[tuple[Values, Experiment]]:
         """Yield possible combinations that stand for the space, or refuse one that has none.
 
         The ends of a range stand for all of it, unless some combination of ends is impossible.
         """
-        refusals, is_possible = [], False
+        refusals, possible = [], 0
         for combinations in grid(space, 2), grid(space):
             for values in combinations:
                 try:
                     yield values, self.load(values, {})
-                    is_possible = True
+                    if (possible := possible + 1) == _MAX_PROBES:
+                        return
                 except SettingError as error:
                     refusals.append(error)
             if not refusals:
                 return
-        if not is_possible:
+        if not possible:
             raise nothing_possible(refusals[0])
 
 
@@ -66,7 +65,7 @@ class Case:
 
     Attributes:
         base: Its experiment before the search, or else with any values that are possible.
-        objective: None only if nothing is searched, and none was asked for.
+        objective: None only if nothing is searched.
         left_out: The reason why each other key of its search is not in the space.
         own_fault: Why the file's own values are impossible, if they are.
     """

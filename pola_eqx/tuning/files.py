@@ -1,7 +1,6 @@
 """The search of one case of an experiment file: its keys' types, and which take effect."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from pola_eqx.tuning.case import Case, Loader, Trial
 
 IGNORED = "would be ignored"
 _NO_SUCH_KEY = IGNORED, "unknown key"
-_MAX_PROBES = 256  # possible combinations in which a key's effect is sought
 
 
 class _Reading(NamedTuple):
@@ -76,9 +74,13 @@ class FileLoader(Loader):
     def checked(self, space: Space) -> tuple[Space, dict[str, str]]:
         """Return the keys that can take effect, with typed ranges, and why the others cannot."""
         groups = group_names(key for layer in self.layers for key in layer.settings)
-        for name in set(group_names(space)) - set(groups):
-            raise SettingError(f"{SEARCH}.group.{name}", "there is no such group")
-        typed, idle = {}, {}
+        idle = {
+            key: f"{IGNORED}: there is no group {name!r}"
+            for key in space
+            for name in group_names([key])
+            if name not in groups
+        }
+        typed, space = {}, {key: axis for key, axis in space.items() if key not in idle}
         for key in space:
             try:
                 typed[key] = self._typed(key, space)
@@ -136,7 +138,7 @@ class FileLoader(Loader):
     def _without_effect(self, space: Space) -> dict[str, str]:
         """Give the reason for each key that has no effect in any possible combination."""
         reasons = dict.fromkeys(space, "no possible combination has a use for it")
-        for values, experiment in itertools.islice(self.probes(space), _MAX_PROBES):
+        for values, experiment in self.probes(space):
             effective = self.trial(values, experiment).values
             reasons = {
                 key: experiment.ignored.get(key, reason)

@@ -19,7 +19,6 @@ from pola_eqx.config.values import expected_type, interpret
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.settings import Argument, Setting
 from pola_eqx.core.state_dict import to_state_dict
-from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
 from pola_eqx.launch import calls
@@ -31,10 +30,9 @@ _EMPTY = inspect.Parameter.empty
 
 @dataclasses.dataclass(frozen=True)
 class FunctionLoader(Loader):
-    """Calls `make` with the values of `space`, and gives its modules the `shared` settings."""
+    """Calls `make` with searched values, and gives its modules the `shared` settings."""
 
     make: Callable[..., Modules]
-    space: Space
     shared: dict[str, Any]
     computations: Computations
     hooks: Sequence[Hook] = ()
@@ -45,32 +43,18 @@ class FunctionLoader(Loader):
         return calls.cases_of(modules, settings, self.hooks, self.trackers, values)[""]
 
     def trial(self, values: Values, experiment: Experiment) -> Trial:
-        identity = _Fingerprint(self.load(values, {}), self.computations)
-
-        def is_same(other: Values) -> bool:
-            try:
-                return _Fingerprint(self.load(other, {}), self.computations) == identity
-            except SettingError:
-                return False
-
-        def is_idle(key: str) -> bool:
-            others = [values | {key: x} for x in ends(self.space.get(key, [])) if x != values[key]]
-            by_default = [] if self.needs(key) else [{k: values[k] for k in values if k != key}]
-            return bool(others) and all(map(is_same, [*others, *by_default]))
-
-        return Trial({key: x for key, x in values.items() if not is_idle(key)}, identity)
-
-    def needs(self, key: str) -> bool:
-        parameter = inspect.signature(self.make).parameters.get(key)
-        return parameter is None or parameter.default is _EMPTY
+        return Trial(values, _Fingerprint(experiment, self.computations))
 
 
 class _Fingerprint:
-    """Equal for modules that have the same numbers and trace to the same programs."""
+    """Equal for modules that have the same programs, and the same numbers in every seed."""
 
     def __init__(self, experiment: Experiment, computations: Computations) -> None:
         self._digest = functools.cache(lambda: computations.digest(experiment))
-        arrays, idle = jax.device_get(to_state_dict(experiment.setup)), _idle_fields(experiment)
+        assert experiment.agents_of_seed is not None
+        agents = {"seeds": [experiment.agents_of_seed(seed) for seed in experiment.seeds]}
+        arrays = jax.device_get(to_state_dict(experiment.setup) | to_state_dict(agents))
+        idle = _idle_fields(experiment)
         self._numbers = {k: hash(x.tobytes()) for k, x in arrays.items() if k not in idle}
 
     def __eq__(self, other: object) -> bool:

@@ -40,7 +40,7 @@ class Plan:
 
     Attributes:
         objective: The one that was asked for. Each case has the one by which it is judged.
-        source: All that `of_record` needs, if files describe the cases.
+        source: The layers, as a record stores them, if they alone describe the cases.
     """
 
     protocol: Protocol
@@ -65,7 +65,7 @@ class Plan:
         }
         source = {"layers": list(map(_stored, layers)), "folders": folders, "objective": objective}
         source = None if hooks or trackers or callable(objective) else source
-        if record and source and record["source"] == json.loads(json.dumps(source)):
+        if record and has_source(record, source):  # which today's checks may refuse, or read anew
             spaces = recorded_spaces(record)
             cases = {label: loader.case(spaces[label]) for label, loader in loaders.items()}
             return cls(protocol, objective or protocol.objective, cases, source).as_recorded(record)
@@ -107,17 +107,18 @@ class Plan:
         for label, case in cases.items():
             with keys_in_case(label):
                 _require_other_seeds(protocol, case.base)
-                judged[label] = _with_objective(case, objective)
+                judged[label] = dataclasses.replace(case, objective=_objective_of(case, objective))
         return cls(protocol, objective, judged, source)
 
     def as_recorded(self, record: dict[str, Any]) -> "Plan":
         """Return the plan with the spaces and the default objectives of a stored tuning."""
         spaces, named, cases = recorded_spaces(record), record["objective"], {}
         for label, case in self.cases.items():
-            own = self.objective
             # An earlier release also trained and judged a case that searched nothing.
             if spaces[label] or any(batch[label] for batch in record["proposed"]):
-                own = own or (named[label] if isinstance(named, dict) else named)
+                own = self.objective or (named[label] if isinstance(named, dict) else named)
+            else:
+                own = _if_scored(case, self.objective)
             left_out = {key: why for key, why in case.left_out.items() if key not in spaces[label]}
             cases[label] = Case(spaces[label], case.loader, case.base, own, left_out)
         return dataclasses.replace(self, cases=cases)
@@ -146,6 +147,16 @@ class Plan:
 def objective_name(case: Case) -> str:
     """Name the objective of a case that searches."""
     return case.objective if isinstance(case.objective, str) else "a function"
+
+
+def has_source(record: dict[str, Any], source: dict[str, Any] | None) -> bool:
+    """Return True if a tuning was begun from these files and overrides, wherever they lay."""
+
+    def content(each: dict[str, Any]) -> Any:
+        layers = [layer["settings"] for layer in each["layers"]]
+        return json.loads(json.dumps([layers, each["objective"]]))
+
+    return bool(source and record["source"] and content(source) == content(record["source"]))
 
 
 def recorded_spaces(record: dict[str, Any]) -> dict[str, Space]:
@@ -192,28 +203,47 @@ def _require_other_seeds(protocol: Protocol, base: Experiment) -> None:
         raise SettingError("tune.seed", f"{problem}, which are reported")
 
 
-def _with_objective(case: Case, asked: Objective | None) -> Case:
-    base, objective = case.base, asked
-    if case.space and not asked:
-        objective = SUCCESS if base.success else default_objective(base, case.space)
-    if case.space and objective == SUCCESS and not base.success:
+def _objective_of(case: Case, asked: Objective | None) -> Objective | None:
+    if not case.space:
+        return _if_scored(case, asked)
+    objective = asked or (SUCCESS if case.base.success else _default_objective(case))
+    if objective == SUCCESS and not case.base.success:
         raise SettingError("tune.objective", "is success, but there is no success table")
-    if isinstance(objective, str) and objective not in (SUCCESS, *base.report.scores):
-        _require_score(case, objective)
-    return dataclasses.replace(case, objective=objective)
+    if problem := _why_no_score(case, objective):
+        raise SettingError(
+            "tune.objective", f"is neither success nor a score of this run: {problem}"
+        )
+    return objective
 
 
-def _require_score(case: Case, name: str) -> None:
-    """Refuse a score that no trial has. It may depend on a kind that is searched."""
+def _default_objective(case: Case) -> str:
+    """Return the default that suits every kind that is searched."""
+    has_kinds = any(key.endswith(".kind") for key in case.space)
+    experiments = (x for _, x in case.loader.probes(case.space)) if has_kinds else [case.base]
+    first, *others = dict.fromkeys(default_objective(each, case.space) for each in experiments)
+    if others:
+        problem = f"would be {first} for one searched kind and {others[0]} for another"
+        raise SettingError("tune.objective", f"{problem}: choose one, or give each kind a case")
+    return first
+
+
+def _if_scored(case: Case, objective: Objective | None) -> Objective | None:
+    """Return the objective for the report of a case without trials, unless it lacks that score."""
+    return None if _why_no_score(case, objective) else objective
+
+
+def _why_no_score(case: Case, objective: Objective | None) -> str | None:
+    """Say why no trial has the score, if none has. It may depend on a kind that is searched."""
+    if not isinstance(objective, str) or objective in (SUCCESS, *case.base.report.scores):
+        return None
     problems = []
     for values, _ in itertools.islice(case.loader.probes(case.space), _PROBES_FOR_A_SCORE):
         try:
-            case.loader.load(values, {"report.scores": [name]})
-            return
+            case.loader.load(values, {"report.scores": [objective]})
+            return None
         except SettingError as error:
             problems.append(error.problem)
-    problem = f"is neither success nor a score of this run: {problems[0]}"
-    raise SettingError("tune.objective", problem)
+    return problems[0]
 
 
 def _stored(layer: Layer) -> dict[str, Any]:

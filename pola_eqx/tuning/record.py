@@ -1,7 +1,6 @@
 """`tuning.json`: which tuning a folder holds, and how far it has come."""
 
 import importlib.metadata
-import json
 import os
 import shutil
 from pathlib import Path
@@ -13,7 +12,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.runs.checkpoint import CHECKPOINTS, FORMAT_VERSION
 from pola_eqx.runs.folder import read_versioned
 from pola_eqx.runs.upgrade import DEFAULTS
-from pola_eqx.tuning.plan import Plan, recorded_spaces
+from pola_eqx.tuning.plan import Plan, has_source, recorded_spaces
 
 TRIALS, BEST = "trials", "best.toml"
 _FIELDS = {"identity", "source", "proposed", "spaces", "objective"}
@@ -44,8 +43,7 @@ def open_record(plan: Plan, folder: Path) -> tuple[Plan, dict[str, Any]]:
     """Return the plan to follow in `folder` and its record, unless another tuning is there."""
     if record := read_tuning(folder):
         # A release with other keys gives the same files another identity.
-        is_same_source = plan.source and record["source"] == json.loads(json.dumps(plan.source))
-        if record["identity"] == plan.identity or is_same_source:
+        if record["identity"] == plan.identity or has_source(record, plan.source):
             return plan.as_recorded(record), record
         if _is_earlier_form(plan, record):
             warn(f"{folder} is of an earlier release, and keeps the search that {TUNING} has.")
@@ -73,9 +71,9 @@ def has_trained(batch: Path) -> bool:
 
 
 def _is_earlier_form(plan: Plan, record: dict[str, Any]) -> bool:
-    """Such a release may have searched fewer keys, or chosen another objective by default."""
-    spaces = recorded_spaces(record)
-    if _SEARCH_VERSION.keys() <= record.keys() or spaces.keys() != plan.cases.keys():
+    """Recognise a call from Python for which a release had fewer keys, or another default."""
+    spaces, is_earlier = recorded_spaces(record), not _SEARCH_VERSION.keys() <= record.keys()
+    if record["source"] or not is_earlier or spaces.keys() != plan.cases.keys():
         return False
     if plan.objective and record["objective"] != plan.description["objective"]:
         return False

@@ -132,16 +132,12 @@ class Trials:
     def best(self) -> tuple[Values, Outcome]:
         """Return the values of the best trial, and its outcome."""
         entry = max(self._entries, key=lambda each: self.outcomes[each.name].merit)
-        return self._chosen(entry), self.outcomes[entry.name]
+        return entry.trial.values, self.outcomes[entry.name]
 
     def has_better(self, chosen: Values) -> bool:
         """Return True if some trial has more merit than the one with the `chosen` values."""
-        own = [x for x in self._entries if chosen in (x.proposed, self._chosen(x))]
+        own = [x for x in self._entries if chosen in (x.proposed, x.trial.values)]
         return any(self.outcomes[x.name].merit < self.best()[1].merit for x in own[:1])
-
-    def _chosen(self, entry: _Entry) -> Values:
-        needed = {key: x for key, x in entry.proposed.items() if self.case.loader.needs(key)}
-        return needed | entry.trial.values
 
     def _build(self, values: Values) -> tuple[Experiment, Trial]:
         if repr(values) not in self._built:

@@ -15,10 +15,12 @@ from pola_eqx.config.writing import brief_toml
 from pola_eqx.core.compiling import Trace
 from pola_eqx.tuning import study
 from pola_eqx.tuning.plan import Plan
+from pola_eqx.tuning.record import open_record
 from pola_eqx.tuning.sampler import propose
 from tests.helpers import Scale, slow, slow_except
 from tests.runs.helpers import PAIR, assert_identical, in_this_process, rows, summary
 from tests.runs.hooked import pair
+from tests.runs.stored import LAST
 
 BASE = f"extends = {json.dumps(str(PAIR))}\nupdates = 5\nevaluation.every = 5\nseeds = 2\n"
 SEARCH = """
@@ -152,6 +154,116 @@ def test_a_function_of_modules_is_tuned_and_a_diverged_trial_is_the_worst(tmp_pa
         tuned_for(lambda results: results.summary["cooperation"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rates", "objective", "why"),
+    [
+        ([0.5, 2.0], lambda results: np.nan, "function gave NaN or an infinity for every trial"),
+        ([2e38, 3e38], "self_play", "a seed went non-finite in every trial"),
+    ],
+)
+def test_without_a_finite_objective_no_trial_is_the_best(tmp_path, rates, objective, why):
+    def modules(rate):
+        return Modules(pair().game, Scale(rate), pair().population)
+
+    with pytest.raises(RunError, match=f"there is no best trial, as .*{why}"):
+        tune(modules, ONE_BATCH, search={"rate": rates}, objective=objective, out=tmp_path)
+    assert [row["objective"] for row in rows(tmp_path, "trials.csv")] == ["-inf"] * 2
+    assert "best" not in json.loads((tmp_path / "tuning.json").read_text())
+    assert not (tmp_path / "summary.json").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("objective", "best"), [("investors.self_play", 3), ("trustees.self_play", 0.01), (None, 3)]
+)
+def test_an_objective_picks_what_is_good_for_its_group(tmp_path, objective, best):
+    # The faster the investor learns, the more she defects, at the trustee's cost.
+    groups = {"group.investors.count": 1, "group.trustees.count": 1}
+    search = {"group.investors.learner.outer_rate": [0.01, 3]}
+    tuned = tune(PAIR, ONE_BATCH | groups, search=search, objective=objective, out=tmp_path)
+    assert tuned.best == {"": dict.fromkeys(search, best)}
+    for row in rows(tmp_path, "trials.csv"):
+        rewards = summary(tmp_path / row["folder"])["agent_scores"]["self_play"][0]
+        assert float(row["objective"]) == pytest.approx(rewards[objective == "trustees.self_play"])
+
+
+@pytest.mark.slow
+def test_a_lone_shaper_is_tuned_by_what_it_earns_in_trials(tmp_path):
+    shaper = {
+        "learner": {"kind": "good_shepherd", "candidates": 2},
+        "trial": {"stages": 2, "learner.kind": "naive"},
+    }
+    settings = ONE_BATCH | {"updates": 2, "group.a": shaper, "group.b.learner.kind": "frozen"}
+    tuned = tune(PAIR, settings, search={"group.a.learner.outer_rate": [0.1, 2]}, out=tmp_path)
+    assert json.loads((tmp_path / "tuning.json").read_text())["objective"] == "worst_vs_learners"
+    earned = {
+        float(row["group.a.learner.outer_rate"]): (float(row["objective"]), row["folder"])
+        for row in rows(tmp_path, "trials.csv")
+    }
+    assert earned[0.1][0] != earned[2][0]
+    for objective, folder in earned.values():
+        assert objective == summary(tmp_path / folder)["agent_scores"]["vs_learners"][0][0]
+    assert tuned.best[""] == {"group.a.learner.outer_rate": max(earned, key=earned.get)}
+
+
+@pytest.mark.slow
+def test_a_stored_tuning_keeps_its_choice_and_is_reported_when_resumed_or_extended(cli, tmp_path):
+    folder = shutil.copytree(LAST / "tuning", tmp_path / "tuning")
+    for overrides, update in [([], "2"), (["updates=3"], "3")]:
+        cli("resume", folder, *overrides)
+        assert [row["update"] for row in rows(folder, "table.csv")] == [update]
+    for name in ("tuning.json", "trials.csv", "best.toml"):
+        assert (folder / name).read_bytes() == (LAST / "tuning" / name).read_bytes()
+
+
+def unfinished_copy(tmp_path, trained):
+    """The stored tuning before it chose, and its record."""
+    record = json.loads((LAST / "tuning/tuning.json").read_text())
+    del record["best"], record["costs"]
+    (folder := tmp_path / "tuning").mkdir()
+    if trained:
+        shutil.copytree(LAST / "tuning/trials", folder / "trials")
+    return folder, record
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trained", [True, False])
+def test_an_unfinished_stored_tuning_goes_on_with_the_search_that_it_began(cli, tmp_path, trained):
+    folder, record = unfinished_copy(tmp_path, trained)
+    record["source"]["layers"][1]["settings"]["search.learner.critic_rate"] = [0.1, 0.2]
+    if not trained:  # its release stopped for good at an impossible value
+        record["proposed"][0][""][0]["learner.outer_rate"] = -1
+    (folder / "tuning.json").write_text(json.dumps(record))
+    cli("resume", folder)
+    assert [row["learner.outer_rate"] for row in rows(folder, "trials.csv")] == ["0.948", "0.188"]
+    best = json.loads((folder / "tuning.json").read_text())["best"]
+    assert best == {"": {"learner.outer_rate": 0.188}}
+
+
+def test_the_files_of_a_stored_tuning_find_its_search_from_anywhere(tmp_path):
+    folder, record = unfinished_copy(tmp_path, trained=True)
+    record["spaces"][""]["learner.outer_rate"] = [0.188, 0.948]  # as if it had read them otherwise
+    (folder / "tuning.json").write_text(json.dumps(record | {"identity": "other"}))
+    plan = Plan.of_layers(*layers_of(str(LAST / "files/tuning.toml"), ()))
+    assert open_record(plan, folder)[0].cases[""].space == record["spaces"][""]
+
+
+def test_an_earlier_call_keeps_its_narrower_search_but_other_files_are_another_tuning(tmp_path):
+    def plan(*more):
+        return Plan.of_layers(*layers_of(str(PAIR), ["search.updates=[1,2]", *more]))
+
+    narrow, wide = plan(), plan("search.game.factor=[1.1,1.2]")
+    today = open_record(narrow, tmp_path)[1] | {"best": {"": {"updates": 1}}}
+    earlier = {key: x for key, x in today.items() if key != "search_version"}
+    for record in earlier, today | {"source": None}:
+        (tmp_path / "tuning.json").write_text(json.dumps(record))
+        with pytest.raises(RunError, match="holds a different tuning"):
+            open_record(wide, tmp_path)
+    (tmp_path / "tuning.json").write_text(json.dumps(earlier | {"source": None}))
+    assert open_record(wide, tmp_path)[0].cases[""].space == {"updates": [1, 2]}
+
+
 def test_later_proposals_gather_near_the_best_and_keep_their_types():
     space, tried = {"x": Range(0.01, 100.0, log=True), "n": Range(1, 9), "list": [[1], [2]]}, []
     for _ in range(6):
@@ -205,13 +317,17 @@ def test_a_case_keeps_its_own_value_and_a_kind_its_own_keys(tmp_path):
         ("search.learner.outer_rate = {low = 0, high = 1, log = true}", "low must be above 0"),
         ("search.learner.outer_rate = {low = -1, high = 1}", "outer_rate: must be at least 0"),
         ("search.learner.optimizer = ['sgd', 'adamw']", "'adamw' is not a choice"),
-        ("search.group.b.count = [1]", "search.group.b: there is no such group"),
+        ("search.group.b.count = [1]", "search.group.b.count: would be ignored: there is no group"),
         (
             "group.a = {count = 2, learner.outer_rate = 1}\nsearch.learner.outer_rate = [1, 2]",
             "no group",
         ),
         ("cases.a = {vary.updates = [1, 2], search.updates = [3]}", "both varied and searched"),
         ("search.updates = [1]\ngroup.a.seats = [1]", "tune.objective: groups have seats"),
+        ("search.updates = [1]\ncases.a.updates = 2", "every case that could search it gives a"),
+        ("search.updates = {low = 1.5, high = 3}", "updates: expected a whole number, got 1.5"),
+        ("search.agents = [3, 4]\nseats = 5", "No other values of the search work either"),
+        ("search.updates = [1]\ntune = {trials = 99, at_once = 99, seeds = 999}", "98,901 seeds"),
         ("search.seed = [1, 2]", "search.seed: cannot be tuned"),
         ("search.updates = [1]\ntune.seed = 1", "tune.seed: tuning would see some of the seeds"),
         ("search.updates = [1]\ntune.trial = 1", "tune.trial: unknown key; did you mean trials?"),
