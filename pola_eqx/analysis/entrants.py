@@ -68,7 +68,7 @@ class Section(NamedTuple):
             np.reshape(x, shape).tolist() for x in zip(*map(_texts, cells), strict=True)
         )
         notes = {
-            "(": "With each mean over seeds are its lowest and its highest seed.",
+            "(": "Each mean over seeds comes with its lowest and its highest seed.",
             "±": f"± is one standard error over {sample}, and no confidence interval.",
             "*": "* These agents trained together, as there is no other training for them to meet.",
         }
