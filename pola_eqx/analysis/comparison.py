@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pola_eqx.analysis import curves
-from pola_eqx.analysis.entries import Entry, as_text, in_sections
+from pola_eqx.analysis.entries import SUCCESS, Entry, as_text, in_sections, metrics_in, to_show
 from pola_eqx.analysis.figures import (
     CHARACTERS_AN_INCH,
     COLUMN,
@@ -17,11 +17,10 @@ from pola_eqx.analysis.figures import (
     add_legend,
     figure_of_panels,
     in_rows,
-    looks_of,
     new_figure,
     wrapped,
 )
-from pola_eqx.analysis.looks import Looks
+from pola_eqx.analysis.looks import COLOURS, Looks
 from pola_eqx.analysis.words import (
     as_axis_label,
     as_heading,
@@ -37,7 +36,6 @@ Against = Literal["updates", "rounds", "seconds"]
 Sections = dict[str, list[Entry]]
 Along = dict[tuple[str, str], dict[float, Entry]]  # by label and group, and by a setting's value
 
-SUCCESS = "success"
 MAX_SECTIONS = 12
 _COSTS = {"rounds": ROUNDS, "seconds": SECONDS}
 _MAX_LINES_WITH_SEEDS = 10
@@ -49,39 +47,54 @@ def comparing_figures(
     entries: list[Entry], scores: Sequence[str], against: Against, same_game: bool
 ) -> dict[str, Callable[[], Any]]:
     """Return the drawing of each of a report's figures, by the name of its file."""
-    sections = in_sections(entries, same_game)
-    sections = sections if len(sections) <= MAX_SECTIONS else in_sections(entries, same_game=True)
-    told_apart = [entry for own in sections.values() for entry in own]
-    setting, along = _along_a_setting(entries)
-    rules = {x.folder: rule for (rule, _), points in along.items() for x in points.values()}
-    families = {label_of(entry): rules[entry.folder] for entry in told_apart} if along else {}
-    looks = Looks(((label_of(entry), _group_of(entry)) for entry in told_apart), families)
+    shown, metrics = to_show(entries, scores), metrics_in(entries)
+    sections, looks = _sections_and_looks(shown, same_game)
 
-    metrics, panels = _names(entries), _curves_of(sections, against)
-    layout = {"metrics": metrics, "looks": looks, "x_label": _x_label(against)}
-    draw = functools.partial(curves.draw_curves, panels, note=_note(entries, panels), **layout)
+    def draw_curves(sections: Sections, looks: Looks, names: Sequence[str]) -> Callable[[], Any]:
+        panels = _curves_of(sections, against)
+        layout = metrics, looks, _note(entries, panels), _x_label(against)
+        return functools.partial(curves.draw_curves, panels, names, *layout)
+
     drawings = {
-        "report.png": functools.partial(draw, scores),
+        "report.png": draw_curves(sections, looks, scores),
         "seeds.png": functools.partial(_draw_seeds, sections, scores, looks),
     }
+    setting, along = _along_a_setting(shown)
     if along:
         drawings["comparison.png"] = functools.partial(_draw_along, setting, along, scores, metrics)
     if measures := [name for name in metrics if any(name in x.measures for x in entries)]:
-        drawings["measures.png"] = functools.partial(draw, measures[: curves.MAX_MEASURES])
+        measured = _sections_and_looks([x for x in entries if not x.group], same_game)
+        drawings["measures.png"] = draw_curves(*measured, measures[: curves.MAX_MEASURES])
     return drawings
 
 
+def _sections_and_looks(entries: list[Entry], same_game: bool) -> tuple[Sections, Looks]:
+    sections = in_sections(entries, same_game)
+    sections = sections if len(sections) <= MAX_SECTIONS else in_sections(entries, same_game=True)
+    told_apart = [entry for own in sections.values() for entry in own]
+    _, along = _along_a_setting(entries)
+    rules = {x.folder: rule for (rule, _), points in along.items() for x in points.values()}
+    families = {label_of(entry): rules[entry.folder] for entry in told_apart} if along else {}
+    return sections, Looks(((label_of(entry), _group_of(entry)) for entry in told_apart), families)
+
+
 def draw_score(axes: Any, entries: list[Entry], score: str, against: Against) -> None:
-    """Draw the curves of one score on `axes`, whatever the entries' sections, with a legend."""
+    """Add the curves of one score to `axes` and to its legend, whatever the entries' sections."""
     sections = in_sections(entries, same_game=True)
     having = [x for own in sections.values() for x in own if _has_values(x, score)]
     if not having:
         raise RunError(f"these runs have no value of {score}")
     (panel,) = _curves_of({"": having}, against)
-    looks = looks_of(panel.lines)
-    levels = curves.draw_panel(axes, panel, score, _names(entries), looks, _x_label(against))
-    handles, texts = looks.legend()
-    for text in axes.legend([*handles, *levels.values()], [*texts, *levels]).get_texts():
+    handles, texts = [], []
+    if earlier := axes.get_legend():
+        handles, texts = earlier.legend_handles, [text.get_text() for text in earlier.texts]
+    taken = {str(line.get_color()).upper() for line in axes.lines}.intersection(COLOURS)
+    looks = Looks(((line.label, line.group) for line in panel.lines), taken=len(taken))
+    levels = curves.draw_panel(axes, panel, score, metrics_in(entries), looks, _x_label(against))
+    levels = {text: line for text, line in levels.items() if text not in texts}
+    own_handles, own_texts = looks.legend()
+    legend = axes.legend([*handles, *own_handles, *levels.values()], [*texts, *own_texts, *levels])
+    for text in legend.get_texts():
         text.set_parse_math(False)
 
 
@@ -99,16 +112,12 @@ def _group_of(entry: Entry) -> str:
     return entry.suffix.removeprefix(" / ")
 
 
-def _names(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(name for entry in entries for name in entry.curves))
-
-
 def _has_values(entry: Entry, score: str) -> bool:
     return bool(np.isfinite(entry.curves.get(score, np.nan)).any())
 
 
 def _x_label(against: Against) -> str:
-    return as_heading(_COSTS[against]) if against in _COSTS else curves.UPDATE
+    return as_heading(_COSTS[against], ()) if against in _COSTS else curves.UPDATE
 
 
 def _curves_of(sections: Sections, against: Against) -> list[Panels]:
@@ -144,6 +153,7 @@ def _draw_seeds(sections: Sections, scores: Sequence[str], looks: Looks) -> Any:
     everyone = [entry for entries in sections.values() for entry in entries]
     shown = [SUCCESS] * any(entry.succeeded for entry in everyone) + list(scores)
     names = {x: " / ".join(filter(None, [label_of(x), _group_of(x)])) for x in everyone}
+    names = {x: name + f" ({x.failed} failed)" * bool(x.failed) for x, name in names.items()}
     for_names = min(max(map(len, names.values())) / CHARACTERS_AN_INCH, 3)
     width = COLUMN if len(shown) == 1 and for_names < 1.4 else PAGE
     names = {entry: wrapped(name, for_names + 0.1) for entry, name in names.items()}
@@ -156,7 +166,7 @@ def _draw_seeds(sections: Sections, scores: Sequence[str], looks: Looks) -> Any:
             rows.append(("" if number else title_of(title, entries), entries, row))
     columns = max(len(row) for *_, row in rows)
     inches = (width - for_names) / columns - 0.15
-    labels = {name: wrapped(as_axis_label(name, _names(everyone)), inches) for name in scores}
+    labels = {name: wrapped(as_axis_label(name, metrics_in(everyone)), inches) for name in scores}
     labels[SUCCESS] = wrapped("Success rate, with its 95% interval", inches)
     margin = 0.3 + 0.13 * max(len(labels[name].splitlines()) for name in shown)
     heights = [pitch * (len(entries) + 0.5) for _, entries, _ in rows]

@@ -1,11 +1,11 @@
 """Tests of whether runs differ, and the sentences that report them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from pola_eqx.analysis.entries import Entry
+from pola_eqx.analysis.entries import SUCCESS, Entry
 from pola_eqx.analysis.findings import Row, TextTable
 from pola_eqx.analysis.statistics import (
     LEVEL,
@@ -18,7 +18,6 @@ from pola_eqx.analysis.statistics import (
 from pola_eqx.evaluation.score_names import is_upper_bound
 
 MAX_COMPARED = 50
-_SUCCESS = "success"
 
 
 def find_differences(
@@ -63,11 +62,22 @@ def _are_independent(pair: tuple[Entry, Entry]) -> bool:
 def _common_scores(
     ours: Entry, theirs: Entry, scores: Sequence[str]
 ) -> Iterator[tuple[str, list[str]]]:
-    """Yield success, if their bounds agree, and the scores that both have, each with its parts."""
-    if ours.succeeded and theirs.succeeded and ours.summary[_SUCCESS] == theirs.summary[_SUCCESS]:
-        yield _SUCCESS, list(ours.summary[_SUCCESS])
+    """Yield success, if their bounds agree, and the scores that both have, each with its parts.
+
+    Agents that do not learn are tested only in what names their group.
+    """
+    both = ours, theirs
+
+    def is_about_both(names: Iterable[str]) -> bool:
+        return all(x.learns or all(y.startswith(f"{x.group}.") for y in names) for x in both)
+
+    if ours.succeeded and theirs.succeeded:
+        bounds = ours.summary[SUCCESS]
+        if bounds == theirs.summary[SUCCESS] and is_about_both(bounds):
+            yield SUCCESS, list(bounds)
     for name in scores:
-        if all(name in each.curves and each.spreads[name].seeds.any() for each in (ours, theirs)):
+        have_it = all(name in each.curves and each.spreads[name].seeds.any() for each in both)
+        if have_it and is_about_both([name]):
             yield name, [name]
 
 
@@ -82,7 +92,7 @@ def _why_unlike(ours: Entry, theirs: Entry, scores: list[str], same_game: bool) 
 
 def _test(ours: Entry, theirs: Entry, name: str) -> Row:
     """Return the result and the numbers of seeds behind it, or nothing if a run has none."""
-    if name == _SUCCESS:
+    if name == SUCCESS:
         samples = ours.independent_successes, theirs.independent_successes
         difference = difference_in_success(*samples)
     else:
@@ -117,6 +127,6 @@ def _conclusions(rows: list[Row]) -> Iterator[str | TextTable]:
     else:
         yield f"No two runs were shown to differ {method}. That does not show them to be alike."
     needed = seeds_needed(len(rows))
-    open_rows = [row for row in rows if row["score"] != _SUCCESS and not row["differ"]]
+    open_rows = [row for row in rows if row["score"] != SUCCESS and not row["differ"]]
     if any(min(row["seeds"], row["other_seeds"]) < needed for row in open_rows):
-        yield f"Too few seeds: below {needed} a run, a score may not differ even if every seed wins."
+        yield f"Too few seeds: below {needed} a run, even winning in every seed may not be enough."

@@ -13,7 +13,7 @@ import numpy as np
 from pola_eqx.agents.roster import SCRIPTED, Roster
 from pola_eqx.analysis.findings import Row, Snapshots, grouped
 from pola_eqx.analysis.heat_maps import HeatMap
-from pola_eqx.analysis.words import in_words
+from pola_eqx.analysis.words import name_in_words
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.evaluation.matches import Matches, Rows, check_fairness, matches_between
 from pola_eqx.games.base import Game
@@ -85,7 +85,7 @@ class Section(NamedTuple):
 
 def words_of(entrants: Iterable[Entrant]) -> dict[str, str]:
     """Return the scripted entrants' labels in words. Those of runs are the user's, and stay."""
-    return {each.label: in_words(each.label) for each in entrants if each.run is None}
+    return {each.label: name_in_words(each.label) for each in entrants if each.run is None}
 
 
 def _texts(cell: Row) -> tuple[str, str]:

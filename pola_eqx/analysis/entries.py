@@ -17,6 +17,8 @@ from pola_eqx.analysis.statistics import Spread, interval_of_share, spread_over_
 
 Curve = Float[np.ndarray, "update seed"]
 
+SUCCESS = "success"
+
 
 class Meaning(NamedTuple):
     """All but the game that decides what a score's number stands for.
@@ -66,11 +68,15 @@ class Variant:
 class Entry(Variant):
     """A run, or one `group` of it, whose `label` and `contender` then end in its `suffix`.
 
+    Beside its groups' entries, a run has one without a `group` for scores of its whole population.
+
     Attributes:
+        metrics: The names that the run records, of which the `curves` are scores.
         meanings: How each of the `curves` was measured.
         costs: The whole run's rounds and seconds.
         summary: The run's, which is empty until it finishes.
         succeeded: A group succeeds by its own scores, where a bound names no group.
+        learns: False for a frozen or scripted group beside others that learn.
         is_lost: True for a seed that failed, or in which the group died out.
         seats: Where its agents sit, unless that may be anywhere.
         trainings: The training that each seed's agents came from.
@@ -82,11 +88,13 @@ class Entry(Variant):
     suffix: str
     seeds: range
     updates: list[int]
+    metrics: list[str]
     curves: dict[str, Curve]
     meanings: dict[str, Meaning]
     costs: dict[str, Curve]
     summary: dict[str, Any]
     succeeded: list[bool] | None
+    learns: bool
     failed: int
     is_lost: Bool[np.ndarray, " seed"]
     seats: str
@@ -127,6 +135,18 @@ class Entry(Variant):
         """The fields of the `Spread` of those values."""
         spread = spread_over_seeds(self.final(score)[None], self.independent)
         return {name: values[0] for name, values in vars(spread).items()}
+
+
+def metrics_in(entries: Sequence[Entry]) -> list[str]:
+    """Return the names that any of the entries' runs records."""
+    return list(dict.fromkeys(name for entry in entries for name in entry.metrics))
+
+
+def to_show(entries: Sequence[Entry], scores: Sequence[str]) -> list[Entry]:
+    """Leave out those without success or any of `scores`, unless all of their run's are so."""
+    filled = [x for x in entries if x.succeeded or not x.curves.keys().isdisjoint(scores)]
+    shown = {entry.folder for entry in filled}
+    return [entry for entry in entries if entry in filled or entry.folder not in shown]
 
 
 def as_text(value: Any) -> str:

@@ -15,7 +15,7 @@ from pola_eqx.analysis.findings import Findings, TextTable, as_texts
 from pola_eqx.analysis.heat_maps import HeatMap, draw_heat_maps
 from pola_eqx.analysis.league import League
 from pola_eqx.analysis.looks import Looks
-from pola_eqx.analysis.words import in_words
+from pola_eqx.analysis.words import name_in_words
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.selection import (
@@ -71,7 +71,7 @@ def payoffs_of_rules(league: Findings, seats: int) -> tuple[Words, Payoffs]:
     payoffs = _with_ends(table["reward"].reshape(len(labels), -1), seats)
     if seats == 3:
         payoffs[..., 1] = table["other_reward"].reshape(len(labels), -1).T
-    return {x: in_words(x) if x in CLASSICS else x for x in labels}, payoffs
+    return {x: name_in_words(x) if x in CLASSICS else x for x in labels}, payoffs
 
 
 def rank(

@@ -26,7 +26,7 @@ from pola_eqx.analysis.findings import (
 from pola_eqx.analysis.heat_maps import HeatMap, draw_heat_maps
 from pola_eqx.analysis.looks import COLOURS
 from pola_eqx.analysis.roles import roles_of, with_role, without_empty
-from pola_eqx.analysis.words import in_words
+from pola_eqx.analysis.words import name_in_words
 from pola_eqx.core.console import log
 from pola_eqx.errors import RunError, SettingError
 from pola_eqx.evaluation.classes import TOLERANCE, Classes, Dilemma, classes_of
@@ -193,7 +193,7 @@ def _summary(
         return f"{row['run']}, " * several_runs + f"{who}: " * bool(who) + _kind(row, spell)
 
     groups = grouped(rows, label)
-    words = {name: label(own[0], in_words) for name, own in groups.items()}
+    words = {name: label(own[0], name_in_words) for name, own in groups.items()}
     title = "The chance of cooperating, first and after each last round"
     if len(rows) > MAX_ROWS:
         common = sorted(groups.items(), key=lambda group: -len(group[1]))[:MAX_ROWS]

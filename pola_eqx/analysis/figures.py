@@ -110,8 +110,14 @@ def in_rows(items: Sequence[Any], most: int = _PANELS_IN_A_ROW) -> list[Sequence
 
 
 def wrapped(text: str, inches: float) -> str:
-    """Break a label into a few lines within that width."""
-    return "\n".join(in_lines(text, max(8, int(CHARACTERS_AN_INCH * inches))))
+    """Break a label into a few lines within that width, even if its letters are wide."""
+    from matplotlib.font_manager import FontProperties  # slow to import
+    from matplotlib.textpath import text_to_path
+
+    line, font = " ".join(text.split()) or "i", FontProperties(size=8)
+    points, *_ = text_to_path.get_text_width_height_descent(line, font, ismath=False)
+    an_inch = min(CHARACTERS_AN_INCH, 72 * len(line) / max(points, 1))
+    return "\n".join(in_lines(text, max(8, int(an_inch * inches))))
 
 
 def add_legend(figure: Any, handles: list[Any], labels: list[str], note: str = "") -> None:

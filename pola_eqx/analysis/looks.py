@@ -23,13 +23,16 @@ class Looks:
 
     Labels of one of the `families`, such as a rule at several rates, have shades of its colour.
     Colours tell the groups apart too if there is only one label. Markers take over where colours or
-    lines run out. Figures that share one `Looks` draw each rule alike.
+    lines run out. Figures that share one `Looks` draw each rule alike. The first `taken` colours
+    are left to other curves.
     """
 
-    def __init__(self, pairs: Iterable[tuple[str, str]], families: Mapping[str, str] = {}) -> None:
-        self._pairs = list(dict.fromkeys(pairs))
+    def __init__(
+        self, pairs: Iterable[tuple[str, str]], families: Mapping[str, str] = {}, taken: int = 0
+    ) -> None:
+        self._pairs, self._taken = list(dict.fromkeys(pairs)), taken
         self._labels = list(dict.fromkeys(label for label, _ in self._pairs))
-        self._groups = list(dict.fromkeys(group for _, group in self._pairs))
+        self._groups = sorted(dict.fromkeys(group for _, group in self._pairs), key=bool)
         self._families = list(grouped(self._labels, lambda x: families.get(x, x)).values())
         self._shades = max(map(len, self._families), default=1)
 
@@ -77,4 +80,4 @@ class Looks:
     def _hue_and_shade(self, label: str, group: str) -> tuple[int, int]:
         hue = next(index for index, family in enumerate(self._families) if label in family)
         shade = self._families[hue].index(label)
-        return (hue if len(self._families) > 1 else self._groups.index(group)), shade
+        return self._taken + (hue if len(self._families) > 1 else self._groups.index(group)), shade

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from pola_eqx.analysis.comparison import (
-    SUCCESS,
     Against,
     Sections,
     comparing_figures,
@@ -14,16 +13,17 @@ from pola_eqx.analysis.comparison import (
     title_of,
 )
 from pola_eqx.analysis.differences import find_differences
-from pola_eqx.analysis.entries import Entry, as_text, in_sections
+from pola_eqx.analysis.entries import SUCCESS, Entry, as_text, in_sections, metrics_in, to_show
 from pola_eqx.analysis.findings import Findings, Row, TextTable, as_rows, grouped
 from pola_eqx.analysis.latex import latex_table
-from pola_eqx.analysis.words import as_heading, in_words, metric_of
+from pola_eqx.analysis.words import as_heading, score_in_words
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import (
     FOUND_TFT,
     FOUND_TFT_EVER,
     ROUNDS,
     SECONDS,
+    find_score,
     is_reward,
     usual_scores,
 )
@@ -46,7 +46,8 @@ def compare(
     """
     metrics = _metrics(entries)
     scores = scores or usual_scores(metrics)
-    sections = in_sections(entries, same_game)
+    shown_entries = to_show(entries, scores)
+    sections = in_sections(shown_entries, same_game)
     figures = comparing_figures(entries, scores, against, same_game)
     rows, shown = _final_table(sections, scores)
     tables = {
@@ -56,7 +57,7 @@ def compare(
         "curves.csv": [row for entry in entries for row in _curve_rows(entry)],
     }
     latex = _in_latex(sections, shown, scores, columns)
-    seatings = len(in_sections(entries, same_game=True))
+    seatings = len(in_sections(shown_entries, same_game=True))
     compared, conclusions = find_differences(sections, scores, seatings, same_game)
     tables |= {"differences.csv": compared} if compared else {}
     printed = [*_to_print(sections, shown, scores), *conclusions]
@@ -166,7 +167,7 @@ def _in_latex(
     for name in columns:
         if not _is_filled(name, shown):
             raise RunError(f"--score: none of these runs has recorded any {name}")
-    metrics, scores = _metrics(list(shown)), [name for name in columns if name in scores]
+    metrics, scores = metrics_in(list(shown)), [name for name in columns if name in scores]
     names = {entry: label_of(entry) + entry.suffix for entry in shown}
     rows = {
         title_of(title, own): [
@@ -181,13 +182,20 @@ def _in_latex(
         notes += [f"Scores: the mean over {counts} seeds (lowest, highest)."]
     if SUCCESS in columns:
         notes += ["Success: the seeds that succeed [95% interval of their share].", *_copies(names)]
-    words = [in_words(name, metrics) for name in scores]
+    words = [score_in_words(name, metrics) for name in scores]
     for title, own in sections.items():
+        where = f" ({title_of(title, own)})" if title else ""
+        for name, word in zip(scores, words, strict=True):
+            if len({x.meanings[name] for x in own if x.final_spread(name)["seeds"]}) > 1:
+                notes += [f"The rows{where} do not measure {word} alike."]
         for entry in own:
-            told = [f"has {each}" for each in _lacking(entry, scores, words)]
-            if (update := entry.updates[-1]) != entry.settings["updates"]:
-                told.append(f"is at update {update} of {entry.settings['updates']}")
-            where = f" ({title_of(title, own)})" if title else ""
+            told = [f"has failed in {entry.failed} of {len(entry.seeds)} seeds"] * bool(
+                entry.failed
+            )
+            told += [f"has {each}" for each in _lacking(entry, scores, words)]
+            update, updates = entry.updates[-1], entry.settings["updates"]
+            if update != updates and entry.failed < len(entry.seeds):
+                told.append(f"is at update {update} of {updates}")
             notes += [f"{names[entry]}{where} {' and '.join(told)}."] if told else []
     return latex_table(["", *(as_heading(name, metrics) for name in columns)], rows, notes)
 
@@ -218,7 +226,7 @@ def _copies(names: dict[Entry, str]) -> list[str]:
 def _counts_seeds(score: str, entries: Sequence[Entry]) -> bool:
     """Return True if each seed passed a test or failed. In a pool, only some agents may."""
     finals = np.concatenate([entry.final(score) for entry in entries])
-    is_test = metric_of(score) in (FOUND_TFT, FOUND_TFT_EVER)
+    is_test = find_score(score, (FOUND_TFT, FOUND_TFT_EVER)) is not None
     return is_test and bool(np.isin(finals[~np.isnan(finals)], (0, 1)).all())
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pola_eqx.analysis.words import as_heading
+from pola_eqx.analysis.words import capitalised, name_in_words
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.distributions.composite import Composite
@@ -132,12 +132,12 @@ def _chosen(
     numbers = np.moveaxis(np.concatenate(leaves, axis=-1).astype(float), -1, 0)
     for place, values in enumerate(numbers):
         number = f" {place}" * (len(numbers) > 1)
-        title = f"{as_heading(name)}{number} chosen"
+        title = f"{capitalised(name_in_words(name))}{number} chosen"
         yield name + number, Track(title, values, list(map(str, range(count))))
 
 
 def _moves(is_kind: Cells, harsh: str, kind: str) -> Track:
-    return Track("Moves", is_kind.astype(float), [harsh, kind], [_RED, _BLUE])
+    return Track("Moves", is_kind, [harsh, kind], [_RED, _BLUE])
 
 
 def _replace_by_moves(tracks: list[Track], chosen: dict[str, Track]) -> None:
@@ -150,15 +150,15 @@ def _replace_by_moves(tracks: list[Track], chosen: dict[str, Track]) -> None:
 def _of_society(metrics: dict[str, Cells], partners: Partners) -> Iterator[Track]:
     """Yield the moves within the pairs, and the labels unless all are always good."""
     good, is_paired = metrics["good"], _is_paired(partners)
-    has_labels = (good < 1).any()
+    has_labels, gave = (good < 1).any(), (metrics.get(COOPERATION, good) > 0.5).astype(float)
     if COOPERATION not in metrics:
         track = Track("Pairs", np.zeros(good.shape), [""], [_GREY])
     elif has_labels and "partner_good" in metrics:
         kinds = "refuses good", "refuses bad", "helps good", "helps bad"
-        moves = 2 * (metrics[COOPERATION] > 0.5) + 1 - metrics["partner_good"]
+        moves = 2 * gave + 1 - metrics["partner_good"]
         track = Track("Moves", moves, kinds, [_RED, _PALE_RED, _BLUE, _PALE_BLUE])
     else:
-        track = _moves(metrics[COOPERATION] > 0.5, "defects", "cooperates")
+        track = _moves(gave, "defects", "cooperates")
     values = np.where(is_paired, track.values, np.nan)
     yield track._replace(values=values, links=_links(is_paired, partners))
     if not np.isin(good, (0, 1)).all():

@@ -98,18 +98,18 @@ def _frames(film: Film, totals: Float[np.ndarray, "seat state"], cast: Cast) -> 
     size = 1.25 * COLUMN if len(totals) <= MAX_LINES else PAGE
     axes = (figure := new_figure(size, size)).subplots()
     if len(totals) <= MAX_LINES:
-        earners = dict(zip(map(short, cast.labels), totals, strict=True))
+        earners = list(zip(map(short, cast.labels), totals, strict=True))
     else:
         by_group = {x: totals[np.equal(cast.groups, x)].mean(0) for x in cast.groups}
-        earners = {f"mean of {short(group) or 'all'}": own for group, own in by_group.items()}
+        earners = [(f"mean of {short(group) or 'all'}", own) for group, own in by_group.items()]
     colours = _colours(film, len(totals)) or ["none"] * len(earners)
     handles = [Line2D([], [], color=colour, **_RING) for colour in colours]
     widest = f"{-abs(totals).max():.4g}.0"
-    add_legend(figure, handles, [f"{name} has earned {widest}" for name in earners])
+    add_legend(figure, handles, [f"{name} has earned {widest}" for name, _ in earners])
     for number in range(len(film.pictures)):
         axes.clear()
         _draw_frame(axes, film, number)
-        for text, (name, own) in zip(figure.legends[0].texts, earners.items(), strict=True):
+        for text, (name, own) in zip(figure.legends[0].texts, earners, strict=True):
             text.set_text(f"{name} has earned {own[number]:z.4g}")
         yield figure
         figure.set_layout_engine("none")  # or the board would move with the width of the numbers

@@ -4,14 +4,7 @@ import re
 import textwrap
 from collections.abc import Collection
 
-from pola_eqx.evaluation.score_names import (
-    ALL,
-    IN_TRIALS,
-    WITH_STATISTIC,
-    Score,
-    find_score,
-    is_reward,
-)
+from pola_eqx.evaluation.score_names import ALL, IN_TRIALS, Score, find_score, is_reward
 
 _WORDS = {
     "self_play": "self-play",
@@ -45,33 +38,33 @@ _MAX_LINES = 8
 _PLAIN_TABLES = "learner", "game", "group", "arguments"  # whose settings say enough without them
 
 
-def in_words(name: str, metrics: Collection[str] | None = None) -> str:
-    """Put the name of a score, metric, strategy, kind or setting into words, mostly in lower case.
+def name_in_words(name: str) -> str:
+    """Put the name of a metric, a strategy or a kind into words. Any other text stays as it is."""
+    if name in _WORDS or not _CODE_NAME.fullmatch(name):
+        return _WORDS.get(name, name)
+    if name.startswith("vs_"):
+        return f"against {name_in_words(name.removeprefix('vs_'))}"
+    name = name.replace("tit_for_tat", "tit-for-tat")
+    return " ".join(_PARTS.get(word, word) for word in name.split("_"))
 
-    `investors.worst_vs_always_defect` becomes "against always-defect (investors, worst agent)", and
-    `learner.inner_rate` "inner learning rate". Text that is no code name stays as it is. Given the
-    `metrics` that there are, one such as `q1_loss` is not mistaken for a statistic of another.
+
+def score_in_words(name: str, metrics: Collection[str]) -> str:
+    """Put a score of runs that have these `metrics` into words, mostly in lower case.
+
+    `investors.worst_vs_always_defect` becomes "against always-defect (investors, worst agent)".
     """
-    if metrics is None and (name.endswith(".kind") or name.partition(".")[0] in _PLAIN_TABLES):
-        return setting_in_words(name)
-    score = _parsed(name, metrics)
-    if _CODE_NAME.fullmatch(score.metric):
-        words = _plain(score.metric)
-    elif metrics is None:
-        return name
-    else:
-        words = score.metric
+    score = find_score(name, metrics) or Score(name)
     remarks = ["all agents" if score.group == ALL else score.group] if score.group else []
     if score.statistic.startswith("q"):
         remarks.append(f"{score.statistic[1:]}% quantile")
     elif score.statistic != "mean":
         remarks.append(f"{score.statistic} agent")
-    return words + (f" ({', '.join(remarks)})" if remarks else "")
+    return name_in_words(score.metric) + (f" ({', '.join(remarks)})" if remarks else "")
 
 
-def as_heading(name: str, metrics: Collection[str] | None = None) -> str:
-    """Return `in_words` with a capital, unless `name` is a user's own text."""
-    words = in_words(name, metrics)
+def as_heading(name: str, metrics: Collection[str]) -> str:
+    """Return `score_in_words` with a capital, unless `name` is a user's own text."""
+    words = score_in_words(name, metrics)
     return capitalised(words) if _CODE_NAME.fullmatch(metric_of(name, metrics)) else words
 
 
@@ -82,7 +75,7 @@ def capitalised(words: str) -> str:
 
 def as_axis_label(score: str, metrics: Collection[str]) -> str:
     """Say what a score measures, and for a reward in which unit."""
-    metric, words = metric_of(score, metrics), in_words(score, metrics)
+    metric, words = metric_of(score, metrics), score_in_words(score, metrics)
     if metric == IN_TRIALS[1]:
         return as_heading(score, metrics).replace("reward", "reward per round", 1)
     if is_reward(metric):
@@ -94,14 +87,14 @@ def setting_in_words(key: str) -> str:
     """Put a setting into words: `group.trustees.policy.scale` is "trustees policy scale"."""
     *tables, last = key.removesuffix(".kind").split(".")
     last = "rule" if last == "learner" else last
-    return " ".join([*(table for table in tables if table not in _PLAIN_TABLES), _plain(last)])
+    return " ".join([*(x for x in tables if x not in _PLAIN_TABLES), name_in_words(last)])
 
 
 def with_settings_in_words(label: str, keys: Collection[str]) -> str:
     """Reword each `key=value` of a label, for these `keys`. The rest is the user's, and stays."""
 
     def reworded(match: re.Match) -> str:
-        key, value = match["key"], _plain(match["word"] or "")
+        key, value = match["key"], name_in_words(match["word"] or "")
         is_told_by_value = key == "learner.kind" and value
         setting = value if is_told_by_value else f"{setting_in_words(key)} = {value}"
         return f"{', ' if match['space'] else ''}{setting}"
@@ -129,25 +122,6 @@ def in_lines(label: str, width: int) -> list[str]:
     return [line.replace("\0", " ") for line in lines(width)] or [""]
 
 
-def metric_of(score: str, metrics: Collection[str] | None = None) -> str:
+def metric_of(score: str, metrics: Collection[str]) -> str:
     """Return a score's name without its group and its statistic."""
-    return _parsed(score, metrics).metric
-
-
-def _parsed(name: str, metrics: Collection[str] | None) -> Score:
-    if metrics is not None:  # which may hold the name, as the curves of a report do
-        return find_score(name, [each for each in metrics if each != name]) or Score(name)
-    owners, _, last = name.rpartition(".")
-    match = WITH_STATISTIC.fullmatch(last)
-    return (
-        Score(match["metric"], match["statistic"], owners) if match else Score(last, group=owners)
-    )
-
-
-def _plain(name: str) -> str:
-    if name in _WORDS:
-        return _WORDS[name]
-    if name.startswith("vs_"):
-        return f"against {_plain(name.removeprefix('vs_'))}"
-    name = name.replace("tit_for_tat", "tit-for-tat")
-    return " ".join(_PARTS.get(word, word) for word in name.split("_"))
+    return (find_score(score, metrics) or Score(score)).metric

@@ -91,7 +91,7 @@ class Devices(eqx.Module):
 class Report(eqx.Module):
     """The `report` table."""
 
-    scores: Annotated[Any, Setting("A list of scores for the final table and comparison.png.")] = ()
+    scores: Annotated[Any, Setting("A list of scores for the curves and the final tables.")] = ()
     probes: Annotated[Any, Setting("A list of histories for probes.png, such as 'CC CD'.")] = ()
     league: Annotated[bool, Setting("End with a league of the trained agents.")] = False
     rules: Annotated[bool, Setting("End with a league of the rules, which learn as they meet.")] = (

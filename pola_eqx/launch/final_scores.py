@@ -26,20 +26,20 @@ from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.entries import read_entries, seats_of_groups
 from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, SUMMARY, Run, read_record
-from pola_eqx.runs.metrics import Metrics
-from pola_eqx.runs.summary import metrics_of, summarize, with_named_scores
+from pola_eqx.runs.metrics import Metrics, read_metrics
+from pola_eqx.runs.summary import summarize, with_named_scores
 from pola_eqx.runs.trained import as_trained
 
 FEW_AGENTS = 8
 MAX_SEEDS, MAX_GROUPS = 50, 12  # in a figure
 MAX_AGENT_ROWS = 40
 INCHES = 6.0, 4.5  # of a game's own figure, unless its drawing sets them
-_MEAN = "mean over agents"
+_WHOLE = "score over agents"  # the panel says which agents, and by which statistic
 
 
 def write_results(run: Run, checkpoint: Checkpoint) -> None:
     """Write the curves, and then the summary that marks the run as finished."""
-    metrics = metrics_of(run)
+    metrics = read_metrics(run.folder)
     summary = summarize(run.experiment, metrics, checkpoint)
     write_curves(run, summary, metrics)
     write_json(run.folder / SUMMARY, summary)
@@ -64,7 +64,7 @@ def curve_figures(
     run: Run, summary: dict[str, Any], metrics: Metrics | None = None
 ) -> dict[str, Callable[[], Any]]:
     """Return the drawings of a run's chosen scores and of its hooks' measures, by file name."""
-    metrics = metrics or metrics_of(run)
+    metrics = metrics or read_metrics(run.folder)
     recorded = read_record(run.folder).get("measures", [])
     scores = {
         FIGURE: list(dict.fromkeys(run.experiment.report.scores)) or usual_scores(metrics.values),
@@ -99,7 +99,7 @@ def game_figures(run: Run) -> dict[str, Callable[[], Any]]:
 def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = with_named_scores(run)
-    final, success = metrics_of(run).final(summary["updates"]), summary["success"]
+    final, success = read_metrics(run.folder).final(summary["updates"]), summary["success"]
     chosen = run.experiment.report.scores or usual_scores(final.values)
     wanted = [*filter(is_reward, final.values), *chosen, *success]
     known = final.curves(wanted)
@@ -158,8 +158,9 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
 def _show_groups(run: Run, final: Metrics, scores: list[str]) -> None:
     if len(final.groups) == 1:
         return
-    rows = []
-    for entry in read_entries([run.folder], scores)[0]:
+    entries, rows = [x for x in read_entries([run.folder], scores)[0] if x.group], []
+    scores = [name for name in scores if any(name in entry.curves for entry in entries)]
+    for entry in entries:
         means = [_shown(entry.final_spread(name)["mean"], final, slice(None)) for name in scores]
         rows.append([entry.suffix.removeprefix(" / "), *means])
     show_table(["group, mean over seeds", *scores], rows)
@@ -170,11 +171,11 @@ def _draw_scores(run: Run, metrics: Metrics, summary: dict[str, Any], scores: li
     lines = [line for name in scores for line in _lines(metrics, run.experiment.agent_labels, name)]
     seeds = min(len(run.experiment.seeds), MAX_SEEDS)
     notes = [f"Each of {seeds} seeds has its own lines."] * (seeds > 1)
-    if len(labels := {line.label for line in lines}) == 1 and seeds <= len(COLOURS):
+    if len({line.label for line in lines}) == 1 and seeds <= len(COLOURS):
         # Colours are then free to follow a seed from panel to panel.
         numbers = itertools.cycle(run.experiment.seeds)
         lines = [line._replace(label=f"seed {next(numbers)}") for line in lines]
-        notes = ["Lines are means over agents."] * (labels == {_MEAN})
+        notes = []
     notes += ["A shade reaches to the worst agent."] * any(x.lows for x in lines)
     notes += ["Thin lines are single agents."] * any(line.seeds for line in lines)
     panels = Panels("", lines, _levels(run, metrics, summary))
@@ -197,15 +198,14 @@ def _lines(metrics: Metrics, agents: Sequence[str], name: str) -> Iterator[Line]
         counted = np.where(metrics.counted(score), values, np.nan)
         for seed in seeds:
             each = {name: counted[:, seed]} if are_few and not is_mean else {}
-            label = _MEAN if is_mean else "statistic over agents"
-            yield Line(label, updates, {name: curve[:, seed]}, seeds=each)
+            yield Line(_WHOLE, updates, {name: curve[:, seed]}, seeds=each)
     elif are_few:
         for seed, agent in itertools.product(seeds, range(len(agents))):
             # None, if a hook has put the copy of another group's agent in its place.
             group = next((x for x in groups if metrics.groups[x][..., agent].all()), "")
             yield Line(agents[agent], updates, {name: values[:, seed, agent]}, group=group)
     else:
-        for label, own in (groups or {_MEAN: metrics}).items():
+        for label, own in (groups or {_WHOLE: metrics}).items():
             curves = own.curves([worst := f"worst_{name}"])
             for seed in seeds:
                 lows = {name: curves[worst][:, seed]}

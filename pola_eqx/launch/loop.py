@@ -172,8 +172,9 @@ class TrainingLoop:
         for recorder in self._recorders():
             recorder.log(self._update, values, self._health)
         self._scored_at = self._update
+        learns = np.ravel(values.get(LEARNS, 1)) > 0  # of all seeds, as in some they may die out
         self._latest_scores = ", ".join(
-            f"{name} {Score(name).over_agents(values[name], values.get(LEARNS, 1) > 0).mean():z.3f}"
+            f"{name} {Score(name).over_agents(values[name].ravel(), learns):z.3f}"
             for name in _SHOWN_IN_PROGRESS
             if name in values
         )

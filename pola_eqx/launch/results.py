@@ -17,7 +17,8 @@ from pola_eqx.launch.analysing import report_of
 from pola_eqx.launch.final_scores import curve_figures, game_figures
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
-from pola_eqx.runs.summary import metrics_of, read_summary
+from pola_eqx.runs.metrics import read_metrics
+from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.tidy import load_metrics
 from pola_eqx.runs.trained import as_trained, with_needed_groups
 
@@ -79,7 +80,7 @@ class Results:
             `scores` if that update was scored, and no hook's `state`.
         """
         run = as_trained(self._run("at()"), update)
-        now, metrics, seeds = run.at(seed), metrics_of(run), run.experiment.seeds
+        now, metrics, seeds = run.at(seed), read_metrics(run.folder), run.experiment.seeds
         if int(now.update) not in metrics.updates:
             return now
         row = metrics.updates.index(int(now.update)), 0 if seed is None else seeds.index(int(seed))

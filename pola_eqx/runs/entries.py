@@ -74,8 +74,7 @@ def _entries_of(
 ) -> Iterator[Entry]:
     """Read a run's entries, which have every metric and those of `scores` that can be had."""
     folder, seeds = variant.folder, range(settings["seed"], settings["seed"] + settings["seeds"])
-    summary, record = read_summary(folder), read_record(folder)
-    metrics = read_metrics(folder)
+    summary, record, metrics = read_summary(folder), read_record(folder), read_metrics(folder)
     if not metrics.updates:
         log(f"{folder} has no metrics yet, and is left out.")
         return
@@ -89,35 +88,64 @@ def _entries_of(
     places = "places of " if has_hooks and is_earlier and not is_followed else ""
     origins, meanings = origins_of(folder), meanings_of(folder, metrics)
     costs, seats = read_budget(folder, metrics.updates, seeds), seats_of_groups(folder, metrics)
-    for name, members in final.groups.items():
-        group = name if len(final.groups) > 1 else ""
+    homes = {x: _home(x, metrics) for x in metrics.curves(scores)}
+    parsed = {x: score for x in homes if (score := find_score(x, metrics.values))}
+    is_mixed = len(final.groups) > 1
+    for group in [*final.groups, ""] if is_mixed else [""]:
+        own = [x for x, home in homes.items() if home == group or (group and home is None)]
+        verdicts = _verdicts(summary.get("success", {}), final, group)
+        if not own and not verdicts:
+            continue
         suffix = group and f" / {places}{group}"
         names: dict[str, Any] = {x: vars(variant)[x] + suffix for x in ("label", "contender")}
-        trainings = [origins[seed][name].training for seed in seeds]
-        curves = dataclasses.replace(metrics, own_group=group).curves(scores)
-        found = {x: score for x in curves if (score := find_score(x, metrics.values))}
-        # Another group's score has its place in that group's row.
-        elsewhere = [x for x in found if found[x].group in final.groups.keys() - {name}]
+        curves = dataclasses.replace(metrics, own_group=group).curves(own)
+        parts = [group] if group else list(final.groups)
+        counted = final.groups[group] if group else final.learns | is_mixed
         yield Entry(
             **vars(variant) | names,
             group=group,
             suffix=suffix,
             seeds=seeds,
             updates=metrics.updates,
-            curves=curves | {x: np.full_like(curves[x], np.nan) for x in elsewhere},
-            meanings={x: meanings[score.metric] for x, score in found.items()},
+            metrics=list(metrics.values),
+            curves={x: curves[x] for x in own},
+            meanings={x: meanings[score.metric] for x, score in parsed.items()},
             costs=costs,
             summary=summary,
-            succeeded=succeeded(
-                summary.get("success", {}), dataclasses.replace(final, own_group=group)
-            ),
+            succeeded=verdicts,
+            learns=bool(np.any(metrics.learns & metrics.groups.get(group, True))),
             failed=len(summary["failures"]) if summary else int(has_failed.sum()),
-            is_lost=has_failed | ~members[-1].any(axis=-1),
-            seats=seats[name],
-            trainings=trainings,
+            is_lost=has_failed | ~np.atleast_3d(counted)[-1].any(axis=-1),
+            seats=seats[parts[0]] if len(parts) == 1 else "",
+            trainings=[" ".join(origins[seed][x].training for x in parts) for seed in seeds],
             game_number=game,
             measures=record.get("measures", []),
         )
+
+
+def _home(name: str, metrics: Metrics) -> str | None:
+    """Return the group whose score this is: "" for the whole run, or None if each has its own."""
+    score = find_score(name, metrics.values)
+    if score is None or len(metrics.groups) == 1:
+        return ""
+    if score.group:
+        return score.group if score.group in metrics.groups else ""
+    return "" if score.metric in metrics.measures else None
+
+
+def _verdicts(success: dict[str, float], final: Metrics, group: str) -> list[bool] | None:
+    """Judge the seeds of `group`, or of the whole run, if the bounds are about it."""
+    homes = {name: _home(name, final) for name in success}
+    places = set(homes.values())
+    if None not in places:
+        home = places.pop() if len(places) == 1 else ""
+        return succeeded(success, final) if group == home else None
+    if not group:
+        return None
+    own = {name: bound for name, bound in success.items() if homes[name] is None}
+    others = {name: bound for name, bound in success.items() if name not in own}
+    verdicts = succeeded(own, final.by_group()[group]), succeeded(others, final)
+    return np.all(list(filter(None, verdicts)), axis=0).tolist()
 
 
 def _was_symmetric(folder: Path) -> bool:

@@ -41,10 +41,13 @@ def meanings_of(folder: Path, metrics: Metrics) -> dict[str, Meaning]:
     settings = {key: value for key, value in settings.items() if not key.startswith(UNUSED)}
     is_exact = "evaluation.episodes" not in settings
     hooks, trials = _matching(settings, r"hooks?\."), _matching(settings, r"(.*\.)?trial\.")
-    discounts = _discounts(folder, settings, has_hooks=bool(hooks))
+    trials += _matching(settings, r"(group\.[^.]+\.)?estimator\.")  # which the learners train with
+    of_rules = _discounts(folder, settings, has_hooks=bool(hooks))
+    chosen = settings.get("evaluation.discount")
     code = record["starts"][-1].get(OWN_CODE, {}) if record["starts"] else {}
 
     def meaning(metric: str) -> Meaning:
+        discounts = of_rules if chosen is None or metric in OF_SHAPERS else [f"{chosen:.6g}"]
         if metric in OF_SHAPERS:
             definition = trials
         elif metric in metrics.measures:
@@ -103,17 +106,12 @@ def _has_own_scores(game: Game) -> bool:
     return not is_of_library(author.__module__) or any(map(_has_own_scores, inner))
 
 
-def _discounts(folder: Path, settings: dict[str, Any], has_hooks: bool) -> str:
-    """List the discount of the scores, or else those that the rules had in the end."""
-    if "evaluation.discount" in settings:
-        found = [settings["evaluation.discount"]]
-    else:
-        saved = has_hooks and latest_checkpoint(folder, lambda _: None)
-        changed = under("learner.", saved.arrays) if saved else {}
-        found = [
-            x for key, x in (changed or settings).items() if key.endswith("estimator.discount")
-        ]
-    return repr(sorted({f"{x:.6g}" for each in found for x in np.ravel(each)}))
+def _discounts(folder: Path, settings: dict[str, Any], has_hooks: bool) -> list[str]:
+    """List the discounts that the rules had in the end."""
+    saved = has_hooks and latest_checkpoint(folder, lambda _: None)
+    changed = under("learner.", saved.arrays) if saved else {}
+    found = [x for key, x in (changed or settings).items() if key.endswith("estimator.discount")]
+    return sorted({f"{x:.6g}" for each in found for x in np.ravel(each)})
 
 
 def _matching(settings: dict[str, Any], start: str) -> list[tuple[str, str]]:

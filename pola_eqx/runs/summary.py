@@ -70,12 +70,7 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
 def with_named_scores(run: Run) -> dict[str, Any]:
     """A finished run's summary, with every score that its experiment now names."""
     summary = read_summary(run.folder)
-    return summary | _judged(run.experiment, metrics_of(run).final(summary["updates"]))
-
-
-def metrics_of(run: Run) -> Metrics:
-    """All that the run has recorded."""
-    return read_metrics(run.folder)
+    return summary | _judged(run.experiment, read_metrics(run.folder).final(summary["updates"]))
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:

@@ -97,6 +97,13 @@ def test_a_societys_pairs_labels_and_choices_are_those_that_were_played(partners
 
 
 @pytest.mark.slow
+def test_a_society_in_which_all_stay_good_shows_plain_moves():
+    play, _, tracks = played(pe.Society(pe.Donation(rounds=5), 4, norm="none"))
+    gave = is_one_of(tracks["Moves"], "cooperates")
+    np.testing.assert_array_equal(gave, play.metrics["cooperation"][..., 0])
+
+
+@pytest.mark.slow
 def test_the_coin_games_agents_are_named_in_the_colours_of_their_rings():
     game = pe.CoinGame(rounds=9)
     agents = [pe.Agent.scripted(game, name) for name in ("always_defect", "always_cooperate")]

@@ -60,6 +60,24 @@ def test_a_discount_changes_a_sampled_return_but_no_reward_per_round(tmp_path):
     assert scores_tested(runs, ["self_play", "worst_return"]) == ["success", "self_play"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changed", "found"),
+    [
+        ({"learner.outer_rate": 0.5}, ["vs_learners", "self_play"]),
+        ({"estimator.discount": 0.5}, ["self_play"]),
+    ],
+)
+def test_trials_keep_the_rules_own_discount(tmp_path, changed, found):
+    (file := tmp_path / "shaper.toml").write_text(
+        'game.kind = "contribution"\nestimator.kind = "exact"\nevaluation.discount = 0.9\n'
+        'policy.kind = "tabular"\ncritic.kind = "none"\nlearner.kind = "good_shepherd"\n'
+        'trial = { stages = 2, learner.kind = "naive" }\n'
+    )
+    runs = [trained(tmp_path, "one", file), trained(tmp_path, "other", file, changed)]
+    assert scores_tested(runs, ["vs_learners", "self_play"], same_game=True) == found
+
+
 def scoring(factor):
     class Scored(pe.ContributionGame):
         def scores(self, scoring):

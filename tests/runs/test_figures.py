@@ -4,6 +4,7 @@ import copy
 import csv
 import io
 import itertools
+import json
 import re
 import shutil
 import subprocess
@@ -18,7 +19,13 @@ from pola_eqx.analysis.curves import draw_curves
 from pola_eqx.analysis.figures import COLUMN, PAGE, Line, Panels, looks_of, paper_style
 from pola_eqx.analysis.latex import latex_table
 from pola_eqx.analysis.looks import Looks
-from pola_eqx.analysis.words import as_axis_label, in_words, with_settings_in_words
+from pola_eqx.analysis.words import (
+    as_axis_label,
+    name_in_words,
+    score_in_words,
+    setting_in_words,
+    with_settings_in_words,
+)
 from pola_eqx.launch.output import save_figure
 from tests.runs import stored
 from tests.runs.helpers import PAIR, rows
@@ -68,13 +75,20 @@ def with_cells(folder, tmp_path, column, cell):
         ("investors.worst_vs_always_defect", "against always-defect (investors, worst agent)"),
         ("q10_discrimination", "discrimination (10% quantile)"),
         ("generous_tit_for_tat", "generous tit-for-tat"),
-        ("group.trustees.learner.inner_rate", "trustees inner learning rate"),
-        ("learner.kind", "rule"),
+        ("all.worst_discrimination", "discrimination (all agents, worst agent)"),
+        ("best_offer", "best offer"),
         ("My_own $", "My_own $"),
     ],
 )
 def test_a_name_is_put_into_words(name, words):
-    assert in_words(name) == words
+    metrics = ["vs_always_defect", "discrimination", "best_offer", "offer"]
+    assert score_in_words(name, metrics) == words
+
+
+def test_a_strategy_or_a_setting_is_never_taken_for_a_score():
+    assert [name_in_words(x) for x in ("best_response", "learner")] == ["best response", "learner"]
+    assert setting_in_words("group.trustees.learner.inner_rate") == "trustees inner learning rate"
+    assert setting_in_words("learner.kind") == "rule"
 
 
 def test_a_metric_is_no_statistic_and_a_label_keeps_what_its_user_typed():
@@ -120,6 +134,8 @@ def test_a_rule_has_one_colour_and_a_group_one_line():
         assert (ours["color"] == theirs["color"]) == (one[0] == other[0])
         assert (ours["linestyle"] == theirs["linestyle"]) == (one[1] == other[1])
     assert looks.legend()[1] == ["LOLA", "POLA", "naive", "investors", "trustees"]
+    handles, texts = (looks := Looks([*pairs, ("PPO", "")])).legend()
+    assert handles[texts.index("PPO")].get_linestyle() == looks.line("PPO")["linestyle"] == "-"
 
 
 @pytest.mark.parametrize("sections", [1, pytest.param(5, marks=pytest.mark.slow)])
@@ -141,6 +157,9 @@ def test_curves_go_on_given_axes_and_into_no_file(tmp_path, monkeypatch):
     labels = [text.get_text() for text in axes.legend().get_texts()]
     assert labels == ["outer learning rate = 0.05", "outer learning rate = 0.2"]
     assert axes.yaxis.label.get_size() == matplotlib.rcParams["font.size"]
+    pe.plot_curves(stored.LAST / "tiny", score="cooperation", axes=axes)
+    assert len({line.get_color() for line in axes.lines}) == 3
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == [*labels, "tiny"]
     assert pe.plot_curves(RELEASED / "groups")._repr_png_().startswith(b"\x89PNG")
     assert not list(tmp_path.iterdir())
     with pytest.raises(pe.RunError, match="no score 'cooperaton'"):
@@ -151,13 +170,27 @@ def test_a_report_says_which_seeds_a_cell_counts(tmp_path, cli):
     tiny = stored.LAST / "tiny"
     some = with_cells(tiny, tmp_path, "entropy", lambda row: "" if row["seed"] == "0" else "0.5")
     printed = cli("report", some, "--score", "entropy", "--out", "out").out
-    assert "has entropy in 2 of 3 seeds" in printed
-    assert "has entropy in 2 of 3 seeds" in (tmp_path / "out/table.tex").read_text()
+    assert "has entropy in 1 of 2 seeds" in printed
+    assert "has entropy in 1 of 2 seeds" in (tmp_path / "out/table.tex").read_text()
 
     whole = with_cells(tiny, tmp_path, "found_tft", lambda row: int(row["seed"] != "0"))
     halves = with_cells(tiny, tmp_path, "found_tft", lambda row: row["agent"])
-    assert " 2/3 " in cli("report", whole, "--score", "found_tft").out
-    assert " 2/3 " not in cli("report", whole, halves, "--score", "found_tft").out
+    assert " 1/2 " in cli("report", whole, "--score", "found_tft").out
+    assert " 1/2 " not in cli("report", whole, halves, "--score", "found_tft").out
+
+
+@pytest.mark.slow
+def test_a_papers_table_and_seeds_name_failures_and_unlike_scores(tmp_path, report):
+    settings = {"seeds": 2, "updates": 2, "output.curves": False, "estimator.discount": 0.5}
+    sound = pe.run(PAIR, settings, out=tmp_path / "sound", quiet=True)
+    other = pe.run(PAIR, settings | {"estimator.discount": 0.9}, out=tmp_path / "other", quiet=True)
+    failure = {"failures": [{"seed": 1, "update": 2, "agents": [0]}]}
+    (other.folder / "summary.json").write_text(json.dumps(other.summary | failure))
+    out = report(sound, other, scores=["self_play"])
+    table = (out / "table.tex").read_text()
+    assert "has failed in 1 of 2 seeds" in table and "do not measure self" in table
+    names = [text.get_text() for text in out.figures["seeds"].axes[0].get_yticklabels()]
+    assert ["(1 failed)" in name for name in names] == [False, True]
 
 
 def test_a_figure_that_is_no_longer_drawn_leaves_no_file(tmp_path, report):

@@ -36,8 +36,7 @@ SHIPPED = {
     }),
     "group_reciprocity": (8, 3, 7, {
         "sampled agents=3": {INNER, BETA, DEFECTORS},
-        "exact agents=4": {INNER, BETA, DEFECTORS},
-        **{f"exact agents={agents}": {INNER, BETA} for agents in range(5, 9)},
+        **{f"exact agents={agents}": {INNER, BETA, DEFECTORS} for agents in range(4, 9)},
         "no shaping agents=4": {BETA, DEFECTORS},
     }),
     "norms": (4, 1, 36, {

@@ -1,6 +1,7 @@
 """The agents that a score is over: a named group, or else those that learn."""
 
 import dataclasses
+import json
 import shutil
 
 import jax.numpy as jnp
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import pola_eqx as pe
+from pola_eqx.analysis.differences import find_differences
 from pola_eqx.config.experiment import load_experiment
+from pola_eqx.runs.entries import read_entries
 from pola_eqx.runs.metrics import LEARNS, read_metrics
 from pola_eqx.tuning.objective import default_objective
 from tests.runs.helpers import PAIR, ROOT, rows
@@ -30,7 +33,7 @@ bold = { count = 2, learner.outer_rate = 3 }
 givers = { scripted = "always_cooperate" }
 still = { learner.kind = "frozen" }
 """.replace("PAIR", PAIR.as_posix())
-LEARNERS = [0, 1, 4]
+LEARNERS, OTHERS = [0, 1, 4], ["bold", "still", "others"]
 
 
 @pytest.fixture(scope="module")
@@ -51,16 +54,64 @@ def test_a_score_is_of_the_learners_unless_it_names_a_group(mixed):
     assert summary["succeeded"] == [True, True]
 
 
-def test_a_bound_on_one_group_decides_for_every_row_of_a_report(mixed, tmp_path):
+def test_each_score_and_success_stand_only_in_the_rows_that_they_are_about(mixed, tmp_path):
     bound = {'success."givers.self_play"': float(np.mean(mixed.summary["givers.self_play"]))}
     run = pe.run(mixed.folder.with_name("mixed.toml"), bound, out=tmp_path / "run", quiet=True)
     assert run.summary["succeeded"].count(True) == 1
-    out = pe.report(run, scores=["bold.q50_self_play"], out=tmp_path / "report", quiet=True)
-    table = {row["run"].removeprefix("run / "): row for row in rows(out, "table.csv")}
-    assert [row["succeeded"] for row in table.values()] == ["1"] * 4
-    assert [name for name, row in table.items() if row["bold.q50_self_play"]] == ["bold"]
-    wanted = np.mean(run.summary["bold.best_self_play"])
-    assert float(table["bold"]["bold.q50_self_play"]) == pytest.approx(wanted)
+    scores = ["bold.q50_self_play", "all.worst_self_play"]
+    out = pe.report(run, scores=scores, out=tmp_path / "report", quiet=True)
+    bold, whole = rows(out, "table.csv")
+    assert [bold[x] for x in ("run", "succeeded", scores[1])] == ["run / bold", "", ""]
+    assert [whole[x] for x in ("run", "succeeded", scores[0])] == ["run", "1", ""]
+    assert float(bold[scores[0]]) == pytest.approx(np.mean(run.summary["bold.best_self_play"]))
+    assert float(whole[scores[1]]) == pytest.approx(np.mean(run.summary["givers.self_play"]))
+    assert "(all agents, worst" in " ".join((out / "table.tex").read_text().split("}\\\\{"))
+
+
+@pytest.mark.parametrize(
+    ("success", "verdicts"),
+    [
+        ({"bold.self_play": -9}, {"bold": True}),
+        ({"bold.self_play": -9, "still.self_play": 9}, {"": False}),
+        (
+            {"cooperation": 0.999, "bold.cooperation": 0},
+            {"givers": True} | dict.fromkeys(OTHERS, False),
+        ),
+        ({"cooperation": 0, "all.cooperation": 0.999}, dict.fromkeys(["givers", *OTHERS], False)),
+    ],
+)
+def test_a_group_succeeds_by_its_own_plain_scores_and_by_all_named_ones(
+    mixed, tmp_path, success, verdicts
+):
+    folder = shutil.copytree(mixed.folder, tmp_path / "run")
+    (folder / "summary.json").write_text(json.dumps(mixed.summary | {"success": success}))
+    entries, _ = read_entries([folder], list(success))
+    assert {x.group: x.succeeded[0] for x in entries if x.succeeded} == verdicts
+
+
+def test_agents_that_do_not_learn_are_tested_only_by_name(mixed, tmp_path):
+    other = pe.run(mixed.folder.with_name("mixed.toml"), {"seed": 7}, out=tmp_path, quiet=True)
+    scores = ["self_play", "givers.self_play", "all.self_play"]
+    found, _ = find_differences(
+        {"": read_entries([mixed.folder, other.folder], scores)[0]}, scores, 1, False
+    )
+    tested = {(x["score"], x[side].partition(" / ")[2]) for x in found for side in ("run", "other")}
+    assert tested == {
+        *[("self_play", "bold"), ("self_play", "others")],
+        *[("givers.self_play", "givers"), ("all.self_play", ""), ("success", "")],
+    }
+
+
+@pytest.mark.slow
+def test_a_report_gives_a_hooks_measure_of_the_whole_population(tmp_path):
+    settings = {"seeds": 2, "updates": 5, "output.curves": False}
+    run = pe.run("evolution", settings, out=tmp_path / "run", quiet=True)
+    out = pe.report(run, out=tmp_path / "report", quiet=True)
+    (row,) = rows(out, "table.csv")
+    for name in ("share_pola", "share_naive", "share_defector"):
+        assert float(row[name]) == pytest.approx(np.mean(run.summary[name]))
+        assert 0 < float(row[name]) < 1
+    assert [len(axes.lines) for axes in out.figures["measures"].axes] == [1, 1, 1]
 
 
 def test_an_unknown_group_is_refused_by_name(mixed, refused):
