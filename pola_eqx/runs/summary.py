@@ -1,7 +1,7 @@
 """`summary.json`: how a run ended."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
         "seeds": list(experiment.seeds),
         "updates": updates,
         STOPPED: checkpoint.stopped,
-        **_judged(experiment, final),
+        **_judged(experiment.named_scores, experiment.success, final),
         "failures": failures(experiment, checkpoint.arrays),
         "levels": _levels(experiment, checkpoint),
         **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},
@@ -68,9 +68,10 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
 
 
 def with_named_scores(run: Run) -> dict[str, Any]:
-    """A finished run's summary, with every score that its experiment now names."""
+    """A finished run's summary, with every score that its experiment now names, and its own bar."""
     summary = read_summary(run.folder)
-    return summary | _judged(run.experiment, read_metrics(run.folder).final(summary["updates"]))
+    final, success = read_metrics(run.folder).final(summary["updates"]), summary["success"]
+    return summary | _judged([*run.experiment.named_scores, *success], success, final)
 
 
 def failures(experiment: Experiment, state: HostArrays) -> list[dict[str, Any]]:
@@ -103,13 +104,12 @@ def is_finished(run: Run) -> bool:
     return summary.get(STOPPED, False) or summary.get("updates") == run.experiment.schedule.updates
 
 
-def _judged(experiment: Experiment, final: Metrics) -> dict[str, Any]:
+def _judged(names: Sequence[str], success: dict[str, float], final: Metrics) -> dict[str, Any]:
     """Return the summary's scores, those of each group, and its verdict on each seed."""
 
-    def scores(metrics: Metrics, names: list[str]) -> dict[str, list[float | None]]:
+    def scores(metrics: Metrics, names: Sequence[str]) -> dict[str, list[float | None]]:
         return {name: _with_nulls(curve[-1]) for name, curve in metrics.curves(names).items()}
 
-    names, success = experiment.named_scores, experiment.success
     plain = [name for name in names if (x := find_score(name, final.values)) and not x.group]
     groups = final.by_group() if len(final.groups) > 1 else {}
     return scores(final, names) | {

@@ -194,6 +194,8 @@ def test_copies_of_one_training_count_once(cli, tmp_path):
     for name in "ab":
         folder = shutil.copytree(stored.LAST / "from_run", tmp_path / name)
         stored.move_source(folder, "/study", str(tmp_path))
+        file = folder / "experiment.toml"  # as only groups that learn are tested
+        file.write_text(file.read_text().replace('kind = "frozen"', 'kind = "naive"'))
         # Every seed of a beats every seed of b, and succeeds.
         table = [row | {"self_play": str(int(name == "a"))} for row in rows(folder)]
         lines = [table[0], *(row.values() for row in table)]
