@@ -7,7 +7,15 @@ from typing import Any, Literal
 import numpy as np
 
 from pola_eqx.analysis import curves
-from pola_eqx.analysis.entries import SUCCESS, Entry, as_text, in_sections, metrics_in, to_show
+from pola_eqx.analysis.entries import (
+    SUCCESS,
+    Entry,
+    Sections,
+    as_text,
+    in_sections,
+    metrics_in,
+    to_show,
+)
 from pola_eqx.analysis.figures import (
     CHARACTERS_AN_INCH,
     COLUMN,
@@ -33,7 +41,6 @@ from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import ROUNDS, SECONDS
 
 Against = Literal["updates", "rounds", "seconds"]
-Sections = dict[str, list[Entry]]
 Along = dict[tuple[str, str], dict[float, Entry]]  # by label and group, and by a setting's value
 
 MAX_SECTIONS = 12
@@ -47,35 +54,30 @@ def comparing_figures(
     entries: list[Entry], scores: Sequence[str], against: Against, same_game: bool
 ) -> dict[str, Callable[[], Any]]:
     """Return the drawing of each of a report's figures, by the name of its file."""
-    shown, metrics = to_show(entries, scores), metrics_in(entries)
-    sections, looks = _sections_and_looks(shown, same_game)
+    sections, metrics = in_sections(entries, same_game), metrics_in(entries)
+    if len(to_show(sections, scores)) > MAX_SECTIONS:
+        sections = in_sections(entries, same_game=True)
+    told_apart = [entry for own in sections.values() for entry in own]
+    setting, along = _along_a_setting(to_show({"": entries}, scores)[""])
+    rules = {x.folder: rule for (rule, _), points in along.items() for x in points.values()}
+    families = {label_of(entry): rules[entry.folder] for entry in told_apart} if along else {}
+    looks = Looks(((label_of(entry), _group_of(entry)) for entry in told_apart), families)
 
-    def draw_curves(sections: Sections, looks: Looks, names: Sequence[str]) -> Callable[[], Any]:
-        panels = _curves_of(sections, against)
+    def curves_of(names: Sequence[str]) -> Callable[[], Any]:
+        panels = _curves_of(to_show(sections, names), against)
         layout = metrics, looks, _note(entries, panels), _x_label(against)
         return functools.partial(curves.draw_curves, panels, names, *layout)
 
+    judged = to_show(sections, [SUCCESS, *scores])
     drawings = {
-        "report.png": draw_curves(sections, looks, scores),
-        "seeds.png": functools.partial(_draw_seeds, sections, scores, looks),
+        "report.png": curves_of(scores),
+        "seeds.png": functools.partial(_draw_seeds, judged, scores, looks),
     }
-    setting, along = _along_a_setting(shown)
     if along:
         drawings["comparison.png"] = functools.partial(_draw_along, setting, along, scores, metrics)
     if measures := [name for name in metrics if any(name in x.measures for x in entries)]:
-        measured = _sections_and_looks([x for x in entries if not x.group], same_game)
-        drawings["measures.png"] = draw_curves(*measured, measures[: curves.MAX_MEASURES])
+        drawings["measures.png"] = curves_of(measures[: curves.MAX_MEASURES])
     return drawings
-
-
-def _sections_and_looks(entries: list[Entry], same_game: bool) -> tuple[Sections, Looks]:
-    sections = in_sections(entries, same_game)
-    sections = sections if len(sections) <= MAX_SECTIONS else in_sections(entries, same_game=True)
-    told_apart = [entry for own in sections.values() for entry in own]
-    _, along = _along_a_setting(entries)
-    rules = {x.folder: rule for (rule, _), points in along.items() for x in points.values()}
-    families = {label_of(entry): rules[entry.folder] for entry in told_apart} if along else {}
-    return sections, Looks(((label_of(entry), _group_of(entry)) for entry in told_apart), families)
 
 
 def draw_score(axes: Any, entries: list[Entry], score: str, against: Against) -> None:
@@ -161,7 +163,8 @@ def _draw_seeds(sections: Sections, scores: Sequence[str], looks: Looks) -> Any:
 
     rows, most = [], int((PAGE - for_names) / 1.1)
     for title, entries in sections.items():
-        own = [x for x in shown if x == SUCCESS or any(_has_values(y, x) for y in entries)]
+        own = [SUCCESS] * any(entry.succeeded for entry in entries)
+        own += [name for name in scores if any(_has_values(entry, name) for entry in entries)]
         for number, row in enumerate(in_rows(own or shown, most)):
             rows.append(("" if number else title_of(title, entries), entries, row))
     columns = max(len(row) for *_, row in rows)

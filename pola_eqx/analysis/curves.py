@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pola_eqx.analysis import figures
-from pola_eqx.analysis.figures import COLUMN, PAGE, Panels, in_rows, wrapped
+from pola_eqx.analysis.figures import COLUMN, PAGE, Line, Panels, in_rows, wrapped
 from pola_eqx.analysis.looks import Looks
 from pola_eqx.analysis.words import as_axis_label, metric_of
 from pola_eqx.evaluation.score_names import IN_TRIALS, is_reward
@@ -27,7 +27,7 @@ def draw_curves(
 ) -> Any:
     """Draw a panel for each score, and if there are several sections, a column for each."""
     cells = [(section, score) for section in sections for score in scores]
-    filled = [cell for cell in cells if _has(*cell)]
+    filled = [cell for cell in cells if _lines_of(*cell)]
     if len(sections) > 1 and len(filled) == len(cells):
         blocks = in_rows(sections, _SECTIONS_IN_A_ROW)
         rows = [[(section, score) for section in block] for block in blocks for score in scores]
@@ -48,7 +48,8 @@ def draw_curves(
             above[column] = section
         titles = [axes.get_title().splitlines() for axes in figure.axes[-len(row) :]]
         figure.set_figheight(figure.get_figheight() + 0.14 * max(map(len, titles)))
-    handles, texts = looks.legend()
+    drawn = [(x.label, x.group) for section, score in filled for x in _lines_of(section, score)]
+    handles, texts = looks.legend(drawn)
     figures.add_legend(figure, [*handles, *levels.values()], [*texts, *levels], note)
     return figure
 
@@ -66,7 +67,7 @@ def draw_panel(
             label, style = _LEVELS[strategy]
             look = {"color": "0.78", "linestyle": style, "linewidth": 2, "zorder": 1}
             levels[label] = axes.axhline(section.levels[strategy], label=label, **look)
-    if not _has(section, score):
+    if not _lines_of(section, score):
         axes.text(0.5, 0.5, "no values", ha="center", color="0.35", transform=axes.transAxes)
     axes.set_xlabel(x_label)
     axes.set_ylabel(as_axis_label(score, metrics), parse_math=False)
@@ -81,8 +82,8 @@ def draw_panel(
     return levels
 
 
-def _has(section: Panels, score: str) -> bool:
-    return any(np.isfinite(line.values.get(score, np.nan)).any() for line in section.lines)
+def _lines_of(section: Panels, score: str) -> list[Line]:
+    return [line for line in section.lines if np.isfinite(line.values.get(score, np.nan)).any()]
 
 
 def _meaningful_levels(metric: str) -> list[str]:

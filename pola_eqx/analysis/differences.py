@@ -29,7 +29,8 @@ def find_differences(
     """
     rows, notes = [], []
     for game, entries in games.items():
-        if len(finished := [entry for entry in entries if entry.summary]) > MAX_COMPARED:
+        finished = [entry for entry in entries if entry.summary]
+        if len({entry.folder for entry in finished}) > MAX_COMPARED:
             notes.append(
                 f"More than {MAX_COMPARED} runs on one game are not tested for differences."
             )

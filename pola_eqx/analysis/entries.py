@@ -137,16 +137,26 @@ class Entry(Variant):
         return {name: values[0] for name, values in vars(spread).items()}
 
 
+Sections = dict[str, list[Entry]]
+
+
 def metrics_in(entries: Sequence[Entry]) -> list[str]:
     """Return the names that any of the entries' runs records."""
     return list(dict.fromkeys(name for entry in entries for name in entry.metrics))
 
 
-def to_show(entries: Sequence[Entry], scores: Sequence[str]) -> list[Entry]:
-    """Leave out those without success or any of `scores`, unless all of their run's are so."""
-    filled = [x for x in entries if x.succeeded or not x.curves.keys().isdisjoint(scores)]
-    shown = {entry.folder for entry in filled}
-    return [entry for entry in entries if entry in filled or entry.folder not in shown]
+def to_show(sections: Sections, columns: Sequence[str]) -> Sections:
+    """Leave out the entries without any of these scores or success, unless a run would vanish."""
+
+    def is_filled(entry: Entry) -> bool:
+        return any(x in entry.curves or (x == SUCCESS and entry.succeeded) for x in columns)
+
+    shown = {x.folder for own in sections.values() for x in own if is_filled(x)}
+    kept = {
+        title: [x for x in own if is_filled(x) or x.folder not in shown]
+        for title, own in sections.items()
+    }
+    return {title: own for title, own in kept.items() if own}
 
 
 def as_text(value: Any) -> str:
@@ -156,7 +166,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def in_sections(entries: Sequence[Entry], same_game: bool) -> dict[str, list[Entry]]:
+def in_sections(entries: Sequence[Entry], same_game: bool) -> Sections:
     """Sort like with like, under a title for their game and seats. It is empty if all are alike."""
     games = grouped(entries, lambda entry: 0 if same_game else entry.game_number)
     titled, sections = set(), {}

@@ -159,7 +159,7 @@ def draw_lines(axes: Any, name: str, lines: Sequence[Line], looks: Looks | None 
     for line in lines:
         look = looks.line(line.label, line.group)
         style = {"linewidth": width, "markevery": 0.2, **look}
-        if np.isfinite(line.values[name]).sum() == 1:  # which no line would show
+        if np.isfinite(line.values[name]).sum() <= 1:  # which no line would show
             style |= {"marker": looks.marker(line.label, line.group), "markevery": None}
         label = " / ".join(filter(None, [line.label, line.group]))
         axes.plot(line.x, line.values[name], label=label, **style)

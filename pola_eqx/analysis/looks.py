@@ -60,19 +60,26 @@ class Looks:
             look |= {"marker": self.marker(label, group), "markersize": 3}
         return look
 
-    def legend(self, with_markers: bool = False) -> tuple[list[Any], list[str]]:
-        """Return handles and texts: for each pair, or if that is shorter, each label and group."""
+    def legend(
+        self, drawn: Iterable[tuple[str, str]] = (), with_markers: bool = False
+    ) -> tuple[list[Any], list[str]]:
+        """Return handles and texts: for each pair, or if that is shorter, each label and group.
+
+        If only some of the pairs are `drawn`, the others are left out.
+        """
         from matplotlib.lines import Line2D  # slow to import
 
-        groups = list(filter(None, self._groups))
-        if len(self._families) == 1 or len(self._pairs) <= len(self._labels) + len(groups):
-            is_alone = len(self._labels) == 1 and len(groups) == len(self._pairs)
-            texts = [" / ".join(filter(None, pair[is_alone:])) for pair in self._pairs]
-            looks = [self.line(*pair, with_markers) for pair in self._pairs]
+        pairs = list(dict.fromkeys(drawn)) or self._pairs
+        labels = list(dict.fromkeys(label for label, _ in pairs))
+        groups = list(dict.fromkeys(group for _, group in pairs if group))
+        if len(self._families) == 1 or len(pairs) <= len(labels) + len(groups):
+            is_alone = len(self._labels) == 1 and len(groups) == len(pairs)
+            texts = [" / ".join(filter(None, pair[is_alone:])) or "whole run" for pair in pairs]
+            looks = [self.line(*pair, with_markers) for pair in pairs]
         else:
-            texts = [*self._labels, *groups]
-            looks = [self.line(label, self._groups[0]) for label in self._labels]
-            by_group = (self.line(self._labels[0], group, with_markers) for group in groups)
+            texts, plain = [*labels, *groups], min((x for _, x in pairs), key=self._groups.index)
+            looks = [self.line(label, plain) for label in labels]
+            by_group = (self.line(labels[0], group, with_markers) for group in groups)
             neutral = {"color": _NEUTRAL} | ({"marker": ""} if self._shades > 1 else {})
             looks += [look | neutral for look in by_group]
         return [Line2D([], [], **look) for look in looks], texts

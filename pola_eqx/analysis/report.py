@@ -7,13 +7,20 @@ import numpy as np
 
 from pola_eqx.analysis.comparison import (
     Against,
-    Sections,
     comparing_figures,
     label_of,
     title_of,
 )
 from pola_eqx.analysis.differences import find_differences
-from pola_eqx.analysis.entries import SUCCESS, Entry, as_text, in_sections, metrics_in, to_show
+from pola_eqx.analysis.entries import (
+    SUCCESS,
+    Entry,
+    Sections,
+    as_text,
+    in_sections,
+    metrics_in,
+    to_show,
+)
 from pola_eqx.analysis.findings import Findings, Row, TextTable, as_rows, grouped
 from pola_eqx.analysis.latex import latex_table
 from pola_eqx.analysis.words import as_heading, score_in_words
@@ -46,8 +53,7 @@ def compare(
     """
     metrics = _metrics(entries)
     scores = scores or usual_scores(metrics)
-    shown_entries = to_show(entries, scores)
-    sections = in_sections(shown_entries, same_game)
+    sections = to_show(in_sections(entries, same_game), [SUCCESS, *scores])
     figures = comparing_figures(entries, scores, against, same_game)
     rows, shown = _final_table(sections, scores)
     tables = {
@@ -57,7 +63,7 @@ def compare(
         "curves.csv": [row for entry in entries for row in _curve_rows(entry)],
     }
     latex = _in_latex(sections, shown, scores, columns)
-    seatings = len(in_sections(shown_entries, same_game=True))
+    seatings = len({entry.seats for entry in shown})
     compared, conclusions = find_differences(sections, scores, seatings, same_game)
     tables |= {"differences.csv": compared} if compared else {}
     printed = [*_to_print(sections, shown, scores), *conclusions]
@@ -167,6 +173,8 @@ def _in_latex(
     for name in columns:
         if not _is_filled(name, shown):
             raise RunError(f"--score: none of these runs has recorded any {name}")
+    sections = to_show(sections, columns)
+    shown = {entry: shown[entry] for own in sections.values() for entry in own}
     metrics, scores = metrics_in(list(shown)), [name for name in columns if name in scores]
     names = {entry: label_of(entry) + entry.suffix for entry in shown}
     rows = {

@@ -150,8 +150,9 @@ def _show_seeds(summary: dict[str, Any], final: Metrics, scores: list[str]) -> N
         if summary["success"]:
             row.append("yes" if summary["succeeded"][index] else "no")
         rows.append(row)
-    agents = "agents" if np.all(final.learns) else "the agents that learn"
-    log(f"The mean over {agents}, with the worst agent's reward in brackets:")
+    log("The mean over agents, with the worst agent's reward in brackets:")
+    if not np.all(final.learns):
+        log("Only those that learn count, unless a score names others or is a hook's measure.")
     show_table(["seed", *scores, *(["success"] if summary["success"] else [])], rows)
 
 

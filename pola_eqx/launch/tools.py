@@ -12,7 +12,7 @@ from pola_eqx.analysis.comparison import draw_score
 from pola_eqx.analysis.evolve import check_selection, payoffs_of_agents, payoffs_of_rules, rank
 from pola_eqx.analysis.explain import explain_agents
 from pola_eqx.analysis.exploit import exploit_agents
-from pola_eqx.analysis.figures import COLUMN, Figures, new_figure, paper_style
+from pola_eqx.analysis.figures import COLUMN, Figures, new_figure, paper_style, wrapped
 from pola_eqx.analysis.league import play_league
 from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.analysis.rule_league import TRIALS
@@ -131,10 +131,14 @@ def plot_curves(
         RunError: As for `report`.
     """
     entries, _ = read_entries(list(map(Path, (folder, *more))), [score])
-    with paper_style() if axes is None else contextlib.nullcontext():
-        axes = new_figure(COLUMN, 2.3).subplots() if axes is None else axes
+    if axes is not None:
         draw_score(axes, entries, score, against)
-    return axes.get_figure(root=True)
+        return axes.get_figure(root=True)
+    with paper_style():
+        axes = (figure := new_figure(COLUMN, 2.3)).subplots()
+        draw_score(axes, entries, score, against)
+        axes.set_ylabel(wrapped(axes.get_ylabel(), 1.9))
+    return figure
 
 
 @_tool

@@ -93,7 +93,7 @@ def _entries_of(
     is_mixed = len(final.groups) > 1
     for group in [*final.groups, ""] if is_mixed else [""]:
         own = [x for x, home in homes.items() if home == group or (group and home is None)]
-        verdicts = _verdicts(summary.get("success", {}), final, group)
+        verdicts = _verdicts(summary.get("success", {}), metrics, final, group)
         if not own and not verdicts:
             continue
         suffix = group and f" / {places}{group}"
@@ -133,7 +133,9 @@ def _home(name: str, metrics: Metrics) -> str | None:
     return "" if score.metric in metrics.measures else None
 
 
-def _verdicts(success: dict[str, float], final: Metrics, group: str) -> list[bool] | None:
+def _verdicts(
+    success: dict[str, float], metrics: Metrics, final: Metrics, group: str
+) -> list[bool] | None:
     """Judge the seeds of `group`, or of the whole run, if the bounds are about it."""
     homes = {name: _home(name, final) for name in success}
     places = set(homes.values())
@@ -143,6 +145,10 @@ def _verdicts(success: dict[str, float], final: Metrics, group: str) -> list[boo
     if not group:
         return None
     own = {name: bound for name, bound in success.items() if homes[name] is None}
+    for score in filter(None, (find_score(name, metrics.values) for name in own)):
+        has_value = np.isfinite(metrics.values[score.metric])
+        if has_value.any() and not has_value[metrics.groups[group]].any():
+            return None  # as only shapers have a `vs_learners`
     others = {name: bound for name, bound in success.items() if name not in own}
     verdicts = succeeded(own, final.by_group()[group]), succeeded(others, final)
     return np.all(list(filter(None, verdicts)), axis=0).tolist()
