@@ -149,7 +149,7 @@ def test_a_group_succeeds_by_its_own_scores_and_few_seeds_are_said_to_show_nothi
     mixed = "group.kind.scripted=always_cooperate", "success.cooperation=0.9", "updates=1"
     printed = cli("sweep", PAIR, *mixed, "learner.outer_rate=0.1,0.2", "--out", "sweep").out
     assert [row["succeeded"] for row in rows(tmp_path / "sweep", "table.csv")] == ["1", "0"] * 2
-    assert "12 comparisons need 6 a run" in printed
+    assert "for 3 comparisons" in printed and "below 7 a run" in printed
 
 
 @pytest.mark.slow
@@ -274,7 +274,7 @@ def test_seats_that_differ_are_never_compared(settings, sections, cli, tmp_path,
     ]
     assert len(panels[0].lines) == 2  # the runs' means, and no level
     measures = [(x.get_title().lower(), len(x.lines)) for x in figures["measures"].axes]
-    assert measures == [(x, 2) for x in sections]
+    assert measures == [("all seats", 2)]  # a measure is of the whole run
     assert figures["measures"].axes[0].get_ylabel() == "Twice"
 
 

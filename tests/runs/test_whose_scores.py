@@ -90,15 +90,15 @@ def test_a_group_succeeds_by_its_own_plain_scores_and_by_all_named_ones(
 
 
 @pytest.mark.slow
-def test_a_group_is_neither_judged_nor_drawn_by_a_score_that_it_cannot_have(tmp_path):
+def test_a_group_is_neither_judged_nor_drawn_by_a_score_that_it_cannot_have(tmp_path, figures):
     settings = dict(each.split("=") for each in SHAPER) | {"updates": 2, "success.vs_learners": -9}
     rates = {"group.a.learner.outer_rate": [0.5, 1]}
     sweep = pe.sweep(PAIR, rates, settings, out=tmp_path / "sweep", quiet=True)
     out = pe.report(sweep, out=tmp_path / "report", quiet=True)
     assert [bool(row["succeeded"]) for row in rows(out, "table.csv")] == [True, False] * 2
     assert (out / "report.pdf").exists()
-    out = pe.report(sweep, scores=["success", "vs_learners"], out=tmp_path / "few", quiet=True)
-    assert not any("others" in x.get_text() for x in out.figures["report"].legends[0].texts)
+    pe.report(sweep, scores=["success", "vs_learners"], out=tmp_path / "few", quiet=True)
+    assert not any("others" in x.get_text() for x in figures["report"].legends[0].texts)
     out = pe.report(sweep, scores=["success"], out=tmp_path / "one", quiet=True)
     assert "others" not in (out / "table.tex").read_text()
 
