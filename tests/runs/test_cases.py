@@ -61,7 +61,7 @@ def test_cases_train_together_and_end_in_a_comparison_and_a_league(cli, refused,
     assert "seed 2, agent 1" in cli("probe", one, "CC CD", "--out", "probed").out
     cli("watch", one, "--seed", 2)
     assert (one / "episode.png").exists()
-    assert "name a .png file" in refused("watch", one, "--out", "film.gif")
+    assert "name a .png or .pdf file" in refused("watch", one, "--out", "film.gif")
     assert "is a sweep" in refused("watch", "all")
 
 
