@@ -386,7 +386,7 @@ def watch(
         seed: One of the run's seeds. By default, its first.
         update: A kept update. By default, the latest.
         episode: The number of the episode.
-        out: A new .gif or .png file. By default, one in the run's folder.
+        out: A new .gif, .png or .pdf file. By default, one in the run's folder.
         quiet: As for `run`.
         accept_changes: As for `league`.
 
