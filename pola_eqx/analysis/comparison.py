@@ -237,7 +237,7 @@ def _draw_along(setting: str, lines: Along, scores: Sequence[str], metrics: list
     ticks, looks = sorted({x for points in lines.values() for x in points}), Looks(lines)
     is_logarithmic = ticks[0] > 0 and ticks[-1] >= 8 * ticks[0]
     places = np.log(ticks) if is_logarithmic else np.array(ticks)
-    have_room = np.diff(places).min(initial=np.inf) * _MAX_TICKS >= np.ptp(places)
+    have_room = np.all(np.diff(places) * _MAX_TICKS >= np.ptp(places))
     # Side by side, by a few points, so that lines which coincide all stay visible.
     shifts = (np.arange(len(lines)) - (len(lines) - 1) / 2) * min(2, 12 / len(lines))
 

@@ -193,6 +193,17 @@ def test_a_papers_table_and_seeds_name_failures_and_unlike_scores(tmp_path, repo
     assert ["(1 failed)" in name for name in names] == [False, True]
 
 
+@pytest.mark.slow
+def test_scores_are_drawn_along_a_setting_of_whole_numbers(tmp_path, report):
+    settings = {"seeds": 1, "output.curves": False}
+    runs = [
+        pe.run(PAIR, settings | {"updates": n}, out=tmp_path / str(n), quiet=True) for n in (1, 2)
+    ]
+    (axes,) = report(*runs, scores=["self_play"]).figures["comparison"].axes
+    assert axes.get_xticks().tolist() == [1, 2]
+    assert axes.lines[0].get_ydata() == pytest.approx([x.summary["self_play"][0] for x in runs])
+
+
 def test_a_figure_that_is_no_longer_drawn_leaves_no_file(tmp_path, report):
     for name in ("comparison.png", "comparison.pdf", "measures.pdf", "own.png", "own.pdf"):
         (tmp_path / name).touch()
