@@ -66,8 +66,10 @@ def test_a_file_scores_against_its_strategies_and_bounds_the_nash_gain_from_abov
 
 @pytest.mark.slow
 def test_a_seed_with_one_exploitable_agent_fails(still, cli):
-    printed = cli("run", still.with_name("still.toml"), "success.worst_nash_gain=0.9").out
-    assert "0 of 1 seeds reached" in printed and "worst_nash_gain <= 0.9" in printed
+    """The exploitable one is scripted, so it counts only where all the agents are named."""
+    for score, succeeded in (("all.worst_nash_gain", 0), ("worst_nash_gain", 1)):
+        printed = cli("run", still.with_name("still.toml"), f'success."{score}"=0.9').out
+        assert f"{succeeded} of 1 seeds reached" in printed and f"{score} <= 0.9" in printed
 
 
 @pytest.mark.slow
@@ -90,7 +92,8 @@ def test_explain_says_what_each_agent_plays(still, cli, tmp_path):
 def test_many_agents_are_summed_up_by_kind(still, cli, monkeypatch):
     monkeypatch.setattr("pola_eqx.analysis.explain.MAX_ROWS", 2)
     printed = cli("explain", still).out
-    assert "2 commonest kinds among 3 agents" in printed and "1 x always_cooperate" in printed
+    assert "2 commonest kinds among 3 agents" in printed
+    assert "1 x kind: always_cooperate" in printed
 
 
 @pytest.mark.slow
