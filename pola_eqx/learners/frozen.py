@@ -8,7 +8,7 @@ from pola_eqx.estimators.play import Play
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
 from pola_eqx.learners.table import Others, Seat
-from pola_eqx.learners.update import UpdateResult
+from pola_eqx.learners.update import Algorithm, UpdateResult
 
 
 class Frozen(Learner):
@@ -25,6 +25,6 @@ class Frozen(Learner):
         return agent, {}
 
 
-def is_frozen(rule: Learner) -> bool:
+def is_frozen(rule: Algorithm) -> bool:
     """Return True for `Frozen`, and for a subclass that keeps its update."""
     return isinstance(rule, Frozen) and type(rule).improve is Frozen.improve
