@@ -169,6 +169,7 @@ def _figure_of_pairs(labels: list[str], meaning: str, x_label: str) -> tuple[Any
             textwrap.fill(x, 32, max_lines=2) for x in (labels[i], f"among {labels[j]}")
         )
         axes.set_title(f"{first}\n{second}", parse_math=False)
+        axes.sharey(figure.axes[0])  # on a scale of its own, the rounding in a tie looks large
         axes.set_xlabel(x_label)
         axes.grid(alpha=0.3)
     return figure, panels

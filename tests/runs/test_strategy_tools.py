@@ -162,7 +162,9 @@ def test_evolve_ranks_by_the_league_that_it_writes(tmp_path):
 def test_in_a_group_every_mix_is_played_and_gives_schellings_parallel_lines(tmp_path):
     game = pe.ContributionGame(agents=4, rounds=2)
     results = scripted_run(game, "always_cooperate", tmp_path / "kind")
-    pe.evolve(results, episodes=2, out=tmp_path)
+    figures = pe.evolve(results, episodes=2, out=tmp_path).figures
+    for name in ("schelling", "replicator"):  # one scale, or a tie's rounding would look large
+        assert len({axes.get_ylim() for axes in figures[name].axes}) == 1
     mixes = table(tmp_path / "mixes.csv")
 
     def line(*pair):
