@@ -112,19 +112,23 @@ def _ranked(entry: Entry, score: str) -> BySeed:
 
 
 def _conclusions(rows: list[Row]) -> Iterator[str | TextTable]:
-    """List the pairs that differ, with the better run first, and say if seeds were too few."""
-    better: dict[tuple[str, str], list[str]] = {}
+    """List the pairs that differ, with the higher run first, and say if seeds were too few.
+
+    Higher need not be better: a `defector` that earns more, or more `entropy`, may be worse.
+    """
+    higher: dict[tuple[str, str], list[str]] = {}
     for row in filter(lambda row: row["differ"], rows):
         pair = row["run"], row["other"]
-        order = pair if row["chance_better"] > 0.5 else pair[::-1]
-        better.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
+        is_higher = (row["chance_better"] > 0.5) != is_upper_bound(row["score"])
+        order = pair if is_higher else pair[::-1]
+        higher.setdefault(order, []).append(f"{row['score']} (p = {row['corrected_p']:.2g})")
     method = f"at the {LEVEL:.0%} level"
     method += f", with Holm's correction for {len(rows)} comparisons" * (len(rows) > 1)
-    if better:
+    if higher:
         yield f"These runs differ {method}."
-        yield "Better is higher, except in nash_gain. Means may point the other way."
-        lines = [[*pair, ", ".join(scores)] for pair, scores in better.items()]
-        yield TextTable(["usually better", "usually worse", "in"], lines, text_columns=3)
+        yield "Means may point the other way."
+        lines = [[*pair, ", ".join(scores)] for pair, scores in higher.items()]
+        yield TextTable(["usually higher", "usually lower", "in"], lines, text_columns=3)
     else:
         yield f"No two runs were shown to differ {method}. That does not show them to be alike."
     needed = seeds_needed(len(rows))

@@ -7,6 +7,7 @@ import pytest
 
 import pola_eqx as pe
 from pola_eqx.analysis.differences import find_differences
+from pola_eqx.analysis.findings import TextTable
 from pola_eqx.games.base import Constant
 from pola_eqx.runs.entries import read_entries
 from tests.runs.helpers import PAIR, TINY
@@ -123,3 +124,22 @@ def test_a_lost_seed_ranks_last_and_a_sound_one_without_a_value_is_left_out(exac
 
     assert chance([np.nan] * 6 + [1, 1]) == (1, 2)
     assert chance([np.nan] * 6 + [1, 1], lost=6) == (0.25, 8)
+
+
+@pytest.mark.parametrize("score", ["self_play", "nash_gain"])
+def test_the_higher_run_is_named_first_whether_or_not_higher_is_better(exact, score):
+    (entry,), _ = read_entries([exact], [])
+    entry.meanings[score] = entry.meanings["self_play"]
+
+    def having(name, value):
+        curves = {score: np.full((2, 8), value)}
+        return dataclasses.replace(
+            entry, folder=exact / name, label=name, curves=curves, succeeded=None
+        )
+
+    _, printed = find_differences(
+        {"": [having("low", 0.0), having("high", 1.0)]}, [score], 1, False
+    )
+    (table,) = [each for each in printed if isinstance(each, TextTable)]
+    assert table.header[:2] == ["usually higher", "usually lower"]
+    assert [row[:2] for row in table.rows] == [["high", "low"]]
