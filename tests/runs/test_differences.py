@@ -108,17 +108,27 @@ def test_a_users_own_scores_are_tested_only_where_they_are_defined_alike(tmp_pat
     assert scores_tested([first, unlike], scores, same_game=True) == scores
 
 
+def ending_at(entry, name, score, values, lost=0):
+    """Another run like `entry`, with those values of one score, whose first seeds may be lost."""
+    return dataclasses.replace(
+        entry,
+        folder=entry.folder / name,
+        label=name,
+        curves={score: np.array([values] * 2)},
+        meanings={score: entry.meanings["self_play"]},
+        is_lost=np.arange(8) < lost,
+        succeeded=None,
+    )
+
+
 def test_a_lost_seed_ranks_last_and_a_sound_one_without_a_value_is_left_out(exact):
     (entry,), _ = read_entries([exact], [])
 
     def chance(ours, lost=0):
-        def having(name, values, lost):
-            curves, is_lost = {"self_play": np.array([values] * 2)}, np.arange(8) < lost
-            return dataclasses.replace(
-                entry, folder=name, curves=curves, is_lost=is_lost, succeeded=None
-            )
-
-        both = [having(exact / "a", ours, lost), having(exact / "b", [0.0] * 8, 0)]
+        both = [
+            ending_at(entry, "a", "self_play", ours, lost),
+            ending_at(entry, "b", "self_play", [0.0] * 8),
+        ]
         (row,), _ = find_differences({"": both}, ["self_play"], 1, False)
         return row["chance_better"], row["seeds"]
 
@@ -129,17 +139,8 @@ def test_a_lost_seed_ranks_last_and_a_sound_one_without_a_value_is_left_out(exac
 @pytest.mark.parametrize("score", ["self_play", "nash_gain"])
 def test_the_higher_run_is_named_first_whether_or_not_higher_is_better(exact, score):
     (entry,), _ = read_entries([exact], [])
-    entry.meanings[score] = entry.meanings["self_play"]
-
-    def having(name, value):
-        curves = {score: np.full((2, 8), value)}
-        return dataclasses.replace(
-            entry, folder=exact / name, label=name, curves=curves, succeeded=None
-        )
-
-    _, printed = find_differences(
-        {"": [having("low", 0.0), having("high", 1.0)]}, [score], 1, False
-    )
+    both = [ending_at(entry, "low", score, [0.0] * 8), ending_at(entry, "high", score, [1.0] * 8)]
+    _, printed = find_differences({"": both}, [score], 1, False)
     (table,) = [each for each in printed if isinstance(each, TextTable)]
     assert table.header[:2] == ["usually higher", "usually lower"]
     assert [row[:2] for row in table.rows] == [["high", "low"]]
