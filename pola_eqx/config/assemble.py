@@ -23,7 +23,7 @@ from pola_eqx.config.groups import (
 from pola_eqx.config.kinds import AGENT_TABLES, KINDS, RULE_TABLES, is_own_kind
 from pola_eqx.config.layers import WRAPPER_TABLES
 from pola_eqx.config.options import Identities
-from pola_eqx.config.resolve import Resolved
+from pola_eqx.config.resolve import CENTRAL, Resolved
 from pola_eqx.config.setup import Modules, has_exact_scores
 from pola_eqx.config.strategies import strategies_of
 from pola_eqx.config.values import is_per_agent
@@ -48,6 +48,7 @@ from pola_eqx.learners.per_agent import PerAgent
 from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.pool import Pool
+from pola_eqx.networks.central import Central
 from pola_eqx.strategies.classics import Strategies
 from pola_eqx.trials.base import example_learner
 from pola_eqx.trials.trial import Trial
@@ -375,7 +376,11 @@ def _require_converters(cls: type) -> None:
 def _network_spec(resolved: Resolved, table: str, game: Game) -> NetworkSpec | None:
     if (cls := resolved.classes.get(table)) is None:
         return None
-    spec = NetworkSpec(cls, resolved.table(table))
+    settings = resolved.table(table)
+    is_central = resolved.arguments.get(f"{table}.central") is CENTRAL and settings.pop("central")
+    spec = NetworkSpec(cls, settings)
+    if is_central:
+        spec = NetworkSpec(Central, {"network": spec, "seats": game.agents})
     outputs = 1 if table.endswith("critic") else int(game.actions)
     with keys_in(table):
         eqx.filter_eval_shape(_make, spec, game, outputs)

@@ -60,6 +60,7 @@ _INHERITED = KINDS.keys() & AGENT_TABLES  # by a group, from the top level
 _OF_ONE_GAME = ("success.", "report.probes")
 # A setting that is a table, and whose entries may also be set one by one.
 _GAME_OPTIONS = "game.options"
+CENTRAL = Argument(bool, False, Setting("Let the critic read all the seats' observations."))
 # Tables whose keys are the user's to choose.
 _OPEN = {
     "success": Argument(
@@ -270,11 +271,10 @@ def _exists(table: str, classes: dict[str, type | None]) -> bool:
 def _table_arguments(table: str, cls: type | None) -> dict[str, Argument]:
     heading = table.partition(".")[0]
     supplied = _SUPPLIED.get(heading if heading in NAMED_KINDS else table, ())
-    return {
-        f"{table}.{name}": argument
-        for name, argument in ({} if cls is None else arguments_of(cls)).items()
-        if name not in supplied
-    }
+    arguments = {} if cls is None else arguments_of(cls)
+    if cls is not None and table in ("critic", "trial.critic") and "central" not in arguments:
+        arguments = arguments | {"central": CENTRAL}
+    return {f"{table}.{name}": each for name, each in arguments.items() if name not in supplied}
 
 
 def _changes_game(

@@ -19,6 +19,7 @@ from pola_eqx.core.axes import (
     map_agents,
     nan_unless,
     same_shapes,
+    seats_from,
     tree_broadcast,
     tree_index,
 )
@@ -29,6 +30,7 @@ from pola_eqx.errors import AxisError
 from pola_eqx.games.base import Game
 from pola_eqx.networks import replay
 from pola_eqx.networks.base import Network
+from pola_eqx.networks.central import holds_central
 from pola_eqx.networks.replay import ObservationRows
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -269,7 +271,11 @@ def _replay(
         if (masks is None or distribution is None) and replay.can_look_up(network, seen.space):
             return guard_role(play, role, replay.replay_by_lookup(network, seen, distribution))
         seen = seen.vectors()
-    conditions = replay.Conditions(masks, tree_index(play.seeds, role), memories)
+    others = None
+    if distribution is None and holds_central(network):  # a policy never sees them
+        co_players = seats_from(role, len(play.rewards))[1:]
+        others = jnp.moveaxis(play.observations[co_players, rounds], 0, 2)
+    conditions = replay.Conditions(masks, tree_index(play.seeds, role), memories, others)
     outputs = jnp.moveaxis(replay.replay(network, seen, play.space, conditions), -1, 0)
     if distribution is not None:
         outputs = distribution._batch_parameters(outputs, masks)

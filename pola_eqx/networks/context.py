@@ -2,7 +2,7 @@
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
 
 class Context(eqx.Module):
@@ -16,11 +16,14 @@ class Context(eqx.Module):
         mask: This seat's part of `Game.action_masks`, or `None` if the game has no masks.
         seed: Tells this agent and this episode from the others.
         round: The number of the round in this batch.
+        others: For a `Central` critic alone, the co-players' observations by role. Where the
+            library only probes a network, one observation stands for them all.
     """
 
     mask: PyTree[Array] = None
     seed: UInt32[Array, "..."] | None = None
     round: Int[Array, "..."] | None = None
+    others: Shaped[Array, "..."] | None = None
 
     @property
     def key(self) -> PRNGKeyArray:

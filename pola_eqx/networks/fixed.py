@@ -43,8 +43,8 @@ def trainable_mask(policy: Network, weights: PyTree, observation_size: int) -> P
     """
 
     def one_round(weights: PyTree) -> tuple[PyTree[Array], Array]:
-        own = eqx.combine(weights, policy)
-        return checked_call(own, own.initial_memory(), jnp.zeros(observation_size), Context())
+        own, seen = eqx.combine(weights, policy), jnp.zeros(observation_size)
+        return checked_call(own, own.initial_memory(), seen, Context(others=seen))
 
     are_read = _used_inputs(jax.make_jaxpr(one_round)(weights).jaxpr)
     are_trained = jax.tree.unflatten(jax.tree.structure(weights), are_read)

@@ -13,6 +13,7 @@ from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
 from pola_eqx.networks.base import Network, checked_call, prepare, remembers
+from pola_eqx.networks.central import holds_central
 from pola_eqx.networks.context import Context, has_context
 from pola_eqx.networks.spaces import SHORT_TABLE, ObservationSpace, read_rows
 
@@ -48,14 +49,16 @@ class Conditions(NamedTuple):
         masks: Its action masks, if the game has any.
         seeds: The source of its `Context.key` in each episode.
         memories: Its memories before the first round, if that did not start the episodes.
+        others: Its co-players' observations, if the network is a central critic.
     """
 
     masks: PyTree[Shaped[Array, "round episode ..."]] = None
     seeds: UInt32[Array, " episode"] | None = None
     memories: PyTree[Shaped[Array, "episode ..."]] = None
+    others: Shaped[Array, "round episode *other feature"] | None = None
 
 
-_EPISODE_AXES = Conditions(masks=1, seeds=0, memories=0)  # pyright: ignore[reportArgumentType]
+_EPISODE_AXES = Conditions(masks=1, seeds=0, memories=0, others=1)  # pyright: ignore[reportArgumentType]
 
 
 @eqx.filter_jit  # so that the replays of one update share a trace
@@ -69,6 +72,8 @@ def replay(
     conditions = conditions or Conditions()
     if conditions.seeds is None:
         conditions = conditions._replace(seeds=jnp.arange(observations.shape[1], dtype=jnp.uint32))
+        if conditions.others is None and holds_central(network):  # a probe, without a play
+            conditions = conditions._replace(others=observations)
 
     def unroll(network: Network, observations: Array, conditions: Conditions) -> Array:
         network, (rounds, episodes, _) = prepare(network, space), observations.shape
@@ -80,9 +85,8 @@ def replay(
             return outputs.reshape(rounds, episodes, -1)
         if has_context(memories):
             timesteps = jnp.broadcast_to(jnp.arange(rounds)[:, None], (rounds, episodes))
-            contexts = Context(
-                conditions.masks, tree_broadcast(conditions.seeds, rounds), timesteps
-            )
+            seeds = tree_broadcast(conditions.seeds, rounds)
+            contexts = Context(conditions.masks, seeds, timesteps, conditions.others)
         _, outputs = jax.lax.scan(
             lambda memories, given: step_episodes(network, memories, *given),
             memories,

@@ -35,6 +35,7 @@ from pola_eqx.learners.ppo import CLIP, ENTROPY_BONUS, EPOCHS, MAX_GRADIENT_NORM
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network, prepare
+from pola_eqx.networks.central import holds_central
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.replay import step_episodes
 from pola_eqx.trials.base import TRIALS, TrialLearner, sharded_vmap
@@ -204,6 +205,7 @@ def _replay_trial(network: Network, plays: Episodes) -> Float[Array, "stage roun
         jax.tree.map(lambda mask: mask[:, 0], plays.masks),
         jnp.broadcast_to(plays.seeds[:, 0, None], shape),
         jnp.broadcast_to(jnp.arange(shape[1])[None, :, None], shape),
+        jnp.moveaxis(plays.observations[:, 1:], 1, 3) if holds_central(network) else None,
     )
     in_order = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (seen, contexts))
     _, outputs = jax.lax.scan(
