@@ -17,7 +17,8 @@ from pola_eqx.estimators.base import LogPolicy
 from pola_eqx.estimators.play import Play, known_valid
 from pola_eqx.games.base import Game
 from pola_eqx.learners.losses import Experience, LossAux
-from pola_eqx.learners.optimizer import OptimizingLearner, global_norm
+from pola_eqx.learners.optax_optimizer import OptaxState
+from pola_eqx.learners.optimizer import BUILT_IN, OptimizingLearner, global_norm, optimizer_of
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
@@ -81,7 +82,7 @@ class GradientLearner(OptimizingLearner):
         return self.estimator.divergence(play, old, new)
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> PyTree:
-        return self.make_optimizer().init(agent)
+        return optimizer_of(self).init(agent)
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = {}
@@ -90,6 +91,8 @@ class GradientLearner(OptimizingLearner):
             ignored |= dict.fromkeys(needs_critic, "there is no critic")
         if self.optimizer == "sgd":
             ignored["keep_optimizer_state"] = "sgd has no state"
+        if self.optimizer not in BUILT_IN:
+            ignored["keep_optimizer_state"] = "an optax optimiser always keeps its state"
         return ignored
 
 
@@ -163,7 +166,7 @@ def apply_gradients(
     share_of_rate: Scalar | int = 1,
 ) -> StepResult:
     """Apply `gradient` to the policy, and `aux.critic_gradient` to the critic."""
-    optimizer = learner.make_optimizer(share_of_rate)
+    optimizer = optimizer_of(learner, share_of_rate)
     agent, state = optimizer.step(agent, (gradient, aux.critic_gradient), agent.learner_state)
     metrics = aux.metrics | {"gradient_norm": global_norm(gradient)}
     return StepResult(replace(agent, learner_state=state), aux.play, metrics)
@@ -172,8 +175,11 @@ def apply_gradients(
 def maybe_reset_optimizer(
     learner: GradientLearner, agent: Agent, game: Game, key: PRNGKeyArray
 ) -> Agent:
-    """Reset the agent's Adam moments, unless the rule's `keep_optimizer_state` is set."""
-    if learner.keep_optimizer_state:
+    """Reset the agent's Adam moments, unless the rule's `keep_optimizer_state` is set.
+
+    An optax optimiser always keeps its state, or its schedules would never advance.
+    """
+    if learner.keep_optimizer_state or isinstance(agent.learner_state, OptaxState):
         return agent
     return replace(agent, learner_state=learner.initial_state(game, agent, key))
 

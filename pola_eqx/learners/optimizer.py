@@ -1,8 +1,8 @@
-"""Stepping an agent's policy and critic with Adam or plain descent."""
+"""Stepping an agent's policy and critic with its rule's optimiser."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -21,31 +21,38 @@ from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import POLA_LOOPS, SAFE_OVERRIDES, Learner
+from pola_eqx.learners.optax_names import OptimizerSpec, as_optimizer_spec, optax_optimizer
+from pola_eqx.learners.optax_optimizer import Networks, OptaxOptimizer
 from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 
-OptimizerName = Literal["adam", "sgd"]
-Networks = tuple[Network, Network | None]  # a policy and a critic, or their gradients
+BUILT_IN = "adam", "sgd"  # which work on one vector, and so compile to few kernels
 LossAndMetrics = tuple[Scalar, dict[str, Scalar]]
 MinibatchLoss = Callable[[Networks, Int[Array, " chosen"] | None], LossAndMetrics]
 Minibatches = Int[Array, "step chosen"] | int
 Weights = TypeVar("Weights")
 INNER_RATE = Setting("Learning rate of the imagined co-players (eta).", 0)
+OPTIMIZER = Setting("adam, sgd, or any of optax's, such as 'adamw(rate, weight_decay=0.01)'.")
 
 
 class Optimizer(eqx.Module):
-    """Adam or plain descent, at a learning rate for the policy and another for the critic.
+    """An optimiser at a learning rate for the policy, and another for the critic.
 
-    A rule makes it inside each step, since an optax optimiser in a field would retrace.
+    A rule makes it inside each step, so that the rates are traced.
+
+    Attributes:
+        name: Anything that a rule's `optimizer` may be.
     """
 
-    name: OptimizerName = eqx.field(static=True)
+    name: OptimizerSpec = eqx.field(static=True)
     policy_rate: Scalar
     critic_rate: Scalar
 
     def init(self, agent: Agent) -> PyTree[Array]:
         """Create the state before the first step of `agent`."""
+        if self.name not in BUILT_IN:
+            return self._from_optax().init(agent)
         weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
         vector, _ = _ravel(weights)
         return self._transform().init(vector)
@@ -54,6 +61,8 @@ class Optimizer(eqx.Module):
         self, agent: Agent, gradients: Networks, state: PyTree[Array]
     ) -> tuple[Agent, PyTree[Array]]:
         """Step down the policy's and critic's `gradients`, and return the new agent and state."""
+        if self.name not in BUILT_IN:
+            return self._from_optax().step(agent, gradients, state)
         vector, unflatten = _ravel(gradients)
         if agent.is_sharing:  # before Adam, which would give every seat's gradient the same size
             vector = jax.lax.pmean(vector, MEMBER_AXIS)
@@ -69,6 +78,18 @@ class Optimizer(eqx.Module):
     def _transform(self) -> optax.GradientTransformation:
         # Too small to change a step, `eps_root` keeps its derivative finite at a zero gradient.
         return optax.scale_by_adam(eps_root=1e-36) if self.name == "adam" else optax.identity()
+
+    def _from_optax(self) -> OptaxOptimizer:
+        rates = {"policy": self.policy_rate, "critic": self.critic_rate}
+        transforms: Any = {part: optax_optimizer(self.name, rate) for part, rate in rates.items()}
+        return OptaxOptimizer(optax.partition(transforms, {part: part for part in rates}))
+
+
+def optimizer_of(rule: Any, *share_of_rate: Scalar | int) -> Optimizer | OptaxOptimizer:
+    """Return the result of the rule's `make_optimizer`, adapted if that is one of optax's."""
+    if isinstance(made := rule.make_optimizer(), optax.GradientTransformation):
+        return OptaxOptimizer(made, *share_of_rate)  # applied here, as an override may forget it
+    return rule.make_optimizer(*share_of_rate) if share_of_rate else made
 
 
 class OptimizingLearner(Learner):
@@ -86,7 +107,9 @@ class OptimizingLearner(Learner):
     critic_rate: Annotated[Scalar, Setting("Learning rate of critics (alpha_v).", 0)] = eqx.field(
         default=0.0005, converter=as_scalar
     )
-    optimizer: Annotated[OptimizerName, Setting("Steps one's own policy and critic.")] = "adam"
+    optimizer: Annotated[OptimizerSpec, OPTIMIZER] = eqx.field(
+        default="adam", converter=as_optimizer_spec, static=True
+    )
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         """Refuse an override that is meant for another rule, such as an `outer_loss` in PPO."""
@@ -97,16 +120,18 @@ class OptimizingLearner(Learner):
             advice = f"{rule.__name__} has no such method. If it is a helper, begin its name with _"
             refuse_uncalled(cls, foreign, advice)
 
-    def make_optimizer(self, share_of_rate: Scalar | int = 1) -> Optimizer:
+    def make_optimizer(
+        self, share_of_rate: Scalar | int = 1
+    ) -> Optimizer | optax.GradientTransformation:
         """Create the optimiser of an agent's own policy and critic.
 
         Args:
             share_of_rate: A factor on the policy's learning rate.
 
         Returns:
-            An object with `init(agent)`, which gives a state, and
-            `step(agent, (policy_gradient, critic_gradient), state)`, which gives the new agent
-            and state.
+            An `Optimizer`, or any object with its `init` and `step`. Or an optax optimiser, which
+            steps `{"policy": ..., "critic": ...}`, each a dictionary of arrays by path. The
+            library applies `share_of_rate` to that.
         """
         return Optimizer(self.optimizer, share_of_rate * self.outer_rate, self.critic_rate)
 

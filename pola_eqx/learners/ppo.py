@@ -54,14 +54,15 @@ from pola_eqx.games.base import Game
 from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.base import SAFE_OVERRIDES
 from pola_eqx.learners.losses import Experience
+from pola_eqx.learners.optax_optimizer import Networks
 from pola_eqx.learners.optimizer import (
     LossAndMetrics,
     Minibatches,
     MinibatchLoss,
-    Networks,
     OptimizingLearner,
     difference,
     minibatch_indices,
+    optimizer_of,
     run_epochs,
     sgd_step,
 )
@@ -377,7 +378,7 @@ class PPO(OptimizingLearner):
 
     def _run_epochs(self, loss: MinibatchLoss, agent: Agent, episodes: Minibatches) -> UpdateResult:
         def step(agent: Agent, *gradients: Any) -> Agent:
-            stepped, state = self.make_optimizer().step(agent, gradients, agent.learner_state)
+            stepped, state = optimizer_of(self).step(agent, gradients, agent.learner_state)
             if self.anneal_updates is not None:
                 # The step is shortened afterwards, which works with any optimiser.
                 share = jnp.maximum(1 - agent.updates / self.anneal_updates, 0)
@@ -424,7 +425,7 @@ class PPO(OptimizingLearner):
             raise SettingError("critic.kind", f"{type(self).__name__} needs a critic")
         if self.exploration is not None:
             require_discrete(game, "learner.exploration", "ε-greedy exploration")
-        return ActorCriticState(self.make_optimizer().init(agent))
+        return ActorCriticState(optimizer_of(self).init(agent))
 
     def ignored_settings(self, agent: Agent) -> dict[str, str]:
         ignored = {"estimator.reverse_kl": "there is no penalty"}

@@ -22,12 +22,13 @@ from pola_eqx.estimators.base import Values
 from pola_eqx.estimators.episodes import Episodes
 from pola_eqx.games.base import Game
 from pola_eqx.learners.loqa import LOQA, LOQAEstimates, actions_taken, q_values
+from pola_eqx.learners.optax_optimizer import Networks
 from pola_eqx.learners.optimizer import (
     LossAndMetrics,
     Minibatches,
     MinibatchLoss,
-    Networks,
     difference,
+    optimizer_of,
     sgd_step,
 )
 from pola_eqx.learners.ppo import ActorCriticState, ByRound, Estimates, Targets
@@ -87,7 +88,7 @@ class ReleasedLOQA(LOQA):
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ActorCriticState:
         target = super().initial_state(game, agent, key).target
-        return ActorCriticState(self.make_optimizer().init(_with_actor(agent)), target)
+        return ActorCriticState(optimizer_of(self).init(_with_actor(agent)), target)
 
 
 def _with_actor(agent: Agent) -> Agent:

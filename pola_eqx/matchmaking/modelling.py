@@ -19,7 +19,8 @@ from pola_eqx.estimators.play import Lineup, Play, known_valid
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner, run_update
 from pola_eqx.learners.losses import critic_values_and_grad
-from pola_eqx.learners.optimizer import Optimizer, OptimizerName
+from pola_eqx.learners.optax_names import OptimizerSpec, as_optimizer_spec
+from pola_eqx.learners.optimizer import Optimizer
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.table import Others, Seat, Table, same_table
 from pola_eqx.learners.update import UpdateResult
@@ -69,8 +70,8 @@ class Modelling(Wrapper, Learner):  # pyright: ignore[reportIncompatibleVariable
     critic_rate: Annotated[Scalar, Setting("Rate of the models' critics.", 0)] = eqx.field(
         default=0.0005, converter=as_scalar
     )
-    optimizer: Annotated[OptimizerName, Setting("Steps the models, afresh in each update.")] = (
-        "adam"
+    optimizer: Annotated[OptimizerSpec, Setting("Steps the models, afresh in each update.")] = (
+        eqx.field(default="adam", converter=as_optimizer_spec, static=True)
     )
 
     _has_while_loop = True

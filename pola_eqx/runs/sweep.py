@@ -249,9 +249,9 @@ def _split(key: str, text: str) -> list[str]:
     """Split at the commas that are outside brackets and quotes."""
     values, depth = [""], 0
     for token in re.findall(r"\"[^\"]*\"|'[^']*'|.", text, re.DOTALL):
-        if token in ("[", "{"):
+        if token in ("[", "{", "("):
             depth += 1
-        elif token in ("]", "}"):
+        elif token in ("]", "}", ")"):
             depth -= 1
         if token == "," and depth == 0:
             values.append("")

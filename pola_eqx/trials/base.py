@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
@@ -17,7 +18,8 @@ from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.optimizer import Optimizer, OptimizerName
+from pola_eqx.learners.optax_names import OptimizerSpec, as_optimizer_spec
+from pola_eqx.learners.optimizer import OPTIMIZER, Optimizer, optimizer_of
 from pola_eqx.learners.per_agent import agents_under
 from pola_eqx.learners.table import Table
 from pola_eqx.learners.update import Algorithm
@@ -51,9 +53,11 @@ class TrialLearner(Learner):
     outer_rate: Annotated[Scalar, Setting("Rate of the shaper's weights.", 0)] = eqx.field(
         default=0.01, converter=as_scalar
     )
-    optimizer: Annotated[OptimizerName, Setting("Steps the shaper's weights.")] = "adam"
+    optimizer: Annotated[OptimizerSpec, OPTIMIZER] = eqx.field(
+        default="adam", converter=as_optimizer_spec, static=True
+    )
 
-    def make_optimizer(self) -> Optimizer:
+    def make_optimizer(self) -> Optimizer | optax.GradientTransformation:
         """Create the optimiser of the shaper's networks, as in the other rules."""
         return Optimizer(self.optimizer, self.outer_rate, self.outer_rate)
 
@@ -64,7 +68,7 @@ class TrialLearner(Learner):
         if self.uses_critic and agent.critic is None:
             raise SettingError("critic.kind", f"{name} needs a critic")
         trial._check(game)
-        return self.make_optimizer().init(self._trained_part(agent))
+        return optimizer_of(self).init(self._trained_part(agent))
 
     def play_trials(
         self, agent: Agent, table: Table, key: PRNGKeyArray
@@ -89,7 +93,7 @@ class TrialLearner(Learner):
         self, agent: Agent, policy: Network, critic: Network | None = None
     ) -> Agent:
         """Take one step of the optimiser down these gradients."""
-        trained, state = self.make_optimizer().step(
+        trained, state = optimizer_of(self).step(
             self._trained_part(agent),
             (policy, critic if self.uses_critic else None),
             agent.learner_state,

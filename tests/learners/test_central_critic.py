@@ -81,7 +81,10 @@ def test_images_get_the_seats_as_channels():
     seen = jax.random.normal(KEY, (3, space.size))
     echo = central(Echo)(space, 1, key=KEY)
     _, vector = echo((pe.Context(others=seen[1:]), None), seen[0])
-    joint, each = critic.network.observation_space.unflatten(vector), jax.vmap(space.unflatten)(seen)
+    joint, each = (
+        critic.network.observation_space.unflatten(vector),
+        jax.vmap(space.unflatten)(seen),
+    )
     np.testing.assert_array_equal(joint["map"], np.moveaxis(each["map"], 0, -1))
     np.testing.assert_array_equal(joint["purse"], each["purse"].T.ravel())
 
