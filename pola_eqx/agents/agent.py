@@ -38,7 +38,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
     """A policy, an optional critic, its learner's state, and anything of the user's own.
 
     It is generic in the first three, as in `Agent[Tabular, None]`, and each may be left out.
-    Change a field with `dataclasses.replace`.
+    Change a field with `dataclasses.replace`, in one agent or in a batch.
 
     Attributes:
         policy: The network that acts.
@@ -62,7 +62,7 @@ class Agent(eqx.Module, Generic[Policy, Critic, State]):
     observation_size: int = eqx.field(converter=as_count, static=True)
     actions: int = eqx.field(converter=as_count, static=True)
     learner_state: State = None  # pyright: ignore[reportAssignmentType]
-    updates: Int[Array, ""] = eqx.field(default_factory=lambda: jnp.zeros((), dtype=int))
+    updates: Int[Array, "*agent"] = eqx.field(default_factory=lambda: jnp.zeros((), dtype=int))
     data: Data = eqx.field(default_factory=dict, converter=as_data, kw_only=True)
     labels: Labels | None = eqx.field(default=None, kw_only=True)
     action_distribution: Distribution | None = eqx.field(default=None, static=True, kw_only=True)

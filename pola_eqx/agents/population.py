@@ -66,15 +66,24 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
     Attributes:
         agents: The batched agent, as in `population.agents.policy.table[agent, row, action]`.
         groups: Its groups in order, if it has any. They are static, and stay as agents learn.
+        shared_state: An `Algorithm`'s one state for all the agents, such as a joint critic: any
+            tree of arrays, without the agent axis. A selection or a `mix` of agents has none.
     """
 
     agents: Batched[Agent[Policy, Critic, State], "agent"]
     groups: tuple[Group, ...] = eqx.field(default=(), static=True)
+    shared_state: Any = eqx.field(default=None, metadata={"unbatched": True})
 
-    def __init__(self, agents: Agent[Policy, Critic, State], groups: Sequence[Group] = ()) -> None:
+    def __init__(
+        self,
+        agents: Agent[Policy, Critic, State],
+        groups: Sequence[Group] = (),
+        shared_state: Any = None,
+    ) -> None:
         count = agent_count(agents)
         self.groups = with_rest_group(groups, count) if groups else ()
         self.agents = replace(agents)  # refills the networks' `AgentData`
+        self.shared_state = shared_state
 
     @classmethod
     def create(
@@ -207,7 +216,7 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
             changes = self._per_agent("names", names), self._per_agent("metadata", metadata)
             labels = Labels.of(list(map(Label.updated, self._labels(), *changes)))
         agents = replace(self.agents, data=self.agents.data | arrays, labels=labels)
-        return type(self)(agents, self.groups if groups is None else groups)
+        return type(self)(agents, self.groups if groups is None else groups, self.shared_state)
 
     def unstack(self) -> list[Agent[Policy, Critic, State]]:
         """Return the agents as a list, for use outside compiled code."""
@@ -338,6 +347,11 @@ class Population(eqx.Module, Generic[Policy, Critic, State]):
 def seats_of(game: Game, population: Population) -> Seats:
     """Return the mask of the seats in which each agent of `population` trains."""
     return trained_seats(population.groups, len(population), game.agents)
+
+
+def with_agents(population: Population, agents: Agent) -> Any:
+    """Return a population of `agents`, with the groups and the shared state of `population`."""
+    return Population(agents, population.groups, population.shared_state)
 
 
 def restore_groups(before: Population, after: Population, owner: str) -> Any:

@@ -21,14 +21,16 @@ Index = int | Int[Array, ""]
 class _BatchedMeta(type):
     inner: type
     leaf: type
+    unbatched: dict[str, None]  # the fields of `inner` that are marked as having no such axis
 
     # The import hook would give a checked method its own axis scope, and then "agent"
     # here would no longer have to equal "agent" in the signature being checked.
     @no_type_check
     def __instancecheck__(cls, module: object) -> bool:
-        return isinstance(module, cls.inner) and all(
-            isinstance(leaf, cls.leaf) for leaf in jax.tree.leaves(module) if eqx.is_array(leaf)
-        )
+        if not isinstance(module, cls.inner):
+            return False
+        batched = replace_unchecked(module, **cls.unbatched) if cls.unbatched else module
+        return all(isinstance(x, cls.leaf) for x in jax.tree.leaves(batched) if eqx.is_array(x))
 
     @no_type_check
     @functools.cache  # noqa: B019 (the classes are meant to live as long as the process)
@@ -36,7 +38,10 @@ class _BatchedMeta(type):
         inner, axes = item
         inner = get_origin(inner) or getattr(inner, "__bound__", None) or inner
         name = f"Batched[{getattr(inner, '__name__', inner)}, {axes!r}]"
-        return _BatchedMeta(name, (), {"inner": inner, "leaf": Shaped[Array, f"{axes} ..."]})
+        fields = getattr(inner, "__dataclass_fields__", {}).values()
+        unbatched = dict.fromkeys(x.name for x in fields if x.metadata.get("unbatched"))
+        leaf = Shaped[Array, f"{axes} ..."]
+        return _BatchedMeta(name, (), {"inner": inner, "leaf": leaf, "unbatched": unbatched})
 
 
 if TYPE_CHECKING:

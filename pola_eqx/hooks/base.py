@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.groups import group_indices, members_by_name
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.population import Population, with_agents
 from pola_eqx.core.axes import nan_unless, nan_unless_in_range, tree_index
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.settings import Configured, Setting, as_count
@@ -100,7 +100,7 @@ class Snapshot(eqx.Module):
             problem = "a copy's group follows its rule, so give a PerAgent, or no groups"
             raise SettingError("copy_agents", problem)
         learner = select_rules(self.learner, parents)
-        copies = Population(tree_index(self.population.agents, parents), self.population.groups)
+        copies = with_agents(self.population, tree_index(self.population.agents, parents))
         population = nan_unless_in_range(parents, len(parents), copies)
         if any(x.seats is not None or x.share_weights for x in population.groups):
             population = nan_unless(_keeps_groups(self.population, parents), population)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.groups import sharing_weights
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.population import Population, with_agents
 from pola_eqx.core.axes import Batched, tree_index
 
 MEMBER_AXIS = "member"
@@ -30,7 +30,7 @@ def with_shared_weights(population: Population) -> Population:
         return population
     owners = tree_index(population.agents, weight_owners(population))
     agents = replace(population.agents, policy=owners.policy, critic=owners.critic)
-    return Population(agents, population.groups)
+    return with_agents(population, agents)
 
 
 def vmap_members(

@@ -21,7 +21,7 @@ from typing_extensions import TypeVar
 from pola_eqx.agents.agent import Agent, NewCritic, NewPolicy, State, replace
 from pola_eqx.agents.draws import check_tables
 from pola_eqx.agents.groups import Group, has_listed_seats, sharing_weights, trained_seats
-from pola_eqx.agents.population import Population
+from pola_eqx.agents.population import Population, with_agents
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, concatenate, tree_index
 from pola_eqx.core.checking import is_tracer
@@ -44,8 +44,8 @@ PopulationUpdate = tuple[Batched[Agent, "agent"], dict[str, Float[Array, " agent
 class Algorithm(Configured, Generic[State]):
     """The base class of training algorithms. Subclass it to update all the agents at once.
 
-    A centralised critic is such a method. A rule for one agent is a `Learner`, which pools,
-    self-play, groups and trials can take too.
+    It can keep one state for them all, such as a joint critic, in `Population.shared_state`. A rule
+    for one agent is a `Learner`, which pools, self-play, groups and trials can take too.
 
     Attributes:
         action_values: True if its agents need critics with a value for each action.
@@ -64,7 +64,9 @@ class Algorithm(Configured, Generic[State]):
         population: Batched[Population[NewPolicy, NewCritic], "agent"],
         key: PRNGKeyArray,
     ) -> Batched[Population[NewPolicy, NewCritic, State], "agent"]:
-        """Give the agents their first `learner_state`. `TrainState.create` calls it for you.
+        """Give the agents their first `learner_state`, and the population any `shared_state`.
+
+        `TrainState.create` calls it for you.
 
         Args:
             game: The game.
@@ -176,7 +178,7 @@ class AgentByAgent(Algorithm[State]):
     ) -> Batched[Population[NewPolicy, NewCritic, State], "agent"]:
         check_sizes(self, game, len(population))
         agents = self._init_population(game, with_shared_weights(population), key)
-        return Population(agents, population.groups)
+        return with_agents(population, agents)
 
     @final
     @validates_population
@@ -192,8 +194,7 @@ class AgentByAgent(Algorithm[State]):
         shares_weights = sharing_weights(population.groups, len(population))
         joint = None if shares_weights else self._update_jointly(game, population, key)
         agents, metrics = joint or self._update_each(game, population, keys)
-        updated: Any = Population(replace(agents, updates=agents.updates + 1), population.groups)
-        return updated, metrics
+        return with_agents(population, replace(agents, updates=agents.updates + 1)), metrics
 
     @final
     @validates_population
