@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from pola_eqx.core.axes import Index
 from pola_eqx.core.overrides import fallback
-from pola_eqx.core.settings import Configured, Scalar
+from pola_eqx.core.settings import Configured, Scalar, Setting
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.play import Lineup, Play
 from pola_eqx.games.base import Game
@@ -20,6 +20,7 @@ Values = Float[Array, "state episode"]  # a state before each round, and one aft
 Record = TypeVar("Record", bound=Play)
 Means = TypeVar("Means")
 
+PROSOCIALITY = Setting("Learn from the co-players' mean reward by this share (w).", 0, 1)
 LOSS_METHODS = "policy_loss", "critic_loss", "imitation_loss"
 BATCHING_METHODS = "part", "averaged"
 ALL_BUT_PLAY = "divergence", *LOSS_METHODS, *BATCHING_METHODS

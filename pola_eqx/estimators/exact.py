@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from pola_eqx.core.axes import Index, seats_from
+from pola_eqx.core.axes import Index, replace_unchecked, seats_from
 from pola_eqx.core.overrides import overridden
-from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.distributions import log_probs
 from pola_eqx.errors import SettingError
-from pola_eqx.estimators.base import Estimator, ExactPlay, LogPolicy, Values
+from pola_eqx.estimators import maths
+from pola_eqx.estimators.base import PROSOCIALITY, Estimator, ExactPlay, LogPolicy, Values
 from pola_eqx.estimators.play import Lineup, check_lineup, guard_role, replay_lineup
 from pola_eqx.estimators.reputations import expected_labels
 from pola_eqx.games.base import Game
@@ -68,6 +69,9 @@ class Exact(Estimator[ExactPlay]):
     discount: Annotated[Scalar, Setting("Discount per round (gamma).", 0, 0.9999)] = eqx.field(
         default=0.96, converter=as_scalar
     )
+    prosociality: Annotated[Scalar | None, PROSOCIALITY] = eqx.field(
+        default=None, converter=as_optional_scalar, kw_only=True
+    )
 
     @property
     def treats_roles_alike(self) -> bool:
@@ -105,7 +109,12 @@ class Exact(Estimator[ExactPlay]):
     def policy_loss(
         self, play: ExactPlay, role: Index, log_policy: LogPolicy, values: Values | None
     ) -> Scalar:
-        return -guard_role(play, role, play.discounted_return(role, log_policy, self.discount))
+        value = play.discounted_return(role, log_policy, self.discount)
+        if self.prosociality is not None:  # the co-players' values depend on `log_policy` too
+            own = replace_unchecked(play, log_policy=play.log_policy.at[role].set(log_policy))
+            returns = jax.vmap(own._value)(jnp.arange(len(own.log_policy)), own.log_policy)
+            value = maths.mixed_rewards(returns.at[role].set(value), self.prosociality)[role]
+        return -guard_role(play, role, value)
 
     def critic_loss(self, critic: Network, play: ExactPlay, role: Index) -> tuple[Scalar, Values]:
         """Return zero: exact values need no critic, so one that is there stays as it is."""

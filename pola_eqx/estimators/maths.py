@@ -21,6 +21,16 @@ def magic_box(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.exp(x - stop_gradient(x))
 
 
+def mixed_rewards(
+    rewards: Float[Array, "agent *rest"], prosociality: Scalar | None
+) -> Float[Array, "agent *rest"]:
+    """(1 - w) r_i + w mean_{j≠i} r_j, where w is the `prosociality`. Without one, r itself."""
+    if prosociality is None:
+        return rewards
+    of_co_players = (rewards.sum(0, keepdims=True) - rewards) / (len(rewards) - 1)
+    return (1 - prosociality) * rewards + prosociality * of_co_players
+
+
 def discounted_returns(
     terms: Float[Array, "round episode"], discount: Scalar
 ) -> Float[Array, "round episode"]:

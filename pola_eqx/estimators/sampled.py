@@ -12,13 +12,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pola_eqx.core.axes import Index, replace_unchecked, tree_index
 from pola_eqx.core.loops import remat
 from pola_eqx.core.overrides import claim, overridden
-from pola_eqx.core.settings import Scalar, Setting, as_scalar, checked_count
+from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar, checked_count
 from pola_eqx.distributions import log_probs
 from pola_eqx.distributions.parts import choice_counts, joint_choices
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import (
     ALL_BUT_PLAY,
+    PROSOCIALITY,
     Estimator,
     LogPolicy,
     Means,
@@ -53,6 +54,9 @@ class Sampled(Estimator[Episodes]):
     episodes_at_once: Annotated[
         int | None, Setting("Bounds memory: a larger batch is played in equal parts.", minimum=1)
     ] = None
+    prosociality: Annotated[Scalar | None, PROSOCIALITY] = eqx.field(
+        default=None, converter=as_optional_scalar, kw_only=True
+    )
 
     @property
     def treats_roles_alike(self) -> bool:
@@ -129,14 +133,16 @@ class Sampled(Estimator[Episodes]):
         # total less one term, all the agents' losses together cost O(agents).
         played = distribution_of(play)._batch_log_probability(play.log_policy, samples_of(play))
         joint = played.sum(0) - played[role] + play.log_probability(log_policy, role)
+        rewards = maths.mixed_rewards(play.rewards, self.prosociality)[role]
         if values is None:
-            return maths.dice_loss(joint, play.rewards[role], self.discount)
-        advantages = maths.advantages(play.rewards[role], values, self.discount, self.gae_lambda)
+            return maths.dice_loss(joint, rewards, self.discount)
+        advantages = maths.advantages(rewards, values, self.discount, self.gae_lambda)
         return maths.loaded_dice_loss(joint, advantages, self.discount)
 
     def critic_loss(self, critic: Network, play: Episodes, role: Index) -> tuple[Scalar, Values]:
         values = state_values(critic, play, role)
-        errors = maths.critic_errors(play.rewards[role], values, self.discount)
+        rewards = maths.mixed_rewards(play.rewards, self.prosociality)[role]
+        errors = maths.critic_errors(rewards, values, self.discount)
         return (errors**2).sum(0).mean(), values
 
     def divergence(self, play: Episodes, old: LogPolicy, new: LogPolicy) -> Scalar:

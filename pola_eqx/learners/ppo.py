@@ -277,7 +277,8 @@ class PPO(OptimizingLearner):
         error over the batch's other episodes. If any episode was cut off, its return is unknown,
         and b is 0.
         """
-        rewards, live, discount = play.rewards[role], play.live, self.sampled.discount
+        rewards = maths.mixed_rewards(play.rewards, self.sampled.prosociality)[role]
+        live, discount = play.live, self.sampled.discount
         if not self.clock:
             return rewards
         errors = jnp.pad(maths.critic_errors(rewards, values, discount), ((0, 1), (0, 0)))

@@ -92,9 +92,10 @@ def _score_weights(
     estimator: Sampled, agents: Batched[Agent, "agent"], play: Episodes
 ) -> Float[Array, "agent round episode"]:
     """Return the weight of each score in each agent's policy gradient: -γ^t A_t / episodes."""
+    all_rewards = maths.mixed_rewards(play.rewards, estimator.prosociality)
 
     def of_agent(role: Int[Array, ""]) -> ByRound:
-        rewards, discount = play.rewards[role], estimator.discount
+        rewards, discount = all_rewards[role], estimator.discount
         if agents.critic is None:
             advantages = maths.discounted_returns(rewards, discount)
         else:

@@ -39,6 +39,7 @@ from pola_eqx.networks.central import holds_central
 from pola_eqx.networks.context import Context
 from pola_eqx.networks.replay import step_episodes
 from pola_eqx.trials.base import TRIALS, TrialLearner, sharded_vmap
+from pola_eqx.trials.stages import mixed_by
 
 ByRound = Float[Array, "stage round episode"]
 
@@ -151,7 +152,8 @@ class COALA(TrialLearner):
         in_order = values.reshape(-1, values.shape[2])
         next_values = jnp.concatenate([in_order[1:], jnp.zeros_like(in_order[:1])])
         # The critic's values are means over the trial's rounds, which keeps them near 1.
-        rewards = plays.rewards[:, 0] / len(in_order)
+        rewards = mixed_by(self.trial.stage_estimator, plays.rewards, agent_axis=1)[:, 0]
+        rewards = rewards / len(in_order)
         errors = rewards + self.discount * next_values.reshape(values.shape) - values
         targets = values + self.advantages(errors, has_learners=jnp.array(False))
         return _Batch(plays, len(in_order) * self.advantages(errors, has_learners), targets)

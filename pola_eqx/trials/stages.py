@@ -15,6 +15,7 @@ from pola_eqx.core.counting import UNCOUNTED
 from pola_eqx.core.loops import filter_scan
 from pola_eqx.core.overrides import overridden
 from pola_eqx.errors import SettingError
+from pola_eqx.estimators import maths
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.episodes import play_with_memories
 from pola_eqx.estimators.exact import Exact
@@ -88,9 +89,20 @@ def play_stages(
 
 def training_rewards(estimator: Estimator, stages: Any) -> Float[Array, "trial stage agent"]:
     """Return the rewards that shapers train on in a batch of `Stages`: those of the estimator."""
-    if _scorer_for(estimator) is None:
-        return stages.rewards
-    return eqx.filter_vmap(eqx.filter_vmap(_mean_rewards))(stages.plays)
+    rewards = stages.rewards
+    if _scorer_for(estimator) is not None:
+        rewards = eqx.filter_vmap(eqx.filter_vmap(_mean_rewards))(stages.plays)
+    return mixed_by(estimator, rewards, agent_axis=2)
+
+
+def mixed_by(
+    estimator: Estimator, rewards: Float[Array, "*shape"], agent_axis: int
+) -> Float[Array, "*shape"]:
+    """Mix the agents' rewards by the estimator's `prosociality`, as its own losses do."""
+    if not isinstance(estimator, Sampled | Exact) or estimator.prosociality is None:
+        return rewards
+    mixed = maths.mixed_rewards(jnp.moveaxis(rewards, agent_axis, 0), estimator.prosociality)
+    return jnp.moveaxis(mixed, 0, agent_axis)
 
 
 def _scorer_for(estimator: Estimator) -> Estimator | None:
