@@ -3,18 +3,13 @@
 import contextlib
 import importlib
 import json
-import os
-import site
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from pola_eqx.config.layers import RECORD, SWEEP, TUNING
-from pola_eqx.core.definitions import is_of_library
-
-_PREFIXES = sys.prefix, sys.base_prefix, site.getusersitepackages()
-_INSTALLED = tuple(os.path.join(prefix, "") for prefix in _PREFIXES)  # noqa: PTH118
+from pola_eqx.core.definitions import own_file
 
 # Python has one module of each name, and two studies may each have a `my_game`. So this keeps
 # track of what it has added: the entries of `sys.path`, and each module's file and time of change.
@@ -64,14 +59,6 @@ def imported_afresh() -> Iterator[None]:
 def _own_files_besides(known: dict[str, ModuleType]) -> dict[str, Path]:
     new = [name for name, module in list(sys.modules.items()) if known.get(name) is not module]
     return {name: file for name in new if (file := own_file(name))}
-
-
-def own_file(name: str) -> Path | None:
-    """The file of a loaded module, if that is the user's: neither installed nor the library's."""
-    file = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
-    if not isinstance(file, str) or file.startswith(_INSTALLED) or name == "__main__":
-        return None
-    return Path(file) if not is_of_library(name) and Path(file).is_absolute() else None
 
 
 def _stamp(file: Path) -> tuple[Path, int]:

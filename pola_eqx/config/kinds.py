@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 from jaxtyping import install_import_hook
@@ -157,8 +158,8 @@ def is_own_kind(kind: str) -> bool:
 
 
 def own_kinds(settings: dict[str, Any]) -> list[str]:
-    """Each class of the user's that `settings` name."""
-    kinds = [value for key, value in settings.items() if key.endswith(".kind")]
+    """Each class of the user's that `settings` name, and the factory of an environment."""
+    kinds = [x for key, x in settings.items() if key.endswith(".kind") or key == "game.name"]
     return [kind for kind in kinds if isinstance(kind, str) and is_own_kind(kind)]
 
 
@@ -177,16 +178,10 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
             key, f"{kind!r} is not built in or 'package.module:Class'; {nearest(kind, built_in)}"
         )
 
-    try:
-        if is_of_library(module_name) and class_name in library_definitions():
-            module_name = library_definitions()[class_name].__module__
-        with install_import_hook(module_name, CHECKER):
-            module = import_own(module_name, folders)
-    except (ImportError, SyntaxError) as error:
-        is_missing = isinstance(error, ModuleNotFoundError) and error.name == module_name
-        advice = "; put it beside the experiment file, or on PYTHONPATH" if is_missing else ""
-        advice = "; leave out .py" if module_name.endswith(".py") else advice
-        raise SettingError(key, f"cannot import {module_name}: {error}{advice}") from None
+    if is_of_library(module_name) and class_name in library_definitions():
+        module_name = library_definitions()[class_name].__module__
+    with install_import_hook(module_name, CHECKER):
+        module = _import(key, module_name, folders)
 
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, (base, *kinds.other_bases))):
@@ -197,3 +192,20 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
         missing = ", ".join(sorted(found.__abstractmethods__))  # pyright: ignore[reportAttributeAccessIssue]
         raise SettingError(key, f"{class_name} does not define {missing}")
     return found
+
+
+def import_environment(game: type | None, name: Any, folders: Sequence[str]) -> None:
+    """Import the module of `game.name = "module:factory"`, where the game will then find it."""
+    if game and issubclass(game, JaxMARL) and isinstance(name, str) and name.find(":") > 0:
+        # Without the type checker: an environment's annotations were not written for it.
+        _import("game.name", name.partition(":")[0], folders)
+
+
+def _import(key: str, module_name: str, folders: Sequence[str]) -> ModuleType:
+    try:
+        return import_own(module_name, folders)
+    except (ImportError, SyntaxError) as error:
+        is_missing = isinstance(error, ModuleNotFoundError) and error.name == module_name
+        advice = "; put it beside the experiment file, or on PYTHONPATH" if is_missing else ""
+        advice = "; leave out .py" if module_name.endswith(".py") else advice
+        raise SettingError(key, f"cannot import {module_name}: {error}{advice}") from None

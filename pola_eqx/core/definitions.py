@@ -1,16 +1,30 @@
-"""The library's classes and functions by name alone, so that stored names survive a move."""
+"""Whose code is whose, and the library's own by name alone, so that stored names survive a move."""
 
 import functools
 import importlib
+import os
 import pkgutil
+import site
+import sys
+from pathlib import Path
 from typing import Any
 
 LIBRARY = "pola_eqx"
+_PREFIXES = sys.prefix, sys.base_prefix, site.getusersitepackages()
+_INSTALLED = tuple(os.path.join(prefix, "") for prefix in _PREFIXES)  # noqa: PTH118
 
 
 def is_of_library(module: object) -> bool:
     """Whether that is the name of the library, or of a module in it."""
     return str(module).partition(".")[0] == LIBRARY
+
+
+def own_file(name: str) -> Path | None:
+    """The file of a loaded module, if that is the user's: neither installed nor the library's."""
+    file = getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None)
+    if not isinstance(file, str) or file.startswith(_INSTALLED) or name == "__main__":
+        return None
+    return Path(file) if not is_of_library(name) and Path(file).is_absolute() else None
 
 
 @functools.cache

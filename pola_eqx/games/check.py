@@ -165,7 +165,7 @@ def _faults_in_play(game: Game) -> Iterator[str]:
             yield f"{name} are not always finite"
     seen = played["observations"].reshape(-1, game.observation_space.size)
     if np.isfinite(seen).all():
-        yield from _numbering_faults(game.observation_space, np.unique(seen, axis=0))
+        yield from _numbering_faults(game.observation_space, seen)
 
 
 def _symmetry_faults(game: Game) -> Iterator[str]:
@@ -174,10 +174,11 @@ def _symmetry_faults(game: Game) -> Iterator[str]:
 
 
 def _numbering_faults(
-    space: ObservationSpace, distinct: Float[np.ndarray, "observation feature"]
+    space: ObservationSpace, seen: Float[np.ndarray, "observation feature"]
 ) -> Iterator[str]:
     if space.strides is None or space.count is None:
         return
+    distinct = np.unique(seen, axis=0)
     numbers = distinct @ np.array(space.strides, dtype=float)
     rows = np.round(numbers).astype(int)
     if (wrong := (abs(numbers - rows) > 0.01) | (rows < 0) | (rows >= space.count)).any():

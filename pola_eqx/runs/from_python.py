@@ -17,13 +17,13 @@ import numpy as np
 from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.config.groups import groups_in
-from pola_eqx.config.importing import own_file
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.modules import FIRST_WEIGHTS
 from pola_eqx.config.resolve import Resolved, resolve_options
 from pola_eqx.config.setup import Modules, setup_of
 from pola_eqx.core.axes import replace_unchecked
 from pola_eqx.core.console import warn
+from pola_eqx.core.definitions import own_file
 from pola_eqx.core.graphs import Everyone, Graph
 from pola_eqx.core.state_dict import HostArrays, state_dict_shapes
 from pola_eqx.errors import RunError, SettingError

@@ -304,3 +304,14 @@ def test_one_option_can_be_overridden_alone(tmp_path):
     options = {"max_steps": 4, "local_ratio": 0.25, "action_type": "Continuous"}
     assert json.loads(game.options) == options
     assert game.action_distribution == Gaussian(5, low=0, high=1)
+
+
+@pytest.mark.parametrize("name", ["coin_game", "storm_2p"])
+@pytest.mark.slow
+def test_its_factory_and_its_object_play_as_its_registry_does(jaxmarl, name):
+    def first_round(game):
+        return jax.jit(lambda: game.step(game.reset(KEY), jnp.array([2, 0]), KEY))()
+
+    expected = first_round(JaxMARL(name))
+    for game in (JaxMARL("jaxmarl:make", {"env_id": name}), JaxMARL(jaxmarl.make(name))):
+        jax.tree.map(np.testing.assert_array_equal, first_round(game), expected)

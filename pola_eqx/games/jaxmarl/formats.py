@@ -4,7 +4,7 @@ JaxMARL keeps its agents in dictionaries, so the loops over them here cannot be 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -25,10 +25,13 @@ def by_seat(environment: Any, values: Any) -> list[Any]:
     agents = environment.agents
     if isinstance(values, Mapping) and all(agent in values for agent in agents):
         return [values[agent] for agent in agents]
-    if isinstance(values, tuple | list):
+    if type(values) in (tuple, list) and len(values) == len(agents):
         return list(values)
     if type(environment).__name__ == "InTheGrid" and isinstance(values, Mapping):
         values = {**values, "inventory": values["inventory"].T}  # its agent axis comes last
+    if {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(values)} != {(len(agents),)}:
+        shapes = jax.tree.map(jnp.shape, values)
+        raise AxisError(f"expected a key or a row for each of the agents {agents}, got {shapes}")
     return [tree_index(values, seat) for seat in range(len(agents))]
 
 
@@ -47,7 +50,7 @@ def action_spaces(environment: Any) -> list[Any]:
     return [environment.action_space(agent) for agent in environment.agents]
 
 
-def shared_distribution(name: str, spaces: list[Any]) -> Distribution:
+def shared_distribution(name: object, spaces: list[Any]) -> Distribution:
     """One that has room for every agent's actions. The others' are masked down to their own."""
     kinds = {type(space).__name__ for space in spaces}
     if all(hasattr(space, "n") for space in spaces):
@@ -71,7 +74,7 @@ def players(environment: Any) -> int:
     return environment.num_adversaries if is_facmac else len(environment.agents)
 
 
-def episode_length(name: str, environment: Any) -> int:
+def episode_length(name: object, environment: Any) -> int:
     """The most rounds that an episode can last."""
     if hasattr(environment, "num_inner_steps"):
         return environment.num_inner_steps * environment.num_outer_steps
@@ -94,10 +97,11 @@ def allowed(environment: Any, state: PyTree) -> Bool[Array, "agent action"]:
     sizes[players(environment) :] = 0
     own = jnp.asarray(np.arange(sizes.max())[None] < sizes[:, None])
     # JaxNav allows everything, and says so with two flags however many actions it has.
-    if not hasattr(spaces[0], "n") or name == "JaxNav":
+    offer = getattr(environment, "get_legal_moves", getattr(environment, "get_avail_actions", None))
+    if offer is None or not hasattr(spaces[0], "n") or name == "JaxNav":
         return own
     try:
-        offered = getattr(environment, "get_legal_moves", environment.get_avail_actions)(state)
+        offered = offer(state)
     except NotImplementedError:
         return own
     masks = by_seat(environment, offered)
@@ -106,12 +110,34 @@ def allowed(environment: Any, state: PyTree) -> Bool[Array, "agent action"]:
     return padded_rows(masks) > 0
 
 
-def ended(environment: Any, done: Mapping[Any, Any]) -> Bool[Array, " agent"]:
-    """Whose episodes are over. Some environments tell only whether everyone's is."""
-    return jnp.stack([jnp.all(done.get(agent, done["__all__"])) for agent in environment.agents])
+def ended(environment: Any, done: Any) -> tuple[Bool[Array, " agent"], Bool[Array, ""]]:
+    """Return each agent's end and the episode's. An environment may tell only one of the two."""
+    if not isinstance(done, Mapping | tuple | list) and jnp.size(done) == 1:
+        done = {"__all__": done}
+    if isinstance(done, Mapping) and "__all__" in done:
+        flags = [done.get(x, done.get(str(x), done["__all__"])) for x in environment.agents]
+        return jnp.stack(list(map(jnp.all, flags))), jnp.all(done["__all__"])
+    each = jnp.stack(list(map(jnp.all, by_seat(environment, done))))
+    return each, each.all()
 
 
-def given_actions(environment: Any, actions: Array) -> Any:
+def step_function(environment: Any) -> Callable[..., Any]:
+    """Return `step`, or `step_env` if all that `step` adds is to start the next episode.
+
+    That start does no harm, as nothing after an episode's end counts, but it costs time.
+    """
+    step = getattr(environment, "step", None)
+    only_resets = getattr(step, "__qualname__", "") == "MultiAgentEnv.step"
+    return environment.step_env if step is None or only_resets else step
+
+
+def in_type_of(old: Any, new: Any) -> Any:
+    """Give a part of a state its earlier type. A fraction stays, for `check_game` to report."""
+    is_lossy = eqx.is_inexact_array(new) and not jnp.issubdtype(jnp.result_type(old), jnp.inexact)
+    return new if is_lossy else jnp.asarray(new, jnp.result_type(old))
+
+
+def given_actions(environment: Any, as_array: bool, actions: Array) -> Any:
     """The seats' actions, as the environment takes them. It wants some for those without a seat."""
     if unseated := len(environment.agents) - len(actions):
         actions = jnp.pad(actions, ((0, unseated), (0, 0)))
@@ -119,7 +145,7 @@ def given_actions(environment: Any, actions: Array) -> Any:
         action if hasattr(space, "n") else action[: _size(space)].reshape(space.shape)
         for action, space in zip(actions, action_spaces(environment), strict=True)
     ]
-    if isinstance(environment.agents[0], int):  # STORM, which indexes and unpacks them
+    if as_array:
         return jnp.stack(each_seats)
     return dict(zip(environment.agents, each_seats, strict=True))
 

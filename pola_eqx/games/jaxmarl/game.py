@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -16,11 +17,14 @@ from pola_eqx.core.overrides import overridden, replaced_rules
 from pola_eqx.core.settings import Scalar, Setting, as_optional_count, as_optional_scalar
 from pola_eqx.distributions.base import Distribution
 from pola_eqx.distributions.categorical import Categorical
-from pola_eqx.errors import SettingError
+from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.games.base import ACTION_RULES, PAYOFF_RULES, Game, Transition
 from pola_eqx.games.jaxmarl import formats
 from pola_eqx.games.jaxmarl.loading import BAD_OPTION, make_environment
+from pola_eqx.games.jaxmarl.own import OwnEnvironment, as_source
 from pola_eqx.networks.spaces import ObservationSpace
+
+Source = str | OwnEnvironment
 
 
 class JaxMARLState(eqx.Module):
@@ -42,7 +46,7 @@ def _as_json(options: Any) -> str:
 
 
 class JaxMARL(Game):
-    """`jaxmarl.make(name, **options)`, with discrete or continuous actions.
+    """An environment of JaxMARL or in its style, with discrete or continuous actions.
 
     Images and dictionaries keep their form, if every agent's has the same. Otherwise observations
     are flattened, and padded with zeros to the longest. An agent is allowed the actions that it
@@ -53,17 +57,19 @@ class JaxMARL(Game):
     only its predators need seats. A seat for a prey has no choice.
 
     Attributes:
-        name: A registered environment, such as "coin_game".
+        name: A registered environment, such as "coin_game". Or one from elsewhere, which needs no
+            JaxMARL: "module:factory", the function or class itself, or the environment object.
         options: A dictionary of the environment's own arguments. Give Overcooked's `layout` and
-            SMAX's `scenario` by name.
+            SMAX's `scenario` by name. An environment whose `shared_rewards` is true is refused
+            unless they say so too.
         rounds: The number of rounds after which an episode is cut off. By default none is, since
             this becomes the length of the environment's longest episode.
         shaped_reward: If set, this many times the `shaped_reward` in Overcooked's `info` is added
             to the reward.
     """
 
-    name: Annotated[str, Setting("A registered environment, such as coin_game.")] = eqx.field(
-        static=True
+    name: Annotated[Any, Setting("A registered name, such as coin_game, or module:factory.")] = (
+        eqx.field(static=True)
     )
     options: Annotated[Any, Setting("A table of the environment's own arguments.")] = eqx.field(
         default_factory=dict, converter=_as_json, static=True
@@ -77,6 +83,7 @@ class JaxMARL(Game):
     ] = eqx.field(default=None, converter=as_optional_scalar, kw_only=True)
 
     def __post_init__(self) -> None:
+        self.name = as_source(self.name)
         if self.rounds is None:
             environment = make_environment(self.name, _as_json(self.options))
             try:
@@ -91,6 +98,7 @@ class JaxMARL(Game):
         if self.agents not in (seats, len(self._environment.agents)):
             raise SettingError("agents", f"{self.name} has {seats}, got {self.agents}")
         _distribution(self.name, self.options)
+        _takes_array(self.name, self.options)
         if self.options != "{}" or self.shaped_reward is not None:
             self._check_options()
 
@@ -135,22 +143,22 @@ class JaxMARL(Game):
         self, state: JaxMARLState, actions: Shaped[Array, "{self.agents} ..."], key: PRNGKeyArray
     ) -> Transition:
         environment = self._environment
-        # Unlike `step`, `step_env` does not start the next episode.
-        observations, inner, rewards, done, info = environment.step_env(
-            key, state.inner, formats.given_actions(environment, actions)
+        observations, inner, rewards, done, info = formats.step_function(environment)(
+            key, state.inner, self._in_its_form(actions)
         )
-        inner = jax.tree.map(
-            lambda new, old: jnp.asarray(new, jnp.result_type(old)), inner, state.inner
-        )
-        ended = state.ended | formats.ended(environment, done)[: self.agents]
+        inner = jax.tree.map(formats.in_type_of, state.inner, inner)
+        ended, done = formats.ended(environment, done)
         metrics = formats.info_metrics(environment, info)
         metrics |= formats.storm_metrics(environment, state.inner, inner)
         metrics = {name: values[: self.agents] for name, values in metrics.items()}
-        rewards = self._as_rows(rewards)[:, 0]
+        rewards = self._as_rows(rewards)
+        if rewards.shape[1] != 1:
+            raise AxisError(f"{self.name} pays an agent {rewards.shape[1]} rewards, and not one")
+        rewards = rewards[:, 0]
         if self.shaped_reward is not None:
             rewards += self.shaped_reward * metrics["shaped_reward"]
-        state = JaxMARLState(inner, self._as_rows(observations), ended)
-        return Transition(state, rewards, jnp.all(done["__all__"]), metrics)
+        state = JaxMARLState(inner, self._as_rows(observations), state.ended | ended[: self.agents])
+        return Transition(state, rewards, done, metrics)
 
     @property
     def _environment(self) -> Any:
@@ -159,10 +167,14 @@ class JaxMARL(Game):
     def _as_rows(self, values: Any) -> Float[Array, "agent feature"]:
         return formats.padded_rows(formats.by_seat(self._environment, values))[: self.agents]
 
+    def _in_its_form(self, actions: Array) -> Any:
+        as_array = _takes_array(self.name, self.options)
+        return formats.given_actions(self._environment, as_array, actions)
+
     def _check_options(self) -> None:
         """An environment takes most options unseen, and fails on a wrong one in its first round."""
         try:
-            info = _trace_a_round(self.name, self.options)
+            info = _trace_a_round(self.name, self.options, self._in_its_form)
         except BAD_OPTION as error:
             problem = f"{self.name} cannot be played with these: {first_line(error)}"
             raise SettingError("options", problem) from None
@@ -171,12 +183,13 @@ class JaxMARL(Game):
 
 
 @functools.cache
-def _distribution(name: str, options: str) -> Distribution:
-    return formats.shared_distribution(name, formats.action_spaces(make_environment(name, options)))
+def _distribution(name: Source, options: str) -> Distribution:
+    spaces = formats.action_spaces(make_environment(name, options))
+    return formats.shared_distribution(name, spaces)
 
 
 @functools.cache
-def _observation_space(name: str, options: str) -> ObservationSpace:
+def _observation_space(name: Source, options: str) -> ObservationSpace:
     # The declared spaces are not always those of the observations.
     environment = make_environment(name, options)
     seen = jax.eval_shape(
@@ -189,15 +202,45 @@ def _observation_space(name: str, options: str) -> ObservationSpace:
 
 
 @functools.cache
-def _trace_a_round(name: str, options: str) -> dict[str, Any]:
-    """The shapes of the environment's `info`."""
+def _takes_array(name: Source, options: str) -> bool:
+    """Return True if the environment takes its actions as an array, and not as a dictionary."""
+    environment = make_environment(name, options)
+    agents = list(environment.agents)
+    is_numbered = agents == list(range(len(agents)))
+    if isinstance(name, str):
+        return is_numbered  # STORM
+    if not (is_numbered or all(isinstance(agent, str) for agent in agents)):
+        raise SettingError("name", f"{name} must name its agents, or number them from 0")
+
+    def fault(in_form: Callable[[Array], Any]) -> str | None:
+        try:
+            _trace_a_round(name, options, in_form)
+        except BAD_OPTION as error:
+            return f"{type(error).__name__}: {first_line(error)}"
+        return None
+
+    # Where agents have numbers, keys could pass for actions. So they get an array, unless the
+    # environment loops over a dictionary: it then takes any keys, and needs their values.
+    first = is_numbered and bool(
+        fault(lambda x: dict(enumerate(x, len(x)))) or not fault(lambda _: dict.fromkeys(agents))
+    )
+    faults = []
+    for as_array in (first, not first):
+        if not (found := fault(functools.partial(formats.given_actions, environment, as_array))):
+            return as_array
+        faults.append(f"with {'an array' if as_array else 'a dictionary'} of actions, {found}")
+    raise SettingError("name", f"{name} cannot be played: {'; '.join(faults)}")
+
+
+def _trace_a_round(name: Source, options: str, in_form: Callable[[Array], Any]) -> dict[str, Any]:
+    """Return the shapes of the environment's `info`."""
     environment, distribution = make_environment(name, options), _distribution(name, options)
 
     def one_round(key: PRNGKeyArray) -> Any:
         sample = distribution._draw(jnp.zeros(distribution.outputs), None, key)
-        actions = formats.given_actions(
-            environment, tree_broadcast(sample, len(environment.agents))
-        )
-        return environment.step_env(key, environment.reset(key)[1], actions)
+        actions = in_form(tree_broadcast(sample, len(environment.agents)))
+        step = formats.step_function(environment)
+        _, _, _, _, info = step(key, environment.reset(key)[1], actions)
+        return info
 
-    return jax.eval_shape(one_round, jax.random.key(0))[-1]
+    return jax.eval_shape(one_round, jax.random.key(0))

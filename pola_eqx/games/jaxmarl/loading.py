@@ -18,6 +18,7 @@ import numpy as np
 
 from pola_eqx.core.checking import first_line
 from pola_eqx.errors import SettingError
+from pola_eqx.games.jaxmarl.own import OwnEnvironment
 
 # The environments that JaxMARL registers even when the package behind them is missing.
 _NEEDS_PACKAGE = {
@@ -43,11 +44,21 @@ BAD_OPTION = (
 
 
 @functools.cache
-def make_environment(name: str, options: str) -> Any:
-    """`jaxmarl.make`, given the options as JSON."""
+def make_environment(name: str | OwnEnvironment, options: str) -> Any:
+    """Return the user's environment, or that of `jaxmarl.make`, given the options as JSON."""
+    if isinstance(name, OwnEnvironment):
+        try:
+            with jax.ensure_compile_time_eval():
+                return name.make(json.loads(options))
+        except SettingError:
+            raise
+        except BAD_OPTION as error:
+            raise SettingError("options", f"{name} cannot be made: {first_line(error)}") from error
     jaxmarl = _import_jaxmarl()
     if name not in jaxmarl.registered_envs:
-        raise SettingError("name", f"choose from {', '.join(jaxmarl.registered_envs)}")
+        raise SettingError(
+            "name", f"choose from {', '.join(jaxmarl.registered_envs)}, or module:factory"
+        )
     if name == "LearnedPolicyEnemySMAX":
         raise SettingError("name", f"{name} needs a trained Flax network, which is no plain option")
     try:
