@@ -104,7 +104,7 @@ def over_the_wrong_axis(experience):
 
 # For each mistake, the argument that the message must name, and what it must say was expected.
 MISTAKES = [
-    (lambda: POLA(optimizer="rmsprop"), "optimizer", "'adam', 'sgd'"),
+    (lambda: POLA(order="random"), "order", "'simultaneous', 'turns'"),
     (lambda: POLA(order="sequential"), "order", "'simultaneous', 'turns'"),
     (lambda: LOLA(form="Taylor"), "form", "'taylor'"),
     (lambda: POLA(inner_steps=1.5), "inner_steps", "a whole number"),
@@ -204,7 +204,7 @@ MISTAKES = [
         "one number",
     ),
     (lambda: Weighted(order="turn"), "Weighted: order", "'turns'"),
-    (lambda: Weighted(optimizer="Adam"), "Weighted: optimizer", "'adam'"),
+    (lambda: Weighted(order="Turns"), "Weighted: order", "'turns'"),
     (lambda: Weighted(estimator=Sampled), "Weighted: estimator", "not an instance"),
     (lambda: Weighted(inner_steps=1.5), "Weighted: inner_steps", "a whole number"),
     (lambda: Weighted("big"), "Weighted: weight", "one number"),

@@ -152,7 +152,7 @@ def update_agent(
     schedule = optax.linear_schedule(
         learner.outer_rate, learner.outer_rate * (1 - learner.outer_rate_decay), steps
     )
-    make = getattr(optax, learner.optimizer)
+    make = getattr(optax, str(learner.optimizer))
     optimizers = make(schedule), make(learner.critic_rate)
 
     def outer_step(carry: tuple, keys: Array) -> tuple[tuple, None]:

@@ -14,11 +14,12 @@ from pola_eqx.core.checking import describe, first_line
 from pola_eqx.core.settings import Scalar, as_scalar
 from pola_eqx.errors import SettingError
 
+OptaxTransform = optax.GradientTransformation | optax.MultiSteps
 # A name, such text, or a function from a learning rate to an optax optimiser.
-OptimizerSpec = str | Callable[..., optax.GradientTransformation]
+OptimizerSpec = str | Callable[..., Any]
 
 
-def optax_optimizer(spec: OptimizerSpec, rate: Scalar) -> optax.GradientTransformation:
+def optax_optimizer(spec: OptimizerSpec, rate: Scalar) -> OptaxTransform:
     """Create the optimiser that `spec` describes, at a learning rate that may be traced."""
     try:
         made = _from_text(spec.strip(), rate) if isinstance(spec, str) else _at_rate(spec, rate)
@@ -26,14 +27,14 @@ def optax_optimizer(spec: OptimizerSpec, rate: Scalar) -> optax.GradientTransfor
         raise
     except (SyntaxError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise SettingError("optimizer", f"cannot be made: {first_line(error)}") from error
-    if not isinstance(made, optax.GradientTransformation):
+    if not isinstance(made, OptaxTransform):
         raise SettingError("optimizer", f"must make an optax optimiser, but made {describe(made)}")
     return made
 
 
 def as_optimizer_spec(spec: Any) -> Any:
     """The converter of a rule's `optimizer`, which refuses one that ignores the rates."""
-    if isinstance(spec, optax.GradientTransformation):
+    if isinstance(spec, OptaxTransform):
         raise SettingError(
             "optimizer",
             "this one has its rate built in. Give a function of the rule's rate, such as "

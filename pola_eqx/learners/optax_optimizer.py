@@ -5,7 +5,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
@@ -14,6 +13,7 @@ from pola_eqx.core.checking import first_line
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
+from pola_eqx.learners.optax_names import OptaxTransform
 from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.fixed import trainable_mask
@@ -35,7 +35,7 @@ class OptaxOptimizer(eqx.Module):
     `share_of_rate` of each step.
     """
 
-    transform: optax.GradientTransformation
+    transform: OptaxTransform
     share_of_rate: Scalar | int = 1
 
     def init(self, agent: Agent) -> OptaxState:

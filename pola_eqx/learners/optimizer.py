@@ -21,7 +21,12 @@ from pola_eqx.core.settings import Scalar, Setting, as_scalar
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import POLA_LOOPS, SAFE_OVERRIDES, Learner
-from pola_eqx.learners.optax_names import OptimizerSpec, as_optimizer_spec, optax_optimizer
+from pola_eqx.learners.optax_names import (
+    OptaxTransform,
+    OptimizerSpec,
+    as_optimizer_spec,
+    optax_optimizer,
+)
 from pola_eqx.learners.optax_optimizer import Networks, OptaxOptimizer
 from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.learners.update import UpdateResult
@@ -87,7 +92,7 @@ class Optimizer(eqx.Module):
 
 def optimizer_of(rule: Any, *share_of_rate: Scalar | int) -> Optimizer | OptaxOptimizer:
     """Return the result of the rule's `make_optimizer`, adapted if that is one of optax's."""
-    if isinstance(made := rule.make_optimizer(), optax.GradientTransformation):
+    if isinstance(made := rule.make_optimizer(), OptaxTransform):
         return OptaxOptimizer(made, *share_of_rate)  # applied here, as an override may forget it
     return rule.make_optimizer(*share_of_rate) if share_of_rate else made
 
@@ -120,9 +125,7 @@ class OptimizingLearner(Learner):
             advice = f"{rule.__name__} has no such method. If it is a helper, begin its name with _"
             refuse_uncalled(cls, foreign, advice)
 
-    def make_optimizer(
-        self, share_of_rate: Scalar | int = 1
-    ) -> Optimizer | optax.GradientTransformation:
+    def make_optimizer(self, share_of_rate: Scalar | int = 1) -> Optimizer | OptaxTransform:
         """Create the optimiser of an agent's own policy and critic.
 
         Args:

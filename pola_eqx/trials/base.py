@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
@@ -18,7 +17,7 @@ from pola_eqx.core.sharding import shard_episodes
 from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.base import Learner
-from pola_eqx.learners.optax_names import OptimizerSpec, as_optimizer_spec
+from pola_eqx.learners.optax_names import OptaxTransform, OptimizerSpec, as_optimizer_spec
 from pola_eqx.learners.optimizer import OPTIMIZER, Optimizer, optimizer_of
 from pola_eqx.learners.per_agent import agents_under
 from pola_eqx.learners.table import Table
@@ -57,7 +56,7 @@ class TrialLearner(Learner):
         default="adam", converter=as_optimizer_spec, static=True
     )
 
-    def make_optimizer(self) -> Optimizer | optax.GradientTransformation:
+    def make_optimizer(self) -> Optimizer | OptaxTransform:
         """Create the optimiser of the shaper's networks, as in the other rules."""
         return Optimizer(self.optimizer, self.outer_rate, self.outer_rate)
 

@@ -54,7 +54,8 @@ def three_steps(optimizer, agent, gradient_of=gradient_of):
 
 
 @eqx.filter_jit
-def by_optax_alone(optimizer, network):
+def by_optax_alone(make, rate, network):
+    optimizer = make(rate)
     weights, rest = eqx.partition(network, eqx.is_inexact_array)
     leaves, structure = jax.tree.flatten(weights)
     state = optimizer.init(leaves)
@@ -73,6 +74,7 @@ def by_optax_alone(optimizer, network):
             pytest.param(name, getattr(optax, name), marks=pytest.mark.slow)
             for name in ("rmsprop", "lamb", "lion", "adafactor", "novograd", "rprop")
         ),
+        ("MultiSteps(sgd(rate), 2)", lambda rate: optax.MultiSteps(optax.sgd(rate), 2)),
         pytest.param("contrib.muon", optax.contrib.muon, marks=pytest.mark.slow),
     ],
 )
@@ -80,8 +82,8 @@ def test_each_network_takes_the_steps_of_optax_at_its_own_rate(spec, make):
     agent = pe.Agent.create(GAME, policy=SMALL, critic=SMALL, key=KEY)
     with jax.numpy_rank_promotion("allow"):
         end = three_steps(pe.Optimizer(spec, pe.as_scalar(0.1), pe.as_scalar(0.03)), agent)
-        assert_close(end.policy, by_optax_alone(make(0.1), agent.policy), atol=1e-4)
-        assert_close(end.critic, by_optax_alone(make(0.03), agent.critic), atol=1e-4)
+        assert_close(end.policy, by_optax_alone(make, 0.1, agent.policy), atol=1e-4)
+        assert_close(end.critic, by_optax_alone(make, 0.03, agent.critic), atol=1e-4)
 
 
 class Anchored(pe.Network):

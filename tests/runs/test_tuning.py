@@ -316,7 +316,7 @@ def test_a_case_keeps_its_own_value_and_a_kind_its_own_keys(tmp_path):
         ("search.learner.outer_rate = {low = 2, high = 1}", "low must be below high"),
         ("search.learner.outer_rate = {low = 0, high = 1, log = true}", "low must be above 0"),
         ("search.learner.outer_rate = {low = -1, high = 1}", "outer_rate: must be at least 0"),
-        ("search.learner.optimizer = ['sgd', 'adamw']", "'adamw' is not a choice"),
+        ("search.learner.optimizer = ['sgd', 'adamm']", "optax has no 'adamm'"),
         ("search.group.b.count = [1]", "search.group.b.count: would be ignored: there is no group"),
         (
             "group.a = {count = 2, learner.outer_rate = 1}\nsearch.learner.outer_rate = [1, 2]",
