@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, SupportsIndex
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import wadler_lindig as wl
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from pola_eqx.core.checking import check_inherited_arguments, describe, is_tracer
@@ -22,6 +23,7 @@ from pola_eqx.core.overrides import Extensible, declaring_classes
 from pola_eqx.errors import SettingError
 
 Scalar = Float[Array, ""]
+MAX_NUMBERS_SHOWN = 16  # of one array in a repr
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,6 +166,21 @@ class Configured(Extensible):
 
     def __check_init__(self) -> None:
         check_settings(type(self), vars(self))
+
+    def __pdoc__(self, **options: Any) -> wl.AbstractDoc:
+        """Show the numbers in its repr, and in that of any module that holds it."""
+        options |= {"hide_defaults": False, "respect_pdoc": False, "seen_ids": None}
+        of_equinox = options.pop("custom")
+        return wl.pdoc(self, custom=lambda x: _numbers_in(x) or of_equinox(x), **options)
+
+
+def _numbers_in(value: Any) -> wl.AbstractDoc | None:
+    """Format a small array of known numbers on one line. Any other keeps its type and shape."""
+    is_known = eqx.is_array(value) and not is_tracer(value) and isinstance(value.dtype, np.dtype)
+    if not is_known or value.size > MAX_NUMBERS_SHOWN:
+        return None
+    text = np.array2string(np.asarray(value), separator=", ", formatter={"all": str})
+    return wl.TextDoc(" ".join(text.split()))
 
 
 def checked_number(what: str, value: Any) -> Scalar:
