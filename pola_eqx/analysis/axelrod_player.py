@@ -1,5 +1,6 @@
 """A trained agent as a player of the Axelrod library."""
 
+import hashlib
 from typing import Any
 
 import equinox as eqx
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from pola_eqx.agents.agent import Agent
+from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import AxisError, SettingError, import_extra
 from pola_eqx.evaluation.responses import views_of
 from pola_eqx.games.base import Game
@@ -25,7 +27,8 @@ def axelrod_player(game: Game, agent: Agent, name: str | None = None) -> Any:
     Args:
         game: The game that the agent was trained in: two seats, with two actions each.
         agent: One agent, such as `population[0]`.
-        name: Its name in the results. By default the agent's own, or else "pola_eqx".
+        name: Its name in the results. By default the agent's own, or else "pola_eqx" and a
+            checksum of its policy, since Axelrod tells players apart by their names.
 
     Returns:
         The player.
@@ -40,6 +43,8 @@ def axelrod_player(game: Game, agent: Agent, name: str | None = None) -> Any:
         raise AxisError("expected one agent that was made for this game, such as population[0]")
     axelrod = import_extra("axelrod", "axelrod")
     actions = (axelrod.Action.D, axelrod.Action.C)
+    weights = b"".join(x.tobytes() for x in jax.device_get(to_state_dict(policy)).values())
+    checksum = hashlib.sha256(eqx.tree_pformat(policy).encode() + weights).hexdigest()[:8]
 
     # A class for each agent, since Axelrod makes a player anew from its class for every match.
     class TrainedPlayer(axelrod.Player):
@@ -52,6 +57,14 @@ def axelrod_player(game: Game, agent: Agent, name: str | None = None) -> Any:
             "manipulates_state": False,
         }
 
+        def __eq__(self, other: Any) -> bool:
+            # Axelrod's own would see no weights, and cannot compare the arrays of a memory.
+            is_same_agent = getattr(other, "checksum", None) == checksum and other.name == self.name
+            return is_same_agent and other.history == self.history
+
+        def __reduce__(self) -> tuple:
+            return axelrod_player, (game, agent, self.name), vars(self)
+
         def strategy(self, opponent: Any) -> Any:
             if played := len(self.history):
                 outcome = 2 * actions.index(self.history[-1]) + actions.index(opponent.history[-1])
@@ -62,7 +75,8 @@ def axelrod_player(game: Game, agent: Agent, name: str | None = None) -> Any:
             self.memory, chance = _act(policy, self.memory, views[outcome], context)
             return self._random.random_choice(float(chance))
 
-    TrainedPlayer.name = name or agent.name or "pola_eqx"
+    TrainedPlayer.name = name or agent.name or f"pola_eqx {checksum}"
+    TrainedPlayer.checksum = checksum
     return TrainedPlayer()
 
 

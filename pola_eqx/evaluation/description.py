@@ -43,7 +43,7 @@ class Description:
         chances: Of cooperating after each outcome, numbered as in `responses.py`.
         table_error: Its distance from that table, which is 0 without a memory.
         nearest: The name of the nearest classic.
-        distance: Its distance from that.
+        distance: Its distance from that, or the gap between their openings if that is larger.
         automaton: If it has a memory, a machine that plays like it.
         agreement: The chance that it takes that machine's action in a round.
     """
@@ -78,7 +78,9 @@ class Describer:
             views = self._plain_views
         outcomes, chances = respond(policy, views, self._cooperators, self._draws, self._slips)
         of_classics = _chances_along(tuple(self._classics.values()), self._plain_views[outcomes])
-        distances = np.abs(np.asarray(of_classics) - chances).mean((1, 2))
+        gaps = np.abs(np.asarray(of_classics) - chances).mean(2)
+        # The opening is one round of many, but can decide the whole of an episode among copies.
+        distances = np.maximum(gaps.mean(1), gaps[:, 0])
         nearest = list(self._classics)[distances.argmin()], float(distances.min())
         if not remembers(policy):
             table = np.asarray(_chances_along((policy,), views[None]), dtype=float)[0, 0]

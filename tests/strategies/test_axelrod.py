@@ -1,11 +1,13 @@
 """These need the `axelrod` extra, which `.ci/run` installs apart from the other tools."""
 
+import pickle
 import re
 from pathlib import Path
 
+import jax
 import pytest
 
-from pola_eqx import Agent, ContributionGame, SettingError, axelrod_player
+from pola_eqx import GRU, Agent, ContributionGame, Population, SettingError, axelrod_player
 
 IPD = ContributionGame()
 
@@ -32,6 +34,18 @@ def test_its_chance_comes_from_the_seed_of_the_match(axelrod):
     first, again, other = (axelrod.Match(pair, 600, seed=seed).play() for seed in (0, 0, 1))
     assert first == again != other
     assert sum(own == axelrod.Action.C for own, _ in first) == pytest.approx(200, abs=40)
+
+
+@pytest.mark.slow
+def test_unnamed_agents_are_different_players_and_survive_pickling(axelrod):
+    population = Population.create(IPD, policy=GRU, key=jax.random.key(0))
+    first, second = (axelrod_player(IPD, population[agent]) for agent in (0, 1))
+    assert str(first) != str(second) and first == first.clone()
+    assert axelrod_player(IPD, population[0], "same") != axelrod_player(IPD, population[1], "same")
+    played = axelrod.Match((first, second), 30, seed=0).play()
+    copies = pickle.loads(pickle.dumps((first, second)))
+    assert copies == (first, second) and len(copies[0].history) == 30
+    assert axelrod.Match(copies, 30, seed=0).play() == played
 
 
 @pytest.mark.slow

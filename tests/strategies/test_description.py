@@ -59,6 +59,12 @@ def test_a_classic_is_nearest_to_itself(name, describe):
     assert found.nearest == name and found.distance < 1e-6
 
 
+def test_an_agent_that_opens_by_defecting_is_far_from_tit_for_tat(describe):
+    found = describe(MemoryOne([1, 0, 1, 0], first=0))
+    assert (found.nearest, found.distance) == ("extortion", pytest.approx(0.05, abs=0.01))
+    assert describe(MemoryOne([1, 1, 1, 1], first=0)).distance > 0.2
+
+
 def test_a_table_is_read_exactly(describe):
     found = describe(MemoryOne([0.98, 0.3, 0.9, 0.35], first=0.95))
     np.testing.assert_allclose(found.chances, [0.35, 0.9, 0.3, 0.98, 0.95], atol=1e-6)
