@@ -68,7 +68,7 @@ def tracks_of(game: Game, play: Episodes, key: PRNGKeyArray) -> list[Track]:
     # Any other wrapper may change an action on its way in, as a tremble does.
     direct = list(itertools.takewhile(lambda layer: type(layer) in _KEEP_ACTIONS, layers))
     partners, tracks = None, []
-    if "good" in metrics and _societies_in(jax.eval_shape(game.reset, key)):
+    if "good" in metrics and has_partners(game):
         partners = np.asarray(partners_in(game, play, key)).T[:, :rounds]
         tracks += _of_society(metrics, partners)
         tracks += _partings(metrics, partners, chosen, Society in map(type, direct))
@@ -96,6 +96,11 @@ def layers_of(game: Game) -> Iterator[Game]:
     yield game
     if isinstance(game, GameWrapper | Society):
         yield from layers_of(game.game)
+
+
+def has_partners(game: Game) -> bool:
+    """Return True if the game's state holds a society's pairs."""
+    return bool(_societies_in(jax.eval_shape(game.reset, jax.random.key(0))))
 
 
 def partners_in(game: Game, play: Episodes, key: PRNGKeyArray) -> Int[Array, "round agent"]:

@@ -1,29 +1,32 @@
-"""One episode of trained agents, as an animation or a picture."""
+"""Episodes of trained agents: one as an animation or a picture, or many as a table."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float, Int
 
 from pola_eqx.agents.draws import draw_table
-from pola_eqx.agents.population import seats_of
+from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.analysis.figures import COLUMN, PAGE, add_legend, new_figure
 from pola_eqx.analysis.findings import agent_labels, group_names
 from pola_eqx.analysis.roles import with_role
 from pola_eqx.analysis.timeline import MAX_LINES, Cast, draw_timeline, short, timeline_grid
-from pola_eqx.analysis.tracks import layers_of, tracks_of
+from pola_eqx.analysis.tracks import has_partners, layers_of, partners_in, tracks_of
+from pola_eqx.core.graphs import Graph
 from pola_eqx.core.keys import WATCHED_TABLE
 from pola_eqx.core.overrides import overridden
-from pola_eqx.estimators.episodes import play_episodes
+from pola_eqx.estimators.episodes import Episodes, play_episodes
 from pola_eqx.evaluation.partners import checked_graph
 from pola_eqx.games.base import Game
 from pola_eqx.games.coin import CoinGame, CoinState, read_state, seat_colours
 from pola_eqx.games.wrappers.base import GameWrapper
 from pola_eqx.hooks.base import Snapshot
+from pola_eqx.hooks.tracker import Columns
 from pola_eqx.learners.table import table_and_policy
 
 FRAMES_IN_A_STRIP = 8
@@ -38,17 +41,56 @@ class Film(NamedTuple):
     grid: int = 0
 
 
+def _play_episode(
+    game: Game, population: Population, graph: Graph, episode: Int[Array, ""]
+) -> tuple[Game, Int[Array, " seat"], Episodes]:
+    """Play the episode of that number. Return the table's game, who sat there, and the play."""
+    # In a pool the episodes take the agents in turn, each among its neighbours.
+    seats, agent = seats_of(game, population), episode % len(population)
+    key = jax.random.key(episode)
+    members, _ = draw_table(seats, graph, agent, jax.random.fold_in(key, WATCHED_TABLE))
+    seated, policy = table_and_policy(game, population, members, 0)
+    return seated.game, members, play_episodes(seated.game, seated.lineup(policy), 1, key)
+
+
+@eqx.filter_jit
+@eqx.filter_vmap(in_axes=(None, None, None, 0))
+def _episode_cells(
+    game: Game, population: Population, graph: Graph, episode: Int[Array, ""]
+) -> tuple[Array, list[Any]]:
+    """Return the rounds that were played, and who did and got what, by round and seat."""
+    table, members, play = _play_episode(game, population, graph, episode)
+    cells = jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), [play.actions, play.rewards])
+    cells.append({name: values[:, :, 0].T for name, values in play.metrics.items()})
+    partners = partners_in(table, play, jax.random.key(episode)) if has_partners(game) else None
+    return play.live[:-1, 0], [jnp.broadcast_to(members, cells[1].shape), partners, *cells]
+
+
+def episode_table(now: Snapshot, episodes: int, leading: dict[str, int]) -> Columns:
+    """Play the first `episodes`, and return a row for each episode, round and seat."""
+    graph = checked_graph(now.graph, now.game, now.population)
+    live, cells = _episode_cells(now.game, now.population, graph, jnp.arange(episodes))
+    rows = np.nonzero(np.broadcast_to(np.asarray(live)[..., None], cells[0].shape))
+    agents, partners, actions, rewards, metrics = jax.tree.map(lambda x: np.asarray(x)[rows], cells)
+    table = {name: np.full(len(agents), value) for name, value in leading.items()}
+    table |= dict(zip(("episode", "round", "seat"), rows, strict=True)) | {"agent": agents}
+    for column, texts in ("name", now.population.names), ("group", group_names(now)):
+        table |= {column: np.array([text or "" for text in texts])[agents]} if any(texts) else {}
+    table |= {} if partners is None else {"partner_seat": partners}
+    for path, values in jax.tree.leaves_with_path({"action": actions}):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        for place in np.ndindex(values.shape[1:]):
+            table[".".join([name, *map(str, place)])] = values[:, *place]
+    table["reward"] = rewards
+    return table | {"game." * (name in table) + name: values for name, values in metrics.items()}
+
+
 def watch_episode(now: Snapshot, episode: int) -> dict[str, Callable[[], Any]]:
     """Play an episode, and return its drawing for each suffix of a file, the better first."""
     population, game = now.population, now.game
     graph, key = checked_graph(now.graph, game, population), jax.random.key(episode)
-    # In a pool the episodes take the agents in turn, each among its neighbours.
-    seats, agent = seats_of(game, population), jnp.array(episode % len(population))
-    members, _ = draw_table(seats, graph, agent, jax.random.fold_in(key, WATCHED_TABLE))
-    seated, policy = table_and_policy(game, population, members, 0)
-    table, members = seated.game, members.tolist()
-    play = play_episodes(table, seated.lineup(policy), 1, key)
-    names, groups = agent_labels(now), group_names(now)
+    table, members, play = _play_episode(game, population, graph, jnp.array(episode))
+    names, groups, members = agent_labels(now), group_names(now), members.tolist()
     labels = [with_role(names[each], groups[each]) for each in members]
     cast, rounds = Cast(labels, [groups[each] for each in members]), int(play.live[:-1].sum())
     assert play.final_observations is not None  # only exact play has none
@@ -74,7 +116,7 @@ def watch_episode(now: Snapshot, episode: int) -> dict[str, Callable[[], Any]]:
     return stills if film is None else {".gif": lambda: _frames(film, totals, cast), **stills}
 
 
-def _film(game: Game, seen: Float[jax.Array, "seat state feature"]) -> Film | None:
+def _film(game: Game, seen: Float[Array, "seat state feature"]) -> Film | None:
     if (pictures := jax.vmap(game.picture, in_axes=1)(seen)) is None:
         return None
     *wrappers, inner = layers_of(game)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pola_eqx.cli import commands
 from pola_eqx.cli.parser import call_with
+from pola_eqx.core.nans import harmless_nans
 from pola_eqx.errors import (
     AxisError,
     GameError,
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         when interrupted.
     """
     try:
-        with short_memory_errors():
+        with short_memory_errors(), harmless_nans():
             _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (RunError, SettingError, AxisError, GameError, OSError) as error:
         if isinstance(error, UnknownExperimentError):

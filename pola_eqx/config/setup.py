@@ -32,7 +32,7 @@ from pola_eqx.learners.per_agent import discounts_by_agent, learning_agents, rul
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.base import remembers
 from pola_eqx.strategies.classics import Strategies, known_strategies, scripted_strategy
-from pola_eqx.training.loop import TrainState, first_state, train
+from pola_eqx.training.loop import TrainState, first_state, replay_of_update, train
 from pola_eqx.training.splitting import require_splittable
 
 Seed = int | Int[Array, ""]
@@ -113,6 +113,17 @@ class Setup(Modules):
         state, metrics = train(*hooks.modules(state), state, 1)
         learned = {name: values[0] for name, values in metrics.items()}
         return hooks.change(state, lambda state: self.score(seed, state) | learned), learned
+
+    def replays(self, seed: int, state: TrainState) -> list[eqx.Partial]:
+        """Return the two parts of `update` in which a failed `state` can have failed."""
+        of_hooks = eqx.Partial(self._nans_of_hooks, seed=jnp.asarray(seed), state=state)
+        return [replay_of_update(*self._hooks(seed).modules(state), state), of_hooks]
+
+    def _nans_of_hooks(self, seed: Seed, state: TrainState) -> dict[str, Array]:
+        # The learner's metrics are not kept, so those of the next update stand in.
+        game, learner = (hooks := self._hooks(seed)).modules(state)
+        _, learned = learner.step(game, state.population, state.key)
+        return hooks.nans_of_changes(state, self.score(seed, state) | learned)
 
     def score(self, seed: Seed, state: TrainState) -> Scores:
         """Scores on episodes that training never sees, and the hooks' measures."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 JAX_FOLDER = f"{Path(str(jax.__file__)).parent}/"
 
@@ -16,7 +16,10 @@ def call_stacks(jaxpr: Jaxpr, caller: Sequence[Any] = (), in_jax: bool = False) 
         traceback = None if in_jax else equation.source_info.traceback
         yield (stack := [*(traceback.frames if traceback else ()), *caller])
         for inner in jaxprs_in_params(equation.params):
-            # JAX traces each of its own functions once, so their equations name the first caller.
-            source = inner.debug_info.func_filename or ""
-            is_cached = equation.primitive.name == "jit" and source.startswith(JAX_FOLDER)
-            yield from call_stacks(inner, stack, in_jax or is_cached)
+            yield from call_stacks(inner, stack, in_jax or calls_jax(equation))
+
+
+def calls_jax(equation: JaxprEqn) -> bool:
+    """Return True for a function of JAX's own, whose equations name only its first caller."""
+    sources = (inner.debug_info.func_filename or "" for inner in jaxprs_in_params(equation.params))
+    return equation.primitive.name == "jit" and any(x.startswith(JAX_FOLDER) for x in sources)

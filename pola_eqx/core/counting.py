@@ -81,10 +81,7 @@ class RoundCounter:
         return list(outputs) if primitive.multiple_results else [outputs], count
 
     def _run_scan(self, params: dict[str, Any], inputs: list[Any]) -> Counted:
-        if "ft_in" in params:  # from jax 0.11 on
-            constants, carry, items = map(list, params["ft_in"].update(inputs).unpack())
-        else:
-            constants, carry, items = _split(inputs, params["num_consts"], params["num_carry"])
+        constants, carry, items = scan_inputs(params, inputs)
 
         def step(carry: list[Any], item: list[Any]) -> tuple[list[Any], Counted]:
             outputs, count = self._run(params["jaxpr"], [*constants, *carry, *item])
@@ -96,7 +93,7 @@ class RoundCounter:
         return [*last, *stacked], counts.sum()
 
     def _run_while(self, params: dict[str, Any], inputs: list[Any]) -> Counted:
-        of_test, of_body, carry = _split(inputs, params["cond_nconsts"], params["body_nconsts"])
+        of_test, of_body, carry = while_inputs(params, inputs)
 
         def step(last: Counted) -> Counted:
             outputs, count = self._run(params["body_jaxpr"], [*of_body, *last[0]])
@@ -143,6 +140,18 @@ def _varying(equations: Sequence[JaxprEqn]) -> Iterator[JaxprEqn]:
             yield equation
             for inner in jaxprs_in_params(equation.params):
                 yield from _varying(inner.eqns)
+
+
+def scan_inputs(params: dict[str, Any], inputs: list[Any]) -> tuple[list[Any], ...]:
+    """Split the inputs of a `scan` equation into its constants, its carry and its items."""
+    if "ft_in" in params:  # from jax 0.11 on
+        return tuple(map(list, params["ft_in"].update(inputs).unpack()))
+    return _split(inputs, params["num_consts"], params["num_carry"])
+
+
+def while_inputs(params: dict[str, Any], inputs: list[Any]) -> tuple[list[Any], ...]:
+    """Split those of a `while` into the constants of its test and of its body, and its carry."""
+    return _split(inputs, params["cond_nconsts"], params["body_nconsts"])
 
 
 def _split(items: list[Any], first: int, second: int) -> tuple[list[Any], list[Any], list[Any]]:

@@ -16,7 +16,10 @@ from pola_eqx.agents.population import Population, seats_of
 from pola_eqx.agents.roster import SCRIPTED, Roster, may_meet_copies, policies_only
 from pola_eqx.agents.validation import validates_population
 from pola_eqx.core.axes import Batched, Index, nan_unless, tree_broadcast, tree_index
+from pola_eqx.core.checking import is_tracer
+from pola_eqx.core.failures import stop_at_real_nans
 from pola_eqx.core.graphs import Graph
+from pola_eqx.core.nans import harmless_nans, is_debugging, severity
 from pola_eqx.core.settings import Scalar
 from pola_eqx.core.sharding import shard_agents
 from pola_eqx.errors import AxisError, SettingError
@@ -47,6 +50,7 @@ EPISODES = 1000
 Scores = dict[str, Float[Array, " agent"]]
 
 
+@harmless_nans()
 @validates_population
 def evaluate(
     game: Game,
@@ -86,7 +90,8 @@ def evaluate(
         AxisError: If the population does not fit the game.
         SettingError: If the graph cannot fill a table, or two scores have one name.
     """
-    return _evaluate(
+    score = eqx.Partial(
+        _evaluate,
         game,
         players_of(population),
         key,
@@ -97,6 +102,10 @@ def evaluate(
         else None,
         policies_by_name(game, against),
     )
+    scores = score()
+    if is_debugging() and any(not is_tracer(x) and severity(x) for x in scores.values()):
+        stop_at_real_nans(score)
+    return scores
 
 
 def players_of(population: Population) -> Population:

@@ -123,6 +123,15 @@ class SeedHooks(eqx.Module):
             state = filter_switch(is_due.astype(int), [lambda state=state: state, changed])
         return state
 
+    def nans_of_changes(self, state: TrainState, scores: Scores) -> dict[str, Array]:
+        """Return any NaN that each `change` which is due would put in the weights, by its name."""
+        found = {}
+        for index in self._having("change"):
+            weights = joined_weights(self._changed(index, "change", state, scores).population)
+            is_due = state.update % self.hooks[index].every == 0
+            found[f"hook {index}"] = jnp.where(is_due & jnp.isnan(weights), weights, 0)
+        return found
+
     def measure(self, state: TrainState, scores: Scores) -> Scores:
         """`scores`, with every hook's measures."""
         scores, agents = dict(scores), len(state.population)

@@ -17,6 +17,7 @@ from pola_eqx.config.modules import experiment_from
 from pola_eqx.config.setup import Modules
 from pola_eqx.core.checking import describe
 from pola_eqx.core.console import silenced
+from pola_eqx.core.nans import harmless_nans
 from pola_eqx.errors import SettingError
 from pola_eqx.hooks.base import Hook
 from pola_eqx.hooks.tracker import Tracker
@@ -124,7 +125,8 @@ def sweep(
 
 @contextlib.contextmanager
 def called(quiet: bool, accept_changes: bool) -> Iterator[studies.Caller]:
-    with silenced(quiet or not is_main_process()), short_memory_errors(), as_the_code_is_now():
+    is_quiet = quiet or not is_main_process()
+    with silenced(is_quiet), short_memory_errors(), as_the_code_is_now(), harmless_nans():
         yield studies.Caller(NO_SIGNALS, accept_changes)
     wait_for_all_hosts()  # until the main one has written the results
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from pola_eqx.analysis.curves import MAX_MEASURES, draw_curves
 from pola_eqx.analysis.figures import Line, Panels, looks_of, new_figure
 from pola_eqx.analysis.looks import COLOURS
 from pola_eqx.core.console import log, show_table
+from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import (
     find_score,
     is_reward,
@@ -27,12 +28,12 @@ from pola_eqx.runs.checkpoint import Checkpoint
 from pola_eqx.runs.entries import read_entries, seats_of_groups
 from pola_eqx.runs.folder import FIGURE, MEASURES_FIGURE, SUMMARY, Run, read_record
 from pola_eqx.runs.metrics import Metrics, read_metrics
-from pola_eqx.runs.summary import summarize, with_named_scores
+from pola_eqx.runs.summary import read_summary, summarize, with_named_scores
 from pola_eqx.runs.trained import as_trained
 
 FEW_AGENTS = 8
 MAX_SEEDS, MAX_GROUPS = 50, 12  # in a figure
-MAX_AGENT_ROWS = 40
+MAX_AGENT_ROWS, MAX_REPR_ROWS = 40, 20
 INCHES = 6.0, 4.5  # of a game's own figure, unless its drawing sets them
 _WHOLE = "score over agents"  # the panel says which agents, and by which statistic
 
@@ -96,14 +97,43 @@ def game_figures(run: Run) -> dict[str, Callable[[], Any]]:
     return {name: functools.partial(draw, name) for name in drawings}
 
 
+def _scores_to_show(run: Run, summary: dict[str, Any]) -> list[str]:
+    """Return the rewards, the scores that the run has chosen, and those of its `success`."""
+    metrics = summary["agent_scores"]
+    chosen = run.experiment.report.scores or usual_scores(metrics)
+    wanted = [*filter(is_reward, metrics), *chosen, *summary["success"]]
+    return [name for name in dict.fromkeys(wanted) if name in summary]
+
+
+def scores_as_text(runs: Mapping[str, Run]) -> str:
+    """Format the final scores of a run's seeds, or of a sweep's points as means over seeds."""
+    rows: dict[str, dict[str, str]] = {}
+    for label, run in itertools.islice(runs.items(), MAX_REPR_ROWS):
+        if "agent_scores" not in (summary := read_summary(run.folder)):
+            raise RunError(f"{run.folder} has not finished")
+        seeds, lost = np.array(summary["seeds"]), [each["seed"] for each in summary["failures"]]
+        parts = {label: seeds} if label else {f"seed {x}": [x] for x in seeds[:MAX_REPR_ROWS]}
+        for title, own in parts.items():
+            rows[title], counted = {}, np.isin(seeds, own)
+            for name in _scores_to_show(run, summary):
+                known = [x for x in itertools.compress(summary[name], counted) if x is not None]
+                rows[title][name] = f"{np.mean(known):z.3f}" if known else "-"
+            if failed := np.isin(own, lost).sum():
+                rows[title]["failed"] = f"{failed} of {len(own)}"
+    names = list(dict.fromkeys(name for row in rows.values() for name in row))
+    columns = [[x, *(row.get(x, "-") for row in rows.values())] for x in names]
+    columns.insert(0, ["" if "" in runs else "mean over seeds", *rows])
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+    left_out = (len(runs[""].experiment.seeds) if "" in runs else len(runs)) - len(rows)
+    more = f"\nand {left_out} more" * bool(left_out)
+    return "\n".join(map("  ".join, zip(*padded, strict=True))) + more
+
+
 def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = with_named_scores(run)
     final, success = read_metrics(run.folder).final(summary["updates"]), summary["success"]
-    chosen = run.experiment.report.scores or usual_scores(final.values)
-    wanted = [*filter(is_reward, final.values), *chosen, *success]
-    known = final.curves(wanted)
-    scores = [name for name in dict.fromkeys(wanted) if name in known]
+    scores = _scores_to_show(run, summary)
 
     log(f"\nAfter update {summary['updates']}. Rewards are per round.")
     if run.experiment.schedule.agents <= FEW_AGENTS:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from pola_eqx.core.console import log, progress
+from pola_eqx.core.nans import is_debugging
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import StoppedError, TrackerError
 from pola_eqx.evaluation.score_names import Score
@@ -152,6 +153,7 @@ class TrainingLoop:
         )
         updated, seconds = self._made_ahead or self._timed_updates(count)
         (self._state, learned, made, played), self._made_ahead = updated, None
+        were_finite = self._is_finite()
         health = {name: self._state[name] for name in ("failed", "update")}
         self._health = self._layout.get(health | {"made": made, "played": played})
         self._update_seconds += seconds
@@ -162,13 +164,20 @@ class TrainingLoop:
         rounds = self._health["played"].astype(float) * self._programs.rounds_unit
         for recorder in self._recorders():
             recorder.add_cost(rounds, seconds * self._layout.devices_a_replica)
-            recorder.report_failures(self._health)
+        if (were_finite != self._is_finite()).any():
+            arrays = self._layout.get(self._state)
+            for recorder in self._recorders():
+                recorder.report_failures(arrays)
         return learned
 
     def _score(self, learned: Arrays) -> Arrays:
         """Write the update's rows, and return their columns as the devices hold them."""
-        columns = self._programs.score(self._state) | learned
-        values = self._layout.get(columns)
+        scores = self._programs.score(self._state)
+        values = self._layout.get(columns := scores | learned)
+        if is_debugging():
+            arrays = self._layout.get(self._state)
+            for recorder in self._recorders():
+                recorder.check_scores(arrays, {name: values[name] for name in scores})
         for recorder in self._recorders():
             recorder.log(self._update, values, self._health)
         self._scored_at = self._update

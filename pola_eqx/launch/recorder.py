@@ -11,6 +11,7 @@ from pola_eqx.core.console import warn
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import FOUND_TFT, FOUND_TFT_EVER, find_score
+from pola_eqx.launch.failures import check_scores, report_failures
 from pola_eqx.launch.programs import Programs
 from pola_eqx.launch.start import Start
 from pola_eqx.launch.tracking import tracking
@@ -35,7 +36,6 @@ from pola_eqx.runs.metrics import (
     trim_metrics,
 )
 from pola_eqx.runs.sameness import fingerprint_of
-from pola_eqx.runs.summary import failures
 
 
 class Recorder:
@@ -56,6 +56,7 @@ class Recorder:
         self._replicas, self._header = replicas, _header(start, programs.columns)
         self._earlier_seconds = start.checkpoint.seconds if start.checkpoint else {}
         self._reported: list[dict] = []
+        self._harmless_gaps: list[dict] = []
         # A checkpoint of an earlier release does not say what its updates cost.
         costs = (start.checkpoint.costs or Cost()) if start.checkpoint else Cost(0.0, 0.0)
         self._costs = np.full((len(run.experiment.seeds), len(Cost())), costs)
@@ -90,16 +91,17 @@ class Recorder:
             append_budget(self.run.folder, update, dict(zip(seeds, costs, strict=True)))
             self._send(rows)
 
-    def report_failures(self, health: HostArrays) -> None:
-        for failure in failures(self.run.experiment, self._own(health)):
-            if failure not in self._reported:
-                self._reported.append(failure)
-                labels = self.run.experiment.agent_labels
-                agents = ", ".join(labels[agent] for agent in failure["agents"])
-                warn(
-                    f"Seed {failure['seed']} of {self.run.folder} went non-finite at update "
-                    f"{failure['update']}, in {agents}. It keeps its last good state."
-                )
+    def report_failures(self, arrays: HostArrays) -> None:
+        """Tell of the seeds that have failed since the last call."""
+        report_failures(self.run, self._own(arrays), self._reported)
+
+    def check_scores(self, arrays: HostArrays, values: HostArrays) -> None:
+        """Raise at a real NaN among the scores. Each pattern of gaps is examined once."""
+        for index, seed in enumerate(self.run.experiment.seeds):
+            gaps = {name: np.isnan(x[index]).tolist() for name, x in self._own(values).items()}
+            if any(map(any, gaps.values())) and gaps not in self._harmless_gaps:
+                check_scores(self.run, self._own(arrays), seed)
+                self._harmless_gaps.append(gaps)
 
     def save(
         self, update: int, arrays: HostArrays, seconds: dict[str, float], stopped: bool = False

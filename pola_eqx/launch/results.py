@@ -1,5 +1,6 @@
 """The results of `run` and `sweep`."""
 
+import contextlib
 import dataclasses
 import functools
 from pathlib import Path
@@ -9,15 +10,19 @@ import jax.numpy as jnp
 
 from pola_eqx.agents.population import Population
 from pola_eqx.analysis.figures import Figures
+from pola_eqx.analysis.watch import episode_table
+from pola_eqx.core.nans import harmless_nans
+from pola_eqx.core.settings import checked_count
 from pola_eqx.errors import RunError
 from pola_eqx.games.base import Game
 from pola_eqx.hooks.base import Snapshot
 from pola_eqx.hooks.tracker import Columns
 from pola_eqx.launch.analysing import report_of
-from pola_eqx.launch.final_scores import curve_figures, game_figures
+from pola_eqx.launch.final_scores import curve_figures, game_figures, scores_as_text
 from pola_eqx.runs.folder import Run
 from pola_eqx.runs.history import kept_updates
 from pola_eqx.runs.metrics import read_metrics
+from pola_eqx.runs.sameness import require_unchanged
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.tidy import load_metrics
 from pola_eqx.runs.trained import as_trained, with_needed_groups
@@ -66,6 +71,7 @@ class Results:
         """The updates that `at`, `population` and `game` take, in order."""
         return kept_updates(self._run("kept_updates").folder)
 
+    @harmless_nans()
     def at(
         self, seed: SupportsIndex | None = None, update: SupportsIndex | None = None
     ) -> Snapshot:
@@ -116,12 +122,44 @@ class Results:
         """
         return as_trained(self._run("game()"), update).game(seed)
 
+    @harmless_nans()
+    def episodes(
+        self,
+        count: SupportsIndex = 1,
+        *,
+        seed: SupportsIndex | None = None,
+        update: SupportsIndex | None = None,
+        accept_changes: bool = False,
+    ) -> Columns:
+        """Play the trained agents, and return a tidy table with the form of `metrics`.
+
+        Args:
+            count: How many episodes. Number n is the one that `watch(episode=n)` draws.
+            seed: Which of the run's seeds. By default, its first.
+            update: One of `kept_updates`. By default, the last.
+            accept_changes: Go on even if the run's code has changed since it trained.
+
+        Returns:
+            A row for each `episode`, `round` and `seat` that was played, with the `seed`, `update`,
+            `agent`, any `name`, `group` and `partner_seat`, the `action`, the `reward` and the
+            game's metrics. An action of several numbers has columns such as `action.0` or
+            `action.gift`. A metric whose name is taken is `game.NAME`.
+        """
+        run = as_trained(self._run("episodes()"), update)
+        require_unchanged(run, accept_changes)
+        with run.experiment.precision():
+            now, seed = run.at(seed), run.experiment.seeds[0] if seed is None else int(seed)
+            leading = {"seed": seed, "update": int(now.update)}
+            return episode_table(now, checked_count("count", count), leading)
+
     def __fspath__(self) -> str:
         return str(self.folder)
 
     def __repr__(self) -> str:
-        points = "" if "" in self._runs else f", with the points {list(self._runs)}"
-        return f"<Results in {self.folder}{points}>"
+        title = f"{type(self).__name__} in {self.folder}"
+        with contextlib.suppress(RunError, OSError):  # the folder may be gone, or training again
+            return f"{title}\n{scores_as_text(self._runs)}"
+        return title
 
     def _run(self, wanted: str) -> Run:
         if "" not in self._runs:

@@ -11,9 +11,11 @@ import numpy as np
 
 from pola_eqx.config.layers import read_settings
 from pola_eqx.core.console import log, warn
+from pola_eqx.core.nans import is_debugging
 from pola_eqx.core.state_dict import HostArrays
 from pola_eqx.errors import import_extra
 from pola_eqx.launch.devices import is_main_process
+from pola_eqx.launch.failures import report_failures
 from pola_eqx.launch.final_scores import write_results
 from pola_eqx.launch.loop import RunSlot, TrainingLoop
 from pola_eqx.launch.memory import short_memory_errors
@@ -26,7 +28,9 @@ from pola_eqx.runs.atomic import write_json
 from pola_eqx.runs.checkpoint import CHECKPOINTS, Checkpoint, save_checkpoint
 from pola_eqx.runs.computation import Computations
 from pola_eqx.runs.folder import EXPERIMENT, SUMMARY, Run, read_record
+from pola_eqx.runs.history import latest_checkpoint
 from pola_eqx.runs.summary import STOPPED, is_finished, read_summary, with_named_scores
+from pola_eqx.runs.trained import fitted_checkpoint
 
 # Each kernel of a program maps memory, and Linux allows a process only so many maps.
 _MAX_KEPT_PROGRAMS = 5
@@ -50,6 +54,9 @@ def train_runs(
     computations = computations or Computations()
     with leaving_at_once(signals):
         finished, starts = find_starts(runs, computations, accept_changes)
+    for run in runs if is_debugging() else ():
+        if saved := latest_checkpoint(run.folder, warn):
+            report_failures(run, fitted_checkpoint(run, saved).arrays, [])
     for run, changes in finished:
         _tell_finished(run, changes)
         _report_anew(run)

@@ -18,6 +18,7 @@ from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.analysis.rule_league import TRIALS
 from pola_eqx.analysis.watch import watch_episode
 from pola_eqx.core.console import log, silenced
+from pola_eqx.core.nans import harmless_nans
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation import playing
 from pola_eqx.evaluation.probes import LAST_ROUNDS
@@ -68,7 +69,7 @@ def _tool(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             for part in get_args(function.__annotations__.get(name)):
                 if isinstance(part, Between):
                     keywords[name] = part.checked(f"--{name}", value)
-        with silenced(keywords.get("quiet", False)), short_memory_errors():
+        with silenced(keywords.get("quiet", False)), short_memory_errors(), harmless_nans():
             return function(*arguments, **keywords)
 
     return call

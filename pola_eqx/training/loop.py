@@ -5,6 +5,8 @@ from typing import Any, Generic, Literal, SupportsIndex, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from pola_eqx.agents.agent import Critic, NewCritic, NewPolicy, Policy, State
@@ -12,8 +14,11 @@ from pola_eqx.agents.data import without_data
 from pola_eqx.agents.population import NewState, Population, restore_groups
 from pola_eqx.agents.validation import validate_population, validates_population
 from pola_eqx.core.axes import Batched, require_like, tree_where
-from pola_eqx.core.checking import describe
+from pola_eqx.core.checking import describe, is_tracer
+from pola_eqx.core.console import warn
+from pola_eqx.core.failures import failure_error
 from pola_eqx.core.loops import filter_scan
+from pola_eqx.core.nans import harmless_nans, is_debugging
 from pola_eqx.core.settings import checked_count
 from pola_eqx.errors import AxisError, SettingError
 from pola_eqx.estimators.exact import Exact
@@ -40,6 +45,7 @@ class TrainState(eqx.Module, Generic[Policy, Critic, State]):
     failed: Bool[Array, " agent"]
 
     @classmethod
+    @harmless_nans()
     @validates_population
     def create(
         cls,
@@ -77,6 +83,7 @@ def first_state(
 AnyTrainState = TypeVar("AnyTrainState", bound=TrainState)
 
 
+@harmless_nans()
 def train(
     game: Game,
     learner: Algorithm,
@@ -102,7 +109,10 @@ def train(
 
     Returns:
         The new state, and each of the learner's metrics by update and agent. They are NaN from
-        a failed update on.
+        a failed update on. A message then says why, except inside `jit`, `vmap` or `grad`.
+
+    Raises:
+        FloatingPointError: An update has failed, and `jax_debug_nans` is on.
     """
     updates = checked_count("updates", updates)
     plain = _own_fields(state)
@@ -116,7 +126,48 @@ def train(
         if split == "episodes" and estimators and all(isinstance(x, Exact) for x in estimators):
             raise SettingError("split", "exact values play no episodes that could be split")
         trained, metrics = on_all_devices(_train, split, game, learner, plain, updates)
+    if not is_tracer(trained.failed) and np.asarray(trained.failed).any():
+        _report_failure(game, learner, trained, is_new=not state.failed.any())
     return eqx.tree_at(_own_fields, state, _own_fields(trained)), metrics
+
+
+def _report_failure(game: Game, learner: Algorithm, state: TrainState, is_new: Any) -> None:
+    if any(map(is_tracer, jax.tree.leaves((game, learner, state)))):  # as under `grad`
+        return
+    if is_new or is_debugging():
+        agents = ", ".join(f"agent {agent}" for agent in np.flatnonzero(state.failed))
+        what = f"Training went non-finite at update {state.update + 1}, in {agents}."
+        error = failure_error(what, replay_of_update(game, learner, state))
+        if is_debugging():
+            raise error
+        how = "pass it to train again inside `with jax.debug_nans(True):`"
+        warn(f"{error} The state is the last good one. To replay that update, {how}")
+
+
+def replay_of_update(game: Game, learner: Algorithm, state: TrainState) -> eqx.Partial:
+    """Return the call that makes the next update of `state`, and gives the weights that moved."""
+    arguments = {"game": game, "learner": learner, "population": state.population}
+    return eqx.Partial(_moved_weights, **arguments, key=_update_key(state))
+
+
+def _moved_weights(
+    game: Game, learner: Algorithm, population: Population, key: PRNGKeyArray
+) -> dict[str, Array]:
+    before, after = population.agents, learner.step(game, population, key)[0].agents
+
+    def moved(old: Any, new: Any) -> Array:
+        weights = eqx.filter(without_data((old, new)), eqx.is_inexact_array)
+        changes = jax.tree.map(lambda old, new: jnp.where(new == old, 0, new), *weights)
+        return ravel_pytree(changes)[0]
+
+    return {
+        "the policy's weights": moved(before.policy, after.policy),
+        "the critic's weights": moved(before.critic, after.critic),
+    }
+
+
+def _update_key(state: TrainState) -> PRNGKeyArray:
+    return jax.random.fold_in(state.key, state.update)
 
 
 def _own_fields(state: TrainState) -> tuple:
@@ -134,8 +185,7 @@ def _train(game: Game, learner: Algorithm, fields: tuple, updates: int) -> Any:
         )
 
     def update(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
-        key = jax.random.fold_in(state.key, state.update)
-        result = learner.step(game, state.population, key)
+        result = learner.step(game, state.population, _update_key(state))
         population, metrics = _checked_step(state.population, result)
         diverged = _diverged(state.population, population)
         failed = jnp.where(state.failed.any(), state.failed, diverged)

@@ -11,7 +11,7 @@ import pola_eqx as pe
 from pola_eqx.analysis.figures import PAGE, new_figure, paper_style
 from pola_eqx.analysis.timeline import Cast, draw_timeline, timeline_grid
 from pola_eqx.analysis.tracks import Track, partners_in, tracks_of
-from pola_eqx.analysis.watch import watch_episode
+from pola_eqx.analysis.watch import episode_table, watch_episode
 from pola_eqx.estimators.episodes import play_episodes
 from pola_eqx.games.coin import CoinState, seat_colours
 from tests.evaluation.test_heat_maps import assert_legible
@@ -118,6 +118,8 @@ def test_the_coin_games_agents_are_named_in_the_colours_of_their_rings():
     totals = [line.get_ydata()[-1] for line in below.axes[-1].lines]
     earned = [f"$thief has earned {totals[0]:g}", f"_fair has earned {totals[1]:g}"]
     assert [text.get_text() for text in last.legends[0].texts] == earned
+    table = episode_table(now, 2, {})
+    assert totals == np.bincount(table["seat"][:18], table["reward"][:18]).tolist()
     coins = below.axes[0].collections[0].get_array()
     assert totals == [(coins[0] > 0).sum(), (coins[1] > 0).sum() - 2 * (coins[0] == 2).sum()]
 
