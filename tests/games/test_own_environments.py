@@ -175,17 +175,17 @@ def test_shared_rewards_must_be_chosen():
     [
         ("no_such_module:make", {}, "name: cannot import no_such_module:make"),
         (f"{make.__module__}:mkae", {}, "has no attribute 'mkae'"),
-        (make, {"benefits": 2}, "options: make cannot be made: .* 'benefits'"),
-        (Donations(), {"benefit": 2}, "options: Donations is made already, and would ignore"),
+        (make, {"benefits": 2}, "options: .*:make cannot be made: .* 'benefits'"),
+        (Donations(), {"benefit": 2}, "options: .*:Donations is made already, and would ignore"),
         (lambda: None, {}, "name: NoneType has no `agents`"),
         (Donations(agents=(2, 1)), {}, "must name its agents, or number them from 0"),
-        (3, {}, "name: int is no environment"),
+        (3, {}, "name: builtins:int is no environment"),
         (
             changed(state=lambda state: bool(state["round"])),
             {},
             "cannot be played: with a dictionary",
         ),
-        (Donations(agents="abc"), {}, "agents: Donations has 3, got 2"),
+        (Donations(agents="abc"), {}, "agents: .*:Donations has 3, got 2"),
     ],
 )
 def test_what_is_no_environment_is_refused(source, options, message):

@@ -17,7 +17,8 @@ class OwnEnvironment:
     source: Any
 
     def __str__(self) -> str:
-        return getattr(self.source, "__name__", type(self.source).__name__)
+        named = self.source if hasattr(self.source, "__name__") else type(self.source)
+        return f"{named.__module__}:{named.__name__}"
 
     def make(self, options: dict[str, Any]) -> Any:
         """Return the environment, unless it lacks a member or shares its rewards unasked."""
@@ -33,11 +34,11 @@ class OwnEnvironment:
         # The environment is asked, since a factory's signature may hide the default or drop it.
         shares = bool(getattr(environment, "shared_rewards", options.get("shared_rewards")))
         if options.get("shared_rewards", False) is not shares:
-            does = (
-                "shares its rewards, which removes any dilemma" if shares else "shares no rewards"
+            does = "shares rewards, which removes any dilemma" if shares else "shares no rewards"
+            advice = f"make it with shared_rewards = {not shares}, or set this option to {shares}"
+            raise SettingError(
+                "options.shared_rewards", f"the environment {does}: {advice.lower()}"
             )
-            advice = f"make it with shared_rewards {not shares}, or set this option to {shares}"
-            raise SettingError("options.shared_rewards", f"{self} {does}: {advice.lower()}")
         return environment
 
     def _trusted_factory(self) -> Any:
