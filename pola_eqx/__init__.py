@@ -146,6 +146,7 @@ from pola_eqx.matchmaking.modelling import Modelling as Modelling
 from pola_eqx.matchmaking.pool import Pool as Pool
 from pola_eqx.matchmaking.seating import Seating as Seating
 from pola_eqx.matchmaking.self_play import SelfPlay as SelfPlay
+from pola_eqx.networks.adapter import Adapter as Adapter
 from pola_eqx.networks.base import Network as Network
 from pola_eqx.networks.central import Central as Central
 from pola_eqx.networks.cnn import CNN as CNN

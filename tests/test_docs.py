@@ -9,6 +9,8 @@ import tomllib
 import types
 from unittest.mock import MagicMock
 
+import equinox as eqx
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -254,7 +256,7 @@ def test_the_trustees_share_their_weights(run_page):
 
 @pytest.mark.slow
 def test_the_list_and_the_population_make_the_same_update():
-    start, before, after = blocks("docs/populations.md", section="From a list of agents")
+    start, before, after, *_ = blocks("docs/populations.md", section="From a list of agents")
     names = {}
     exec(start, names)
     first = names["population"].agents.policy.table
@@ -264,6 +266,29 @@ def test_the_list_and_the_population_make_the_same_update():
         [each["policy"].table for each in names["states"]], tables, atol=1e-5
     )
     assert np.abs(tables - first).max() > 0.01
+
+
+@pytest.mark.slow
+def test_flax_train_states_become_a_population_and_return():
+    pytest.importorskip("flax")
+    start, _, _, states, adopting = blocks("docs/populations.md", section="From a list of agents")
+    exec(start + states, names := {})
+    before = [old["actor"].params["kernel"] for old in names["team"]]
+    exec(adopting, names)
+    np.testing.assert_array_equal(names["adopted"].agents.policy.params["params"]["kernel"], before)
+    assert [agent.metadata["seed"] for agent in names["state"].population] == [0, 1, 2, 3]
+    for old, kernel in zip(names["team"], before, strict=True):
+        assert (old["actor"].params["kernel"] != kernel).any()
+
+
+@pytest.mark.slow
+def test_the_flax_modules_make_the_same_agents_from_python_and_from_a_file(tmp_path):
+    pytest.importorskip("flax")
+    save_files("docs/extending.md", tmp_path)
+    (experiment,) = load_cases(str(tmp_path / "flax.toml")).values()
+    made = eqx.filter_eval_shape(sys.modules["nets"].population, jax.random.key(0)).agents
+    given = experiment.abstract_state.population.agents
+    assert eqx.tree_equal((made.policy, made.critic), (given.policy, given.critic))
 
 
 @pytest.mark.slow

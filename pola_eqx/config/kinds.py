@@ -1,6 +1,7 @@
 """Finding the class that a table's `kind` names."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Sequence
 from types import ModuleType
@@ -11,7 +12,7 @@ from jaxtyping import install_import_hook
 from pola_eqx.config.errors import nearest
 from pola_eqx.config.importing import import_own
 from pola_eqx.core.checking import CHECKER
-from pola_eqx.core.definitions import is_of_library, library_definitions
+from pola_eqx.core.definitions import is_flax_class, is_of_library, library_definitions, own_file
 from pola_eqx.core.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
 from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
@@ -52,6 +53,7 @@ from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.modelling import Modelling
 from pola_eqx.matchmaking.pool import Pool
 from pola_eqx.matchmaking.self_play import SelfPlay
+from pola_eqx.networks.adapter import Adapter, parameters_of
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.cnn import CNN
 from pola_eqx.networks.gru import GRU
@@ -184,6 +186,10 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
         module = _import(key, module_name, folders)
 
     found = getattr(module, class_name, None)
+    # Only the user's own functions, since a received file must not call `subprocess.run`.
+    is_own_function = inspect.isfunction(found) and own_file(found.__module__)
+    if base is Network and (is_own_function or is_flax_class(found)):
+        return _adapted(found)
     if not (isinstance(found, type) and issubclass(found, (base, *kinds.other_bases))):
         raise SettingError(
             key, f"{kind.partition(':')[0]} has no subclass of {base.__name__} named {class_name}"
@@ -209,3 +215,21 @@ def _import(key: str, module_name: str, folders: Sequence[str]) -> ModuleType:
         advice = "; put it beside the experiment file, or on PYTHONPATH" if is_missing else ""
         advice = "; leave out .py" if module_name.endswith(".py") else advice
         raise SettingError(key, f"cannot import {module_name}: {error}{advice}") from None
+
+
+@functools.cache  # so that equal tables share a compilation
+def _adapted(module: Any) -> type:
+    """Return a class that has the settings of `module`, and makes an `Adapter` of it."""
+    offered = {"memory": parameters_of(Adapter)["memory"]} | parameters_of(module)
+    settings = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, each in offered.items()
+        if name not in ("inputs", "rngs", "parent", "name")
+        and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+
+    def new(_: type, *arguments: Any, **keywords: Any) -> Adapter:
+        return Adapter(*arguments, module=module, **keywords)
+
+    vars(new)["__signature__"] = inspect.Signature(settings)
+    return type(module.__name__, (), {"__new__": new, "__init__": new})

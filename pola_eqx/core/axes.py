@@ -1,6 +1,7 @@
 """Pytree helpers for the agent axis: annotating it, and stacking and indexing along it."""
 
 import copy
+import dataclasses
 import functools
 import textwrap
 from collections.abc import Callable, Hashable, Sequence
@@ -85,7 +86,7 @@ def tree_index(batched: Tree, index: Index | Int[ArrayLike, "..."] | slice) -> T
 
 def tree_set(batched: Tree, index: Index, single: Tree) -> Tree:
     """Return a copy of `batched` with `single` at `index` of the leading axis."""
-    _require_alike(tree_index(batched, 0), single)
+    require_alike(tree_index(batched, 0), single)
 
     def put(leaf: Any, new: Any) -> Any:
         return jnp.asarray(leaf).at[index].set(new) if eqx.is_array(leaf) else leaf
@@ -98,7 +99,7 @@ def stack(modules: Sequence[Tree]) -> Tree:
     if not modules:
         raise AxisError("there is nothing to stack")
     for module in modules[1:]:
-        _require_alike(modules[0], module)
+        require_alike(modules[0], module)
     return jax.tree.map(
         lambda *leaves: jnp.stack(leaves) if eqx.is_array(leaves[0]) else leaves[0], *modules
     )
@@ -204,26 +205,33 @@ def in_seat_order(by_role: Int[Array, " agent"], seat: Index) -> Int[Array, " ag
     return jnp.roll(by_role, seat)
 
 
-def _require_alike(first: Any, second: Any, path: str = "") -> None:
-    """Name the first field that stops two modules from sharing an axis."""
+def require_alike(
+    first: Any, second: Any, path: str = "", subject: str = "agents in one population"
+) -> None:
+    """Name the first field in which two trees differ by more than their arrays' values."""
     path = path or type(first).__name__
-    if type(first) is type(second) and isinstance(first, eqx.Module):
-        for name in first.__dataclass_fields__:  # pyright: ignore[reportAttributeAccessIssue]
-            _require_alike(getattr(first, name), getattr(second, name), f"{path}.{name}")
-        return
-    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        for index, pair in enumerate(zip(first, second, strict=True)):
-            _require_alike(*pair, path=f"{path}[{index}]")
-        return
+    if type(first) is type(second) and (parts := _parts(first)).keys() == _parts(second).keys():
+        for name, other in _parts(second).items():
+            require_alike(parts[name], other, path + name, subject)
+        if parts:
+            return
     shapes = [
-        jax.tree.map(lambda x: f"shape {x.shape}" if eqx.is_array(x) else x, tree)
+        jax.tree.map(lambda x: f"shape {x.shape}" if hasattr(x, "shape") else x, tree)
         for tree in (first, second)
     ]
     if not eqx.tree_equal(*shapes):
         one, other = map(_describe_shapes, shapes)
         if one == other and type(first) is not type(second):
             other = f"another class named {other}. If it was defined anew, make the agents anew"
-        raise AxisError(f"agents in one population must match in {path}: got {one} and {other}")
+        raise AxisError(f"{subject} must match in {path}: got {one} and {other}")
+
+
+def _parts(node: Any) -> dict[str, Any]:
+    if isinstance(node, eqx.Module):
+        return {f".{x.name}": getattr(node, x.name) for x in dataclasses.fields(node)}  # pyright: ignore[reportArgumentType]
+    if isinstance(node, dict):
+        return {f".{name}": part for name, part in node.items()}
+    return {f"[{i}]": part for i, part in enumerate(node)} if isinstance(node, tuple) else {}
 
 
 def _describe_shapes(shapes: Any) -> str:

@@ -168,7 +168,7 @@ def is_tracer(value: Any) -> bool:
 
 def describe(value: Any) -> str:
     """Describe a value briefly, for an error message."""
-    if eqx.is_array(value):
+    if eqx.is_array(value) or isinstance(value, jax.ShapeDtypeStruct):
         return f"an array of {value.dtype}{list(value.shape)}"
     if isinstance(value, type):
         return f"the class {value.__name__} itself, not an instance"

@@ -27,6 +27,19 @@ def own_file(name: str) -> Path | None:
     return Path(file) if not is_of_library(name) and Path(file).is_absolute() else None
 
 
+def is_flax(value: Any, name: str) -> bool:
+    """Test `isinstance` for a name such as "nnx.Module", without importing Flax."""
+    package, _, cls = name.partition(".")
+    return isinstance(value, getattr(sys.modules.get(f"flax.{package}"), cls, ()))
+
+
+def is_flax_class(value: Any) -> bool:
+    """Return True for a subclass of either of Flax's `Module` classes."""
+    homes = "flax.linen.module", "flax.nnx.module"
+    bases = value.__mro__ if isinstance(value, type) else ()
+    return any(base.__name__ == "Module" and base.__module__ in homes for base in bases)
+
+
 @functools.cache
 def library_definitions() -> dict[str, Any]:
     """Each class and function at the top of a module, unless another has the same name."""

@@ -65,6 +65,21 @@ def require_storable_metadata(experiment: Experiment) -> None:
                 raise SettingError(f"metadata.{key}", problem)
 
 
+def why_unloadable(plan: dict[str, Any]) -> str | None:
+    """Say why another process could not rebuild the game or the networks of a run from Python."""
+    if "python" not in plan:
+        return None
+    agents = plan["outlines"]["population"]["fields"]["agents"]["fields"]
+    needed = {"list": [plan["outlines"]["game"], agents["policy"], agents["critic"]]}
+    for name in (name for name in names_in(needed) if name.startswith("__main__:")):
+        return f"{name.partition(':')[2]} was defined in a script or a notebook"
+    try:
+        deserialize(needed, plan["import_folders"])
+    except RunError as error:
+        return str(error)
+    return None
+
+
 def _metadata_tables(population: Any) -> list[list[Any]]:
     """Return the keys and values of each distinct metadata in a population's outline."""
     labels = population["fields"]["agents"]["fields"].get("labels")

@@ -1,7 +1,8 @@
 """Modules as JSON, so that a run made from Python can be recognised and read without a pickle.
 
 An *outline* names each class and function, and holds each field. Rebuilding one imports those
-names, and calls none of them.
+names, and calls none of them but the constructors of linen modules. It holds no code: a lambda is
+found again by its place in the function that made it.
 """
 
 import base64
@@ -14,6 +15,7 @@ import operator
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import equinox as eqx
@@ -21,12 +23,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pola_eqx.config.importing import import_own, own_file
+from pola_eqx.config.importing import import_own
 from pola_eqx.config.layers import plain_value
-from pola_eqx.core.definitions import LIBRARY, is_of_library, library_definitions
+from pola_eqx.core.definitions import (
+    LIBRARY,
+    is_flax,
+    is_flax_class,
+    is_of_library,
+    library_definitions,
+    own_file,
+)
+from pola_eqx.core.interning import MAX_CLOSURE_DEPTH, interned, is_local_function, local_function
 from pola_eqx.errors import RunError
-
-MAX_CLOSURE_DEPTH = 4
 
 
 def serialize(value: Any, depth: int = 0) -> Any:
@@ -42,7 +50,14 @@ def serialize(value: Any, depth: int = 0) -> Any:
         return {type(value).__name__: [inner(item) for item in value]}
     if type(value) is dict:
         return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
+    if is_flax(value, "linen.Module"):  # whose defaults, such as initialisers, may have no names
+        given = [x for x in dataclasses.fields(value) if x.init and x.name != "parent"]
+        held = [(x.name, getattr(value, x.name), x.default) for x in given]
+        fields = {k: inner(v) for k, v, default in held if not (v is default and callable(v))}
+        return {"class": _name_of(type(value)), "fields": fields}
     if (names := _field_names(type(value))) is not None:
+        if _derives_attributes(type(value)):
+            names += [x for x in vars(value) if x not in names and not hasattr(type(value), x)]
         fields = {name: inner(getattr(value, name)) for name in names if hasattr(value, name)}
         return {"class": _name_of(type(value)), "fields": fields}
     if isinstance(value, functools.partial):
@@ -56,7 +71,8 @@ def serialize(value: Any, depth: int = 0) -> Any:
     if name := _importable_name(value):
         return {"name": name}
     holds = {name: serialize(item, depth + 1) for name, item in _enclosed(value, depth).items()}
-    return {"opaque": _name_of(value if inspect.isroutine(value) else type(value)), "fields": holds}
+    name = _name_of(value if inspect.isroutine(value) else type(value))
+    return {"opaque": name, "fields": holds} | _place_of(value)
 
 
 def deserialize(node: Any, folders: Sequence[str] = ()) -> Any:
@@ -80,13 +96,21 @@ def deserialize(node: Any, folders: Sequence[str] = ()) -> Any:
                 {field: inner(item) for field, item in fields.items()},
             )
         case {"partial": [function, arguments, keywords]}:
-            return _partial(inner(function), inner(arguments), inner(keywords))
+            return interned(_partial(inner(function), inner(arguments), inner(keywords)))
         case {"path": text}:
             return Path(text)
         case {"dtype": name}:
             return jnp.dtype(name)
         case {"name": name}:
             return _harmless(name, _imported(name, folders))
+        case {"opaque": name, "place": [index, count], "fields": holds}:
+            home, _, path = name.partition(":")
+            _imported(name.partition(".<locals>")[0], folders)
+            codes = _local_codes(sys.modules[home], path) if _is_own(home) else []
+            if len(codes) != count or set(codes[index].co_freevars) != holds.keys():
+                raise RunError(f"it holds a {name} that has changed, or encloses more than data")
+            cells = tuple(inner(holds[each]) for each in codes[index].co_freevars)
+            return interned(local_function(codes[index], vars(sys.modules[home]), cells))
         case {"opaque": name}:
             raise RunError(f"it holds a {name}, which a run's folder cannot store")
     return node
@@ -164,16 +188,27 @@ def _field_names(cls: type) -> list[str] | None:
     return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def _derives_attributes(cls: type) -> bool:
+    """Return True for a user's plain dataclass whose `__post_init__` may set more than fields."""
+    is_plain = not issubclass(cls, eqx.Module) and not hasattr(cls, "__slots__")
+    return is_plain and hasattr(cls, "__post_init__") and _is_own(cls.__module__)
+
+
 def _instance(name: str, cls: Any, values: dict[str, Any]) -> Any:
     if not isinstance(cls, type) or (names := _field_names(cls)) is None:
         raise RunError(f"{name} is no longer a module")
+    if issubclass(cls, getattr(sys.modules.get("flax.linen"), "Module", ())):
+        try:
+            return cls(**values)  # as Flax itself copies a module for each call
+        except TypeError as error:
+            raise RunError(f"{name} has other fields now: {error}") from None
     if dataclasses.is_dataclass(cls):  # a field that was added since then keeps its default
         for field in dataclasses.fields(cls):
             if field.name not in values and field.default is not dataclasses.MISSING:
                 values[field.name] = field.default
             elif field.name not in values and field.default_factory is not dataclasses.MISSING:
                 values[field.name] = field.default_factory()
-    if changed := set(names) ^ set(values):
+    if changed := set(names) - set(values) if _derives_attributes(cls) else {*names} ^ {*values}:
         raise RunError(f"{name} has gained or lost the field {min(changed)}")
     if issubclass(cls, tuple):
         return tuple.__new__(cls, [values[field] for field in names])
@@ -198,10 +233,17 @@ def _importable_name(value: Any) -> str | None:
     owner: Any = module
     for part in value.__qualname__.split("."):
         owner = getattr(owner, part, None)
-    if owner is value:
+    if owner is value or _is_imported_again(owner, value):
         return _name_of(value)
     names = [name for name, item in vars(module).items() if item is value]
     return f"{module.__name__}:{names[0]}" if names else None
+
+
+def _is_imported_again(now: Any, value: Any) -> bool:
+    """Return True if `now` is what became of a class or a function as its module was reloaded."""
+    if inspect.isfunction(now) and inspect.isfunction(value):
+        return now.__code__ == value.__code__ and not value.__closure__
+    return isinstance(now, type) and isinstance(value, type) and _name_of(now) == _name_of(value)
 
 
 def _imported(name: str, folders: Sequence[str]) -> Any:
@@ -233,9 +275,35 @@ def _partial(function: Any, arguments: tuple, keywords: dict[str, Any]) -> funct
     has_text = any(isinstance(x, str | Path) for x in jax.tree.leaves((arguments, keywords)))
     is_module = isinstance(function, type) and issubclass(function, eqx.Module)
     module = str(getattr(function, "__module__", ""))
-    if has_text and not (is_module or module == "__main__" or own_file(module)):
+    if has_text and not (is_module or is_flax_class(function) or _is_own(module)):
         raise RunError(f"it gives text to a function of {module}, which a run's folder may not")
     return functools.partial(function, *arguments, **keywords)
+
+
+def _is_own(module: str) -> bool:
+    return module == "__main__" or own_file(module) is not None
+
+
+def _place_of(function: Any) -> dict[str, list[int]]:
+    """Number one of the user's local functions among those of its name, and count them."""
+    if not (is_local_function(function) and _is_own(function.__module__)):
+        return {}
+    codes = _local_codes(sys.modules[function.__module__], function.__qualname__)
+    own = function.__code__
+    return {"place": [codes.index(own), len(codes)]} if own in codes else {}
+
+
+def _local_codes(module: Any, name: str) -> list[CodeType]:
+    """List the code of each local function that has this qualified name, in the source's order."""
+    outer = functools.reduce(
+        lambda owner, part: getattr(owner, part, None),
+        name.partition(".<locals>")[0].split("."),
+        module,
+    )
+    codes = [outer.__code__] if inspect.isfunction(outer := inspect.unwrap(outer)) else []
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [code for code in codes if code.co_qualname == name]
 
 
 def _enclosed(function: Any, depth: int) -> dict[str, Any]:

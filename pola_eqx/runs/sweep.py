@@ -31,7 +31,7 @@ from pola_eqx.runs.folder import (
     read_record,
     read_versioned,
 )
-from pola_eqx.runs.from_python import difference_in_modules, python_settings
+from pola_eqx.runs.from_python import difference_in_modules, python_settings, why_unloadable
 from pola_eqx.runs.upgrade import (
     DEFAULTS,
     as_begun,
@@ -124,8 +124,14 @@ class Sweep:
         new = [run for run in runs if not (run.folder / RECORD).exists()]
         for run in (run for run in runs if (run.folder / RECORD).exists()):
             _require_same(run)
-        for run in new:
-            create_run(run.folder, run.plan())
+        plans = [run.plan() for run in new]
+        for run, plan in zip(new, plans, strict=True):
+            create_run(run.folder, plan)
+        for cause in dict.fromkeys(filter(None, map(why_unloadable, plans))):
+            warn(
+                f"No other process can load {folder}: {cause}. To read it there, make this call "
+                "again and use its Results."
+            )
 
     def _record_in(self, folder: Path) -> Path:
         return folder / (RECORD if "" in self.points else SWEEP)
