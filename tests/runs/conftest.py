@@ -1,6 +1,6 @@
 import pytest
 
-from pola_eqx.launch import final_scores, output, tools
+from pola_eqx.launch import failures, final_scores, output, tools
 from pola_eqx.runs.atomic import write_text
 from tests.runs.helpers import in_this_process
 
@@ -33,6 +33,12 @@ def refused(cli):
         return message
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_replays(monkeypatch):
+    """A failed seed is not replayed, which takes longer than a tiny run."""
+    monkeypatch.setattr(failures, "MAX_REPLAYS", 0)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -29,6 +29,11 @@ from tests.runs.helpers import TINY, launch
 SMALL = {"updates": 2, "seeds": 2}
 
 
+@pytest.fixture
+def no_replays():
+    """Unlike in the other tests of runs, failed seeds are replayed."""
+
+
 @pytest.mark.parametrize(
     ("override", "quantity"),
     [
