@@ -100,7 +100,8 @@ def require_stateless(tree: PyTree, owner: str, only_params: bool = False) -> No
 
     def state_in(node: Any) -> str | None:
         if isinstance(node, Mapping) and ("params" in node or "batch_stats" in node):
-            return next((f"the collection {name!r}" for name in node if name != "params"), None)
+            others = [x for x in node if x != "params" and isinstance(node[x], Mapping)]
+            return f"the collection {others[0]!r}" if others else None
         is_variable = is_flax(node, "nnx.Variable") or (only_params and eqx.is_array(node))
         is_state = isinstance(node, eqx.nn.State | eqx.nn.StateIndex)
         if is_state or (is_variable and not is_flax(node, "nnx.Param")):

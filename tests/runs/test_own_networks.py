@@ -181,6 +181,10 @@ def test_no_network_may_hold_a_layers_state(make, message):
         Holding(make())
 
 
+def test_a_dictionary_of_weights_may_have_an_entry_named_params():
+    assert "scale" in Holding({"params": {"w": jnp.zeros(2)}, "scale": jnp.ones(2)}).layer
+
+
 class Holding(Network):
     layer: object
 
@@ -251,6 +255,7 @@ def test_the_tools_take_all_kinds(trained, tmp_path):
     expected = jax.nn.softmax(first_outputs(trained.population()[0].policy, start))[1]
     assert pola_eqx.probe_run(folder, "start")["start"][0] == pytest.approx(float(expected), 1e-4)
     assert np.isfinite(pola_eqx.league(folder, episodes=2)["reward"]).any()
+    assert folder.name in pola_eqx.evolve(folder, episodes=2)["entrant"]
     assert folder.name in pola_eqx.rule_league(trained, trials=2, stages=2)["rule"]
     assert np.isfinite(pola_eqx.exploit(folder, steps=1, episodes=2)["gain"]).sum() == 2
     assert pola_eqx.explain(folder)["agent"].tolist() == [0, 1]
