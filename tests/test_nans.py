@@ -19,6 +19,7 @@ from pola_eqx import (
     Sampled,
     Tabular,
     TrainState,
+    check_game,
     evaluate,
     train,
 )
@@ -146,4 +147,11 @@ def test_debug_nans_passes_metrics_and_scores_that_do_not_apply():
             evaluate(planted.BadGame(rounds=5), state.population, KEY, estimator=FEW)
     assert np.isnan(metrics["gradient_norm"]).tolist() == [[False, True]] * 2
     assert np.isnan(scores["sometimes"]).all()
+    assert last_line(raised.value).endswith("# planted")
+
+
+@pytest.mark.slow
+def test_debug_nans_takes_check_game_to_the_line():
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="rewards") as raised:
+        check_game(planted.BadGame(rounds=5))
     assert last_line(raised.value).endswith("# planted")

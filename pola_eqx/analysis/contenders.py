@@ -138,7 +138,8 @@ def library_estimator(estimator: Estimator | None) -> Sampled | Exact | None:
     """Return the `Sampled` or `Exact` with the same settings, whose rewards are the game's."""
     for kind in (Sampled, Exact):
         if isinstance(estimator, kind):
-            return kind(**{x.name: getattr(estimator, x.name) for x in dataclasses.fields(kind)})
+            settings = {x.name: getattr(estimator, x.name) for x in dataclasses.fields(kind)}
+            return kind(**settings | {"prosociality": None})  # each rule mixes in its own losses
     return None
 
 

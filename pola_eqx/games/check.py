@@ -15,6 +15,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, TypeCheckError
 from pola_eqx.core.axes import tree_index
 from pola_eqx.core.checking import first_line
 from pola_eqx.core.definitions import is_of_library
+from pola_eqx.core.failures import failure_error
+from pola_eqx.core.nans import harmless_nans, is_debugging
 from pola_eqx.distributions.categorical import Categorical, describe_misfit
 from pola_eqx.errors import AxisError, GameError, SettingError
 from pola_eqx.games.base import Game, as_state
@@ -35,6 +37,7 @@ EPISODES = 64
 MAX_ROUNDS = 100
 
 
+@harmless_nans()
 def check_game(game: Game) -> None:
     """Look for mistakes in a game, by playing a few random episodes.
 
@@ -162,10 +165,21 @@ def _faults_in_play(game: Game) -> Iterator[str]:
         yield "observations hold whole numbers too large for the floats that networks read"
     for name, values in played.items():
         if not np.isfinite(values).all():
+            if is_debugging():
+                replay = eqx.Partial(_while_live, game=game, keys=keys, name=name)
+                raise failure_error(f"The game's {name} are not always finite.", replay)
             yield f"{name} are not always finite"
     seen = played["observations"].reshape(-1, game.observation_space.size)
     if np.isfinite(seen).all():
         yield from _numbering_faults(game.observation_space, seen)
+
+
+def _while_live(game: Game, keys: Array, name: str) -> dict[str, Array]:
+    played = jax.vmap(lambda key: _random_episode(game, key))(keys)
+    live = played["live"] if name == "observations" else played["live"].at[:, -1].set(False)
+    return {
+        f"the game's {name}": jnp.where(live[..., None], played[name].reshape(*live.shape, -1), 0)
+    }
 
 
 def _symmetry_faults(game: Game) -> Iterator[str]:

@@ -16,8 +16,7 @@ from pola_eqx.analysis.findings import Findings
 from pola_eqx.analysis.league import play_league
 from pola_eqx.analysis.probing import probe_agents
 from pola_eqx.config.experiment import Experiment
-from pola_eqx.config.kinds import is_own_kind
-from pola_eqx.config.layers import OPTIONAL_TABLES, SWEEP, TUNING, parse_overrides
+from pola_eqx.config.layers import SWEEP, TUNING, parse_overrides
 from pola_eqx.core.console import log, warn
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.errors import RunError, StoppedError, TooLargeError
@@ -45,6 +44,7 @@ from pola_eqx.runs.folder import (
     require_unused,
 )
 from pola_eqx.runs.metrics import rows_by_update
+from pola_eqx.runs.serialization import names_in, serialize
 from pola_eqx.runs.summary import read_summary
 from pola_eqx.runs.sweep import Sweep, complete, labelled_folders, points_in, run_folders
 from pola_eqx.runs.trained import TrainedRun, as_trained, in_current_precision
@@ -167,9 +167,9 @@ def _games_of(experiments: dict[str, Experiment]) -> dict[str, Game]:
 
 
 def _has_own_game(experiment: Experiment) -> bool:
-    setup = experiment.setup
-    kinds = [experiment.settings.get(f"{table}.kind", "") for table in ("game", *OPTIONAL_TABLES)]
-    return any(map(is_own_kind, kinds)) or not is_of_library(type(setup.game).__module__)
+    """Return True if the game holds any code of the user's, also inside the library's classes."""
+    names = names_in(serialize(experiment.setup.game))
+    return not all(is_of_library(name.partition(":")[0]) for name in names)
 
 
 @contextlib.contextmanager

@@ -153,6 +153,13 @@ def drops_its_options(**options):
     return Donations(shared_rewards=True)
 
 
+def test_a_schedule_over_training_is_refused():
+    environment = Donations()
+    vars(environment)["s_interest_schedule"] = jnp.array([1.0, 0.5])
+    with pytest.raises(SettingError, match="s_interest_schedule: would never advance"):
+        JaxMARL(environment)
+
+
 def test_shared_rewards_must_be_chosen():
     for source, options in [
         (shares_by_default, {}),
@@ -281,3 +288,11 @@ def test_an_objects_run_continues_by_the_same_call_and_its_results_enter_the_too
     assert len(pola.load_population(out)) == 2
     with pytest.raises(RunError, match="Donations, which a run's folder cannot store"):
         pola.league(out)
+
+
+@pytest.mark.slow
+def test_a_run_checks_the_environment_before_it_trains(tmp_path):
+    with pytest.raises(GameError, match="rewards are not always finite"):
+        pola.run(study(tmp_path / "study", cost="jnp.nan"), out=tmp_path / "file", quiet=True)
+    with pytest.raises(GameError, match="rewards are not always finite"):
+        run_from_python(changed(rewards=jnp.log), tmp_path / "python")

@@ -31,6 +31,9 @@ class OwnEnvironment:
         for member in ("agents", "action_space", "reset", step):
             if not hasattr(environment, member):
                 raise SettingError("name", f"{type(environment).__name__} has no `{member}`")
+        if getattr(environment, "s_interest_schedule", None) is not None:  # as in SocialJax
+            problem = "would never advance, since an environment is not told the training step"
+            raise SettingError("options.s_interest_schedule", problem)
         # The environment is asked, since a factory's signature may hide the default or drop it.
         shares = bool(getattr(environment, "shared_rewards", options.get("shared_rewards")))
         if options.get("shared_rewards", False) is not shares:
