@@ -11,7 +11,7 @@ from pola_eqx.config.groups import (
     under,
     within_group,
 )
-from pola_eqx.config.layers import EXPERIMENT, Layer, is_of_a_run, read_settings
+from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, Layer, is_of_a_run, read_settings
 from pola_eqx.config.values import interpret
 from pola_eqx.core.settings import Argument, Setting
 from pola_eqx.errors import SettingError
@@ -60,6 +60,8 @@ def _networks(folder: Path, seat: int, prefix: str) -> dict[str, Any]:
     if not (folder / EXPERIMENT).is_file():
         raise SettingError(f"{prefix}from_run", f"{folder} is not the folder of a single run")
     settings = read_settings(folder / EXPERIMENT)
+    if FROM_PYTHON in settings and "policy.kind" not in settings:
+        raise SettingError(f"{prefix}policy.kind", f"must be set, as {folder} was made in Python")
     for name, seats in agents_by_group(settings).items():
         own = under(prefix_of(name), settings)
         if seat in seats and "policy.kind" in own:

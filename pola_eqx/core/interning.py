@@ -11,7 +11,6 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import jax
-from equinox.nn._shared import SharedNode
 
 MAX_CLOSURE_DEPTH = 4
 _made: dict[Hashable, Any] = {}
@@ -19,8 +18,8 @@ _made: dict[Hashable, Any] = {}
 
 def interned(leaf: Any, depth: int = 0) -> Any:
     """Return the object that stands for all that equal `leaf`, or else `leaf` itself."""
-    if isinstance(leaf, SharedNode):  # any leaf can hold its place, and a class equals itself
-        return SharedNode
+    if type(leaf).__name__ == "SharedNode":  # a placeholder in `eqx.nn.Shared`: any leaf will do
+        return type(leaf)
     if depth == MAX_CLOSURE_DEPTH:  # a function may enclose itself
         return leaf
     inner = functools.partial(interned, depth=depth + 1)
