@@ -18,7 +18,7 @@ from pola_eqx.config.assemble import ONLY_FOR_TOOLS, assemble, trackers_of
 from pola_eqx.config.cases import Point, expand_cases
 from pola_eqx.config.errors import keys_under
 from pola_eqx.config.groups import agents_by_group, group_names, prefix_of, under, within_group
-from pola_eqx.config.kinds import import_environment
+from pola_eqx.config.kinds import own_environment
 from pola_eqx.config.layers import IMPORT_FOLDERS, Layer, locate, parse_overrides, read_layers
 from pola_eqx.config.options import Devices, Evaluation, Output, Report, Schedule
 from pola_eqx.config.resolve import Resolved, resolve
@@ -213,9 +213,10 @@ def build_experiment(
     `folders` are searched for a user's own classes.
     """
     resolved = resolve(layers, folders)
-    import_environment(resolved.classes["game"], resolved.settings.get("game.name"), folders)
+    source = own_environment(resolved.classes["game"], resolved.settings.get("game.name"), folders)
+    with_source = dataclasses.replace(resolved, settings=resolved.settings | source)
     with jax.enable_x64(Schedule(**resolved.table("")).float64):
-        modules, ignored = assemble(resolved)
+        modules, ignored = assemble(with_source)
         modules = dataclasses.replace(modules, hooks=(*modules.hooks, *hooks))
         setup, by_setup = setup_of(modules, resolved.settings)
         abstract_state = abstract_state_of(setup)

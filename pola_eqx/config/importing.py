@@ -1,6 +1,7 @@
 """Importing a user's module: the one beside the experiment, as it now is, and never a run's own."""
 
 import contextlib
+import functools
 import importlib
 import json
 import sys
@@ -10,6 +11,7 @@ from types import ModuleType
 
 from pola_eqx.config.layers import RECORD, SWEEP, TUNING
 from pola_eqx.core.definitions import own_file
+from pola_eqx.games.jaxmarl.own import OwnEnvironment, as_source
 
 # Python has one module of each name, and two studies may each have a `my_game`. So this keeps
 # track of what it has added: the entries of `sys.path`, and each module's file and time of change.
@@ -42,10 +44,17 @@ def import_own(name: str, folders: Sequence[str]) -> ModuleType:
         _imported.update({new: _stamp(file) for new, file in _own_files_besides(known).items()})
 
 
+@functools.cache
+def shared_environment(name: str, module: ModuleType) -> str | OwnEnvironment:
+    """Return one source until `module` is imported again, so that a sweep compiles once."""
+    return as_source(name)
+
+
 @contextlib.contextmanager
 def imported_afresh() -> Iterator[None]:
     """Count what earlier calls imported as stale, as the data that it read may have changed."""
     _imported.update(dict.fromkeys(_imported))
+    shared_environment.cache_clear()  # a notebook's module is never imported again
     known = dict(sys.modules)
     try:
         yield

@@ -9,8 +9,8 @@ from typing import Any
 
 from jaxtyping import install_import_hook
 
-from pola_eqx.config.errors import nearest
-from pola_eqx.config.importing import import_own
+from pola_eqx.config.errors import keys_under, nearest
+from pola_eqx.config.importing import import_own, shared_environment
 from pola_eqx.core.checking import CHECKER
 from pola_eqx.core.definitions import is_flax_class, is_of_library, library_definitions, own_file
 from pola_eqx.core.graphs import Adjacency, Cliques, Everyone, Graph, Lattice, Ring
@@ -200,11 +200,14 @@ def find_kind(table: str, kind: str, folders: Sequence[str]) -> type | None:
     return found
 
 
-def import_environment(game: type | None, name: Any, folders: Sequence[str]) -> None:
-    """Import the module of `game.name = "module:factory"`, where the game will then find it."""
-    if game and issubclass(game, JaxMARL) and isinstance(name, str) and name.find(":") > 0:
-        # Without the type checker: an environment's annotations were not written for it.
-        _import("game.name", name.partition(":")[0], folders)
+def own_environment(game: type | None, name: Any, folders: Sequence[str]) -> dict[str, Any]:
+    """Return the setting that replaces `game.name = "module:factory"`, or else none."""
+    if not (game and issubclass(game, JaxMARL) and isinstance(name, str) and name.find(":") > 0):
+        return {}
+    # Without the type checker: an environment's annotations were not written for it.
+    module = _import("game.name", name.partition(":")[0], folders)
+    with keys_under("game."):
+        return {"game.name": shared_environment(name, module)}
 
 
 def _import(key: str, module_name: str, folders: Sequence[str]) -> ModuleType:

@@ -15,6 +15,7 @@ import pytest
 import pola_eqx as pola
 from pola_eqx import GameError, JaxMARL, RunError, SettingError, check_game
 from pola_eqx.config.experiment import load_experiment
+from pola_eqx.config.importing import imported_afresh
 from pola_eqx.runs.computation import modules_signature
 from pola_eqx.runs.serialization import deserialize, serialize
 from tests.games import own_environment
@@ -23,6 +24,7 @@ from tests.helpers import KEY, population_for
 from tests.runs.helpers import assert_identical, finish, launch, saved_arrays
 
 PARTS = "observations", "actions", "rewards", "done"
+MLP = "policy.kind=mlp", "estimator.kind=sampled"
 EXPERIMENT = """
 updates = 2
 game = { kind = "jaxmarl", name = "my_environment:make", options = { benefit = 4 } }
@@ -84,7 +86,7 @@ def test_each_part_may_be_a_dictionary_or_an_array(agents, arrays):
     assert result.rewards.tolist() == [[-1, 3]] * 3
     assert result.metrics["gave"].tolist() == [[1, 0]] * 3
     assert result.done.tolist() == [False, False, True]
-    assert result.state.observations.tolist() == [[[1, 0], [0, 1]]] * 3  # and never a reset's
+    assert result.state.observations[:2].tolist() == [[[1, 0], [0, 1]]] * 2
 
 
 @pytest.mark.parametrize(
@@ -118,6 +120,30 @@ def test_a_step_of_its_own_is_not_bypassed_for_step_env():
     result = first_rounds(JaxMARL(Doubled(Donations(arrays=PARTS))))
     assert result.rewards.tolist() == [[-2, 6]] * 3
     assert result.done.tolist() == [False, False, True]
+
+
+def test_a_base_class_with_jaxmarls_name_is_not_bypassed(monkeypatch):
+    def step(self, *arguments):
+        seen, state, rewards, done, info = self.step_env(*arguments)
+        return seen, state, 2 * rewards, done, info
+
+    step.__qualname__ = "MultiAgentEnv.step"
+    monkeypatch.setattr(own_environment.MultiAgentEnv, "step", step)
+    assert paid(JaxMARL(Donations(arrays=PARTS))) == [-2, 6]
+
+
+def test_a_named_factory_is_called_again_after_a_notebook_changed_what_it_reads(monkeypatch):
+    name = f"{make.__module__}:make"
+    for benefit in (2, 9):
+        monkeypatch.setattr(own_environment, "Donations", functools.partial(Donations, benefit))
+        with imported_afresh():
+            experiment = load_experiment("quick", ["game.kind=jaxmarl", f"game.name={name}", *MLP])
+        assert paid(experiment.setup.game) == paid(JaxMARL(name)) == [-1, benefit]
+
+
+def test_inner_steps_alone_give_the_length():
+    vars(environment := Donations())["num_inner_steps"] = 3
+    assert JaxMARL(environment).rounds == 3
 
 
 def test_every_way_to_give_it_plays_alike():
@@ -184,6 +210,7 @@ def test_shared_rewards_must_be_chosen():
         (f"{make.__module__}:mkae", {}, "has no attribute 'mkae'"),
         (make, {"benefits": 2}, "options: .*:make cannot be made: .* 'benefits'"),
         (Donations(), {"benefit": 2}, "options: .*:Donations is made already, and would ignore"),
+        (make, {"benefit": [{0: 2}]}, "options: the keys of a table must be text"),
         (lambda: None, {}, "name: NoneType has no `agents`"),
         (Donations(agents=(2, 1)), {}, "must name its agents, or number them from 0"),
         (3, {}, "name: builtins:int is no environment"),
@@ -217,6 +244,7 @@ def test_a_run_cannot_name_just_any_function(tmp_path):
         ({"rewards": lambda x: x[:1]}, r"a key or a row for each of the agents \['b', 'a'\]"),
         ({"rewards": jnp.sum}, "a key or a row for each"),
         ({"rewards": lambda x: {"b": x[0]}}, "a key or a row for each"),
+        ({"observations": lambda x: (x, x[:, :1])}, "an entry or a row for each agent"),
         ({"rewards": jnp.diag}, "pays an agent 2 rewards"),
         ({"done": lambda x: jnp.tile(x, 2)}, "a key or a row for each"),
         ({"state": lambda x: x | {"round": x["round"] / 2}}, "int32.* from reset but float32"),
@@ -241,6 +269,8 @@ def test_a_sweep_compiles_once_and_two_studies_keep_their_own_modules(tmp_path):
     assert list(map(paid, games)) == [[-2, 4], [-1, 4]]
     with pytest.raises(SettingError, match=r"game\.name: cannot import mine: .* beside the exper"):
         load_experiment(one, ["game.name=mine:make"])
+    with pytest.raises(SettingError, match=r"game\.name: cannot import my_environment:mkae"):
+        load_experiment(one, ["game.name=my_environment:mkae"])
 
 
 @pytest.mark.slow

@@ -26,6 +26,9 @@ def by_seat(environment: Any, values: Any) -> list[Any]:
     if isinstance(values, Mapping) and all(agent in values for agent in agents):
         return [values[agent] for agent in agents]
     if type(values) in (tuple, list) and len(values) == len(agents):
+        shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(values)]
+        if {x[:1] for x in shapes} == {(len(agents),)} and max(map(len, shapes)) > 1:
+            raise AxisError(f"{shapes} may have an entry or a row for each agent: use a dictionary")
         return list(values)
     if type(environment).__name__ == "InTheGrid" and isinstance(values, Mapping):
         values = {**values, "inventory": values["inventory"].T}  # its agent axis comes last
@@ -77,7 +80,7 @@ def players(environment: Any) -> int:
 def episode_length(name: object, environment: Any) -> int:
     """The most rounds that an episode can last."""
     if hasattr(environment, "num_inner_steps"):
-        return environment.num_inner_steps * environment.num_outer_steps
+        return environment.num_inner_steps * getattr(environment, "num_outer_steps", 1)
     if name == "hanabi":
         # A turn uses up a card or a hint, and a discard or a finished colour gives a hint back.
         turns = environment.deck_size - environment.num_agents * (environment.hand_size - 1) + 1
@@ -127,7 +130,9 @@ def step_function(environment: Any) -> Callable[..., Any]:
     That start does no harm, as nothing after an episode's end counts, but it costs time.
     """
     step = getattr(environment, "step", None)
-    only_resets = getattr(step, "__qualname__", "") == "MultiAgentEnv.step"
+    package = str(getattr(step, "__module__", "")).partition(".")[0]
+    is_known = package in ("jaxmarl", "socialjax")  # a user's class of that name may do more
+    only_resets = is_known and getattr(step, "__qualname__", "") == "MultiAgentEnv.step"
     return environment.step_env if step is None or only_resets else step
 
 

@@ -35,11 +35,19 @@ class JaxMARLState(eqx.Module):
     ended: Bool[Array, " agent"]
 
 
+def _keys(options: dict) -> set[Any]:
+    paths = (path for path, _ in jax.tree.leaves_with_path(options))
+    return {part.key for path in paths for part in path if hasattr(part, "key")}
+
+
 def _as_json(options: Any) -> str:
     """A static field must be hashable, which a dictionary is not."""
     if isinstance(options, dict):
         with contextlib.suppress(TypeError):
-            return json.dumps(options, sort_keys=True)
+            text = json.dumps(options, sort_keys=True)
+            if _keys(json.loads(text)) != _keys(options):
+                raise SettingError("options", "the keys of a table must be text")
+            return text
     elif isinstance(options, str) and options.startswith("{"):  # from `dataclasses.replace`
         return options
     raise SettingError("options", "must be a table of plain values")

@@ -55,10 +55,6 @@ class OwnEnvironment:
         raise SettingError("name", f"{self} {problem}")
 
 
-# The points of a sweep name one factory, and so compile once. An edited file gives a new one.
-_shared = functools.cache(OwnEnvironment)
-
-
 def as_source(name: Any) -> str | OwnEnvironment:
     """Convert anything but a registered name to an `OwnEnvironment`."""
     if isinstance(name, str) and ":" in name:
@@ -66,8 +62,6 @@ def as_source(name: Any) -> str | OwnEnvironment:
             name = pkgutil.resolve_name(name)
         except (ImportError, AttributeError, ValueError) as error:
             raise SettingError("name", f"cannot import {name}: {error}") from None
-        if callable(name):
-            return _shared(name)
     if isinstance(name, str | OwnEnvironment):
         return name
     # The copy keeps today's settings. Copying a wrapper that forwards attributes never ends.
