@@ -25,7 +25,7 @@ def interned(leaf: Any, depth: int = 0) -> Any:
     inner = functools.partial(interned, depth=depth + 1)
     try:
         if type(leaf) is functools.partial:
-            held = jax.tree.map(inner, (leaf.func, leaf.args, leaf.keywords))
+            held = _map_in_order(inner, (leaf.func, leaf.args, leaf.keywords))
             identity, copy = None, functools.partial(held[0], *held[1], **held[2])
         elif is_local_function(leaf):
             held = tuple(inner(cell.cell_contents) for cell in leaf.__closure__ or ())
@@ -35,9 +35,21 @@ def interned(leaf: Any, depth: int = 0) -> Any:
         else:
             return leaf
         leaves, structure = jax.tree.flatten(held)
-        return _made.setdefault((identity, structure, *leaves, *map(type, leaves)), copy)
+        # The repr tells apart what only `==` takes for one: 0.0 and -0.0, or two orders of keys.
+        return _made.setdefault((identity, structure, *leaves, repr(held)), copy)
     except (TypeError, ValueError, AttributeError):  # a part is mutable, or not yet set
         return leaf
+
+
+def _map_in_order(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Map over the leaves as `jax.tree.map` does, which would sort each dictionary."""
+    if type(tree) is dict:
+        return {name: _map_in_order(function, part) for name, part in tree.items()}
+    return jax.tree.map(
+        lambda x: _map_in_order(function, x) if type(x) is dict else function(x),
+        tree,
+        is_leaf=lambda x: type(x) is dict,
+    )
 
 
 def is_local_function(value: Any) -> bool:

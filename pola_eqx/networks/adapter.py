@@ -15,7 +15,8 @@ from pola_eqx.core.checking import describe, first_line
 from pola_eqx.core.definitions import is_flax
 from pola_eqx.core.settings import Setting
 from pola_eqx.errors import AxisError, SettingError
-from pola_eqx.networks.base import Network, require_stateless
+from pola_eqx.networks.base import Network
+from pola_eqx.networks.layer_state import find_state, state_error
 from pola_eqx.networks.spaces import ObservationSpace
 
 
@@ -62,10 +63,13 @@ class Adapter(Network):
         self.observation_space = ObservationSpace(
             observation_space.size, layout=observation_space.layout
         )
-        self.memory = tuple(memory) if isinstance(memory, list) else memory
         if is_flax(module, "nnx.Module"):
             raise SettingError("module", "give an nnx module's class, and the module as params")
-        if callable(module) and not is_flax(module, "linen.Module"):
+        is_factory = callable(module) and not is_flax(module, "linen.Module")
+        if memory is None and is_factory and (own := parameters_of(module).get("memory")):
+            memory = None if own.default is own.empty else own.default
+        self.memory = tuple(memory) if isinstance(memory, list) else memory
+        if is_factory:
             sizes = {"inputs": observation_space.size, "outputs": outputs, "memory": self.memory}
             module = _bound(module, sizes, settings)
         elif settings:
@@ -80,6 +84,9 @@ class Adapter(Network):
                 return _as_arrays(init(key, *inputs))
 
             program, shapes = jax.make_jaxpr(draw, return_shape=True)(key)
+            is_linen = is_flax(getattr(init, "__self__", None), "linen.Module")
+            if is_linen and (others := shapes.keys() - {"params"}):
+                raise state_error("module", f"the collection {min(others)!r}")
             result = jax.eval_shape(apply, shapes, *inputs)
         except SettingError:
             raise
@@ -139,9 +146,8 @@ def _bound(make: Any, sizes: dict[str, Any], settings: dict[str, Any]) -> functo
     plain = bool | int | float | str
     offered = parameters_of(make)
     defaults = {k: v.default for k, v in offered.items() if isinstance(v.default, plain)}
-    return functools.partial(
-        make, **defaults | {k: sizes[k] for k in sizes if k in offered} | settings
-    )
+    arguments = defaults | {k: sizes[k] for k in sizes if k in offered} | settings
+    return functools.partial(make, **dict(sorted(arguments.items())))
 
 
 def _init_and_apply(module: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -167,10 +173,12 @@ def _as_arrays(params: Any) -> PyTree[Array]:
     if is_flax(params, "nnx.Module") or is_flax(params, "nnx.State"):
         from flax import nnx
 
-        state = params if isinstance(params, nnx.State) else nnx.state(params)
-        require_stateless(state, "module", only_params=True)
-        params = nnx.to_pure_dict(state)
-    require_stateless(params, "module")
+        variables = params if isinstance(params, nnx.State) else nnx.state(params)
+        if state := find_state(variables, only_params=True):
+            raise state_error("module", state)
+        params = nnx.to_pure_dict(variables)
+    if state := find_state(params):
+        raise state_error("module", state)
     if isinstance(params, Mapping):
         return {name: _as_arrays(part) for name, part in params.items()}
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)

@@ -1,8 +1,6 @@
 """The interface of a policy or a critic."""
 
 import abc
-from collections.abc import Mapping
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,10 +9,9 @@ from jaxtyping import Array, Float, PyTree
 
 from pola_eqx.core.axes import replace_unchecked, same_shapes
 from pola_eqx.core.checking import describe
-from pola_eqx.core.definitions import is_flax
 from pola_eqx.core.interning import interned
 from pola_eqx.core.overrides import Extensible, fallback
-from pola_eqx.errors import AxisError, SettingError
+from pola_eqx.errors import AxisError
 from pola_eqx.networks.context import Context, is_context, with_context
 from pola_eqx.networks.spaces import ObservationSpace
 
@@ -33,7 +30,6 @@ class Network(Extensible):
 
     def __check_init__(self) -> None:
         for name, value in vars(self).items():
-            require_stateless(value, f"{type(self).__name__}.{name}")
             if any(interned(leaf) is not leaf for leaf in jax.tree.leaves(value)):
                 vars(self)[name] = jax.tree.map(interned, value)
 
@@ -90,35 +86,6 @@ class NetworkWrapper(Network):
 
     def _for_space(self, space: ObservationSpace | None) -> Network:
         return replace_unchecked(self, policy=prepare(self.policy, space))
-
-
-def require_stateless(tree: PyTree, owner: str, only_params: bool = False) -> None:
-    """Refuse the state of a layer such as BatchNorm, which a rule would train as weights.
-
-    With `only_params`, refuse every array that is not in an `nnx.Param`.
-    """
-
-    def state_in(node: Any) -> str | None:
-        if isinstance(node, Mapping) and ("params" in node or "batch_stats" in node):
-            others = [x for x in node if x != "params" and isinstance(node[x], Mapping)]
-            return f"the collection {others[0]!r}" if others else None
-        is_variable = is_flax(node, "nnx.Variable") or (only_params and eqx.is_array(node))
-        is_state = isinstance(node, eqx.nn.State | eqx.nn.StateIndex)
-        if is_state or (is_variable and not is_flax(node, "nnx.Param")):
-            return "an array that is no nnx.Param" if eqx.is_array(node) else type(node).__name__
-        return None
-
-    def is_leaf(node: Any) -> bool:
-        return bool(state_in(node)) or is_flax(node, "nnx.Param")
-
-    for path, node in jax.tree.leaves_with_path(tree, is_leaf=is_leaf):
-        if state := state_in(node):
-            place = jax.tree_util.keystr(path, simple=True, separator=".")
-            raise SettingError(
-                owner,
-                f"holds {state}{place and f' at {place}'}, but a network has only weights and a "
-                "memory. Use LayerNorm in place of BatchNorm, and a Context for dropout",
-            )
 
 
 def prepare(network: Network, space: ObservationSpace | None = None) -> Network:

@@ -38,6 +38,23 @@ class LinenValue(nn.Module):
         return nn.Dense(1)(x).squeeze(-1)
 
 
+class LinenCounter(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return x[:2] * self.variable("counts", "calls", jnp.ones, ()).value
+
+
+class Spectral(Network):
+    head: eqx.nn.SpectralNorm
+
+    def __init__(self, observation_space, outputs, *, key):
+        layer = eqx.nn.Linear(observation_space.size, outputs, key=key)
+        self.head = eqx.nn.SpectralNorm(layer, "weight", inference=True, key=key)
+
+    def __call__(self, memory, observation):
+        return None, self.head(observation, eqx.nn.State(self.head))[0]
+
+
 class NnxMLP(nnx.Module):
     def __init__(self, inputs, outputs, *, hidden=3, rngs):
         self.layers = nnx.Sequential(

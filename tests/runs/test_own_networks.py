@@ -25,7 +25,9 @@ from pola_eqx import (
     SettingError,
 )
 from pola_eqx.config.kinds import find_kind
-from pola_eqx.core.axes import static_signature
+from pola_eqx.core.axes import static_signature, stop_gradients
+from pola_eqx.networks.layer_state import require_no_trained_state
+from pola_eqx.networks.one_of import OneOf
 from pola_eqx.runs.serialization import deserialize, serialize
 from tests.runs.helpers import PAIR, assert_identical, finish, python
 
@@ -91,6 +93,23 @@ def test_lambdas_that_enclose_other_values_stay_apart():
     assert growing(None, 1)[1] == [0, 1]
 
 
+def test_values_that_only_compare_equal_stay_apart():
+    def enclosing(value):
+        return Holding(lambda: value).layer
+
+    for value in (0.0, -0.0, float("nan"), own.Temperature(1), own.Temperature(1.0)):
+        assert repr(enclosing(value)()) == repr(value)
+    for value in (0.0, -0.0, [{"a": 1, "b": 2}], [{"b": 2, "a": 1}], {1: 0}, {True: 0}):
+        assert Holding(partial(repr, value)).layer() == repr(value)
+
+
+def test_a_modules_own_default_for_its_memory_is_used():
+    def module(outputs, memory=2):
+        return own.fading_pair(outputs)
+
+    assert adapt(module=module).initial_memory().tolist() == [0, 0]
+
+
 def test_a_lambda_is_not_taken_for_another_after_an_edit():
     node = serialize(shapes_of(own.Tied).layers.where)
     with pytest.raises(RunError, match="that has changed"):
@@ -143,6 +162,7 @@ NORMED = nn.Sequential([nn.BatchNorm(use_running_average=True), nn.Dense(2)])
     ("arguments", "message"),
     [
         ({"module": NORMED}, "the collection 'batch_stats'"),
+        ({"module": own.LinenCounter()}, "the collection 'counts'"),
         ({"module": (NORMED.init, NORMED.apply)}, "the collection 'batch_stats'"),
         ({"module": nn.Sequential([nn.Dropout(0.5, deterministic=False)])}, "PRNG for .dropout"),
         ({"module": nnx_with(lambda x: nnx.BatchNorm(6, rngs=x))}, "BatchStat at layers.0.mean"),
@@ -167,22 +187,63 @@ def test_given_weights_must_fit():
         adapt(module=own.LinenMLP, params=jax.tree.map(lambda x: np.zeros(x.shape), wider))
 
 
+class Reading(Network):
+    layer: object
+    frozen: bool = eqx.field(default=False, static=True)
+
+    def __call__(self, memory, observation):
+        layer = eqx.filter(self.layer, eqx.is_array)
+        layer = stop_gradients(layer) if self.frozen else layer
+        return None, observation[:2] * sum(x.sum() for x in jax.tree.leaves(layer))
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: eqx.nn.BatchNorm(2, "batch", mode="ema"), "StateIndex at ema_first_time_index"),
-        (lambda: eqx.nn.State(eqx.nn.StateIndex(jnp.zeros(2))), "State,"),
-        (lambda: jax.eval_shape(NORMED.init, KEY, SEEN), "the collection 'batch_stats'"),
-        (lambda: nnx.BatchNorm(2, rngs=nnx.Rngs(0)), "BatchStat at mean"),
+        (lambda: eqx.nn.BatchNorm(2, "batch", mode="ema"), "StateIndex at layer.ema_state"),
+        (lambda: eqx.nn.State(eqx.nn.StateIndex(jnp.zeros(2))), "State at layer,"),
+        (lambda: NORMED.init(KEY, SEEN), "the collection 'batch_stats'"),
+        (lambda: nnx.BatchNorm(2, rngs=nnx.Rngs(0)), "BatchStat at layer.mean"),
     ],
 )
-def test_no_network_may_hold_a_layers_state(make, message):
-    with pytest.raises(SettingError, match=f"Holding.layer: holds {message}"):
-        Holding(make())
+def test_a_layers_state_is_refused_only_if_it_would_be_trained(make, message):
+    def check(wrap):
+        eqx.filter_eval_shape(lambda: require_no_trained_state(wrap(make()), 6))
+
+    for wrap in (Reading, lambda x: OneOf((Holding(None), Reading(x)), jnp.array(1))):
+        with pytest.raises(SettingError, match=f"Reading: holds {message}"):
+            check(wrap)
+    check(Holding)
+    check(partial(Reading, frozen=True))
+
+
+def test_a_dropouts_own_key_is_refused():
+    class Noisy(Holding):
+        def __call__(self, memory, observation):
+            return None, jax.random.normal(self.layer.default.key[...], (2,))
+
+    with pytest.raises(SettingError, match="Noisy: holds RngKey"):
+        require_no_trained_state(Noisy(nnx.Rngs(0)), 6)
 
 
 def test_a_dictionary_of_weights_may_have_an_entry_named_params():
-    assert "scale" in Holding({"params": {"w": jnp.zeros(2)}, "scale": jnp.ones(2)}).layer
+    weights = {"params": {"w": jnp.zeros(2)}, "head": {"b": jnp.ones(2)}}
+    require_no_trained_state(Reading(weights), 6)
+    network = adapt(module=(lambda *_: weights, lambda params, _: params["head"]["b"]))
+    assert network(None, SEEN)[1].tolist() == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_stateful_network_is_refused_but_an_earlier_run_of_it_opens(tmp_path, monkeypatch):
+    settings = {"updates": 1, "policy.kind": "tests.runs.own_networks:Spectral"}
+    with pytest.raises(SettingError, match=r"Spectral: holds StateIndex at head\.uv_index"):
+        pola_eqx.run(PAIR, settings, out=tmp_path / "refused")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("pola_eqx.networks.layer_state.find_state", lambda _: None)
+        results = pola_eqx.run(PAIR, settings, out=tmp_path / "run")
+    stored, made = pola_eqx.load_population(results.folder), results.population()
+    assert eqx.tree_equal(*(jax.tree.leaves(x.agents.policy) for x in (stored, made)))
+    assert np.isfinite(pola_eqx.probe_run(results.folder, "start")["start"]).all()
 
 
 class Holding(Network):
