@@ -4,6 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from pola_eqx.core.definitions import is_flax
@@ -50,5 +51,5 @@ def state_error(owner: str, state: str) -> SettingError:
 
 def _is_float_or_key(leaf: Any) -> bool:
     """A dropout's key counts too: it would never advance."""
-    is_key = eqx.is_array(leaf) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    is_key = eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     return is_key or eqx.is_inexact_array(leaf)
