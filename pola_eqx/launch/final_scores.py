@@ -97,11 +97,10 @@ def game_figures(run: Run) -> dict[str, Callable[[], Any]]:
     return {name: functools.partial(draw, name) for name in drawings}
 
 
-def _scores_to_show(run: Run, summary: dict[str, Any]) -> list[str]:
+def _scores_to_show(run: Run, summary: dict[str, Any], final: Metrics) -> list[str]:
     """Return the rewards, the scores that the run has chosen, and those of its `success`."""
-    metrics = summary["agent_scores"]
-    chosen = run.experiment.report.scores or usual_scores(metrics)
-    wanted = [*filter(is_reward, metrics), *chosen, *summary["success"]]
+    chosen = run.experiment.report.scores or usual_scores(final.values)
+    wanted = [*filter(is_reward, final.values), *chosen, *summary["success"]]
     return [name for name in dict.fromkeys(wanted) if name in summary]
 
 
@@ -109,13 +108,14 @@ def scores_as_text(runs: Mapping[str, Run]) -> str:
     """Format the final scores of a run's seeds, or of a sweep's points as means over seeds."""
     rows: dict[str, dict[str, str]] = {}
     for label, run in itertools.islice(runs.items(), MAX_REPR_ROWS):
-        if "agent_scores" not in (summary := read_summary(run.folder)):
+        if not (summary := read_summary(run.folder)):
             raise RunError(f"{run.folder} has not finished")
+        scores = _scores_to_show(run, summary, read_metrics(run.folder).final(summary["updates"]))
         seeds, lost = np.array(summary["seeds"]), [each["seed"] for each in summary["failures"]]
         parts = {label: seeds} if label else {f"seed {x}": [x] for x in seeds[:MAX_REPR_ROWS]}
         for title, own in parts.items():
             rows[title], counted = {}, np.isin(seeds, own)
-            for name in _scores_to_show(run, summary):
+            for name in scores:
                 known = [x for x in itertools.compress(summary[name], counted) if x is not None]
                 rows[title][name] = f"{np.mean(known):z.3f}" if known else "-"
             if failed := np.isin(own, lost).sum():
@@ -133,7 +133,7 @@ def show_results(run: Run) -> None:
     """Print a finished run's scores: for each seed, each group, and each agent if they are few."""
     summary = with_named_scores(run)
     final, success = read_metrics(run.folder).final(summary["updates"]), summary["success"]
-    scores = _scores_to_show(run, summary)
+    scores = _scores_to_show(run, summary, final)
 
     log(f"\nAfter update {summary['updates']}. Rewards are per round.")
     if run.experiment.schedule.agents <= FEW_AGENTS:

@@ -25,6 +25,7 @@ from pola_eqx import (
 )
 from pola_eqx.core.overrides import Extensible, _declarations
 from pola_eqx.networks.base import prepare
+from pola_eqx.networks.context import with_context
 from tests.helpers import KEY, flat, population_for
 
 GAME = ContributionGame(rounds=3)
@@ -115,13 +116,18 @@ def test_a_networks_fast_form_follows_the_replaced_method(cls, name):
     if cls is pola_eqx.CNN:
         space, observation = ObservationSpace.like(jnp.zeros((2, 3))), jnp.arange(6.0)
     own = replacing(cls, name, shifted)
-    shapes = eqx.filter_eval_shape(own, space, 2, key=KEY)
+    settings = {
+        pola_eqx.Adapter: {"module": (lambda key, x: jnp.ones((len(x), 2)), lambda w, x: x @ w)},
+        pola_eqx.Central: {"network": pola_eqx.GRU, "seats": 2},
+    }
+    shapes = eqx.filter_eval_shape(own, space, 2, key=KEY, **settings.get(cls, {}))
     network = jax.tree.map(lambda x: np.cos(np.arange(x.size)).reshape(x.shape) / 9, shapes)
 
     @jax.jit
     def results(network):
         forms = network, prepare(network), prepare(network, space)
-        return [form(form.initial_memory(), observation) for form in forms]
+        context = pola_eqx.Context(others=observation)
+        return [form(with_context(form.initial_memory(), context), observation) for form in forms]
 
     plain, *fast = map(flat, results(network))
     np.testing.assert_allclose(fast, [plain, plain], atol=1e-5)
