@@ -126,6 +126,18 @@ def test_an_overflow_is_blamed_on_the_network_that_had_it(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("optimizer", ["adam", "adamw"])
+def test_a_gradient_whose_square_overflows_is_followed_to_the_moment(optimizer, capsys):
+    class Steep(Naive):
+        def outer_loss(self, experience):
+            return 1e25 * super().outer_loss(experience)
+
+    learner = Steep(estimator=FEW, optimizer=optimizer)
+    train(GAME, learner, started(GAME, learner), 1)
+    assert "It began in the optimiser's moments: an infinity from" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_under_a_transformation_train_only_marks_the_failure(capsys):
     game, learner = planted.BadGame(rounds=5), NAIVE
     state = started(game, learner)

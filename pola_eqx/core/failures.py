@@ -11,13 +11,14 @@ from pola_eqx.core.nans import NAN, Value, error_at, lineage, replayed, severity
 _POLICY, _CRITIC, _WEIGHTS = "the policy's outputs", "the critic's outputs", "the weights"
 # By the `module:function` that computes each. The first among an operation's callers counts.
 _QUANTITIES = {
-    "a hook's change": "applying:_changed",
+    "a hook's change just before that update": "applying:_changed",
     "the game's observations": ":observation_rows",
     "the game's rewards": ":rewards|:_step_game|:chain_of",
     _POLICY: ":play_episodes|:_apply_policies|:replay_policy|:replay_role|:replay_lineup",
     _CRITIC: ":critic_outputs|play:replay",
     "the critic's loss": ":critic_loss|:critic_losses",
     "the policy's loss": ":policy_loss|:outer_loss|:surrogate_loss|:divergence",
+    "the optimiser's moments": r":tree_update_moment\w*",  # in optax
     _WEIGHTS: ":sgd_step|optimizer:step",
 }
 

@@ -8,6 +8,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import optax
 
 from pola_eqx.core.checking import describe, first_line
@@ -25,6 +26,12 @@ def optax_optimizer(spec: OptimizerSpec, rate: Scalar) -> OptaxTransform:
         made = _from_text(spec.strip(), rate) if isinstance(spec, str) else _at_rate(spec, rate)
     except SettingError:
         raise
+    except jax.errors.ConcretizationTypeError as error:
+        raise SettingError(
+            "optimizer",
+            "a function in it cannot take a traced rate. Scale the steps instead, as in "
+            "chain(adamw(rate), scale_by_schedule(warmup_cosine_decay_schedule(0, 1, 10, 100)))",
+        ) from error
     except (SyntaxError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise SettingError("optimizer", f"cannot be made: {first_line(error)}") from error
     if not isinstance(made, OptaxTransform):
@@ -33,7 +40,7 @@ def optax_optimizer(spec: OptimizerSpec, rate: Scalar) -> OptaxTransform:
 
 
 def as_optimizer_spec(spec: Any) -> Any:
-    """The converter of a rule's `optimizer`, which refuses one that ignores the rates."""
+    """The converter of a rule's `optimizer`, which refuses one that cannot be made from a rate."""
     if isinstance(spec, OptaxTransform):
         raise SettingError(
             "optimizer",
@@ -56,9 +63,6 @@ def _from_text(text: str, rate: Scalar) -> Any:
     tree = ast.parse(text, mode="eval").body
     if not isinstance(tree, ast.Call):
         return _at_rate(_function(tree), rate)
-    if not any(isinstance(node, ast.Name) and node.id == "rate" for node in ast.walk(tree)):
-        problem = "would ignore the rule's rates: write `rate` for them, as in 'adamw(rate)'"
-        raise SettingError("optimizer", problem)
 
     def value(node: ast.expr) -> Any:
         match node:
@@ -69,8 +73,8 @@ def _from_text(text: str, rate: Scalar) -> Any:
                 return _function(function)(*map(value, arguments), **named)
             case ast.List(items):
                 return list(map(value, items))
-            case ast.BinOp(left, ast.Mult(), right):
-                return float(ast.literal_eval(left)) * value(right)
+            case ast.BinOp(factor, ast.Mult(), ast.Name("rate")):
+                return float(value(factor)) * rate
         try:
             return ast.literal_eval(node)
         except ValueError:

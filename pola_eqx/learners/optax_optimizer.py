@@ -1,16 +1,18 @@
 """Stepping an agent's policy and critic with an optax optimiser."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, PyTree
 
 from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import without_data
 from pola_eqx.core.checking import first_line
-from pola_eqx.core.settings import Scalar
+from pola_eqx.core.settings import Scalar, as_scalar
 from pola_eqx.core.state_dict import to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.learners.optax_names import OptaxTransform
@@ -63,7 +65,7 @@ class OptaxOptimizer(eqx.Module):
             grads = jax.lax.pmean(grads, MEMBER_AXIS)
         updates: Any
         updates, new_state = self.transform.update(grads, state.state, weights)
-        overflowed = _overflowed(state.state, new_state)
+        overflow = _overflow(state.state, new_state)
 
         def stepped(part: str, network: Network | None, share: Scalar | int) -> Network | None:
             if network is None:
@@ -77,13 +79,28 @@ class OptaxOptimizer(eqx.Module):
                 # a rule reads, such as the actor of a `MetaPolicy`, shows by its gradient.
                 moves = True if is_trained is True else is_trained | grads[part][name].any()
                 update = jnp.where(moves & jnp.isfinite(weight), updates[part][name], 0)
-                return jnp.where(overflowed, jnp.nan, weight + share * update).astype(weight.dtype)
+                return (weight + share * update + 0 * overflow).astype(weight.dtype)
 
             return eqx.combine(jax.tree.map_with_path(step, arrays, is_trained), network)
 
         policy = stepped("policy", agent.policy, self.share_of_rate)
         critic = stepped("critic", agent.critic, 1)
         return replace(agent, policy=policy, critic=critic), OptaxState(new_state)
+
+
+def require_follows_rate(
+    at_rate: Callable[[Scalar], OptaxOptimizer], agent: Agent, state: OptaxState
+) -> None:
+    """Refuse steps that do not read the rate, for which a sweep or a hook would change nothing."""
+    weights = _weights(agent)
+    step = jax.make_jaxpr(lambda x: at_rate(x).transform.update(weights, state.state, weights))
+    program = step(as_scalar(1)).jaxpr
+    if jax.tree.leaves(weights) and not any(dce_jaxpr(program, [True] * len(program.outvars))[1]):
+        raise SettingError(
+            "optimizer",
+            "its steps would ignore the rule's rates. Write `rate` for them, as in adamw(rate). "
+            "Scale one that keeps a rate in its state, as in chain(rprop(1.0), scale(rate))",
+        )
 
 
 def _by_name(networks: Networks) -> Parameters:
@@ -101,8 +118,10 @@ def _weights(agent: Agent) -> Parameters:
     return jax.tree.map(lambda x: jnp.where(jnp.isinf(x), 0, x), weights)
 
 
-def _overflowed(old: PyTree[Array], new: PyTree[Array]) -> Array:
-    """Detect a moment that has become infinite, and would hold its weight still for good."""
+def _overflow(old: PyTree[Array], new: PyTree[Array]) -> Scalar:
+    """Sum the moments that have become infinite, and would hold their weights still for good."""
     floats = eqx.filter((old, new), eqx.is_inexact_array)
-    flags = jax.tree.map(lambda before, now: (jnp.isinf(now) & (now != before)).any(), *floats)
-    return jnp.array(jax.tree.leaves(flags)).any()
+    sums = jax.tree.map(
+        lambda before, now: now.sum(where=jnp.isinf(now) & (now != before)), *floats
+    )
+    return sum(jax.tree.leaves(sums), as_scalar(0))

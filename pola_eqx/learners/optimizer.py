@@ -27,7 +27,7 @@ from pola_eqx.learners.optax_names import (
     as_optimizer_spec,
     optax_optimizer,
 )
-from pola_eqx.learners.optax_optimizer import Networks, OptaxOptimizer
+from pola_eqx.learners.optax_optimizer import Networks, OptaxOptimizer, require_follows_rate
 from pola_eqx.learners.sharing import MEMBER_AXIS
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
@@ -57,7 +57,9 @@ class Optimizer(eqx.Module):
     def init(self, agent: Agent) -> PyTree[Array]:
         """Create the state before the first step of `agent`."""
         if self.name not in BUILT_IN:
-            return self._from_optax().init(agent)
+            state = self._from_optax().init(agent)
+            require_follows_rate(lambda x: Optimizer(self.name, x, x)._from_optax(), agent, state)
+            return state
         weights = eqx.filter((agent.policy, agent.critic), eqx.is_inexact_array)
         vector, _ = _ravel(weights)
         return self._transform().init(vector)
@@ -73,8 +75,10 @@ class Optimizer(eqx.Module):
             vector = jax.lax.pmean(vector, MEMBER_AXIS)
         direction, new_state = self._transform().update(vector, state)
         if isinstance(new_state, optax.ScaleByAdamState):
-            # An overflowed moment would hold its weight still for good, without a word.
-            direction = jnp.where(jnp.isinf(new_state.nu), jnp.nan, direction)  # pyright: ignore[reportArgumentType]
+            # An overflowed moment would hold its weight still for good, without a word. The NaN
+            # is made from it, so that a replay leads there.
+            nu: Any = new_state.nu
+            direction = jnp.where(jnp.isinf(nu), 0 * nu, direction)  # pyright: ignore[reportArgumentType]
         policy_direction, critic_direction = unflatten(direction)
         policy = sgd_step(agent.policy, policy_direction, self.policy_rate)
         critic = sgd_step(agent.critic, critic_direction, self.critic_rate)

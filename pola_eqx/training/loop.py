@@ -153,7 +153,8 @@ def replay_of_update(game: Game, learner: Algorithm, state: TrainState) -> eqx.P
 def _moved_weights(
     game: Game, learner: Algorithm, population: Population, key: PRNGKeyArray
 ) -> dict[str, Array]:
-    before, after = population.agents, learner.step(game, population, key)[0].agents
+    stepped = learner.step(game, population, key)[0]
+    before, after = population.agents, stepped.agents
 
     def moved(old: Any, new: Any) -> Array:
         weights = eqx.filter(without_data((old, new)), eqx.is_inexact_array)
@@ -163,6 +164,7 @@ def _moved_weights(
     return {
         "the policy's weights": moved(before.policy, after.policy),
         "the critic's weights": moved(before.critic, after.critic),
+        "the shared state": _spoiled_shared_state(population, stepped),
     }
 
 
@@ -212,7 +214,16 @@ def _diverged(
 ) -> Bool[Array, " agent"]:
     """Mark the agents with a weight that is no longer finite. A mask's infinities may stay."""
     old, new = joined_weights(before), joined_weights(after)
-    return (~jnp.isfinite(new) & (new != old)).any(axis=1)
+    diverged = (~jnp.isfinite(new) & (new != old)).any(axis=1)
+    return diverged | _spoiled_shared_state(before, after).any()
+
+
+def _spoiled_shared_state(before: Population, after: Population) -> Float[Array, " number"]:
+    """Return the shared state's numbers that are no longer finite, and 0 for the others."""
+    old, new = (
+        ravel_pytree(eqx.filter(x.shared_state, eqx.is_inexact_array))[0] for x in (before, after)
+    )
+    return jnp.where(jnp.isfinite(old) & ~jnp.isfinite(new), new, 0)
 
 
 def joined_weights(population: Batched[Population, "agent"]) -> Float[Array, "agent weight"]:

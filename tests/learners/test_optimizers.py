@@ -72,9 +72,16 @@ def by_optax_alone(make, rate, network):
         pytest.param(chain, chain, marks=pytest.mark.slow),
         *(
             pytest.param(name, getattr(optax, name), marks=pytest.mark.slow)
-            for name in ("rmsprop", "lamb", "lion", "adafactor", "novograd", "rprop")
+            for name in ("rmsprop", "lamb", "lion", "adafactor", "novograd")
         ),
         ("MultiSteps(sgd(rate), 2)", lambda rate: optax.MultiSteps(optax.sgd(rate), 2)),
+        # What the refusals advise.
+        pytest.param("chain(rprop(1.0), scale(rate))", optax.rprop, marks=pytest.mark.slow),
+        pytest.param(
+            "chain(adamw(rate), scale_by_schedule(warmup_cosine_decay_schedule(0, 1, 1, 4)))",
+            lambda rate: optax.adamw(optax.warmup_cosine_decay_schedule(0, rate, 1, 4)),
+            marks=pytest.mark.slow,
+        ),
         pytest.param("contrib.muon", optax.contrib.muon, marks=pytest.mark.slow),
     ],
 )
@@ -119,7 +126,7 @@ def test_a_moment_that_overflows_fails_the_seed():
     [
         ("adamm", "optax has no 'adamm'"),
         ("__import__('os').getcwd(rate)", "optax has no"),
-        ("adam(0.1)", "would ignore the rule's rates"),
+        ("adam(rate * 2)", r"expected .* `0.1 \* rate` .* got rate \* 2"),
         ("adam(rate", "cannot be made"),
         ("adam(rate, beta=1)", "unexpected keyword argument 'beta'"),
         ("adam(rate, b1=momentum)", "got momentum"),
@@ -135,10 +142,21 @@ def test_a_mistake_is_named(spec, message):
         pe.PPO(optimizer=spec)
 
 
-def test_an_optimiser_that_needs_the_loss_is_refused():
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("polyak_sgd(rate)", "cannot step with gradients and weights alone"),
+        ("adam(0.1)", "would ignore the rule's rates"),
+        (lambda _: optax.adam(0.1), "would ignore the rule's rates"),
+        (optax.inject_hyperparams(optax.adam), "would ignore the rule's rates"),
+        ("rprop", "would ignore the rule's rates"),
+        ("adamw(warmup_cosine_decay_schedule(0, rate, 1, 4))", "Scale the steps instead"),
+    ],
+)
+def test_an_optimiser_that_needs_the_loss_or_cannot_follow_a_traced_rate_is_refused(spec, message):
     agent = pe.Agent.create(GAME, policy=pe.Tabular, key=KEY)
-    with pytest.raises(pe.SettingError, match="cannot step with gradients and weights alone"):
-        optimizer_of(pe.Naive(optimizer="polyak_sgd(rate)")).init(agent)
+    with pytest.raises(pe.SettingError, match=message):
+        optimizer_of(pe.Naive(optimizer=spec)).init(agent)
 
 
 SAMPLED = {"estimator": pe.Sampled(batch=4)}

@@ -44,6 +44,19 @@ def test_it_passes_through_the_built_in_rules_without_an_agent_axis(order):
     assert named[:1].shared_state is None
 
 
+@pytest.mark.slow
+def test_a_nan_in_it_fails_the_update_that_made_it_and_is_followed_to_its_line(capsys):
+    class Spoiling(Counting):
+        def step(self, game, population, key):
+            shared = jax.tree.map(lambda x: jnp.sqrt(2 - 4 * x), population.shared_state)
+            return dataclasses.replace(population, shared_state=shared), {}
+
+    learner = Spoiling(pe.Frozen())
+    state, _ = pe.train(GAME, learner, pe.TrainState.create(GAME, learner, agents(), KEY), 3)
+    assert state.failed.all() and state.update == 0
+    assert f"the shared state: a NaN from `sqrt` at {__file__}" in capsys.readouterr().out
+
+
 def test_the_agent_axis_is_still_checked():
     population = dataclasses.replace(agents(), shared_state=jnp.ones(5))
     assert isinstance(population, pe.Batched[pe.Population, "2"])
