@@ -18,7 +18,7 @@ from beartype import BeartypeConf, FrozenDict
 from beartype.door import is_bearable
 from jaxtyping import ArrayLike, PRNGKeyArray, Real, print_bindings
 
-from pola_eqx.core.definitions import is_of_library
+from pola_eqx.core.definitions import is_flax, is_of_library
 from pola_eqx.core.overrides import declaring_classes
 from pola_eqx.errors import ArgumentError
 
@@ -62,6 +62,8 @@ def beartype_by_hint(stand_in: Callable[..., Any]) -> Callable[..., Any]:
         _require(stand_in(*arguments, **keywords), result_hint, f"{owner} must return")
 
     def check_arguments(*arguments: Any, **keywords: Any) -> None:
+        if arguments and any(is_flax(arguments[0], x) for x in ("linen.Module", "nnx.Module")):
+            return  # Flax changes a field's type, as from dict to FrozenDict
         for name, value in signature().bind(*arguments, **keywords).arguments.items():
             parameter = signature().parameters[name]
             if isinstance(parameter.annotation, typing.ParamSpecArgs | typing.ParamSpecKwargs):

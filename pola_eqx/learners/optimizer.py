@@ -96,9 +96,10 @@ class Optimizer(eqx.Module):
 
 def optimizer_of(rule: Any, *share_of_rate: Scalar | int) -> Optimizer | OptaxOptimizer:
     """Return the result of the rule's `make_optimizer`, adapted if that is one of optax's."""
-    if isinstance(made := rule.make_optimizer(), OptaxTransform):
-        return OptaxOptimizer(made, *share_of_rate)  # applied here, as an override may forget it
-    return rule.make_optimizer(*share_of_rate) if share_of_rate else made
+    if not isinstance(made := rule.make_optimizer(*share_of_rate), OptaxTransform):
+        return made
+    # The share is applied here, and only here, as an override may or may not have used it.
+    return OptaxOptimizer(rule.make_optimizer(), *share_of_rate)
 
 
 class OptimizingLearner(Learner):

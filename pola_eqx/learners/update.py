@@ -34,6 +34,7 @@ from pola_eqx.errors import SettingError
 from pola_eqx.games.base import Game
 from pola_eqx.learners.parts import Parts
 from pola_eqx.learners.sharing import vmap_members, with_shared_weights
+from pola_eqx.networks.layer_state import require_no_trained_state
 
 AnyPopulation = TypeVar("AnyPopulation", bound=Population)
 AgentIndex = Int[Array, ""]  # in the population
@@ -289,6 +290,8 @@ class AgentByAgent(Algorithm[State]):
         check_sizes(self, game, len(population))
         self._check_groups(game, population.groups, len(population))
         agent = population[0]
+        for network in (agent.policy, agent.critic):
+            require_no_trained_state(network, agent.observation_size)
         needed = eqx.filter_eval_shape(self._init_agent_state, game, agent, jnp.array(0), key)
         if jax.tree.structure(needed) != jax.tree.structure(agent.learner_state):
             raise ValueError("these agents lack this learner's state: call learner.init first")

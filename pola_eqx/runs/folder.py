@@ -9,16 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import filelock
 
-from pola_eqx.agents.population import Population
 from pola_eqx.config.experiment import Experiment, load_experiment
 from pola_eqx.config.kinds import own_kinds
 from pola_eqx.config.layers import EXPERIMENT, FROM_PYTHON, RECORD, TUNING
 from pola_eqx.config.writing import to_toml
 from pola_eqx.errors import RunError
-from pola_eqx.networks.layer_state import require_no_trained_state
 from pola_eqx.runs.atomic import PARTIAL, read_json, remove_abandoned, write_json, write_text
 from pola_eqx.runs.budget import BUDGET
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, check_version
@@ -57,7 +54,6 @@ class Run:
     def plan(self) -> dict[str, Any]:
         """All that `create_run` needs, in a form that JSON holds."""
         require_storable_metadata(self.experiment)
-        eqx.filter_eval_shape(_require_trainable, self.experiment.abstract_state.population)
         outlines = outlines_of(self.experiment)
         folders = self.experiment.import_folders if own_kinds(self.experiment.settings) else []
         folders = list(dict.fromkeys([*folders, *own_folders(outlines)]))
@@ -166,9 +162,3 @@ def locked(folder: Path) -> Iterator[None]:
             yield
     except filelock.Timeout:
         raise RunError(f"{folder} is busy: another process is running there") from None
-
-
-def _require_trainable(population: Population) -> None:
-    agent = population[0]
-    for network in (agent.policy, agent.critic):
-        require_no_trained_state(network, agent.observation_size)

@@ -217,6 +217,13 @@ def test_a_layers_state_is_refused_only_if_it_would_be_trained(make, message):
     check(partial(Reading, frozen=True))
 
 
+def test_a_step_refuses_state_that_it_would_train():
+    learner = pola_eqx.Naive(estimator=pola_eqx.Exact())
+    agents = learner.init(GAME, Population.create(GAME, policy=own.Spectral, key=KEY), KEY)
+    with pytest.raises(SettingError, match="Spectral: holds StateIndex"):
+        learner.step(GAME, agents, KEY)
+
+
 def test_a_dropouts_own_key_is_refused():
     class Noisy(Holding):
         def __call__(self, memory, observation):
@@ -358,10 +365,12 @@ def test_a_file_mixes_kinds_in_a_pool_and_another_takes_them_over(tmp_path):
 
 
 EDITED = """
+import dataclasses
 import flax.linen as nn
 
 class Actor(nn.Module):
     outputs: int
+    config: dict = dataclasses.field(default_factory=dict)
 
     @nn.compact
     def __call__(self, x):
