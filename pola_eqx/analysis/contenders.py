@@ -139,7 +139,8 @@ def library_estimator(estimator: Estimator | None) -> Sampled | Exact | None:
     for kind in (Sampled, Exact):
         if isinstance(estimator, kind):
             settings = {x.name: getattr(estimator, x.name) for x in dataclasses.fields(kind)}
-            return kind(**settings | {"prosociality": None})  # each rule mixes in its own losses
+            del settings["prosociality"]  # each rule mixes the rewards in its own losses
+            return kind(**settings)
     return None
 
 
