@@ -20,6 +20,7 @@ from pola_eqx.analysis.tracks import has_partners, layers_of, partners_in, track
 from pola_eqx.core.graphs import Graph
 from pola_eqx.core.keys import WATCHED_TABLE
 from pola_eqx.core.overrides import overridden
+from pola_eqx.core.state_dict import dotted_path
 from pola_eqx.estimators.episodes import Episodes, play_episodes
 from pola_eqx.evaluation.partners import checked_graph
 from pola_eqx.games.base import Game
@@ -78,7 +79,7 @@ def episode_table(now: Snapshot, episodes: int, leading: dict[str, int]) -> Colu
         table |= {column: np.array([text or "" for text in texts])[agents]} if any(texts) else {}
     table |= {} if partners is None else {"partner_seat": partners}
     for path, values in jax.tree.leaves_with_path({"action": actions}):
-        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        name = dotted_path(path)
         for place in np.ndindex(values.shape[1:]):
             table[".".join([name, *map(str, place)])] = values[:, *place]
     table["reward"] = rewards

@@ -8,6 +8,7 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 JAX_FOLDER = f"{Path(str(jax.__file__)).parent}/"
+LIBRARY_FOLDER = f"{Path(__file__).parents[1]}/"
 
 
 def call_stacks(jaxpr: Jaxpr, caller: Sequence[Any] = (), in_jax: bool = False) -> Iterator[list]:

@@ -27,6 +27,11 @@ def own_file(name: str) -> Path | None:
     return Path(file) if not is_of_library(name) and Path(file).is_absolute() else None
 
 
+def is_own_module(name: str) -> bool:
+    """Return True if a loaded module is the user's: a file of theirs, a script or a notebook."""
+    return name == "__main__" or own_file(name) is not None
+
+
 def is_flax(value: Any, name: str) -> bool:
     """Test `isinstance` for a name such as "nnx.Module", without importing Flax."""
     package, _, cls = name.partition(".")

@@ -21,14 +21,14 @@ import jaxtyping
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from pola_eqx.core.call_stacks import calls_jax
+from pola_eqx.core.call_stacks import LIBRARY_FOLDER, calls_jax
 from pola_eqx.core.compiling import Trace
 from pola_eqx.core.counting import scan_inputs, while_inputs
 from pola_eqx.core.loops import pack, unpack
+from pola_eqx.core.state_dict import dotted_path
 
 Stack = tuple[JaxprEqn, ...]
 FINITE, INFINITE, NAN = range(3)
-_LIBRARY_FOLDER = f"{Path(__file__).parents[1]}/"
 _HIDDEN_FOLDERS = tuple(f"{Path(str(x.__file__)).parent}/" for x in (jax, eqx, jaxtyping))
 _CALLS = "jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"
 _was_asked_to_stop = contextvars.ContextVar("was_asked_to_stop", default=False)
@@ -77,7 +77,7 @@ class Value(NamedTuple):
     @property
     def is_in_library(self) -> bool:
         """True unless the line that made it is the user's, or another package's."""
-        return all(_file(entry).startswith(_LIBRARY_FOLDER) for entry in self.frames[-1:])
+        return all(_file(entry).startswith(LIBRARY_FOLDER) for entry in self.frames[-1:])
 
     def __str__(self) -> str:
         name = self.equations[-1].params.get("name", self.equations[-1].primitive.name)
@@ -96,7 +96,7 @@ def replayed(call: eqx.Partial) -> dict[str, Value]:
     """Make a call again, and return a `Value` for each array of the dictionary that it gives."""
     traced = _call.trace(packed := pack(call))  # cached, so other seeds compile nothing
     inputs = [
-        Value(array, argument=jax.tree_util.keystr(path[1:], simple=True, separator="."))
+        Value(array, argument=dotted_path(path[1:]))
         for path, array in jax.tree.leaves_with_path(packed[0])
     ]
     return jax.tree.unflatten(jax.tree.structure(traced.out_info), _run(traced.jaxpr, inputs, ()))

@@ -15,7 +15,7 @@ HostArrays = dict[str, Shaped[np.ndarray, "..."]]
 def to_state_dict(module: Any) -> dict[str, Any]:
     """Each array by its path, such as `population.agents.policy.table`. Keys become integers."""
     return {
-        _name(path): jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        dotted_path(path): jax.random.key_data(leaf) if _is_key(leaf) else leaf
         for path, leaf in jax.tree.leaves_with_path(module)
         if eqx.is_array(leaf)
     }
@@ -32,13 +32,14 @@ def from_state_dict(like: Any, arrays: Mapping[str, Any]) -> Any:
     def fill(path: tuple, leaf: Any) -> Any:
         if not (eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)):
             return leaf
-        array = jnp.asarray(arrays[_name(path)])
+        array = jnp.asarray(arrays[dotted_path(path)])
         return jax.random.wrap_key_data(array) if _is_key(leaf) else array
 
     return jax.tree.map_with_path(fill, like)
 
 
-def _name(path: tuple) -> str:
+def dotted_path(path: tuple) -> str:
+    """Name a leaf by its path in a tree, as `to_state_dict` does."""
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 

@@ -13,7 +13,7 @@ from pola_eqx.agents.agent import Agent, replace
 from pola_eqx.agents.data import without_data
 from pola_eqx.core.checking import first_line
 from pola_eqx.core.settings import Scalar, as_scalar
-from pola_eqx.core.state_dict import to_state_dict
+from pola_eqx.core.state_dict import dotted_path, to_state_dict
 from pola_eqx.errors import SettingError
 from pola_eqx.learners.optax_names import OptaxTransform
 from pola_eqx.learners.sharing import MEMBER_AXIS
@@ -74,7 +74,7 @@ class OptaxOptimizer(eqx.Module):
             is_trained = trainable_mask(network, arrays, agent.observation_size)
 
             def step(path: tuple, weight: Array, is_trained: bool | Array) -> Array:
-                name = jax.tree_util.keystr(path, simple=True, separator=".")
+                name = dotted_path(path)
                 # Weight decay must not move an array that the network holds fixed. One that only
                 # a rule reads, such as the actor of a `MetaPolicy`, shows by its gradient.
                 moves = True if is_trained is True else is_trained | grads[part][name].any()

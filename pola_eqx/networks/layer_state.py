@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from pola_eqx.core.definitions import is_flax
+from pola_eqx.core.state_dict import dotted_path
 from pola_eqx.errors import SettingError
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.fixed import trainable_mask
@@ -30,7 +31,7 @@ def find_state(tree: PyTree, only_params: bool = False) -> str | None:
         return isinstance(node, eqx.nn.State | eqx.nn.StateIndex) or is_flax(node, "nnx.Variable")
 
     for path, node in jax.tree.leaves_with_path(tree, is_leaf=is_wrapper):
-        place = jax.tree_util.keystr(path, simple=True, separator=".")
+        place = dotted_path(path)
         if "batch_stats" in place.split("."):
             return "the collection 'batch_stats'"
         is_state = (only_params or is_wrapper(node)) and not is_flax(node, "nnx.Param")

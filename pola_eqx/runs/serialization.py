@@ -30,8 +30,8 @@ from pola_eqx.core.definitions import (
     is_flax,
     is_flax_class,
     is_of_library,
+    is_own_module,
     library_definitions,
-    own_file,
 )
 from pola_eqx.core.interning import MAX_CLOSURE_DEPTH, interned, is_local_function, local_function
 from pola_eqx.errors import RunError
@@ -106,7 +106,7 @@ def deserialize(node: Any, folders: Sequence[str] = ()) -> Any:
         case {"opaque": name, "place": [index, count], "fields": holds}:
             home, _, path = name.partition(":")
             _imported(name.partition(".<locals>")[0], folders)
-            codes = _local_codes(sys.modules[home], path) if _is_own(home) else []
+            codes = _local_codes(sys.modules[home], path) if is_own_module(home) else []
             if len(codes) != count or set(codes[index].co_freevars) != holds.keys():
                 raise RunError(f"it holds a {name} that has changed, or encloses more than data")
             cells = tuple(inner(holds[each]) for each in codes[index].co_freevars)
@@ -191,7 +191,7 @@ def _field_names(cls: type) -> list[str] | None:
 def _derives_attributes(cls: type) -> bool:
     """Return True for a user's plain dataclass whose `__post_init__` may set more than fields."""
     is_plain = not issubclass(cls, eqx.Module) and not hasattr(cls, "__slots__")
-    return is_plain and hasattr(cls, "__post_init__") and _is_own(cls.__module__)
+    return is_plain and hasattr(cls, "__post_init__") and is_own_module(cls.__module__)
 
 
 def _instance(name: str, cls: Any, values: dict[str, Any]) -> Any:
@@ -275,18 +275,14 @@ def _partial(function: Any, arguments: tuple, keywords: dict[str, Any]) -> funct
     has_text = any(isinstance(x, str | Path) for x in jax.tree.leaves((arguments, keywords)))
     is_module = isinstance(function, type) and issubclass(function, eqx.Module)
     module = str(getattr(function, "__module__", ""))
-    if has_text and not (is_module or is_flax_class(function) or _is_own(module)):
+    if has_text and not (is_module or is_flax_class(function) or is_own_module(module)):
         raise RunError(f"it gives text to a function of {module}, which a run's folder may not")
     return functools.partial(function, *arguments, **keywords)
 
 
-def _is_own(module: str) -> bool:
-    return module == "__main__" or own_file(module) is not None
-
-
 def _place_of(function: Any) -> dict[str, list[int]]:
     """Number one of the user's local functions among those of its name, and count them."""
-    if not (is_local_function(function) and _is_own(function.__module__)):
+    if not (is_local_function(function) and is_own_module(function.__module__)):
         return {}
     codes = _local_codes(sys.modules[function.__module__], function.__qualname__)
     own = function.__code__

@@ -7,14 +7,13 @@ traced, and the equations on which their weights depend are searched for such co
 
 import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from pola_eqx.core.call_stacks import JAX_FOLDER, call_stacks
+from pola_eqx.core.call_stacks import JAX_FOLDER, LIBRARY_FOLDER, call_stacks
 from pola_eqx.learners.lola import LOLA
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO
@@ -22,7 +21,6 @@ from pola_eqx.learners.taylor import FirstOrderLearner
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.networks.base import Network
 
-_LIBRARY = f"{Path(__file__).parents[1]}/"
 _MATHS = tuple(f"{JAX_FOLDER}_src/{name}/" for name in ("nn", "numpy", "ops", "scipy"))
 _MEANS = ".per_round", ".returns"
 
@@ -90,5 +88,5 @@ def _callers_of_stop(stack: list[Any]) -> list[Any]:
 
 def _package(frame: Any) -> str | None:
     """Return the library's subpackage that a frame is in, if any."""
-    is_of_library = frame.file_name.startswith(_LIBRARY)
-    return frame.file_name.removeprefix(_LIBRARY).partition("/")[0] if is_of_library else None
+    is_of_library = frame.file_name.startswith(LIBRARY_FOLDER)
+    return frame.file_name.removeprefix(LIBRARY_FOLDER).partition("/")[0] if is_of_library else None

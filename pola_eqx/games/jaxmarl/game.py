@@ -152,7 +152,7 @@ class JaxMARL(Game):
     ) -> Transition:
         environment = self._environment
         observations, inner, rewards, done, info = formats.step_function(environment)(
-            key, state.inner, self._in_its_form(actions)
+            key, state.inner, _in_its_form(self.name, self.options, actions)
         )
         inner = jax.tree.map(formats.in_type_of, state.inner, inner)
         ended, done = formats.ended(environment, done)
@@ -175,14 +175,10 @@ class JaxMARL(Game):
     def _as_rows(self, values: Any) -> Float[Array, "agent feature"]:
         return formats.padded_rows(formats.by_seat(self._environment, values))[: self.agents]
 
-    def _in_its_form(self, actions: Array) -> Any:
-        as_array = _takes_array(self.name, self.options)
-        return formats.given_actions(self._environment, as_array, actions)
-
     def _check_options(self) -> None:
         """An environment takes most options unseen, and fails on a wrong one in its first round."""
         try:
-            info = _trace_a_round(self.name, self.options, self._in_its_form)
+            info = _info_shapes(self.name, self.options)
         except BAD_OPTION as error:
             problem = f"{self.name} cannot be played with these: {first_line(error)}"
             raise SettingError("options", problem) from None
@@ -238,6 +234,16 @@ def _takes_array(name: Source, options: str) -> bool:
             return as_array
         faults.append(f"with {'an array' if as_array else 'a dictionary'} of actions, {found}")
     raise SettingError("name", f"{name} cannot be played: {'; '.join(faults)}")
+
+
+def _in_its_form(name: Source, options: str, actions: Array) -> Any:
+    environment = make_environment(name, options)
+    return formats.given_actions(environment, _takes_array(name, options), actions)
+
+
+@functools.cache  # since each point of a sweep makes the game again
+def _info_shapes(name: Source, options: str) -> dict[str, Any]:
+    return _trace_a_round(name, options, functools.partial(_in_its_form, name, options))
 
 
 def _trace_a_round(name: Source, options: str, in_form: Callable[[Array], Any]) -> dict[str, Any]:

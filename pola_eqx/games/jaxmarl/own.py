@@ -6,7 +6,7 @@ import functools
 import pkgutil
 from typing import Any
 
-from pola_eqx.core.definitions import own_file
+from pola_eqx.core.definitions import is_own_module
 from pola_eqx.errors import SettingError
 
 
@@ -49,7 +49,7 @@ class OwnEnvironment:
         factory = self.source.func if isinstance(self.source, functools.partial) else self.source
         module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
         is_class = hasattr(factory, "reset") and hasattr(factory, "action_space")
-        if module == "__main__" or own_file(module) or name == "make" or is_class:
+        if is_own_module(module) or name == "make" or is_class:
             return self.source
         problem = "is no environment, no function of your own, and no package's `make`"
         raise SettingError("name", f"{self} {problem}")
