@@ -139,6 +139,7 @@ from pola_eqx.learners.per_agent import PerAgent as PerAgent
 from pola_eqx.learners.pola import POLA as POLA
 from pola_eqx.learners.ppo import PPO as PPO, Estimates as Estimates
 from pola_eqx.learners.released_loqa import ReleasedLOQA as ReleasedLOQA
+from pola_eqx.learners.response_shaping import ResponseShaping as ResponseShaping
 from pola_eqx.learners.sos import SOS as SOS
 from pola_eqx.learners.table import CoPlayers as CoPlayers, Table as Table, seat as seat
 from pola_eqx.learners.update import Algorithm as Algorithm

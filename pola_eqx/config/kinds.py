@@ -48,6 +48,7 @@ from pola_eqx.learners.naive import Naive
 from pola_eqx.learners.pola import POLA
 from pola_eqx.learners.ppo import PPO
 from pola_eqx.learners.released_loqa import ReleasedLOQA
+from pola_eqx.learners.response_shaping import ResponseShaping
 from pola_eqx.learners.sos import SOS
 from pola_eqx.learners.update import Algorithm
 from pola_eqx.matchmaking.modelling import Modelling
@@ -104,6 +105,7 @@ _LEARNERS = {
     "loqa": LOQA,
     "released_loqa": ReleasedLOQA,
     "advantage_alignment": AdvantageAlignment,
+    "response_shaping": ResponseShaping,
     "frozen": Frozen,
 }
 

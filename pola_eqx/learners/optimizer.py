@@ -16,8 +16,9 @@ from pola_eqx.agents.data import without_data
 from pola_eqx.core.axes import tree_broadcast
 from pola_eqx.core.definitions import is_of_library
 from pola_eqx.core.loops import filter_scan
-from pola_eqx.core.overrides import refuse_uncalled
+from pola_eqx.core.overrides import overridden, refuse_uncalled
 from pola_eqx.core.settings import Scalar, Setting, as_scalar
+from pola_eqx.errors import SettingError
 from pola_eqx.estimators.base import Estimator
 from pola_eqx.estimators.sampled import Sampled
 from pola_eqx.learners.base import POLA_LOOPS, SAFE_OVERRIDES, Learner
@@ -147,6 +148,31 @@ class OptimizingLearner(Learner):
         return self.estimator.treats_roles_alike and super()._supports_learn_from()
 
 
+def whole_batch_estimator(rule: OptimizingLearner) -> Sampled:
+    """Return the estimator of a rule that takes only its episodes, or refuse one that does more."""
+    name, estimator = type(rule).__name__, rule.estimator
+    if not isinstance(estimator, Sampled):
+        raise SettingError("estimator.kind", f"{name} needs sampled episodes")
+    if estimator.episodes_at_once is not None:
+        raise SettingError("estimator.episodes_at_once", f"{name} learns from a whole batch")
+    if hooks := overridden(estimator, Sampled, "policy_loss", "critic_loss", "part", "averaged"):
+        raise SettingError(
+            "estimator.kind",
+            f"{name} takes only the play from its estimator, so the {hooks[0]} of "
+            f"{type(estimator).__name__} would never run",
+        )
+    return estimator
+
+
+def clipped_to_norm(gradient: Weights, limit: Scalar | None) -> tuple[Weights, Scalar]:
+    """Scale a gradient down to the `limit`, if there is one. Return its norm before, too."""
+    norm = global_norm(gradient)
+    if limit is None:
+        return gradient, norm
+    scale = jnp.where(norm > limit, limit / norm, 1)
+    return jax.tree.map(lambda grad: scale * grad, gradient), norm
+
+
 def sgd_step(weights: Weights, direction: Weights, rate: Scalar) -> Weights:
     """Return `weights - rate * direction` for two trees, in the dtypes of the weights."""
 
@@ -184,10 +210,7 @@ def run_epochs(
     def on_minibatch(agent: Agent, chosen: Int[Array, " chosen"] | None) -> UpdateResult:
         networks = agent.policy, agent.critic
         (policy, critic), metrics = eqx.filter_grad(loss, has_aux=True)(networks, chosen)
-        norm = global_norm(policy)
-        if max_gradient_norm is not None:
-            scale = jnp.where(norm > max_gradient_norm, max_gradient_norm / norm, 1)
-            policy = jax.tree.map(lambda grad: scale * grad, policy)
+        policy, norm = clipped_to_norm(policy, max_gradient_norm)
         return step(agent, policy, critic), {"gradient_norm": norm} | metrics
 
     if isinstance(minibatches, int):

@@ -65,6 +65,7 @@ from pola_eqx.learners.optimizer import (
     optimizer_of,
     run_epochs,
     sgd_step,
+    whole_batch_estimator,
 )
 from pola_eqx.learners.table import Others, Seat, Table, whole_table
 from pola_eqx.learners.update import PopulationUpdate, UpdateResult
@@ -131,23 +132,10 @@ class PPO(OptimizingLearner):
     ] = None
 
     def __check_init__(self) -> None:
-        name = type(self).__name__
-        if not isinstance(self.estimator, Sampled):
-            raise SettingError("estimator.kind", f"{name} needs sampled episodes")
-        if self.estimator.episodes_at_once is not None:
-            raise SettingError("estimator.episodes_at_once", f"{name} learns from a whole batch")
-        if self.estimator.batch % self.minibatches:
-            raise SettingError(
-                "minibatches",
-                f"must divide the batch of {self.estimator.batch}, got {self.minibatches}",
-            )
-        unused = "policy_loss", "critic_loss", "part", "averaged"
-        if hooks := overridden(self.estimator, Sampled, *unused):
-            raise SettingError(
-                "estimator.kind",
-                f"{name} takes only the play from its estimator, so the {hooks[0]} of "
-                f"{type(self.estimator).__name__} would never run",
-            )
+        batch = whole_batch_estimator(self).batch
+        if batch % self.minibatches:
+            problem = f"must divide the batch of {batch}, got {self.minibatches}"
+            raise SettingError("minibatches", problem)
 
     def improve(
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray

@@ -1,0 +1,82 @@
+"""Training a responder against a frozen agent, to judge that agent."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from pola_eqx.core.axes import Index
+from pola_eqx.core.settings import Configured, Scalar, Setting, as_scalar
+from pola_eqx.estimators.episodes import play_rounds
+from pola_eqx.estimators.play import Lineup
+from pola_eqx.games.base import Game
+from pola_eqx.learners.responder import Responder, reader_of
+from pola_eqx.networks.base import Network
+
+UPDATES = 1500
+BATCH = 128
+HIDDEN = 64
+RATE = 0.02
+# It only quietens the gradient: responders are scored under the discount of their tool.
+DISCOUNT = 0.96
+GAE_LAMBDA = 0.5
+# It falls to 0 with the rate. With much less, a responder settles on always defecting.
+ENTROPY_BONUS = 0.3
+
+# The game, a responder's co-players, its seat, and the role of the agent among those.
+Place = tuple[Game, Network, Index, Index]
+
+
+class ResponderTraining(Configured):
+    """The size of a responder and of its training."""
+
+    updates: Annotated[int, Setting("Steps of Adam.", 1)] = UPDATES
+    batch: Annotated[int, Setting("Episodes behind a step.", 2)] = BATCH
+    hidden: Annotated[int, Setting("Units in each layer.", 1)] = HIDDEN
+    rate: Annotated[Scalar, Setting("Adam's first rate.", 0)] = eqx.field(
+        default=RATE, converter=as_scalar
+    )
+
+    def train(
+        self,
+        game: Game,
+        policy: Network,
+        draw_place: Callable[[PRNGKeyArray], Place],
+        key: PRNGKeyArray,
+        discount: Scalar | float = DISCOUNT,
+        endless_rounds: int | None = None,
+    ) -> Callable[[Place, PRNGKeyArray], Network]:
+        """Train against `policy`, and return the function that seats the responder in a place.
+
+        It plays whole episodes and knows their end, or else `endless_rounds` of a game with none.
+        """
+        first_key, key = jax.random.split(key)
+        ends, rounds = endless_rounds is None, endless_rounds or game.rounds
+
+        def step(update: Int[Array, ""], responder: Responder) -> Responder:
+            place_key, reader_key, play_key = jax.random.split(jax.random.fold_in(key, update), 3)
+            table, others, seat, role = draw_place(place_key)
+            reader = reader_of(table, policy, seat, role, reader_key, ends)
+            lineup = Lineup(responder.policy(table, reader), others, seat)
+            play, _ = play_rounds(table, lineup, None, rounds, self.batch, play_key)
+            fading = 1 - update / as_scalar(self.updates)
+            return responder.learn(
+                play,
+                reader,
+                role,
+                discount=as_scalar(discount),
+                gae_lambda=as_scalar(GAE_LAMBDA),
+                rate=fading * self.rate,
+                entropy_bonus=fading * ENTROPY_BONUS,
+            )[0]
+
+        untrained = Responder.create(game, policy, self.hidden, first_key, ends)
+        trained = jax.lax.fori_loop(0, self.updates, step, untrained)
+
+        def seated(place: Place, key: PRNGKeyArray) -> Network:
+            table, _, seat, role = place
+            return trained.policy(table, reader_of(table, policy, seat, role, key, ends))
+
+        return seated
