@@ -33,6 +33,7 @@ from pola_eqx import (
     Pool,
     Population,
     Preconditioned,
+    ResponseShaping,
     Sampled,
     SelfPlay,
     SettingError,
@@ -170,6 +171,7 @@ CASES = [
     *case("PPO", partial(own_rule, PPO), "improve_in_pool"),
     *case("PPO", partial(own_rule, PPO), "learn_from"),
     *case("LOQA", partial(own_rule, LOQA), f"{ACTOR_CRITIC} next_target"),
+    *case("ResponseShaping", partial(own_rule, ResponseShaping, hidden=4), SHARED),
     *case("AdAlign", partial(own_rule, AdvantageAlignment), ACTOR_CRITIC),
     *case(
         "Sampled",

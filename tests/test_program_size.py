@@ -26,6 +26,7 @@ from pola_eqx import (
     Naive,
     PerAgent,
     Population,
+    ResponseShaping,
     Ring,
     Sampled,
     SelfPlay,
@@ -90,6 +91,7 @@ OPTIONS = {
     "sos, tandem": {"game": Tandem, "network": TABLE, "rule": SOS, "estimator": Exact()},
     "ppo, chicken coop": {"game": even_coop, "network": TABLE, "rule": PPO, "exploration": 0.1},
     "advantage alignment": {"rule": AdvantageAlignment, "network": TABLE},
+    "response shaping": {"rule": ResponseShaping, "game": SHARE, "critic": False, "hidden": 4},
     "loqa, past selves": {"rule": LOQA, "network": TABLE, "wrap": partial(SelfPlay, past_selves=5)},
 }
 

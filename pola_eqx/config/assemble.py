@@ -266,12 +266,16 @@ def _ignored_by(learner: Algorithm, agent: Agent) -> dict[str, str]:
     return {key: reason for key, reason in ignored.items() if not key.startswith("estimator.")}
 
 
+def _uses_critic(classes: dict[str, Any]) -> bool:
+    return getattr(classes["learner"], "uses_critic", True)
+
+
 def _unused_critics(resolved: Resolved) -> dict[str, str]:
     """The tables of critics that nothing would use, each with the reason."""
     classes, unused = resolved.classes, {}
     if "trial" in classes and classes["trial.policy"] is None:
         unused["trial.critic"] = "the learners are copies, with the agents' own critics"
-    elif not getattr(classes["learner"], "uses_critic", True):
+    elif not _uses_critic(classes):
         unused["critic"] = "this rule needs no critic"
     if classes.get("estimator") is Exact:
         unused |= dict.fromkeys(["critic", "trial.critic"], "exact values need no critic")
@@ -406,7 +410,12 @@ def _require_critics_alike(resolved: Resolved, parts: dict[str, _Part]) -> None:
     for name, part in parts.items():
         classes = resolved.part(prefix_of(name)).classes
         samples = issubclass(classes.get("estimator") or object, Sampled)
-        if samples and part.group.critic is None and "trial" not in classes:
+        if (
+            samples
+            and part.group.critic is None
+            and "trial" not in classes
+            and _uses_critic(classes)
+        ):
             raise SettingError(
                 f"{prefix_of(name)}critic.kind",
                 "if any agent has a critic, all that learn need one",

@@ -6,6 +6,7 @@ problem, which policy iteration solves exactly.
 """
 
 import itertools
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -27,6 +28,7 @@ from pola_eqx.estimators.exact import chain_of, inverse
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.evaluation.exact_response import Choices, choices_of, lacking_exact_values
 from pola_eqx.evaluation.scores import players_of
+from pola_eqx.evaluation.trained_response import TRAINING_DISCOUNT, Place, ResponderTraining
 from pola_eqx.games.base import Game, logits_of
 from pola_eqx.games.chain import precise_product
 from pola_eqx.games.last_round import COOPERATE, LastRoundReader
@@ -42,6 +44,7 @@ MAX_DISCOUNT = 0.9999
 _MAX_SEATS_BY_CHAIN = 7  # beyond which a state for each joint action is slow
 _MAX_ITERATIONS = 100
 _EPISODES, _MIN_ROUNDS = 256, 48
+_UPDATES, _BATCH, _HIDDEN = 400, 64, 32  # less than `exploit`, as a run trains one at each score
 
 OwnPolicy = Float[Array, "action state"]
 
@@ -60,7 +63,8 @@ def nash_gain(
     equilibrium.
 
     For policies without memory it is exact, and the largest gain of any seat. For those with one it
-    is sampled, and may be too low: only the 32 pure memory-one deviators are tried, in two seats.
+    is a sampled lower bound: the gain, in one of two seats, of a trained responder or of the best
+    of the 32 pure memory-one deviators.
 
     Args:
         game: A game with exact values, or a repeated game with two actions.
@@ -224,14 +228,29 @@ def _sampled_gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArr
     # The last rounds also stand for all those that would follow, in which a punishment goes on.
     last, weights = _MIN_ROUNDS // 2, discount ** jnp.arange(rounds, dtype=float)[:, None]
     weights = weights.at[-last:].add(discount**rounds / (1 - discount) / last)
-    choosing, scoring = jax.random.split(key)
+    choosing, scoring, training = jax.random.split(key, 3)
+
+    def place(seat: Int[Array, ""]) -> Place:
+        return game, copies, seat, 1
+
+    responder = ResponderTraining(_UPDATES, _BATCH, _HIDDEN).train(
+        game,
+        policy,
+        lambda key: place(jax.random.randint(key, (), 0, 2)),
+        training,
+        discount=jnp.minimum(discount, TRAINING_DISCOUNT),
+        endless_rounds=rounds,
+    )
 
     def value(focal: Network, seat: Int[Array, ""], key: PRNGKeyArray) -> Scalar:
         play, _ = play_rounds(game, Lineup(focal, copies, seat), None, rounds, _EPISODES, key)
         return (weights * play.rewards[0]).sum() / (weights * play.live[:-1]).sum()
 
     def of_seat(seat: Int[Array, ""]) -> Scalar:
-        best = jax.lax.map(lambda x: value(_Deviator(read, x), seat, choosing), tables).argmax()
-        return value(_Deviator(read, tables[best]), seat, scoring) - value(policy, seat, scoring)
+        values = jax.lax.map(lambda x: value(_Deviator(read, x), seat, choosing), tables)
+        simple = value(_Deviator(read, tables[values.argmax()]), seat, scoring)
+        network = responder(place(seat), training)
+        trial, trained = jax.lax.map(partial(value, network, seat), jnp.stack([choosing, scoring]))
+        return jnp.where(trial > values.max(), trained, simple) - value(policy, seat, scoring)
 
     return jax.lax.map(of_seat, jnp.arange(2)).max()

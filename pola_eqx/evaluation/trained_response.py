@@ -20,10 +20,10 @@ BATCH = 128
 HIDDEN = 64
 RATE = 0.02
 # It only quietens the gradient: responders are scored under the discount of their tool.
-DISCOUNT = 0.96
+TRAINING_DISCOUNT = 0.96
 GAE_LAMBDA = 0.5
 # It falls to 0 with the rate. With much less, a responder settles on always defecting.
-ENTROPY_BONUS = 0.3
+ENTROPY_BONUS = 1.5
 
 # The game, a responder's co-players, its seat, and the role of the agent among those.
 Place = tuple[Game, Network, Index, Index]
@@ -45,7 +45,7 @@ class ResponderTraining(Configured):
         policy: Network,
         draw_place: Callable[[PRNGKeyArray], Place],
         key: PRNGKeyArray,
-        discount: Scalar | float = DISCOUNT,
+        discount: Scalar | float = TRAINING_DISCOUNT,
         endless_rounds: int | None = None,
     ) -> Callable[[Place, PRNGKeyArray], Network]:
         """Train against `policy`, and return the function that seats the responder in a place.
@@ -69,7 +69,7 @@ class ResponderTraining(Configured):
                 discount=as_scalar(discount),
                 gae_lambda=as_scalar(GAE_LAMBDA),
                 rate=fading * self.rate,
-                entropy_bonus=fading * ENTROPY_BONUS,
+                entropy_bonus=fading**2 * ENTROPY_BONUS,
             )[0]
 
         untrained = Responder.create(game, policy, self.hidden, first_key, ends)

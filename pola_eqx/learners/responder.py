@@ -101,15 +101,6 @@ class Actor(eqx.Module):
     memory: Network
     head: MLP
 
-    @classmethod
-    def create(cls, game: Game, features: int, hidden: int, key: PRNGKeyArray) -> "Actor":
-        (memory_key, head_key), units = jax.random.split(key), _memory_units(hidden)
-        inputs, outputs = ObservationSpace(features + units), game.action_distribution.outputs
-        return cls(
-            GRU(game.observation_space, units, hidden=units, encoder_layers=0, key=memory_key),
-            MLP(inputs, outputs, hidden=hidden, depth=2, init="orthogonal", key=head_key),
-        )
-
 
 class Responder(eqx.Module):
     """An `Actor`, and a `Critic` of its own reward and of the agent's."""
@@ -123,15 +114,14 @@ class Responder(eqx.Module):
     ) -> "Responder":
         """Create an untrained responder to policies like `policy`."""
         reader = eqx.filter_eval_shape(reader_of, game, policy, 0, 1, key, ends)
-        features, (actor_key, critic_key) = output_size(reader, game), jax.random.split(key)
-        critic = Critic.create(game, features + _memory_units(hidden), 2, hidden, critic_key)
-        return cls(Training.start(Actor.create(game, features, hidden, actor_key)), critic)
-
-    def restarted(self, game: Game, key: PRNGKeyArray) -> "Responder":
-        """Return it with an untrained actor. The critic stays."""
-        hidden, inputs = self.actor.network.head.layers[0].weight.shape
-        actor = Actor.create(game, inputs - _memory_units(hidden), hidden, key)
-        return Responder(Training.start(actor), self.critic)
+        (memory_key, head_key, critic_key), units = jax.random.split(key, 3), max(hidden // 4, 1)
+        space = ObservationSpace(output_size(reader, game) + units)
+        outputs = game.action_distribution.outputs
+        actor = Actor(
+            GRU(game.observation_space, units, hidden=units, encoder_layers=0, key=memory_key),
+            MLP(space, outputs, hidden=hidden, depth=2, init="orthogonal", key=head_key),
+        )
+        return cls(Training.start(actor), Critic.create(game, space.size, 2, hidden, critic_key))
 
     def policy(self, game: Game, reader: Reader) -> Network:
         """Return the network that plays for it."""
@@ -233,14 +223,11 @@ def _random_play(game: Game, episodes: int, key: PRNGKeyArray) -> Episodes:
     return play_episodes(game, Lineup(policy, policy, 0), episodes, key)
 
 
-def _memory_units(hidden: int) -> int:
-    return max(hidden // 4, 1)
-
-
 def _outputs(network: MLP, features: Features) -> Float[Array, "output state episode"]:
     """Run an MLP on all the rounds at once, in the layout in which XLA transposes no activation."""
     hidden = jax.lax.collapse(jnp.moveaxis(features, 0, -1), 0, 2)
-    for layer in network.layers[:-1]:
+    layers: Any = network.layers
+    for layer in layers[:-1]:
         hidden = jax.nn.relu(hidden @ layer.weight.T + layer.bias[None])
-    outputs = hidden @ network.layers[-1].weight.T + network.layers[-1].bias[None]
+    outputs = hidden @ layers[-1].weight.T + layers[-1].bias[None]
     return outputs.T.reshape(-1, *features.shape[1:])

@@ -32,8 +32,8 @@ from pola_eqx.core.axes import (
     tree_broadcast,
     tree_index,
     tree_set,
+    tree_where,
 )
-from pola_eqx.core.loops import filter_switch
 from pola_eqx.core.settings import Scalar, Setting, as_optional_scalar, as_scalar
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes
@@ -46,7 +46,15 @@ from pola_eqx.learners.optimizer import (
     whole_batch_estimator,
 )
 from pola_eqx.learners.ppo import ENTROPY_BONUS, MAX_GRADIENT_NORM
-from pola_eqx.learners.responder import Critic, Responder, actor_loss, output_size, reader_of
+from pola_eqx.learners.responder import (
+    Actor,
+    Critic,
+    Responder,
+    Training,
+    actor_loss,
+    output_size,
+    reader_of,
+)
 from pola_eqx.learners.table import Others, Seat, Table
 from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
@@ -55,11 +63,20 @@ from pola_eqx.networks.reading import Revealed
 
 
 class ResponseShapingState(eqx.Module):
-    """The policy's optimiser, the critic of play with partners, the responders, and a count."""
+    """The state of `ResponseShaping`.
+
+    Attributes:
+        optimizer: That of the policy.
+        critic: Values play with the partners.
+        responders: The responders as they are now.
+        untrained: Their actors as they were made, to which a restart returns.
+        updates: This rule's updates, which leaves out any earlier training of the agent.
+    """
 
     optimizer: PyTree[Array]
     critic: Critic
     responders: Batched[Responder, "responder"]
+    untrained: Batched[Actor, "responder"]
     updates: Int[Array, ""]
 
 
@@ -118,6 +135,7 @@ class ResponseShaping(OptimizingLearner):
             optimizer_of(self).init(replace(agent, critic=None)),
             Critic.create(game, features, 1, self.hidden, critic_key),
             responders,
+            responders.actor.network,
             jnp.zeros((), dtype=int),
         )
 
@@ -125,9 +143,9 @@ class ResponseShaping(OptimizingLearner):
         self, game: Game, agent: Agent, others: Others, seat: Seat, key: PRNGKeyArray
     ) -> UpdateResult:
         state, table = agent.learner_state, Table(game, others, seat)
-        partners_key, restart_key, responder_key = jax.random.split(key, 3)
+        partners_key, responder_key = jax.random.split(key)
         critic, together = self._with_partners(agent.policy, table, state.critic, partners_key)
-        responder = self._next_responder(game, state, restart_key)
+        responder = self._next_responder(state)
         responder, against = self._against(agent.policy, table, responder, responder_key)
 
         def loss(policy: Network) -> Scalar:
@@ -144,7 +162,9 @@ class ResponseShaping(OptimizingLearner):
             replace(agent, critic=None), (gradient, None), state.optimizer
         )
         responders = tree_set(state.responders, state.updates % self.responders, responder)
-        state = ResponseShapingState(optimizer, critic, responders, state.updates + 1)
+        state = ResponseShapingState(
+            optimizer, critic, responders, state.untrained, state.updates + 1
+        )
         earned = against.play.per_round(against.play.rewards[0])
         metrics = {"gradient_norm": norm, "responder_earns": earned}
         return replace(agent, policy=stepped.policy, learner_state=state), metrics
@@ -170,15 +190,13 @@ class ResponseShaping(OptimizingLearner):
         )
         return critic, _Batch(play, 0, advantages[0])
 
-    def _next_responder(
-        self, game: Game, state: ResponseShapingState, key: PRNGKeyArray
-    ) -> Responder:
+    def _next_responder(self, state: ResponseShapingState) -> Responder:
         """Return the responder whose turn it is. Restarts are staggered, so that ages differ."""
         steps, index = divmod(state.updates, self.responders)
         is_due = (steps + index * self.restart_every // self.responders) % self.restart_every == 0
-        responder = tree_index(state.responders, index)
-        options = [lambda: responder, lambda: responder.restarted(game, key)]
-        return filter_switch(is_due.astype(int), options)
+        responder, untrained = tree_index((state.responders, state.untrained), index)
+        actor = tree_where(is_due, Training.start(untrained), responder.actor)
+        return Responder(actor, responder.critic)
 
     def _against(
         self, policy: Network, table: Table, responder: Responder, key: PRNGKeyArray

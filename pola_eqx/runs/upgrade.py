@@ -44,7 +44,7 @@ from pola_eqx.trials.coala import COALA
 # A class of the library is found by its name, whatever module the folder gives. These have another.
 RENAMED = {"pola_eqx.games.coin:_TitForTat": "pola_eqx:_CoinTitForTat"}
 # The record of a start has this. It rises when the library traces the same numbers in other words.
-DIGEST_VERSION = {"digest_version": 3}
+DIGEST_VERSION = {"digest_version": 4}
 NOT_OF_PROGRAMS = "numbers", "sources"  # the parts of a digest that hold across its versions
 _NOT_OWN_CODE = LIBRARY, "jax", "equinox", "optax"
 _OF_RULES = tuple(f"{table}." for table in (*RULE_TABLES, "model", "tracker", UNUSED))
