@@ -205,8 +205,7 @@ class _Responding(Network):
     ) -> tuple[tuple[PyTree[Array], PyTree[Array]], Float[Array, " output"]]:
         of_reader, read = self.reader(memory[0], observation)
         own, remembered = self.memory(memory[1], observation)
-        features = jnp.concatenate([read, remembered])
-        return (of_reader, own), _outputs(self.head, features[:, None, None])[:, 0, 0]
+        return (of_reader, own), self.head(None, jnp.concatenate([read, remembered]))[1]
 
 
 class _Zeros(Network):
@@ -224,10 +223,6 @@ def _random_play(game: Game, episodes: int, key: PRNGKeyArray) -> Episodes:
 
 
 def _outputs(network: MLP, features: Features) -> Float[Array, "output state episode"]:
-    """Run an MLP on all the rounds at once, in the layout in which XLA transposes no activation."""
-    hidden = jax.lax.collapse(jnp.moveaxis(features, 0, -1), 0, 2)
-    layers: Any = network.layers
-    for layer in layers[:-1]:
-        hidden = jax.nn.relu(hidden @ layer.weight.T + layer.bias[None])
-    outputs = hidden @ layers[-1].weight.T + layers[-1].bias[None]
-    return outputs.T.reshape(-1, *features.shape[1:])
+    """Run an MLP on all the rounds at once."""
+    rows = jax.lax.collapse(jnp.moveaxis(features, 0, -1), 0, 2)
+    return jax.vmap(network)(None, rows)[1].T.reshape(-1, *features.shape[1:])

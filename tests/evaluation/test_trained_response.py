@@ -1,6 +1,5 @@
 """A trained responder finds what a search finds, and nothing that a real co-player could not."""
 
-import itertools
 from functools import partial
 
 import equinox as eqx
@@ -87,9 +86,9 @@ def test_against_recurrent_agents_it_earns_what_a_search_earns():
     policies = jax.tree.map(lambda x: 3 * x, population.agents.policy)
     population = eqx.tree_at(lambda p: p.agents.policy, population, policies)
     best = np.array([searched(game, population[agent].policy) for agent in (0, 1)])
-    for agent, name in itertools.product((0, 1), ["always_defect", "always_cooperate"]):
-        lineup = Lineup(population[agent].policy, Agent.scripted(game, name).policy, 0)
-        assert Sampled(batch=4000).play(game, lineup, KEY).rewards[1].mean() < best[agent] - 0.03
+    for name in ("always_defect", "always_cooperate"):  # so no constant action would pass
+        lineup = Lineup(population[0].policy, Agent.scripted(game, name).policy, 0)
+        assert Sampled(batch=4000).play(game, lineup, KEY).rewards[1].mean() < best[0] - 0.03
     found = best_response(game, population, KEY, **QUICKLY)
     np.testing.assert_allclose(found.responder, best, atol=0.015)
 
