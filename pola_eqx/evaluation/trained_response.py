@@ -5,14 +5,15 @@ from typing import Annotated
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Int, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from pola_eqx.core.axes import Index
+from pola_eqx.core.axes import Index, replace_unchecked
 from pola_eqx.core.settings import Configured, Scalar, Setting, as_scalar
-from pola_eqx.estimators.episodes import play_rounds
+from pola_eqx.estimators.episodes import Episodes, play_rounds
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
-from pola_eqx.learners.responder import Responder, reader_of
+from pola_eqx.learners.responder import Responder, reader_of, spread_of
 from pola_eqx.networks.base import Network
 
 UPDATES = 1500
@@ -24,9 +25,12 @@ TRAINING_DISCOUNT = 0.96
 GAE_LAMBDA = 0.5
 # It falls to 0 with the rate. With much less, a responder settles on always defecting.
 ENTROPY_BONUS = 1.5
+# Rewards are enlarged while a responder has more entropy than this, and they have less spread.
+_UNDECIDED, _LEAST_SPREAD = 0.5, 0.25
 
 # The game, a responder's co-players, its seat, and the role of the agent among those.
 Place = tuple[Game, Network, Index, Index]
+_Carry = tuple[Responder, Scalar]  # with the factor on its own rewards
 
 
 class ResponderTraining(Configured):
@@ -55,14 +59,17 @@ class ResponderTraining(Configured):
         first_key, key = jax.random.split(key)
         ends, rounds = endless_rounds is None, endless_rounds or game.rounds
 
-        def step(update: Int[Array, ""], responder: Responder) -> Responder:
+        def step(update: Int[Array, ""], carry: _Carry) -> _Carry:
+            responder, factor = carry
             place_key, reader_key, play_key = jax.random.split(jax.random.fold_in(key, update), 3)
             table, others, seat, role = draw_place(place_key)
             reader = reader_of(table, policy, seat, role, reader_key, ends)
             lineup = Lineup(responder.policy(table, reader), others, seat)
             play, _ = play_rounds(table, lineup, None, rounds, self.batch, play_key)
+            play = replace_unchecked(play, rewards=play.rewards.at[0].multiply(factor))
+            factor *= jnp.where(_has_small_stakes(play, responder.critic.scale), 1.2, 1)
             fading = 1 - update / as_scalar(self.updates)
-            return responder.learn(
+            responder, _ = responder.learn(
                 play,
                 reader,
                 role,
@@ -70,13 +77,24 @@ class ResponderTraining(Configured):
                 gae_lambda=as_scalar(GAE_LAMBDA),
                 rate=fading * self.rate,
                 entropy_bonus=fading**2 * ENTROPY_BONUS,
-            )[0]
+            )
+            return responder, factor
 
         untrained = Responder.create(game, policy, self.hidden, first_key, ends)
-        trained = jax.lax.fori_loop(0, self.updates, step, untrained)
+        trained, _ = jax.lax.fori_loop(0, self.updates, step, (untrained, as_scalar(1)))
 
         def seated(place: Place, key: PRNGKeyArray) -> Network:
             table, _, seat, role = place
             return trained.policy(table, reader_of(table, policy, seat, role, key, ends))
 
         return seated
+
+
+def _has_small_stakes(play: Episodes, scale: Scalar) -> Bool[Array, ""]:
+    """Tell if the entropy bonus would drown the rewards between which a responder now chooses.
+
+    The `scale` of random play may be that of another seat, or of a disaster that is easily avoided.
+    """
+    spread = spread_of(play, play.rewards[:1]) / scale
+    is_undecided = play.per_round(play.entropy(play.log_policy[0])) > _UNDECIDED
+    return is_undecided & (spread > 0) & (spread < _LEAST_SPREAD)

@@ -5,6 +5,7 @@ against them. Rewards count in units of their spread under random play, so that 
 own rates.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from pola_eqx.core.axes import Index, stop_gradients, tree_index
 from pola_eqx.core.settings import Scalar
+from pola_eqx.distributions.parts import choice_counts
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes, play_episodes
 from pola_eqx.estimators.play import Lineup, distribution_of
@@ -29,6 +31,7 @@ from pola_eqx.networks.spaces import ObservationSpace
 
 Features = Float[Array, "feature state episode"]
 Advantages = Float[Array, "reward round episode"]
+ByRound = Float[Array, "round episode"]
 
 _ADAM = optax.flatten(
     optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps_root=1e-36))
@@ -63,8 +66,7 @@ class Critic(eqx.Module):
     ) -> "Critic":
         play_key, weights_key = jax.random.split(key)
         play = _random_play(game, _EPISODES_FOR_SCALE, play_key)
-        centred = play.rewards - play.per_round(play.rewards)[:, None, None]
-        spread = jnp.sqrt(play.per_round(centred**2).mean())
+        spread = spread_of(play, play.rewards)
         network = MLP(ObservationSpace(features), rewards, hidden=hidden, depth=2, key=weights_key)
         return cls(Training.start(network), jnp.where(spread > 0, spread, 1))
 
@@ -142,18 +144,27 @@ class Responder(eqx.Module):
         """Step on a batch that it played in role 0. Return its advantages and the agent's too."""
         read, rewards = play.replay(reader, 0), play.rewards[jnp.array([0, agent_role])]
         masks = jax.tree.map(lambda x: x[:-1], tree_index(play.masks, 0))
+        distribution = distribution_of(play)
+        outputs_shape = distribution.outputs, *rewards.shape[1:]
 
         def log_policy(actor: Actor) -> tuple[Float[Array, "action round episode"], Features]:
             features = jnp.concatenate([read, play.replay(actor.memory, 0)])
             outputs = _outputs(actor.head, features)[:, :-1]
-            return distribution_of(play)._batch_parameters(outputs, masks), features
+            return distribution._batch_parameters(outputs, masks), features
+
+        def randomness(played: Float[Array, "action round episode"]) -> ByRound:
+            if choice_counts(distribution) is not None:
+                return play.entropy(played)
+            # A density's entropy may have no limit, so it is drawn towards random play instead.
+            at_random = distribution._batch_parameters(jnp.zeros(outputs_shape), masks)
+            return -distribution._batch_divergence(played, at_random)
 
         played, to_weights, features = eqx.filter_vjp(log_policy, self.actor.network, has_aux=True)
         critic, advantages = self.critic.learn(
             play, features, rewards, discount, gae_lambda, rate, ends=reader.rounds is not None
         )
         (gradient,) = to_weights(
-            jax.grad(actor_loss)(played, play, 0, advantages[0], entropy_bonus)
+            jax.grad(actor_loss)(played, play, 0, advantages[0], entropy_bonus, randomness)
         )
         return Responder(self.actor.step(gradient, rate), critic), advantages
 
@@ -162,12 +173,20 @@ def actor_loss(
     log_policy: Float[Array, "action round episode"],
     play: Episodes,
     role: Index,
-    advantages: Float[Array, "round episode"],
+    advantages: ByRound,
     entropy_bonus: Scalar,
+    entropy: Callable[[Float[Array, "action round episode"]], ByRound],
 ) -> Scalar:
     """-mean[A log π(a) + c H], whose gradient is the policy gradient."""
     gain = advantages * play.log_probability(log_policy, role)
-    return -play.per_round(gain + entropy_bonus * play.entropy(log_policy))
+    return -play.per_round(gain + entropy_bonus * entropy(log_policy))
+
+
+def spread_of(play: Episodes, rewards: Float[Array, "reward round episode"]) -> Scalar:
+    """Return the rewards' pooled standard deviation, or 0 if that is only rounding."""
+    means = play.per_round(rewards)
+    spread = jnp.sqrt(play.per_round((rewards - means[:, None, None]) ** 2).mean())
+    return jnp.where(spread > 1e-5 * jnp.abs(means).max(), spread, 0)
 
 
 def reader_of(

@@ -151,7 +151,9 @@ class ResponseShaping(OptimizingLearner):
         def loss(policy: Network) -> Scalar:
             def on(play: Episodes, role: Index, advantages: Array) -> Scalar:
                 log_policy = play.replay_policy(policy, role)
-                return actor_loss(log_policy, play, role, advantages, self.entropy_bonus)
+                return actor_loss(
+                    log_policy, play, role, advantages, self.entropy_bonus, play.entropy
+                )
 
             return on(*together) + self.response_weight * on(*against)
 

@@ -10,12 +10,14 @@ import pytest
 
 from pola_eqx import (
     GRU,
+    MLP,
     Agent,
     Automaton,
     CoinGame,
     Context,
     ContributionGame,
     Game,
+    Gaussian,
     Lineup,
     MatrixGame,
     Network,
@@ -26,7 +28,7 @@ from pola_eqx import (
     best_response,
     nash_gain,
 )
-from pola_eqx.learners.responder import reader_of
+from pola_eqx.learners.responder import Critic, reader_of
 from pola_eqx.networks.reading import Revealed
 from tests.helpers import KEY, SMALL_GRU, population_for, slow
 
@@ -165,6 +167,50 @@ class PlaysOwnChance(Network):
 def test_it_learns_what_its_seat_can_know_at_any_scale_and_no_secret(game, policy, share):
     found = best_response(game, twice(game, policy), KEY, **QUICKLY)
     np.testing.assert_allclose((found.responder - game.base) / game.unit, share, atol=0.015)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dwarfed_by", ["another seat", "its own disaster", "an unplayed disaster"])
+def test_it_finds_stakes_that_are_small_beside_those_of_random_play(dwarfed_by):
+    payoffs = np.random.default_rng(0).normal(size=(3, 3, 2))
+    if dwarfed_by == "another seat":
+        payoffs[..., 0] *= 1000
+    else:
+        payoffs[(slice(None), 2, 1) if dwarfed_by == "its own disaster" else (2, ..., 1)] = -1000
+    game = MatrixGame(payoffs, rounds=3)
+    population = population_for(game, critic=None)
+    tables = population.agents.policy.table.at[..., 2].set(-50)
+    population = eqx.tree_at(lambda p: p.agents.policy.table, population, tables)
+    exact = best_response(game, population, KEY)
+    found = best_response(game, population, KEY, **QUICKLY)
+    assert exact.gain[0] > 0.2
+    np.testing.assert_allclose(found.responder[0], exact.responder[0], atol=0.03)
+
+
+class Aiming(Guessing):
+    """Pays for a number near 0.5. It clips the number itself, so a wild one costs little."""
+
+    @property
+    def action_distribution(self):
+        return Gaussian(1)
+
+    actions = Game.actions
+
+    def step(self, state, actions, key):
+        return Transition(state, -((jnp.clip(actions[:, 0], -1, 1) - 0.5) ** 2))
+
+
+@pytest.mark.slow
+def test_its_entropy_bonus_does_not_run_away_with_an_unbounded_action():
+    game = Aiming(rounds=2)
+    population = population_for(game, policy=partial(MLP, depth=0), critic=None)
+    found = best_response(game, population, KEY, **QUICKLY)
+    assert (found.partners < -0.3).all() and (found.responder > -0.02).all()
+
+
+def test_the_rounding_of_a_constant_reward_is_not_taken_for_its_spread():
+    game = Guessing(rounds=7, unit=0.0, base=-0.3)
+    assert eqx.filter_jit(Critic.create)(game, 1, 1, 1, KEY).scale == 1
 
 
 class Recall(Guessing):
