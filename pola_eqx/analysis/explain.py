@@ -97,9 +97,7 @@ def explain_agents(
     figures = {"strategies.png": functools.partial(draw_heat_maps, heat_map)}
     if machines:
         figures["automata.png"] = functools.partial(_draw_automata, machines)
-        printed += [
-            "With a memory, the table is fitted, and nash_gain tries only simple deviators."
-        ]
+        printed += ["With a memory, the table is fitted, and nash_gain is only a lower bound."]
     tables = {"strategies.csv": without_empty(rows, "group")}
     return Findings(tables, figures, [*printed, *dict.fromkeys(notes)])
 

@@ -111,8 +111,8 @@ def _gains(
 
 def _gain(game: Game, policy: Network, discount: Scalar, key: PRNGKeyArray) -> Scalar:
     if isinstance(policy, OneOf) and remembers(policy):  # some of them may have exact gains
-        gains = [_gain(game, option, discount, key) for option in policy.options]
-        return jnp.stack(gains)[policy.choice]
+        gains = [partial(_gain, game, option, discount, key) for option in policy.options]
+        return jax.lax.switch(policy.choice, gains)
     if remembers(policy):
         return _sampled_gain(game, policy, discount, key)
     is_large = game.agents > _MAX_SEATS_BY_CHAIN

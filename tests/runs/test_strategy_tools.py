@@ -84,7 +84,7 @@ def test_explain_says_what_each_agent_plays(still, cli, tmp_path):
     assert float(fair["slope"]) == pytest.approx((2.7 - 1) / (3 - 0.9), abs=1e-4)  # at 0.9
     machine = tomllib.loads(f"x = {sulky['automaton']}")["x"]
     assert machine == tomllib.loads(STILL)["strategy"]["sulk"] and sulky["states"] == "3"
-    assert "tit_for_tat (partner, zero-determinant)" in printed and "simple deviators" in printed
+    assert "tit_for_tat (partner, zero-determinant)" in printed and "a lower bound" in printed
     assert (tmp_path / "out/automata.png").exists() and (tmp_path / "out/strategies.png").exists()
 
 
