@@ -20,7 +20,7 @@ class LOQAFirst(ResponseShaping):
     action_values: ClassVar[bool] = True
 
     loqa_updates: Annotated[int, Setting("Updates by LOQA.", 0)] = eqx.field(
-        default=2400, kw_only=True
+        default=3000, kw_only=True
     )
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> Any:
@@ -56,4 +56,4 @@ def _loqa() -> SelfPlay:
         max_gradient_norm=10,
         target_decay=0.96,
     )
-    return SelfPlay(rule, past_selves=32, save_every=80)
+    return SelfPlay(rule, past_selves=100, save_every=80)

@@ -100,10 +100,10 @@ class ResponseShaping(OptimizingLearner):
         eqx.field(default=0.01, converter=as_scalar)
     )
     response_weight: Annotated[Scalar, Setting("Weight of play against responders (w).", 0)] = (
-        eqx.field(default=0.5, converter=as_scalar)
+        eqx.field(default=0.75, converter=as_scalar)
     )
     shaping_weight: Annotated[Scalar, Setting("Weight of the shaping term (beta).", 0)] = eqx.field(
-        default=0.4, converter=as_scalar
+        default=0.8, converter=as_scalar
     )
     shaping_decay: Annotated[Scalar, Setting("Decay of one's past advantages (kappa).", 0, 1)] = (
         eqx.field(default=0.9, converter=as_scalar)
