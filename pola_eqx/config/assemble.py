@@ -266,8 +266,8 @@ def _ignored_by(learner: Algorithm, agent: Agent) -> dict[str, str]:
     return {key: reason for key, reason in ignored.items() if not key.startswith("estimator.")}
 
 
-def _uses_critic(classes: dict[str, Any]) -> bool:
-    return getattr(classes["learner"], "uses_critic", True)
+def _uses_critic(classes: dict[str, Any], rule: str = "learner") -> bool:
+    return getattr(classes.get(rule), "uses_critic", True)
 
 
 def _unused_critics(resolved: Resolved) -> dict[str, str]:
@@ -277,6 +277,8 @@ def _unused_critics(resolved: Resolved) -> dict[str, str]:
         unused["trial.critic"] = "the learners are copies, with the agents' own critics"
     elif not _uses_critic(classes):
         unused["critic"] = "this rule needs no critic"
+    if not _uses_critic(classes, "trial.learner"):
+        unused["trial.critic"] = "the learners' rule needs no critic"
     if classes.get("estimator") is Exact:
         unused |= dict.fromkeys(["critic", "trial.critic"], "exact values need no critic")
     return unused

@@ -181,6 +181,11 @@ def test_a_trial_that_is_too_large_is_refused_with_what_shrinks_it(refused, tmp_
             "shaper_ipd critic.hidden=3",
             "critic.hidden: would be ignored: this rule needs no critic",
         ),
+        (
+            "ipd learner.kind=good_shepherd trial.learner.kind=response_shaping "
+            "trial.critic.scale=2",
+            "trial.critic.scale: would be ignored: the learners' rule needs no critic",
+        ),
     ],
 )
 def test_a_trials_keys_are_checked(refused, overrides, message):
