@@ -318,7 +318,8 @@ def test_all_kinds_train_resume_and_load_in_a_new_process(trained, tmp_path, cap
 
 
 @pytest.mark.slow
-def test_the_tools_take_all_kinds(trained, tmp_path):
+def test_the_tools_take_all_kinds(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("pola_eqx.evaluation.nash._UPDATES", 1)
     folder, start = trained.folder, GAME.observe(GAME.reset(KEY))[0]
     expected = jax.nn.softmax(first_outputs(trained.population()[0].policy, start))[1]
     assert pola_eqx.probe_run(folder, "start")["start"][0] == pytest.approx(float(expected), 1e-4)

@@ -48,6 +48,14 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def untrained_responders():
+    """Memory-one deviators are the best against every agent here, and cost far less."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pola_eqx.evaluation.nash._UPDATES", 1)
+        yield
+
+
 @pytest.fixture(scope="module")
 def still(tmp_path_factory):
     """A pool whose agents do not move: a sulky one, a cooperator and tit-for-tat."""
@@ -56,6 +64,7 @@ def still(tmp_path_factory):
     return pe.run(folder / "still.toml", out=folder / "run", quiet=True).folder
 
 
+@pytest.mark.slow
 def test_a_file_scores_against_its_strategies_and_bounds_the_nash_gain_from_above(still):
     last = rows(still)[-3:]
     assert [float(row["vs_shy-one"]) for row in last] == pytest.approx([0.2, 1.7, 1.0], abs=1e-5)
@@ -190,6 +199,7 @@ def test_a_league_of_rules_is_ranked_with_the_mixes_that_its_cells_hold(tmp_path
     np.testing.assert_allclose(rewards, [1.33, 0.665, 0, -0.335, 0.33, 0.995], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -71,6 +71,7 @@ def test_the_discount_the_seat_and_trembles_count():
     assert nash_gain(Trembling(IPD, 0.1), kind, KEY)[0] == pytest.approx(0.8 * 0.335, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_with_a_memory_the_best_simple_deviator_is_found_and_the_others_stay_exact():
     gains = nash_gain(IPD, population_of(IPD, ["tit_for_two_tats", "win_stay_lose_shift"]), KEY)
     np.testing.assert_allclose(gains, [0.335 / 1.96, 0.0092857], atol=1e-3)  # by alternating
