@@ -28,6 +28,7 @@ from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import (
     FOUND_TFT,
     FOUND_TFT_EVER,
+    LOWER_BOUNDS,
     ROUNDS,
     SECONDS,
     find_score,
@@ -66,7 +67,8 @@ def compare(
     seatings = len({entry.seats for entry in shown})
     compared, conclusions = find_differences(sections, scores, seatings, same_game)
     tables |= {"differences.csv": compared} if compared else {}
-    printed = [*_to_print(sections, shown, scores), *conclusions]
+    bounded = _lower_bounds({entry: entry.label for entry in shown}, scores)
+    printed = [*_to_print(sections, shown, scores), *bounded, *conclusions]
     return Findings(tables, figures, printed, {"table.tex": latex})
 
 
@@ -190,6 +192,7 @@ def _in_latex(
         notes += [f"Scores: the mean over {counts} seeds (lowest, highest)."]
     if SUCCESS in columns:
         notes += ["Success: the seeds that succeed [95% interval of their share].", *_copies(names)]
+    notes += _lower_bounds(names, scores)
     words = [score_in_words(name, metrics) for name in scores]
     for title, own in sections.items():
         where = f" ({title_of(title, own)})" if title else ""
@@ -229,6 +232,15 @@ def _copies(names: dict[Entry, str]) -> list[str]:
         if len(entry.independent) < len(entry.seeds)
     )
     return [f"Intervals and tests count only independent trainings: {copied}."] if copied else []
+
+
+def _lower_bounds(names: dict[Entry, str], scores: Sequence[str]) -> list[str]:
+    bounded = ", ".join(
+        name
+        for entry, name in names.items()
+        if any(find_score(score, entry.summary.get(LOWER_BOUNDS, [])) for score in scores)
+    )
+    return [f"With a memory, the Nash gain is only a lower bound: {bounded}."] if bounded else []
 
 
 def _counts_seeds(score: str, entries: Sequence[Entry]) -> bool:

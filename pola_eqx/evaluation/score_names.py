@@ -21,6 +21,7 @@ ROUNDS, SECONDS = "rounds_played", "device_seconds"  # what a seed's training ha
 FROM_EVERY_SEAT = "vs_copy", NASH_GAIN  # left out unless the agents may sit anywhere
 IN_TRIALS = "vs_learners", "learners_earn"  # what a shaper and its learners earn in trials
 OF_SHAPERS = *IN_TRIALS, "vs_shapers"
+LOWER_BOUNDS = "lower_bounds"  # in a summary, the metrics whose true values may be higher
 ALL = "all"  # stands for every agent, unless a group has that name
 
 _SOCIAL = "discrimination", "lead_over_defector", "gift", "punish"

@@ -14,6 +14,7 @@ from pola_eqx.analysis.looks import COLOURS
 from pola_eqx.core.console import log, show_table
 from pola_eqx.errors import RunError
 from pola_eqx.evaluation.score_names import (
+    LOWER_BOUNDS,
     find_score,
     is_reward,
     is_upper_bound,
@@ -143,6 +144,8 @@ def show_results(run: Run) -> None:
     _show_groups(run, final, scores)
     if levels := _levels(run, final, summary):
         log(f"In self-play, {', '.join(f'{k} earns {v:z.3f}' for k, v in levels.items())}.")
+    for name in summary.get(LOWER_BOUNDS, []):
+        log(f"For agents with a memory, {name} is only a lower bound.")
     if success:
         conditions = " and ".join(
             f"{name} {'<=' if is_upper_bound(name) else '>='} {bound:zg}"

@@ -351,7 +351,7 @@ def exploit(
     Args:
         folder: As for `league`.
         method: By default, exact where that can be.
-        steps: Steps of training for each responder. By default, 300.
+        steps: Steps of training for each responder. By default, 1,500.
         episodes: Episodes behind each sampled reward.
         update: As for `league`.
         out: As for `league`.

@@ -12,8 +12,10 @@ from jaxtyping import Float
 from pola_eqx.config.experiment import Experiment
 from pola_eqx.core.state_dict import HostArrays, to_state_dict
 from pola_eqx.errors import RunError
-from pola_eqx.evaluation.score_names import find_score, is_upper_bound
+from pola_eqx.evaluation.nash import NASH_GAIN
+from pola_eqx.evaluation.score_names import LOWER_BOUNDS, find_score, is_upper_bound
 from pola_eqx.evaluation.scores import scripted_self_play
+from pola_eqx.networks.base import remembers
 from pola_eqx.runs.budget import ROUNDS, SECONDS, Cost
 from pola_eqx.runs.checkpoint import FORMAT_VERSION, Checkpoint
 from pola_eqx.runs.folder import SUMMARY, Run, read_versioned
@@ -31,7 +33,15 @@ _REQUIRED_KEYS = {
     "groups",
 }
 # Scores stand beside these, so no metric may have one of their names.
-_SUMMARY_KEYS = {*_REQUIRED_KEYS, "agent_names", "agent_scores", STOPPED, ROUNDS, SECONDS}
+_SUMMARY_KEYS = {
+    *_REQUIRED_KEYS,
+    "agent_names",
+    "agent_scores",
+    STOPPED,
+    ROUNDS,
+    SECONDS,
+    LOWER_BOUNDS,
+}
 
 
 def taken_names(
@@ -48,12 +58,14 @@ def summarize(experiment: Experiment, metrics: Metrics, checkpoint: Checkpoint) 
     updates = checkpoint.update if checkpoint.stopped else experiment.schedule.updates
     final = metrics.final(updates)
     costs = checkpoint.costs or [Cost()] * len(experiment.seeds)
+    policies = experiment.abstract_state.population.agents.policy
     return {
         "format_version": FORMAT_VERSION,
         "seeds": list(experiment.seeds),
         "updates": updates,
         STOPPED: checkpoint.stopped,
         **_judged(experiment.named_scores, experiment.success, final),
+        LOWER_BOUNDS: [NASH_GAIN] if NASH_GAIN in final.values and remembers(policies) else [],
         "failures": failures(experiment, checkpoint.arrays),
         "levels": _levels(experiment, checkpoint),
         **{f"{name}_seconds": spent for name, spent in checkpoint.seconds.items()},

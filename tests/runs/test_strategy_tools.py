@@ -74,6 +74,20 @@ def test_a_file_scores_against_its_strategies_and_bounds_the_nash_gain_from_abov
 
 
 @pytest.mark.slow
+def test_the_nash_gain_is_marked_as_a_lower_bound_only_with_a_memory(still, cli, tmp_path):
+    assert summary(still)["lower_bounds"] == ["nash_gain"]
+    assert "is only a lower bound" in cli("run", still.with_name("still.toml")).out
+    assert "lower bound" in cli("report", still, "--score", "worst_nash_gain", "--out", "a").out
+    assert "lower bound" in (tmp_path / "a/table.tex").read_text()
+    assert "lower bound" not in cli("report", still, "--score", "self_play").out
+    game = pe.ContributionGame(rounds=2)
+    agents = pe.Population.stack([pe.Agent.scripted(game, "tit_for_tat")] * 2)
+    settings = {"updates": 1, "evaluation.discount": 0.9, "report.scores": ["nash_gain"]}
+    exact = pe.run(pe.Modules(game, pe.Frozen(), agents), settings, out="exact", quiet=True)
+    assert exact.summary["lower_bounds"] == [] and "nash_gain" in exact.summary
+
+
+@pytest.mark.slow
 def test_a_seed_with_one_exploitable_agent_fails(still, cli):
     """The exploitable one is scripted, so it counts only where all the agents are named."""
     for score, succeeded in (("all.worst_nash_gain", 0), ("worst_nash_gain", 1)):
