@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from robust_coin_rule import LOQAFirst
 
 from pola_eqx import (
     GRU,
@@ -115,3 +116,17 @@ def test_it_refuses_estimators_whose_losses_it_would_ignore():
         ResponseShaping(estimator=Exact())
     with pytest.raises(SettingError, match="ResponseShaping learns from a whole batch"):
         ResponseShaping(estimator=Sampled(episodes_at_once=8))
+
+
+@pytest.mark.slow
+def test_robust_coins_rule_takes_loqas_updates_and_then_its_own():
+    game = ContributionGame(rounds=2)
+    rule = LOQAFirst(estimator=Sampled(batch=4), hidden=4, loqa_updates=2)
+    state = TrainState.create(game, rule, population_for(game, rule), KEY)
+    counts, critics = [], []
+    for _ in range(4):
+        state, _ = train(game, rule, state, 1)
+        counts.append([int(part.updates) for part in state.population[0].learner_state])
+        critics.append(flat(state.population.agents.critic))
+    assert counts == [[1, 0], [2, 0], [2, 1], [2, 2]]
+    assert (critics[0] != critics[1]).any() and (critics[1] == critics[3]).all()
