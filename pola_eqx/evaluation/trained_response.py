@@ -25,6 +25,8 @@ TRAINING_DISCOUNT = 0.96
 GAE_LAMBDA = 0.5
 # It falls to 0 with the rate. With much less, a responder settles on always defecting.
 ENTROPY_BONUS = 1.5
+# Without it, one that has learned never to cross a harsh agent does not try the last round either.
+BARRIER = 0.1
 # Rewards are enlarged while a responder has more entropy than this, and they have less spread.
 _UNDECIDED, _LEAST_SPREAD = 0.5, 0.25
 
@@ -77,6 +79,7 @@ class ResponderTraining(Configured):
                 gae_lambda=as_scalar(GAE_LAMBDA),
                 rate=fading * self.rate,
                 entropy_bonus=fading**2 * ENTROPY_BONUS,
+                barrier=BARRIER,
             )
             return responder, factor
 

@@ -140,8 +140,13 @@ class Responder(eqx.Module):
         gae_lambda: Scalar,
         rate: Scalar,
         entropy_bonus: Scalar,
+        barrier: float = 0.0,
     ) -> tuple["Responder", Advantages]:
-        """Step on a batch that it played in role 0. Return its advantages and the agent's too."""
+        """Step on a batch that it played in role 0. Return its advantages and the agent's too.
+
+        The bonus includes `barrier` times -KL(random play || π). Unlike entropy, that still pulls
+        on an action that has become very unlikely.
+        """
         read, rewards = play.replay(reader, 0), play.rewards[jnp.array([0, agent_role])]
         masks = jax.tree.map(lambda x: x[:-1], tree_index(play.masks, 0))
         distribution = distribution_of(play)
@@ -153,11 +158,13 @@ class Responder(eqx.Module):
             return distribution._batch_parameters(outputs, masks), features
 
         def randomness(played: Float[Array, "action round episode"]) -> ByRound:
-            if choice_counts(distribution) is not None:
-                return play.entropy(played)
-            # A density's entropy may have no limit, so it is drawn towards random play instead.
             at_random = distribution._batch_parameters(jnp.zeros(outputs_shape), masks)
-            return -distribution._batch_divergence(played, at_random)
+            if choice_counts(distribution) is None:  # a density's entropy may have no limit
+                return -distribution._batch_divergence(played, at_random)
+            entropy = play.entropy(played)
+            if not barrier:
+                return entropy
+            return entropy - barrier * distribution._batch_divergence(at_random, played)
 
         played, to_weights, features = eqx.filter_vjp(log_policy, self.actor.network, has_aux=True)
         critic, advantages = self.critic.learn(

@@ -105,6 +105,13 @@ def test_it_finds_the_only_sequence_that_exploits_a_machine():
 
 
 @pytest.mark.slow
+def test_it_dares_the_last_round_against_an_agent_that_never_forgives():
+    game, grim = ContributionGame(), Automaton("CD", [0, 1], [1, 1])
+    found = best_response(game, twice(game, grim), KEY, **QUICKLY | {"updates": 500})
+    np.testing.assert_allclose(found.gain, 0.335 / game.rounds, atol=0.002)
+
+
+@pytest.mark.slow
 def test_the_nash_gain_counts_a_sequence_that_no_memory_one_deviator_plays():
     game, machine = ContributionGame(), lock("DCCDD", prize=3)
     gain = most_against(machine, 1000, discount=0.96) - 0.33
