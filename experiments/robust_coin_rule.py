@@ -13,7 +13,7 @@ from pola_eqx import LOQA, Agent, Game, ResponseShaping, Sampled, Scalar, SelfPl
 class LOQAFirst(ResponseShaping):
     """Trains as `coin` begins, until the agent has learned to punish, and then as its base class.
 
-    From scratch, response shaping learns to cooperate, and never to punish a skilled thief.
+    In our trials from scratch, response shaping learned to cooperate, but not to punish a thief.
     """
 
     uses_critic: ClassVar[bool] = True
