@@ -78,7 +78,7 @@ def test_the_nash_gain_is_marked_as_a_lower_bound_only_with_a_memory(still, cli,
     assert summary(still)["lower_bounds"] == ["nash_gain"]
     assert "is only a lower bound" in cli("run", still.with_name("still.toml")).out
     assert "lower bound" in cli("report", still, "--score", "worst_nash_gain", "--out", "a").out
-    assert "lower bound" in (tmp_path / "a/table.tex").read_text()
+    assert "bound:" in (tmp_path / "a/table.tex").read_text()
     assert "lower bound" not in cli("report", still, "--score", "self_play").out
     game = pe.ContributionGame(rounds=2)
     agents = pe.Population.stack([pe.Agent.scripted(game, "tit_for_tat")] * 2)
