@@ -46,7 +46,10 @@ RULES = {
     "ppo": (PPO(minibatches=2, entropy_bonus=0.01, **SHARED), PARTS),
     "alignment": (AdvantageAlignment(standardize=True, shaping_weight=0.01, **SHARED), FORK),
     "loqa": (LOQA(shaping_weight=0.01, **SHARED), MASKS),
-    "response shaping": (ResponseShaping(response_weight=50, hidden=8, **SHARED), PARTS),
+    "response shaping": (
+        ResponseShaping(response_weight=50, shaping_weight=0.01, hidden=8, **SHARED),
+        PARTS,
+    ),
     "exploring ppo": (PPO(exploration=0.3, **SHARED), MASKS),
 }
 NEED_DISCRETE = "loqa", "exploring ppo"
