@@ -15,7 +15,7 @@ HostArrays = dict[str, Shaped[np.ndarray, "..."]]
 def to_state_dict(module: Any) -> dict[str, Any]:
     """Each array by its path, such as `population.agents.policy.table`. Keys become integers."""
     return {
-        dotted_path(path): jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        dotted_path(path): jax.random.key_data(leaf) if is_key(leaf) else leaf
         for path, leaf in jax.tree.leaves_with_path(module)
         if eqx.is_array(leaf)
     }
@@ -33,7 +33,7 @@ def from_state_dict(like: Any, arrays: Mapping[str, Any]) -> Any:
         if not (eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)):
             return leaf
         array = jnp.asarray(arrays[dotted_path(path)])
-        return jax.random.wrap_key_data(array) if _is_key(leaf) else array
+        return jax.random.wrap_key_data(array) if is_key(leaf) else array
 
     return jax.tree.map_with_path(fill, like)
 
@@ -43,5 +43,6 @@ def dotted_path(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
+    """Return True for an array of typed random keys."""
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

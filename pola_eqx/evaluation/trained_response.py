@@ -16,9 +16,6 @@ from pola_eqx.games.base import Game
 from pola_eqx.learners.responder import Responder, reader_of, spread_of
 from pola_eqx.networks.base import Network
 
-UPDATES = 1500
-BATCH = 128
-HIDDEN = 64
 RATE = 0.02
 # It only quietens the gradient: responders are scored under the discount of their tool.
 TRAINING_DISCOUNT = 0.96
@@ -38,9 +35,9 @@ _Carry = tuple[Responder, Scalar]  # with the factor on its own rewards
 class ResponderTraining(Configured):
     """The size of a responder and of its training."""
 
-    updates: Annotated[int, Setting("Steps of Adam.", 1)] = UPDATES
-    batch: Annotated[int, Setting("Episodes behind a step.", 2)] = BATCH
-    hidden: Annotated[int, Setting("Units in each layer.", 1)] = HIDDEN
+    updates: Annotated[int, Setting("Steps of Adam.", 1)]
+    batch: Annotated[int, Setting("Episodes behind a step.", 2)]
+    hidden: Annotated[int, Setting("Units in each layer.", 1)]
     rate: Annotated[Scalar, Setting("Adam's first rate.", 0)] = eqx.field(
         default=RATE, converter=as_scalar
     )

@@ -37,7 +37,7 @@ from pola_eqx.games.shapes import require_discrete
 from pola_eqx.learners.optimizer import difference, sgd_step
 from pola_eqx.learners.ppo import EPOCHS, PPO, ActorCriticState, ByRound, Estimates
 from pola_eqx.networks.base import Network
-from pola_eqx.networks.replay import replay
+from pola_eqx.networks.replay import output_size
 
 MAX_COMBINATIONS = 1024
 
@@ -148,8 +148,8 @@ class LOQA(PPO):
                 "learner.kind", f"{problem}, and here there are {math.prod(counts):,}"
             )
         optimizer = super().initial_state(game, agent, key).optimizer
-        seen = jnp.zeros((1, 1, agent.observation_size))
-        if eqx.filter_eval_shape(replay, agent.critic, seen).shape[-1] != game.actions:
+        assert agent.critic is not None
+        if output_size(agent.critic, agent.observation_size) != game.actions:
             raise SettingError("critic", "LOQA needs agents created with action_values=True")
         return ActorCriticState(optimizer, agent.critic)
 

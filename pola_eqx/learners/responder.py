@@ -14,19 +14,19 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from pola_eqx.core.axes import Index, stop_gradients, tree_index
+from pola_eqx.core.axes import Index, stop_gradients, tree_broadcast, tree_index
 from pola_eqx.core.settings import Scalar
 from pola_eqx.distributions.parts import choice_counts
 from pola_eqx.estimators import maths
 from pola_eqx.estimators.episodes import Episodes, play_episodes
 from pola_eqx.estimators.play import Lineup, distribution_of
-from pola_eqx.games.base import Game
+from pola_eqx.games.base import Constant, Game
 from pola_eqx.learners.optimizer import sgd_step
 from pola_eqx.networks.base import Network, prepare
 from pola_eqx.networks.gru import GRU
 from pola_eqx.networks.mlp import MLP
 from pola_eqx.networks.reading import Reader, Revealed, View
-from pola_eqx.networks.replay import replay
+from pola_eqx.networks.replay import output_size
 from pola_eqx.networks.spaces import ObservationSpace
 
 Features = Float[Array, "feature state episode"]
@@ -117,7 +117,7 @@ class Responder(eqx.Module):
         """Create an untrained responder to policies like `policy`."""
         reader = eqx.filter_eval_shape(reader_of, game, policy, 0, 1, key, ends)
         (memory_key, head_key, critic_key), units = jax.random.split(key, 3), max(hidden // 4, 1)
-        space = ObservationSpace(output_size(reader, game) + units)
+        space = ObservationSpace(output_size(reader, game.observation_space.size) + units)
         outputs = game.action_distribution.outputs
         actor = Actor(
             GRU(game.observation_space, units, hidden=units, encoder_layers=0, key=memory_key),
@@ -212,12 +212,6 @@ def reader_of(
     return Reader(agent, view, jax.nn.one_hot(seat, game.agents), game.rounds if ends else None)
 
 
-def output_size(network: Network, game: Game) -> int:
-    """Count the outputs of a network that reads the game's observations."""
-    seen = jnp.zeros((1, 1, game.observation_space.size))
-    return eqx.filter_eval_shape(replay, network, seen).shape[-1]
-
-
 class _Responding(Network):
     reader: Reader
     memory: Network
@@ -234,18 +228,9 @@ class _Responding(Network):
         return (of_reader, own), self.head(None, jnp.concatenate([read, remembered]))[1]
 
 
-class _Zeros(Network):
-    outputs: int = eqx.field(static=True)
-
-    def __call__(
-        self, memory: None, observation: Float[Array, " feature"]
-    ) -> tuple[None, Float[Array, " output"]]:
-        return None, jnp.zeros(self.outputs)
-
-
 def _random_play(game: Game, episodes: int, key: PRNGKeyArray) -> Episodes:
-    policy = _Zeros(game.action_distribution.outputs)
-    return play_episodes(game, Lineup(policy, policy, 0), episodes, key)
+    policy = Constant(jnp.zeros(game.action_distribution.outputs))
+    return play_episodes(game, Lineup.of(tree_broadcast(policy, game.agents)), episodes, key)
 
 
 def _outputs(network: MLP, features: Features) -> Float[Array, "output state episode"]:

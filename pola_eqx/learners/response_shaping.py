@@ -52,7 +52,6 @@ from pola_eqx.learners.responder import (
     Responder,
     Training,
     actor_loss,
-    output_size,
     reader_of,
 )
 from pola_eqx.learners.table import Others, Seat, Table
@@ -60,6 +59,7 @@ from pola_eqx.learners.update import UpdateResult
 from pola_eqx.networks.base import Network
 from pola_eqx.networks.one_of import join_networks
 from pola_eqx.networks.reading import Revealed
+from pola_eqx.networks.replay import output_size
 
 
 class ResponseShapingState(eqx.Module):
@@ -127,7 +127,8 @@ class ResponseShaping(OptimizingLearner):
 
     def initial_state(self, game: Game, agent: Agent, key: PRNGKeyArray) -> ResponseShapingState:
         critic_key, responders_key = jax.random.split(key)
-        features = game.observation_space.size + 2 * output_size(Revealed(agent.policy), game)
+        seen = game.observation_space.size
+        features = seen + 2 * output_size(Revealed(agent.policy), seen)
         responders = eqx.filter_vmap(
             lambda key: Responder.create(game, agent.policy, self.hidden, key)
         )(jax.random.split(responders_key, self.responders))

@@ -6,13 +6,12 @@ agent's own random numbers. So a `Reader` runs its own copy of the policy, on as
 observation as its own observation shows. It remains a policy that a real co-player could follow.
 """
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from pola_eqx.core.state_dict import is_key
 from pola_eqx.networks.base import Network, NetworkWrapper
 from pola_eqx.networks.context import Context, is_context
 
@@ -28,7 +27,7 @@ class Revealed(NetworkWrapper):
     ) -> tuple[PyTree[Array], Float[Array, " output"]]:
         memory, outputs = self.policy(memory, observation)
         leaves = jax.tree.leaves(memory, is_leaf=is_context)
-        numbers = [jnp.ravel(x) for x in leaves if not _is_key(x)]
+        numbers = [jnp.ravel(x) for x in leaves if not (is_context(x) or is_key(x))]
         states = [jax.nn.one_hot(x, _STATES).ravel() for x in numbers if x.dtype.kind in "iu"]
         parts = [*numbers, *states, outputs, jax.nn.softmax(outputs)]
         features = jnp.concatenate(parts, dtype=float)
@@ -98,7 +97,3 @@ class Reader(Network):
             played = 0 if context.round is None else context.round
             clock = jnp.exp((played - self.rounds) / jnp.array([1.0, 4.0, 16.0]))
         return (context, copied), jnp.concatenate([observation, self.seat, clock, state])
-
-
-def _is_key(leaf: Any) -> bool:
-    return is_context(leaf) or jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)

@@ -99,6 +99,11 @@ def replay(
     )
 
 
+def output_size(network: Network, observation_size: int) -> int:
+    """Count a network's outputs, without running it."""
+    return eqx.filter_eval_shape(replay, network, jnp.zeros((1, 1, observation_size))).shape[-1]
+
+
 def replay_policy(
     policy: Network,
     observations: Shaped[Array, "round episode feature"],
