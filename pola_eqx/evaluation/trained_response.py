@@ -1,20 +1,22 @@
 """Training a responder against a frozen agent, to judge that agent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pola_eqx.core.axes import Index, replace_unchecked
 from pola_eqx.core.settings import Configured, Scalar, Setting, as_scalar
+from pola_eqx.distributions.parts import choice_counts
 from pola_eqx.estimators.episodes import Episodes, play_rounds
 from pola_eqx.estimators.play import Lineup
 from pola_eqx.games.base import Game
 from pola_eqx.learners.responder import Responder, reader_of, spread_of
-from pola_eqx.networks.base import Network
+from pola_eqx.networks.base import Network, NetworkWrapper
 
 RATE = 0.02
 # It only quietens the gradient: responders are scored under the discount of their tool.
@@ -26,6 +28,9 @@ ENTROPY_BONUS = 1.5
 BARRIER = 0.1
 # Rewards are enlarged while a responder has more entropy than this, and they have less spread.
 _UNDECIDED, _LEAST_SPREAD = 0.5, 0.25
+# The chance that training leaves costs as much as a small gain, but may hide a responder's faults.
+# So it plays with the factor on its logits that earns more over some further batches.
+_SHARPNESS, _TRIAL_BATCHES = (1.0, 30.0), 16
 
 # The game, a responder's co-players, its seat, and the role of the agent among those.
 Place = tuple[Game, Network, Index, Index]
@@ -83,11 +88,33 @@ class ResponderTraining(Configured):
         untrained = Responder.create(game, policy, self.hidden, first_key, ends)
         trained, _ = jax.lax.fori_loop(0, self.updates, step, (untrained, as_scalar(1)))
 
-        def seated(place: Place, key: PRNGKeyArray) -> Network:
+        def seated(sharpness: Scalar, place: Place, key: PRNGKeyArray) -> Network:
             table, _, seat, role = place
-            return trained.policy(table, reader_of(table, policy, seat, role, key, ends))
+            reader = reader_of(table, policy, seat, role, key, ends)
+            return _Sharpened(trained.policy(table, reader), sharpness)
 
-        return seated
+        def earned(sharpness: Scalar, batch: Int[Array, ""]) -> Scalar:
+            place_key, reader_key, play_key = jax.random.split(jax.random.fold_in(key, batch), 3)
+            table, others, seat, _ = place = draw_place(place_key)
+            lineup = Lineup(seated(sharpness, place, reader_key), others, seat)
+            play, _ = play_rounds(table, lineup, None, rounds, self.batch, play_key)
+            return play.per_round(play.rewards[0])
+
+        if choice_counts(game.action_distribution) is None:  # its outputs are not all logits
+            return partial(seated, as_scalar(1))
+        options, batches = jnp.array(_SHARPNESS), self.updates + jnp.arange(_TRIAL_BATCHES)
+        trials = jax.lax.map(lambda x: jax.lax.map(partial(earned, x), batches).mean(), options)
+        return partial(seated, options[trials.argmax()])
+
+
+class _Sharpened(NetworkWrapper):
+    sharpness: Scalar
+
+    def __call__(
+        self, memory: PyTree[Array], observation: Float[Array, " feature"]
+    ) -> tuple[PyTree[Array], Float[Array, " output"]]:
+        memory, logits = self.policy(memory, observation)
+        return memory, self.sharpness * logits
 
 
 def _has_small_stakes(play: Episodes, scale: Scalar) -> Bool[Array, ""]:

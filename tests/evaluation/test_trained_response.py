@@ -257,3 +257,11 @@ def test_where_all_is_public_a_reader_has_the_agents_true_memory(game, seat, rol
     read, true = read_and_true()
     assert true[:5].std() > 0.01
     np.testing.assert_allclose(read[-len(true) :], true, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_chance_that_training_leaves_does_not_hide_a_gain():
+    game = ContributionGame(rounds=3)
+    briefly = QUICKLY | {"updates": 20, "rate": 0.002}  # after which it only leans to defecting
+    found = best_response(game, twice(game, "always_cooperate"), KEY, **briefly)
+    np.testing.assert_allclose(found.gain, 0.335, atol=0.002)
