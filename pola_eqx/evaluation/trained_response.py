@@ -98,7 +98,8 @@ class ResponderTraining(Configured):
             table, others, seat, _ = place = draw_place(place_key)
             lineup = Lineup(seated(sharpness, place, reader_key), others, seat)
             play, _ = play_rounds(table, lineup, None, rounds, self.batch, play_key)
-            return play.per_round(play.rewards[0])
+            weights = as_scalar(1 if ends else discount) ** jnp.arange(rounds, dtype=float)
+            return weights @ play.rewards[0].mean(axis=1)
 
         if choice_counts(game.action_distribution) is None:  # its outputs are not all logits
             return partial(seated, as_scalar(1))

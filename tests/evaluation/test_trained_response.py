@@ -28,6 +28,7 @@ from pola_eqx import (
     best_response,
     nash_gain,
 )
+from pola_eqx.evaluation.trained_response import ResponderTraining
 from pola_eqx.learners.responder import Critic, reader_of
 from pola_eqx.networks.reading import Revealed
 from tests.helpers import KEY, SMALL_GRU, population_for, slow
@@ -265,3 +266,36 @@ def test_the_chance_that_training_leaves_does_not_hide_a_gain():
     briefly = QUICKLY | {"updates": 20, "rate": 0.002}  # after which it only leans to defecting
     found = best_response(game, twice(game, "always_cooperate"), KEY, **briefly)
     np.testing.assert_allclose(found.gain, 0.335, atol=0.002)
+
+
+class Leaving(Game):
+    """Seat 1 earns 0.5 by staying, or 1 by leaving, which ends the episode."""
+
+    observation_space = ObservationSpace(1)
+    actions = 2
+
+    def reset(self, key):
+        return jnp.zeros(())
+
+    def observe(self, state):
+        return jnp.ones((2, 1))
+
+    def step(self, state, actions, key):
+        leaves = actions[1] == 1
+        return Transition(state, jnp.array([0, jnp.where(leaves, 1, 0.5)]), leaves)
+
+
+@pytest.mark.slow
+def test_it_prefers_the_best_total_to_a_short_episode_with_more_per_round():
+    game = Leaving(rounds=20)
+    policy = jax.tree.map(
+        lambda x: x[0], population_for(game, policy=MLP, critic=None).agents.policy
+    )
+    place = (game, jax.tree.map(lambda x: x[None], policy), 1, 1)
+
+    @eqx.filter_jit
+    def total():  # after so brief a training, it only leans to staying
+        seated = ResponderTraining(20, 64, 32, 0.002).train(game, policy, lambda _: place, KEY)
+        return Sampled(batch=500).play(game, Lineup(seated(place, KEY), place[1], 1), KEY).returns()
+
+    assert total()[0] > 9.5
